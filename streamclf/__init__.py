@@ -1,0 +1,1 @@
+"""Classification for data that does not fit in memory."""

@@ -1,0 +1,67 @@
+"""The faults that a user can mend, each with its exit code. Anything else is a bug of ours."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreamclfError(Exception):
+    """A fault whose message names the cause and the remedy."""
+
+    exit_code = 3
+
+
+class UsageError(StreamclfError, ValueError):
+    """An option or argument is wrong."""
+
+    exit_code = 2
+
+
+class LimitError(UsageError):
+    """The plan is past a stated limit, or cannot fit in memory."""
+
+
+class DataError(StreamclfError, ValueError):
+    """The data or the model cannot be used, or the fit failed on it."""
+
+    exit_code = 3
+
+
+class GateError(StreamclfError):
+    """A requirement on the result does not hold."""
+
+    exit_code = 4
+
+
+class TransientError(StreamclfError):
+    """A store or a cluster is out of reach: the same call may work later."""
+
+    exit_code = 75
+
+
+class StreamclfWarning(UserWarning):
+    """Carries an entry of a result's `warnings` to a Python caller."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote names for a message, cut short when there are many."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "no such name": the likely spelling, else what there is."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from {listing(by_folded.values())}."
+
+
+def byte_size(count: float) -> str:
+    """A size in the decimal units that `--memory-limit` takes."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.0f} PB"

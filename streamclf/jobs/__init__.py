@@ -1,0 +1,1 @@
+"""Fit, predict, evaluate and the rest: the only place where the stages meet."""

@@ -1,0 +1,1 @@
+"""Predictors, and how each is solved from its training rows."""

@@ -1,0 +1,187 @@
+"""What a model is given to learn from, and what it must give back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.errors import UsageError
+from streamclf.models.parts import Part
+
+if TYPE_CHECKING:
+    from streamclf.features.block import FeatureBlock
+    from streamclf.features.classes import Classes
+    from streamclf.features.encoder import Encoder
+    from streamclf.models.examples import Examples
+    from streamclf.summaries.columns import ColumnMoments
+    from streamclf.summaries.scatter import Scatter
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self:
+        """The summary of these rows followed by the other's. Changes neither."""
+
+
+S = TypeVar("S", bound=Summary)
+T = TypeVar("T")
+Stream = Callable[[], Iterator["Examples"]]
+
+
+class Training(Protocol):
+    """The training rows. A model never learns where they are or what runs the work.
+
+    Functions handed to it go to other processes, so they are module-level functions or partials
+    of them; they may run twice, and on several threads at once.
+    """
+
+    classes: Classes
+    class_rows: Array  # (K,) rows of each class
+    class_totals: Floats  # (K,) Σ w of each class; their sum is W
+    kappa: Floats  # (K,) class weights κ
+    seed: int
+    folds: int
+    slots: int  # tasks that run at once, over all processes
+    distributed: bool  # whether tasks run in other processes
+    task_memory: int  # bytes that one task may hold
+    previous: Predictor | None  # the predictor that an update starts from
+
+    @property
+    def encoder(self) -> Encoder:
+        """φ. It costs a pass of its own, unless moments have been asked for first."""
+
+    @property
+    def width(self) -> int:
+        """The width of x as far as is known without a pass: null indicators may add to it."""
+
+    def constellation(self, embedding: str | Mapping[Any, Any] | None) -> Floats:
+        """ψ as a (K, m) array of representatives; None is one-hot."""
+
+    def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
+        """First and second moments of x. In an update they cover the old rows too."""
+
+    def column_moments(self) -> ColumnMoments:
+        """Moments of each raw column by class. In an update they cover the old rows too."""
+
+    def reduce(
+        self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
+    ) -> S:
+        """One pass: summarise each run of batches (perhaps of none), and merge in row order."""
+
+    def build(
+        self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
+    ) -> list[Part]:
+        """Cut the rows into even runs of at most `rows`, and store what `make` makes of each.
+
+        `make` gets a run, whose dense numbers are float64, and the position of its first row.
+        """
+
+    def store(self, name: str, arrays: Mapping[str, Array]) -> Part:
+        """Store one more part beside those of `build`."""
+
+    def shard_rows(self, most: int | None = None) -> list[int]:
+        """The rows in each shard, after cutting them anew to at most `most` rows if given."""
+
+    def round(
+        self, work: Callable[[int, Sequence[Stream]], T], hands: Sequence[Sequence[int]], title: str
+    ) -> list[T]:
+        """One task for each hand of shard numbers: `work(hand's index, its shards' streams)`."""
+
+    def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
+        """One task for each item, reading no training rows."""
+
+    def keep_in_memory(self, spare_bytes: int = 0) -> bool:
+        """Hold the encoded rows for later passes, if they fit beside `spare_bytes` a task."""
+
+    def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
+        """Refuse the plan unless every running task can hold that much."""
+
+    def warn(self, message: str) -> None:
+        """Add to the result's warnings."""
+
+    def tell(self, message: str) -> None:
+        """Say something now, beside the progress bars."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Something that `show` prints and its JSON holds."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class Predictor(ABC):
+    """A fitted g, from x to one score a class. Immutable, picklable and safe across threads."""
+
+    # A frozen dataclass of this model's own options, which checks them in `__post_init__`.
+    Options: ClassVar[type]
+    # How an update works: "summary" merges moments, "append" is given the new rows under the
+    # old φ, "refit" is given all the rows and `previous`; None refuses.
+    updates: ClassVar[str | None] = None
+    takes_random_features: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, training: Training, options: Any) -> Self: ...
+
+    @classmethod
+    def uses_folds(cls, options: Any) -> bool:
+        """Whether `--folds` and `--group` mean anything under these options."""
+        return False
+
+    @abstractmethod
+    def score(self, x: FeatureBlock) -> Floats:
+        """(n, K) scores; the largest wins, and the first on a tie."""
+
+    @property
+    def has_probabilities(self) -> bool:
+        return False
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """(n, K) probabilities of the κ-weighted fit. By default scores are log odds."""
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    @property
+    def constellation(self) -> Floats | None:
+        """The (K, m) representatives, for a model that predicts a vector ŷ."""
+        return None
+
+    def embed(self, x: FeatureBlock) -> Floats:
+        """(n, m) predictions ŷ."""
+        raise UsageError("This model predicts no embedded vector: ask for its scores instead.")
+
+    def within(self, task_memory: int) -> Self:
+        """This predictor, set to score inside that many bytes a task; else a `LimitError`."""
+        return self
+
+    @property
+    def block_rows(self) -> int | None:
+        """The rows to score at once, where each call has a high fixed cost."""
+        return None
+
+    @abstractmethod
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        """All that `restore` needs: JSON values, and arrays in named parts."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Self: ...
+
+    def facts(self) -> Json:
+        """This model's keys in the result of `fit` and `show`, such as the chosen `l2`."""
+        return {}
+
+    def linear_form(self) -> tuple[Floats, Floats] | None:
+        """θ (d, m) and b (m,), where the predictor is θᵀx + b."""
+        return None
+
+    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+        """What `show` prints beyond the facts and the linear form."""
+        return []

@@ -1,0 +1,56 @@
+"""A model's arrays come in parts, which may be in memory or stored and loaded on demand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from streamclf.arrays import Array
+
+
+class Part(Protocol):
+    """A picklable handle to some named arrays of plain numbers."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def identity(self) -> str | None:
+        """A checksum of the contents, to cache by; None if they are in memory anyway."""
+
+    def load(self) -> dict[str, Array]:
+        """The arrays, not to be changed. A missing or damaged part raises `DataError`."""
+
+
+class PartStore(Protocol):
+    """Where a task puts the parts that it builds. Picklable; saving twice is harmless."""
+
+    def save(self, name: str, arrays: Mapping[str, Array]) -> Part: ...
+
+    def find(self, name: str) -> Part | None:
+        """The part that an interrupted run of the same job saved under this name."""
+
+
+@dataclass(frozen=True)
+class MemoryPart:
+    arrays: Mapping[str, Array]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def identity(self) -> None:
+        return None
+
+    def load(self) -> dict[str, Array]:
+        return dict(self.arrays)
+
+
+class MemoryStore:
+    """Keeps parts in this process, for data that is in memory already."""
+
+    def save(self, name: str, arrays: Mapping[str, Array]) -> Part:
+        return MemoryPart(arrays)
+
+    def find(self, name: str) -> Part | None:
+        return None

@@ -1,0 +1,1 @@
+"""Dask: map, tree merge, memory budget and progress. The only code that schedules."""

@@ -1,0 +1,1 @@
+"""Small values with a `merge` that never changes its inputs."""
