@@ -1,0 +1,1 @@
+"""streamclf timed beside its peers; see README.md in this folder."""

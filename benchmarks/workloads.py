@@ -1,0 +1,161 @@
+"""The data of each benchmark: seeded, written on first use and kept in the data folder."""
+
+import gzip
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+FILES = 16
+ROWS_PER_FILE = 500_000
+ROW_GROUP = 125_000
+LEVELS = (3, 5, 8, 12, 20, 30, 50, 100, 300, 1000)
+FASHION_SOURCE = Path("/usr/share/datasets/fashion-mnist")
+
+
+class UnavailableError(Exception):
+    """Something optional is not installed here."""
+
+
+@dataclass(frozen=True)
+class Workloads:
+    root: Path
+    scale: float = 1.0
+
+    def __getitem__(self, name: str) -> Path:
+        """The workload's folder. It gets its name only when whole, so a cut run is redone."""
+        folder = self.root / name if self.scale == 1 else self.root / f"x{self.scale:g}" / name
+        if not folder.exists():
+            staging = folder.with_name(f"{name}.staging")
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir(parents=True)
+            WRITERS[name](self, staging)
+            staging.rename(folder)
+        return folder
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def files(self, name: str) -> list[Path]:
+        return sorted(self[name].glob("*.parquet"))
+
+
+def dense_table(seed: int, rows: int, width: int = 100) -> pa.Table:
+    """Ten overlapping Gaussian classes, each column with a scale and an offset of its own."""
+    world, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    centres = world.normal(0, 0.2, (width, 10)).astype(np.float32)
+    scales, offsets = world.uniform(0.5, 4, width).tolist(), world.normal(0, 3, width).tolist()
+    label = rng.integers(0, 10, rows)
+    columns = {
+        f"x{j:02}": (rng.standard_normal(rows, np.float32) + centres[j][label]) * scales[j]
+        + offsets[j]
+        for j in range(width)
+    }
+    return pa.table({**columns, "label": label})
+
+
+def mixed_table(seed: int, rows: int) -> pa.Table:
+    """A logistic model over 13 numbers and 10 strings with Zipf levels."""
+    world, rng = np.random.default_rng(2), np.random.default_rng([3, seed])
+    columns, logit = {}, np.zeros(rows)
+    for j in range(13):
+        columns[f"x{j:02}"] = values = rng.standard_normal(rows, np.float32)
+        logit += world.normal(0, 0.3) * values
+    for j, count in enumerate(LEVELS):
+        shares = 1 / np.arange(1, count + 1)
+        codes = rng.choice(count, rows, p=shares / shares.sum())
+        columns[f"c{j}"] = pa.array([f"c{j}_{level:04}" for level in range(count)]).take(codes)
+        logit += world.normal(0, 0.4, count)[codes]
+    return pa.table({**columns, "label": (rng.logistic(size=rows) < logit).astype(np.int64)})
+
+
+def clusters_table(seed: int, rows: int) -> pa.Table:
+    """200 clusters of rank 8 in 32 dimensions, plus noise; the class depends on the side too."""
+    world, rng = np.random.default_rng(4), np.random.default_rng([5, seed])
+    centres, bases = world.normal(0, 3, (200, 32)), world.normal(0, 8**-0.5, (200, 8, 32))
+    cluster, position = rng.integers(0, 200, rows), rng.standard_normal((rows, 8))
+    points = centres[cluster] + 0.1 * rng.standard_normal((rows, 32))
+    for index, basis in enumerate(bases):
+        members = cluster == index
+        points[members] += position[members] @ basis
+    label = (cluster + (position[:, 0] > 0)) % 10
+    return pa.table({"point": _vectors(points.astype(np.float32)), "label": label})
+
+
+def _vectors(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+
+def _write(table: pa.Table, path: Path, row_group: int = ROW_GROUP) -> None:
+    repetitive = [field.name for field in table.schema if field.type in (pa.string(), pa.int64())]
+    pq.write_table(table, path, row_group, compression="snappy", use_dictionary=repetitive)
+
+
+def _write_files(folder: Path, count: int, table: Callable[[int], pa.Table]) -> None:
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        list(pool.map(lambda i: _write(table(i), folder / f"part-{i:05}.parquet"), range(count)))
+
+
+def _link(sources: Iterable[Path], folder: Path) -> None:
+    for index, source in enumerate(sources):
+        os.link(source, folder / f"part-{index:06}.parquet")
+
+
+def _dense(data: Workloads, folder: Path) -> None:
+    _write_files(folder, FILES, lambda i: dense_table(i, data.scaled(ROWS_PER_FILE)))
+
+
+def _mixed(data: Workloads, folder: Path) -> None:
+    _write_files(folder, FILES, lambda i: mixed_table(i, data.scaled(ROWS_PER_FILE)))
+
+
+def _clusters(data: Workloads, folder: Path) -> None:
+    _write(clusters_table(0, data.scaled(1_000_000)), folder / "train.parquet")
+    _write(clusters_table(1, data.scaled(10_000)), folder / "test.parquet")
+    _write(clusters_table(2, data.scaled(1_000_000)), folder / "million.parquet")
+
+
+def _fashion(data: Workloads, folder: Path) -> None:
+    """Fashion-MNIST (MIT licence; Xiao, Rasul and Vollgraf, arXiv:1708.07747)."""
+    if not FASHION_SOURCE.exists():
+        raise UnavailableError("needs Debian's package dataset-fashion-mnist")
+
+    def read(name: str, header: int) -> np.ndarray:
+        raw = gzip.decompress((FASHION_SOURCE / f"{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(raw, np.uint8, offset=header)
+
+    for split, stem in {"train": "train", "test": "t10k"}.items():
+        pixels = read(f"{stem}-images-idx3", 16).reshape(-1, 784)
+        label = read(f"{stem}-labels-idx1", 8).astype(np.int64)
+        table = pa.table({"pixels": _vectors(pixels), "label": label})
+        rows = table.slice(0, data.scaled(len(table)))
+        pq.write_table(rows, folder / f"{split}.parquet", row_group_size=5_000)
+
+
+def _dense_zarr(data: Workloads, folder: Path) -> None:
+    """The dense rows as one matrix and one label array, under Zarr's default compression."""
+    import zarr
+
+    group = zarr.open_group(folder, mode="w")
+    chunk = data.scaled(ROW_GROUP)
+    x = group.create_array("x", shape=(0, 100), chunks=(chunk, 100), dtype="float32")
+    label = group.create_array("label", shape=(0,), chunks=(chunk,), dtype="int64")
+    for path in data.files("dense"):
+        table = pq.read_table(path)
+        x.append(np.column_stack(table.drop_columns("label").columns))
+        label.append(table["label"].to_numpy())
+
+
+WRITERS: dict[str, Callable[[Workloads, Path], None]] = {
+    "dense": _dense,
+    "mixed": _mixed,
+    "clusters": _clusters,
+    "fashion": _fashion,
+    "dense.zarr": _dense_zarr,
+}
