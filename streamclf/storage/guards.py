@@ -1,0 +1,80 @@
+"""What an output must never replace."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from streamclf.errors import UsageError, listing
+from streamclf.storage import file_operations as files
+from streamclf.storage.locations import Location
+
+
+def resolve(url: str | os.PathLike[str]) -> Location:
+    """Where an output really goes: a link to it stays a link."""
+    location = Location.parse(url)
+    if location.is_local:
+        return location.at(os.path.realpath(location.path))
+    if location.path.startswith(("http://", "https://")):
+        raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
+    return location
+
+
+def refuse_overlap(output: Location, inputs: Sequence[str], *, beside: bool = False) -> None:
+    """Refuse an output that holds an input, or that lies in an input folder or Zarr group.
+
+    There a later run would read it as data, unless its name hides it. `beside` allows that.
+    """
+    target = str(output)
+    for given, path in _real_paths(output, inputs):
+        if path == target or path.startswith(target.rstrip("/") + "/"):
+            raise UsageError(
+                f"The output {output} would replace the input {given}. Choose another output."
+            )
+        if not beside and target.startswith(path + "/") and not _is_hidden(target[len(path) :]):
+            raise UsageError(
+                f"The output {output} lies among the input data in {given}, where the next run "
+                "would read it. Choose an output outside that folder."
+            )
+
+
+def refuse_file(output: Location) -> None:
+    if files.size_of(output) is not None:
+        raise UsageError(
+            f"The output {output} is a file, and a folder is to be written there. "
+            "Choose another output, or remove the file."
+        )
+
+
+def refuse_foreign(output: Location, names: Iterable[str]) -> None:
+    """Refuse an output that holds these files, if there are any."""
+    if foreign := sorted(names):
+        raise UsageError(
+            f"{output} holds files that streamclf did not write ({listing(foreign, 3)}), so it "
+            "is never replaced. Choose another output, or move them away."
+        )
+
+
+def needs_overwrite(output: Location, held: str) -> UsageError:
+    return UsageError(
+        f"{output} already holds {held}. Give --overwrite to replace it, or choose another output."
+    )
+
+
+def _is_hidden(relative: str) -> bool:
+    return any(name.startswith((".", "_")) and "=" not in name for name in relative.split("/"))
+
+
+def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each input as it is shown, with each path by which it could be reached."""
+    folders: dict[str, str] = {}
+    for given in inputs:
+        shown = given if given.startswith("/") else str(Location.parse(given))
+        if not (output.is_local and shown.startswith("/")):
+            yield shown, shown
+            continue
+        folder, _, name = shown.rstrip("/").rpartition("/")
+        if folder not in folders:
+            folders[folder] = os.path.realpath(folder or "/").rstrip("/")
+        path = os.path.normpath(f"{folders[folder]}/{name}")
+        yield shown, path
+        if os.path.islink(path):
+            yield shown, os.path.realpath(path)

@@ -1,0 +1,92 @@
+"""Reports, pages and tables: single small files, written whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+
+from streamclf.errors import DataError, UsageError
+from streamclf.storage import file_operations as files
+from streamclf.storage import guards
+from streamclf.storage.locations import Location, attempt
+from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
+from streamclf.storage.record import RECORD_NAME
+
+Url = str | os.PathLike[str]
+
+
+def read_file(url: Url) -> bytes:
+    file = Location.parse(url)
+    return bytes(attempt(lambda: file.fs.cat_file(file.path), file, "read"))
+
+
+def check_writable(url: Url, inputs: Sequence[str] = (), outputs: Sequence[Url] = ()) -> None:
+    """Refuse now what `write_file` would refuse after the work. Leaves nothing behind.
+
+    `outputs` are the folders that the same job will write, which hold nothing but their own files.
+    """
+    if _is_stream(url):
+        return
+    file = _allowed_target(url, inputs)
+    for output in map(guards.resolve, outputs):
+        if f"{file}/".startswith(f"{output}/"):
+            raise _inside_output(file, output)
+    if file.is_local:
+        folder = file.parent
+        while not os.path.lexists(folder.path):
+            folder = folder.parent
+        if not os.path.isdir(folder.path):
+            raise DataError(f"Cannot write {file}: {folder} is not a folder. Check the path.")
+        attempt(lambda: tempfile.TemporaryFile(dir=folder.path).close(), file, "write")
+    else:
+        probe = file.parent / f".streamclf-{files.unique_name()}.tmp"
+        files.make_folder(file.parent)
+        attempt(lambda: file.fs.pipe_file(probe.path, b""), file, "write")
+        files.remove_files(file.parent, [probe.name])
+
+
+def write_file(url: Url, data: bytes, inputs: Sequence[str] = ()) -> None:
+    """Create or replace a file in one step."""
+    if _is_stream(url):
+        stream = Location.parse(url)
+        attempt(lambda: _append(stream.path, data), stream, "write")
+        return
+    file = _allowed_target(url, inputs)
+    files.make_folder(file.parent)
+    files.write_bytes(file, data)
+
+
+def _is_stream(url: Url) -> bool:
+    """A pipe or a device, such as /dev/stdout, is written to and never replaced."""
+    path = os.fspath(url)
+    if path in ("/dev/stdout", "/dev/stderr") or path.startswith("/dev/fd/"):
+        return True
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def _append(path: str, data: bytes) -> None:
+    with open(path, "ab") as stream:
+        stream.write(data)
+
+
+def _allowed_target(url: Url, inputs: Sequence[str]) -> Location:
+    file = guards.resolve(url)
+    guards.refuse_overlap(file, inputs, beside=True)
+    found = files.describe(file)
+    if found and found["type"] == "directory":
+        raise UsageError(f"{file} is a folder. Give the name of a file.")
+    if found and found["size"] and b"".join(files.blocks_of(file, 4)) == b"PAR1":
+        raise UsageError(
+            f"{file} holds Parquet data, so it is never replaced. Choose another name."
+        )
+    manifest = file.parent / MANIFEST_NAME
+    is_model = files.size_of(manifest) and is_manifest(files.read_bytes(manifest) or b"")
+    if is_model or files.size_of(file.parent / RECORD_NAME):
+        raise _inside_output(file, file.parent)
+    return file
+
+
+def _inside_output(file: Location, output: Location) -> UsageError:
+    return UsageError(
+        f"{file} would lie in {output}, which holds only a model or predictions. "
+        "Choose a place outside that folder."
+    )
