@@ -1,0 +1,148 @@
+"""The classes of a label: their values, their order and their names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import UsageError, listing
+from streamclf.features.values import TEXT, factorise, is_number, number_of, text_of, texts_of
+
+MAX_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Classes:
+    values: pa.Array  # sorted, of the label's own type
+    positive: int | None = None  # set when there are two
+
+    @staticmethod
+    def of(values: pa.Array, positive: Any = None) -> Classes:
+        ordered = Classes(values.take(pc.sort_indices(values)))
+        if len(values) == 2:
+            chosen = 1 if positive is None else ordered.index(positive, "--positive")
+            return Classes(ordered.values, chosen)
+        if positive is not None:
+            raise UsageError(
+                f"--positive needs two classes, and there are {len(values)}: "
+                f"{listing(ordered.texts)}. Leave it out, or make the label an expression."
+            )
+        return ordered
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        plain = self.values.cast(TEXT) if pa.types.is_string_view(self.values.type) else self.values
+        return list(texts_of(plain).to_pylist())
+
+    def to_json(self) -> list[Any]:
+        """The values where JSON has their type, else their texts."""
+        return [
+            value if isinstance(value, int | float) and math.isfinite(value) else text
+            for value, text in zip(self.values.to_pylist(), self.texts, strict=True)
+        ]
+
+    def encode(self, labels: pa.Array) -> Array:
+        """Each label's class number, or -1 for one that is not a class."""
+        values, indices = factorise(labels)
+        numbers = pc.index_in(texts_of(values), self._text_array).fill_null(-1)
+        return numbers.to_numpy().take(indices)
+
+    def decode(self, numbers: Array) -> pa.Array:
+        """The value of each class number; null for -1."""
+        indices = pa.array(numbers, mask=numbers < 0)
+        if pa.types.is_string_view(self.values.type):
+            return self._text_array.take(indices)
+        return self.values.take(indices)
+
+    def find(self, name: Any) -> int | None:
+        """The class that a user means: by its text, else loosely if only one class fits."""
+        text = text_of(name) or ""
+        if text in self._numbers:
+            return self._numbers[text]
+        loose = text.strip().casefold()
+        fits = [k for k, known in enumerate(self.texts) if known.strip().casefold() == loose]
+        number = number_of(text) if is_number(self.values.type) else None
+        if not fits and number is not None:
+            fits = [k for k, known in enumerate(self.texts) if number_of(known) == number]
+        return fits[0] if len(fits) == 1 else None
+
+    def index(self, name: Any, source: str) -> int:
+        number = self.find(name)
+        if number is None:
+            raise UsageError(
+                f"{source} names {text_of(name)!r}, which is not a class. "
+                f"The classes are {listing(self.texts)}."
+            )
+        return number
+
+    def arrange(self, by_name: Mapping[Any, Any], source: str, default: Any = None) -> Floats:
+        """Values given by class name, in class order. Without a default, each class needs one."""
+        by_number: dict[int, Any] = {}
+        for name, value in by_name.items():
+            number = self.index(name, source)
+            if number in by_number:
+                raise UsageError(f"{source} names class {self.texts[number]!r} twice. Keep one.")
+            by_number[number] = value
+        missing = [text for k, text in enumerate(self.texts) if k not in by_number]
+        if missing and default is None:
+            raise UsageError(f"{source} lacks class {listing(missing)}. Give every class.")
+        return np.array([by_number.get(k, default) for k in range(len(self))], np.float64)
+
+    def to_array(self) -> Array:
+        """The values as the bytes of an Arrow stream, which keeps any type."""
+        batch, sink = pa.record_batch([self.values], ["class"]), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write_batch(batch)
+        return np.frombuffer(sink.getvalue().to_pybytes(), np.uint8)
+
+    @staticmethod
+    def from_array(stream: Array, positive: int | None) -> Classes:
+        values = pa.ipc.open_stream(stream.tobytes()).read_next_batch().column(0)
+        values.validate(full=True)
+        return Classes(values, positive)
+
+    @cached_property
+    def _text_array(self) -> pa.Array:
+        return pa.array(self.texts, TEXT)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {text: number for number, text in enumerate(self.texts)}
+
+
+ClassWeight = str | Mapping[Any, float] | None
+
+
+def check_class_weight(choice: ClassWeight, source: str = "--class-weight") -> None:
+    if choice is None or choice == "balanced":
+        return
+    if not isinstance(choice, Mapping):
+        raise UsageError(f"{source} is 'balanced' or a weight by class, as in a=1,b=4: {choice!r}.")
+    for name, weight in choice.items():
+        if not isinstance(weight, int | float | np.number) or not 0 <= weight < math.inf:
+            raise UsageError(f"{source} gives {name!r} the weight {weight}. Give a number from 0.")
+
+
+def class_weights(
+    choice: ClassWeight, classes: Classes, totals: Floats, source: str = "--class-weight"
+) -> Floats:
+    """κ for each class, given each class's total row weight."""
+    check_class_weight(choice, source)
+    if isinstance(choice, str):
+        present = totals > 0
+        return np.where(present, totals.sum() / (present.sum() * np.where(present, totals, 1)), 0)
+    kappa = classes.arrange(choice or {}, source, default=1.0)
+    if not kappa.any():
+        raise UsageError(f"{source} gives every class the weight 0. Give one a weight above 0.")
+    return kappa

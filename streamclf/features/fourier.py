@@ -1,0 +1,49 @@
+"""Random Fourier features, whose dot products approach the RBF kernel exp(-‖a - b‖² / 2σ²).
+
+Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock
+
+
+@dataclass(frozen=True)
+class RandomFeatures:
+    """x ↦ √(2/N)·cos(Ωᵀx + b)."""
+
+    frequencies: Floats  # Ω, (d, N)
+    phases: Floats  # b, (N,)
+    bandwidth: float  # σ
+
+    @staticmethod
+    def draw(width: int, count: int, bandwidth: float, seed: int) -> RandomFeatures:
+        random = np.random.default_rng(seed)
+        frequencies = random.standard_normal((width, count)) / bandwidth
+        return RandomFeatures(frequencies, random.uniform(0, 2 * np.pi, count), bandwidth)
+
+    @property
+    def count(self) -> int:
+        return len(self.phases)
+
+    def transform(self, x: FeatureBlock) -> FeatureBlock:
+        waves = x.dot(self.frequencies)
+        waves += self.phases
+        np.cos(waves, out=waves)
+        waves *= np.sqrt(2 / self.count)
+        return FeatureBlock.of(waves)
+
+    def to_arrays(self) -> dict[str, Array]:
+        bandwidth = np.array([self.bandwidth])
+        return {"frequencies": self.frequencies, "phases": self.phases, "bandwidth": bandwidth}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array]) -> RandomFeatures:
+        bandwidth = float(arrays["bandwidth"][0])
+        return RandomFeatures(arrays["frequencies"], arrays["phases"], bandwidth)

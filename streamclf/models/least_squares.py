@@ -1,0 +1,103 @@
+"""The least-squares classifier: ŷ = θᵀx + b, un-embedded to the nearest representative."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Floats, Json
+from streamclf.decisions.nearest import nearness
+from streamclf.errors import DataError, listing
+from streamclf.features.block import FeatureBlock
+from streamclf.features.constellations import Embedding
+from streamclf.models import ridge
+from streamclf.models.checks import check_number
+from streamclf.models.contract import Predictor, Training
+from streamclf.models.l2_path import cross_validate
+from streamclf.models.parts import MemoryPart, Part
+
+
+@dataclass(frozen=True)
+class LeastSquaresOptions:
+    l2: float | str | None = None
+    penalize_intercept: bool = False
+    embedding: Embedding = None
+
+    def __post_init__(self) -> None:
+        if self.l2 is not None:
+            check_number("--l2", self.l2, auto=True)
+
+
+@dataclass(frozen=True)
+class LeastSquares(Predictor):
+    """Minimises (1/W) Σ wκ‖θᵀx + b - ψ(v)‖² + λ‖θ‖², which is `Ridge(alpha=λW)` on φ and ψ."""
+
+    theta: Floats
+    intercept: Floats
+    psi: Floats
+    l2: float
+    curve: list[Json] | None = None
+
+    Options = LeastSquaresOptions
+    updates = "summary"
+    takes_random_features = True
+
+    @classmethod
+    def uses_folds(cls, options: LeastSquaresOptions) -> bool:
+        return options.l2 == "auto"
+
+    @classmethod
+    def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
+        psi = training.constellation(options.embedding)
+        scatter = training.scatter(by_fold=options.l2 == "auto")
+        curve = None
+        if options.l2 == "auto":
+            l2, curve = cross_validate(training, scatter, psi, options.penalize_intercept)
+        else:
+            l2 = float(1 / training.class_totals.sum() if options.l2 is None else options.l2)
+        solution = ridge.solve(scatter.pooled(training.kappa), psi, l2, options.penalize_intercept)
+        if not (np.isfinite(solution.theta).all() and np.isfinite(solution.intercept).all()):
+            raise DataError("The solution overflowed float64. Scale the weights or columns down.")
+        if len(solution.dependent):
+            columns = dict.fromkeys(training.encoder.sources[j] for j in solution.dependent)
+            training.warn(
+                f"The system is singular: the features of {listing(columns)} are constant or "
+                "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."
+            )
+        return cls(solution.theta, solution.intercept, psi, l2, curve)
+
+    @property
+    def constellation(self) -> Floats:
+        return self.psi
+
+    def embed(self, x: FeatureBlock) -> Floats:
+        embedded = x.dot(self.theta)
+        embedded += self.intercept
+        return embedded
+
+    def score(self, x: FeatureBlock) -> Floats:
+        embedded = self.embed(x)
+        return embedded if self._is_one_hot else nearness(embedded, self.psi)
+
+    @cached_property
+    def _is_one_hot(self) -> bool:
+        return np.array_equal(self.psi, np.eye(len(self.psi)))
+
+    def linear_form(self) -> tuple[Floats, Floats]:
+        return self.theta, self.intercept
+
+    def facts(self) -> Json:
+        return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        arrays = {"theta": self.theta, "intercept": self.intercept, "psi": self.psi}
+        return {"l2": self.l2, "curve": self.curve}, {"parameters": MemoryPart(arrays)}
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> LeastSquares:
+        arrays: dict[str, Any] = parts["parameters"].load()
+        return cls(**arrays, **state)

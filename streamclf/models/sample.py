@@ -1,0 +1,51 @@
+"""A uniform sample of the training rows, the same however they are cut into shards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamclf.models.contract import Training
+from streamclf.models.examples import Examples
+
+_SALT = 0x5A
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The `size` rows with the least draws."""
+
+    size: int
+    rows: Examples | None = None
+
+    def merge(self, other: Sample) -> Sample:
+        present = [sample.rows for sample in (self, other) if sample.rows is not None]
+        return _least(self.size, present)
+
+
+def _least(size: int, batches: list[Examples]) -> Sample:
+    if not batches:
+        return Sample(size)
+    rows = Examples.join(batches)
+    chosen = np.argsort(rows.draws(_SALT), kind="stable")[:size]
+    return Sample(size, rows.take(np.sort(chosen)))
+
+
+def _sample(size: int, share: float, batches: Iterator[Examples]) -> Sample:
+    kept: list[Examples] = []
+    for batch in batches:
+        kept.append(batch.take(np.flatnonzero(batch.draws(_SALT) < share)))
+        if sum(map(len, kept)) > 2 * size and (rows := _least(size, kept).rows) is not None:
+            kept = [rows]
+    return _least(size, kept)
+
+
+def draw_sample(training: Training, size: int) -> Examples:
+    """At most `size` rows, in one pass."""
+    share = (1.2 * size + 100) / training.class_rows.sum()
+    sample = training.reduce(partial(_sample, size, share), "Sampling")
+    assert sample.rows is not None
+    return sample.rows

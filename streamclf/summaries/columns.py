@@ -1,0 +1,127 @@
+"""First and second moments of each raw column, by class, without the products between columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.summaries.profile import Profile
+from streamclf.summaries.raw import (
+    RawBlock,
+    centre_into,
+    class_sums,
+    level_class_weights,
+    observed_means,
+    ratio,
+)
+
+
+@dataclass(frozen=True)
+class ColumnMoments:
+    """Weighted by w, over the values that are not null."""
+
+    class_totals: Floats  # (K,)
+    observed: Floats  # (K, p) weight
+    # The mean is origin + offset: two numbers, so that an offset of 1e9 costs no digits.
+    origin: Floats  # (p,)
+    offset: Floats  # (K, p)
+    squares: Floats  # (K, p) about each class's mean
+    low: Floats  # (p,)
+    high: Floats
+    nullable: Array
+    level_weights: Floats  # (L, K)
+
+    @staticmethod
+    def empty(numbers: int, levels: int, classes: int) -> ColumnMoments:
+        zeros, unknown = np.zeros((classes, numbers)), np.full(numbers, np.nan)
+        return ColumnMoments(
+            *(np.zeros(classes), zeros, np.zeros(numbers), zeros, zeros, unknown, unknown),
+            nullable=np.zeros(0, np.int64),
+            level_weights=np.zeros((levels, classes)),
+        )
+
+    @staticmethod
+    def of(raw: RawBlock, y: Array, w: Floats | None, levels: int, classes: int) -> ColumnMoments:
+        totals = np.bincount(y, w, classes).astype(np.float64)
+        origin = np.nan_to_num(observed_means(raw.numbers))
+        centred = np.empty_like(raw.numbers, np.float64)
+        missing = centre_into(centred, raw.numbers, origin, raw.nullable)
+        observed = np.repeat(totals[:, None], len(origin), axis=1)
+        observed[:, raw.nullable] = class_sums(1.0 - missing, y, w, classes)
+        sums = class_sums(centred, y, w, classes)
+        offset = ratio(sums, observed)
+        squares = class_sums(np.square(centred, out=centred), y, w, classes) - sums * offset
+        return ColumnMoments(
+            *(totals, observed, origin, offset, np.maximum(squares, 0), raw.low, raw.high),
+            nullable=raw.nullable,
+            level_weights=level_class_weights(raw.codes, y, w, levels, classes),
+        )
+
+    @property
+    def mean(self) -> Floats:
+        """(K, p); it means nothing where a class has no observed value."""
+        return self.origin + self.offset
+
+    def merge(self, other: ColumnMoments) -> ColumnMoments:
+        origin = np.where(np.isnan(self.low), other.origin, self.origin)
+        mine = self.offset + (self.origin - origin)
+        theirs = other.offset + (other.origin - origin)
+        observed = self.observed + other.observed
+        share = ratio(other.observed, observed)
+        between = (theirs - mine) ** 2 * (self.observed * share)
+        return ColumnMoments(
+            class_totals=self.class_totals + other.class_totals,
+            observed=observed,
+            origin=origin,
+            offset=np.where(self.observed > 0, mine + (theirs - mine) * share, theirs),
+            squares=self.squares + other.squares + between,
+            low=np.fmin(self.low, other.low),
+            high=np.fmax(self.high, other.high),
+            nullable=np.union1d(self.nullable, other.nullable),
+            level_weights=self.level_weights + other.level_weights,
+        )
+
+    def profile(self) -> Profile:
+        observed = self.observed.sum(axis=0)
+        shift = ratio((self.observed * self.offset).sum(axis=0), observed)
+        gaps = self.offset - shift
+        return Profile(
+            class_totals=self.class_totals,
+            observed=observed,
+            mean=self.origin + shift,
+            squares=(self.squares + self.observed * gaps**2).sum(axis=0),
+            low=self.low,
+            high=self.high,
+            nullable=self.nullable,
+            class_offsets=self.observed * gaps,
+            level_weights=self.level_weights,
+        )
+
+    def renumbered(
+        self, class_map: Array, classes: int, level_map: Array, levels: int
+    ) -> ColumnMoments:
+        """The same rows, where old class k is `class_map[k]` and old level l is `level_map[l]`."""
+
+        def spread(by_class: Floats) -> Floats:
+            wider = np.zeros((classes, *by_class.shape[1:]))
+            wider[class_map] = by_class
+            return wider
+
+        level_weights = np.zeros((levels, classes))
+        level_weights[np.ix_(level_map, class_map)] = self.level_weights
+        return ColumnMoments(
+            *(spread(self.class_totals), spread(self.observed), self.origin),
+            *(spread(self.offset), spread(self.squares), self.low, self.high),
+            nullable=self.nullable,
+            level_weights=level_weights,
+        )
+
+    def to_arrays(self) -> dict[str, Array]:
+        return dict(vars(self))
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array]) -> ColumnMoments:
+        return ColumnMoments(**arrays)

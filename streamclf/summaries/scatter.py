@@ -1,0 +1,99 @@
+"""The merged moments as the solvers want them: of x = φ(row), about its mean."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.summaries.groups import GroupedMoments
+from streamclf.summaries.moments import Moments
+
+# An indicator whose weight is this near the total is 1 in every row, but for rounding.
+_ALL_ROWS = 1 - 1e-13
+
+
+@dataclass(frozen=True)
+class Centred:
+    """Moments of some rows, each weighted by v = w·κ(class)."""
+
+    row_weight: float  # Σ w
+    class_weights: Floats  # (K,) Σ v
+    mean: Floats  # (d,)
+    matrix: Floats  # (d, d) Σ v (x - mean)(x - mean)ᵀ
+    class_offsets: Floats  # (K, d) Σ v (x - mean) in each class
+
+    @property
+    def weight(self) -> float:
+        return float(self.class_weights.sum())
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Number j of x is (value - fill[j])·gain[j] + rest[j]; null indicators and levels follow."""
+
+    moments: GroupedMoments
+    classes: int
+    fill: Floats
+    gain: Floats
+    rest: Floats
+    nullable: Array
+
+    @property
+    def folds(self) -> list[int]:
+        """The folds that have rows."""
+        return sorted({fold for fold, _ in self.moments.cells})
+
+    def pooled(self, kappa: Floats | None = None, folds: Collection[int] | None = None) -> Centred:
+        """All classes together. `kappa` is the fit's own, unless the moments are by class."""
+        cells = self.moments.cells.items()
+        chosen = [cell for (fold, _), cell in cells if folds is None or fold in folds]
+        return self._centre(chosen, np.ones(self.classes) if kappa is None else kappa)
+
+    def of_class(self, number: int) -> Centred:
+        """One class alone, weighted by w. The moments must be by class."""
+        cells = self.moments.cells.values()
+        chosen = [cell for cell in cells if cell.classes.tolist() == [number]]
+        return self._centre(chosen, np.ones(self.classes))
+
+    def _centre(self, cells: list[Moments], kappa: Floats) -> Centred:
+        p, split = len(self.fill), len(self.fill) + len(self.nullable)
+        width = split + len(cells[0].pairs)
+        matrix, by_class = np.zeros((width, width)), np.zeros((self.classes, width))
+        class_weights, row_weight = np.zeros(self.classes), 0.0
+        for cell in cells:
+            dense, cross = self._filled(cell)
+            factor, totals = kappa[cell.classes[0]], dense.diagonal()[split:]
+            row_weight += float(totals.sum())
+            class_weights[cell.classes] += factor * totals
+            dense *= factor
+            matrix[:split, :split] += dense[:split, :split]
+            matrix[split:, :split] += factor * cross[:, :split]
+            matrix[split:, split:] += factor * cell.pairs
+            by_class[cell.classes] += np.hstack([dense[split:, :split], factor * cross.T[split:]])
+        matrix[:split, split:] = matrix[split:, :split].T
+        matrix[split:, split:] += np.triu(matrix[split:, split:], 1).T
+
+        total, sums = class_weights.sum(), by_class.sum(axis=0)
+        mean = sums / total if total else sums
+        matrix -= np.outer(sums, mean)
+        marks = np.arange(p, width)
+        matrix[marks, marks] = mean[p:] * (total - sums[p:])  # exact where counts are
+        by_class -= np.outer(class_weights, mean)
+
+        varies = self.moments.low < self.moments.high
+        gain = np.concatenate([self.gain * varies, mean[p:] < _ALL_ROWS])
+        matrix *= gain
+        matrix *= gain[:, None]
+        mean[:p] = mean[:p] * self.gain + self.rest
+        return Centred(row_weight, class_weights, mean, matrix, by_class * gain)
+
+    def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
+        """The cell's sums with nulls at `fill`, and marks for null in place of those for present."""
+        moved = cell.moved(self.fill, self.nullable, cell.classes)
+        marks = slice(len(self.fill), moved.class_start)
+        for rows in (moved.dense, moved.dense.T, moved.cross):
+            rows[:, marks] = rows[:, marks.stop :].sum(axis=1, keepdims=True) - rows[:, marks]
+        return moved.dense, moved.cross
