@@ -1,0 +1,1 @@
+"""Reading Parquet files and Zarr groups. `storage.inputs` is the way in."""

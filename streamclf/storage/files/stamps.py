@@ -1,0 +1,61 @@
+"""Noticing that a stored file has been rewritten."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from streamclf.errors import DataError
+from streamclf.storage.locations import Location, attempt
+
+Status = tuple[int, str]  # a size, and a stamp
+_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+def local_status(stat: os.stat_result) -> Status:
+    return stat.st_size, str(stat.st_mtime_ns)
+
+
+def listed_status(info: Mapping[str, Any]) -> Status:
+    stamp = next((info[key] for key in _STAMP_KEYS if info.get(key) is not None), "")
+    return int(info.get("size") or 0), str(stamp).strip('"')
+
+
+def status(location: Location) -> Status | None:
+    """The file's size and stamp at this moment, from no cache; None if it is not there."""
+
+    def look() -> Status | None:
+        try:
+            if location.is_local:
+                return local_status(os.stat(location.path))
+            location.fs.invalidate_cache(location.path)
+            return listed_status(location.fs.info(location.path))
+        except FileNotFoundError:
+            return None
+
+    return attempt(look, location, "read")
+
+
+def changed(location: Location) -> DataError:
+    return DataError(
+        f"{location} was changed or removed while the job was running. "
+        "Run the job again once nothing is writing to it."
+    )
+
+
+def fetch_ranges(
+    location: Location, paths: list[str], starts: list[int], stops: list[int]
+) -> list[bytes]:
+    """Parts of files that were there when the job began, all at or under `location`."""
+
+    def fetch() -> list[bytes]:
+        parts = location.fs.cat_ranges(paths, starts, stops, on_error="return")
+        for part in parts:
+            if isinstance(part, FileNotFoundError):
+                raise changed(location) from part
+            if isinstance(part, BaseException):
+                raise part
+        return list(parts)
+
+    return attempt(fetch, location, "read")
