@@ -12,6 +12,7 @@ from typing import Protocol
 from streamclf.arrays import Json
 from streamclf.errors import StreamclfError, TransientError
 from streamclf.storage import file_operations as files
+from streamclf.storage.faults import is_passing
 from streamclf.storage.locations import Location, attempt
 
 CLAIM_NAME = "lock"
@@ -114,8 +115,13 @@ class Lease:
             raise _busy(self._output, "")
 
     def _create(self) -> None:
-        with suppress(FileExistsError):
+        try:
             self._file.fs.pipe_file(self._file.path, self._terms(), mode="create")
+        except (OSError, ValueError, NotImplementedError) as error:
+            if is_passing(error):
+                raise
+            if not self._holder():  # the store knows no conditional write
+                self._file.fs.pipe_file(self._file.path, self._terms())
 
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):

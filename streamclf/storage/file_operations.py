@@ -7,6 +7,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from streamclf.storage.faults import is_absence
@@ -27,8 +29,9 @@ def for_each(action: Callable[[Any], T], items: Sequence[Any], store: Location) 
     """Apply an action to each item, overlapping the waits on a remote store."""
     if store.is_local or len(items) < 2:
         return [action(item) for item in items]
+    context = copy_context()
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(action, items))
+        return list(pool.map(lambda item: context.copy().run(action, item), items))
 
 
 def read_bytes(file: Location) -> bytes | None:
@@ -108,21 +111,25 @@ def blocks_of(file: Location, size: int) -> Iterator[bytes]:
     """A file's first `size` bytes, or as many as it has, a block at a time."""
     for start in range(0, size, BLOCK_BYTES):
         end = min(start + BLOCK_BYTES, size)
-        yield attempt(lambda: file.fs.cat_file(file.path, start=start, end=end), file, "read")  # noqa: B023
+        yield attempt(partial(file.fs.cat_file, file.path, start=start, end=end), file, "read")
 
 
-def make_folder(folder: Location) -> list[Location]:
-    """Create a folder and its parents, and give those that were new, the deepest first."""
+def make_folder(folder: Location, output: Location | None = None) -> list[Location]:
+    """Create a folder and its parents, and give those that were new, the deepest first.
+
+    A fault is reported as one of `output`, if the folder is only a means to that.
+    """
+    make = partial(folder.fs.makedirs, folder.path, exist_ok=True)
     if not folder.is_local:
         # An object store has no folders, and asking for one would create a mistyped bucket.
         if not getattr(folder.fs, "async_impl", False):
-            attempt(lambda: folder.fs.makedirs(folder.path, exist_ok=True), folder, "create")
+            attempt(make, output or folder, "write")
         return []
     missing, above = [], folder
     while not os.path.lexists(above.path):
         missing.append(above)
         above = above.parent
-    attempt(lambda: os.makedirs(folder.path, exist_ok=True), folder, "create")
+    attempt(make, output or folder, "write")
     return missing
 
 

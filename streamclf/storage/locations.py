@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -15,10 +17,12 @@ from streamclf.storage.redaction import redact, redact_url
 
 T = TypeVar("T")
 
+_S3 = ("s3", "s3a")
 RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
 _RETRY_SECONDS = 30.0
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 8.0
+_retrying = ContextVar("retrying", default=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +92,15 @@ def attempt(action: Callable[[], T], location: Location, doing: str) -> T:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+@contextmanager
+def without_retries() -> Iterator[None]:
+    token = _retrying.set(False)
+    try:
+        yield
+    finally:
+        _retrying.reset(token)
+
+
 def explain(error: BaseException, location: Location, doing: str) -> StreamclfError:
     """The error to raise for a store's fault that will not be retried."""
     cause = f"Cannot {doing} {location}: {faults.reason(error)}."
@@ -97,6 +110,8 @@ def explain(error: BaseException, location: Location, doing: str) -> StreamclfEr
 
 
 def _retry_seconds() -> float:
+    if not _retrying.get():
+        return 0.0
     text = os.environ.get(RETRY_VARIABLE) or str(_RETRY_SECONDS)
     if not text.replace(".", "", 1).isdecimal():
         raise UsageError(f"{RETRY_VARIABLE} is {text!r}. Set it to a number of seconds.")
@@ -108,7 +123,7 @@ def _open_store(url: str) -> tuple[Any, str]:
 
     shown = redact_url(url)
     protocols = [link.partition("://")[0] for link in url.split("::")]
-    if protocols[-1] in ("s3", "s3a") and "@" in url and _has_user(url):
+    if protocols[-1] in _S3 and _has_user(url):
         raise UsageError(
             f"The URL of {shown} holds a key. Leave it out, and set AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY or use an AWS profile."
@@ -125,7 +140,7 @@ def _open_store(url: str) -> tuple[Any, str]:
 
 def _has_user(url: str) -> bool:
     bucket = url.rpartition("://")[2].partition("/")[0]
-    return "@" in bucket or (":" in bucket and not bucket.startswith("arn:"))
+    return not bucket.startswith("arn:") and ("@" in bucket or (":" in bucket and "@" in url))
 
 
 def _store_options(protocol: str, shown: str) -> dict[str, Any]:
@@ -139,11 +154,11 @@ def _store_options(protocol: str, shown: str) -> dict[str, Any]:
             "Give a path, or a URL such as s3://bucket/key."
         ) from None
     except ImportError as error:
-        cure = "Install streamclf[s3]" if protocol in ("s3", "s3a") else str(error).rstrip(".")
+        cure = "Install streamclf[s3]" if protocol in _S3 else str(error).rstrip(".")
         raise UsageError(f"Cannot open {shown}: its driver is not installed. {cure}.") from None
     # Another process may write at any time, so a remembered listing is a wrong one.
     options: dict[str, Any] = {"use_listings_cache": False}
-    if protocol in ("s3", "s3a"):
+    if protocol in _S3:
         # `attempt` retries. Left alone, botocore's retries would multiply with ours.
         configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
         options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}

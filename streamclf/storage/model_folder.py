@@ -57,7 +57,7 @@ class ModelOutput:
         guards.refuse_overlap(self.location, self._inputs)
         guards.refuse_file(self.location)
         self._examine()  # first without the claim, so that a refusal touches nothing
-        if self.finished:
+        if self.finished and not files.children(self.location / WORK_NAME):
             self.store = FolderStore(self._arrays)
             return self
         workspace = Workspace(self.location / WORK_NAME, self.location)
@@ -101,7 +101,7 @@ class ModelOutput:
 
     def _examine(self) -> None:
         """Refuse what must not be replaced, and notice a job that is done already."""
-        data = self._own_manifest()
+        data, self.finished = self._own_manifest(), None
         if data is None or self._overwrite:
             return
         try:

@@ -15,10 +15,8 @@ from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
 from streamclf.storage.parquet_writing import storable_schema
 from streamclf.storage.record import RECORD_NAME, SUCCESS_NAME, Record
 from streamclf.storage.source import Mapper
-from streamclf.storage.staged_parts import PartWriter, StagedPart, staged_parts
+from streamclf.storage.staged_parts import PartWriter, StagedFiles, StagedPart, staged_parts
 from streamclf.storage.workspace import WORK_NAME, Workspace, may_resume, tidying
-
-Files = dict[str, tuple[Location, int]]  # each file of the output: where it is staged, its size
 
 
 class PredictionOutput:
@@ -43,6 +41,10 @@ class PredictionOutput:
         self._job, self._inputs, self._overwrite = job, inputs, overwrite
         self._schema = storable_schema(schema)
         self._is_zarr = os.fspath(url).rstrip("/").lower().endswith(".zarr")
+        if self._is_zarr:
+            from streamclf.storage.zarr_encoding import check_schema
+
+            check_schema(schema)
         self._workspace: Workspace | None = None
         self._run: Location | None = None
         self._committed = False
@@ -70,15 +72,20 @@ class PredictionOutput:
         self._count = parts
         self._run = self._workspace.run_folder(self._job, f"{parts} {plan}")
         self._workspace.open_run(self._run)
-        self.writer = PartWriter(self._run, self.location, self._schema)
+        self.writer = PartWriter(self._run, self.location, self._schema, self._is_zarr)
         return {index: part.receipt for index, part in staged_parts(self._run, parts).items()}
 
     def commit(self, result: Json, mapper: Mapper) -> None:
         """Make the staged parts the output."""
         assert self._workspace, "commit() follows begin()"
         parts = self._all_parts()
-        ready = self._parquet_files(parts)
-        sources = {name: source for name, (source, _) in ready.items()}
+        if self._is_zarr:
+            from streamclf.storage.zarr_output import assemble
+
+            ready = assemble(self.writer, parts, mapper)
+        else:
+            ready = self._parquet_files(parts)
+        sources = {name: self.writer.run / file for name, (file, _) in ready.items()}
         record = Record(self._job, result, {name: size for name, (_, size) in ready.items()})
         _, old = self._own_files()  # again: somebody may have put a file there meanwhile
         self._workspace.claim.confirm()
@@ -146,13 +153,13 @@ class PredictionOutput:
             )
         return [found[index] for index in range(self._count)]
 
-    def _parquet_files(self, parts: list[StagedPart]) -> Files:
+    def _parquet_files(self, parts: list[StagedPart]) -> StagedFiles:
         if not parts:  # even no rows have a schema
             self.writer.write(0, iter(()), dict)
             parts = [staged_parts(self.writer.run, 1)[0]]
         parts = [part for part in parts if part.rows] or parts[:1]
         digits = max(5, len(str(len(parts))))
         return {
-            f"part-{number:0{digits}}.parquet": (self.writer.run / part.file, part.size)
+            f"part-{number:0{digits}}.parquet": (part.file, part.size)
             for number, part in enumerate(parts)
         }

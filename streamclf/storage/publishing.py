@@ -40,15 +40,12 @@ def rename_in(output: Location, sources: Sources, record: Record) -> None:
     attempt(lambda: _swap(new, output, old), output, "write")
 
 
-def is_half_swapped(output: Location) -> bool:
-    """Whether a job died between moving the old output away and moving the new one in."""
-    old = work_folder(output) / _OLD
-    return output.is_local and os.path.isdir(old.path) and not os.path.lexists(output.path)
-
-
 def restore(output: Location) -> None:
-    if is_half_swapped(output):
-        old = work_folder(output) / _OLD
+    """Put the old output back, if a job died between moving it away and moving the new one in."""
+    new, old = work_folder(output) / _NEW, work_folder(output) / _OLD
+    if not output.is_local or os.path.lexists(output.path):
+        return
+    if os.path.isdir(old.path) and os.path.isdir(new.path):
         attempt(lambda: os.rename(old.path, output.path), output, "restore")
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from streamclf.arrays import Json
-from streamclf.errors import StreamclfError
 from streamclf.storage import file_operations as files
 from streamclf.storage.locations import Location, attempt
 from streamclf.storage.parquet_writing import conform, write_parquet
 from streamclf.storage.workspace import require_open, tidying
+
+# For each relative path of an output: its file in the run's folder, and its size.
+StagedFiles = dict[str, tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class StagedPart:
     size: int
     rows: int
     receipt: Json
+    survey: Json  # what a Zarr output must know before it is laid out
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class PartWriter:
     run: Location
     output: Location
     schema: pa.Schema
+    for_zarr: bool
 
     def write(
         self, index: int, batches: Iterator[pa.RecordBatch], receipt: Callable[[], Json]
@@ -41,16 +45,20 @@ class PartWriter:
         require_open(self.run, self.output)
         # Not named .parquet, so that no reader's glob takes it for a finished file.
         file = self.run / f"{index}-{files.unique_name()}.part"
-        conformed = (conform(batch, self.schema) for batch in batches)
+        batches, survey = (conform(batch, self.schema) for batch in batches), None
+        if self.for_zarr:
+            from streamclf.storage.zarr_encoding import NullSurvey
+
+            survey = NullSurvey()
+            batches = survey.watch(batches)
         try:
             write = self._write_local if file.is_local else self._upload
-            size, rows = write(file, conformed)
-            part = StagedPart(file.name, size, rows, receipt())
+            size, rows = write(file, batches)
+            part = StagedPart(file.name, size, rows, receipt(), survey.to_json() if survey else {})
             require_open(self.run, self.output)
-        except BaseException as error:
-            if file.is_local or not isinstance(error, StreamclfError) or error.exit_code != 75:
-                with tidying():
-                    files.remove_files(self.run, [file.name])
+        except BaseException:
+            with tidying():
+                files.remove_files(self.run, [file.name])
             raise
         files.write_bytes(self.run / f"{index}.json", json.dumps(asdict(part)).encode())
         return part.receipt

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from streamclf.errors import DataError, StreamclfError, TransientError
 from streamclf.storage import file_operations as files
 from streamclf.storage.claims import CLAIM_NAME, claim
-from streamclf.storage.locations import Location
+from streamclf.storage.locations import Location, without_retries
 
 WORK_NAME = ".streamclf"
 _OPEN_MARK = "open"
@@ -19,7 +19,7 @@ class Workspace:
 
     def __init__(self, folder: Location, output: Location) -> None:
         self.folder = folder
-        self._created = files.make_folder(folder)
+        self._created = files.make_folder(folder, output)
         try:
             self.claim = claim(folder, output)
         except BaseException:
@@ -69,6 +69,6 @@ def may_resume(error: BaseException | None) -> bool:
 
 @contextmanager
 def tidying() -> Iterator[None]:
-    """A failure to tidy up must not hide the job's own outcome; the next run tidies again."""
-    with suppress(StreamclfError):
+    """A failure to tidy up must not hide or delay the job's outcome; the next run tidies again."""
+    with suppress(StreamclfError), without_retries():
         yield

@@ -1,0 +1,40 @@
+import pytest
+
+from streamclf.errors import UsageError
+from tests.storage.outputs import save_model, save_numbers, snapshot
+
+
+@pytest.fixture
+def lake(tmp_path, monkeypatch):
+    (tmp_path / "data/month=1").mkdir(parents=True)
+    (tmp_path / "data/month=1/a.parquet").touch()
+    (tmp_path / "link").symlink_to("data")
+    (tmp_path / "alias.parquet").symlink_to("data/month=1/a.parquet")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("save", [save_model, save_numbers])
+@pytest.mark.parametrize(
+    ("output", "given", "message"),
+    [
+        ("data", "data/month=1/a.parquet", "would replace the input"),
+        ("data/month=1/a.parquet", "data/month=1/a.parquet", "would replace the input"),
+        ("link", "data/month=1/a.parquet", "would replace the input"),
+        ("data", "link/month=1/a.parquet", "would replace the input"),
+        ("data", "alias.parquet", "would replace the input"),
+        ("data/out", "data/", "lies among the input"),
+        ("data/month=1/../out", "link", "lies among the input"),
+    ],
+)
+def test_inputs_are_never_replaced_or_added_to(lake, save, output, given, message):
+    before = snapshot(lake)
+    with pytest.raises(UsageError, match=message):
+        save(output, inputs=[given], overwrite=True)
+    assert snapshot(lake) == before
+
+
+@pytest.mark.parametrize("output", ["dat", "data2", "data/_scores", "a::b", "[x] é*"])
+def test_neighbours_and_hidden_names_are_allowed(lake, output):
+    save_numbers(output, inputs=["data", str(lake / "alias.parquet")])
+    assert (lake / output / "_SUCCESS").exists()
