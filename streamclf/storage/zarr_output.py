@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
+from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from streamclf.arrays import Array
@@ -112,7 +113,7 @@ def _create(store: MemoryStore, column: ZarrColumn, rows: int, chunk: int, **opt
         chunks=(chunk, *width),
         dtype=column.dtype,
         fill_value=column.fill,
-        compressors=[zarr.codecs.ZstdCodec(level=1, checksum=True)],
+        compressors=[ZstdCodec(level=1, checksum=True)],
         zarr_format=3,
         config={"write_empty_chunks": True},  # so that an absent chunk always means a lost one
         **options,
