@@ -1,0 +1,1 @@
+"""k nearest neighbours, over partitions that are indexed and searched one at a time."""

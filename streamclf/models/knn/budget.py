@@ -1,0 +1,27 @@
+"""What k-NN holds in memory, as upper estimates in bytes. `width` is that of a point."""
+
+SCAN_BYTES = 16 << 20  # the tiles of one search
+DEFAULT_TASK_MEMORY = 2 << 30
+LEAST_BLOCK_ROWS = 64
+MOST_BLOCK_ROWS = 1 << 17
+
+
+def build_row_bytes(width: int, index: str) -> int:
+    """A row while its partition is built: as read, joined, as a point, and in stored order."""
+    return 32 * width + 200 + (8 * width + 1500) * (index == "nndescent")
+
+
+def open_bytes(stored: int, rows: int, width: int, index: str) -> int:
+    """A partition that is being searched. A graph adds float32 points and padded edge lists."""
+    return stored + rows * (24 + (5 * width + 280) * (index == "nndescent"))
+
+
+def query_bytes(width: int, k: int, classes: int) -> int:
+    """A query: its features and its point, three lists of neighbours, and its scores."""
+    return 24 * width + 120 * k + 32 * classes + 100
+
+
+def block_rows(task_memory: int, largest_partition: int, row_bytes: int) -> int:
+    """Queries to search at once: they get up to half of what the largest partition leaves."""
+    room = (task_memory - largest_partition - SCAN_BYTES) // 2
+    return max(LEAST_BLOCK_ROWS, min(MOST_BLOCK_ROWS, room // row_bytes))

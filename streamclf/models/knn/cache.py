@@ -1,0 +1,64 @@
+"""The partitions that this process has open, shared by its threads."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Key = tuple[str, int]
+
+
+class Owner:
+    """Names a model in the cache of every process. Its entries here end when it does."""
+
+    def __init__(self) -> None:
+        self.name = uuid.uuid4().hex
+        weakref.finalize(self, _release, self.name)
+
+
+@dataclass
+class _Entry:
+    size: int
+    value: Any = None
+    opening: threading.Lock = field(default_factory=threading.Lock)
+
+
+_entries: dict[Key, _Entry] = {}  # the least recently used first
+_lock = threading.RLock()  # an owner may be collected while its thread holds this
+
+
+def fetch(key: Key, size: int, capacity: int, load: Callable[[], T]) -> T:
+    """The cached value, else `load()`. Room is made first, so the peak stays within capacity."""
+    with _lock:
+        entry = _entries.pop(key, None) or _Entry(size)
+        excess = size + sum(other.size for other in list(_entries.values())) - capacity
+        for oldest in list(_entries):
+            if excess <= 0:
+                break
+            excess -= _entries.pop(oldest, _Entry(0)).size
+        _entries[key] = entry
+    with entry.opening:
+        if entry.value is None:
+            entry.value = load()
+        return entry.value
+
+
+def holds(key: Key) -> bool:
+    return key in _entries
+
+
+def clear() -> None:
+    with _lock:
+        _entries.clear()
+
+
+def _release(owner: str) -> None:
+    with _lock:
+        for key in list(_entries):
+            if key[0] == owner:
+                _entries.pop(key, None)

@@ -1,0 +1,156 @@
+"""The fit: choose an index, build the partitions, and find how hard they must be searched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamclf.errors import LimitError, UsageError
+from streamclf.models.contract import Training
+from streamclf.models.knn import budget, graph, trials
+from streamclf.models.knn.collection import Collection, Intake
+from streamclf.models.knn.model import NearestNeighbours
+from streamclf.models.knn.options import Options
+from streamclf.models.knn.partition import Draw, Recipe
+from streamclf.models.knn.space import point_width
+
+MOST_EXACT_ROWS = 100_000  # under --index auto
+USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
+MOST_PARTITIONS = 100_000
+AUDIT_ROWS = 800
+MOST_WITHHELD = 0.2
+
+
+def fit(training: Training, options: Options) -> NearestNeighbours:
+    previous = training.previous
+    assert previous is None or isinstance(previous, NearestNeighbours)
+    plan = _Plan.of(training, options, previous)
+    index = plan.first_index()
+    model = plan.model(index)
+    if index == "exact":
+        return model
+    model, met = plan.audited(model)
+    if met:
+        return model
+    shortfall = f"reached a recall of {model.recall:.3f}, short of --recall {options.recall:g}"
+    if options.index != "auto":
+        training.warn(f"The {index} index {shortfall}. Use --index cells or --index exact.")
+        return model
+    if index == "nndescent" and previous is None:
+        model, met = plan.audited(plan.model("cells", like=model))
+        if met:
+            training.warn(f"The nndescent index {shortfall}, so the model uses cells.")
+            return model
+    training.warn(f"The {index} index {shortfall}, so the model searches exactly.")
+    return replace(model, index="exact", effort=None, recall=1.0)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    training: Training
+    options: Options
+    previous: NearestNeighbours | None
+    rows: int  # old and new
+    width: int  # of a point
+    withheld: Draw
+
+    @staticmethod
+    def of(training: Training, options: Options, previous: NearestNeighbours | None) -> _Plan:
+        rows = int(training.class_rows.sum())
+        if options.k != "auto" and int(options.k) > rows:
+            raise UsageError(
+                f"--k is {options.k:,}, but there are only {rows:,} training rows "
+                f"(n_samples = {rows}). Lower --k, or use more rows."
+            )
+        width = point_width(training.encoder.width, options.metric)
+        # The share only falls as a model grows, so an update draws rows that are withheld already.
+        seed = int(training.seed) if previous is None else previous.seed
+        withheld = Draw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
+        return _Plan(training, options, previous, rows, width, withheld)
+
+    def first_index(self) -> str:
+        options, previous = self.options, self.previous
+        if options.index != "auto":
+            return options.index
+        if previous is not None and previous.partitions.rows > MOST_EXACT_ROWS:
+            return previous.index
+        exact = self.rows <= MOST_EXACT_ROWS or options.metric == "manhattan" or options.recall == 1
+        return "exact" if exact else "nndescent"
+
+    def model(self, index: str, like: NearestNeighbours | None = None) -> NearestNeighbours:
+        """A model that searches exactly until it is audited. `like` has chosen k already."""
+        training, options = self.training, self.options
+        intakes = (*self._old_intakes(), *self._new_intakes(index))
+        partitions = Collection(intakes, self.width, options.metric)
+        if like is not None:
+            return replace(like, partitions=partitions, index=index, effort=None, recall=1.0)
+        if options.k == "auto":
+            k, curve = trials.choose_k(training, partitions, options.vote, self.withheld.seed + 1)
+        else:
+            k, curve = int(options.k), None
+        classes, kappa = tuple(training.classes.texts), np.array(training.kappa)
+        seed = self.withheld.seed
+        return NearestNeighbours(partitions, k, options.vote, classes, kappa, index, seed, curve)
+
+    def audited(self, model: NearestNeighbours) -> tuple[NearestNeighbours, bool]:
+        """The model at the effort that the target needs, and whether that meets it."""
+        efforts = list(trials.GRAPH_EFFORTS)
+        if model.index == "cells":
+            cells = max(intake.partition_rows for intake in model.partitions.intakes) ** 0.5
+            # Probing most of the cells is slower than the exact search, which auto may turn to.
+            share = 0.3 if self.options.index == "auto" else 1
+            efforts = trials.cell_efforts(round(share * cells))
+        target = float(self.options.recall)
+        found = trials.audit(
+            self.training, model.partitions, self.withheld, model.k, target, efforts
+        )
+        if found is None:
+            return model, True
+        return replace(model, effort=found.effort, recall=found.recall), found.met
+
+    def _old_intakes(self) -> list[Intake]:
+        if self.previous is None:
+            return []
+        numbers = {text: number for number, text in enumerate(self.training.classes.texts)}
+        renumbered = np.array([numbers[text] for text in self.previous.classes], np.int32)
+        return [
+            replace(intake, class_numbers=renumbered[intake.class_numbers])
+            for intake in self.previous.partitions.intakes
+        ]
+
+    def _new_intakes(self, index: str) -> list[Intake]:
+        training = self.training
+        before = 0 if self.previous is None else self.previous.partitions.rows
+        rows = self.rows - before
+        if rows == 0:
+            return []
+        size = self._partition_rows(index, rows)
+        if index == "nndescent" and not graph.is_compiled():
+            training.tell(
+                "Compiling pynndescent, which takes about 3 minutes the first time. "
+                "`streamclf warmup` does this ahead of a job."
+            )
+        threads = 1 if training.distributed else training.slots
+        recipe = Recipe(self.options.metric, index, self.withheld, before, threads)
+        parts = training.build(recipe, size, f"Building partitions ({index})")
+        numbers = np.arange(len(training.classes), dtype=np.int32)
+        return [Intake(tuple(parts), index, rows, size, numbers)]
+
+    def _partition_rows(self, index: str, rows: int) -> int:
+        row_bytes = budget.build_row_bytes(self.width, index)
+        affordable = (self.training.task_memory - budget.SCAN_BYTES) // row_bytes
+        most = self.options.partition_rows or max(64, min(affordable, USUAL_PARTITION_ROWS))
+        count = -(-rows // int(most))
+        if count > MOST_PARTITIONS:
+            raise LimitError(
+                f"{rows:,} rows in partitions of {most:,} make {count:,} partitions; the limit is "
+                f"{MOST_PARTITIONS:,}. Raise --partition-rows or --memory-limit."
+            )
+        size = -(-rows // count)
+        self.training.require_memory(
+            size * row_bytes + budget.SCAN_BYTES,
+            f"A k-NN partition of {size:,} rows and {self.width:,} features",
+            "Lower --partition-rows, or use fewer features.",
+        )
+        return size

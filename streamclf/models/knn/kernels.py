@@ -1,0 +1,234 @@
+"""The inner loops of a search. Only the float32 estimates may reorder their arithmetic."""
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.knn.lanes import LANES, lane_sum
+
+EUCLIDEAN, COSINE, MANHATTAN = range(3)
+SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
+UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
+REACH = 1e12  # squares of coordinates up to this can be summed in float32
+STRIDE = 64  # estimates tested at once
+
+Arrays = tuple[Array, ...]
+
+kernel = numba.njit(nogil=True, cache=True)
+# Allocates nothing, so it need not count references, which would cost more than its work.
+borrower = numba.njit(nogil=True, cache=True, _nrt=False)
+estimator = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+inlined = numba.njit(inline="always")
+
+
+@inlined
+def _term(a: float, b: float, metric: int) -> float:
+    difference = a - np.float64(b)
+    return abs(difference) if metric == MANHATTAN else difference * difference
+
+
+@inlined
+def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) -> float:
+    """The gap in float64, summed in one fixed order, so that equal points tie everywhere."""
+    width = points.shape[1]
+    if metric == COSINE and (queries[query, width - 1] == 1 or points[point, width - 1] == 1):
+        return 2.0
+    gap = lane_sum(queries, query, points, point, metric == MANHATTAN)
+    for column in range(width - width % LANES, width):
+        gap += _term(queries[query, column], points[point, column], metric)
+    return gap
+
+
+@inlined
+def _insert(gaps: Floats, rows: Array, query: int, gap: float, row: int) -> bool:
+    """Put a row in its place in a query's sorted list, if it has one."""
+    place = last = gaps.shape[1] - 1
+    if gap > gaps[query, last] or (gap == gaps[query, last] and row > rows[query, last]):
+        return False
+    while place > 0 and (
+        gap < gaps[query, place - 1]
+        or (gap == gaps[query, place - 1] and row < rows[query, place - 1])
+    ):
+        gaps[query, place] = gaps[query, place - 1]
+        rows[query, place] = rows[query, place - 1]
+        place -= 1
+    gaps[query, place] = gap
+    rows[query, place] = row
+    return True
+
+
+@inlined
+def _admit(
+    gaps: Floats,
+    rows: Array,
+    barred: Array,
+    query: int,
+    gap: float,
+    starts: Array,
+    members: Array,
+    tags: Array,
+    point: int,
+) -> None:
+    """Insert the rows at a point, except those with the tag that the query bars."""
+    for member in range(starts[point], starts[point + 1]):
+        row = members[member]
+        allowed = len(tags) == 0 or tags[row] != barred[query]
+        if allowed and not _insert(gaps, rows, query, gap, row):
+            break  # the point's other rows come later still
+
+
+@borrower
+def offer(candidates: Array, first: int, metric: int, asked: Arrays, held: Arrays) -> None:
+    """Offer queries from `first` on the rows at their candidate points, where −1 is none."""
+    queries, barred, gaps, rows = asked
+    points, starts, members, tags = held
+    for i in range(len(candidates)):
+        for point in candidates[i]:
+            if point >= 0:
+                gap = _gap(queries, first + i, points, point, metric)
+                _admit(gaps, rows, barred, first + i, gap, starts, members, tags, point)
+
+
+@estimator
+def shift(source: Array, chosen: Array, origin: Floats, metric: int, out: Array) -> Floats:
+    """out[i] = source[chosen[i]] − origin, in float32. Returns each one's gap from the origin."""
+    sizes = np.empty(len(chosen))
+    for i in range(len(chosen)):
+        row, size = chosen[i], 0.0
+        for column in range(len(origin)):
+            difference = source[row, column] - origin[column]
+            out[i, column] = difference
+            size += _term(difference, 0.0, metric)
+        sizes[i] = size
+    return sizes
+
+
+@kernel
+def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Array) -> None:
+    """out[i] = (source[chosen[i]] − origin) · scale, with outliers held within float32's reach."""
+    for i in range(len(chosen)):
+        row = chosen[i]
+        for column in range(len(origin)):
+            value = (source[row, column] - origin[column]) * scale
+            out[i, column] = min(max(value, -REACH), REACH)
+
+
+@estimator
+def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
+    """out[i, j] = −‖queries[i] − columns[:, j]‖₁."""
+    width, count = columns.shape
+    out[:] = 0
+    for quad in range(width // 4):
+        c0, c1 = columns[4 * quad], columns[4 * quad + 1]
+        c2, c3 = columns[4 * quad + 2], columns[4 * quad + 3]
+        for i in range(len(queries)):
+            q0, q1 = queries[i, 4 * quad], queries[i, 4 * quad + 1]
+            q2, q3 = queries[i, 4 * quad + 2], queries[i, 4 * quad + 3]
+            for j in range(count):
+                out[i, j] -= abs(q0 - c0[j]) + abs(q1 - c1[j]) + abs(q2 - c2[j]) + abs(q3 - c3[j])
+    for column in range(width - width % 4, width):
+        for i in range(len(queries)):
+            for j in range(count):
+                out[i, j] -= abs(queries[i, column] - columns[column, j])
+
+
+@inlined
+def _allowance(size: float, width: int, metric: int) -> float:
+    """A point's share of the bound: gap ≥ allowance(a) + allowance(b) − factor · closeness.
+
+    The closeness is a·b with a factor of 2, or −‖a − b‖₁ with a factor of 1. With u = 2⁻²⁴,
+    summing it in any order errs by at most about width · u · (size(a) + size(b)), and rounding
+    the points and the test itself by under 16 u times the same. The slack is twice all that.
+    """
+    if size > SAFE_SIZE or width > 1 << 22:
+        return -np.inf
+    slack = (width + 16) * 2.0**-23
+    return (-slack if metric == MANHATTAN else 1 - slack) * size - UNDERFLOW
+
+
+@inlined
+def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: float) -> np.uint64:
+    """One bit for each of the next `STRIDE` points, set unless it is surely too far."""
+    near = np.uint64(0)
+    for lane in range(min(STRIDE, len(handicaps) - start)):
+        j = np.uint64(start + lane)
+        near |= np.uint64(not closeness[i, j] - handicaps[j] < bar) << np.uint64(lane)
+    return near
+
+
+@borrower
+def sift(
+    closeness: Array,
+    askers: Array,
+    asker_sizes: Floats,
+    first: int,
+    point_sizes: Floats,
+    handicaps: Array,
+    metric: int,
+    asked: Arrays,
+    held: Arrays,
+) -> None:
+    """Offer each query the points of a tile that the estimates cannot prove to be too far.
+
+    The tests ask "is it surely too far?", so that an estimate of NaN keeps its point.
+    """
+    queries, barred, gaps, rows = asked
+    points, starts, members, tags = held
+    width, count, last = points.shape[1], len(point_sizes), gaps.shape[1] - 1
+    share = 1.0 if metric == MANHATTAN else 0.5
+    for j in range(count):
+        handicaps[j] = share * _allowance(point_sizes[j], width, metric)
+    for i in range(len(askers)):
+        query, allowance = askers[i], _allowance(asker_sizes[i], width, metric)
+        bar = np.float32(share * (allowance - gaps[query, last]))
+        for start in range(0, count, STRIDE):
+            near = _near_bits(closeness, i, handicaps, start, bar)
+            while near:
+                j = start + int(np.int64(trailing_zeros(near)))
+                near &= near - np.uint64(1)
+                if closeness[i, j] - handicaps[j] < bar:
+                    continue  # the bar has risen since
+                gap = _gap(queries, query, points, first + j, metric)
+                _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
+                bar = np.float32(share * (allowance - gaps[query, last]))
+
+
+@kernel
+def group(labels: Array, count: int) -> tuple[Array, Array]:
+    """A stable counting sort: the positions in order of label, and where each label starts."""
+    starts = np.zeros(count + 1, np.int64)
+    for label in labels:
+        starts[label + 1] += 1
+    starts = np.cumsum(starts)
+    free, order = starts[:-1].copy(), np.empty(len(labels), np.int64)
+    for position, label in enumerate(labels):
+        order[free[label]] = position
+        free[label] += 1
+    return order, starts
+
+
+@kernel
+def first_copies(words: Array, apart: Array, multipliers: Array) -> Array:
+    """For each row of `words`, the first row that equals it and has the same `apart` flag."""
+    count, width = words.shape
+    bits = int(np.log2(count + 1)) + 2
+    table, firsts = np.full(1 << bits, -1, np.int32), np.empty(count, np.int64)
+    hashes = np.zeros(count, np.uint64)
+    for row in range(count):
+        total = np.uint64(0)
+        for column in range(width):
+            total += words[row, column] * multipliers[column]
+        hashes[row] = total
+    for row in range(count):
+        slot = np.int64(hashes[row] >> np.uint64(64 - bits))
+        while table[slot] >= 0:
+            other = table[slot]
+            alike = hashes[other] == hashes[row] and apart[other] == apart[row]
+            if alike and np.array_equal(words[other], words[row]):
+                break
+            slot = (slot + 1) % len(table)
+        if table[slot] < 0:
+            table[slot] = row
+        firsts[row] = table[slot]
+    return firsts

@@ -1,0 +1,182 @@
+"""The k-nearest-neighbour classifier. Only a fit or a search loads numba."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.errors import DataError, LimitError, UsageError, byte_size
+from streamclf.features.block import FeatureBlock
+from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.knn import budget, options, votes
+from streamclf.models.knn.collection import Collection
+from streamclf.models.knn.options import Effort
+from streamclf.models.knn.space import distances_of, point_width, query_points
+from streamclf.models.parts import Part
+
+if TYPE_CHECKING:
+    from streamclf.features.classes import Classes
+    from streamclf.features.encoder import Encoder
+    from streamclf.summaries.top_k import TopK
+
+
+@dataclass(frozen=True)
+class NearestNeighbours(Predictor):
+    """Scores a class by its share of the votes w·κ (over the distance, if asked) of the k nearest.
+
+    With the exact index this is `KNeighborsClassifier(algorithm="brute")` on φ.
+    """
+
+    partitions: Collection
+    k: int
+    vote: str
+    classes: tuple[str, ...]  # their texts, by which an update renumbers them
+    kappa: Floats
+    index: str
+    seed: int
+    curve: list[Json] | None = None
+    effort: Effort | None = None  # None searches every partition exactly
+    recall: float = 1.0
+    task_memory: int = budget.DEFAULT_TASK_MEMORY
+
+    Options = options.Options
+    updates = "append"
+
+    @classmethod
+    def uses_folds(cls, options: options.Options) -> bool:
+        return options.k == "auto"
+
+    @classmethod
+    def fit(cls, training: Training, options: options.Options) -> NearestNeighbours:
+        from streamclf.models.knn.fitting import fit
+
+        return fit(training, options)
+
+    def neighbours(self, x: FeatureBlock, k: int | None = None) -> TopK:
+        """Each row's k nearest training rows, with their distances, classes and weights."""
+        from streamclf.summaries.top_k import TopK
+
+        k = self.k if k is None else k
+        self._check(x, k)
+        step = self._block_rows(k)
+        starts = range(0, len(x), step)
+        lists = [self._search(x.take(slice(start, start + step)), k) for start in starts]
+        return lists[0] if len(lists) == 1 else TopK.stack([TopK.empty(0, k), *lists])
+
+    def neighbour_classes(self, x: FeatureBlock, k: int | None = None) -> Array:
+        """(n, k) class numbers, nearest first: column 0 is the 1-NN prediction."""
+        return self.neighbours(x, k).classes
+
+    def score(self, x: FeatureBlock) -> Floats:
+        return self.tally(self.neighbours(x))
+
+    def tally(self, found: TopK) -> Floats:
+        """The scores that these neighbours give."""
+        ballots = votes.ballots(found.distances, found.weights, self.vote)
+        return votes.shares(found.classes, ballots, self.kappa)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return True
+
+    def probabilities(self, scores: Floats) -> Floats:
+        return scores
+
+    def within(self, task_memory: int) -> NearestNeighbours:
+        block = budget.LEAST_BLOCK_ROWS * self._query_bytes(self.k)
+        needed = self.partitions.largest + block + budget.SCAN_BYTES
+        if needed > task_memory:
+            raise LimitError(
+                f"Searching this model's largest partition takes {byte_size(needed)}, and a task "
+                f"has {byte_size(task_memory)}. Raise --memory-limit, lower --workers, or fit "
+                "again with a lower --partition-rows."
+            )
+        return replace(self, task_memory=task_memory)
+
+    @property
+    def block_rows(self) -> int:
+        return self._block_rows(self.k)
+
+    def facts(self) -> Json:
+        return {
+            "k": self.k,
+            "vote": self.vote,
+            "metric": self.partitions.metric,
+            "index": self.index,
+            "partitions": len(self.partitions),
+            "recall": self.recall,
+        } | ({"k_curve": self.curve} if self.curve else {})
+
+    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+        rows = [(point["k"], point["error"]) for point in self.curve or []]
+        return [Table("Cross-validated error", ("k", "error"), rows)] if rows else []
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        intakes, parts = self.partitions.state()
+        return {
+            "k": self.k,
+            "vote": self.vote,
+            "classes": list(self.classes),
+            "kappa": self.kappa.tolist(),
+            "index": self.index,
+            "seed": self.seed,
+            "curve": self.curve,
+            "effort": asdict(self.effort) if self.effort else None,
+            "recall": self.recall,
+            "metric": self.partitions.metric,
+            "width": self.partitions.width,
+            "intakes": intakes,
+        }, parts
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> NearestNeighbours:
+        return cls(
+            Collection.restore(state["intakes"], parts, state["width"], state["metric"]),
+            state["k"],
+            state["vote"],
+            tuple(state["classes"]),
+            np.array(state["kappa"], np.float64),
+            state["index"],
+            state["seed"],
+            state["curve"],
+            Effort(**state["effort"]) if state["effort"] else None,
+            state["recall"],
+        )
+
+    def _check(self, x: FeatureBlock, k: int) -> None:
+        width = self.partitions.width - point_width(0, self.partitions.metric)
+        if x.width != width:
+            raise DataError(
+                f"The model was fitted on {width:,} features, and these rows have {x.width:,}. "
+                "Give it vectors of the width that it was fitted on."
+            )
+        if k > self.partitions.rows:
+            raise UsageError(
+                f"{k:,} neighbours were asked for, but the model has only "
+                f"{self.partitions.rows:,} training rows. Ask for fewer."
+            )
+
+    def _query_bytes(self, k: int) -> int:
+        return budget.query_bytes(self.partitions.width, k, len(self.classes))
+
+    def _block_rows(self, k: int) -> int:
+        return budget.block_rows(self.task_memory, self.partitions.largest, self._query_bytes(k))
+
+    def _search(self, x: FeatureBlock, k: int) -> TopK:
+        from streamclf.models.knn.partition import Queries
+
+        metric = self.partitions.metric
+        partitions = self.partitions.leaving(len(x) * self._query_bytes(k), self.task_memory)
+        queries = Queries(query_points(x, metric))
+        found = partitions.search(queries, k, self.effort)
+        # An index may come upon fewer than k rows: in small cells, or on an island of its graph.
+        short = np.flatnonzero(np.isinf(found.distances[:, -1]))
+        if len(short):
+            exact = partitions.search(queries.take(short), k, None)
+            for column, mended in zip(found.columns, exact.columns, strict=True):
+                column[short] = mended
+        return replace(found, distances=distances_of(found.distances, metric))

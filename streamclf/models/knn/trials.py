@@ -1,0 +1,159 @@
+"""Searches of the fit's own partitions with its own rows, to measure recall and to choose k."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+
+import numpy as np
+
+from streamclf.arrays import Floats, Json
+from streamclf.errors import DataError
+from streamclf.models.contract import Training
+from streamclf.models.examples import folds_of
+from streamclf.models.knn import budget, votes
+from streamclf.models.knn.collection import Collection
+from streamclf.models.knn.options import Effort
+from streamclf.models.knn.partition import Draw, Queries, Sample
+from streamclf.models.knn.space import distances_of
+from streamclf.summaries.top_k import NO_ROW, TopK
+
+MOST_K = 101
+MOST_TRIAL_ROWS = 10_000
+MOST_TRIAL_BYTES = 64 << 20  # the sample goes to every task, and lists come back from each
+MOST_TRIAL_TASKS = 64
+RECALL_MARGIN = 0.01
+
+GRAPH_EFFORTS = (
+    Effort(1, 0.02, 1),
+    Effort(2, 0.05, 1),
+    Effort(3, 0.08, 1),
+    Effort(4, 0.1, 1),
+    Effort(6, 0.15, 1),
+    Effort(8, 0.2, 2),
+    Effort(11, 0.25, 2),
+    Effort(16, 0.3, 4),
+    Effort(22, 0.4, 8),
+    Effort(32, 0.5, 16),
+    Effort(45, 0.6, 64),
+)
+USUAL_EFFORT = 3  # where the climb starts
+
+
+@dataclass(frozen=True)
+class Finding:
+    effort: Effort
+    recall: float
+    met: bool
+
+
+def cell_efforts(most_probes: int) -> list[Effort]:
+    efforts = list(GRAPH_EFFORTS)
+    while efforts[-1].probes < most_probes:
+        efforts.append(Effort(round(efforts[-1].probes * 1.4), 0.6, 64))
+    enough = next(at for at, effort in enumerate(efforts) if effort.probes >= most_probes)
+    return efforts[: enough + 1]
+
+
+def audit(
+    training: Training,
+    partitions: Collection,
+    withheld: Draw,
+    k: int,
+    target: float,
+    efforts: Sequence[Effort],
+) -> Finding | None:
+    """The least effort at which withheld rows reach the target recall, else the greatest.
+
+    None if no row was withheld.
+    """
+    sample = _sample(training, partitions, withheld)
+    if len(sample.rows) == 0:
+        return None
+    queries, k = Queries(sample.points, sample.rows), max(1, min(k, partitions.rows - 1))
+    truth = _search(training, partitions, queries, k, None, "Finding true neighbours")
+
+    @cache
+    def trial(level: int) -> Finding:
+        found = _search(training, partitions, queries, k, efforts[level], "Measuring recall")
+        # By distance, so that any of several tied rows counts.
+        recalls = (found.distances <= truth.distances[:, -1:]).mean(axis=1)
+        return Finding(efforts[level], float(recalls.mean()), _meets(recalls, target))
+
+    top = len(efforts) - 1
+    level = min(USUAL_EFFORT, top)
+    while not trial(level).met and level < top:
+        level = min(level + 2, top)
+    while trial(level).met and level > 0 and trial(level - 1).met:
+        level -= 1
+    return trial(level)
+
+
+def _meets(recalls: Floats, target: float) -> bool:
+    """The sample reaches the target, and leaves little doubt that new queries come close."""
+    doubt = 2.5 * recalls.std() / np.sqrt(len(recalls))
+    return bool(recalls.mean() >= max(target, target - RECALL_MARGIN + doubt))
+
+
+def choose_k(
+    training: Training, partitions: Collection, vote: str, seed: int
+) -> tuple[int, list[Json]]:
+    """The k with the least cross-validated error, and the error of each, from one exact search."""
+    row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
+    affordable = budget.block_rows(training.task_memory, partitions.largest, row_bytes)
+    size = min(MOST_TRIAL_ROWS, affordable, max(500, MOST_TRIAL_BYTES // (8 * partitions.width)))
+    sample = _sample(training, partitions, Draw(size / partitions.rows, seed))
+    queries = Queries(sample.points, folds_of(sample.keys, training.folds), training.folds)
+    found = _search(training, partitions, queries, MOST_K, None, "Choosing k")
+    most = int((found.rows != NO_ROW).sum(axis=1).min())
+    weights = sample.weights * training.kappa[sample.classes]
+    if most == 0 or not weights.any():
+        raise DataError(
+            "--k auto needs rows that carry weight in at least two folds. Give --k a number, or "
+            "use more rows or a --group with more values."
+        )
+    distances = distances_of(found.distances[:, :most], partitions.metric)
+    ballots = votes.ballots(distances, found.weights[:, :most], vote)
+    elected = votes.winners(found.classes[:, :most], ballots, training.kappa)
+    errors = np.average(elected != sample.classes[:, None], axis=0, weights=weights)
+    curve = [{"k": k, "error": error} for k, error in enumerate(errors.tolist(), 1)]
+    return int(errors.argmin()) + 1, curve
+
+
+def _hands(training: Training, partitions: Collection) -> list[range]:
+    count = min(len(partitions), training.slots, MOST_TRIAL_TASKS)
+    return [range(first, len(partitions), count) for first in range(count)]
+
+
+def _sample(training: Training, partitions: Collection, draw: Draw) -> Sample:
+    partitions = partitions.leaving(training.task_memory // 2, training.task_memory)
+    hands = training.map(partial(partitions.sample, draw), _hands(training, partitions), "Sampling")
+    return Sample.join([sample for samples in hands for sample in samples])
+
+
+def _search(
+    training: Training,
+    partitions: Collection,
+    queries: Queries,
+    k: int,
+    effort: Effort | None,
+    title: str,
+) -> TopK:
+    """Tasks share out the partitions, and the queries too where partitions are few."""
+    count, hands = len(queries.points), _hands(training, partitions)
+    row_bytes = budget.query_bytes(partitions.width, k, 0)
+    step = -(-count // max(1, min(training.slots, MOST_TRIAL_TASKS) // len(hands)))
+    step = min(step, budget.block_rows(training.task_memory, partitions.largest, row_bytes))
+    runs = [queries.take(slice(start, start + step)) for start in range(0, count, step)]
+    partitions = partitions.leaving(step * row_bytes, training.task_memory)
+    items = [(run, hand) for run in runs for hand in hands]
+    lists = training.map(partial(_search_hand, partitions, k, effort), items, title)
+    starts = range(0, len(lists), len(hands))
+    return TopK.stack([reduce(TopK.merge, lists[at : at + len(hands)]) for at in starts])
+
+
+def _search_hand(
+    partitions: Collection, k: int, effort: Effort | None, item: tuple[Queries, range]
+) -> TopK:
+    return partitions.search(item[0], k, effort, item[1])

@@ -1,0 +1,38 @@
+"""From neighbours to a share of the vote for each class."""
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+
+
+def ballots(distances: Floats, weights: Floats, vote: str) -> Floats:
+    """Each neighbour's vote. By distance, neighbours at distance 0 outvote all others."""
+    if vote == "uniform":
+        return weights
+    # The nearest distance over each one's is proportional to 1/d, and cannot overflow.
+    ratios = np.divide(distances[:, :1], distances, np.ones(distances.shape), where=distances > 0)
+    return weights * ratios
+
+
+def shares(classes: Array, votes: Floats, kappa: Floats) -> Floats:
+    """(n, K) shares of the κ-weighted votes. Where κ silences them all, it is left out."""
+    count = len(classes)
+    cells = classes + len(kappa) * np.arange(count)[:, None]
+    totals = np.bincount(cells.ravel(), votes.ravel(), count * len(kappa)).reshape(-1, len(kappa))
+    totals = totals.astype(np.float64, copy=False)  # of no rows, bincount gives integers
+    np.multiply(totals, kappa, out=totals, where=(totals @ kappa > 0)[:, None])
+    return totals / totals.sum(axis=1, keepdims=True)
+
+
+def winners(classes: Array, votes: Floats, kappa: Floats) -> Array:
+    """(n, k): the class that the first 1, 2, ..., k neighbours elect, as `shares` would have it."""
+    totals = np.zeros(votes.shape)  # so far, for the class of the neighbour in that place
+    elected = np.empty(classes.shape, classes.dtype)
+    for place in range(classes.shape[1]):
+        totals += votes[:, place, None] * (classes == classes[:, place, None])
+        seen, plain = classes[:, : place + 1], totals[:, : place + 1]
+        weighted = plain * kappa[seen]
+        weighted = np.where(weighted.any(axis=1, keepdims=True), weighted, plain)
+        leading = weighted == weighted.max(axis=1, keepdims=True)
+        elected[:, place] = np.where(leading, seen, len(kappa)).min(axis=1)
+    return elected
