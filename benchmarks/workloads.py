@@ -28,9 +28,13 @@ class Workloads:
     root: Path
     scale: float = 1.0
 
+    @property
+    def folder(self) -> Path:
+        return self.root if self.scale == 1 else self.root / f"x{self.scale:g}"
+
     def __getitem__(self, name: str) -> Path:
         """The workload's folder. It gets its name only when whole, so a cut run is redone."""
-        folder = self.root / name if self.scale == 1 else self.root / f"x{self.scale:g}" / name
+        folder = self.folder / name
         if not folder.exists():
             staging = folder.with_name(f"{name}.staging")
             shutil.rmtree(staging, ignore_errors=True)
@@ -44,6 +48,9 @@ class Workloads:
 
     def files(self, name: str) -> list[Path]:
         return sorted(self[name].glob("*.parquet"))
+
+
+Writer = Callable[[Workloads, Path], None]
 
 
 def dense_table(seed: int, rows: int, width: int = 100) -> pa.Table:
@@ -85,10 +92,10 @@ def clusters_table(seed: int, rows: int) -> pa.Table:
         members = cluster == index
         points[members] += position[members] @ basis
     label = (cluster + (position[:, 0] > 0)) % 10
-    return pa.table({"point": _vectors(points.astype(np.float32)), "label": label})
+    return pa.table({"point": as_vectors(points.astype(np.float32)), "label": label})
 
 
-def _vectors(matrix: np.ndarray) -> pa.Array:
+def as_vectors(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
 
@@ -100,11 +107,6 @@ def _write(table: pa.Table, path: Path, row_group: int = ROW_GROUP) -> None:
 def _write_files(folder: Path, count: int, table: Callable[[int], pa.Table]) -> None:
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         list(pool.map(lambda i: _write(table(i), folder / f"part-{i:05}.parquet"), range(count)))
-
-
-def _link(sources: Iterable[Path], folder: Path) -> None:
-    for index, source in enumerate(sources):
-        os.link(source, folder / f"part-{index:06}.parquet")
 
 
 def _dense(data: Workloads, folder: Path) -> None:
@@ -133,7 +135,7 @@ def _fashion(data: Workloads, folder: Path) -> None:
     for split, stem in {"train": "train", "test": "t10k"}.items():
         pixels = read(f"{stem}-images-idx3", 16).reshape(-1, 784)
         label = read(f"{stem}-labels-idx1", 8).astype(np.int64)
-        table = pa.table({"pixels": _vectors(pixels), "label": label})
+        table = pa.table({"pixels": as_vectors(pixels), "label": label})
         rows = table.slice(0, data.scaled(len(table)))
         pq.write_table(rows, folder / f"{split}.parquet", row_group_size=5_000)
 
@@ -152,10 +154,44 @@ def _dense_zarr(data: Workloads, folder: Path) -> None:
         label.append(table["label"].to_numpy())
 
 
-WRITERS: dict[str, Callable[[Workloads, Path], None]] = {
+def _small_files(data: Workloads, folder: Path) -> None:
+    _write_files(folder, data.scaled(10_000), lambda i: dense_table(i, 500, width=20))
+
+
+def _row_groups(count: int) -> Writer:
+    """Files of 10 row groups of 10 rows: a plan of many shards with next to no work in it."""
+
+    def write(data: Workloads, folder: Path) -> None:
+        for index in range(data.scaled(count // 10)):
+            _write(dense_table(index, 100, width=10), folder / f"part-{index:05}.parquet", 10)
+
+    return write
+
+
+def _thousand(_: Workloads, folder: Path) -> None:
+    _write(dense_table(FILES, 1000), folder / "part-00000.parquet")
+
+
+def _dense_files(indices: Iterable[int]) -> Writer:
+    """Hard links to files of `dense`: decoded like copies, but sharing disk and page cache."""
+
+    def link(data: Workloads, folder: Path) -> None:
+        sources = data.files("dense")
+        for position, index in enumerate(indices):
+            os.link(sources[index], folder / f"part-{position:05}.parquet")
+
+    return link
+
+
+WRITERS: dict[str, Writer] = {
     "dense": _dense,
+    "dense.zarr": _dense_zarr,
     "mixed": _mixed,
     "clusters": _clusters,
     "fashion": _fashion,
-    "dense.zarr": _dense_zarr,
+    "thousand": _thousand,
+    "small-files": _small_files,
+    "groups-10k": _row_groups(10_000),
+    "groups-100k": _row_groups(100_000),
+    **{f"dense-{n}": _dense_files([i % FILES for i in range(n)]) for n in (1, 2, 8, 10, 20, 64)},
 }

@@ -1,0 +1,62 @@
+"""The least that any program must do: decode the bytes and, for a fit, form XᵀX in float64."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.programs.clock import CORES
+
+TILE_ROWS = 2048
+
+
+def decode(folder: str) -> dict[str, Any]:
+    import pyarrow.parquet as pq
+
+    def read(path: Path) -> int:
+        strings = [field.name for field in pq.read_schema(path) if field.type == "string"]
+        file = pq.ParquetFile(path, read_dictionary=strings, pre_buffer=False)
+        groups = range(file.num_row_groups)
+        return sum(len(file.read_row_group(group, use_threads=False)) for group in groups)
+
+    with ThreadPoolExecutor(CORES) as pool:
+        return {"rows": sum(pool.map(read, sorted(Path(folder).glob("*.parquet"))))}
+
+
+def read_small_files(folder: str) -> dict[str, Any]:
+    import pyarrow.dataset as ds
+
+    return {"rows": sum(len(batch) for batch in ds.dataset(folder).to_batches())}
+
+
+def decode_and_gram(folder: str) -> dict[str, Any]:
+    return _gram(decode(folder)["rows"])
+
+
+def decode_zarr_and_gram(path: str) -> dict[str, Any]:
+    import zarr
+
+    group = zarr.open_group(path, mode="r")
+    x, label = group["x"], group["label"]
+
+    def read(chunk: int) -> int:
+        x.blocks[chunk]
+        return len(label.blocks[chunk])
+
+    with ThreadPoolExecutor(CORES) as pool:
+        return _gram(sum(pool.map(read, range(x.cdata_shape[0]))))
+
+
+def _gram(rows: int) -> dict[str, Any]:
+    """The arithmetic of XᵀX on a tile that stays in cache: no conversion, centring or check."""
+    import numpy as np
+    from threadpoolctl import threadpool_limits
+
+    tile = np.random.default_rng(0).random((100, TILE_ROWS))
+
+    def multiply(_: int) -> None:
+        for _ in range(rows // TILE_ROWS // CORES):
+            tile @ tile.T
+
+    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(multiply, range(CORES)))
+    return {"rows": rows}

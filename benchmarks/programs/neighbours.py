@@ -1,0 +1,142 @@
+"""Ten nearest neighbours by streamclf and its peers, from the same arrays.
+
+Each program saves the neighbours of the first queries; the harness scores their recall. A peer is
+told, off the clock, the least search effort that meets the recall. streamclf must find its own.
+"""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.programs.clock import CORES, clock
+
+K = 10
+AUDITED = 2000
+Search = Callable[[np.ndarray, Any], np.ndarray]
+
+
+def vectors(path: str | Path) -> np.ndarray:
+    file = pq.ParquetFile(path)
+    field = file.schema_arrow.field(0)
+    batches = file.iter_batches(4096, columns=[field.name])
+    values = [batch.column(0).flatten().to_numpy() for batch in batches]
+    return np.concatenate(values, dtype=np.float32).reshape(-1, field.type.list_size)
+
+
+def training_file(queries: str | Path) -> Path:
+    return Path(queries).with_name("train.parquet")
+
+
+def true_radii(queries: str | Path) -> np.ndarray:
+    """The squared distance to each audited query's tenth neighbour, in float64; cached."""
+    cache = Path(queries).with_suffix(".radii.npy")
+    if not cache.exists():
+        x, q = vectors(training_file(queries)).astype(float), vectors(queries)[:AUDITED]
+        norms, radii = np.square(x).sum(1), []
+        for block in np.array_split(q.astype(float), 50):
+            partial = np.partition(norms - 2 * block @ x.T, K - 1)[:, K - 1]
+            radii.append(partial + np.square(block).sum(1))
+        np.save(cache, np.concatenate(radii))
+    return np.load(cache)
+
+
+def recall(x: np.ndarray, q: np.ndarray, found: np.ndarray, radii: np.ndarray) -> float:
+    """The share of distinct answers within the true radius, so that ties count."""
+    found = np.sort(found[:AUDITED])
+    pairs = zip(found, q[:AUDITED], strict=True)
+    distances = np.array([np.square(x[rows] - query.astype(float)).sum(1) for rows, query in pairs])
+    distinct = np.diff(found, prepend=-1) > 0
+    return float((distinct & (distances <= radii[:, None] * (1 + 1e-6))).mean())
+
+
+def _contest(
+    queries: str,
+    out: str,
+    build: Callable[[np.ndarray], Search],
+    target: str = "0",
+    efforts: Iterable[Any] = (),
+) -> dict[str, Any]:
+    x, q = vectors(training_file(queries)), vectors(queries)
+    with clock("build_and_query"):
+        search = build(x)
+    effort = None
+    with clock("untimed"):
+        for effort in efforts:
+            if recall(x, q, search(q[:AUDITED], effort), true_radii(queries)) >= float(target):
+                break
+    with clock("build_and_query", "query"):
+        found = search(q, effort)
+    np.save(Path(out, "neighbours.npy"), found[:AUDITED])
+    return {"rows": len(found), "effort": effort}
+
+
+def streamclf(queries: str, out: str, index: str, target: str | None = None) -> dict[str, Any]:
+    from streamclf import KNNClassifier
+
+    labels = pq.ParquetFile(training_file(queries)).read(["label"]).column(0).to_numpy()
+    options = {} if target is None else {"recall": float(target)}
+
+    def build(x: np.ndarray) -> Search:
+        model = KNNClassifier(k=K, index=index, standardize=False, **options)
+        model.fit(x, labels[: len(x)])
+        return lambda q, _: model.kneighbors(q)[1]
+
+    if index == "cells":  # its targets are for a running process, with the kernels loaded
+        sample = vectors(training_file(queries))[:5000]
+        build(sample)(sample[:100], None)
+    return _contest(queries, out, build)
+
+
+def sklearn(queries: str, out: str) -> dict[str, Any]:
+    from sklearn.neighbors import NearestNeighbors
+
+    def build(x: np.ndarray) -> Search:
+        model = NearestNeighbors(n_neighbors=K, algorithm="brute").fit(x)
+        return lambda q, _: model.kneighbors(q)[1]
+
+    return _contest(queries, out, build)
+
+
+def pynndescent(queries: str, out: str, target: str) -> dict[str, Any]:
+    from pynndescent import NNDescent
+
+    def build(x: np.ndarray) -> Search:
+        index = NNDescent(x, n_jobs=CORES, parallel_batch_queries=True)
+        index.prepare()
+        return lambda q, epsilon: index.query(q, K, epsilon)[0]
+
+    return _contest(queries, out, build, target, [step / 40 for step in range(17)])
+
+
+def faiss_flat(queries: str, out: str) -> dict[str, Any]:
+    import faiss
+
+    return _contest(queries, out, lambda x: lambda q, _: faiss.knn(q, x, K)[1])
+
+
+def faiss_ivf(queries: str, out: str, target: str, cells: str) -> dict[str, Any]:
+    import faiss
+
+    def build(x: np.ndarray) -> Search:
+        index = faiss.index_factory(x.shape[1], f"IVF{cells},Flat")
+        index.cp.max_points_per_centroid = 64
+        index.train(x)
+        index.add(x)
+        return lambda q, n: index.search(q, K, params=faiss.SearchParametersIVF(nprobe=n))[1]
+
+    return _contest(queries, out, build, target, range(1, int(cells) + 1))
+
+
+def faiss_hnsw(queries: str, out: str, target: str, links: str, beam: str) -> dict[str, Any]:
+    import faiss
+
+    def build(x: np.ndarray) -> Search:
+        index = faiss.IndexHNSWFlat(x.shape[1], int(links))
+        index.hnsw.efConstruction = int(beam)
+        index.add(x)
+        return lambda q, n: index.search(q, K, params=faiss.SearchParametersHNSW(efSearch=n))[1]
+
+    return _contest(queries, out, build, target, [round(K * 1.15**step) for step in range(30)])

@@ -1,0 +1,59 @@
+"""Carry out one run: make its data, set the stage, time it and read its answer."""
+
+import importlib.util
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+
+from benchmarks.processes import Sample, cluster, measure
+from benchmarks.runs import Run
+from benchmarks.workloads import WRITERS, UnavailableError, Workloads
+
+PLACEHOLDER = re.compile(r"\{([^}]+)\}")
+
+ENVIRONMENT = {"SPARK_LOCAL_IP": "127.0.0.1"}  # or Spark listens on every interface
+
+
+def prepare(run: Run, data: Workloads) -> dict[str, Path]:
+    """The workloads that the run reads, made if need be."""
+    if run.needs and not importlib.util.find_spec(run.needs):
+        raise UnavailableError(f"needs {run.needs}: see benchmarks/requirements.txt")
+    if run.needs == "pyspark" and not shutil.which("java"):
+        raise UnavailableError("needs Java")
+    names = PLACEHOLDER.findall(f"{run.command} {run.before}")
+    return {name: data[name] for name in names if name in WRITERS}
+
+
+def sample(run: Run, data: Workloads) -> Sample:
+    folders = prepare(run, data)
+    with ExitStack() as stack:
+        out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.root, prefix="run-")))
+        workers = stack.enter_context(cluster(run.workers, out)) if run.workers else None
+        places = folders | {"out": out, "scheduler": workers and workers.address}
+        if run.before:
+            measure(_arguments(run.before, places), run.timeout, ENVIRONMENT)
+        _fill_page_cache(list(folders.values()))
+        with workers.metered() if workers else nullcontext({}) as figures:
+            result = measure(_arguments(run.command, places), run.timeout, ENVIRONMENT | run.env)
+        if run.answer and not result.get("timed_out"):
+            result |= run.answer(data, out)
+    return result | figures
+
+
+def _arguments(command: str, places: dict[str, object]) -> list[str]:
+    words = [PLACEHOLDER.sub(lambda name: str(places[name[1]]), word) for word in command.split()]
+    if words[0] != "streamclf":
+        return [sys.executable, "-m", "benchmarks.programs", *words]
+    return [sys.executable, "-m", *words] + ([] if "--help" in words else ["--json"])
+
+
+def _fill_page_cache(folders: list[Path]) -> None:
+    files = {file.stat().st_ino: file for f in folders for file in f.rglob("*") if file.is_file()}
+    buffer = bytearray(1 << 20)
+    for file in files.values():
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass

@@ -1,0 +1,178 @@
+"""Every program that is timed, by name. A name that holds `streamclf` is our side.
+
+A command is `streamclf ARGUMENTS`, or a function of `programs/` with its arguments. In it `{out}`
+is a fresh folder, `{scheduler}` the run's cluster, and any other name in braces a workload.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks import answers
+
+
+@dataclass(frozen=True)
+class Run:
+    command: str
+    answer: answers.Reader | None = None
+    before: str | None = None  # a command that sets the stage, off the clock
+    at_least: Mapping[str, float] = field(default_factory=dict)  # the quality that it must reach
+    needs: str | None = None  # a module, and without it the run is skipped
+    slow: bool = False  # runs only when named in full, or with --slow
+    timeout: float = 240
+    workers: int = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+def _fit(data: str, options: str = "") -> str:
+    return f"streamclf fit {data} --label label -o {{out}}/model {options}"
+
+
+def _predict(data: str, options: str = "") -> str:
+    return f"streamclf predict {{out}}/model {data} -o {{out}}/predictions {options}"
+
+
+def _update(folder: str, seen: str) -> Run:
+    return Run(f"streamclf update {{out}}/model {folder} -o {{out}}/model", DENSE, _fit(seen))
+
+
+def _three_jobs(name: str, data: str, options: str = "") -> dict[str, Run]:
+    evaluate = f"streamclf evaluate {{out}}/model {data} {options}"
+    return {
+        f"{name}/streamclf-fit": Run(_fit(data, options)),
+        f"{name}/streamclf-predict": Run(_predict(data, options), before=SMALL_FIT),
+        f"{name}/streamclf-evaluate": Run(evaluate, before=SMALL_FIT),
+    }
+
+
+def _on_cluster(workers: int, data: str, answer: answers.Reader | None, **more: Any) -> Run:
+    """A first job has the workers import what they need, as on a cluster that is in use."""
+    first = "streamclf fit {dense-1} --label label -o {out}/first --scheduler {scheduler}"
+    return Run(_fit(data, "--scheduler {scheduler}"), answer, first, workers=workers, **more)
+
+
+def _searches(workload: str, queries: str, programs: Mapping[str, str]) -> dict[str, Run]:
+    """Each program is `function [index] [recall] ...`; those given no recall must be exact."""
+    runs = {}
+    for name, program in programs.items():
+        function, *options = program.split()
+        recall = next((float(word) - 0.01 for word in options if word.startswith("0.")), 0.999)
+        runs[name] = Run(
+            f"neighbours.{function} {{{workload}}}/{queries}.parquet {{out}} {' '.join(options)}",
+            answers.recall(workload, queries),
+            at_least={"recall": recall},
+            needs="faiss" if "faiss" in function else None,
+            timeout=900,  # pynndescent compiles for minutes in the rehearsal
+        )
+    return runs
+
+
+SMALL_FIT = _fit("{thousand}", "--l2 0")
+DENSE, MIXED = answers.scores("dense"), answers.scores("mixed")
+FASHION = "{fashion}/train.parquet"
+TREE, NETWORK = {"accuracy": 0.795}, {"accuracy": 0.871}
+KNN_LIMIT, FLAT_LIMIT = "--memory-limit 530MB", "--memory-limit 500MB"
+ONE_GROUP_A_SHARD = {"DASK_STREAMCLF__SHARD_BYTES": "1"}
+
+RUNS: dict[str, Run] = {
+    "start/streamclf-help": Run("streamclf --help"),
+    "start/streamclf-fit": Run(_fit("{thousand}")),
+    "dense/streamclf": Run(_fit("{dense}"), DENSE),
+    "dense/sklearn": Run("linear.sklearn_ridge {dense}", needs="polars"),
+    "dense/dask-array": Run("linear.dask_array {dense}"),
+    "dense/floor": Run("floors.decode_and_gram {dense}"),
+    "dense/dask-ml": Run("linear.dask_ml {dense}", needs="dask_ml", slow=True, timeout=120),
+    "dense/spark": Run("linear.spark {dense}", needs="pyspark", slow=True, timeout=120),
+    "gaussian/streamclf-lda": Run(_fit("{dense}", "--model lda")),
+    "gaussian/streamclf-qda": Run(_fit("{dense}", "--model qda")),
+    "auto/streamclf": Run(_fit("{dense}", "--l2 auto"), DENSE),
+    "auto/streamclf-small": Run(_fit("{dense-1}", "--l2 auto"), DENSE),
+    "auto/sklearn": Run("linear.sklearn_ridge_cv {dense-1}", needs="polars"),
+    "predict/streamclf": Run(_predict("{dense}"), answers.predictions, SMALL_FIT),
+    "predict/sklearn": Run(
+        "linear.sklearn_predict {thousand} {dense} {out}/predictions", answers.predictions
+    ),
+    "predict/floor": Run("floors.decode {dense}"),
+    "zarr/streamclf": Run(_fit("{dense.zarr}"), answers.scores("dense.zarr")),
+    "zarr/floor": Run("floors.decode_zarr_and_gram {dense.zarr}"),
+    "mixed/streamclf": Run(_fit("{mixed}"), MIXED),
+    "mixed/glum": Run("linear.glum_ridge {mixed}", needs="glum"),
+    "mixed/sklearn": Run("linear.sklearn_sparse_ridge {mixed}", slow=True, timeout=120),
+    "mixed/spark": Run("linear.spark {mixed}", needs="pyspark", slow=True, timeout=120),
+    "logistic/streamclf": Run(_fit("{mixed}", "--model logistic"), answers.objective),
+    "logistic/glum": Run("linear.glum_logistic {mixed}", needs="glum"),
+    "logistic/sklearn": Run("linear.sklearn_sparse_logistic {mixed}", slow=True, timeout=120),
+    **_searches(
+        "fashion",
+        "test",
+        {
+            "fashion-exact/streamclf": "streamclf exact",
+            "fashion-exact/sklearn": "sklearn",
+            "fashion-exact/faiss": "faiss_flat",
+            "fashion-nndescent/streamclf": "streamclf nndescent 0.98",
+            "fashion-nndescent/pynndescent": "pynndescent 0.98",
+            "fashion-cells/streamclf": "streamclf cells 0.98",
+            "fashion-cells/faiss-ivf": "faiss_ivf 0.98 128",
+            "fashion-cells/faiss-ivf-fine": "faiss_ivf 0.98 1024",
+            "fashion-cells/faiss-hnsw": "faiss_hnsw 0.98 12 24",
+        },
+    ),
+    **_searches(
+        "clusters",
+        "test",
+        {
+            "clusters-exact/streamclf": "streamclf exact",
+            "clusters-exact/sklearn": "sklearn",
+            "clusters-exact/faiss": "faiss_flat",
+            "clusters-nndescent/streamclf": "streamclf nndescent 0.90",
+            "clusters-nndescent/pynndescent": "pynndescent 0.90",
+        },
+    ),
+    **_searches(
+        "clusters",
+        "million",
+        {
+            "clusters-cells/streamclf": "streamclf cells 0.98",
+            "clusters-cells/faiss-ivf": "faiss_ivf 0.98 1024",
+        },
+    ),
+    "knn-memory/streamclf-fit": Run(
+        _fit("{dense-8}", f"--model knn --index exact {KNN_LIMIT}"), answers.model_size
+    ),
+    "knn-memory/streamclf-predict": Run(
+        _predict("{thousand}", KNN_LIMIT),
+        before=_fit("{dense-8}", f"--model knn --index exact {KNN_LIMIT}"),
+    ),
+    "tree/streamclf": Run(
+        _fit(FASHION, "--model tree --max-depth 10"), answers.accuracy, at_least=TREE
+    ),
+    "tree/sklearn": Run("nonlinear.sklearn_tree {fashion}"),
+    "tree/xgboost": Run("nonlinear.xgboost_tree {fashion}", needs="xgboost"),
+    "network/streamclf": Run(
+        _fit(FASHION, "--model network --hidden 100"), answers.accuracy, at_least=NETWORK
+    ),
+    "network/sklearn": Run("nonlinear.sklearn_network {fashion}", at_least=NETWORK),
+    "network/sklearn-until": Run(
+        "nonlinear.sklearn_network_until {fashion} 0.871", at_least=NETWORK
+    ),
+    **{
+        f"{model}-rows/streamclf-{times}x": Run(
+            _fit(f"{{dense-{times}}}", f"--model {model} {size} {FLAT_LIMIT}")
+        )
+        for model, size in {"tree": "--max-depth 4", "network": "--hidden 8"}.items()
+        for times in (1, 10)
+    },
+    **_three_jobs("rows-1x", "{dense-2}"),
+    **_three_jobs("rows-10x", "{dense-20}"),
+    **_three_jobs("limit", "{dense-64}", "--memory-limit 1GB"),
+    "files/streamclf": Run(_fit("{small-files}")),
+    "files/pyarrow": Run("floors.read_small_files {small-files}"),
+    "update/streamclf-early": _update("{dense-2}", "{dense-2}/part-00000.parquet"),
+    "update/streamclf-late": _update("{dense}", "{dense}/part-0000* {dense}/part-0001[0-4]*"),
+    "workers/streamclf-1": _on_cluster(1, "{dense}", DENSE),
+    "workers/streamclf-2": _on_cluster(2, "{dense}", DENSE),
+    "plan/streamclf-10k": _on_cluster(2, "{groups-10k}", None, env=ONE_GROUP_A_SHARD, slow=True),
+    "plan/streamclf-100k": _on_cluster(
+        2, "{groups-100k}", None, env=ONE_GROUP_A_SHARD, slow=True, timeout=1200
+    ),
+}

@@ -1,0 +1,115 @@
+"""The rows of the table: what is set against what, how answers must agree, and the target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+GB, GIB = 1e9, 2.0**30
+
+
+@dataclass(frozen=True)
+class Target:
+    """With no peer the bounds are on the figure itself, else on a ratio of the two figures."""
+
+    title: str
+    ours: str
+    peers: str = ""  # run names; of several, the best counts
+    against: str = ""
+    agree: Mapping[str, float] = field(default_factory=dict)  # answer -> greatest difference
+    figure: str = "seconds"
+    faster: float | None = None  # the least peer / ours
+    within: float | None = None  # the greatest ours / peer, or the greatest figure
+    over: float | None = None  # the least figure
+
+
+ROWS = {"rows": 0.0}
+SAME = ROWS | {"scores": 1e-8}
+SCORES = ROWS | {"scores": 2e-3}  # scikit-learn and glum work in float32 here
+ONE_TARGET = ROWS | {"first_scores": 2e-3}
+OBJECTIVE = ROWS | {"objective": 1e-6}
+PREDICTIONS = ROWS | {"class_shares": 1e-4, "predictions": 0}
+ACCURACY = {"accuracy": 0.02}
+MEMORY, RUNNING = "peak_bytes", "build_and_query"
+JOBS = ("fit", "predict", "evaluate")
+T = Target
+
+# fmt: off
+TARGETS: list[Target] = [
+    T("--help", "start/streamclf-help", within=0.3),
+    T("fit on 1,000 rows", "start/streamclf-fit", within=1.2),
+    *(T("dense least squares", "dense/streamclf", f"dense/{peer}", name, agree, **bound)
+      for peer, name, agree, bound in [
+        ("sklearn", "scikit-learn through Polars", SCORES, {"faster": 3.5}),
+        ("dask-array", "dask.array", SCORES, {}),
+        ("dask-ml", "dask-ml, one target", ONE_TARGET, {}),
+        ("spark", "Spark, one target", ONE_TARGET, {}),
+        ("floor", "decode + XᵀX", ROWS, {"within": 1.6})]),
+    T("dense least squares, memory", "dense/streamclf", figure=MEMORY, within=GIB),
+    *(T(f"dense {model.upper()}", f"gaussian/streamclf-{model}", "dense/streamclf",
+        "our least squares", ROWS, within=1.5) for model in ("lda", "qda")),
+    T("dense --l2 auto", "auto/streamclf", "dense/streamclf", "our plain fit", SCORES, within=1.5),
+    T("--l2 auto on 500,000 rows", "auto/streamclf-small", "auto/sklearn", "RidgeClassifierCV",
+      ROWS | {"scores": 0.02}),
+    T("dense predict", "predict/streamclf", "predict/sklearn", "pandas and scikit-learn",
+      PREDICTIONS, faster=1.5),
+    T("dense predict", "predict/streamclf", "predict/floor", "decode", ROWS, within=2.5),
+    T("dense from Zarr", "zarr/streamclf", "zarr/floor", "decode + XᵀX", ROWS, within=1.5),
+    T("dense from Zarr", "zarr/streamclf", "dense/streamclf", "our Parquet fit", SAME),
+    T("mixed least squares", "mixed/streamclf", "mixed/glum", "glum", SCORES, faster=7),
+    T("mixed least squares", "mixed/streamclf", "mixed/sklearn", "scikit-learn", SCORES),
+    T("mixed least squares", "mixed/streamclf", "mixed/spark", "Spark", ONE_TARGET),
+    T("mixed least squares, memory", "mixed/streamclf", figure=MEMORY, within=GIB),
+    T("mixed logistic", "logistic/streamclf", "logistic/glum", "glum", OBJECTIVE, faster=4),
+    T("mixed logistic", "logistic/streamclf", "logistic/sklearn", "scikit-learn", OBJECTIVE),
+    T("mixed logistic, memory", "logistic/streamclf", figure=MEMORY, within=2 * GIB),
+    *(T(f"{data} k-NN, {index}", f"{data}-{index}/streamclf", f"{data}-{index}/{peer}", name, ROWS,
+        **bound)
+      for data in ("fashion", "clusters") for index, peer, name, bound in [
+        ("exact", "sklearn", "scikit-learn", {"faster": 1.5}),
+        ("exact", "faiss", "FAISS flat", {"within": 1.1}),
+        ("nndescent", "pynndescent", "bare pynndescent", {"within": 1.3})]),
+    T("fashion cells, build + query", "fashion-cells/streamclf",
+      "fashion-cells/faiss-ivf fashion-cells/faiss-hnsw", "FAISS IVF or HNSW", ROWS, RUNNING,
+      faster=1.5),
+    *(T("fashion cells, query", "fashion-cells/streamclf", f"fashion-cells/{peer}", name, ROWS,
+        "query", faster=2) for peer, name in [
+        ("faiss-ivf", "FAISS IVF set for build + query"),
+        ("faiss-ivf-fine", "FAISS IVF set for queries alone")]),
+    T("clusters cells, build + 1M queries", "clusters-cells/streamclf", "clusters-cells/faiss-ivf",
+      "FAISS IVF", ROWS, RUNNING, faster=1),
+    T("k-NN under 530 MB, model size", "knn-memory/streamclf-fit", figure="model_bytes",
+      over=3 * 530e6),
+    *(T(f"k-NN under 530 MB, {job} memory", f"knn-memory/streamclf-{job}", figure=MEMORY,
+        within=530e6) for job in ("fit", "predict")),
+    T("fashion tree", "tree/streamclf", "tree/sklearn", "scikit-learn", ACCURACY, faster=3),
+    T("fashion tree", "tree/streamclf", "tree/xgboost", "one XGBoost tree", ACCURACY),
+    T("fashion network", "network/streamclf", "network/sklearn",
+      "MLPClassifier, stopped on held-out rows", ACCURACY, faster=1),
+    T("fashion network", "network/streamclf", "network/sklearn-until",
+      "MLPClassifier, stopped at test accuracy 0.871", ACCURACY, faster=1),
+    *(T(f"{model} on 10× the rows, memory", f"{model}-rows/streamclf-10x",
+        f"{model}-rows/streamclf-1x", "1× the rows", figure=MEMORY, within=1.2)
+      for model in ("tree", "network")),
+    *(T(f"{job} on 10× the rows, {what}", f"rows-10x/streamclf-{job}", f"rows-1x/streamclf-{job}",
+        "1× the rows", figure=figure, within=bound)
+      for job in JOBS
+      for what, figure, bound in [("time", "seconds", 11), ("memory", MEMORY, 1.2)]),
+    *(T(f"{job} on 12 GB under 1 GB, memory", f"limit/streamclf-{job}", figure=MEMORY, within=GB)
+      for job in JOBS),
+    T("fit on 10,000 small files", "files/streamclf", "files/pyarrow", "pyarrow reading them", ROWS,
+      within=3),
+    T("update after 15 files", "update/streamclf-late", "update/streamclf-early", "after 1 file",
+      within=1.2),
+    T("update after 15 files", "update/streamclf-late", "dense/streamclf", "our refit",
+      {"scores": 1e-8}),
+    T("2 single-core workers", "workers/streamclf-2", "workers/streamclf-1", "1 worker", SAME,
+      faster=1.7),
+    T("2 single-core workers", "workers/streamclf-2", "dense/streamclf", "our threads", SAME,
+      within=1.25),
+    *(T(f"100,000 shards, {what}", "plan/streamclf-100k", "plan/streamclf-10k", "10,000 shards",
+        figure=figure, within=11) for what, figure in [
+        ("time", "seconds"), ("client CPU", "cpu"), ("client memory", MEMORY),
+        ("scheduler CPU", "scheduler_cpu"), ("scheduler memory", "scheduler_peak_bytes"),
+        ("bytes moved", "moved_bytes")]),
+    T("dense fit on a cluster, bytes moved", "workers/streamclf-2", figure="moved_bytes"),
+]
+# fmt: on
