@@ -1,0 +1,1 @@
+"""A daily job on the `streamclf` command, for cron, Airflow and Dagster; see docs/scheduling.md."""
