@@ -66,6 +66,8 @@ def compare_columns(left: pa.Array, op: str, right: pa.Array) -> pa.Array:
         return _compare_numbers(left, op, right)
     if _is_zoned(left.type) != _is_zoned(right.type):
         raise Mismatch("A time with a zone compares only with another such time.")
+    if _is_zoned(left.type):
+        right = right.view(pa.timestamp(right.type.unit, left.type.tz))
     try:
         return _kernel(op, left, right)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid) as error:

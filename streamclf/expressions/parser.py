@@ -184,7 +184,7 @@ class _Parser:
         kind, text, position = self.next
         if text not in c.KEYWORDS and text.lower() in c.KEYWORDS:
             remedy = remedy or f"Write {text.lower()!r} in lower case."
-        remedy = remedy or _REMEDIES.get(text.lower(), _EXAMPLE)
+        remedy = remedy or _REMEDIES.get(text[0] if kind == "number" else text.lower(), _EXAMPLE)
         start = max(0, position - 60)
         shown = "…" * (start > 0) + self.text[start : position + 60]
         shown += "…" * (position + 60 < len(self.text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +13,7 @@ from streamclf.errors import DataError
 from streamclf.storage.source import Column
 
 Path = tuple[str, ...]  # a top-level name, then the names of the struct fields within it
+_LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
 CAST_FAULTS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
@@ -93,6 +95,8 @@ def working_form(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), wanted)
     if pa.types.is_run_end_encoded(array.type):
         return working_form(pc.run_end_decode(array), kind)
+    if _has_list_view(array.type):  # which Arrow's cast would garble
+        return working_form(_without_list_views(array), kind)
     if pa.types.is_decimal(array.type) and pa.types.is_floating(wanted):
         array = array.cast(pa.string())  # Arrow's direct cast does not give the nearest float
     return array.cast(wanted)
@@ -127,8 +131,7 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 def is_list(kind: pa.DataType) -> bool:
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    views = (pa.ListViewType, pa.LargeListViewType)
-    return isinstance(kind, lists + views) and not pa.types.is_map(kind)
+    return isinstance(kind, lists + _LIST_VIEWS) and not pa.types.is_map(kind)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -137,6 +140,18 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_bytes(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _has_list_view(kind: pa.DataType) -> bool:
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return isinstance(kind, _LIST_VIEWS) or any(map(_has_list_view, inner))
+
+
+def _without_list_views(array: pa.Array) -> pa.Array:
+    if not isinstance(array.type, _LIST_VIEWS):  # they lie deeper, which is rare
+        return pa.array(array.to_pylist(), working_type(array.type))
+    offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy()))
+    return pa.LargeListArray.from_arrays(offsets, array.flatten(), mask=array.is_null())
 
 
 def _working_field(field: pa.Field) -> pa.Field:

@@ -9,12 +9,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streamclf.errors import DataError, UsageError, listing
-from streamclf.storage.files import hive, refusals
+from streamclf.storage.files import globs, hive, refusals
 from streamclf.storage.files.contract import Keys
 from streamclf.storage.locations import Location, attempt
 
 # Notes and job records that people and tools leave beside the data. They are skipped aloud.
 _NOTES = (".md", ".txt", ".rst", ".json", ".yaml", ".yml", ".toml", ".xml", ".html", ".log", ".sql")
+_MOST_PROBED = 8  # folders on a store; past it, one listing of them all is quicker
 _SIDE_SUFFIXES = (".crc", "_$folder$")
 
 
@@ -74,10 +75,9 @@ class _Finder:
         if not os.fspath(path):
             raise UsageError("A data path is empty. Name a file, a folder, a glob or a URL.")
         location = Location.parse(path)
+        self.listed = {}
         kind = _kind(location)
         if kind is not None:  # so a name with brackets is itself before it is a pattern
-            if location.is_local and os.path.islink(location.path):
-                self.links.add(location.path)
             found = list(self.named(location, kind, location.path))
         elif glob.has_magic(location.path):
             found = self.matches(location)
@@ -101,42 +101,48 @@ class _Finder:
         return f"{self.real_folders[folder]}/{name}"
 
     def matches(self, pattern: Location) -> list[Found]:
-        parts = pattern.path.split("/")
-        fixed = next(index for index, part in enumerate(parts) if glob.has_magic(part))
-        root = "/".join(parts[:fixed])
-        matched = attempt(lambda: pattern.fs.glob(pattern.path, detail=True), pattern, "list")
+        root, parts = globs.split(pattern)
+        matched = globs.match(root, parts)
+        if not root.is_local and len(set(map(posixpath.dirname, matched))) > _MOST_PROBED:
+            self.listed = _tree(root)
         found: list[Found] = []
         taken: set[str] = set()  # `**` matches a folder and also all that is in it
-        for path, info in sorted((path.rstrip("/"), info) for path, info in matched.items()):
-            location = pattern.at(path)
-            below = path.split("/")[fixed:]
+        for path, kind in sorted(matched.items()):
+            location = root.at(path)
+            below = path[len(root.path) :].split("/")
             hidden = any(is_side_file(part) and part not in parts for part in below)
             if hidden or not taken.isdisjoint(_ancestors(path)):
                 continue
-            if info.get("islink"):
-                self.links.add(path)
-            kind = _kind(location) if info.get("islink") else info["type"]
             if kind == "directory":
                 taken.add(path)
             elif self.is_note(location):
                 continue
-            found += self.named(location, kind or "file", root)
+            found += self.named(location, kind, root.path)
         return found
 
     def named(self, location: Location, kind: str, root: str) -> Iterator[Found]:
-        for ancestor in _ancestors(location.path):
-            folder = location.at(ancestor)
-            if str(folder) in self.cleared:
-                break
-            refusals.check_around(folder)
-            self.cleared.add(str(folder))
+        if location.is_local and os.path.islink(location.path):
+            self.links.add(location.path)
+        self.check_above(location)
         if kind == "directory":
-            self.listed = {}
             yield from self.walk(location, root, frozenset())
         else:
             refusals.check_suffix(location)
             keys = hive.keys_of(posixpath.dirname(location.path), root)
             yield Found(location, self.file_format, keys)
+
+    def check_above(self, location: Location) -> None:
+        """Refuse a part of a table, also where a link leads to it."""
+        paths = {location.path, self.identity(location)} if location.is_local else {location.path}
+        for path in paths:
+            for folder in map(location.at, _ancestors(path)):
+                if str(folder) in self.cleared:
+                    break
+                if known := self.listed.get(folder.path):
+                    refusals.check_folder(folder, known.files, known.folders)
+                else:
+                    refusals.check_around(folder)
+                self.cleared.add(str(folder))
 
     def walk(self, location: Location, root: str, above: frozenset[str]) -> Iterator[Found]:
         real = os.path.realpath(location.path) if location.is_local else location.path
@@ -171,7 +177,7 @@ class _Finder:
         if location.is_local:
             return attempt(lambda: _scan(location.path), location, "list")
         if location.path not in self.listed:
-            self.listed = _tree(location)
+            self.listed |= _tree(location)
         return self.listed[location.path]
 
 
@@ -191,7 +197,7 @@ def _kind(location: Location) -> str | None:
 
 
 def _ancestors(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
+    while (path := path.rpartition("/")[0]) and not path.endswith(":/"):
         yield path
 
 

@@ -27,9 +27,11 @@ def fingerprint(size: int, footer: bytes) -> str:
     return f"{size}-{hashlib.sha256(footer).hexdigest()[:32]}"
 
 
-def read_footer(location: Location) -> tuple[stamps.Status, bytes]:
+def read_footer(location: Location, known: InputFile | None = None) -> tuple[stamps.Status, bytes]:
     """The file's status, and its footer with the trailer."""
     status, tail = read_tail(location, _LIKELY_FOOTER)
+    if known and status != (known.size, known.stamp):
+        raise stamps.changed(location)
     if status is None:
         raise DataError(f"There is no file {location}, or it is a link to nothing. Check the path.")
     length = int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from streamclf.errors import DataError
 from streamclf.expressions.conditions import Ranges
-from streamclf.storage.files import parquet_bytes, parquet_statistics, stamps
+from streamclf.storage.files import parquet_bytes, parquet_statistics
 from streamclf.storage.files.contract import Span
 from streamclf.storage.files.shards import even_size
 from streamclf.storage.locations import attempt
@@ -108,9 +108,7 @@ class ParquetRows:
             if path in plain
         }
         for span in spans:
-            (size, _), footer = parquet_bytes.read_footer(span.location)
-            if parquet_bytes.fingerprint(size, footer) != span.file.fingerprint:
-                raise stamps.changed(span.location)
+            _, footer = parquet_bytes.read_footer(span.location, span.file)
             with parquet_bytes.naming_faults(span.location):
                 metadata = open_reader(pa.BufferReader(footer)).metadata
                 for recorder in recorders.values():
@@ -123,6 +121,7 @@ class ParquetRows:
         plain = open_reader(source)
         metadata = plain.metadata
         is_small = isinstance(source, pa.BufferReader)
+        options: dict[str, Any]
         stop = 0
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)

@@ -56,6 +56,10 @@ def fetch_ranges(
                 raise changed(location) from part
             if isinstance(part, BaseException):
                 raise part
-        return list(parts)
+        # A plain web server ignores the range, and sends the whole file.
+        asked = zip(parts, starts, stops, strict=True)
+        return [
+            part[start:stop] if len(part) > stop - start else part for part, start, stop in asked
+        ]
 
     return attempt(fetch, location, "read")

@@ -15,11 +15,10 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from streamclf.arrays import Array
-from streamclf.errors import DataError, StreamclfError
+from streamclf.errors import DataError
 from streamclf.storage.files.stamps import Status, fetch_ranges
 from streamclf.storage.files.zarr_values import Decoding, Unreadable, decoding_of
-from streamclf.storage.locations import Location, attempt
+from streamclf.storage.locations import Location
 
 MOST_OBJECTS = 10_000_000
 _MEANING = (
@@ -56,10 +55,6 @@ class StoredArray:
     @property
     def grid(self) -> tuple[int, ...]:
         return _grid(self.metadata.shape, self.object_shape)
-
-    def open(self, store: Any) -> Any:
-        path = StorePath(store, self.name)
-        return zarr.Array(zarr.AsyncArray(self.metadata, path, config={"order": "C"}))
 
     def bands(self, start: int, stop: int) -> range:
         """The bands that hold these rows; a band is the objects that lie side by side."""
@@ -133,30 +128,6 @@ def describe_array(name: str, document: dict[str, Any], store: Any) -> StoredArr
     if math.prod(described.grid) > MOST_OBJECTS:
         raise Unreadable(f"it has over {MOST_OBJECTS:,} chunk files; make them larger")
     return described
-
-
-def read_rows(
-    array: Any, start: int, stop: int, where: Location, rest: tuple[slice, ...] = ()
-) -> Array:
-    """Stored values from an opened array, which is at `where`."""
-
-    def read() -> Array:
-        values: Array = array[(slice(start, stop), *rest)]
-        return values
-
-    try:
-        return attempt(read, where, "read")
-    except (StreamclfError, MemoryError):
-        raise
-    except Exception as error:  # each codec raises its own
-        raise damaged(where, start, stop, error) from error
-
-
-def damaged(where: Location, start: int, stop: int, error: Exception) -> DataError:
-    return DataError(
-        f"Rows {start:,} to {stop - 1:,} of {where} cannot be decoded: {str(error)[:200]!r}. "
-        "Restore the array from its source, or write it again."
-    )
 
 
 def _grid(shape: tuple[int, ...], cell: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from streamclf.arrays import Array
 from streamclf.storage.files import stamps
 from streamclf.storage.files.stamps import Status
-from streamclf.storage.files.zarr_array import StoredArray, open_store, read_rows
+from streamclf.storage.files.zarr_array import StoredArray
+from streamclf.storage.files.zarr_chunks import ChunkReader
 from streamclf.storage.locations import Location, attempt
 
 _FINGERPRINT_BYTES = 1 << 20
@@ -52,7 +53,6 @@ def range_digest(group: Location, arrays: Sequence[StoredArray], rows: int) -> s
 
     An append rewrites the object in which the old rows end, but not those rows' values.
     """
-    store = open_store(group)
     digest = hashlib.sha256(repr([(each.recipe, min(rows, each.rows)) for each in arrays]).encode())
     keys: list[str] = []
     for array in arrays:
@@ -60,17 +60,15 @@ def range_digest(group: Location, arrays: Sequence[StoredArray], rows: int) -> s
         whole = stop // array.object_shape[0]
         keys += _keys(array, whole)
         chunks = max(1, _STEP_BYTES // (array.decoding.row_bytes * array.chunk_rows))
-        step, opened = chunks * array.chunk_rows, array.open(store)
+        step, reader = chunks * array.chunk_rows, ChunkReader(group, array)
         for start in range(whole * array.object_shape[0], stop, step):
-            values = read_rows(opened, start, min(start + step, stop), group / array.name)
-            digest.update(_as_bytes(values))
+            digest.update(_as_bytes(reader.read(start, min(start + step, stop))))
     digest.update(_sample(group, keys, list_objects(group), _RANGE_BYTES))
     return digest.hexdigest()[:32]
 
 
 def salt(group: Location, arrays: Sequence[StoredArray]) -> int:
     """From the first row, which an append keeps, of the arrays that best tell groups apart."""
-    store = open_store(group)
     digest = hashlib.sha256()
     cheap = [
         array
@@ -80,9 +78,7 @@ def salt(group: Location, arrays: Sequence[StoredArray]) -> int:
     ]
     for array in sorted(cheap, key=lambda each: -each.decoding.row_bytes)[:_SALT_ARRAYS]:
         first_chunk = tuple(map(slice, array.metadata.chunks[1:]))
-        digest.update(
-            _as_bytes(read_rows(array.open(store), 0, 1, group / array.name, first_chunk))
-        )
+        digest.update(_as_bytes(ChunkReader(group, array).read(0, 1, first_chunk)))
     return int.from_bytes(digest.digest()[:8])
 
 

@@ -12,7 +12,8 @@ from streamclf.expressions.conditions import Ranges
 from streamclf.storage.files import stamps
 from streamclf.storage.files.contract import Span
 from streamclf.storage.files.shards import even_size
-from streamclf.storage.files.zarr_array import StoredArray, damaged, open_store, read_rows
+from streamclf.storage.files.zarr_array import StoredArray
+from streamclf.storage.files.zarr_chunks import ChunkReader
 from streamclf.storage.schema import Path
 from streamclf.storage.source import Request
 
@@ -31,8 +32,7 @@ class ZarrRows:
         return [path[0] for path in self.paths if path]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        store = open_store(span.location)
-        cursors = [_Cursor(sealed, store, span) for sealed in span.seal]
+        cursors = [_Cursor(sealed, span) for sealed in span.seal]
         names, row = self.names, span.start
         while row < span.stop:
             end = min(cursor.reach(row, rows) for cursor in cursors)
@@ -47,9 +47,9 @@ class ZarrRows:
 class _Cursor:
     """The decoded rows of one array. Arrays are chunked differently, so each moves by itself."""
 
-    def __init__(self, sealed: Sealed, store: Any, span: Span) -> None:
+    def __init__(self, sealed: Sealed, span: Span) -> None:
         self.array, self.marks = sealed
-        self.opened = self.array.open(store)
+        self.chunks = ChunkReader(span.location, self.array)
         self.span = span
         self.start = self.stop = span.start
         self.values: Any = None
@@ -70,12 +70,11 @@ class _Cursor:
         return self.values.slice(row - self.start, count)
 
     def _decode(self) -> pa.Array:
-        where = self.span.location / self.array.name
-        stored = read_rows(self.opened, self.start, self.stop, where)
+        stored = self.chunks.read(self.start, self.stop)
         try:
             return self.array.decoding.apply(stored)
         except (ValueError, OverflowError, pa.ArrowException) as error:
-            raise damaged(where, self.start, self.stop, error) from error
+            raise self.chunks.damaged(self.start, self.stop, error) from error
 
     def _check_unchanged(self) -> None:
         group = self.span.location
