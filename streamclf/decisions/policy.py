@@ -20,9 +20,14 @@ class Policy:
         return False
 
     @property
-    def depends_on_fit(self) -> bool:
-        """Whether it was tuned to one predictor's scores, so that an update makes it void."""
+    def abstains(self) -> bool:
         return False
+
+    def after_update(
+        self, kappa: Floats, class_totals: Floats, same_classes: bool
+    ) -> tuple[Policy, str | None]:
+        """The policy for the updated model, and a warning if any of it had to be dropped."""
+        return self, None
 
     def decide(self, scores: Floats, link: Link) -> Array:
         """Each row's class number; -1 abstains."""

@@ -23,19 +23,25 @@ MAX_CLASSES = 10_000
 class Classes:
     values: pa.Array  # sorted, of the label's own type
     positive: int | None = None  # set when there are two
+    provisional: bool = False  # more may come, so a name that is no class yet is no mistake
 
     @staticmethod
-    def of(values: pa.Array, positive: Any = None) -> Classes:
-        ordered = Classes(values.take(pc.sort_indices(values)))
+    def of(values: pa.Array, positive: Any = None, provisional: bool = False) -> Classes:
+        ordered = Classes(values.take(pc.sort_indices(values)), None, provisional)
+        if len(values) == 1:
+            return ordered
         if len(values) == 2:
             chosen = 1 if positive is None else ordered.index(positive, "--positive")
-            return Classes(ordered.values, chosen)
+            return Classes(ordered.values, chosen, provisional)
         if positive is not None:
             raise UsageError(
                 f"--positive needs two classes, and there are {len(values)}: "
                 f"{listing(ordered.texts)}. Leave it out, or make the label an expression."
             )
         return ordered
+
+    def settled(self) -> Classes:
+        return Classes(self.values, self.positive)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -90,6 +96,8 @@ class Classes:
         """Values given by class name, in class order. Without a default, each class needs one."""
         by_number: dict[int, Any] = {}
         for name, value in by_name.items():
+            if self.provisional and self.find(name) is None:
+                continue
             number = self.index(name, source)
             if number in by_number:
                 raise UsageError(f"{source} names class {self.texts[number]!r} twice. Keep one.")

@@ -30,6 +30,8 @@ def constellation(embedding: Embedding, classes: Classes) -> Floats:
     if not isinstance(embedding, str) or not is_named(embedding):
         raise UsageError(f"--embedding is {FORMS}, not {embedding!r}.")
     kind, _, argument = embedding.partition(":")
+    if len(classes) == 1 and kind != "ordinal":
+        return np.ones((1, 1))
     if kind == "reduced-one-hot":
         default = classes.index(argument, "--embedding") if argument else 0
         return np.delete(np.eye(len(classes)), default, axis=1)

@@ -100,6 +100,17 @@ class Encoder:
             return float(self.fill[number])
         return float((value - self.rest[number]) / self.gain[number] + self.fill[number])
 
+    def translate(self, theta: Floats, intercept: Floats, old: Encoder) -> tuple[Floats, Floats]:
+        """A linear form in the old φ, rewritten in this one. New features get the weight 0."""
+        if self.random_features:
+            return theta, intercept
+        by_name = dict(zip(old.names, theta, strict=True))
+        moved = np.array([by_name.get(name, 0 * intercept) for name in self.names])
+        p, stretch = len(self.fill), ratio(old.gain, self.gain)
+        shift = (self.fill - old.fill) * old.gain + old.rest - self.rest * stretch
+        moved[:p] = theta[:p] * stretch[:, None]
+        return moved, intercept + shift @ theta[:p]
+
     def to_arrays(self) -> dict[str, Array]:
         arrays = {name: getattr(self, name) for name in ("fill", "gain", "rest", "nullable")}
         return arrays | (self.random_features.to_arrays() if self.random_features else {})

@@ -141,7 +141,9 @@ class Layout:
             texts, indices = item.values(table)
             known = pc.index_in(texts, self._vocabularies[number]).fill_null(-1).to_numpy()
             start, strange = int(self.level_starts[number]), known < 0
-            levels = np.where(strange, start + len(item.levels) if item.pooled else -1, known + start)
+            levels = np.where(
+                strange, start + len(item.levels) if item.pooled else -1, known + start
+            )
             levels.astype(np.int32).take(indices, out=codes[number], mode="clip")
             if strange.any() and (count := int(np.count_nonzero(strange.take(indices)))):
                 unseen[item.name] = count

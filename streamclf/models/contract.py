@@ -58,6 +58,9 @@ class Training(Protocol):
     def width(self) -> int:
         """The width of x as far as is known without a pass: null indicators may add to it."""
 
+    def previous_form(self) -> tuple[Floats, Floats] | None:
+        """The linear form of `previous` in terms of today's φ; None if the classes have changed."""
+
     def constellation(self, embedding: str | Mapping[Any, Any] | None) -> Floats:
         """ψ as a (K, m) array of representatives; None is one-hot."""
 

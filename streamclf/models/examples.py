@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,29 @@ class Examples:
     def take(self, rows: Array | slice) -> Examples:
         weights = None if self.w is None else self.w[rows]
         return Examples(self.x.take(rows), self.y[rows], weights, self.keys[rows])
+
+    @staticmethod
+    def gather(batches: Iterable[Examples], rows: int) -> Examples:
+        """As `join`, for batches of that many rows in all, without holding them twice."""
+        whole, end = None, 0
+        for batch in batches:
+            if whole is None:
+                x = batch.x
+                dense, codes = (
+                    np.empty((rows, x.dense.shape[1])),
+                    np.empty((len(x.codes), rows), np.int32),
+                )
+                weights = None if batch.w is None else np.empty(rows)
+                y, keys = np.empty(rows, np.int32), np.empty(rows, np.uint64)
+                whole = Examples(FeatureBlock(dense, codes, x.levels), y, weights, keys)
+            span, end = slice(end, end + len(batch)), end + len(batch)
+            whole.x.dense[span], whole.x.codes[:, span] = batch.x.dense, batch.x.codes
+            whole.y[span], whole.keys[span] = batch.y, batch.keys
+            if whole.w is not None:
+                whole.w[span] = batch.w
+        assert whole is not None
+        assert end == rows
+        return whole
 
     @staticmethod
     def join(batches: Sequence[Examples]) -> Examples:

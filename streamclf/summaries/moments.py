@@ -116,7 +116,9 @@ class MomentsBuilder:
         self._weight = 0.0
         self._recentre_at = 0.0
 
-    def add(self, numbers: Array, nullable: Array, codes: Array, y: Array, w: Floats | None) -> None:
+    def add(
+        self, numbers: Array, nullable: Array, codes: Array, y: Array, w: Floats | None
+    ) -> None:
         """`y` counts within this group's classes."""
         self._make_room(numbers, nullable)
         sums, start = self._sums, self._sums.class_start

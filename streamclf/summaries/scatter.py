@@ -91,7 +91,7 @@ class Scatter:
         return Centred(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
-        """The cell's sums with nulls at `fill`, and marks for null in place of those for present."""
+        """The cell's sums with nulls at `fill`, and its marks turned from present to null."""
         moved = cell.moved(self.fill, self.nullable, cell.classes)
         marks = slice(len(self.fill), moved.class_start)
         for rows in (moved.dense, moved.dense.T, moved.cross):

@@ -1,0 +1,55 @@
+"""The `streamclf` command. Nothing heavy is imported until a command runs."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from streamclf.version import __version__
+
+COMMANDS = (
+    "inspect",
+    "fit",
+    "update",
+    "decide",
+    "evaluate",
+    "compare",
+    "predict",
+    "show",
+    "warmup",
+)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name in COMMANDS:
+    if find_spec(f"streamclf.cli.{name}"):
+        app.command(name)(import_module(f"streamclf.cli.{name}").command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"streamclf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fit and run classifiers on Parquet and Zarr data that does not fit in memory.
+
+    Exit codes: 0 done, 1 a bug, 2 wrong usage or past a limit, 3 unusable data or model,
+    4 a --require gate failed, 75 a passing fault (retry).
+    """
+
+
+def main() -> None:
+    app(prog_name="streamclf")

@@ -1,0 +1,38 @@
+from functools import partial
+from typing import Annotated
+
+from typer import Option
+
+from streamclf.cli import options as o
+from streamclf.cli.running import dataset, running
+
+_OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
+
+
+def command(
+    model: o.ModelPath,
+    data: o.Data,
+    output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
+    where: o.Where = None,
+    keep: Annotated[o.Names, Option(metavar="A,B", help="Input columns to copy.")] = None,
+    proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
+    scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
+    embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
+    scheduler: o.Scheduler = None,
+    workers: o.Workers = None,
+    memory_limit: o.MemoryLimit = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
+    report: o.Report = None,
+    quiet: o.Quiet = False,
+) -> None:
+    """Write a prediction for each row."""
+    with running(as_json, report, quiet, [*data, model], [output]) as reporting:
+        from streamclf.jobs.model import load_model
+        from streamclf.jobs.predict import Wanted, predict
+        from streamclf.report.models import print_predict
+
+        rows, wanted = dataset(data, where), Wanted(o.names(keep), proba, scores, embedded)
+        execution = reporting.execution(scheduler, workers, memory_limit)
+        result = predict(load_model(model), rows, output, wanted, execution, overwrite)
+        reporting.finish(result, partial(print_predict, url=output))

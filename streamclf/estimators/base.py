@@ -1,0 +1,267 @@
+"""What all the estimators share: the options of φ, and the methods that run the jobs."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, StreamclfWarning, UsageError
+from streamclf.estimators.inputs import Given, interpret
+from streamclf.jobs import answers
+from streamclf.jobs.fit import Destination, fit
+from streamclf.jobs.model import Model
+from streamclf.jobs.predict import Wanted, predict
+from streamclf.jobs.result import Notes, Result
+from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
+from streamclf.jobs.update import update
+from streamclf.models.table import option_names, predictor_class
+from streamclf.runtime.progress import Progress
+from streamclf.runtime.runtime import Execution
+from streamclf.storage.memory import MATRIX_COLUMN
+
+Path = str | os.PathLike[str]
+Names = Sequence[str] | str
+_SETTINGS = {item.name for item in fields(FitSettings)} - {"label", "model", "options", "weight"}
+_NAME_LISTS = ("features", "exclude", "categorical", "time_parts")
+
+
+def _has_probabilities(estimator: Estimator) -> bool:
+    model = getattr(estimator, "_model", None)
+    if model is None and estimator._probabilistic():
+        return True
+    if model is not None and (model.predictor.has_probabilities or model.policy.calibrated):
+        return True
+    raise AttributeError("These scores are not probabilities: use decide(X, y, calibrate=True).")
+
+
+def _merges_rows(estimator: Estimator) -> bool:
+    return predictor_class(estimator._name).updates in ("summary", "append")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(ClassifierMixin, BaseEstimator):
+    """Parameters are the options of `streamclf fit`, and are only stored until `fit`.
+
+    X is a `Dataset` or path, a Dask array or data frame, a NumPy array, an Arrow table, or a
+    pandas or Polars frame. y is an array, a column's name, or a condition as in `--label`.
+    Predictions are NumPy for data in memory, and a lazy Dask array otherwise.
+    """
+
+    features: Names | None = None
+    exclude: Names | None = None
+    categorical: Names | None = None
+    max_levels: int = 1000
+    time_parts: Names = ("weekday", "hour")
+    standardize: bool = True
+    class_weight: str | Mapping[Any, float] | None = None
+    positive: Any = None
+    seed: int = 0
+    scheduler: str | None = None
+    workers: int | None = None
+    memory_limit: int | str | None = None
+    verbose: bool = False
+
+    _name: ClassVar[str]  # the model's line in the table
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` is an array or a column's name. `result_` then holds the fit's report."""
+        return self._fit(X, y, sample_weight, provisional=False)
+
+    @available_if(_merges_rows)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Take in more rows. `classes` need not be given; if it is, y may hold no others."""
+        if not self.__sklearn_is_fitted__():
+            return self._fit(X, y, sample_weight, provisional=True, allowed=classes)
+        return self._update(self._given(X, y, sample_weight), classes)
+
+    def update(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in the files that the model has not seen, in place, as `streamclf update` does."""
+        return self._update(self._given(X, y, sample_weight))
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row; None where the decision rule abstains."""
+        check_is_fitted(self)
+        values = self.classes_
+        if self._model.policy.abstains:
+            values = np.append(values.astype(object), [None])
+        return self._answer(X, partial(answers.labels, values), values[:0])
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score, the largest winning; with two classes, s₁ - s₀."""
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return self._answer(X, answers.margin, np.empty(0))
+        return self._answer(X, answers.scores, np.empty((0, len(self.classes_))))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
+
+    def predict_embedded(self, X: Any) -> Any:
+        """The vector ŷ of each row, before it is un-embedded."""
+        check_is_fitted(self)
+        psi = self._model.predictor.constellation
+        if psi is None:
+            raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
+        return self._answer(X, answers.embedded, np.empty((0, psi.shape[1])))
+
+    def predict_to(
+        self,
+        X: Any,
+        path: Path,
+        *,
+        keep: Names = (),
+        proba: bool = False,
+        scores: bool = False,
+        embedded: bool = False,
+        overwrite: bool = False,
+    ) -> Result:
+        """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
+        data, wanted = self._given(X).data, Wanted(_names(keep), proba, scores, embedded)
+        result = predict(self._model, data, os.fspath(path), wanted, self._execution(), overwrite)
+        pass_on(result.warnings)
+        return result
+
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Write the model's folder, which `load` and the command line open."""
+        check_is_fitted(self)
+        stored = self._model.save(os.fspath(path), overwrite)
+        self._model: Model = replace(self._model, checksum=stored.checksum)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The name of each entry of x = φ(row), which `coef_` is indexed by."""
+        check_is_fitted(self)
+        return np.array(self._model.encoder.names, object)
+
+    def _fit(self, X: Any, y: Any, weights: Any, provisional: bool, allowed: Any = None) -> Self:
+        if y is None:
+            raise UsageError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        given = interpret(X, y, weights)
+        settings = self._settings(given)
+        model, result = fit(
+            given.data, settings, self._execution(), self._destination(), provisional
+        )
+        model = _within_classes(model, allowed)
+        self._forget()
+        self._adopt(model, result)
+        if given.width is not None:
+            self.n_features_in_ = given.width
+        if given.names is not None:
+            self.feature_names_in_ = np.array(given.names, object)
+        return self
+
+    def _update(self, given: Given, allowed: Any = None) -> Self:
+        old = self._model
+        label, weight = self._label(given), given.weight or old.settings.weight
+        weight = given.weight if weight == WEIGHT_COLUMN else weight
+        old = replace(old, settings=replace(old.settings, label=label, weight=weight))
+        model, result = update(old, given.data, self._execution(), self._destination(), True)
+        self._adopt(_within_classes(model, allowed), result)
+        return self
+
+    def _adopt(self, model: Model, result: Result | None = None) -> None:
+        """Become the fitted face of this model."""
+        self._model = model
+        self.result_ = Result("fit", model.result) if result is None else result
+        self.classes_ = model.classes.values.to_numpy(zero_copy_only=False).copy()
+        if (form := model.predictor.linear_form()) is not None:
+            self.coef_, self.intercept_ = form[0].T.copy(), form[1].copy()
+        for name, value in model.predictor.facts().items():
+            setattr(self, f"{name}_", value)
+        if result is not None:
+            unlabelled = result.dropped.get(NULL_LABEL)
+            dropped = [f"{unlabelled:,} rows have no label and were dropped."] if unlabelled else []
+            pass_on([*result.warnings, *dropped])
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_model"]:
+            delattr(self, name)
+
+    def _settings(self, given: Given) -> FitSettings:
+        params = self.get_params()
+        shared = {name: value for name, value in params.items() if name in _SETTINGS}
+        shared |= {name: _names(shared[name]) for name in _NAME_LISTS if shared[name] is not None}
+        shared = {name: value for name, value in shared.items() if value is not None}
+        options = {n: params[n] for n in option_names(self._name) if params[n] is not None}
+        return FitSettings(given.label or "", self._name, options, weight=given.weight, **shared)
+
+    def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> Given:
+        """Input for the fitted model."""
+        check_is_fitted(self)
+        given, numeric = interpret(X, y, sample_weight), self._model.encoder.layout.numeric
+        if given.width is not None and given.names is None:
+            if self._model.encoder.layout.columns != (MATRIX_COLUMN,) or not numeric:
+                raise DataError(
+                    "The model binds its columns by name, and X has none. Give a frame."
+                )
+            if given.width != numeric[0].length:
+                raise DataError(
+                    f"X has {given.width} features, but {type(self).__name__} is expecting "
+                    f"{numeric[0].length} features as input."
+                )
+        return given
+
+    def _label(self, given: Given) -> str:
+        """The label that was given, else the fit's own."""
+        if given.label is None and self._model.settings.label == LABEL_COLUMN:
+            raise UsageError("The model was fitted on an array y, so y must be given here too.")
+        return given.label or self._model.settings.label
+
+    def _answer(self, X: Any, of_rows: answers.Answer, empty: Array) -> Any:
+        data, notes = self._given(X).data, Notes("predict")
+        answer = answers.answer(self._model, data, of_rows, empty, self._execution(), notes)
+        pass_on(notes.warnings)
+        return answer
+
+    def _execution(self) -> Execution:
+        from streamclf.report.progress import TerminalProgress
+
+        progress = TerminalProgress() if self.verbose else Progress()
+        return Execution(self.scheduler, self.workers, self.memory_limit, progress)
+
+    def _destination(self) -> Destination:
+        return Destination()
+
+    def _probabilistic(self) -> bool:
+        """Whether a fit under these parameters will have probabilities."""
+        return True
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def pass_on(messages: Iterable[str]) -> None:
+    """A job's warnings, as Python's."""
+    for message in messages:
+        warnings.warn(message, StreamclfWarning, stacklevel=4)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return tuple(names.split(",")) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _within_classes(model: Model, allowed: Any) -> Model:
+    if allowed is not None:
+        known = {model.classes.find(value) for value in np.asarray(allowed).tolist()}
+        if others := [text for k, text in enumerate(model.classes.texts) if k not in known]:
+            raise DataError(f"y holds {others}, which `classes` does not. Leave `classes` out.")
+    return model

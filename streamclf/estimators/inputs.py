@@ -1,0 +1,80 @@
+"""Whatever a caller gives as X, y and weights, as a data set with named columns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn.utils.validation import check_array, column_or_1d
+
+from streamclf.errors import DataError, UsageError
+from streamclf.jobs.dataset import Dataset, read
+from streamclf.jobs.target import LABEL_COLUMN, WEIGHT_COLUMN
+from streamclf.storage.lazy import LazyCatalog, is_lazy
+from streamclf.storage.memory import MemoryCatalog, is_frame, to_array, to_table, with_columns
+
+
+@dataclass(frozen=True)
+class Given:
+    data: Dataset
+    label: str | None
+    weight: str | None
+    width: int | None = None  # of a matrix or frame
+    names: list[str] | None = None  # of a frame's columns
+
+
+def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> Given:
+    """`y` and `sample_weight` are arrays, or else name a column; `y` may be a condition too."""
+    arrays = {
+        name: _column(values, name)
+        for name, values in ((LABEL_COLUMN, y), (WEIGHT_COLUMN, sample_weight))
+        if values is not None and not isinstance(values, str)
+    }
+    label = LABEL_COLUMN if LABEL_COLUMN in arrays else y
+    weight = WEIGHT_COLUMN if WEIGHT_COLUMN in arrays else sample_weight
+    X = read(X) if isinstance(X, str | os.PathLike) else X
+    if isinstance(X, Dataset):
+        if arrays:
+            from streamclf.jobs.dask_arrays import beside
+
+            X = beside(X, arrays)
+        return Given(X, label, weight)
+    if is_lazy(X):
+        if X.ndim == 1 and not getattr(X.dtype, "names", None):
+            raise DataError("X has one axis, where rows and features are expected. Reshape it.")
+        catalog: Any = LazyCatalog.of(X, arrays)
+    else:
+        structured = isinstance(X, np.ndarray) and X.dtype.names
+        if not (structured or is_frame(X)):
+            X = check_array(X, ensure_all_finite=False, input_name="X")
+        computed = {name: a.compute() if is_lazy(a) else a for name, a in arrays.items()}
+        catalog = MemoryCatalog.of(with_columns(to_table(X), computed))
+    own = [c.name for c in catalog.columns.values() if not c.parent and c.name not in arrays]
+    if hasattr(X, "columns") or X.ndim == 1:
+        return Given(Dataset(catalog), label, weight, len(own), own)
+    return Given(Dataset(catalog), label, weight, catalog.columns[own[0]].type.list_size)
+
+
+def _column(values: Any, name: str) -> Any:
+    if is_lazy(values):
+        if values.ndim != 1:
+            raise UsageError(f"{name} must have one axis, and has {values.ndim}.")
+        return values
+    typed = isinstance(values, pa.Array | pa.ChunkedArray) or hasattr(values, "__arrow_c_stream__")
+    if name == WEIGHT_COLUMN and np.isscalar(values):
+        raise UsageError(
+            "sample_weight is an array with a weight for each row, or a column's name."
+        )
+    if not typed or is_frame(values):
+        values = column_or_1d(values, warn=True)
+    array = to_array(values, name)
+    if name == LABEL_COLUMN and pa.types.is_floating(array.type):
+        numbers = array.cast(pa.float64())
+        fractional = pc.and_(pc.is_finite(numbers), pc.not_equal(numbers, pc.floor(numbers)))
+        if pc.any(fractional).as_py():
+            raise DataError("Unknown label type: y is continuous. Give classes, such as y > 0.")
+    return array

@@ -1,0 +1,62 @@
+"""Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.model import Model
+from streamclf.jobs.result import Notes
+from streamclf.jobs.scan import Scan, batches_of
+from streamclf.jobs.scoring import Scored, Scorer
+from streamclf.runtime.lazy_array import lazy_array
+from streamclf.runtime.runtime import Execution, start
+from streamclf.storage.memory import MemoryCatalog
+from streamclf.storage.source import Batch, Shard
+
+Answer = Callable[[Scorer, Scored[Batch]], Array]
+
+
+def answer(
+    model: Model, data: Dataset, of_rows: Answer, empty: Array, execution: Execution, notes: Notes
+) -> Any:
+    """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
+    with start(execution) as runtime:
+        scan = Scan.open(data, runtime)
+        scorer = Scorer.bind(model, scan, notes)
+        shards, work = scorer.shards(scan), partial(_of_shard, scorer, of_rows, empty)
+        rows = [None if scan.where else shard.rows for shard in shards]
+        if isinstance(scan.catalog, MemoryCatalog):
+            return np.concatenate([empty, *runtime.map(work, shards, "Predicting", rows)])
+        return lazy_array("Predicting", work, shards, rows, empty)
+
+
+def _of_shard(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> Array:
+    scored = scorer.score(batches_of([shard]), lambda batch: batch)
+    return np.concatenate([empty, *(of_rows(scorer, rows) for rows in scored)])
+
+
+def labels(values: Array, scorer: Scorer, scored: Scored[Batch]) -> Array:
+    """`values` has each class's value, and last what an abstention is given as."""
+    return values[scorer.decide(scored.scores)]
+
+
+def scores(scorer: Scorer, scored: Scored[Batch]) -> Array:
+    return scored.scores
+
+
+def margin(scorer: Scorer, scored: Scored[Batch]) -> Array:
+    return scored.scores[:, 1] - scored.scores[:, 0]
+
+
+def probabilities(scorer: Scorer, scored: Scored[Batch]) -> Array:
+    return scorer.probabilities(scored.scores)
+
+
+def embedded(scorer: Scorer, scored: Scored[Batch]) -> Array:
+    return scorer.predictor.embed(scored.x)

@@ -1,0 +1,81 @@
+"""What a fit would make of some data, from its footers and a survey."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Json
+from streamclf.errors import byte_size
+from streamclf.features.choice import Draft, settle_levels
+from streamclf.features.classes import Classes
+from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.result import Notes, Result
+from streamclf.jobs.scan import Scan
+from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.survey import draft_features, take_survey
+from streamclf.jobs.target import Target
+from streamclf.jobs.training import moments_peak
+from streamclf.runtime.budget import PROCESS_BYTES
+from streamclf.runtime.runtime import Execution, start
+from streamclf.summaries.groups import Grouping
+
+
+def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Result:
+    """An empty label in the settings means that there is none."""
+    notes, settings = Notes("inspect"), settings.checked()
+    with start(execution) as runtime:
+        scan = Scan.open(data, runtime)
+        catalog = scan.catalog
+        target = Target.bind(scan, settings.label, settings.weight) if settings.label else None
+        unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
+        notes.warn_all([*catalog.warnings, *unreadable.values()])
+        draft = draft_features(scan, target, settings, skip=unreadable)
+        survey = take_survey(scan, target, draft)
+    draft = settle_levels(draft, survey.levels, settings.max_levels)
+    layout, classes = draft.layout, Classes.of(survey.labels.values)
+    counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
+    row_values = layout.numbers + len(layout.categorical) + len(classes)
+    grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
+    task_bytes = moments_peak(grouping) + scan.batch_bytes(row_values)
+    peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
+    if peak > runtime.budget.limit:
+        notes.warn(f"A fit would not fit in the limit of {byte_size(runtime.budget.limit)}.")
+    by_class = {
+        "classes": classes.to_json(),
+        "class_counts": dict(zip(classes.texts, counts, strict=True)),
+        "dropped": survey.dropped,
+    }
+    values = {
+        "rows": survey.rows,
+        "files": len(catalog.files),
+        "bytes": sum(file.size for file in catalog.files),
+        "shards": len(
+            scan.shards([*layout.columns, *(target.columns if target else ())], row_values)
+        ),
+        "features": layout.numbers + layout.levels,
+        "memory_bytes": peak,
+        "columns": _columns(scan, target, draft),
+    }
+    return notes.result(values | (by_class if target else {}))
+
+
+def _columns(scan: Scan, target: Target | None, draft: Draft) -> Json:
+    uses: dict[str, tuple[str, int]] = {
+        n: (f"left out: {why}", 0) for n, why in draft.left_out.items()
+    }
+    for number in draft.layout.numeric:
+        uses[number.column] = ("number", 1) if number.length is None else ("vector", number.length)
+    for item in draft.layout.categorical:
+        earlier, width = uses.get(item.column, ("", 0))
+        use = item.time_part or ("category, rare values pooled" if item.pooled else "category")
+        uses[item.column] = (f"{earlier} and {use}" if earlier else use, width + item.width)
+    if target:
+        uses |= dict.fromkeys(target.columns, ("weight", 0))
+        uses |= dict.fromkeys(target.label_columns, ("label", 0))
+    described = {}
+    for name, column in scan.catalog.columns.items():
+        use, width = uses.get(name, ("unreadable" if column.problem else "not chosen", 0))
+        if not pa.types.is_struct(column.type):
+            described[name] = {"type": str(column.type), "use": use, "features": width}
+    return described

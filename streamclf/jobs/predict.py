@@ -1,0 +1,130 @@
+"""Predictions written to Parquet or Zarr, one row for each input row."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Json
+from streamclf.errors import UsageError, listing
+from streamclf.features.choice import expand
+from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.model import Model
+from streamclf.jobs.result import Notes, Result
+from streamclf.jobs.scan import Scan, batches_of, digest
+from streamclf.jobs.scoring import Scored, Scorer, no_probabilities
+from streamclf.runtime.runtime import Execution, start
+from streamclf.storage.predictions import PredictionOutput
+from streamclf.storage.source import Batch, Shard
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to write beside `prediction`."""
+
+    keep: tuple[str, ...] = ()
+    proba: bool = False
+    scores: bool = False
+    embedded: bool = False
+
+
+def predict(
+    model: Model, data: Dataset, url: str, wanted: Wanted, execution: Execution, overwrite: bool
+) -> Result:
+    notes = Notes("predict")
+    with start(execution) as runtime:
+        scan = Scan.open(data, runtime)
+        scorer = Scorer.bind(model, scan, notes)
+        keep = expand(wanted.keep, scan.catalog.columns, "--keep")
+        schema = _schema(scorer, scan, keep, wanted)
+        job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
+        with PredictionOutput(
+            url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema
+        ) as output:
+            if output.finished is not None:
+                return notes.reused(output.finished)
+            shards = scorer.shards(scan, keep)
+            receipts = output.begin(digest([shard.rows for shard in shards]), len(shards))
+            todo = [item for item in enumerate(shards) if item[0] not in receipts]
+            work = partial(_write_part, scorer, keep, wanted, schema.names, output.writer)
+            written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
+            values = _totals(scorer, [*receipts.values(), *written], notes)
+            values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
+            output.commit(dict(notes.result(values)), runtime.mapper("Assembling"))
+    return notes.result(values)
+
+
+def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: Wanted) -> pa.Schema:
+    classes, psi = scorer.classes, scorer.predictor.constellation
+    if wanted.proba and not scorer.has_probabilities:
+        raise no_probabilities()
+    fields = [("prediction", classes.values.type)]
+    for prefix in ["proba"] * wanted.proba + ["score"] * wanted.scores:
+        fields += [(f"{prefix}_{text}", pa.float64()) for text in classes.texts]
+    if wanted.embedded:
+        if psi is None:
+            raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
+        fields.append(("embedded", pa.list_(pa.float64(), psi.shape[1])))
+    if clash := [name for name, _ in fields if name in keep]:
+        raise UsageError(
+            f"--keep names {listing(clash)}, which the output has a column of its own for. "
+            "Leave it out, or rename it in the data."
+        )
+    return pa.schema([(name, scan.catalog.column(name, "--keep").type) for name in keep] + fields)
+
+
+def _write_part(
+    scorer: Scorer,
+    keep: Sequence[str],
+    wanted: Wanted,
+    names: Sequence[str],
+    writer: Any,
+    item: tuple[int, Shard],
+) -> Json:
+    counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
+    unseen: Counter[str] = Counter()
+
+    def tables() -> Iterator[pa.RecordBatch]:
+        for scored in scorer.score(batches_of([item[1]]), lambda batch: batch):
+            decided = scorer.decide(scored.scores)
+            counts[:] += np.bincount(decided + 1, minlength=len(counts))
+            unseen.update(scored.unseen)
+            columns = [scored.rows.table.column(name) for name in keep]
+            columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
+            yield pa.RecordBatch.from_arrays(columns, names)
+
+    return writer.write(
+        item[0], tables(), lambda: {"counts": counts.tolist(), "unseen": dict(unseen)}
+    )
+
+
+def _numbers(scorer: Scorer, scored: Scored[Batch], wanted: Wanted) -> list[pa.Array]:
+    matrices = [scorer.probabilities(scored.scores)] if wanted.proba else []
+    matrices += [scored.scores] if wanted.scores else []
+    columns = [pa.array(column) for matrix in matrices for column in matrix.T.copy()]
+    if wanted.embedded:
+        embedded = scorer.predictor.embed(scored.x)
+        columns.append(pa.FixedSizeListArray.from_arrays(embedded.ravel(), embedded.shape[1]))
+    return columns
+
+
+def _totals(scorer: Scorer, receipts: Sequence[Json], notes: Notes) -> Json:
+    counts = np.zeros(len(scorer.classes) + 1, np.int64)
+    unseen: Counter[str] = Counter()
+    for receipt in receipts:
+        counts += receipt["counts"]
+        unseen.update(receipt["unseen"])
+    if not counts.any():
+        notes.warn("No rows were selected, so the output is empty.")
+    return {
+        "rows": counts.sum(),
+        "class_counts": dict(zip(scorer.classes.texts, counts[1:], strict=True)),
+        "abstained": counts[0],
+        "unseen": dict(sorted(unseen.items())),
+    }

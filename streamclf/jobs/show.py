@@ -1,0 +1,54 @@
+"""What a stored model is."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import numpy as np
+
+from streamclf.arrays import Json
+from streamclf.jobs.model import Model
+from streamclf.jobs.result import Notes, Result
+from streamclf.jobs.target import LABEL_COLUMN
+
+
+def show(model: Model) -> Result:
+    """Also reads every part, so that a damaged one is found now."""
+    notes = Notes("show")
+    for part in [*model.summaries.values(), *model.predictor.state()[1].values()]:
+        part.load()
+    settings, classes, psi = model.settings, model.classes, model.predictor.constellation
+    values = model.facts() | {
+        "label": None if settings.label == LABEL_COLUMN else settings.label,
+        "where": model.where,
+        "columns": model.encoder.layout.columns,
+        "dropped": model.result.get("dropped", {}),
+        "class_weight": dict(zip(classes.texts, model.kappa, strict=True)),
+        "embedding": None if psi is None else dict(zip(classes.texts, psi, strict=True)),
+        "decision": model.policy.facts(),
+        **_linear_form(model),
+        "tables": [asdict(table) for table in model.predictor.tables(model.encoder, classes)],
+        "settings": settings.to_json(),
+        "files": [asdict(file) for file in model.files],
+        "checksum": model.checksum,
+    }
+    return notes.result(values)
+
+
+def _linear_form(model: Model) -> Json:
+    form = model.predictor.linear_form()
+    if form is None:
+        return {}
+    (theta, intercept), psi, texts = form, model.predictor.constellation, model.classes.texts
+    by_class = len(intercept) == len(texts) and (
+        psi is None or np.array_equal(psi, np.eye(len(psi)))
+    )
+    if by_class:
+        outputs = texts
+    else:
+        outputs = [texts[-1]] if psi is None else [f"y{j}" for j in range(len(intercept))]
+    return {
+        "outputs": outputs,
+        "intercept": intercept,
+        "coefficients": dict(zip(model.encoder.names, theta, strict=True)),
+    }

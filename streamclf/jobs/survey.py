@@ -1,0 +1,147 @@
+"""The first, cheap pass: which classes and levels there are. It reads no numeric feature."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.errors import LimitError, UsageError, listing
+from streamclf.features import values
+from streamclf.features.choice import Candidate, Draft, draft_layout, expand
+from streamclf.features.classes import MAX_CLASSES
+from streamclf.jobs.scan import Scan, batches_of, with_leaves
+from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.target import Target
+from streamclf.storage.schema import working_type
+from streamclf.storage.source import Batch, Shard
+from streamclf.summaries.tally import Tally, TallyBuilder
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    dropped: Counter[str]
+    files: frozenset[int]  # those with a row that passes the filter
+    labels: Tally
+    levels: tuple[Tally, ...]
+
+    def merge(self, other: Survey) -> Survey:
+        return Survey(
+            self.rows + other.rows,
+            self.dropped + other.dropped,
+            self.files | other.files,
+            _within_limit(self.labels.merge(other.labels)),
+            tuple(a.merge(b) for a, b in zip(self.levels, other.levels, strict=True)),
+        )
+
+
+def take_survey(scan: Scan, target: Target | None, draft: Draft) -> Survey:
+    columns = [*(target.columns if target else ()), *(c.column for c in draft.layout.categorical)]
+    shards = scan.shards(columns, len(columns))
+    return scan.reduce(partial(_survey, target, draft), shards, "Surveying")
+
+
+def _survey(target: Target | None, draft: Draft, shards: Sequence[Shard]) -> Survey:
+    items = draft.layout.categorical
+    levels = [TallyBuilder(values.TEXT, draft.count_limit(item)) for item in items]
+    label_type = _tallied_type(target.label_type) if target else pa.bool_()
+    labels, rows = TallyBuilder(label_type, MAX_CLASSES), 0
+    dropped: Counter[str] = Counter()
+    files: set[int] = set()
+
+    def noting_files() -> Iterator[Batch]:
+        for batch in batches_of(shards):
+            whole = batch.selected is None or len(batch.runs) == 1
+            files.update([r.file for r in batch.runs] if whole else batch.file_indices().tolist())
+            yield batch
+
+    if target is None:
+        usable = ((batch, None, None) for batch in noting_files())
+    else:
+        usable = ((r.batch, r.labels, r.weights) for r in target.read(noting_files(), dropped))
+    for batch, batch_labels, weights in usable:
+        rows += len(batch)
+        if batch_labels is not None:
+            distinct, indices = values.factorise(batch_labels)
+            if pa.types.is_floating(label_type):
+                distinct = pc.add(distinct, pa.scalar(0, label_type))  # -0.0 is 0.0
+            labels.add(distinct.cast(label_type), indices, weights)
+            if labels.overflowed:
+                break
+        for item, builder in zip(items, levels, strict=True):
+            if not builder.overflowed:
+                builder.add(*item.values(batch.table), weights)
+    tallies = tuple(builder.finish() for builder in levels)
+    return Survey(rows, dropped, frozenset(files), _within_limit(labels.finish()), tallies)
+
+
+def _tallied_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_null(kind):
+        return values.TEXT
+    return pa.float32() if pa.types.is_float16(kind) else working_type(kind)
+
+
+def _within_limit(labels: Tally) -> Tally:
+    if labels.overflowed:
+        raise LimitError(
+            f"The label has over {MAX_CLASSES:,} distinct values, the limit on classes. If it is "
+            "a quantity, make it an expression, such as --label 'amount > 100'."
+        )
+    return labels
+
+
+def draft_features(
+    scan: Scan, target: Target | None, settings: FitSettings, skip: Collection[str] = ()
+) -> Draft:
+    """The columns that the settings choose, and how each would be used."""
+    catalog = scan.catalog
+
+    def chosen(patterns: Sequence[str], option: str) -> list[str]:
+        return with_leaves(catalog, expand(patterns, scan.selected, option))
+
+    reserved = set(with_leaves(catalog, target.columns)) if target else set()
+    named = set(settings.features or ()) & set(scan.selected)
+    if clash := named & reserved - {target.group if target else None}:
+        raise UsageError(
+            f"--features names {listing(sorted(clash))}, which gives the label or the weight and "
+            "so cannot be a feature. Leave it out."
+        )
+    wanted = scan.selected if settings.features is None else chosen(settings.features, "--features")
+    excluded = set(chosen(settings.exclude, "--exclude")) | (reserved - named) | set(skip)
+    categorical = set(chosen(settings.categorical, "--categorical"))
+    names = [
+        name
+        for name in dict.fromkeys(wanted)
+        if name not in excluded and not pa.types.is_struct(catalog.columns[name].type)
+    ]
+    if idle := (set(settings.categorical) & set(catalog.columns)) - set(names):
+        raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
+    columns = [catalog.column(name, "a feature") for name in names]
+    candidates = [
+        Candidate(c.name, c.type, c.name in named, c.name in categorical, c.is_index)
+        for c in columns
+    ]
+    return draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
+
+
+def _list_lengths(scan: Scan, column: str) -> set[int]:
+    """The lengths of a column's first lists."""
+    shards, step = scan.shards([column], 1024), 1
+    while shards:
+        for lengths in scan.runtime.map(_first_lengths, shards[:step], "Measuring vectors"):
+            if lengths:
+                return lengths
+        shards, step = shards[step:], step * 8
+    return set()
+
+
+def _first_lengths(shard: Shard) -> set[int]:
+    for batch in shard.batches():
+        if batch.table.column(0).null_count < len(batch):
+            return set(pc.list_value_length(batch.table.column(0)).drop_null().unique().to_pylist())
+    return set()

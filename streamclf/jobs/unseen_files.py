@@ -1,0 +1,99 @@
+"""Which rows an update reads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamclf.errors import DataError, listing
+from streamclf.expressions.expression import parse
+from streamclf.jobs.dataset import read
+from streamclf.jobs.model import Model
+from streamclf.jobs.result import Notes
+from streamclf.jobs.scan import Scan, Segment, batches_of
+from streamclf.jobs.seen import SeenFile, recognise
+from streamclf.storage.source import Shard
+
+_REFIT = "The model cannot take its old rows back out, so fit it afresh."
+
+
+def new_rows(old: Model, scan: Scan, notes: Notes) -> Scan:
+    """The scan narrowed to what the model has not taken in, by default under its last filter."""
+    if not scan.arguments:
+        return scan
+    where = scan.where or (parse(old.where) if old.where else None)
+    text, files = where.canonical if where else None, scan.catalog.files
+    known = _recognised(old, scan)
+    present = {file.path for file in files}
+    first_rows, refiltered, copies = {}, {}, []
+    for index, file in enumerate(files):
+        entries = known.get(index, [])
+        if entries and entries[0].path != file.path:
+            # Beside its original, a twin is more data, as it would be to a fit.
+            entries = [] if entries[0].path in present else entries
+            copies += [file.path] * bool(entries)
+        end = max((entry.end_row for entry in entries), default=0)
+        if end < file.rows:
+            first_rows[index] = end
+        if any(entry.where != text for entry in entries) and (
+            end == file.rows or not file.appendable
+        ):
+            refiltered[index] = 0
+    if copies:
+        notes.warn(f"Skipped as copies of files that the model has seen: {listing(copies, 3)}.")
+    if refiltered:
+        _refuse_if_selected(scan.over([Segment(where, refiltered)]), known)
+    return scan.over([Segment(where, first_rows)])
+
+
+def _recognised(old: Model, scan: Scan) -> dict[int, list[SeenFile]]:
+    known, changed = recognise(old.files, scan.catalog, old.columns)
+    if changed:
+        raise DataError(f"{listing(changed, 5)} changed after the model took it in. {_REFIT}")
+    return known
+
+
+def _refuse_if_selected(scan: Scan, known: dict[int, list[SeenFile]]) -> None:
+    """A seen file may meet another filter only if that selects none of its rows."""
+    firsts = scan.runtime.map(_first_file, scan.shards([], 1), "Checking filters")
+    for index in firsts:
+        if index is not None:
+            before, now = known[index][-1].where or "none", scan.where or "none"
+            raise DataError(
+                f"{scan.catalog.files[index].path} was taken in under the filter ({before}) and is "
+                f"now given ({now}). Give a filter that selects only new files, or fit afresh."
+            )
+
+
+def _first_file(shard: Shard) -> int | None:
+    return next((int(batch.file_indices()[0]) for batch in batches_of([shard])), None)
+
+
+def with_fitted_rows(old: Model, new: Scan) -> Scan:
+    """The new rows and all the old, each file under its own filter."""
+    needs = f"A {old.settings.model} model needs all its files for an update"
+    if not old.files or not new.arguments:
+        raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
+    found = {entries[0].path for entries in _recognised(old, new).values()}
+    absent = sorted({entry.path for entry in old.files} - found)
+    scan = new
+    if absent:
+        try:
+            scan = Scan.open(read([*new.arguments, *absent]), new.runtime)
+        except DataError as error:
+            raise DataError(f"{needs}. {error}") from error
+    fresh = {new.catalog.files[index].path for index in new.segments[0].first_rows or {}}
+    known, text = _recognised(old, scan), new.where.canonical if new.where else None
+    by_filter: dict[str | None, dict[int, int]] = defaultdict(dict)
+    for index, file in enumerate(scan.catalog.files):
+        filters = {entry.where for entry in known.get(index, [])}
+        if file.path in fresh:
+            filters = filters | {text} if file.appendable else {text}
+        if len(filters) > 1:
+            raise DataError(f"{needs}, and {file.path} has rows under several filters. Fit afresh.")
+        for where in filters:
+            by_filter[where][index] = 0
+    order: Sequence[str | None] = sorted(by_filter, key=lambda where: where == text)
+    segments = [Segment(parse(where) if where else None, by_filter[where]) for where in order]
+    return replace(scan, arguments=new.arguments).over(segments)

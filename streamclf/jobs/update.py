@@ -1,0 +1,180 @@
+"""The update: take in the files that a model has not seen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.features import values
+from streamclf.features.choice import Draft, settle_levels, widen_levels
+from streamclf.features.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.fit import Destination, Surveyed, conclude, learn
+from streamclf.jobs.model import SUMMARY_KINDS, Model, restore
+from streamclf.jobs.result import Notes, Result
+from streamclf.jobs.scan import Scan
+from streamclf.jobs.scoring import check_columns
+from streamclf.jobs.survey import Survey, take_survey
+from streamclf.jobs.target import Target
+from streamclf.jobs.training import Census, Earlier, TrainingRows
+from streamclf.jobs.unseen_files import new_rows, with_fitted_rows
+from streamclf.models.parts import PartStore
+from streamclf.runtime.runtime import Execution, start
+from streamclf.storage.locations import Location
+from streamclf.storage.model_folder import ModelOutput
+
+
+def update(
+    old: Model,
+    data: Dataset,
+    execution: Execution,
+    destination: Destination,
+    provisional: bool = False,
+) -> tuple[Model, Result]:
+    notes = Notes("update")
+    if old.predictor.updates is None:
+        raise UsageError(
+            f"A {old.settings.model} model cannot be updated, since what it learned keeps no "
+            "summary of its rows. Fit it again on all the data."
+        )
+    with start(execution) as runtime:
+        scan = new_rows(old, Scan.open(data, runtime), notes)
+        job = scan.job("update", old.checksum) if old.checksum else None
+        with destination.open(job, scan.inputs, replaces=old.checksum) as output:
+            if output and output.finished is not None:
+                model = restore(output.finished)
+                return model, notes.reused(model.result)
+            model = _take_in(old, scan, destination.store(output), notes, provisional)
+            if model is None:
+                return _unchanged(old, output, destination.url or "", notes)
+            return conclude(model, notes, output)
+
+
+def _unchanged(
+    old: Model, output: ModelOutput | None, url: str, notes: Notes
+) -> tuple[Model, Result]:
+    nothing = {"passes": 0, "new_rows": 0, "new_files": 0, "files_read": 0, "reused": False}
+    if output and str(Location.parse(url)) != old.folder:
+        old = old.commit(output)
+    return old, notes.result(old.result | nothing)
+
+
+def _take_in(
+    old: Model, scan: Scan, store: PartStore, notes: Notes, provisional: bool
+) -> Model | None:
+    """The model with the scan's rows too; None if there are none."""
+    settings, layout = old.settings, old.encoder.layout
+    if not scan.shards([], 1):
+        return None
+    target, draft = _bind(old, scan, notes), Draft(layout, {}, frozenset())
+    new = survey = take_survey(scan, target, draft)
+    if not new.files:
+        return None
+    refit = old.predictor.updates == "refit"
+    if refit:
+        scan = with_fitted_rows(old, scan)
+        survey = take_survey(scan, _bind(old, scan, notes), draft)
+        notes.warn(
+            f"A {settings.model} model keeps no summary, "
+            f"so all its {len(survey.files):,} files were read."
+        )
+    fixed = old.predictor.updates == "append" or bool(settings.random_features)
+    closed = list(old.closed_levels)
+    if refit and not fixed:
+        layout = settle_levels(draft, survey.levels, settings.max_levels).layout
+    elif not fixed:
+        layout, closed = _widened(old, survey, notes)
+    census, class_map = _census(old, survey, layout, refit, provisional)
+    summaries = {k: SUMMARY_KINDS[k].from_arrays(p.load()) for k, p in old.summaries.items()}
+    level_map = np.zeros(0, np.int64) if refit else _level_map(old.encoder.layout, layout)
+    earlier = Earlier(old.predictor, old.encoder, fixed, summaries, class_map, level_map)
+    training = TrainingRows(scan, target, settings, census, store, notes, earlier)
+    model = learn(
+        Surveyed(scan, target, survey, census, old.result["left_out"]), training, settings
+    )
+
+    same_classes = len(model.classes) == len(old.classes)
+    policy, void = old.policy.after_update(model.kappa, model.profile.class_totals, same_classes)
+    notes.warn_all([void] if void else [])
+    counts = {
+        "dropped": dict(Counter(old.result["dropped"]) + new.dropped),
+        "new_rows": new.rows,
+        "new_files": len(new.files - {-1}),
+        "files_read": len(survey.files - {-1}),
+    }
+    files = model.files if refit else [*old.files, *model.files]
+    return replace(
+        model, policy=policy, files=files, closed_levels=closed, result=model.result | counts
+    )
+
+
+def _bind(old: Model, scan: Scan, notes: Notes) -> Target:
+    settings = old.settings
+    check_columns(old.encoder.layout, scan, notes)
+    return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
+
+
+def _widened(old: Model, survey: Survey, notes: Notes) -> tuple[Layout, list[str]]:
+    """The layout with the new rows' levels, and the columns that can take no more."""
+    layout, most = old.encoder.layout, old.settings.max_levels
+    items, closed = [], list(old.closed_levels)
+    for item, tally in zip(layout.categorical, survey.levels, strict=True):
+        wider = None if item.name in closed else widen_levels(item, tally, most)
+        if wider is None:
+            closed = list(dict.fromkeys([*closed, item.name]))
+            notes.warn(
+                f"Column {item.name!r} is past --max-levels {most:,}, so its levels stay as they "
+                "were, and a fresh fit might choose others."
+            )
+        items.append(wider or item)
+    return replace(layout, categorical=tuple(items)), closed
+
+
+def _level_map(old: Layout, new: Layout) -> Array:
+    numbers: list[int] = []
+    for before, after, first in zip(
+        old.categorical, new.categorical, new.level_starts, strict=False
+    ):
+        places = {level: first + index for index, level in enumerate(after.levels)}
+        numbers += [places[level] for level in before.levels]
+        numbers += [first + len(after.levels)] * before.pooled
+    return np.array(numbers, np.int64)
+
+
+def _census(
+    old: Model, survey: Survey, layout: Layout, refit: bool, provisional: bool
+) -> tuple[Census, Array]:
+    """The counts over old and new rows, and the new number of each old class."""
+    found = survey.labels
+    classes = Classes.of(_all_labels(old.classes, found.values), old.settings.positive, provisional)
+    class_map, places = classes.encode(old.classes.values), classes.encode(found.values)
+    rows, totals = np.zeros(len(classes), np.int64), np.zeros(len(classes))
+    if not refit:
+        rows[class_map], totals[class_map] = old.class_rows, old.profile.class_totals
+    rows[places] += found.rows
+    totals[places] += found.weights
+    return Census(layout, classes, rows, totals, survey.rows), class_map
+
+
+def _all_labels(old: Classes, found: pa.Array) -> pa.Array:
+    """The old classes and the new, in the old type."""
+    kind = old.values.type
+    if not len(found):
+        return old.values
+    kinds = (values.is_string, values.is_bytes, values.is_moment, pa.types.is_boolean)
+    try:
+        if any(is_kind(kind) != is_kind(found.type) for is_kind in kinds):
+            raise pa.ArrowInvalid("they are of another kind")
+        fresh = found.filter(pa.array(old.encode(found) < 0)).cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"The new labels, such as {listing(found[:3].to_pylist())}, are {found.type} and "
+            f"do not fit the model's {kind} classes: {error}. Convert them, or fit a new model."
+        ) from error
+    return pa.concat_arrays([old.values, fresh])

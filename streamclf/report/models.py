@@ -1,0 +1,102 @@
+"""The results of fit, update, show, inspect and predict, for a person to read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from streamclf.errors import byte_size
+from streamclf.jobs.result import Result
+from streamclf.report.terminal import print_facts, print_line, print_table
+from streamclf.storage.redaction import redact
+
+_MOST_OUTPUTS = 10
+# Keys that are printed in a form of their own, or only as JSON.
+_APART = {"classes", "class_counts", "warnings", "seconds", "reused", "left_out", "checksum"}
+
+
+def _simple(result: Result) -> dict[str, Any]:
+    """The keys whose values fit on a line."""
+    return {
+        key.replace("_", " "): value
+        for key, value in result.items()
+        if key not in _APART
+        and (key in ("dropped", "unseen") or not isinstance(value, list | dict))
+    }
+
+
+def _print_classes(result: Result, title: str = "Classes") -> None:
+    counts, total = result["class_counts"], max(result["rows"], 1)
+    rows = [(name, count, f"{count / total:.1%}") for name, count in counts.items()]
+    print_table(title, ("class", "rows", "share"), rows)
+
+
+def _print_ending(result: Result, what: str, url: str) -> None:
+    print()
+    if result.get("reused"):
+        print_line(f"{redact(url)} already holds {what} of this job; nothing was done.")
+    else:
+        print_line(f"Wrote {what} to {redact(url)} in {result.seconds:.1f} s.")
+
+
+def print_fit(result: Result, url: str) -> None:
+    print_facts(_simple(result))
+    _print_classes(result)
+    _print_ending(result, "the model", url)
+
+
+def print_predict(result: Result, url: str) -> None:
+    print_facts({name: value for name, value in _simple(result).items() if value or name == "rows"})
+    _print_classes(result, "Predictions")
+    _print_ending(result, "the predictions", url)
+
+
+def print_show(result: Result) -> None:
+    weighted = any(kappa != 1 for kappa in result.class_weight.values())
+    embedding = result.settings["options"].get("embedding")
+    print_facts(
+        _simple(result)
+        | {
+            "columns": result.columns,
+            "weight": result.settings["weight"],
+            "class weight": result.class_weight if weighted else None,
+            "embedding": embedding if isinstance(embedding, str) else embedding and "a table",
+        }
+        | {key.replace("_", " "): value for key, value in result.decision.items()}
+    )
+    _print_classes(result)
+    if "coefficients" in result:
+        _print_coefficients(result)
+    for table in result.tables:
+        print_table(table["title"], table["header"], table["rows"], most=2000)
+    files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result.files]
+    if files:
+        print_table("Fitted on", ("file", "rows in it", "filter"), files, most=12)
+
+
+def _print_coefficients(result: Result) -> None:
+    by_size = sorted(result.coefficients.items(), key=lambda item: -max(map(abs, item[1])))
+    rows = [("(constant)", result.intercept), *by_size]
+    scale = "standardised numbers" if result.settings["standardize"] else "the columns' own scale"
+    cut = f", for the first {_MOST_OUTPUTS} outputs" if len(result.outputs) > _MOST_OUTPUTS else ""
+    print_table(
+        f"Coefficients, largest first, on {scale}{cut}",
+        ("feature", *result.outputs[:_MOST_OUTPUTS]),
+        [(name, *values[:_MOST_OUTPUTS]) for name, values in rows],
+    )
+
+
+def print_inspect(result: Result) -> None:
+    print_facts(
+        {
+            "rows": result.rows,
+            "dropped": result.get("dropped"),
+            "files": f"{result.files:,} ({byte_size(result.bytes)})",
+            "shards": result.shards,
+            "features": f"{result.features:,}, and one for each number that has nulls",
+            "memory": f"about {byte_size(result.memory_bytes)} a process for least squares",
+        }
+    )
+    rows = [(n, c["type"], c["use"], c["features"]) for n, c in result.columns.items()]
+    print_table("Columns", ("column", "type", "use", "features"), rows, most=200)
+    if "class_counts" in result:
+        _print_classes(result)

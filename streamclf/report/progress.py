@@ -1,0 +1,73 @@
+"""Progress on standard error: bars on a terminal, and plain lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from streamclf.report.text import printable
+from streamclf.runtime.progress import Progress
+
+_LOG_SECONDS = 5.0
+
+
+class _Meter:
+    def __init__(self, total: int, unit: str) -> None:
+        self.total, self.unit, self.done = total, unit, 0
+        self.start = self.logged = time.monotonic()
+        self.lock = threading.Lock()
+
+    def __str__(self) -> str:
+        seconds = max(time.monotonic() - self.start, 1e-6)
+        rate, share = self.done / seconds, self.done / self.total if self.total else 1
+        left = timedelta(seconds=round((self.total - self.done) / rate)) if rate else "?"
+        ending = f"{seconds:.1f} s" if self.done >= self.total else f"{left} left"
+        speed = f"{rate:,.{0 if rate >= 100 else 1}f} {self.unit}/s"
+        return f"{share:.0%} of {self.total:,} {self.unit}, {speed}, {ending}"
+
+
+class TerminalProgress(Progress):
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+        meter = _Meter(total, unit)
+        with (_bar if sys.stderr.isatty() else _log)(title, meter) as update:
+
+            def advance(amount: int) -> None:
+                with meter.lock:
+                    meter.done += amount
+                    update()
+
+            yield advance
+
+    def tell(self, message: str) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _log(title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
+    def update() -> None:
+        if time.monotonic() - meter.logged > _LOG_SECONDS:
+            meter.logged = time.monotonic()
+            print(f"{title}: {meter}", file=sys.stderr, flush=True)
+
+    yield update
+    print(f"{title}: {meter}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _bar(title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description:<18}", markup=False),
+        progress.BarColumn(20),
+        progress.TextColumn("{task.fields[meter]}", markup=False),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
+        task = bars.add_task(title, total=meter.total, meter=meter)
+        yield lambda: bars.update(task, completed=meter.done)

@@ -1,0 +1,63 @@
+"""Tables on standard output. Every cell is plain text, never markup."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamclf.report.text import shown
+
+MOST_ROWS = 40
+_PIPE_WIDTH = 160
+
+
+def _console() -> Console:
+    return Console(
+        highlight=False, markup=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH
+    )
+
+
+def _print(table: Table) -> None:
+    """Without the padding that Rich leaves at the ends of lines."""
+    console = _console()
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_line(text: str) -> None:
+    print(shown(text))
+
+
+def print_facts(facts: Mapping[str, Any]) -> None:
+    """Names and values, less those that are empty."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in facts.items():
+        if value is not None and value not in ({}, []):
+            table.add_row(Text(shown(name)), Text(shown(value)))
+    _print(table)
+
+
+def print_table(
+    title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS
+) -> None:
+    every = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        numeric = any(type(row[index]) in (int, float) for row in every)
+        table.add_column(Text(shown(name)), justify="right" if numeric else "left", overflow="fold")
+    for row in every[:most]:
+        table.add_row(*(Text(shown(cell)) for cell in row))
+    print()
+    print_line(title)
+    _print(table)
+    if most is not None and len(every) > most:
+        print_line(f"... and {len(every) - most:,} more; --json has them all.")

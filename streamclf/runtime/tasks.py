@@ -1,0 +1,98 @@
+"""What surrounds every task, in whichever process runs it: one BLAS thread, and a way to stop."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+_lock = threading.Lock()
+_running: Counter[str] = Counter()  # tasks by the name of their graph
+_stopped: set[str] = set()
+_blas_limits: list[Any] = []
+_current = threading.local()
+# Only a graph that runs in the client's own process has a listener.
+listeners: dict[str, Callable[[int], None]] = {}
+
+
+class StoppedError(Exception):
+    """Ends a task whose job has failed or been interrupted."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """The function that a graph's tasks share. It is one node, so a worker unpickles it once."""
+
+    function: Callable[[Any], Any]
+    graph_name: str
+    blas_threads: int = 1
+
+
+def run(work: Work, item: Any, amount: int) -> Any:
+    """Apply the work to one item, which stands for `amount` of the stage's progress."""
+    outer = getattr(_current, "task", None)
+    _current.task = task = {"graph": work.graph_name, "left": amount}
+    try:
+        with _counted(work):
+            checkpoint()
+            result = work.function(item)
+        checkpoint(task["left"])
+        return result
+    finally:
+        _current.task = outer
+
+
+def checkpoint(done: Any = 0) -> None:
+    """Called between batches: reports progress, and ends the task if its job has stopped."""
+    task = getattr(_current, "task", None)
+    if task is None:
+        return
+    if task["graph"] in _stopped:
+        raise StoppedError
+    done = min(done, task["left"])
+    if done and (listener := listeners.get(task["graph"])):
+        task["left"] -= done
+        listener(done)
+
+
+def stop(graph_name: str) -> int:
+    """Make the graph's tasks end at their next checkpoint. Returns how many are still running."""
+    with _lock:
+        _stopped.add(graph_name)
+        return _running[graph_name]
+
+
+@contextmanager
+def _counted(work: Work) -> Iterator[None]:
+    """BLAS's thread count is the process's, so the first task sets it and the last restores it."""
+    with _lock:
+        if not _running:
+            _blas_limits.append(_blas().limit(limits=work.blas_threads))
+        _running[work.graph_name] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _running[work.graph_name] -= 1
+            if not _running[work.graph_name]:
+                del _running[work.graph_name]
+            if not _running:
+                _blas_limits.pop().restore_original_limits()
+
+
+_controllers: dict[bool, Any] = {}
+
+
+def _blas() -> Any:
+    """Finding the loaded libraries is slow, and only SciPy brings a further one."""
+    import sys
+
+    from threadpoolctl import ThreadpoolController
+
+    with_scipy = "scipy.linalg" in sys.modules
+    if with_scipy not in _controllers:
+        _controllers[with_scipy] = ThreadpoolController().select(user_api="blas")
+    return _controllers[with_scipy]
