@@ -81,8 +81,9 @@ def working_form(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """
     if pa.types.is_dictionary(array.type):
         values = working_form(array.dictionary, value_type(kind))
-        if values.null_count or values.type != working_type(value_type(array.type)):
-            return values.take(array.indices)  # so that a dictionary's values stay distinct
+        distinct = is_text(values.type) or values.type == working_type(array.type.value_type)
+        if values.null_count or not distinct:
+            return values.take(array.indices)
         if array.type.index_type == pa.int32() and values.type == array.type.value_type:
             return array
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), values, safe=False)

@@ -33,7 +33,7 @@ class Column:
     parent: str | None = None  # the top-level struct that holds this leaf
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class InputFile:
     """One Parquet file or Zarr group."""
 

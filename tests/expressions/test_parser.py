@@ -29,7 +29,7 @@ def test_canonical_text_parses_back(text, canonical, columns):
     assert (expression.text, expression.canonical) == (text, canonical)
     assert expression.columns == (("air time", "in", "a`b") if columns is None else columns)
     assert parse(canonical).condition == expression.condition
-    assert pickle.loads(pickle.dumps(expression)) == parse(canonical)
+    assert pickle.loads(pickle.dumps(expression)) == parse(canonical)  # noqa: S301
 
 
 def test_joining_keeps_each_side_whole():

@@ -74,8 +74,8 @@ class FileCatalog(Catalog):
         return round(sum(self.files[n].rows * self._row_bytes(n, reader) for n, reader in readers))
 
     def range_digest(self, file: int, rows: int, columns: Sequence[str]) -> str:
-        if file not in self._group_of:
-            return self.files[file].fingerprint
+        if file not in self._group_of or not rows:
+            return "" if self.files[file].appendable else self.files[file].fingerprint
         reader = self._reader(self._group_of[file], sorted(columns))
         return self._inputs[file].range_digest(reader, rows)
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges, truth
 from streamclf.storage.files.contract import Keys
-from streamclf.storage.schema import CAST_FAULTS, value_type, working_type
+from streamclf.storage.schema import CAST_FAULTS, is_text, value_type, working_type
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_NULL_UNLESS_TEXT = "NULL"  # as older versions of DuckDB wrote it
 _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d+)?"
 # A key has the first type that all its values are written as, and otherwise is text.
@@ -49,6 +50,7 @@ def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | N
     """A key's type. It stays text if two of its values, which are returned, are one number."""
     if not texts:
         return pa.null(), None
+    texts = [text for text in texts if text != _NULL_UNLESS_TEXT] or texts
     for pattern, kind in _SPELLINGS:
         if all(re.fullmatch(pattern, text, re.ASCII) for text in texts) and fits(texts, kind):
             clash = _clash(texts) if kind in (pa.int64(), pa.float64()) else None
@@ -81,6 +83,8 @@ def key_ranges(texts: Sequence[str | None], kind: pa.DataType) -> Ranges:
 def _typed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
     if pa.types.is_null(kind) and not any(texts):
         return pa.nulls(len(texts))
+    if not is_text(value_type(kind)):
+        texts = [None if text == _NULL_UNLESS_TEXT else text for text in texts]
     return pa.array(texts, pa.string()).cast(working_type(value_type(kind)))
 
 

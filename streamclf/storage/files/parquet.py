@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,8 +69,10 @@ def reader(layout: Layout, paths: tuple[Path | None, ...]) -> ParquetRows:
 
 def leaves_of(schema: pa.Schema) -> Iterator[Leaf]:
     """Parquet's own columns, in the file's order."""
-    found = (each for field in schema for each in _descend((field.name,), field.type, False))
-    return (Leaf(number, *each) for number, each in enumerate(found))
+    numbers = count()
+    for field in schema:
+        for path, kind, in_list in _descend((field.name,), field.type, False):
+            yield Leaf(next(numbers), path, kind, in_list, kind == value_type(field.type))
 
 
 def _descend(
@@ -118,7 +121,7 @@ def _width(leaf: Leaf, groups: Sequence[pq.RowGroupMetaData]) -> float:
             size = chunk.num_values * (leaf.value_bytes or _OFFSET_BYTES)
             if not leaf.value_bytes:
                 size += chunk.total_uncompressed_size
-                if leaf.in_list or not is_repetitive(chunk):
+                if not (leaf.is_whole and is_repetitive(chunk)):
                     size = max(size, chunk.num_values * _typical_length(chunk))
             widest = max(widest, size / rows)
     return widest

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamclf.errors import DataError
+from streamclf.errors import DataError, LimitError, byte_size
 from streamclf.expressions.conditions import Ranges
 from streamclf.storage.files import parquet_bytes, parquet_statistics
 from streamclf.storage.files.contract import Span
@@ -24,6 +24,7 @@ _SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one g
 _MOST_PREFETCHED = 64 << 20
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
+_PAGE_BYTES, _PAGE_ROWS = 1 << 20, 20_000  # where Arrow and Spark end a page
 
 
 class Leaf(NamedTuple):
@@ -33,6 +34,7 @@ class Leaf(NamedTuple):
     path: Path  # as far as the first list
     type: pa.DataType
     in_list: bool
+    is_whole: bool  # it is all of a top-level column, and of no extension type
 
     @property
     def value_bytes(self) -> int:
@@ -68,6 +70,8 @@ def is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
     values, size = chunk.num_values, chunk.total_uncompressed_size
     if not chunk.has_dictionary_page or values < _LEAST_ROWS_FOR_A_DICTIONARY:
         return False
+    if any(name.startswith("DELTA") for name in chunk.encodings):  # Arrow cannot read them so
+        return False
     dictionary = chunk.data_page_offset - chunk.dictionary_page_offset
     share_of_codes = 1 - dictionary / max(1, chunk.total_compressed_size)
     return bool(size * share_of_codes < _CODE_BYTES * values)
@@ -86,7 +90,7 @@ class ParquetRows:
 
     @cached_property
     def _texts(self) -> list[int]:
-        return [leaf.number for leaf in self.leaves if not (leaf.value_bytes or leaf.in_list)]
+        return [leaf.number for leaf in self.leaves if leaf.is_whole and not leaf.value_bytes]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
         location, file = span.location, span.file
@@ -130,7 +134,10 @@ class ParquetRows:
                 break
             if stop <= span.start or start == stop:
                 continue
-            options = {} if is_small else {"buffer_size": self._buffer(source, group, request)}
+            options = {}
+            if not is_small:
+                self._check_memory(span, group, request.memory)
+                options["buffer_size"] = self._buffer(source, group, request)
             if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
                 coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
                 options |= {"read_dictionary": coded} if coded else {}
@@ -150,6 +157,20 @@ class ParquetRows:
                     f"{span.file.path} is damaged: row group {number} has fewer rows than its "
                     "footer says. Restore it from its source, or write it again."
                 )
+
+    def _check_memory(self, span: Span, group: pq.RowGroupMetaData, memory: int | None) -> None:
+        """A page of each column is held. Footers do not give page sizes, so assume the usual."""
+        if memory is None or len(self.leaves) * _PAGE_BYTES <= memory:
+            return
+        share = min(1, _PAGE_ROWS / group.num_rows)
+        sizes = (group.column(number).total_uncompressed_size for number in self._numbers)
+        needed = sum(min(_PAGE_BYTES, size * share) for size in sizes)
+        if needed > memory:
+            raise LimitError(
+                f"Reading {len(self.leaves):,} columns of {span.file.path} takes about "
+                f"{byte_size(needed)} at a time, and a task may use {byte_size(memory)}. Raise "
+                "--memory-limit, lower --workers, or rewrite it with smaller row groups."
+            )
 
     def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
         """How much of each column to read at a time; from a store, all of it if that is little."""

@@ -23,7 +23,7 @@ from streamclf.storage.locations import Location
 MOST_OBJECTS = 10_000_000
 _MEANING = (
     *("_FillValue", "missing_value", "scale_factor", "add_offset"),
-    *("_Unsigned", "units", "calendar", "dtype"),
+    *("_Unsigned", "units", "calendar", "time_zone", "dtype"),
 )
 _PICKLE_CODEC = re.compile(r'"(id|name)": "(numcodecs\.)?pickle"')
 _NO_CHUNK = 2**64 - 1  # in a shard's index

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamclf.arrays import Array
 
@@ -150,7 +151,18 @@ def _timing(attributes: Mapping[str, Any]) -> tuple[pa.DataType, tuple[int, int]
         raise Unreadable(f"it counts {attributes['units']!r} in the {calendar!r} calendar")
     origin = _nanoseconds_from_1970(start)
     unit, tick = ("ns", 1) if step % 1000 or origin % 1000 else ("us", 1000)
-    return (pa.timestamp if since else pa.duration)(unit), (step // tick, origin // tick)
+    kind = pa.timestamp(unit, _zone(attributes)) if since else pa.duration(unit)
+    return kind, (step // tick, origin // tick)
+
+
+def _zone(attributes: Mapping[str, Any]) -> str | None:
+    """CF has no zones; streamclf's own outputs note theirs beside the UTC count."""
+    zone = attributes.get("time_zone")
+    try:
+        pc.hour(pa.nulls(1, pa.timestamp("s", zone)))
+    except (pa.ArrowInvalid, TypeError):
+        raise Unreadable(f"its time_zone {zone!r} is not known") from None
+    return zone
 
 
 def _nanoseconds_from_1970(start: re.Match[str]) -> int:

@@ -12,7 +12,7 @@ from streamclf.storage.source import Request
 
 
 def sent(value):
-    return pickle.loads(pickle.dumps(value))
+    return pickle.loads(pickle.dumps(value))  # noqa: S301
 
 
 def mapper(function, items):

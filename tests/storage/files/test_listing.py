@@ -118,6 +118,8 @@ def test_a_path_with_no_data_is_named_even_beside_good_ones(tmp_path, name):
     ("texts", "kind", "values"),
     [
         (["01", "10", "__HIVE_DEFAULT_PARTITION__"], pa.int64(), [1, 10, None]),
+        (["1", "NULL"], pa.int64(), [1, None]),
+        (["NULL", "a"], pa.string(), ["NULL", "a"]),
         (["1", "1.0", "2.5"], pa.float64(), [1.0, 1.0, 2.5]),
         (["false", "true"], pa.bool_(), [False, True]),
         (["", "1", "a%2Fb%3Dc%20%C3%A9"], pa.string(), ["", "1", "a/b=c é"]),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamclf.errors import DataError
+from streamclf.errors import DataError, LimitError
 from streamclf.expressions.expression import parse
 from tests.expressions.random_conditions import random_condition, random_table
 from tests.storage.files.reading import batches_of, catalog_of, read, shards_of, write
@@ -121,6 +121,30 @@ def test_one_giant_row_group_is_read_in_bounded_memory(tmp_path):
         assert [pa.types.is_dictionary(kind) for kind in batch.table.schema.types] == [0, 0, 1]
     assert seen == rows
     assert peak < catalog.decoded_bytes(list(columns)) / 3
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), pa.json_()])
+def test_repeated_text_is_read_as_a_dictionary_where_it_can_be(tmp_path, kind):
+    words = ["1", "2", None] * 1000
+    columns = {"x": pa.array(words, kind), "s": [{"y": word} for word in words]}
+    catalog = catalog_of(write(tmp_path / "a", columns, row_group_size=2500))
+    assert read(catalog, ["x", "s", "s.y"]) == {**columns, "x": words, "s.y": words}
+    first = batches_of(catalog, ["x"], batch_rows=2500)[0].table["x"]
+    assert pa.types.is_dictionary(first.type) == (kind != pa.json_())
+
+
+def test_more_pages_than_memory_holds_are_refused(tmp_path):
+    numbers = np.random.default_rng(0).random((50, 2000))
+    catalog = catalog_of(write(tmp_path / "a", {f"x{n}": each for n, each in enumerate(numbers)}))
+    assert batches_of(catalog, memory=2_000_000)
+    with pytest.raises(LimitError, match=r"50 columns of .*smaller row groups"):
+        batches_of(catalog, memory=500_000)
+
+
+def test_files_that_are_all_empty_have_columns_and_no_shards(tmp_path):
+    write(tmp_path / "k=1/a", {"n": pa.array([], pa.int8())})
+    pq.ParquetWriter(tmp_path / "k=1/b", pa.schema({"n": pa.float64()})).close()
+    assert read(catalog_of(tmp_path), where="n > 0 or k > 0") == {"n": [], "k": []}
 
 
 def test_a_page_that_fails_its_checksum_is_refused(tmp_path):

@@ -201,6 +201,19 @@ def test_old_rows_keep_their_digest_and_identity_until_one_changes(tmp_path, opt
     assert state("a")[0] == before[0]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_append_by_xarray_keeps_the_digest(tmp_path, version):
+    days = pd.date_range("2024-01-01", periods=50)
+    data = xr.Dataset({"x": (("day", "a", "b"), CUBE)}, coords={"day": days})
+    encoding = {"x": {"chunks": (10, 3, 4)}}
+    data.isel(day=slice(25)).to_zarr(tmp_path / "g", zarr_format=version, encoding=encoding)
+    before = catalog_of(tmp_path / "g").range_digest(0, 25, ["x", "day"])
+    data.isel(day=slice(25, 50)).to_zarr(tmp_path / "g", append_dim="day")
+    catalog = catalog_of(tmp_path / "g")
+    assert catalog.range_digest(0, 25, ["x", "day"]) == before
+    assert read(catalog, ["day"], first_rows={0: 25})["day"] == list(days[25:])
+
+
 def test_past_the_digests_budget_a_rewrite_is_still_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(zarr_digests, "_RANGE_BYTES", 1 << 16)
     values = np.random.default_rng(0).normal(size=(50, 1000))
