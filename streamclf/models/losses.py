@@ -1,0 +1,99 @@
+"""Losses on a batch's outputs z of shape (n, m), given each row's class number y."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+
+
+class Loss(Protocol):
+    """Each method gives one answer a row, unweighted, in the precision of z."""
+
+    @property
+    def outputs(self) -> int:
+        """m, the width of z."""
+
+    def value(self, z: Floats, y: Array) -> Floats:
+        """(n,) losses."""
+
+    def gradient(self, z: Floats, y: Array) -> Floats:
+        """(n, m) derivatives by z, as a new array."""
+
+    def value_and_gradient(self, z: Floats, y: Array) -> tuple[Floats, Floats]:
+        """Both, for little more than the cost of one."""
+
+    def curvature(self, z: Floats, first: int, second: int) -> Floats:
+        """(n,) second derivatives by those two outputs."""
+
+
+@dataclass(frozen=True)
+class SquareLoss:
+    """‖z - ψ(y)‖², for the (K, m) representatives ψ."""
+
+    psi: Floats
+
+    @property
+    def outputs(self) -> int:
+        return self.psi.shape[1]
+
+    def value(self, z: Floats, y: Array) -> Floats:
+        return self.value_and_gradient(z, y)[0]
+
+    def gradient(self, z: Floats, y: Array) -> Floats:
+        return self.value_and_gradient(z, y)[1]
+
+    def value_and_gradient(self, z: Floats, y: Array) -> tuple[Floats, Floats]:
+        error = z - self.psi.astype(z.dtype, copy=False)[y]
+        return np.einsum("ij,ij->i", error, error), 2 * error
+
+    def curvature(self, z: Floats, first: int, second: int) -> Floats:
+        return np.full(len(z), 2 * (first == second), z.dtype)
+
+
+@dataclass(frozen=True)
+class LogisticLoss:
+    """-log softmax(z)[y]. Two classes have one output, the log odds of class 1."""
+
+    classes: int
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes == 2 else self.classes
+
+    def log_odds(self, z: Floats) -> Floats:
+        """(n, K) scores whose softmax is the probability of each class."""
+        return np.column_stack([np.zeros_like(z), z]) if self.classes == 2 else z
+
+    def value(self, z: Floats, y: Array) -> Floats:
+        return self.value_and_gradient(z, y)[0]
+
+    def gradient(self, z: Floats, y: Array) -> Floats:
+        return self.value_and_gradient(z, y)[1]
+
+    def value_and_gradient(self, z: Floats, y: Array) -> tuple[Floats, Floats]:
+        if self.classes == 2:
+            sign = (1 - 2 * y).astype(z.dtype)
+            against = z[:, 0] * sign  # the log odds of the wrong class
+            small = np.exp(-np.abs(against))
+            wrong = np.where(against > 0, 1, small) / (1 + small)
+            return np.maximum(against, 0) + np.log1p(small), (wrong * sign)[:, None]
+        own = np.arange(len(z)), y
+        shifted = z - z.max(axis=1, keepdims=True)
+        value = -shifted[own]
+        odds = np.exp(shifted, out=shifted)
+        total = odds.sum(axis=1)
+        odds /= total[:, None]
+        odds[own] -= 1
+        return value + np.log(total), odds
+
+    def curvature(self, z: Floats, first: int, second: int) -> Floats:
+        if self.classes == 2:
+            small = np.exp(-np.abs(z[:, 0]))
+            return small / (1 + small) ** 2
+        odds = np.exp(z - z.max(axis=1, keepdims=True))
+        total = odds.sum(axis=1)
+        return odds[:, first] / total * ((first == second) - odds[:, second] / total)
