@@ -7,8 +7,8 @@ MOST_BLOCK_ROWS = 1 << 17
 
 
 def build_row_bytes(width: int, index: str) -> int:
-    """A row while its partition is built: as read, joined, as a point, and in stored order."""
-    return 32 * width + 200 + (8 * width + 1500) * (index == "nndescent")
+    """A row while its partition is built: as read, as a point, and in stored order."""
+    return 24 * width + 200 + (8 * width + 1500) * (index == "nndescent")
 
 
 def open_bytes(stored: int, rows: int, width: int, index: str) -> int:

@@ -61,7 +61,8 @@ class NearestNeighbours(Predictor):
         from streamclf.summaries.top_k import TopK
 
         k = self.k if k is None else k
-        self._check(x, k)
+        self._check_width(x)
+        self._check_count(k)
         step = self._block_rows(k)
         starts = range(0, len(x), step)
         lists = [self._search(x.take(slice(start, start + step)), k) for start in starts]
@@ -147,13 +148,15 @@ class NearestNeighbours(Predictor):
             state["recall"],
         )
 
-    def _check(self, x: FeatureBlock, k: int) -> None:
+    def _check_width(self, x: FeatureBlock) -> None:
         width = self.partitions.width - point_width(0, self.partitions.metric)
         if x.width != width:
             raise DataError(
                 f"The model was fitted on {width:,} features, and these rows have {x.width:,}. "
                 "Give it vectors of the width that it was fitted on."
             )
+
+    def _check_count(self, k: int) -> None:
         if k > self.partitions.rows:
             raise UsageError(
                 f"{k:,} neighbours were asked for, but the model has only "
@@ -180,3 +183,17 @@ class NearestNeighbours(Predictor):
             for column, mended in zip(found.columns, exact.columns, strict=True):
                 column[short] = mended
         return replace(found, distances=distances_of(found.distances, metric))
+
+
+class Lookup(NearestNeighbours):
+    """In place of scores, gives k distances and then k row numbers, which float64 holds exactly."""
+
+    @staticmethod
+    def of(model: Predictor, k: int) -> Lookup:
+        lookup = replace(Lookup(**vars(model)), k=k)
+        lookup._check_count(k)
+        return lookup
+
+    def score(self, x: FeatureBlock) -> Floats:
+        found = self.neighbours(x)
+        return np.hstack([found.distances, found.rows])

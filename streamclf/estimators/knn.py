@@ -1,0 +1,72 @@
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamclf.estimators.base import Path, pass_on
+from streamclf.estimators.classifier import Classifier
+from streamclf.jobs import answers
+from streamclf.jobs.fit import Destination
+from streamclf.jobs.result import Notes
+from streamclf.models.checks import check_count
+from streamclf.models.knn.model import Lookup
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KNNClassifier(Classifier):
+    """The vote of the k nearest training rows, which are kept in partitions with an index each.
+
+    With the exact index this is scikit-learn's `KNeighborsClassifier` on x = φ(row), except that
+    ties of distance always go to the earlier row.
+
+    Parameters
+    ----------
+    k : a count, or "auto" to cross-validate over `folds`, which `group` keeps together.
+    vote : "uniform", or "distance" for votes in proportion to 1/distance.
+    metric : "euclidean", "cosine" or "manhattan".
+    index : "exact", "cells", "nndescent", or "auto" for exact up to 100,000 rows.
+    recall : the share of the true neighbours that an approximate index must find.
+    partition_rows : the most rows in a partition; None sizes them from the memory limit.
+    work_dir : a folder for the partitions, which a cluster needs. None keeps them in memory.
+
+    After a fit, `k_`, `index_`, `partitions_` and `recall_` say what was chosen and measured.
+    """
+
+    k: int | str = 5
+    vote: str = "uniform"
+    metric: str = "euclidean"
+    index: str = "auto"
+    recall: float = 0.98
+    partition_rows: int | None = None
+    work_dir: Path | None = None
+    folds: int | None = None
+    group: str | None = None
+
+    _name = "knn"
+
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """(distances, rows), each (n, n_neighbors), nearest first; or else the rows alone.
+
+        Distances are between feature vectors. Rows are numbered from 0 among those that the fit
+        used. For lazy input, compute the two together, or the search runs twice.
+        """
+        data, notes = self._given(X).data, Notes("predict")
+        k = self.result_.k if n_neighbors is None else n_neighbors
+        check_count("n_neighbors", k)
+        model = replace(self._model, predictor=Lookup.of(self._model.predictor, int(k)))
+        empty = np.empty((0, 2 * k))
+        both = answers.answer(model, data, answers.scores, empty, self._execution(), notes)
+        if dropped := sum(model.result["dropped"].values()):
+            notes.warn(
+                f"The fit dropped {dropped:,} rows, and neighbours are numbered without them: "
+                "their numbers are not positions in the fit's X."
+            )
+        pass_on(notes.warnings)
+        rows = both[:, k:].astype(np.int64)
+        return (both[:, :k], rows) if return_distance else rows
+
+    def _destination(self) -> Destination:
+        return Destination(work_dir=None if self.work_dir is None else os.fspath(self.work_dir))
