@@ -70,21 +70,24 @@ def measure(command: Sequence[str], timeout: float, env: dict[str, str]) -> Samp
 
 @dataclass(frozen=True)
 class Cluster:
-    address: str
+    client: Any
     scheduler: psutil.Process
 
     @contextmanager
     def metered(self) -> Iterator[Sample]:
         """What the block costs the scheduler, and all the bytes that cross loopback in it."""
         figures: Sample = {}
-        cpu, moved = self._counters()
+        before = self._counters()
         yield figures
-        cpu_after, moved_after = self._counters()
-        figures["scheduler_cpu"], figures["moved_bytes"] = cpu_after - cpu, moved_after - moved
+        figures |= {name: count - before[name] for name, count in self._counters().items()}
         figures["scheduler_peak_bytes"] = peak_bytes(self.scheduler.pid)
 
-    def _counters(self) -> tuple[float, int]:
-        return sum(self.scheduler.cpu_times()[:2]), psutil.net_io_counters(True)["lo"].bytes_sent
+    def _counters(self) -> dict[str, float]:
+        return {
+            "tasks": self.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
+            "scheduler_cpu": sum(self.scheduler.cpu_times()[:2]),
+            "moved_bytes": psutil.net_io_counters(pernic=True)["lo"].bytes_sent,
+        }
 
 
 @contextmanager
@@ -107,5 +110,4 @@ def cluster(workers: int, folder: Path) -> Iterator[Cluster]:
             start("taskset", "--cpu-list", str(cores[index % len(cores)]), *worker)
         with Client(scheduler_file=contact, timeout=60, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=60)
-            address = client.scheduler.address
-        yield Cluster(address, scheduler)
+            yield Cluster(client, scheduler)

@@ -79,9 +79,11 @@ def _middle(samples: list[Sample], figure: str) -> float:
 
 
 def _amount(value: float, figure: str) -> str:
+    if figure == "tasks":
+        return f"{value:,.0f}"
     if figure.endswith("bytes"):
-        return f"{value / 1e9:.2f} GB" if value >= 1e9 else f"{value / 1e6:.3g} MB"
-    return f"{value:.3g} s"
+        return f"{value / 1e9:.2f} GB" if value >= 999e6 else f"{value / 1e6:.3g} MB"
+    return f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"
 
 
 def _side(samples: list[Sample] | None, figure: str) -> str:

@@ -32,7 +32,7 @@ def sample(run: Run, data: Workloads) -> Sample:
     with ExitStack() as stack:
         out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.root, prefix="run-")))
         workers = stack.enter_context(cluster(run.workers, out)) if run.workers else None
-        places = folders | {"out": out, "scheduler": workers and workers.address}
+        places = folders | {"out": out, "scheduler": workers and workers.client.scheduler.address}
         if run.before:
             measure(_arguments(run.before, places), run.timeout, ENVIRONMENT)
         _fill_page_cache(list(folders.values()))

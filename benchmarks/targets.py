@@ -109,7 +109,7 @@ TARGETS: list[Target] = [
         figure=figure, within=11) for what, figure in [
         ("time", "seconds"), ("client CPU", "cpu"), ("client memory", MEMORY),
         ("scheduler CPU", "scheduler_cpu"), ("scheduler memory", "scheduler_peak_bytes"),
-        ("bytes moved", "moved_bytes")]),
+        ("bytes moved", "moved_bytes"), ("tasks", "tasks")]),
     T("dense fit on a cluster, bytes moved", "workers/streamclf-2", figure="moved_bytes"),
 ]
 # fmt: on

@@ -114,23 +114,24 @@ def spark(folder: str) -> dict[str, Any]:
         return session.read.parquet(*files).withColumn("y", (col("label") == 0).cast("double"))
 
     frame = read(*_files(folder))
+    rows = frame.count()
+    penalty = 0.5 / rows  # Spark divides it by the target's deviation, which is about 0.5
     numbers = [name for name, kind in frame.dtypes if kind == "float"]
     strings = [name for name, kind in frame.dtypes if kind == "string"]
     codes, hot = [f"{name}_code" for name in strings], [f"{name}_hot" for name in strings]
     encode = [
         StringIndexer(inputCols=strings, outputCols=codes),
-        OneHotEncoder(inputCols=codes, outputCols=hot),
+        OneHotEncoder(inputCols=codes, outputCols=hot, dropLast=False),
     ]
     solve = [
         VectorAssembler(inputCols=numbers + hot, outputCol="features"),
-        LinearRegression(labelCol="y", solver="normal", regParam=1e-9),
+        LinearRegression(labelCol="y", solver="normal", standardization=False, regParam=penalty),
     ]
     model = Pipeline(stages=encode + solve if strings else solve).fit(frame)
     with clock("untimed"):
         probe = model.transform(read(_files(folder)[0]).limit(PROBE_ROWS)).collect()
-        result = {"rows": frame.count(), "first_scores": [row.prediction for row in probe]}
     session.stop()
-    return result
+    return {"rows": rows, "first_scores": [row.prediction for row in probe]}
 
 
 def _glum(frame: Any, y: np.ndarray, family: str) -> Any:
