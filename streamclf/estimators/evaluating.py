@@ -1,7 +1,42 @@
 """The estimators' side of `evaluate`."""
 
-from streamclf.estimators.base import Estimator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from streamclf.estimators.base import Estimator, pass_on
+from streamclf.jobs.evaluate import Questions, evaluate
+from streamclf.jobs.gates import enforce
+from streamclf.jobs.result import Result
 
 
 class Evaluating(Estimator):
-    pass
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        class_weight: str | Mapping[Any, float] | None = None,
+        costs: Any = None,
+        positive: Any = None,
+        by: str | None = None,
+        require: Sequence[str] | str = (),
+    ) -> Result:
+        """The figures of `streamclf evaluate`. Without y, the label is the fit's own.
+
+        A failed `require`, such as "accuracy >= 0.9", raises a `GateError` with the `result`.
+        """
+        asked = Questions(None, None, class_weight, costs, positive, by, require)
+        result = self._evaluate(X, y, sample_weight, asked)
+        pass_on(result.warnings)
+        return enforce(result)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
+        return float(self._evaluate(X, y, sample_weight, Questions(ranks=False)).accuracy)
+
+    def _evaluate(self, X: Any, y: Any, sample_weight: Any, asked: Questions) -> Result:
+        given = self._given(X, y, sample_weight)
+        asked = replace(asked, label=self._label(given), weight=given.weight)
+        return evaluate(self._model, given.data, asked, self._execution())

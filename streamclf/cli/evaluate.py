@@ -1,0 +1,49 @@
+from typing import Annotated
+
+from typer import Option
+
+from streamclf.cli import options as o
+from streamclf.cli.judging import Require
+from streamclf.cli.running import dataset, running
+
+_LABEL = "A column or a condition [the model's own]."
+_KAPPA = "κ of weighted_error [the fit's]."
+_COSTS = "A table of costs: true class down, predicted across."
+
+
+def command(
+    model: o.ModelPath,
+    data: o.Data,
+    where: o.Where = None,
+    label: Annotated[str | None, Option("--label", metavar="LABEL", help=_LABEL)] = None,
+    weight: o.Weight = None,
+    class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
+    costs: Annotated[str | None, Option(metavar="FILE", help=_COSTS)] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="The positive one of two classes [the model's].")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COL", help="Repeat the figures for each value.")
+    ] = None,
+    require: Require = None,
+    scheduler: o.Scheduler = None,
+    workers: o.Workers = None,
+    memory_limit: o.MemoryLimit = None,
+    as_json: o.AsJson = False,
+    report: o.Report = None,
+    quiet: o.Quiet = False,
+) -> None:
+    """Measure a model's errors on labelled rows."""
+    inputs = [*data, model, *filter(None, [costs])]
+    with running(as_json, report, quiet, inputs) as reporting:
+        from streamclf.jobs.evaluate import Questions, evaluate
+        from streamclf.jobs.gates import enforce
+        from streamclf.jobs.model import load_model
+        from streamclf.report.evaluation import print_evaluation
+
+        kappa = o.by_class(class_weight, "--class-weight", "balanced")
+        asked = Questions(label, weight, kappa, costs, positive, by, require or ())
+        fitted, execution = load_model(model), reporting.execution(scheduler, workers, memory_limit)
+        result = evaluate(fitted, dataset(data, where), asked, execution)
+        reporting.finish(result, print_evaluation)
+        enforce(result)

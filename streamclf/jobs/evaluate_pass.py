@@ -1,0 +1,218 @@
+"""The tasks of an evaluation: from shards to sums, over all the rows and for each slice."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, LimitError, listing
+from streamclf.features.classes import Classes
+from streamclf.features.values import factorise, texts_of
+from streamclf.jobs.drift import watched_codes
+from streamclf.jobs.scan import batches_of
+from streamclf.jobs.scoring import Scored, Scorer
+from streamclf.jobs.seen import Overlap
+from streamclf.jobs.target import Labelled, Target
+from streamclf.storage.source import Shard
+from streamclf.summaries.column_sums import ColumnSums
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
+from streamclf.summaries.raw import RawBlock
+from streamclf.summaries.score_bins import Grid, ScoreBins
+
+MAX_STRANGERS = 1000
+BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for all the slices together
+_GATHERED_ROWS = 1 << 17  # outcomes are small, and cheaper to sort and slice in bulk
+
+# Which rows a sum is of: all, or else those whose slicing column has that text (or is null).
+Key = tuple[()] | tuple[str | None]
+ALL: Key = ()
+S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins)
+
+
+@dataclass(frozen=True)
+class Slicing:
+    column: str
+    most: int
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise LimitError(
+                f"--by {self.column!r} has over {self.most:,} values, which is the limit on slices "
+                "for this model. Slice by a coarser column, or take fewer values with --where."
+            )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    slicing: Slicing | None
+    outcomes: Mapping[Key, OutcomeSums] = field(default_factory=dict)
+    columns: Mapping[Key, ColumnSums] = field(default_factory=dict)
+    bins: Mapping[Key, ScoreBins] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    training_rows: int = 0
+
+    def merge(self, other: Evaluation) -> Evaluation:
+        outcomes, bins = _merged(self.outcomes, other.outcomes), _merged(self.bins, other.bins)
+        if ALL in outcomes:
+            check_strangers(outcomes[ALL].strangers)
+        if self.slicing:
+            self.slicing.check(len(outcomes) - 1)
+        most = _slice_bins(len(outcomes) - 1)
+        return Evaluation(
+            self.slicing,
+            outcomes,
+            _merged(self.columns, other.columns),
+            {key: each if key == ALL else each.within(most) for key, each in bins.items()},
+            self.dropped + other.dropped,
+            self.unseen + other.unseen,
+            self.training_rows + other.training_rows,
+        )
+
+
+def _merged(first: Mapping[Key, S], second: Mapping[Key, S]) -> dict[Key, S]:
+    return {**first, **{k: first[k].merge(s) if k in first else s for k, s in second.items()}}
+
+
+def _slice_bins(slices: int) -> int:
+    return min(BINS, ALL_BINS // max(slices, 1))
+
+
+def check_strangers(strangers: Sequence[str]) -> None:
+    if len(strangers) > MAX_STRANGERS:
+        raise DataError(
+            f"The label has over {MAX_STRANGERS:,} values that are not classes of the model, such "
+            f"as {listing(strangers[:3])}. Check --label."
+        )
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """What a task needs. With `grids` it only bins the scores of those keys again."""
+
+    scorer: Scorer
+    target: Target
+    positive: int | None
+    slicing: Slicing | None
+    overlap: Overlap
+    grids: Mapping[Key, Grid] | None = None
+
+    def __call__(self, shards: Sequence[Shard]) -> Evaluation:
+        task = _Task(self)
+        labelled = self.target.read(batches_of(shards), task.dropped)
+        for scored in self.scorer.score(labelled, lambda rows: rows.batch):
+            task.add(scored)
+        return task.finish()
+
+
+class _Task:
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner, self._classes = examiner, examiner.scorer.classes
+        self._watched = watched_codes(examiner.scorer.encoder.layout)
+        self._strangers: dict[str, int] = {}
+        self._slices: dict[Key, int] = {}
+        self._waiting: list[tuple[Outcomes, Array | None]] = []
+        self._evaluation = Evaluation(examiner.slicing)
+        self._columns: dict[Key, ColumnSums] = {}
+        self._unseen: Counter[str] = Counter()
+        self._training_rows = 0
+        self.dropped: Counter[str] = Counter()
+
+    def add(self, scored: Scored[Labelled]) -> None:
+        slices = self._slice_numbers(scored.rows)
+        self._waiting.append((self._outcomes(scored), slices))
+        if self._examiner.grids is None:
+            self._add_columns(scored.raw, scored.rows.weights, slices)
+            self._unseen.update(scored.unseen)
+            self._training_rows += self._examiner.overlap.rows_in(scored.rows.batch)
+        if sum(len(outcomes) for outcomes, _ in self._waiting) >= _GATHERED_ROWS:
+            self._sum_waiting()
+
+    def finish(self) -> Evaluation:
+        if self._waiting:
+            self._sum_waiting()
+        counts = (self.dropped, self._unseen, self._training_rows)
+        return self._evaluation.merge(Evaluation(None, {}, self._columns, {}, *counts))
+
+    def _outcomes(self, scored: Scored[Labelled]) -> Outcomes:
+        scorer, positive, scores = self._examiner.scorer, self._examiner.positive, scored.scores
+        truth = truth_of(scored.rows.labels, self._classes, self._strangers)
+        weights = np.ones(len(truth)) if scored.rows.weights is None else scored.rows.weights
+        margins = beliefs = None
+        if positive is not None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                margins = scores[:, positive] - scores[:, 1 - positive]
+            margins[np.isnan(margins)] = 0  # equal infinities are a tie
+        if scorer.has_probabilities and self._examiner.grids is None:
+            beliefs = beliefs_of(scorer.probabilities(scores), truth, positive)
+        return Outcomes(truth, scorer.decide(scores), weights, margins, beliefs)
+
+    def _slice_numbers(self, rows: Labelled) -> Array | None:
+        if (slicing := self._examiner.slicing) is None:
+            return None
+        values, indices = factorise(rows.batch.table.column(slicing.column))
+        present = np.flatnonzero(np.bincount(indices.astype(np.intp)))
+        numbers, slices = np.zeros(len(values), np.uint16), self._slices
+        for index, text in zip(present, texts_of(values.take(present)).to_pylist(), strict=True):
+            numbers[index] = slices.setdefault((text,), len(slices))
+            slicing.check(len(slices))
+        return numbers.take(indices)
+
+    def _groups(self, slices: Array | None) -> Iterator[tuple[Key, Any]]:
+        """Each key with its rows."""
+        yield ALL, slice(None)
+        if slices is None:
+            return
+        keys, counts = list(self._slices), np.bincount(slices)
+        if counts.max() == len(slices):
+            yield keys[slices[0]], slice(None)
+            return
+        order, ends = slices.argsort(kind="stable"), counts.cumsum()
+        for number in np.flatnonzero(counts):
+            yield keys[number], order[ends[number] - counts[number] : ends[number]]
+
+    def _add_columns(self, raw: RawBlock, w: Array | None, slices: Array | None) -> None:
+        for key, rows in self._groups(slices):
+            part = RawBlock(
+                raw.numbers[:, rows], raw.codes[:, rows], raw.low, raw.high, raw.nullable
+            )
+            sums = ColumnSums.of(part, self._watched, None if w is None else w[rows])
+            self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
+
+    def _sum_waiting(self) -> None:
+        gathered, numbers = zip(*self._waiting, strict=True)
+        joined, grids = Outcomes.join(gathered), self._examiner.grids
+        sums, bins, self._waiting = {}, {}, []
+        for key, rows in self._groups(None if numbers[0] is None else np.concatenate(numbers)):
+            if grids is not None and key not in grids:
+                continue
+            outcomes = joined.take(rows)
+            sums[key] = OutcomeSums.of(outcomes, len(self._classes), list(self._strangers))
+            if outcomes.margins is not None:
+                grid = Grid(BINS if key == ALL else _slice_bins(len(self._slices)))
+                known = outcomes.truth < 2 if self._strangers else slice(None)
+                is_positive = outcomes.truth[known] == self._examiner.positive
+                scores, weights = outcomes.margins[known], outcomes.weights[known]
+                bins[key] = ScoreBins.of(
+                    scores, is_positive, weights, grids[key] if grids else grid
+                )
+        self._evaluation = self._evaluation.merge(Evaluation(None, sums, {}, bins))
+
+
+def truth_of(labels: pa.Array, classes: Classes, strangers: dict[str, int]) -> Array:
+    """Each label's class number. Those of no class join `strangers`, numbered from K up."""
+    truth = classes.encode(labels).astype(np.int64)
+    if (unknown := truth < 0).any():
+        values, indices = factorise(labels)
+        present, inverse = np.unique(indices[unknown], return_inverse=True)
+        texts = texts_of(values.take(present)).to_pylist()
+        numbers = [strangers.setdefault(text, len(classes) + len(strangers)) for text in texts]
+        check_strangers(list(strangers))
+        truth[unknown] = np.take(numbers, inverse)
+    return truth

@@ -1,0 +1,106 @@
+"""The result of evaluate as tables, which the terminal and the page share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamclf.jobs.gates import failures_of
+from streamclf.models.contract import Table
+from streamclf.report.terminal import print_facts, print_table
+from streamclf.report.text import shown
+
+Figures = Mapping[str, Any]
+_MOST_PRINTED_CLASSES = 12
+_RATES = ("accuracy", "baseline_accuracy", "balanced_error", "worst_class_error")
+_NUMBERS = {
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "calibration_error": "calibration error",
+    "expected_cost": "expected cost",
+    "baseline_cost": "baseline cost",
+}
+
+
+def percent(rate: float | None, low: float | None = None, high: float | None = None) -> str:
+    if rate is None:
+        return "-"
+    return f"{rate:.2%}" + (
+        f" ({100 * low:.2f} to {100 * high:.2f})" if high and low is not None else ""
+    )
+
+
+def _rate(figures: Figures, key: str, text: str | None = None) -> str:
+    parts = [figures.get(key + ending) for ending in ("", "_low", "_high")]
+    return percent(*(part if text is None or part is None else part[text] for part in parts))
+
+
+def headline(result: Figures) -> dict[str, Any]:
+    rates = [*_RATES, *(("false_alarm", "miss") if "miss" in result else ())]
+    if any(kappa != 1 for kappa in result["class_weight"].values()):
+        rates.append("weighted_error")
+    return {
+        "rows": result["rows"],
+        **{key.replace("_", " "): _rate(result, key) for key in rates},
+        **{name: shown(result[key]) for key, name in _NUMBERS.items() if key in result},
+        "positive class": result.get("positive"),
+        "abstained": result["abstained"] or None,
+        "dropped": result["dropped"],
+        "unseen": result["unseen"],
+    }
+
+
+def class_table(result: Figures) -> Table:
+    keys = ("class_errors", "precision", "recall")
+    rows = [
+        (text, count, *(_rate(result, key, text) for key in keys))
+        for text, count in result["class_counts"].items()
+    ]
+    return Table("Classes, with 95% intervals", ("class", "rows", "error", *keys[1:]), rows)
+
+
+def confusion_table(result: Figures) -> Table:
+    texts, matrix = list(result["class_counts"]), result["confusion"]
+    if len(texts) <= _MOST_PRINTED_CLASSES:
+        rows = [(text, *row) for text, row in zip(texts, matrix, strict=True)]
+        return Table("Confusion: true class down, predicted across", ("", *texts), rows)
+    mistakes = [
+        (texts[true], texts[called], count)
+        for true, row in enumerate(matrix)
+        for called, count in enumerate(row)
+        if count and true != called
+    ]
+    mistakes.sort(key=lambda mistake: -mistake[2])
+    return Table("The commonest mistakes", ("true", "predicted", "rows"), mistakes[:10])
+
+
+def slice_table(result: Figures) -> Table:
+    rates = ("accuracy", *(("false_alarm", "miss") if "miss" in result else ("balanced_error",)))
+    numbers = [key for key in ("auc", "log_loss", "expected_cost") if key in result]
+    rows = [
+        (name, each["rows"], *(_rate(each, key) for key in rates), *(each[key] for key in numbers))
+        for name, each in result["slices"].items()
+    ]
+    names = [key.replace("_", " ") for key in rates] + [_NUMBERS[key] for key in numbers]
+    return Table(f"By {result['by']}", (result["by"], "rows", *names), rows)
+
+
+def gate_tables(result: Figures) -> Iterator[Table]:
+    if result.get("gates"):
+        rows = [
+            (gate["require"], "passed" if gate["passed"] else f"FAILED: {failures_of(gate)}")
+            for gate in result["gates"]
+        ]
+        yield Table("Gates", ("require", "outcome"), rows)
+
+
+def print_evaluation(result: Figures) -> None:
+    print_facts(headline(result))
+    tables = [class_table(result)]
+    tables += [confusion_table(result)] if result["confusion"] else []
+    tables += [slice_table(result)] if "slices" in result else []
+    for table in [*tables, *gate_tables(result)]:
+        if table.rows:
+            print_table(table.title, table.header, table.rows)

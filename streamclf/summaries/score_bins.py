@@ -1,0 +1,137 @@
+"""Scores of two classes in disjoint bins, which bound the AUC and the average precision.
+
+Only the order inside a bin is lost, and a bin of one value loses nothing. So the best and the
+worst order give bounds, and the bins that hold those apart can be cut finer for another pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.summaries.raw import ratio
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells between given edges; or else the finest binary cells of which `most` are occupied."""
+
+    most: int = 0
+    edges: Array | None = None
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A sum over the bins, known to lie within `slack.sum()` of `value`."""
+
+    value: float
+    slack: Floats
+
+
+@dataclass(frozen=True)
+class ScoreBins:
+    """In rising order. Scores are held as integers that sort alike, so no scale is assumed."""
+
+    low: Array
+    high: Array
+    negative: Floats  # the weight in each bin
+    positive: Floats
+    grid: Grid
+    shift: int = 0  # the low bits that binary cells ignore
+
+    @staticmethod
+    def of(scores: Floats, is_positive: Array, weights: Floats, grid: Grid) -> ScoreBins:
+        bits = (scores + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+        keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+        order = keys.argsort()
+        keys, weights, is_positive = keys[order], weights[order], is_positive[order]
+        return ScoreBins(keys, keys, weights * ~is_positive, weights * is_positive, grid)._joined()
+
+    def merge(self, other: ScoreBins) -> ScoreBins:
+        order = np.concatenate([self.low, other.low]).argsort(kind="stable")
+        low, high, negative, positive = (
+            np.concatenate([getattr(self, name), getattr(other, name)])[order]
+            for name in ("low", "high", "negative", "positive")
+        )
+        grid = min(self.grid, other.grid, key=lambda grid: grid.most)
+        shift = max(self.shift, other.shift)
+        return ScoreBins(low, high, negative, positive, grid, shift)._joined()
+
+    def within(self, most: int) -> ScoreBins:
+        return self if most >= self.grid.most else replace(self, grid=Grid(most))._joined()
+
+    def _joined(self) -> ScoreBins:
+        """With the bins that share a cell made one."""
+        if not len(self.low):
+            return self
+        shift = self.shift
+        if self.grid.edges is not None:
+            apart = np.diff(self.grid.edges.searchsorted(self.low, "right")) > 0
+        else:
+            differing = (self.low[1:] ^ self.low[:-1]).view(np.uint64)
+            if (spare := len(differing) - self.grid.most) >= 0:
+                shift = max(shift, int(np.partition(differing, spare)[spare]).bit_length())
+            apart = differing >= 1 << min(shift, 63)
+        starts = np.append(0, np.flatnonzero(apart) + 1)
+        negative, positive = (np.add.reduceat(w, starts) for w in (self.negative, self.positive))
+        high = np.maximum.reduceat(self.high, starts)
+        return ScoreBins(self.low[starts], high, negative, positive, self.grid, shift)
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self.negative.any() and self.positive.any())
+
+    @cached_property
+    def auc(self) -> Bounded:
+        negative, positive = (w / w.sum() for w in (self.negative, self.positive))
+        halves = negative * positive / 2
+        value = (positive * negative.cumsum() - halves).sum()
+        return Bounded(min(float(value), 1.0), halves * (self.low < self.high))
+
+    @cached_property
+    def average_precision(self) -> Bounded:
+        """Σ Δrecall · precision over the distinct scores, from the top."""
+        total = self.positive.sum()
+        negative, positive = self.negative / total, self.positive / total
+        hits, alarms = positive[::-1].cumsum()[::-1], negative[::-1].cumsum()[::-1]
+        hits_above, alarms_above = np.append(hits[1:], 0), np.append(alarms[1:], 0)
+        tied = positive * hits / (hits + alarms)
+        # At best a bin's positives come first, tied; at worst last, in infinitely many steps.
+        best = positive * ratio(hits, hits + alarms_above)
+        worst = positive - alarms * np.log1p(ratio(positive, hits_above + alarms))
+        spread = self.low < self.high
+        value = np.where(spread, (best + worst) / 2, tied).sum()
+        return Bounded(min(float(value), 1.0), np.abs(best - worst) / 2 * spread)
+
+    @property
+    def slack(self) -> float:
+        """How far either figure can be from the exact one."""
+        if not self.has_both_classes:
+            return 0.0
+        return float(max(self.auc.slack.sum(), self.average_precision.slack.sum()))
+
+    def finer(self, tolerance: float, most: int) -> Grid:
+        """These bins, cut in at most `most` more places so as to come well within the tolerance."""
+        # Cutting a bin in m leaves about slack / m, so the fewest cuts go by the root of the slack.
+        roots = np.sqrt(np.maximum(self.auc.slack, self.average_precision.slack))
+        wanted = min(max(3 * roots.sum() ** 2 / tolerance, most / 16), most)
+        cuts = np.diff(np.floor(roots.cumsum() * (wanted / roots.sum())), prepend=0).astype(int)
+        owners = np.repeat(np.arange(len(cuts)), cuts)
+        steps = np.arange(len(owners)) - (cuts.cumsum() - cuts)[owners] + 1
+        spans = (self.high - self.low).view(np.uint64)[owners]
+        offsets = np.ceil(spans * (steps / (cuts[owners] + 1))).astype(np.uint64)
+        inner = self.low[owners] + np.minimum(offsets, spans).view(np.int64)
+        return Grid(edges=np.unique(np.concatenate([self.low, inner])))
+
+    def error_curve(self, points: int) -> tuple[Floats, Floats]:
+        """False alarm and miss as the threshold falls, at points spread evenly along the curve."""
+        false_alarm, hit = (
+            np.append(0, w[::-1].cumsum()) / w.sum() for w in (self.negative, self.positive)
+        )
+        reached = (false_alarm + hit).searchsorted(np.linspace(0, 2, points))
+        # With the point before each, so that a long straight run of ties keeps both its ends.
+        kept = np.unique(np.clip(np.concatenate([reached - 1, reached]), 0, len(hit) - 1))
+        return false_alarm[kept].clip(0, 1), (1 - hit[kept]).clip(0, 1)
