@@ -54,6 +54,24 @@ class FeatureBlock:
             kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), product[split:])
         return product
 
+    def quadratic_form(self, matrix: Floats, centre: Floats) -> Floats:
+        """(x - centre)ᵀ·matrix·(x - centre) of each row, for a symmetric matrix."""
+        split = self.dense.shape[1]
+        dense = self.dense - centre[:split]
+        product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))
+        form = np.einsum("ij,ij->i", product, dense)
+        if self.levels:
+            from streamclf.summaries import kernels
+
+            pull = matrix[:, split:] @ centre[split:]
+            table = np.column_stack([matrix[split:, :split], -pull[split:]])
+            gathered = np.zeros((len(self), split + 1))
+            kernels.add_gathered(self.codes, table, gathered)
+            form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - pull[:split], dense)
+            form += 2 * gathered[:, split] + centre[split:] @ pull[split:]
+            kernels.add_pair_entries(self.codes, matrix, split, form)
+        return form
+
     def to_dense(self, dtype: type = np.float64) -> Array:
         """X itself, as a new array in C order: for distances, and for small blocks."""
         split = self.dense.shape[1]

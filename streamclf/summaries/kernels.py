@@ -4,6 +4,7 @@ Importing this module loads numba, so callers import it only when they have cate
 """
 
 import numba
+import numpy as np
 
 from streamclf.arrays import Array, Floats
 
@@ -34,11 +35,37 @@ def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
 def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     for first in range(codes.shape[0]):
+        for second in range(first, codes.shape[0]):  # one block of `out` at a time stays in cache
+            for row in range(codes.shape[1]):
+                a, b = codes[first, row], codes[second, row]
+                if (a | b) >= 0:
+                    out[np.uint32(a), np.uint32(b)] += weights[row]
+
+
+@numba.njit(nogil=True, cache=True)
+def add_tile_sums(codes: Array, tile: Floats, weights: Floats, out: Floats) -> None:
+    """out[level] += weights[i] * tile[:, i], for each level of row i."""
+    values = np.empty(len(tile))
+    for row in range(codes.shape[1]):
+        for j in range(len(values)):
+            values[j] = tile[j, row] * weights[row]
+        for column in range(codes.shape[0]):
+            level = codes[column, row]
+            if level >= 0:
+                for j in range(len(values)):
+                    out[np.uint32(level), j] += values[j]
+
+
+@numba.njit(nogil=True, cache=True)
+def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> None:
+    """out[i] += table[start + a, start + b], for all levels a, b of row i. It is symmetric."""
+    for first in range(codes.shape[0]):
         for row in range(codes.shape[1]):
             a = codes[first, row]
             if a >= 0:
-                weight = weights[row]
-                for second in range(first, codes.shape[0]):
+                total = table[start + a, start + a]
+                for second in range(first + 1, codes.shape[0]):
                     b = codes[second, row]
                     if b >= 0:
-                        out[a, b] += weight
+                        total += 2 * table[start + a, start + b]
+                out[row] += total

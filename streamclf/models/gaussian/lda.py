@@ -1,0 +1,93 @@
+"""Linear discriminant analysis: Gaussian classes that share one covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Floats, Json
+from streamclf.models.contract import Training
+from streamclf.models.gaussian.covariance import (
+    FIRM_SHRINKAGE,
+    Covariance,
+    ShrinkageOptions,
+    singular,
+)
+from streamclf.models.log_odds import LinearOdds, form_of_all
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.summaries.scatter import Centred
+
+# What `auto` takes where the class means agree in every missing direction, as with one-hot levels.
+_SLIGHT_SHRINKAGE = 1e-4
+_SOLVE_COPIES = 7  # the moments, Σ, Σ scaled, and the work space of an eigendecomposition
+
+
+@dataclass(frozen=True)
+class LinearDiscriminant(LinearOdds):
+    """Class k scores (μₖ - μ)ᵀΣ⁻¹(x - (μₖ + μ)/2) + log πₖ, with rows weighted by w·κ."""
+
+    shrinkage: float
+
+    Options = ShrinkageOptions
+    updates = "summary"
+
+    @classmethod
+    def fit(cls, training: Training, options: ShrinkageOptions) -> LinearDiscriminant:
+        training.require_memory(
+            _SOLVE_COPIES * 8 * training.width**2 / training.slots,
+            f"Inverting the covariance of {training.width:,} features",
+            "Use fewer features or levels (--max-levels), or --model naive-bayes.",
+        )
+        rows = training.scatter().pooled(training.kappa)
+        gaps, within = class_gaps(rows)
+        if within.is_zero:
+            within = Covariance.identity(len(gaps))
+            training.warn("No feature varies within a class, so the nearest class mean decides.")
+        theta, shrinkage = _directions(within, gaps, options.shrinkage)
+        form = form_of_all(theta, intercepts(rows, gaps, theta), rows.class_weights > 0)
+        return cls(*form, len(training.classes), shrinkage)
+
+    def facts(self) -> Json:
+        return {"shrinkage": self.shrinkage}
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        arrays = {"theta": self.theta, "intercept": self.intercept}
+        return self.facts() | {"classes": self.classes}, {"parameters": MemoryPart(arrays)}
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> LinearDiscriminant:
+        arrays: dict[str, Any] = parts["parameters"].load()
+        return cls(**arrays, **state)
+
+
+def class_gaps(rows: Centred) -> tuple[Floats, Covariance]:
+    """μₖ - μ as a column for each class that has weight, and the covariance within classes."""
+    weighted = rows.class_weights > 0
+    gaps = rows.class_offsets[weighted].T / rows.class_weights[weighted]
+    within = rows.matrix - gaps @ rows.class_offsets[weighted]
+    within /= rows.weight
+    return gaps, Covariance.of(within, np.maximum(rows.matrix.diagonal(), 0) / rows.weight)
+
+
+def intercepts(rows: Centred, gaps: Floats, theta: Floats) -> Floats:
+    priors = rows.class_weights[rows.class_weights > 0] / rows.weight
+    return np.log(priors) - (theta * gaps).sum(axis=0) / 2 - rows.mean @ theta
+
+
+def _directions(within: Covariance, gaps: Floats, asked: float | str) -> tuple[Floats, float]:
+    """Σ⁻¹(μₖ - μ), and the shrinkage that Σ took."""
+    if isinstance(asked, str):
+        if within.has_full_rank:
+            return within.solve(gaps), 0.0
+        harmless = within.solve_in_span(gaps) is not None
+        amount = within.amount_for_units(_SLIGHT_SHRINKAGE if harmless else FIRM_SHRINKAGE)
+    else:
+        amount = float(asked)
+    shrunk = within.shrunk(amount)
+    theta = shrunk.solve(gaps) if shrunk.has_full_rank else shrunk.solve_in_span(gaps)
+    if theta is None:
+        raise singular("within classes", amount)
+    return theta, amount

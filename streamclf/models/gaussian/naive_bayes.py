@@ -1,0 +1,135 @@
+"""Naive Bayes: columns are independent within a class; numbers are Gaussian, levels are counted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.features.block import FeatureBlock
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.gaussian.covariance import ROUNDING
+from streamclf.models.log_odds import with_priors
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.summaries.columns import ColumnMoments
+from streamclf.summaries.raw import ratio
+
+_VARIANCE_FLOOR = 1e-9  # of the column's variance over all classes, added to each class's
+
+
+@dataclass(frozen=True)
+class NaiveBayesOptions:
+    """It has none."""
+
+
+@dataclass(frozen=True)
+class NaiveBayes(Predictor):
+    """A null says only that it is null, and a level never seen says nothing. κ weighs only π."""
+
+    priors: Floats  # (K,)
+    centre: Floats  # (p,) each number's overall mean in x, which is also what a null becomes
+    offsets: Floats  # (p, K) class means less the centre
+    variances: Floats  # (p, K); 0 for a constant column, which is ignored
+    nullable: Array  # (q,) the numbers that have an indicator
+    null_shares: Floats  # (q, K)
+    level_shares: Floats  # (L, K)
+
+    Options = NaiveBayesOptions
+    updates = "summary"
+
+    @classmethod
+    def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
+        moments, encoder = training.column_moments(), training.encoder
+        totals, gain = moments.class_totals, encoder.gain[:, None]
+        offsets, variances = _gaussians(moments, encoder.fill)
+        nulls = np.maximum(totals - moments.observed.T[encoder.nullable], 0)
+        weights = totals * training.kappa
+        return cls(
+            priors=weights / weights.sum(),
+            centre=encoder.rest,
+            offsets=offsets * gain,
+            variances=variances * gain * gain,
+            nullable=encoder.nullable,
+            null_shares=(nulls + 1) / (totals + 2),
+            level_shares=_level_shares(moments.level_weights, encoder),
+        )
+
+    @property
+    def has_probabilities(self) -> bool:
+        return True
+
+    def score(self, x: FeatureBlock) -> Floats:
+        p, (squared, linear, constant) = len(self.centre), self._polynomial
+        if self.centre.any():
+            x = FeatureBlock(
+                x.dense - np.pad(self.centre, (0, len(self.nullable))), x.codes, x.levels
+            )
+        log_densities = x.dot(linear) + np.square(x.dense[:, :p]) @ squared + constant
+        return with_priors(log_densities, self.priors)
+
+    @cached_property
+    def _polynomial(self) -> tuple[Floats, Floats, Floats]:
+        """The log densities, as weights on the centred numbers' squares, on x and on 1."""
+        precisions = ratio(np.ones(1), self.variances)
+        spreads = np.log(np.where(self.variances > 0, 2 * np.pi * self.variances, 1))
+        at_centre = -(spreads + precisions * self.offsets**2) / 2
+        present = np.log1p(-self.null_shares)
+        # A null sits at the centre, so its indicator takes back what the Gaussian gives there.
+        absent = np.log(self.null_shares) - present - at_centre[self.nullable]
+        linear = np.vstack([precisions * self.offsets, absent, np.log(self.level_shares)])
+        return -precisions / 2, linear, at_centre.sum(axis=0) + present.sum(axis=0)
+
+    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+        p, gain = len(self.centre), encoder.gain[:, None]
+        contents = {
+            "Class means": (encoder.names[:p], encoder.fill[:, None] + ratio(self.offsets, gain)),
+            "Class deviations": (encoder.names[:p], ratio(np.sqrt(self.variances), gain)),
+            "Class shares": (encoder.names[p:], np.vstack([self.null_shares, self.level_shares])),
+        }
+        return [
+            Table(
+                title,
+                ["feature", *classes.texts],
+                [[name, *row] for name, row in zip(names, values.tolist(), strict=True)],
+            )
+            for title, (names, values) in contents.items()
+            if names
+        ]
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        arrays = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {}, {"parameters": MemoryPart(arrays)}
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> NaiveBayes:
+        arrays: dict[str, Any] = parts["parameters"].load()
+        return cls(**arrays)
+
+
+def _gaussians(moments: ColumnMoments, centre: Floats) -> tuple[Floats, Floats]:
+    """(p, K) class means less the centre, and variances, in the columns' own units."""
+    profile, observed = moments.profile(), moments.observed
+    overall = ratio(profile.squares, profile.observed)
+    offsets = np.where(observed > 0, moments.offset + (moments.origin - centre), 0)
+    variances = ratio(moments.squares, observed)
+    varies = variances > ROUNDING * (overall + offsets**2)
+    pooled = ratio((moments.squares * varies).sum(axis=0), (observed * varies).sum(axis=0))
+    # A class with no spread would be a spike: it gains one row's worth of the others' spread.
+    borrowed = np.where((pooled > 0) & (observed > 0), pooled, overall) / (observed + 1)
+    variances = np.where(varies, variances, borrowed) + _VARIANCE_FLOOR * overall
+    return offsets.T, (variances * ~profile.constant).T
+
+
+def _level_shares(level_weights: Floats, encoder: Encoder) -> Floats:
+    """Each level's share of its column in each class, after adding a weight of 1 to every level."""
+    shares, start = level_weights + 1, 0
+    for column in encoder.layout.categorical:
+        levels, start = shares[start : start + column.width], start + column.width
+        levels /= levels.sum(axis=0)
+    return shares
