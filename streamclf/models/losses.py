@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+
+Pairs = Sequence[tuple[int, int]]
 
 
 class Loss(Protocol):
@@ -26,8 +29,8 @@ class Loss(Protocol):
     def value_and_gradient(self, z: Floats, y: Array) -> tuple[Floats, Floats]:
         """Both, for little more than the cost of one."""
 
-    def curvature(self, z: Floats, first: int, second: int) -> Floats:
-        """(n,) second derivatives by those two outputs."""
+    def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:
+        """(n,) second derivatives, for each pair of outputs in turn."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class SquareLoss:
         error = z - self.psi.astype(z.dtype, copy=False)[y]
         return np.einsum("ij,ij->i", error, error), 2 * error
 
-    def curvature(self, z: Floats, first: int, second: int) -> Floats:
-        return np.full(len(z), 2 * (first == second), z.dtype)
+    def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:
+        return (np.full(len(z), 2 * (a == b), z.dtype) for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,12 @@ class LogisticLoss:
         odds[own] -= 1
         return value + np.log(total), odds
 
-    def curvature(self, z: Floats, first: int, second: int) -> Floats:
+    def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:
         if self.classes == 2:
             small = np.exp(-np.abs(z[:, 0]))
-            return small / (1 + small) ** 2
-        odds = np.exp(z - z.max(axis=1, keepdims=True))
-        total = odds.sum(axis=1)
-        return odds[:, first] / total * ((first == second) - odds[:, second] / total)
+            return (small / (1 + small) ** 2 for _ in pairs)
+        shares = np.array(z.T, order="C")
+        shares -= shares.max(axis=0)
+        np.exp(shares, out=shares)
+        shares /= shares.sum(axis=0)
+        return (shares[a] * ((a == b) - shares[b]) for a, b in pairs)

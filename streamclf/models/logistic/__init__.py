@@ -1,0 +1,1 @@
+"""Logistic regression, by Newton and quasi-Newton steps that each cost one pass."""

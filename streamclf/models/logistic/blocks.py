@@ -1,0 +1,90 @@
+"""Blocks of the Hessian: for a pair of outputs, Σ weight·|curvature|·[1, x][1, x]ᵀ over the rows.
+
+They only steer the steps. The gradient is always exact, so a thinned block changes how many passes
+a fit takes and never where it ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock, Gram
+from streamclf.models.losses import Pairs
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """Keeps about `share` of the rows, favouring those of high curvature or rare features."""
+
+    share: float
+    rarity: Floats  # (d,) 1 over each feature's mean square
+
+    def leverage(self, x: FeatureBlock) -> Floats:
+        squares = FeatureBlock(np.square(x.dense), x.codes, x.levels)
+        return 1 + squares.dot(self.rarity[:, None])[:, 0]
+
+    def choose(self, diagonal: Floats, leverage: Floats, draws: Floats) -> tuple[Array, Floats]:
+        """The rows kept, and their entries of the diagonal, raised to leave the sum unbiased."""
+        chances = diagonal * leverage
+        bar = chances.mean() / self.share
+        rows = np.flatnonzero(chances > draws * bar)
+        return rows, np.maximum(diagonal[rows], bar / leverage[rows])
+
+
+@dataclass(frozen=True)
+class BlockPlan:
+    pairs: Pairs
+    # With no features, a block is the single number for the intercept.
+    dense_width: int = 0
+    levels: int = 0
+    thinning: Thinning | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 + self.dense_width + self.levels
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self.pairs) * self.size**2
+
+
+class BlockSums:
+    """Adds batches into the blocks of a plan."""
+
+    def __init__(self, plan: BlockPlan) -> None:
+        self.plan = plan
+        self._grams = [Gram(1 + plan.dense_width, plan.levels) for _ in plan.pairs]
+
+    def add(
+        self, x: FeatureBlock, curvatures: Iterator[Floats], weights: Floats, keys: Array
+    ) -> None:
+        diagonals = (np.abs(curvature) * weights for curvature in curvatures)
+        thinning = self.plan.thinning
+        if self.plan.size == 1:
+            x = FeatureBlock.of(np.empty((len(x), 0)))
+        rows = _with_constant(x, by_row=thinning is not None or x.levels > 0)
+        if thinning is None:
+            for gram, diagonal in zip(self._grams, diagonals, strict=True):
+                gram.add(rows, diagonal)
+            return
+        leverage, draws = thinning.leverage(x), np.random.default_rng(keys[:1]).random(len(x))
+        for gram, diagonal in zip(self._grams, diagonals, strict=True):
+            kept, raised = thinning.choose(diagonal, leverage, draws)
+            gram.add(rows.take(kept), raised)
+
+    def finish(self) -> Floats:
+        blocks = np.empty((len(self._grams), self.plan.size, self.plan.size))
+        for block in blocks:
+            block[:] = self._grams.pop(0).matrix()
+        return blocks
+
+
+def _with_constant(x: FeatureBlock, by_row: bool) -> FeatureBlock:
+    by_row = by_row or x.dense.flags.c_contiguous
+    dense = np.empty((len(x), 1 + x.dense.shape[1]), order="C" if by_row else "F")
+    dense[:, 0], dense[:, 1:] = 1, x.dense
+    return FeatureBlock(dense, x.codes, x.levels)

@@ -1,0 +1,129 @@
+"""Minimising by L-BFGS steps around a Hessian that is measured anew whenever that pays.
+
+Where a Hessian costs little beside a pass, every step has a new one, and this is Newton's method.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from streamclf.arrays import Floats
+from streamclf.errors import DataError
+from streamclf.models.logistic.blocks import BlockPlan
+from streamclf.models.logistic.curvature import Curvature, Solve
+from streamclf.models.logistic.objective import Measure, Penalty
+
+MOST_STEPS = 2000
+HISTORY = 40  # steps that L-BFGS remembers
+_MOST_BACKTRACKS = 40
+_SUFFICIENT = 1e-4  # of the fall that the slope promises
+_ROUNDING = 1e-14
+_FAST = 1e-2  # a step that cuts the decrement to this share needs no better Hessian
+
+
+class Descent:
+    """One minimisation, which can go on under another penalty without repeating a pass."""
+
+    def __init__(
+        self,
+        measure: Callable[[Floats, BlockPlan | None], Measure],
+        curvature: Curvature,
+        penalty: Penalty,
+        guess: Floats,
+        fallback: tuple[Floats, float],
+    ) -> None:
+        """Starts at the guess, or nearer the fallback point if that one's loss is lower."""
+        self._measure, self._curvature, self._penalty = measure, curvature, penalty
+        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
+        self._solve: Solve | None = None
+        self._age, self._slow = 0, False
+        safe, bound = fallback[0], fallback[1] + penalty.value(fallback[0])
+        for share in (1, 1 / 4, 1 / 32, 0):
+            self.point = safe + share * (guess - safe)
+            self.here = measure(self.point, curvature.plan)
+            if self.value <= bound * (1 + 1e-9):
+                break
+        self._blocks = self.here.blocks
+
+    @property
+    def value(self) -> float:
+        return self.here.value + self._penalty.value(self.point)
+
+    def set_penalty(self, penalty: Penalty) -> None:
+        self._penalty, self._solve = penalty, None
+
+    def run(self, tolerance: float) -> Floats:
+        """Descend until the Newton decrement is within the tolerance; then the next point."""
+        before = np.inf
+        for _ in range(MOST_STEPS):
+            gradient = self.here.gradient + self._penalty.gradient(self.point)
+            step = -self._apply_inverse(gradient)
+            decrement = -float(np.vdot(gradient, step))
+            if abs(decrement) <= tolerance:
+                return self.point + step
+            if not 0 < decrement < np.inf:
+                break
+            self._slow, before = decrement > _FAST * before, decrement
+            if not self._advance(step, decrement):
+                break
+        raise DataError(
+            f"The logistic fit did not converge at --l2 {self._penalty.l2:.3g}: its loss of "
+            f"{self.value:.6g} could still fall by about {abs(decrement) / 2:.1g}. The classes may "
+            "be all but separable, or the columns or weights of very different sizes. Give a "
+            "larger --l2, or --l2 auto, and leave out --no-standardize."
+        )
+
+    def _advance(self, step: Floats, decrement: float) -> bool:
+        """Move as far along the step as lowers the objective enough, if any length does."""
+        self._age += 1
+        cost, value, length = self._curvature.cost, self.value, 1.0
+        renew = cost < 0.5 or (self._slow and self._age >= cost)
+        for _ in range(_MOST_BACKTRACKS):
+            point = self.point + length * step
+            there = self._measure(point, self._curvature.plan if renew else None)
+            rise = there.value + self._penalty.value(point) - value
+            if rise <= _ROUNDING * value - _SUFFICIENT * length * decrement:
+                self._accept(point, there)
+                return True
+            parabola = length * decrement / (2 * (rise + length * decrement))
+            length *= min(parabola, 0.5) if parabola > 0.05 else 0.05
+            renew = renew or cost < 3
+        return False
+
+    def _accept(self, point: Floats, there: Measure) -> None:
+        self._history.append((point - self.point, there.gradient - self.here.gradient))
+        self.point, self.here = point, there
+        if there.blocks is not None:
+            self._blocks, self._solve, self._age = there.blocks, None, 0
+            if self._curvature.joint:
+                self._history.clear()
+
+    def _apply_inverse(self, gradient: Floats) -> Floats:
+        """The two loops of L-BFGS (Nocedal, 1980)."""
+        pairs = [(s, y + self._penalty.gradient(s)) for s, y in self._history]
+        bent = [(s, y, bend) for s, y in pairs if (bend := np.vdot(s, y)) > 0]
+        vector, amounts = gradient.copy(), []
+        for s, y, bend in reversed(bent):
+            amounts.append(np.vdot(s, vector) / bend)
+            vector -= amounts[-1] * y
+        vector = self._precondition(vector)
+        if bent and not self._curvature.joint:
+            _, y, bend = bent[-1]
+            vector *= bend / np.vdot(y, self._precondition(y))
+        for s, y, bend in bent:
+            vector += (amounts.pop() - np.vdot(y, vector) / bend) * s
+        return vector
+
+    def _precondition(self, gradient: Floats) -> Floats:
+        if self._solve is None:
+            assert self._blocks is not None
+            self._solve = self._curvature.invert(self._blocks, self._penalty)
+        return balanced(self._solve(balanced(gradient)))
+
+
+def balanced(point: Floats) -> Floats:
+    """Without the part that all classes share, which a softmax ignores."""
+    return point - point.mean(axis=1, keepdims=True) if point.shape[1] > 1 else point

@@ -1,0 +1,95 @@
+"""Logistic regression: log odds θᵀx + b, fitted to the least regularised log loss."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Floats, Json
+from streamclf.errors import UsageError
+from streamclf.models.checks import check_number
+from streamclf.models.contract import Training
+from streamclf.models.log_odds import LinearOdds
+from streamclf.models.logistic.path import cross_validate
+from streamclf.models.logistic.problem import Problem, Rows
+from streamclf.models.logistic.separation import fit_unpenalised
+from streamclf.models.parts import MemoryPart, Part
+
+# The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
+# row's loss, so that a level with few rows among many is fitted as well as the others.
+_TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
+
+
+@dataclass(frozen=True)
+class LogisticOptions:
+    l2: float | str | None = None
+    penalize_intercept: bool = False
+
+    def __post_init__(self) -> None:
+        if self.l2 is not None:
+            check_number("--l2", self.l2, auto=True)
+
+
+@dataclass(frozen=True)
+class Logistic(LinearOdds):
+    """Minimises (1/W) Σ wκ·loss + λ‖θ‖², which is `LogisticRegression(C=1/(2λW))` on φ."""
+
+    l2: float
+    curve: list[Json] | None = None
+
+    Options = LogisticOptions
+    updates = "refit"
+    takes_random_features = True
+
+    @classmethod
+    def uses_folds(cls, options: LogisticOptions) -> bool:
+        return options.l2 == "auto"
+
+    @classmethod
+    def fit(cls, training: Training, options: LogisticOptions) -> Logistic:
+        if np.count_nonzero(training.kappa) < 2:
+            raise UsageError(
+                "A logistic fit needs two classes with a weight above 0. Check --class-weight."
+            )
+        auto, curve = options.l2 == "auto", None
+        rows = Rows(training, options.penalize_intercept, training.folds if auto else 1)
+        if auto:
+            l2, curve = cross_validate(rows)
+        else:
+            l2 = float(0.5 / training.class_totals.sum() if options.l2 is None else options.l2)
+        problem = Problem(rows, training.class_totals)
+        tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.class_rows.sum())
+        if l2:
+            guess = _previous(training) or rows.spread.discriminant(l2)
+            point = problem.descent(l2, guess).run(tolerance)
+        else:
+            point = fit_unpenalised(problem, tolerance)
+        return cls(*problem.form(point), len(training.classes), l2, curve)
+
+    def facts(self) -> Json:
+        return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        values = {"classes": self.classes, "l2": self.l2, "curve": self.curve}
+        return values, {
+            "parameters": MemoryPart({"theta": self.theta, "intercept": self.intercept})
+        }
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Logistic:
+        arrays: dict[str, Any] = parts["parameters"].load()
+        return cls(**arrays, **state)
+
+
+def _previous(training: Training) -> tuple[Floats, Floats] | None:
+    """The form that an update starts from, with a column for each class that has weight."""
+    form = training.previous_form()
+    if form is None:
+        return None
+    columns = np.vstack(form)
+    if len(training.classes) == 2:
+        columns = columns * [0, 1]
+    return columns[:-1, training.kappa > 0], columns[-1, training.kappa > 0]

@@ -1,0 +1,67 @@
+"""The fit at λ = 0, which has no answer if a plane parts some rows of a class from all others.
+
+The loss then goes on falling, ever more slowly, as θ runs off to infinity. So the sign of it is
+log odds that still move far while the last digits of the loss are gained.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamclf.arrays import Floats
+from streamclf.errors import DataError, listing
+from streamclf.models.examples import Examples
+from streamclf.models.logistic.objective import Risk
+from streamclf.models.logistic.problem import Problem
+
+_LAST_DIGITS = 1e4  # the log odds of separated rows move by 4 to 9 while these are gained
+_FAR = 2.0
+
+
+def fit_unpenalised(problem: Problem, tolerance: float) -> Floats:
+    # A first fit under a slight penalty leaves no row so far out that it has ceased to move.
+    slight = 1e3 * tolerance
+    descent = problem.descent(slight)
+    descent.run(_LAST_DIGITS * tolerance)
+    descent.set_penalty(problem.penalty(0))
+    descent.run(_LAST_DIGITS * tolerance)
+    mark = descent.point
+    point = descent.run(tolerance)
+    travel = point - mark
+    if problem.rows.reduce(partial(_furthest, problem.risk, travel)).distance > _FAR:
+        raise _separable(problem, travel)
+    return point
+
+
+@dataclass(frozen=True)
+class _Furthest:
+    distance: float
+
+    def merge(self, other: _Furthest) -> _Furthest:
+        return _Furthest(max(self.distance, other.distance))
+
+
+def _furthest(risk: Risk, travel: Floats, batches: Iterator[Examples]) -> _Furthest:
+    distance = 0.0
+    for batch in batches:
+        moved = (risk.centred(batch.x).dot(travel[1:]) + travel[0])[risk.factors[batch.y] > 0]
+        gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
+        distance = max(distance, float(gaps.max(initial=0)))
+    return _Furthest(distance)
+
+
+def _separable(problem: Problem, travel: Floats) -> DataError:
+    spread, sources = problem.rows.spread, problem.rows.training.encoder.sources
+    units = np.sqrt(spread.variances)
+    units[len(spread.centre) :] = 1
+    reach = np.abs(travel[1:]).max(axis=1) * units
+    columns = dict.fromkeys(sources[j] for j in np.argsort(-reach) if reach[j] > reach.max() / 3)
+    return DataError(
+        "At --l2 0 there is no best fit: the classes are separable, wholly or in part (as by a "
+        f"level that only one class has), so the coefficients of {listing(columns, 5)} grow "
+        "without end. Leave --l2 out, or give it auto or a number above 0."
+    )
