@@ -3,45 +3,158 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.decisions.calibration import Calibration
+from streamclf.decisions.least_cost import LeastCost, reweighted
+from streamclf.decisions.minimax import Offsets
+from streamclf.decisions.neyman_pearson import Threshold
 
 # The predictor's own map from scores to probabilities, if it has one.
 Link = Callable[[Floats], Floats] | None
+Rule = LeastCost | Offsets | Threshold
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a rule must know of the fit."""
+
+    classes: list[str]
+    kappa: Floats
+    class_totals: Floats
+    has_probabilities: bool
+
+
+_STORED: dict[str, dict[str, Any]] = {
+    "fitted": {"fit": Fitted},
+    "calibration": {"softmax": Calibration},
+    "rule": {"least-cost": LeastCost, "offsets": Offsets, "threshold": Threshold},
+}
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The largest score wins, and the first class on a tie."""
+    """By default the largest score wins, and the first class on a tie."""
+
+    fitted: Fitted | None = None  # set whenever anything else is
+    calibration: Calibration | None = None
+    rule: Rule | None = None
+    abstain_below: float | None = None
+    record: Json = field(default_factory=dict)  # what the job that made it counted
 
     @property
     def calibrated(self) -> bool:
-        return False
+        return self.calibration is not None
 
     @property
     def abstains(self) -> bool:
-        return False
+        return self.abstain_below is not None
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.abstains or isinstance(self.rule, LeastCost)
+
+    def decide(self, scores: Floats, link: Link) -> Array:
+        """Each row's class number; -1 abstains."""
+        chosen = self._choose(scores, link)
+        if self.abstain_below is None:
+            return chosen
+        priors = self.rule.priors if isinstance(self.rule, LeastCost) else None
+        likelihood = self._posteriors(scores, link, priors)[np.arange(len(chosen)), chosen]
+        # A vote share of exactly p must not fall below it by rounding.
+        return np.where(likelihood < self.abstain_below * (1 - 1e-13), -1, chosen)
+
+    def probabilities(self, scores: Floats, link: Link) -> Floats | None:
+        """Those of the κ-weighted fit, or once calibrated the classes' real frequencies."""
+        if self.calibration:
+            return np.exp(self.calibration.log_probabilities(scores))
+        return link(scores) if link else None
+
+    def merits(self, scores: Floats) -> Floats:
+        """What minimax offsets are added to."""
+        return self.calibration.log_probabilities(scores) if self.calibration else scores
+
+    def _choose(self, scores: Floats, link: Link) -> Array:
+        if isinstance(self.rule, LeastCost):
+            return self.rule.decide(self._posteriors(scores, link, self.rule.class_weights))
+        if isinstance(self.rule, Offsets):
+            return self.rule.decide(self.merits(scores))
+        if self.rule:
+            return self.rule.decide(scores)
+        if self.calibration and self.fitted:
+            with np.errstate(divide="ignore"):
+                return (self.merits(scores) + np.log(self.fitted.kappa)).argmax(axis=1)
+        return scores.argmax(axis=1)
+
+    def _posteriors(self, scores: Floats, link: Link, priors: Floats | None) -> Floats:
+        """P[class | x] with κ divided out, under these priors or else the data's own."""
+        probabilities = self.probabilities(scores, link)
+        assert self.fitted
+        assert probabilities is not None
+        totals = (self.calibration or self.fitted).class_totals
+        factors = np.ones(len(totals)) if self.calibration else 1 / self.fitted.kappa
+        return reweighted(probabilities, factors if priors is None else factors * priors / totals)
 
     def after_update(
         self, kappa: Floats, class_totals: Floats, same_classes: bool
     ) -> tuple[Policy, str | None]:
         """The policy for the updated model, and a warning if any of it had to be dropped."""
-        return self, None
-
-    def decide(self, scores: Floats, link: Link) -> Array:
-        """Each row's class number; -1 abstains."""
-        return scores.argmax(axis=1)
-
-    def probabilities(self, scores: Floats, link: Link) -> Floats | None:
-        return link(scores) if link else None
+        if self.fitted is None:
+            return self, None
+        usable = self.fitted.has_probabilities and bool((kappa > 0).all())
+        rule = self.rule if usable and same_classes and isinstance(self.rule, LeastCost) else None
+        abstain_below = self.abstain_below if usable else None
+        lost = [
+            *(["calibration"] if self.calibration else []),
+            *([f"{self.rule.name} rule"] if self.rule and not rule else []),
+            *(["--abstain-below"] if self.abstains and not usable else []),
+        ]
+        policy = Policy()
+        if rule or abstain_below:
+            classes = self.fitted.classes if same_classes else []
+            fitted = replace(self.fitted, classes=classes, kappa=kappa, class_totals=class_totals)
+            policy = Policy(fitted, None, rule, abstain_below)
+        changed = "scores" if same_classes else "classes"
+        warning = (
+            f"The update changed the {changed}, so the model lost its {' and its '.join(lost)}; "
+            f"its rule is now {policy.facts()['rule']}. Run `streamclf decide` again."
+        )
+        return policy, warning if lost else None
 
     def facts(self) -> Json:
-        return {"rule": "largest-score"}
+        facts: Json = {"rule": "most-probable" if self.calibration else "largest-score"}
+        if self.rule and self.fitted:
+            facts = {"rule": self.rule.name, **self.rule.facts(self.fitted.classes)}
+        if self.calibration:
+            facts["calibration"] = self.calibration.method
+        if self.abstains:
+            facts["abstain_below"] = self.abstain_below
+        return facts
 
     def state(self) -> tuple[Json, dict[str, Array]]:
-        return {}, {}
+        if self.fitted is None:
+            return {}, {}
+        state: Json = {"abstain_below": self.abstain_below, "record": self.record}
+        arrays = {}
+        for part, kinds in _STORED.items():
+            if (value := getattr(self, part)) is not None:
+                state[part] = {"kind": next(k for k in kinds if kinds[k] is type(value))}
+                for name, item in vars(value).items():
+                    if isinstance(item, np.ndarray):
+                        arrays[f"{part}_{name}"] = item
+                    else:
+                        state[part][name] = item
+        return state, arrays
 
     @staticmethod
     def restore(state: Json, arrays: Mapping[str, Array]) -> Policy:
-        return Policy()
+        values = dict(state)
+        for part in _STORED.keys() & state.keys():
+            fields, prefix = dict(state[part]), f"{part}_"
+            fields |= {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+            values[part] = _STORED[part][fields.pop("kind")](**fields)
+        return Policy(**values)

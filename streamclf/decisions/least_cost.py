@@ -1,0 +1,62 @@
+"""The Bayes rule under a table of costs, other priors, or weights on each class's error rate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+
+_TIE = 1e-13  # vote shares tie exactly, until they are weighted
+
+
+@dataclass(frozen=True)
+class LeastCost:
+    """With no costs, every error costs the same."""
+
+    costs: Floats | None = None  # (K, K), true class by row
+    priors: Floats | None = None
+    error_weights: Floats | None = None  # minimising Σ CₖEₖ is the Bayes rule for priors ∝ C
+
+    @property
+    def name(self) -> str:
+        if self.costs is not None:
+            return "costs"
+        return "error-weights" if self.priors is None else "priors"
+
+    @property
+    def class_weights(self) -> Floats | None:
+        """What takes the place of the classes' own shares."""
+        return self.error_weights if self.priors is None else self.priors
+
+    def decide(self, posteriors: Floats) -> Array:
+        if self.costs is None:
+            return first_best(posteriors, posteriors.max(axis=1, keepdims=True))
+        expected = posteriors @ self.costs
+        return first_best(-expected, np.abs(expected.min(axis=1, keepdims=True)))
+
+    def facts(self, classes: Sequence[str]) -> Json:
+        given = {name: values for name, values in vars(self).items() if values is not None}
+        return {name: by_class(classes, values) for name, values in given.items()}
+
+
+def first_best(values: Floats, size: Floats) -> Array:
+    """The first class whose value is the largest, to the rounding of numbers of that size."""
+    return (values >= values.max(axis=1, keepdims=True) - _TIE * size).argmax(axis=1)
+
+
+def reweighted(probabilities: Floats, factors: Floats) -> Floats:
+    """Bayes' theorem. A row whose classes all have the factor 0 tells nothing, so is left even."""
+    joint = probabilities * factors
+    joint[~joint.any(axis=1)] = factors > 0
+    return joint / joint.sum(axis=1, keepdims=True)
+
+
+def by_class(classes: Sequence[str], values: Floats) -> dict[str, Any]:
+    return {
+        name: by_class(classes, value) if values.ndim > 1 else float(value)
+        for name, value in zip(classes, values, strict=True)
+    }

@@ -1,0 +1,90 @@
+"""An exact order statistic of any number of values, in bounded memory.
+
+One pass keeps the largest values and a histogram of the rest, by the leading bits of each. Where
+the wanted one is not among those kept, the next pass looks only inside its bin. That ends within
+four passes, since a float has 64 bits and a pass settles 16.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+
+KEPT = 1 << 18
+_BITS = 16
+_SIGN = np.uint64(1 << 63)
+BYTES = 8 * (KEPT + (1 << _BITS))
+
+
+@dataclass(frozen=True)
+class Window:
+    """The values whose sortable bits start with `prefix`."""
+
+    prefix: int = 0
+    bits: int = 0
+    kept: int = KEPT
+
+    def summarise(self, values: Floats) -> Largest:
+        keys = _sortable(values)
+        if self.bits:
+            keys = keys[keys >> np.uint64(64 - self.bits) == self.prefix]
+        digits = (keys >> np.uint64(64 - self.bits - _BITS)).astype(np.uint16)
+        counts = np.bincount(digits, minlength=1 << _BITS)
+        return Largest(self, counts, _top(keys, self.kept), int(keys.min(initial=2**64 - 1)))
+
+
+@dataclass(frozen=True)
+class Largest:
+    window: Window
+    counts: Array  # by the next bits
+    keys: Array  # the largest, in no order
+    least: int
+
+    def merge(self, other: Largest) -> Largest:
+        keys = _top(np.concatenate([self.keys, other.keys]), self.window.kept)
+        return Largest(self.window, self.counts + other.counts, keys, min(self.least, other.least))
+
+    def find(self, place: int) -> Found | Narrowed:
+        """The value that is `place`-th from the top, counting from 1; or where to look next."""
+        keys = np.sort(self.keys)
+        if place <= len(keys) or keys[0] == self.least:
+            key = keys[max(len(keys) - place, 0)]
+            return Found(_value(int(key)), int((keys > key).sum()))
+        from_top = np.cumsum(self.counts[::-1])
+        digit = len(from_top) - 1 - int(np.searchsorted(from_top, place))
+        above, old = int(self.counts[digit + 1 :].sum()), self.window
+        window = Window(old.prefix << _BITS | digit, old.bits + _BITS, old.kept)
+        if window.bits == 64:
+            return Found(_value(window.prefix), above)
+        return Narrowed(window, above, int(self.counts[digit]))
+
+
+@dataclass(frozen=True)
+class Found:
+    value: float
+    above: int  # values strictly greater
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    window: Window
+    above: int
+    inside: int
+
+
+def _sortable(values: Floats) -> Array:
+    """Unsigned integers in the order of the floats."""
+    bits = (np.asarray(values, np.float64) + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+    return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+
+
+def _value(key: int) -> float:
+    bits = np.uint64(key)
+    return float((bits ^ _SIGN if bits >= _SIGN else ~bits).view(np.float64))
+
+
+def _top(keys: Array, count: int) -> Array:
+    return keys if len(keys) <= count else np.partition(keys, -count)[-count:].copy()
