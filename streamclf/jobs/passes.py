@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError
+from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
@@ -35,6 +36,7 @@ class Held:
     """A shard's rows, encoded and kept in memory."""
 
     batches: list[Examples]
+    packed: bool = False
 
 
 Window = tuple[Shard | Held, int, int | None]  # a shard, and a range among its usable rows
@@ -59,6 +61,7 @@ class Reader:
     classes: Classes
     layout: Layout
     encoder: Encoder | None = None
+    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # a model's own form of x
 
     def labelled(self, shard: Shard) -> Iterator[Labelled]:
         return self.target.read(batches_of([shard]), Counter())
@@ -70,6 +73,11 @@ class Reader:
         return self.layout.extract(rows.batch.table, rows.batch.locate)[0], y
 
     def examples(self, window: Window) -> Iterator[Examples]:
+        pack = None if isinstance(window[0], Held) and window[0].packed else self.pack
+        for batch in self._encoded(window):
+            yield replace(batch, x=pack(batch.x)) if pack else batch
+
+    def _encoded(self, window: Window) -> Iterator[Examples]:
         shard, start, stop = window
         if isinstance(shard, Held):
             for batch, part in _within(shard.batches, start, stop):
@@ -141,8 +149,8 @@ def summarise(
     return Counted(work(_counting(reader.examples, windows, counts)), tuple(counts))
 
 
-def hold(reader: Reader, shard: Shard) -> Held:
-    return Held(list(reader.examples((shard, 0, None))))
+def hold(reader: Reader, shard: Shard | Held) -> Held:
+    return Held(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
 
 
 def play_hand(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -12,6 +13,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, UsageError
+from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes, class_weights
 from streamclf.features.constellations import Embedding, constellation
 from streamclf.features.encoder import Encoder
@@ -25,6 +27,7 @@ from streamclf.jobs.target import Target
 from streamclf.models.contract import Predictor, S, Stream, T
 from streamclf.models.examples import Examples
 from streamclf.models.parts import MemoryStore, Part, PartStore
+from streamclf.models.table import predictor_class
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.profile import Profile
@@ -113,7 +116,9 @@ class TrainingRows:
     @property
     def encoder(self) -> Encoder:
         if self._reader.encoder is None:
-            plain = Encoder.fit(self._census.layout, self.profile(), self._settings.standardize)
+            scale_free = predictor_class(self._settings.model).scale_free
+            standardize = self._settings.standardize and not scale_free
+            plain = Encoder.fit(self._census.layout, self.profile(), standardize)
             self._reader = replace(self._reader, encoder=plain)
             if self._settings.random_features:
                 random = with_random_features(self, plain, self._settings)
@@ -248,17 +253,32 @@ class TrainingRows:
     def keep_in_memory(self, spare_bytes: int = 0) -> bool:
         if self._held is not None:
             return True
-        phi, reader = self.encoder, self._encoding_reader()
-        row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 20
+        phi = self.encoder
+        return self._hold(8 * phi.dense_width + 4 * len(phi.layout.categorical), spare_bytes)
+
+    @contextmanager
+    def packed(
+        self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
+    ) -> Iterator[bool]:
+        before = self._encoding_reader(), self._held, self._held_bytes, self._window_rows
+        self._reader = replace(self._reader, pack=pack)
+        try:
+            yield self._hold(row_bytes, spare_bytes)
+        finally:
+            self._reader, self._held, self._held_bytes, self._window_rows = before
+
+    def _hold(self, x_bytes: int, spare_bytes: int) -> bool:
+        reader, row_bytes = self._encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
         share = row_bytes * self._census.rows // self.slots * (1.5 if self.distributed else 1)
         if share + spare_bytes > self.task_memory:
             return False
         rows = [shard.rows for shard in self._shards]
+        self.passes += self._held is None
         self._held = self._runtime.persist(
-            partial(passes.hold, reader), self._shards, "Encoding", rows
+            partial(passes.hold, reader), self._held or self._shards, "Encoding", rows
         )
-        self._held_bytes, self.passes = int(share), self.passes + 1
+        self._held_bytes += int(share)
         return True
 
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
@@ -100,6 +101,11 @@ class Training(Protocol):
     def keep_in_memory(self, spare_bytes: int = 0) -> bool:
         """Hold the encoded rows for later passes, if they fit beside `spare_bytes` a task."""
 
+    def packed(
+        self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
+    ) -> AbstractContextManager[bool]:
+        """Within it every x is `pack(x)`, of `row_bytes` a row. Gives whether the rows are held."""
+
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
         """Refuse the plan unless every running task can hold that much."""
 
@@ -128,6 +134,8 @@ class Predictor(ABC):
     # old φ, "refit" is given all the rows and `previous`; None refuses.
     updates: ClassVar[str | None] = None
     takes_random_features: ClassVar[bool] = False
+    # Whether only the order of a column's values matters, so that φ need not scale and round them.
+    scale_free: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod

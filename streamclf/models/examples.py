@@ -42,14 +42,14 @@ class Examples:
         return Examples(self.x.take(rows), self.y[rows], weights, self.keys[rows])
 
     @staticmethod
-    def gather(batches: Iterable[Examples], rows: int) -> Examples:
+    def gather(batches: Iterable[Examples], rows: int, dtype: type = np.float64) -> Examples:
         """As `join`, for batches of that many rows in all, without holding them twice."""
         whole, end = None, 0
         for batch in batches:
             if whole is None:
                 x = batch.x
                 dense, codes = (
-                    np.empty((rows, x.dense.shape[1])),
+                    np.empty((rows, x.dense.shape[1]), dtype),
                     np.empty((len(x.codes), rows), np.int32),
                 )
                 weights = None if batch.w is None else np.empty(rows)

@@ -1,0 +1,135 @@
+"""Training a network until its loss on held-out rows stops falling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError
+from streamclf.models.contract import Training
+from streamclf.models.examples import Examples
+from streamclf.models.losses import Loss, SquareLoss
+from streamclf.models.network.adam import Adam
+from streamclf.models.network.holdout import Holdout, preview
+from streamclf.models.network.layers import Layers, parameter_count
+from streamclf.models.network.rounds import Epochs, Objective, Trainer
+from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
+
+_BATCH_ROWS = (8, 256)
+_LEAST_STEPS = 32  # in an epoch, where the batch size allows
+_BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
+_PATIENCE_EPOCHS, _PATIENCE_STEPS = 2, 400
+_PROGRESS = 5e-4  # the least fall that counts, as a share of the best constant's loss
+# Parameters, moments, gradient, float64 sum and the best, in a task and again at the client.
+_BYTES_A_PARAMETER = 80
+_SMALLER_STEPS = "Lower --learning-rate, and leave out --no-standardize."
+
+
+@dataclass(frozen=True)
+class Fitted:
+    parameters: Array
+    curve: list[float]  # the loss that was watched, after each epoch
+    held_out_rows: int
+
+
+def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0) -> int:
+    """The bytes of a task that go to the network itself, if it has them."""
+    count, rows = parameter_count(widths), _BATCH_ROWS[1]
+    needed = _BYTES_A_PARAMETER * count + 12 * rows * sum(widths[1:]) + 8 * rows * row_bytes
+    remedy = "Use fewer or narrower layers (--hidden), or fewer features."
+    training.require_memory(needed, f"A network of {count:,} parameters", remedy)
+    return needed
+
+
+def fit_network(
+    training: Training, widths: tuple[int, ...], loss: Loss, l2: float, rate: float, epochs: int
+) -> Fitted:
+    phi, rows = training.encoder, int(training.class_rows.sum())
+    x_bytes = 4 * (phi.dense_width + len(phi.layout.categorical))
+    row_bytes = x_bytes + 60  # with its class, weight, key and place in the order
+    needed = require_room(training, widths, row_bytes)
+    objective = Objective(widths, loss, l2, training.kappa * rows / training.class_totals.sum())
+    holdout = Holdout.plan(training.class_rows, (training.task_memory - needed) // 6 // row_bytes)
+    needed += int(holdout.shares @ training.class_rows) * row_bytes
+    batch_rows = int(np.clip(rows // _LEAST_STEPS, *_BATCH_ROWS))
+    # A buffer draws on every shard, so on a cluster each worker comes to hold them all.
+    spare = needed + _BUFFER_BYTES[True] + training.distributed * rows * row_bytes
+    with training.packed(narrow, x_bytes, spare) as held:
+        look = partial(preview, holdout, training.class_rows / rows)
+        seen = training.reduce(look, "Holding out")
+        buffer_bytes = min((training.task_memory - needed) // 2, _BUFFER_BYTES[held])
+        buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
+        runs = runs_in_a_buffer(seen.sortedness / rows, held)
+        plan = Epochs(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
+        patience = max(_PATIENCE_EPOCHS, math.ceil(_PATIENCE_STEPS * batch_rows / rows))
+        return _descend(training, objective, plan, seen.held_out, patience, epochs)
+
+
+def _best_constant(training: Training, loss: Loss) -> tuple[Floats, float]:
+    """The outputs that do best with no features, and their loss."""
+    weights = training.kappa * training.class_totals / training.class_totals.sum()
+    shares = weights / weights.sum()
+    if isinstance(loss, SquareLoss):
+        outputs = shares @ loss.psi
+    else:
+        outputs = np.log(np.maximum(shares, 1e-12))
+        outputs = np.diff(outputs) if loss.outputs == 1 else outputs
+    losses = loss.value(np.tile(outputs, (len(shares), 1)), np.arange(len(shares)))
+    return outputs, float(losses @ weights)
+
+
+def _descend(
+    training: Training,
+    objective: Objective,
+    plan: Epochs,
+    held_out: list[Examples],
+    patience: int,
+    epochs: int,
+) -> Fitted:
+    constant, plain_loss = _best_constant(training, objective.loss)
+    best = Layers.initial(objective.widths, constant, training.seed).vector
+    baseline = objective.mean_loss(best, held_out) if held_out else plain_loss
+    adam, curve = Adam.at(best), list[float]()
+    while len(curve) < epochs and not _has_settled(curve, patience, _PROGRESS * plain_loss):
+        trip = plan.run(adam, len(curve) + 1)
+        adam, mean = trip.adam, trip.mean_parameters
+        watched = objective.mean_loss(mean, held_out) if held_out else trip.loss_sum / trip.rows
+        if not (
+            math.isfinite(watched) and np.isfinite(mean).all() and np.isfinite(adam.second).all()
+        ):
+            raise DataError(
+                f"The network diverged: its numbers overflowed in epoch {len(curve) + 1}. "
+                + _SMALLER_STEPS
+            )
+        best = mean if watched < min(curve, default=math.inf) else best
+        curve.append(watched)
+    _judge(training, min(curve), baseline, max(baseline, plain_loss))
+    if not _has_settled(curve, patience, _PROGRESS * plain_loss):
+        training.warn(
+            f"The network reached --epochs {epochs} before its loss had stopped falling. More "
+            "epochs, or a higher --learning-rate, may fit better."
+        )
+    return Fitted(best, curve, sum(map(len, held_out)))
+
+
+def _has_settled(curve: list[float], patience: int, progress: float) -> bool:
+    return len(curve) > patience and min(curve[-patience:]) >= min(curve[:-patience]) - progress
+
+
+def _judge(training: Training, reached: float, baseline: float, scale: float) -> None:
+    """Compare the least loss with that of a constant, where training began."""
+    if reached > 1.5 * scale + 1e-6:
+        raise DataError(
+            f"The network diverged: its loss began at {baseline:.4g}, and after no epoch was it "
+            f"below {reached:.4g}. {_SMALLER_STEPS}"
+        )
+    if reached >= baseline:
+        training.warn(
+            f"The network does no better than a constant: its loss went from {baseline:.4g} to "
+            f"{reached:.4g}. Either the features say nothing of the label, or --learning-rate or "
+            "--l2 is too high."
+        )

@@ -1,0 +1,54 @@
+"""The rows that are held out to decide when to stop, and how well the classes are mixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.examples import Examples
+
+_SALT = 0x4E
+_SHARE = 0.1
+_LEAST_ROWS = 500  # a tenth of fewer is too noisy to stop by
+_LEAST_CLASS_ROWS = 20  # a rarer class needs all its rows for training
+_MOST_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Holdout:
+    shares: Floats  # (K,) the chance that a row of each class is held out
+
+    @staticmethod
+    def plan(class_rows: Array, most_rows: int) -> Holdout:
+        eligible = class_rows >= _LEAST_CLASS_ROWS
+        rows = class_rows[eligible].sum()
+        share = min(_SHARE, min(most_rows, _MOST_ROWS) / rows) if rows >= _LEAST_ROWS else 0.0
+        return Holdout(eligible * share)
+
+    def takes(self, batch: Examples) -> Array:
+        return batch.draws(_SALT) < self.shares[batch.y]
+
+
+@dataclass(frozen=True)
+class Preview:
+    held_out: list[Examples]
+    # Σ over batches of χ² between their classes and all the rows', less what chance would give.
+    # For each row that is about 0 if the classes are mixed, and K - 1 if they are sorted.
+    sortedness: float
+
+    def merge(self, other: Preview) -> Preview:
+        return Preview(self.held_out + other.held_out, self.sortedness + other.sortedness)
+
+
+def preview(holdout: Holdout, class_shares: Floats, batches: Iterator[Examples]) -> Preview:
+    held_out, sortedness = [], 0.0
+    for batch in batches:
+        if len(rows := np.flatnonzero(holdout.takes(batch))):
+            held_out.append(batch.take(rows))
+        expected = len(batch) * class_shares
+        gaps = np.bincount(batch.y, minlength=len(expected)) - expected
+        sortedness += float((gaps**2 / expected).sum()) - (len(expected) - 1)
+    return Preview([Examples.join(held_out)] if held_out else [], sortedness)

@@ -1,0 +1,93 @@
+"""The perceptron's arithmetic. All its parameters lie in one vector, and so does a gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.features.block import FeatureBlock
+from streamclf.models.losses import Loss
+
+_ACTIVATIONS = 1 << 20  # values of one layer that scoring holds at a time
+
+
+def parameter_count(widths: tuple[int, ...]) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Views of one vector: every layer's weights, and then every layer's biases."""
+
+    vector: Array
+    weights: list[Array]  # (inputs, outputs)
+    biases: list[Array]
+
+    @staticmethod
+    def of(widths: tuple[int, ...], vector: Array) -> Layers:
+        shapes = list(pairwise(widths))
+        sizes = [inputs * outputs for inputs, outputs in shapes] + list(widths[1:])
+        pieces = np.split(vector, np.cumsum(sizes)[:-1])
+        weights = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=False)]
+        return Layers(vector, weights, pieces[len(shapes) :])
+
+    @staticmethod
+    def initial(widths: tuple[int, ...], constant: Array, seed: int) -> Layers:
+        """Glorot's hidden layers, under an output layer that starts as the best constant."""
+        layers = Layers.of(widths, np.zeros(parameter_count(widths), np.float32))
+        random = np.random.default_rng(seed)
+        for weights, biases in zip(layers.weights[:-1], layers.biases, strict=False):
+            bound = np.sqrt(6 / sum(weights.shape))
+            weights[:] = random.uniform(-bound, bound, weights.shape)
+            biases[:] = random.uniform(-bound, bound, biases.shape)
+        layers.biases[-1][:] = constant
+        return layers
+
+    @property
+    def penalised(self) -> Array:
+        return self.vector[: sum(weights.size for weights in self.weights)]
+
+    def outputs(self, x: FeatureBlock) -> Array:
+        step = max(1, _ACTIVATIONS // max(map(len, self.biases)))
+        tiles = (x.take(slice(start, start + step)) for start in range(0, max(len(x), 1), step))
+        return np.concatenate([self._forward(tile)[-1] for tile in tiles])
+
+    def _forward(self, x: FeatureBlock) -> list[Array]:
+        """Each hidden layer after its ReLU, and then the outputs."""
+        values = [x.dot(self.weights[0])]
+        values[0] += self.biases[0]
+        for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
+            values.append(np.maximum(values[-1], 0, out=values[-1]) @ weights)
+            values[-1] += biases
+        return values
+
+    def differentiate(
+        self, x: FeatureBlock, y: Array, w: Array, loss: Loss, l2: float, gradient: Layers
+    ) -> float:
+        """Write the gradient of Σ wℓ + λ‖weights‖², and return Σ wℓ."""
+        *hidden, outputs = self._forward(x)
+        losses, slope = loss.value_and_gradient(outputs, y)
+        slope *= w[:, None]
+        for layer in range(len(hidden), 0, -1):
+            np.matmul(hidden[layer - 1].T, slope, out=gradient.weights[layer])
+            slope.sum(axis=0, out=gradient.biases[layer])
+            slope = np.dot(slope, self.weights[layer].T)
+            slope *= hidden[layer - 1] > 0
+        slope.sum(axis=0, out=gradient.biases[0])
+        _transpose_dot(x, slope, gradient.weights[0])
+        gradient.penalised[:] += 2 * l2 * self.penalised
+        return float(losses @ w)
+
+
+def _transpose_dot(x: FeatureBlock, slope: Array, out: Array) -> None:
+    """As `FeatureBlock.transpose_dot`, but in place and in the precision of `out`."""
+    split = x.dense.shape[1]
+    np.matmul(x.dense.T, slope, out=out[:split])
+    if x.levels:
+        from streamclf.summaries import kernels
+
+        out[split:] = 0
+        kernels.add_level_sums(x.codes, slope, out[split:])

@@ -1,0 +1,115 @@
+"""The neural network: a multilayer perceptron with ReLU units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.decisions.nearest import nearness
+from streamclf.errors import UsageError
+from streamclf.features.block import FeatureBlock
+from streamclf.models.checks import check_count, check_number
+from streamclf.models.chosen_loss import LossOptions
+from streamclf.models.contract import Predictor, Training
+from streamclf.models.losses import LogisticLoss, SquareLoss
+from streamclf.models.network.fitting import fit_network, require_room
+from streamclf.models.network.layers import Layers
+from streamclf.models.parts import MemoryPart, Part
+
+
+@dataclass(frozen=True)
+class NetworkOptions(LossOptions):
+    hidden: Sequence[int] | int = (100,)
+    l2: float | None = None
+    epochs: int = 200
+    learning_rate: float = 0.001
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.hidden, Integral | list | tuple) or not self.units:
+            raise UsageError(
+                f"--hidden gives the units of one or more layers, such as 100 or (100, 50), not "
+                f"{self.hidden!r}."
+            )
+        for units in self.units:
+            check_count("Each layer of --hidden", units, 1, 10**9)
+        if self.l2 is not None:
+            check_number("--l2", self.l2)
+        check_count("--epochs", self.epochs)
+        check_number("--learning-rate", self.learning_rate, 1e-12)
+
+    @property
+    def units(self) -> tuple[int, ...]:
+        return tuple(self.hidden) if isinstance(self.hidden, Sequence) else (self.hidden,)
+
+
+@dataclass(frozen=True)
+class Network(Predictor):
+    """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖², stopping early. Biases are not penalised."""
+
+    widths: tuple[int, ...]  # of x, of each hidden layer, and of the outputs
+    parameters: Array
+    psi: Floats | None  # None for logistic loss
+    l2: float
+    curve: list[float]
+    held_out_rows: int
+
+    Options = NetworkOptions
+
+    @classmethod
+    def fit(cls, training: Training, options: NetworkOptions) -> Network:
+        psi = training.constellation(options.embedding) if options.is_square else None
+        loss = LogisticLoss(len(training.classes)) if psi is None else SquareLoss(psi)
+        require_room(training, (training.width, *options.units, loss.outputs))
+        widths = (training.encoder.width, *options.units, loss.outputs)
+        default_l2 = (0.5 if psi is None else 1) / training.class_totals.sum()
+        l2 = float(default_l2 if options.l2 is None else options.l2)
+        fitted = fit_network(training, widths, loss, l2, options.learning_rate, options.epochs)
+        return cls(widths, fitted.parameters, psi, l2, fitted.curve, fitted.held_out_rows)
+
+    def _outputs(self, x: FeatureBlock) -> Floats:
+        """In float64, so that a row's answer hardly depends on the batch that it comes in."""
+        return Layers.of(self.widths, self.parameters.astype(np.float64)).outputs(x)
+
+    def score(self, x: FeatureBlock) -> Floats:
+        if self.psi is not None:
+            return nearness(self._outputs(x), self.psi)
+        return LogisticLoss(max(self.widths[-1], 2)).log_odds(self._outputs(x))
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.psi is None
+
+    @property
+    def constellation(self) -> Floats | None:
+        return self.psi
+
+    def embed(self, x: FeatureBlock) -> Floats:
+        return super().embed(x) if self.psi is None else self._outputs(x)
+
+    def facts(self) -> Json:
+        return {
+            "loss": "logistic" if self.psi is None else "square",
+            "hidden": list(self.widths[1:-1]),
+            "parameters": len(self.parameters),
+            "l2": self.l2,
+            "epochs": len(self.curve),
+            "best_epoch": int(np.argmin(self.curve)) + 1,
+            "held_out_rows": self.held_out_rows,
+            "loss_curve": self.curve,
+        }
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        arrays = {"parameters": self.parameters} | ({} if self.psi is None else {"psi": self.psi})
+        state = {name: getattr(self, name) for name in ("widths", "l2", "curve", "held_out_rows")}
+        return state, {"parameters": MemoryPart(arrays)}
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Network:
+        arrays = parts["parameters"].load()
+        facts = state["l2"], state["curve"], state["held_out_rows"]
+        return cls(tuple(state["widths"]), arrays["parameters"], arrays.get("psi"), *facts)

@@ -1,0 +1,126 @@
+"""An epoch as rounds: each worker trains a copy on a buffer of its own, and they are averaged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.contract import Stream, Training
+from streamclf.models.examples import Examples
+from streamclf.models.losses import Loss
+from streamclf.models.network.adam import Adam
+from streamclf.models.network.holdout import Holdout
+from streamclf.models.network.layers import Layers
+from streamclf.models.network.shuffling import deal, mini_batches
+
+_STEPS_BETWEEN_SAMPLES = 4
+_LEAST_WORKER_ROWS = 10_000  # with fewer, averaging loses more than a further worker gains
+
+
+@dataclass(frozen=True)
+class Objective:
+    """(1/W) Σ wκ ℓ + λ‖weights‖²."""
+
+    widths: tuple[int, ...]
+    loss: Loss
+    l2: float
+    kappa: Floats  # over the mean of w, so that a mini-batch's mean estimates the whole
+
+    def mean_loss(self, parameters: Array, batches: Sequence[Examples]) -> float:
+        layers, total = Layers.of(self.widths, parameters), 0.0
+        with np.errstate(all="ignore"):
+            for batch in batches:
+                total += self.loss.value(layers.outputs(batch.x), batch.y) @ batch.weights(
+                    self.kappa
+                )
+        return float(total / sum(map(len, batches)))
+
+
+@dataclass(frozen=True)
+class Trip:
+    """Where some steps led, and what was seen on the way."""
+
+    adam: Adam
+    rows: int
+    loss_sum: float
+    parameter_sum: Floats  # of `samples` points on the way
+    samples: int
+
+    def then(self, trips: Sequence[Trip]) -> Trip:
+        """After trips that all began where this one ended."""
+        rows = sum(trip.rows for trip in trips)
+        if not rows:
+            return self
+        return Trip(
+            Adam.average([trip.adam for trip in trips], [trip.rows / rows for trip in trips]),
+            self.rows + rows,
+            self.loss_sum + sum(trip.loss_sum for trip in trips),
+            sum((trip.parameter_sum for trip in trips), self.parameter_sum),
+            self.samples + sum(trip.samples for trip in trips),
+        )
+
+    @property
+    def mean_parameters(self) -> Array:
+        """Much less noisy than the last step's, as if the step size had been lowered."""
+        return (self.parameter_sum / self.samples).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    objective: Objective
+    holdout: Holdout
+    rate: float
+    batch_rows: int
+
+    def train(
+        self,
+        start: Adam,
+        rows: Sequence[int],
+        seed: Sequence[int],
+        hand: int,
+        streams: Sequence[Stream],
+    ) -> Trip:
+        adam, goal = start.copy(), self.objective
+        layers = Layers.of(goal.widths, adam.parameters)
+        gradient = Layers.of(goal.widths, np.empty_like(adam.parameters))
+        seen, loss_sum, parameter_sum, samples = 0, 0.0, np.zeros(len(adam.parameters)), 0
+        batches = mini_batches(streams, rows[hand], self.holdout, self.batch_rows, [*seed, hand])
+        with np.errstate(all="ignore"):  # divergence is found from the result
+            for step, batch in enumerate(batches):
+                w = (batch.weights(goal.kappa) / len(batch)).astype(np.float32)
+                loss = layers.differentiate(batch.x, batch.y, w, goal.loss, goal.l2, gradient)
+                adam.step(gradient.vector, self.rate)
+                seen, loss_sum = seen + len(batch), loss_sum + loss * len(batch)
+                if not step % _STEPS_BETWEEN_SAMPLES:
+                    parameter_sum += adam.parameters
+                    samples += 1
+        return Trip(adam, seen, loss_sum, parameter_sum, samples)
+
+
+class Epochs:
+    def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
+        self._training, self._trainer = training, trainer
+        rows = int(training.class_rows.sum())
+        self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.slots))
+        rounds = -(-rows // (buffer_rows * self._workers))
+        longest = rows if rounds * self._workers == 1 else rows // (rounds * self._workers * runs)
+        self._run_rows = np.array(training.shard_rows(max(longest, 1)))
+        self._buffers = min(rounds * self._workers, len(self._run_rows))
+
+    def run(self, adam: Adam, epoch: int) -> Trip:
+        training = self._training
+        random = np.random.default_rng([training.seed, epoch])
+        buffers = deal(len(self._run_rows), self._buffers, random)
+        trip = Trip(adam, 0, 0.0, np.zeros(len(adam.parameters)), 0)
+        for first in range(0, len(buffers), self._workers):
+            hands = buffers[first : first + self._workers]
+            rows = [int(self._run_rows[hand].sum()) for hand in hands]
+            work = partial(self._trainer.train, trip.adam, rows, [training.seed, epoch, first])
+            trips = training.round(work, hands, f"Epoch {epoch}")
+            with np.errstate(all="ignore"):
+                trip = trip.then(trips)
+        return trip

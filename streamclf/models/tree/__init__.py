@@ -1,0 +1,1 @@
+"""The classification tree, grown from mergeable histograms."""

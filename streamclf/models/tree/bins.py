@@ -1,0 +1,127 @@
+"""The bins that a tree splits between: a number's distinct values or quantiles, or levels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock
+from streamclf.models.contract import Training
+from streamclf.models.examples import Examples
+from streamclf.models.tree.binning_kernels import BINS, SLOTS, find_bins, note_distinct
+from streamclf.models.tree.columns import Columns
+
+_SAMPLE_VALUES = 1 << 20
+_SAMPLE_ROWS = (2048, 32768)
+_SALT = 0x7B
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What the bins of the numbers are chosen from."""
+
+    distinct: list[Floats]  # each number's least values, cut off where there are more than BINS
+    sample: Floats  # (numbers, rows)
+
+    def merge(self, other: Spread) -> Spread:
+        pairs = zip(self.distinct, other.distinct, strict=True)
+        distinct = [np.union1d(mine, theirs)[: BINS + 1] for mine, theirs in pairs]
+        return Spread(distinct, np.concatenate([self.sample, other.sample], axis=1))
+
+
+def measure_spread(columns: Columns, share: float, batches: Iterator[Examples]) -> Spread:
+    tables = np.full((columns.numbers, SLOTS), np.nan)
+    counts = np.zeros(columns.numbers, np.int64)
+    sample = [np.empty((columns.numbers, 0))]
+    for batch in batches:
+        values = columns.numbers_of(batch.x)
+        note_distinct(values, tables, counts)
+        sample.append(values[:, batch.draws(_SALT) < share])
+    tables.sort(axis=1)
+    distinct = [table[:count].copy() for table, count in zip(tables, counts, strict=True)]
+    return Spread(distinct, np.concatenate(sample, axis=1))
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A number's bins rise with its values, and its nulls have one more. A level is a bin."""
+
+    columns: Columns
+    tops: Floats  # (numbers, BINS) the greatest value of each bin, and then infinities
+    exact: Array  # (numbers,) whether each bin holds one value
+    widths: Array  # (features,) bins
+
+    @staticmethod
+    def choose(training: Training, columns: Columns) -> Bins:
+        rows = int(np.clip(_SAMPLE_VALUES // max(columns.numbers, 1), *_SAMPLE_ROWS))
+        size = 8 * columns.numbers * (rows + SLOTS)
+        what = f"Choosing the bins of {columns.numbers:,} numbers"
+        training.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
+        if not columns.numbers:
+            return Bins.of(columns, Spread([], np.empty((0, 0))))
+        measure = partial(measure_spread, columns, rows / training.class_rows.sum())
+        return Bins.of(columns, training.reduce(measure, "Choosing bins", size))
+
+    @staticmethod
+    def of(columns: Columns, spread: Spread) -> Bins:
+        tops, exact = np.full((columns.numbers, BINS), np.inf), np.zeros(columns.numbers, bool)
+        widths = np.concatenate([np.zeros(columns.numbers, np.int64), columns.level_counts])
+        for number, values in enumerate(spread.distinct):
+            nullable = bool(columns.is_nullable[number])
+            exact[number] = len(values) + nullable <= BINS
+            if not exact[number]:
+                values = _quantiles(spread.sample[number], values, BINS - nullable)
+            tops[number, : len(values)] = values
+            widths[number] = len(values) + nullable
+        return Bins(columns, tops, exact, widths)
+
+    @cached_property
+    def starts(self) -> Array:
+        """In a histogram, feature f has the cells from `starts[f]` up to the next."""
+        return np.concatenate([[0], np.cumsum(self.widths)])
+
+    @cached_property
+    def null_bins(self) -> Array:
+        """(features,) -1 for none."""
+        return np.where(self.columns.is_nullable, self.widths - 1, -1)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(int(self.widths.max()) - 1)
+
+    @property
+    def row_bytes(self) -> int:
+        return len(self.widths) * self.dtype.itemsize
+
+    def pack(self, x: FeatureBlock) -> FeatureBlock:
+        """A block whose codes are the (features, n) bins."""
+        bins = np.empty((len(self.widths), len(x)), self.dtype)
+        find_bins(self.columns.numbers_of(x), self.tops, self.null_bins, bins)
+        bins[self.columns.numbers :] = self.columns.levels_of(x)
+        return FeatureBlock(np.empty((len(x), 0)), bins, 0)
+
+    def threshold(self, number: int, below: int, above: int) -> float:
+        """A value that parts two bins, between which a node has no rows."""
+        if above == self.null_bins[number]:
+            return np.inf
+        low, high = float(self.tops[number, below]), float(self.tops[number, above])
+        middle = low / 2 + high / 2
+        return middle if self.exact[number] and low <= middle < high else low
+
+
+def _quantiles(sample: Floats, some_values: Floats, count: int) -> Floats:
+    """The tops of at most `count` bins. A value that fills several leaves them to the others."""
+    sample = sample[~np.isnan(sample)]
+    values, rows = np.unique(sample if len(sample) else some_values, return_counts=True)
+    if len(values) < count:
+        return np.append(values, np.inf)
+    most = rows.sum() / count
+    for _ in range(8):
+        most = max(np.minimum(rows, most).sum() / count, 1)
+    below = np.cumsum(np.minimum(rows, most))
+    chosen = np.searchsorted(below, below[-1] * np.arange(1, count) / count)
+    return np.append(values[np.unique(chosen)], np.inf)

@@ -1,0 +1,47 @@
+"""A tree's view of x: each number with its nulls back in it, and each category as one feature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock
+from streamclf.features.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The features are the numbers, and then the categories."""
+
+    numbers: int
+    nullable: Array  # the numbers that have an indicator
+    level_starts: Array
+
+    @staticmethod
+    def of(encoder: Encoder) -> Columns:
+        return Columns(encoder.layout.numbers, encoder.nullable, encoder.layout.level_starts)
+
+    @property
+    def level_counts(self) -> Array:
+        return np.diff(self.level_starts)
+
+    @cached_property
+    def is_nullable(self) -> Array:
+        """(features,) A category's null is a level like the others."""
+        return np.isin(np.arange(self.numbers + len(self.level_counts)), self.nullable)
+
+    def numbers_of(self, x: FeatureBlock) -> Floats:
+        """(numbers, n), NaN where null."""
+        entries = x.dense.T
+        if not len(self.nullable):
+            return entries
+        values = entries[: self.numbers].copy()
+        values[self.nullable] = np.where(entries[self.numbers :], np.nan, values[self.nullable])
+        return values
+
+    def levels_of(self, x: FeatureBlock) -> Array:
+        """(categories, n) levels counted within their column; negative for an unseen value."""
+        return x.codes - self.level_starts[:-1, None]

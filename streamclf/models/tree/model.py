@@ -1,0 +1,154 @@
+"""The classification tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.decisions.nearest import nearness
+from streamclf.features.block import FeatureBlock
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.models.checks import check_count
+from streamclf.models.chosen_loss import LossOptions
+from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.models.tree.bins import Bins
+from streamclf.models.tree.columns import Columns
+from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
+from streamclf.models.tree.nodes import Nodes, descend
+from streamclf.models.tree.rules import rules
+from streamclf.models.tree.splitter import Splitter
+
+_DEEPEST = 100
+_RULES_TITLE = (
+    "Rules. A category's unseen values follow its (other) level, or 'not in' where it has none"
+)
+
+
+@dataclass(frozen=True)
+class TreeOptions(LossOptions):
+    max_depth: int = 10
+    min_leaf: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("--max-depth", self.max_depth, 1, _DEEPEST)
+        check_count("--min-leaf", self.min_leaf, 1, 10**15)
+
+
+@dataclass(frozen=True)
+class Tree(Predictor):
+    """Each split is the one that most lowers Σ wκ ℓ, given the best constant on each side.
+
+    That is `DecisionTreeClassifier` with `criterion="log_loss"` for logistic loss, and
+    `DecisionTreeRegressor` on ψ for square loss, which under one-hot is `criterion="gini"`.
+    """
+
+    columns: Columns
+    nodes: Nodes
+    shares: Floats  # (nodes, K) of the weight wκ
+    rows: Array  # (nodes,)
+    depth: int
+    psi: Floats | None  # None for logistic loss
+
+    Options = TreeOptions
+    scale_free = True
+
+    @classmethod
+    def fit(cls, training: Training, options: TreeOptions) -> Tree:
+        psi = training.constellation(options.embedding) if options.is_square else None
+        training.require_memory(
+            tree_bytes(training, options.max_depth, options.min_leaf) // training.slots,
+            f"A tree of depth {options.max_depth} on {training.class_rows.sum():,} rows",
+            "Lower --max-depth, or raise --min-leaf.",
+        )
+        bins = Bins.choose(training, Columns.of(training.encoder))
+        one_hot = psi is None or np.array_equal(psi, np.eye(len(psi)))
+        limits = options.max_depth, options.min_leaf
+        splitter = Splitter(bins, training.kappa, None if one_hot else psi, psi is None, *limits)
+        order = by_level(grow(training, splitter))
+        if len(order) == 1:
+            training.warn(
+                "No split was possible, so the tree gives every row the same class. Lower "
+                "--min-leaf, or use features that vary."
+            )
+        totals = np.array([node.total for node in order])
+        weights = totals[:, :-1] * training.kappa
+        shares, rows = weights / weights.sum(axis=1, keepdims=True), totals[:, -1].astype(np.int64)
+        return cls(bins.columns, flatten(order), shares, rows, order[-1].depth, psi)
+
+    def leaves(self, x: FeatureBlock) -> Array:
+        numbers, levels = self.columns.numbers_of(x), self.columns.levels_of(x)
+        return descend(self.nodes, numbers, levels, np.full(len(numbers), np.nan))
+
+    def score(self, x: FeatureBlock) -> Floats:
+        return self._scores[self.leaves(x)]
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return self.shares if self.psi is None else nearness(self.shares @ self.psi, self.psi)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.psi is None
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """The scores are the leaf's shares, since the log of a pure leaf's would be infinite."""
+        return scores
+
+    @property
+    def constellation(self) -> Floats | None:
+        return self.psi
+
+    def embed(self, x: FeatureBlock) -> Floats:
+        return super().embed(x) if self.psi is None else self.shares[self.leaves(x)] @ self.psi
+
+    def facts(self) -> Json:
+        return {
+            "loss": "logistic" if self.psi is None else "square",
+            "depth": self.depth,
+            "leaves": int(np.count_nonzero(self.nodes.feature < 0)),
+        }
+
+    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+        winners, texts = self._scores.argmax(axis=1).tolist(), classes.texts
+        rows = [
+            (
+                rule,
+                int(self.rows[node]),
+                texts[winners[node]],
+                float(self.shares[node, winners[node]]),
+            )
+            for node, rule in rules(self.nodes, encoder)
+        ]
+        title = _RULES_TITLE if encoder.layout.categorical else "Rules"
+        return [Table(title, ("rule", "rows", "class", "share"), rows)]
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        columns = self.columns
+        values = {"shares": self.shares, "rows": self.rows}
+        values |= {} if self.psi is None else {"psi": self.psi}
+        return {"depth": self.depth, "numbers": columns.numbers}, {
+            "columns": MemoryPart(
+                {"nullable": columns.nullable, "level_starts": columns.level_starts}
+            ),
+            "nodes": MemoryPart(self.nodes._asdict()),
+            "values": MemoryPart(values),
+        }
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Tree:
+        columns, values = (
+            Columns(state["numbers"], **parts["columns"].load()),
+            parts["values"].load(),
+        )
+        # Copies, since numba would compile again for read-only arrays.
+        nodes = Nodes(**{name: np.array(array) for name, array in parts["nodes"].load().items()})
+        return cls(
+            columns, nodes, values["shares"], values["rows"], state["depth"], values.get("psi")
+        )
