@@ -1,9 +1,10 @@
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
 from streamclf.cli import options as o
-from streamclf.cli.judging import Require
+from streamclf.cli.judging import Html, Require, page_writer
 from streamclf.cli.running import dataset, running
 
 _LABEL = "A column or a condition [the model's own]."
@@ -26,6 +27,7 @@ def command(
         str | None, Option(metavar="COL", help="Repeat the figures for each value.")
     ] = None,
     require: Require = None,
+    html: Html = None,
     scheduler: o.Scheduler = None,
     workers: o.Workers = None,
     memory_limit: o.MemoryLimit = None,
@@ -40,10 +42,13 @@ def command(
         from streamclf.jobs.gates import enforce
         from streamclf.jobs.model import load_model
         from streamclf.report.evaluation import print_evaluation
+        from streamclf.report.pages import evaluation_page
 
+        write_page = page_writer(html, report, inputs)
         kappa = o.by_class(class_weight, "--class-weight", "balanced")
         asked = Questions(label, weight, kappa, costs, positive, by, require or ())
         fitted, execution = load_model(model), reporting.execution(scheduler, workers, memory_limit)
         result = evaluate(fitted, dataset(data, where), asked, execution)
+        write_page(partial(evaluation_page, result, fitted))
         reporting.finish(result, print_evaluation)
         enforce(result)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from streamclf.cli import options as o
+from streamclf.cli.judging import Require
 from streamclf.cli.running import dataset, running
 
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
@@ -18,6 +19,7 @@ def command(
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
     embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
+    require: Require = None,
     scheduler: o.Scheduler = None,
     workers: o.Workers = None,
     memory_limit: o.MemoryLimit = None,
@@ -28,11 +30,17 @@ def command(
 ) -> None:
     """Write a prediction for each row."""
     with running(as_json, report, quiet, [*data, model], [output]) as reporting:
+        from streamclf.jobs.gates import enforce, passed
         from streamclf.jobs.model import load_model
         from streamclf.jobs.predict import Wanted, predict
+        from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
         rows, wanted = dataset(data, where), Wanted(o.names(keep), proba, scores, embedded)
         execution = reporting.execution(scheduler, workers, memory_limit)
-        result = predict(load_model(model), rows, output, wanted, execution, overwrite)
-        reporting.finish(result, partial(print_predict, url=output))
+        result = predict(
+            load_model(model), rows, output, wanted, execution, overwrite, require or ()
+        )
+        printer = partial(print_predict, url=output) if passed(result) else print_drift
+        reporting.finish(result, printer)
+        enforce(result)

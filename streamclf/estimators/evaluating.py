@@ -8,6 +8,9 @@ from streamclf.estimators.base import Estimator, pass_on
 from streamclf.jobs.evaluate import Questions, evaluate
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.result import Result
+from streamclf.jobs.show import describe
+from streamclf.report.notebook import displayed
+from streamclf.report.pages import model_page
 
 
 class Evaluating(Estimator):
@@ -30,11 +33,20 @@ class Evaluating(Estimator):
         asked = Questions(None, None, class_weight, costs, positive, by, require)
         result = self._evaluate(X, y, sample_weight, asked)
         pass_on(result.warnings)
-        return enforce(result)
+        return enforce(displayed(result))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
         return float(self._evaluate(X, y, sample_weight, Questions(ranks=False)).accuracy)
+
+    def _html_repr(self) -> str:
+        """scikit-learn's box of parameters, and under it what the fit found."""
+        from sklearn.utils import estimator_html_repr
+
+        box = str(estimator_html_repr(self))
+        if not self.__sklearn_is_fitted__():
+            return box
+        return box + model_page(describe(self._model), self._model, whole=False)
 
     def _evaluate(self, X: Any, y: Any, sample_weight: Any, asked: Questions) -> Result:
         given = self._given(X, y, sample_weight)

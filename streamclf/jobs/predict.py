@@ -15,6 +15,8 @@ from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
 from streamclf.features.choice import expand
 from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.drift import Drift, no_sums, watched_codes
+from streamclf.jobs.gates import Gates, passed
 from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan, batches_of, digest
@@ -22,6 +24,7 @@ from streamclf.jobs.scoring import Scored, Scorer, no_probabilities
 from streamclf.runtime.runtime import Execution, start
 from streamclf.storage.predictions import PredictionOutput
 from streamclf.storage.source import Batch, Shard
+from streamclf.summaries.column_sums import ColumnSums
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,17 @@ class Wanted:
 
 
 def predict(
-    model: Model, data: Dataset, url: str, wanted: Wanted, execution: Execution, overwrite: bool
+    model: Model,
+    data: Dataset,
+    url: str,
+    wanted: Wanted,
+    execution: Execution,
+    overwrite: bool,
+    require: Sequence[str] | str = (),
 ) -> Result:
+    """If a gate fails nothing is published, and `gates.enforce` raises on the result."""
     notes = Notes("predict")
+    gates = Gates.parse(require, _blank(model) if require else {})
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         scorer = Scorer.bind(model, scan, notes)
@@ -48,23 +59,32 @@ def predict(
             url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema
         ) as output:
             if output.finished is not None:
-                return notes.reused(output.finished)
+                stored = notes.reused(output.finished)
+                return notes.result({**stored, **gates.applied(stored)})
             shards = scorer.shards(scan, keep)
             receipts = output.begin(digest([shard.rows for shard in shards]), len(shards))
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
             work = partial(_write_part, scorer, keep, wanted, schema.names, output.writer)
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
-            values = _totals(scorer, [*receipts.values(), *written], notes)
+            values = _totals(model, [*receipts.values(), *written], notes)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
-            output.commit(dict(notes.result(values)), runtime.mapper("Assembling"))
-    return notes.result(values)
+            verdicts = gates.applied(notes.result(values))
+            if passed(verdicts):
+                output.commit(dict(notes.result(values)), runtime.mapper("Assembling"))
+    return notes.result(values | verdicts)
+
+
+def _blank(model: Model) -> Json:
+    """Every key that a gate may name."""
+    unseen = {item.name: 0 for item in model.encoder.layout.categorical}
+    return _totals(model, [], Notes("predict")) | {"unseen": unseen}
 
 
 def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: Wanted) -> pa.Schema:
     classes, psi = scorer.classes, scorer.predictor.constellation
     if wanted.proba and not scorer.has_probabilities:
         raise no_probabilities()
-    fields = [("prediction", classes.values.type)]
+    fields = [("prediction", classes.type)]
     for prefix in ["proba"] * wanted.proba + ["score"] * wanted.scores:
         fields += [(f"{prefix}_{text}", pa.float64()) for text in classes.texts]
     if wanted.embedded:
@@ -89,19 +109,23 @@ def _write_part(
 ) -> Json:
     counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
     unseen: Counter[str] = Counter()
+    sums, watched = no_sums(scorer.encoder.layout), watched_codes(scorer.encoder.layout)
 
     def tables() -> Iterator[pa.RecordBatch]:
+        nonlocal sums
         for scored in scorer.score(batches_of([item[1]]), lambda batch: batch):
             decided = scorer.decide(scored.scores)
             counts[:] += np.bincount(decided + 1, minlength=len(counts))
             unseen.update(scored.unseen)
+            sums = sums.merge(ColumnSums.of(scored.raw, watched))
             columns = [scored.rows.table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
             yield pa.RecordBatch.from_arrays(columns, names)
 
-    return writer.write(
-        item[0], tables(), lambda: {"counts": counts.tolist(), "unseen": dict(unseen)}
-    )
+    def receipt() -> Json:
+        return {"counts": counts.tolist(), "unseen": dict(unseen), "sums": sums.to_json()}
+
+    return writer.write(item[0], tables(), receipt)
 
 
 def _numbers(scorer: Scorer, scored: Scored[Batch], wanted: Wanted) -> list[pa.Array]:
@@ -114,17 +138,21 @@ def _numbers(scorer: Scorer, scored: Scored[Batch], wanted: Wanted) -> list[pa.A
     return columns
 
 
-def _totals(scorer: Scorer, receipts: Sequence[Json], notes: Notes) -> Json:
-    counts = np.zeros(len(scorer.classes) + 1, np.int64)
+def _totals(model: Model, receipts: Sequence[Json], notes: Notes) -> Json:
+    counts, sums = np.zeros(len(model.classes) + 1, np.int64), no_sums(model.encoder.layout)
     unseen: Counter[str] = Counter()
     for receipt in receipts:
         counts += receipt["counts"]
         unseen.update(receipt["unseen"])
+        sums = sums.merge(ColumnSums.from_json(receipt["sums"]))
+    drift = Drift(model, sums)
+    notes.warn_all(drift.warnings())
     if not counts.any():
         notes.warn("No rows were selected, so the output is empty.")
     return {
         "rows": counts.sum(),
-        "class_counts": dict(zip(scorer.classes.texts, counts[1:], strict=True)),
+        "class_counts": dict(zip(model.classes.texts, counts[1:], strict=True)),
         "abstained": counts[0],
         "unseen": dict(sorted(unseen.items())),
+        "drift": drift.figures(),
     }

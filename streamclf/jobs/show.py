@@ -17,8 +17,12 @@ def show(model: Model) -> Result:
     notes = Notes("show")
     for part in [*model.summaries.values(), *model.predictor.state()[1].values()]:
         part.load()
+    return notes.result(describe(model))
+
+
+def describe(model: Model) -> Json:
     settings, classes, psi = model.settings, model.classes, model.predictor.constellation
-    values = model.facts() | {
+    return model.facts() | {
         "label": None if settings.label == LABEL_COLUMN else settings.label,
         "where": model.where,
         "columns": model.encoder.layout.columns,
@@ -32,7 +36,6 @@ def show(model: Model) -> Result:
         "files": [asdict(file) for file in model.files],
         "checksum": model.checksum,
     }
-    return notes.result(values)
 
 
 def _linear_form(model: Model) -> Json:

@@ -7,11 +7,12 @@ from typing import Any
 
 from streamclf.jobs.gates import failures_of
 from streamclf.models.contract import Table
-from streamclf.report.terminal import print_facts, print_table
+from streamclf.report.terminal import print_facts, print_line, print_table
 from streamclf.report.text import shown
 
 Figures = Mapping[str, Any]
-_MOST_PRINTED_CLASSES = 12
+MOST_PRINTED_CLASSES = 12
+_MOST_DRIFTED = 12
 _RATES = ("accuracy", "baseline_accuracy", "balanced_error", "worst_class_error")
 _NUMBERS = {
     "auc": "AUC",
@@ -63,7 +64,7 @@ def class_table(result: Figures) -> Table:
 
 def confusion_table(result: Figures) -> Table:
     texts, matrix = list(result["class_counts"]), result["confusion"]
-    if len(texts) <= _MOST_PRINTED_CLASSES:
+    if len(texts) <= MOST_PRINTED_CLASSES:
         rows = [(text, *row) for text, row in zip(texts, matrix, strict=True)]
         return Table("Confusion: true class down, predicted across", ("", *texts), rows)
     mistakes = [
@@ -87,6 +88,24 @@ def slice_table(result: Figures) -> Table:
     return Table(f"By {result['by']}", (result["by"], "rows", *names), rows)
 
 
+def drift_table(drift: Figures) -> Table:
+    def size(figures: Figures) -> float:
+        shares = figures["null_shift"] + figures.get("unseen_share", 0)
+        return float((figures.get("mean_shift") or 0) + 5 * shares)
+
+    columns = sorted(drift["columns"].items(), key=lambda item: -size(item[1]))
+    rows = [
+        (
+            name,
+            *(each.get(key) for key in ("mean", "training_mean", "mean_shift")),
+            *(percent(each.get(k)) for k in ("null_share", "training_null_share", "unseen_share")),
+        )
+        for name, each in columns[:_MOST_DRIFTED]
+    ]
+    header = ("column", "mean", "in training", "shift", "nulls", "in training", "unseen")
+    return Table("The features that have moved most", header, rows)
+
+
 def gate_tables(result: Figures) -> Iterator[Table]:
     if result.get("gates"):
         rows = [
@@ -94,6 +113,13 @@ def gate_tables(result: Figures) -> Iterator[Table]:
             for gate in result["gates"]
         ]
         yield Table("Gates", ("require", "outcome"), rows)
+
+
+def print_drift(result: Figures) -> None:
+    """What predict has to say when a gate has failed."""
+    print_line(f"A gate failed on {result['rows']:,} rows, so this run published nothing.")
+    for table in [drift_table(result["drift"]), *gate_tables(result)]:
+        print_table(table.title, table.header, table.rows)
 
 
 def print_evaluation(result: Figures) -> None:

@@ -1,0 +1,176 @@
+"""Charts as inline SVG. Labels stay text, and are never read as markup or mathematics."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from streamclf.arrays import Json
+from streamclf.jobs.regions import Regions
+from streamclf.report.evaluation import Figures
+from streamclf.report.text import shown
+
+P = ParamSpec("P")
+BLUE, ORANGE, GREY, INK = "#2563a8", "#d9701c", "#98a2ad", "#27313b"
+_WIDTH, _HEIGHT, _ROW_HEIGHT = 5.0, 3.5, 0.21
+_LONGEST_LABEL = 28
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e9edf1",
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
+}
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+
+def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Markup]:
+    """Turns a function that draws on axes into one that returns the picture."""
+
+    @wraps(draw)
+    def chart(*args: P.args, **kwargs: P.kwargs) -> Markup:
+        style = _STYLE | {"svg.hashsalt": draw.__name__}
+        with matplotlib.rc_context(style), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser picks the font
+            figure, text = Figure((_WIDTH, _HEIGHT), layout="constrained"), io.StringIO()
+            draw(figure.add_subplot(), *args, **kwargs)
+            figure.savefig(text, format="svg", metadata=_NO_METADATA)
+        # A page needs neither the prologue nor the namespaces, and has styles of its own.
+        svg = text.getvalue()
+        size = re.findall(r'viewBox="[^"]*"', svg)[0]
+        body = svg[svg.index(">", svg.index("<svg")) + 1 :]
+        body = re.sub(r"<style.*?</style>", "", body, count=1, flags=re.DOTALL)
+        return Markup(f'<svg {size} role="img">{body}')
+
+    return chart
+
+
+def _label(name: Any) -> str:
+    text = shown(name)
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+
+
+def _in_percent(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _one_row_each(axes: Axes, names: Sequence[Any]) -> None:
+    axes.set_yticks(range(len(names)), [_label(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    if isinstance(axes.figure, Figure):
+        axes.figure.set_figheight(max(2.0, 0.8 + _ROW_HEIGHT * len(names)))
+
+
+@_chart
+def error_curve(axes: Axes, result: Figures) -> None:
+    curve, point = result["error_curve"], (result["false_alarm"], result["miss"])
+    axes.plot([0, 1], [1, 0], color=GREY, linestyle=":", label="guessing")
+    axes.plot(curve["false_alarm"], curve["miss"], color=BLUE, label="any threshold")
+    where = f"operating point: {point[0]:.1%}, {point[1]:.1%}"
+    axes.plot(*point, "o", color=ORANGE, markersize=7, clip_on=False, zorder=5, label=where)
+    axes.set(xlabel="false alarm", ylabel="miss", xlim=(0, 1), ylim=(0, 1))
+    _in_percent(axes.xaxis, axes.yaxis)
+    axes.legend(loc="upper right")
+
+
+@_chart
+def calibration(axes: Axes, bins: Sequence[Json], forecast: str) -> None:
+    filled = [each for each in bins if each["rows"]]
+    predicted, observed, rows = (
+        np.array([each[key] for each in filled]) for key in ("predicted", "observed", "rows")
+    )
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+    axes.plot(predicted, observed, color=BLUE, linewidth=1)
+    axes.scatter(predicted, observed, 8 + 150 * rows / rows.max(), BLUE, clip_on=False, zorder=5)
+    axes.set(xlabel=forecast, ylabel="how often it came true", xlim=(0, 1), ylim=(0, 1))
+    _in_percent(axes.xaxis, axes.yaxis)
+
+
+@_chart
+def intervals(
+    axes: Axes,
+    names: Sequence[str],
+    rates: Sequence[Sequence[float | None]],
+    title: str,
+    marks: Sequence[tuple[str, float]] = (),
+) -> None:
+    """Each rate is a value, a low end and a high end. `marks` are named vertical lines."""
+    value, low, high = np.array(rates, float).T
+    axes.hlines(range(len(names)), low, high, color=BLUE, linewidth=2, alpha=0.45)
+    axes.plot(value, range(len(names)), "o", color=BLUE, markersize=5, clip_on=False)
+    for (name, mark), colour in zip(marks, (GREY, ORANGE), strict=False):
+        axes.axvline(mark, color=colour, linestyle="--", linewidth=1.2, label=name)
+    if marks:
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
+    axes.set_xlabel(title)
+    axes.set_xlim(left=0)
+    _in_percent(axes.xaxis)
+    _one_row_each(axes, names)
+
+
+@_chart
+def tuning_curve(axes: Axes, curve: Sequence[Json], key: str, chosen: float) -> None:
+    measure, name = "loss" if key == "l2" else "error", "λ" if key == "l2" else key
+    tried, found = np.array([(point[key], point[measure]) for point in curve], float).T
+    axes.plot(tried, found, ".-", color=BLUE)
+    axes.axvline(chosen, color=ORANGE, linestyle="--", label=f"{name} = {chosen:.3g}")
+    axes.set(xlabel=name, ylabel=f"held-out {measure}")
+    if key == "l2":
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _in_percent(axes.yaxis)
+    axes.legend()
+
+
+@_chart
+def coefficients(axes: Axes, names: Sequence[str], values: Sequence[float], title: str) -> None:
+    axes.barh(range(len(names)), values, 0.7, color=[BLUE if v > 0 else ORANGE for v in values])
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.set_xlabel(title)
+    _one_row_each(axes, names)
+
+
+@_chart
+def regions(axes: Axes, plane: Regions, texts: Sequence[str], to_scale: bool) -> None:
+    palettes = ["tab10"] if len(texts) <= 10 else ["tab20", "tab20b", "tab20c"]
+    maps = [matplotlib.colormaps[name] for name in palettes]
+    colours = np.concatenate([each(np.arange(each.N))[:, :3] for each in maps])[: len(texts)]
+    pale = np.vstack([0.62 + 0.38 * colours, np.ones(3)])  # white, last, for an abstention
+    (left, bottom), (right, top) = plane.low, plane.high
+    axes.imshow(
+        pale[plane.classes],
+        origin="lower",
+        extent=(left, right, bottom, top),
+        aspect="equal" if to_scale else "auto",
+        interpolation="none",
+    )
+    axes.scatter(*plane.marks.T, 36, colours, edgecolors=INK, linewidths=0.7)
+    for text, mark in zip(texts, plane.marks, strict=True):
+        axes.annotate(_label(text), mark, xytext=(5, 4), textcoords="offset points")
+    axes.set(xlabel=_label(plane.axes[0]), ylabel=_label(plane.axes[1]))
+    axes.grid(False)

@@ -1,0 +1,21 @@
+"""Results that a notebook shows as tables and charts."""
+
+from __future__ import annotations
+
+from streamclf.jobs.result import Result
+from streamclf.models.contract import Table
+from streamclf.report import pages
+
+
+class DisplayedResult(Result):
+    def _repr_html_(self) -> str:
+        if self._command == "evaluate":
+            return pages.evaluation_page(self, whole=False)
+        facts = {k.replace("_", " "): v for k, v in self.items() if not isinstance(v, list | dict)}
+        table = Table("Classes", ("class", "rows"), list(self.get("class_counts", {}).items()))
+        cards = [pages.Card(table.title, table=table)] if table.rows else []
+        return pages.render(f"Result of {self._command}", facts, cards, self, whole=False)
+
+
+def displayed(result: Result) -> Result:
+    return DisplayedResult(result._command, result)

@@ -1,0 +1,214 @@
+"""Results as one self-contained page, or as a fragment for a notebook.
+
+matplotlib and Jinja2 are loaded only when a page is made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamclf.jobs.model import Model
+from streamclf.jobs.regions import decision_regions, voronoi_regions
+from streamclf.jobs.show import describe
+from streamclf.models.contract import Table
+from streamclf.report import comparison, evaluation
+from streamclf.report.evaluation import Figures, percent
+from streamclf.report.text import shown
+from streamclf.version import __version__
+
+_MOST_MATRIX_CLASSES, _MOST_CHART_ROWS, _MOST_COEFFICIENTS = 40, 40, 15
+_ENDS = ("", "_low", "_high")
+
+
+@dataclass(frozen=True)
+class Card:
+    """A chart, a table, or the rows of a shaded matrix, under a title."""
+
+    title: str
+    chart: str | None = None
+    table: Table | None = None
+    matrix: Sequence[tuple[str, Sequence[tuple[Any, float]]]] = ()
+    note: str = ""
+    wide: bool = False
+
+
+def render(
+    title: str,
+    facts: Mapping[str, Any],
+    cards: Iterable[Card],
+    result: Figures,
+    whole: bool = True,
+) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("streamclf.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["shown"] = shown
+    return templates.get_template("page.html" if whole else "report.html").render(
+        title=title,
+        facts={name: value for name, value in facts.items() if value not in (None, {}, [])},
+        cards=list(cards),
+        warnings=result.get("warnings", []),
+        gates=[
+            (gate["passed"], *row)
+            for table in evaluation.gate_tables(result)
+            for gate, row in zip(result["gates"], table.rows, strict=True)
+        ],
+        version=__version__,
+    )
+
+
+def evaluation_page(result: Figures, model: Model | None = None, whole: bool = True) -> str:
+    cards = list(_evaluation_cards(result))
+    if model is not None:
+        cards += _model_charts(model, describe(model))
+    cards += _evaluation_tables(result)
+    title = f"Evaluation of {result['model']}" + (
+        f" on {result['label']}" if result["label"] else ""
+    )
+    return render(title, evaluation.headline(result), cards, result, whole)
+
+
+def comparison_page(result: Figures, whole: bool = True) -> str:
+    from streamclf.report import charts
+
+    ranking, (floor, _) = result["ranking"], result["bayes_risk_asymptotic"] or (None, None)
+    marks = [("baseline", result["baseline_error"])]
+    marks += [] if floor is None else [("Bayes risk, low end", floor)]
+    rates = [(entry["error"], *entry["interval"]) for entry in ranking]
+    chart = charts.intervals([entry["model"] for entry in ranking], rates, "error", marks)
+    note = comparison.ASYMPTOTIC if result["bayes_risk_asymptotic"] else ""
+    cards = [Card("Ranking", chart, note=note), _table_card(comparison.ranking_table(result))]
+    for entry in ranking:
+        cards += [
+            replace(c, title=f"{c.title} for {entry['model']}") for c in _tuning(entry["fit"])
+        ]
+    return render("Comparison of models", comparison.headline(result), cards, result, whole)
+
+
+def model_page(result: Figures, model: Model, whole: bool = True) -> str:
+    facts = {key.replace("_", " "): value for key, value in model.facts().items()}
+    facts = {name: value for name, value in facts.items() if not isinstance(value, list | dict)}
+    facts |= {"label": result["label"], "where": result["where"]}
+    facts |= {key.replace("_", " "): value for key, value in result["decision"].items()}
+    classes = [
+        (text, rows, percent(rows / result["rows"]), result["class_weight"][text])
+        for text, rows in result["class_counts"].items()
+    ]
+    files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result["files"]]
+    tables = [Table("Classes", ("class", "rows", "share", "class weight"), classes)]
+    tables += [Table(**table) for table in result["tables"]]
+    tables += [Table("Fitted on", ("file", "rows in it", "filter"), files)] if files else []
+    # A notebook shows this unasked, so it never starts a search for neighbours.
+    drawn = _model_charts(model, result, whole or not model.predictor.block_rows, whole)
+    cards = [*drawn, *map(_table_card, tables)]
+    return render(f"Model: {result['model']}", facts, cards, result, whole)
+
+
+def _table_card(table: Table, note: str = "") -> Card:
+    return Card(table.title, table=table, note=note, wide=len(table.header) > 4)
+
+
+def _evaluation_cards(result: Figures) -> Iterator[Card]:
+    from streamclf.report import charts
+
+    texts = list(result["class_counts"])
+    if result["confusion"] and len(texts) <= _MOST_MATRIX_CLASSES:
+        matrix = [
+            (text, [(count, count / (sum(row) or 1)) for count in row])
+            for text, row in zip(texts, result["confusion"], strict=True)
+        ]
+        note = "True class down, predicted across. The shade is the share of the true class."
+        yield Card("Confusion matrix", matrix=matrix, note=note, wide=len(texts) > 8)
+    if "error_curve" in result:
+        yield Card("False alarm against miss", charts.error_curve(result))
+    if "calibration" in result:
+        named = "the positive class" if "positive" in result else "the likeliest class"
+        chart = charts.calibration(result["calibration"], f"probability given to {named}")
+        yield Card("Calibration", chart, note="A dot's area grows with its rows.")
+    if len(texts) > 2:
+        rates = {t: [result[f"class_errors{end}"][t] for end in _ENDS] for t in texts}
+        yield _worst_rates("Error by class", rates, "error", result["error"])
+    if "slices" in result:
+        for key in ("false_alarm", "miss") if "miss" in result else ("error",):
+            rates = {n: [each[key + end] for end in _ENDS] for n, each in result["slices"].items()}
+            name = key.replace("_", " ")
+            yield _worst_rates(f"{name.capitalize()} by {result['by']}", rates, name, result[key])
+
+
+def _worst_rates(title: str, rates: Mapping[str, Any], name: str, overall: float | None) -> Card:
+    from streamclf.report import charts
+
+    names, note = list(rates), "With 95% intervals."
+    if len(names) > _MOST_CHART_ROWS:
+        names = sorted(names, key=lambda n: -(rates[n][1] or 0))[:_MOST_CHART_ROWS]
+        note = f"The {len(names)} of {len(rates):,} whose 95% intervals start highest."
+    marks = [] if overall is None else [("all rows", overall)]
+    return Card(title, charts.intervals(names, [rates[n] for n in names], name, marks), note=note)
+
+
+def _evaluation_tables(result: Figures) -> Iterator[Card]:
+    if result["confusion"] and len(result["classes"]) > evaluation.MOST_PRINTED_CLASSES:
+        yield _table_card(evaluation.confusion_table(result))
+    if "slices" in result:
+        yield _table_card(evaluation.slice_table(result))
+    yield _table_card(evaluation.class_table(result))
+    yield _table_card(
+        evaluation.drift_table(result["drift"]), "A mean's shift is in training deviations."
+    )
+
+
+def _tuning(facts: Figures) -> Iterator[Card]:
+    from streamclf.report import charts
+
+    for key, title in (("l2", "Choice of λ"), ("k", "Choice of k")):
+        if facts.get(f"{key}_curve"):
+            yield Card(title, charts.tuning_curve(facts[f"{key}_curve"], key, facts[key]))
+
+
+def _model_charts(
+    model: Model, described: Figures, regions: bool = True, plain_embedding: bool = False
+) -> Iterator[Card]:
+    from streamclf.report import charts
+
+    texts = model.classes.texts
+    yield from _tuning(described)
+    if "coefficients" in described:
+        yield _coefficient_card(described)
+    if regions and (plane := decision_regions(model)):
+        note = "Dots are the class means." + " White abstains." * model.policy.abstains
+        yield Card("Decision regions", charts.regions(plane, texts, False), note=note)
+    if (plain_embedding or len(texts) > 2) and (plane := voronoi_regions(model)):
+        note = "Each prediction ŷ is nearest to the class whose dot lies in its cell."
+        yield Card(
+            "Voronoi diagram of the embedding", charts.regions(plane, texts, True), note=note
+        )
+
+
+def _coefficient_card(described: Figures) -> Card:
+    from streamclf.report import charts
+
+    names, outputs = list(described["coefficients"]), described["outputs"]
+    theta = np.array(list(described["coefficients"].values()), float)
+    if len(outputs) == 2 and outputs == list(described["class_counts"]):
+        theta, outputs = theta[:, 1:] - theta[:, :1], outputs[1:]
+    strongest = np.abs(theta).argmax(axis=1)
+    values = theta[np.arange(len(theta)), strongest]
+    largest = np.argsort(-np.abs(values), kind="stable")[:_MOST_COEFFICIENTS]
+    if len(outputs) == 1:
+        labels, title = [names[j] for j in largest], f"weight towards {shown(outputs[0])[:30]}"
+    else:
+        labels = [f"{outputs[strongest[j]][:12]} ← {names[j]}" for j in largest]
+        title = "each feature's largest weight"
+    scale = "standardised" if described["settings"]["standardize"] else "on their own scale"
+    chart = charts.coefficients(labels, values[largest], title)
+    return Card("Largest coefficients", chart, note=f"Numbers are {scale}.")
