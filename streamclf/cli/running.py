@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from streamclf.cli.signals import STOPPED, interruptible
 from streamclf.errors import LimitError, StreamclfError
 
 if TYPE_CHECKING:
@@ -58,14 +59,14 @@ def running(
     outputs: Sequence[str] = (),
 ) -> Iterator[Reporting]:
     """Turns our errors into a message and an exit code. `--report` must miss these paths."""
-    previous = signal.signal(signal.SIGTERM, _terminate)
     try:
-        _import_arrow_without_pandas()
-        if report is not None:
-            from streamclf.storage.single_file import check_writable
+        with interruptible():
+            _import_arrow_without_pandas()
+            if report is not None:
+                from streamclf.storage.single_file import check_writable
 
-            check_writable(report, inputs, outputs=outputs)
-        yield Reporting(as_json, report, quiet)
+                check_writable(report, inputs, outputs=outputs)
+            yield Reporting(as_json, report, quiet)
     except StreamclfError as error:
         say(f"Error: {error}")
         raise typer.Exit(error.exit_code) from None
@@ -73,10 +74,8 @@ def running(
         say("Error: the machine ran out of memory. Give a lower --memory-limit or fewer --workers.")
         raise typer.Exit(LimitError.exit_code) from None
     except KeyboardInterrupt as interrupt:
-        say("Stopped. Any earlier output is as it was; the same command resumes the job.")
+        say(STOPPED)
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def dataset(paths: Sequence[str], where: str | None) -> Dataset:
@@ -90,10 +89,6 @@ def say(message: str) -> None:
     from streamclf.storage.redaction import redact
 
     print("\n".join(map(printable, redact(message).split("\n"))), file=sys.stderr, flush=True)
-
-
-def _terminate(number: int, frame: Any) -> None:
-    raise KeyboardInterrupt(number)
 
 
 def _import_arrow_without_pandas() -> None:

@@ -1,24 +1,29 @@
-"""Running a graph on `distributed`: a cluster that is up already, or local processes."""
+"""Running a graph on `distributed`, and making sense of the ways in which a cluster fails."""
 
 from __future__ import annotations
 
-import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, KilledWorker, as_completed
+from distributed.comm import CommClosedError
 
-from streamclf.errors import DataError, TransientError, UsageError
+from streamclf.errors import StreamclfError, TransientError
 from streamclf.runtime import tasks
 from streamclf.runtime.budget import machine_memory
 from streamclf.runtime.graph import Graph
 from streamclf.storage.deferred import Deferred
 from streamclf.version import __version__
 
-_WORKER_WAIT_SECONDS = 60
-_STOP_WAIT_SECONDS = 20
+_WORKER_WAIT = "60s"
+_STOP_WAIT_SECONDS = 3
+_WATCH_SECONDS = 1
 
 
 class Cluster:
@@ -26,116 +31,153 @@ class Cluster:
 
     def __init__(self, client: Client, least_workers: int = 1) -> None:
         self._client = client
-        try:
-            client.wait_for_workers(least_workers, timeout=_WORKER_WAIT_SECONDS)
-        except TimeoutError:
-            raise TransientError(
-                f"The cluster at {client.scheduler.address} had fewer than {least_workers} "
-                f"workers after {_WORKER_WAIT_SECONDS} s. Start them, and run again."
-            ) from None
-        self._check_versions()
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        self.slots = sum(worker["nthreads"] for worker in workers)
-        self.threads = max(worker["nthreads"] for worker in workers)
+        self._address = client.scheduler.address
+        self._patience = parse_timedelta(dask.config.get("streamclf.worker-wait", _WORKER_WAIT))
+        self._checked: set[str] = set()
+        with self._explaining():
+            self._check_version("The scheduler", client.run_on_scheduler(_version_probe()))
+            self._wait_for_workers(least_workers)
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        threads = [worker["nthreads"] for worker in workers] or [1]  # the last may just have left
+        self.slots, self.threads = sum(threads), max(threads)
         # A worker pauses at four fifths of its limit.
         limits = [int(0.8 * worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
         self.memory = min(limits, default=machine_memory())
 
     def compute(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
-        with self._stopping_on_failure(graph):
-            return list(self._client.gather(self._run(graph, advance)))
+        with self._running(graph, advance) as results:
+            return list(self._client.gather(results))
 
     def persist(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
         """Leave the results on the workers. A lost one is computed again."""
-        with self._stopping_on_failure(graph):
-            return [Deferred(future, {}) for future in self._run(graph, advance)]
-
-    def _run(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
-        keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
-        futures = dict(zip(keys, self._client.get(graph.nodes, keys, sync=False), strict=True))
-        results = [futures[key] for key in graph.results]
-        amounts, wanted = dict(zip(graph.leaves, graph.amounts, strict=True)), set(graph.results)
-        try:
-            for future in as_completed(list(futures.values()), loop=self._client.loop):
-                if future.status != "finished":
-                    future.result()
-                advance(amounts.get(future.key, 0))
-                if future.key not in wanted:
-                    futures.pop(future.key).release()  # its merge alone keeps the summary now
-        except BaseException:
-            for future in futures.values():
-                future.release()
-            raise
-        return results
+        with self._running(graph, advance) as results:
+            return [Deferred(future, {}) for future in results]
 
     @contextmanager
-    def _stopping_on_failure(self, graph: Graph) -> Iterator[None]:
+    def _running(self, graph: Graph, advance: Callable[[int], None]) -> Iterator[list[Any]]:
+        """Yields the finished results' futures. After a failure, no task goes on."""
+        keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
+        with self._explaining():
+            futures = dict(zip(keys, self._client.get(graph.nodes, keys, sync=False), strict=True))
+            results = [futures[key] for key in graph.results]
+            try:
+                with self._watching(results):
+                    self._follow(graph, futures, advance)
+                    yield results
+            except BaseException:
+                for future in futures.values():
+                    future.release()
+                self._stop(graph)
+                raise
+
+    def _follow(
+        self, graph: Graph, futures: dict[Any, Any], advance: Callable[[int], None]
+    ) -> None:
+        amounts, wanted = dict(zip(graph.leaves, graph.amounts, strict=True)), set(graph.results)
+        for future in as_completed(list(futures.values()), loop=self._client.loop):
+            if future.status in ("error", "cancelled"):
+                future.result()
+            advance(amounts.get(future.key, 0))
+            if future.key not in wanted:
+                futures.pop(future.key).release()  # its merge alone keeps the summary now
+
+    @contextmanager
+    def _watching(self, results: list[Any]) -> Iterator[None]:
+        """Dask waits for ever for workers that are gone, and takes any newcomer as it is."""
+        done, found = threading.Event(), []
+
+        def watch() -> None:
+            with suppress(Exception):  # the job itself notices a lost scheduler
+                try:
+                    while not done.wait(_WATCH_SECONDS):
+                        self._wait_for_workers(1, done)
+                except StreamclfError as error:
+                    found.append(error)
+                    self._client.cancel(results)
+
+        threading.Thread(target=watch, name="streamclf-watch", daemon=True).start()
         try:
             yield
-        except BaseException as error:
-            deadline = time.monotonic() + _STOP_WAIT_SECONDS
-            with suppress(Exception):  # the cluster itself may be what failed
-                while time.monotonic() < deadline:
-                    if not any(self._client.run(tasks.stop, graph.name).values()):
-                        break
-                    time.sleep(0.05)
-            if isinstance(error, KilledWorker):
-                raise TransientError(
-                    "Workers kept dying on one task, most likely for lack of memory. "
-                    "Give a lower --memory-limit, or the workers more."
-                ) from error
+        except Exception as error:
+            if found:
+                raise found[0] from None
+            if not isinstance(error, StreamclfError) and self._is_connected():
+                self._check_workers(list(self._client.nthreads()))  # the likeliest cause
             raise
+        finally:
+            done.set()
 
-    def _check_versions(self) -> None:
-        def version() -> str | None:  # nested, so that it travels by value
-            try:
-                from streamclf.version import __version__ as installed
-            except ImportError:
-                return None
-            return installed
+    def _stop(self, graph: Graph) -> None:
+        """Tell running tasks to end, and give them a moment to."""
+        deadline = time.monotonic() + _STOP_WAIT_SECONDS
+        with suppress(Exception):  # the cluster itself may be what failed
+            while self._is_connected() and (left := deadline - time.monotonic()) > 0:
+                if not any(self._ask_workers(left, tasks.stop, graph.name).values()):
+                    break
+                time.sleep(0.05)
 
-        found = self._client.run(version) | {
-            "the scheduler": self._client.run_on_scheduler(version)
-        }
-        for address, installed in found.items():
-            if installed != __version__:
-                has = f"has streamclf {installed}" if installed else "lacks streamclf"
-                raise DataError(f"{address} {has}. Install streamclf {__version__} there.")
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker as error:
+            raise TransientError(
+                "Workers kept dying on one task. Most likely they lack memory: give a lower "
+                "--memory-limit, or the workers more. A worker that joins without streamclf "
+                "installed dies too."
+            ) from error
+        except Exception as error:
+            was_lost = isinstance(error, CancelledError | CommClosedError)
+            if isinstance(error, StreamclfError) or (self._is_connected() and not was_lost):
+                raise
+            raise TransientError(
+                f"The scheduler at {self._address} was lost, or it dropped the job. "
+                "Run the same command again when the cluster is back."
+            ) from error
+
+    def _is_connected(self) -> bool:
+        return bool(self._client.status == "running")
+
+    def _wait_for_workers(self, least: int, done: threading.Event | None = None) -> None:
+        deadline, done = time.monotonic() + self._patience, done or threading.Event()
+        while len(workers := self._client.nthreads()) < least and not done.wait(0.1):
+            if time.monotonic() > deadline:
+                had = f"{len(workers)} of the {least} workers wanted" if workers else "no workers"
+                raise TransientError(
+                    f"The cluster at {self._address} had {had} for {self._patience:g} s. "
+                    "Start them, and run the same command again."
+                )
+        self._check_workers(list(workers))
+
+    def _check_workers(self, addresses: list[str]) -> None:
+        """One that is too busy to answer is asked again later; each task also checks for itself."""
+        if new := [address for address in addresses if address not in self._checked]:
+            with suppress(TimeoutError):
+                answers = self._ask_workers(_STOP_WAIT_SECONDS, _version_probe(), workers=new)
+                for address, installed in answers.items():
+                    self._check_version(f"The worker {address}", installed)
+                    self._checked.add(address)
+
+    def _ask_workers(self, seconds: float, *call: Any, **options: Any) -> dict[str, Any]:
+        """A worker that has just died gives no answer, and would hold up the others' for long."""
+
+        async def ask() -> Any:
+            return await self._client.run(*call, on_error="ignore", **options)
+
+        return dict(self._client.sync(ask, callback_timeout=seconds))
+
+    @staticmethod
+    def _check_version(who: str, installed: str | None) -> None:
+        if installed != __version__:
+            raise tasks.wrong_version(who, installed, __version__)
 
 
-@contextmanager
-def connect(address: str, least_workers: int) -> Iterator[Cluster]:
-    try:
-        client = Client(address, set_as_default=False)
-    except OSError as error:
-        raise TransientError(f"Cannot reach the scheduler at {address}: {error}.") from error
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(
-            f"--scheduler is threads, processes or an address such as tcp://host:8786, and "
-            f"{address!r} cannot be used: {error}."
-        ) from error
-    with client:
-        yield Cluster(client, least_workers)
+def _version_probe() -> Callable[[], str | None]:
+    def version() -> str | None:  # nested, so that it travels by value
+        try:
+            from streamclf.version import __version__ as installed
+        except ImportError:
+            return None
+        return installed
 
-
-@contextmanager
-def local_processes(count: int) -> Iterator[Cluster]:
-    loopback = "127.0.0.1"
-    with (
-        LocalCluster(
-            n_workers=count,
-            threads_per_worker=1,
-            processes=True,
-            host=loopback,
-            dashboard_address=f"{loopback}:0",
-            worker_dashboard_address=f"{loopback}:0",
-            scheduler_kwargs={"dashboard": False},
-            dashboard=False,
-            memory_limit=0,
-            silence_logs=logging.ERROR,
-        ) as processes,
-        Client(processes, set_as_default=False) as client,
-    ):
-        cluster = Cluster(client, count)
-        cluster.memory = machine_memory() // count
-        yield cluster
+    return version

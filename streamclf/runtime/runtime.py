@@ -115,15 +115,15 @@ def _backend(scheduler: str | None, workers: int | None) -> Iterator[Backend]:
             "--scheduler is threads, processes or an address such as tcp://host:8786, "
             f"not {scheduler!r}."
         )
-    from streamclf.runtime import cluster
+    from streamclf.runtime import cluster, connecting
 
     if client is not None:
         yield cluster.Cluster(client, workers or 1)
     elif scheduler == "processes":
-        with cluster.local_processes(workers or _usable_cores()) as backend:
+        with connecting.local_processes(workers or _usable_cores()) as backend:
             yield backend
     else:
-        with cluster.connect(scheduler, workers or 1) as backend:
+        with connecting.connect(scheduler, workers or 1) as backend:
             yield backend
 
 

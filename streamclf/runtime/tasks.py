@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from streamclf.errors import DataError
+from streamclf.version import __version__
+
 _lock = threading.Lock()
 _running: Counter[str] = Counter()  # tasks by the name of their graph
 _stopped: set[str] = set()
@@ -29,10 +32,13 @@ class Work:
     function: Callable[[Any], Any]
     graph_name: str
     blas_threads: int = 1
+    version: str = __version__  # the client's
 
 
 def run(work: Work, item: Any, amount: int) -> Any:
     """Apply the work to one item, which stands for `amount` of the stage's progress."""
+    if work.version != __version__:
+        raise wrong_version("A worker", __version__, work.version)
     outer = getattr(_current, "task", None)
     _current.task = task = {"graph": work.graph_name, "left": amount}
     try:
@@ -43,6 +49,11 @@ def run(work: Work, item: Any, amount: int) -> Any:
         return result
     finally:
         _current.task = outer
+
+
+def wrong_version(who: str, installed: str | None, wanted: str) -> DataError:
+    has = f"has streamclf {installed}" if installed else "lacks streamclf"
+    return DataError(f"{who} {has}. Install streamclf {wanted} there, as on this machine.")
 
 
 def checkpoint(done: Any = 0) -> None:

@@ -19,6 +19,7 @@ class Workspace:
 
     def __init__(self, folder: Location, output: Location) -> None:
         self.folder = folder
+        self._run: Location | None = None
         self._created = files.make_folder(folder, output)
         try:
             self.claim = claim(folder, output)
@@ -37,12 +38,17 @@ class Workspace:
         self.clear(but=run.name)
         files.make_folder(run)
         files.write_bytes(run / _OPEN_MARK, b"")
+        self._run = run
 
     def clear(self, but: str = "") -> None:
         for name in set(files.children(self.folder)) - {CLAIM_NAME, but}:
             files.remove_tree(self.folder / name)
 
     def close(self) -> None:
+        if self._run:
+            with tidying():  # a task that could not be stopped will now write nothing
+                self.claim.confirm()
+                files.remove_files(self._run, [_OPEN_MARK])
         self.claim.release()
         self._remove_empty_folders()
 

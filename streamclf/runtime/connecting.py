@@ -1,0 +1,93 @@
+"""Reaching a cluster that is up already, or starting one of local processes."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+
+from distributed import Client, LocalCluster
+from distributed.comm.core import FatalCommClosedError
+
+from streamclf.errors import TransientError, UsageError
+from streamclf.runtime.budget import machine_memory
+from streamclf.runtime.cluster import Cluster
+from streamclf.storage.redaction import redact
+
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def connect(address: str, least_workers: int) -> Iterator[Cluster]:
+    client = _client_at(address)
+    try:
+        yield Cluster(client, least_workers)
+    finally:
+        _close_quietly(client)
+
+
+def _close_quietly(client: Client) -> None:
+    """A client that is trying to reconnect logs a traceback when it is closed."""
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        client.close()
+    finally:
+        logger.disabled = was_disabled
+
+
+def _client_at(address: str) -> Client:
+    try:
+        return Client(address, set_as_default=False)
+    except (FatalCommClosedError, FileNotFoundError, ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(_unusable(address, error)) from None
+    except OSError as error:
+        if type(error).__module__ == "ssl":
+            raise UsageError(_unusable(address, error)) from None
+        raise TransientError(
+            redact(f"Cannot reach the scheduler at {address}: {str(error).rstrip('.')}. ")
+            + "Check the address and its tcp:// or tls://, or try again when the cluster is up."
+        ) from None
+
+
+def _unusable(address: str, error: Exception) -> str:
+    if address.startswith("tls://") or "encryption" in str(error):
+        remedy = "A tls:// address needs the certificates in Dask's distributed.comm.tls settings."
+    else:
+        remedy = "--scheduler is threads, processes or an address such as tcp://host:8786."
+    return redact(f"The scheduler {address} cannot be used: {str(error).rstrip('.')}. {remedy}")
+
+
+@contextmanager
+def local_processes(count: int) -> Iterator[Cluster]:
+    with ExitStack() as stack:
+        with _deaf_to_ctrl_c():
+            processes = stack.enter_context(_local_cluster(count))
+        cluster = Cluster(stack.enter_context(Client(processes, set_as_default=False)), count)
+        cluster.memory = machine_memory() // count
+        yield cluster
+
+
+def _local_cluster(count: int) -> LocalCluster:
+    return LocalCluster(
+        n_workers=count,
+        threads_per_worker=1,
+        processes=True,
+        host=_LOOPBACK,
+        dashboard_address=f"{_LOOPBACK}:0",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,  # a task's failure reaches the user as the job's error
+    )
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal interrupts the workers too. Started here, they leave the stopping to us."""
+    resource_tracker.ensure_running()  # which would lift the mask when it starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
