@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from itertools import chain, groupby
 from typing import NamedTuple, cast
@@ -25,10 +25,11 @@ FORMATS = {
 }
 
 
-def open_files(paths: Sequence[str], mapper: Mapper) -> Catalog:
+def open_files(paths: Sequence[str], mapper: Mapper, text_keys: Collection[str] = ()) -> Catalog:
     """Describe the inputs at these paths, folders, globs and URLs, without reading their rows.
 
-    `mapper` must stay usable for as long as the catalog is asked for shards.
+    `mapper` must stay usable for as long as the catalog is asked for shards. Hive keys named in
+    `text_keys` stay text: a model that knows `007` and `A12` must not see `007` alone as 7.
     """
     found, warnings = find_inputs(paths, {name: entry.markers for name, entry in FORMATS.items()})
     if len(found) <= (FEW_FILES if all(each.location.is_local for each in found) else 2):
@@ -41,7 +42,7 @@ def open_files(paths: Sequence[str], mapper: Mapper) -> Catalog:
     inputs = list(chain.from_iterable(mapper(_describe, tasks)))
     _share_layouts(inputs)
     formats = {name: _format(name) for name in {each.format for each in found}}
-    catalog = FileCatalog(inputs, [each.keys for each in found], formats, mapper)
+    catalog = FileCatalog(inputs, [each.keys for each in found], formats, mapper, text_keys)
     catalog.warnings[:0] = warnings
     return catalog
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -43,9 +43,10 @@ class FileCatalog(Catalog):
         keys: Sequence[Keys],
         formats: Mapping[str, Format],
         mapper: Mapper,
+        text_keys: Collection[str],
     ) -> None:
         self._inputs, self._keys, self._formats, self._mapper = inputs, keys, formats, mapper
-        reconciler = Reconciler(inputs, keys)
+        reconciler = Reconciler(inputs, keys, text_keys)
         self._groups = reconciler.groups
         self._group_of = {number: group for group in self._groups for number in group.members}
         self._matching: dict[Expression, dict[int, bytes | None]] = {}

@@ -31,8 +31,10 @@ class Group:
 
 
 class Reconciler:
-    def __init__(self, inputs: Sequence[Stored], keys: Sequence[Keys]) -> None:
-        self.inputs, self.keys = inputs, keys
+    def __init__(
+        self, inputs: Sequence[Stored], keys: Sequence[Keys], text_keys: Collection[str]
+    ) -> None:
+        self.inputs, self.keys, self.text_keys = inputs, keys, text_keys
         self.warnings: list[str] = []
         groups: dict[tuple[int, tuple[str, ...]], Group] = {}
         # An empty file has no say, as writers guess its types, unless all files are empty.
@@ -148,7 +150,7 @@ class Reconciler:
         }
         texts = [text for text in files if text is not None]
         if pa.types.is_null(column.type):
-            kind, clash = hive.infer_type(texts)
+            kind, clash = (pa.string(), None) if name in self.text_keys else hive.infer_type(texts)
             if clash:
                 self.warnings.append(
                     f"The key {name!r} is {clash[0]!r} for {files[clash[0]]} and {clash[1]!r} for "

@@ -17,7 +17,7 @@ def local_status(stat: os.stat_result) -> Status:
     return stat.st_size, str(stat.st_mtime_ns)
 
 
-def listed_status(info: Mapping[str, Any]) -> Status:
+def _listed_status(info: Mapping[str, Any]) -> Status:
     stamp = next((info[key] for key in _STAMP_KEYS if info.get(key) is not None), "")
     return int(info.get("size") or 0), str(stamp).strip('"')
 
@@ -30,11 +30,23 @@ def status(location: Location) -> Status | None:
             if location.is_local:
                 return local_status(os.stat(location.path))
             location.fs.invalidate_cache(location.path)
-            return listed_status(location.fs.info(location.path))
+            return _listed_status(location.fs.info(location.path))
         except FileNotFoundError:
             return None
 
     return attempt(look, location, "read")
+
+
+def statuses_under(folder: Location) -> dict[str, Status]:
+    """What `status` gives for each file under a folder on a store, from one listing if it can."""
+    folder.fs.invalidate_cache()
+    found = folder.fs.find(folder.path, detail=True)
+    listed = {path: _listed_status(info) for path, info in found.items()}
+    sample = next(iter(listed), None)
+    if sample is None or status(folder.at(sample)) == listed[sample]:
+        return listed
+    # Some stores word a stamp one way in a listing, and another way for a single file.
+    return {path: each for path in listed if (each := status(folder.at(path)))}
 
 
 def changed(location: Location) -> DataError:

@@ -27,9 +27,7 @@ def list_objects(group: Location) -> dict[str, Status]:
 
     def scan() -> dict[str, Status]:
         if not group.is_local:
-            group.fs.invalidate_cache()
-            listed = group.fs.find(group.path, detail=True)
-            return {path: stamps.listed_status(info) for path, info in listed.items()}
+            return stamps.statuses_under(group)
         walked = os.walk(group.path, onerror=_raise, followlinks=True)
         paths = (f"{folder}/{name}" for folder, _, names in walked for name in names)
         return {path: stamps.local_status(os.stat(path)) for path in paths}

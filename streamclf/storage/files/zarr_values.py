@@ -141,7 +141,8 @@ def _ticks(values: Array, absent: Any, step: int, origin: int) -> tuple[Array, A
 def _timing(attributes: Mapping[str, Any]) -> tuple[pa.DataType, tuple[int, int]] | None:
     name, _, since = str(attributes.get("units")).partition(" since ")
     step = _NANOSECONDS.get(name.strip().lower().removesuffix("s"))
-    if not since and not (step and str(attributes.get("dtype")).startswith("timedelta64")):
+    is_duration = str(attributes.get("dtype")).startswith("timedelta64")
+    if not (since[:1].isdigit() if since else step and is_duration):  # as "counts since reset"
         return None
     calendar = str(attributes.get("calendar", "standard")).lower()
     start = _SINCE.fullmatch(since.strip() or "1970-01-01")

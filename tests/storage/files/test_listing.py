@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 from streamclf.errors import DataError, UsageError
-from tests.storage.files.reading import catalog_of, read, write
+from streamclf.storage.inputs import open_files
+from tests.storage.files.reading import catalog_of, mapper, read, write
 
 
 def numbered(root, *names):
@@ -144,6 +145,12 @@ def test_two_spellings_of_a_number_stay_apart(tmp_path, texts):
     catalog = catalog_of(tmp_path)
     assert sorted(read(catalog)["k"]) == sorted(texts)
     assert all(f"k={text}/a.parquet" in catalog.warnings[0] for text in texts)
+
+
+def test_a_key_can_be_asked_for_as_text(tmp_path):
+    numbered(tmp_path, "store=007/month=01/a.parquet")
+    catalog = open_files([str(tmp_path)], mapper, text_keys=["store"])
+    assert read(catalog) == {"n": [0], "store": ["007"], "month": [1]}
 
 
 def test_keys_that_are_dates_and_times_compare_with_iso_text(tmp_path):

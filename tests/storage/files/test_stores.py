@@ -65,6 +65,12 @@ def test_a_replaced_object_is_refused(server, lake):
             read(catalog, where=f"k == {key}")
 
 
+def test_a_store_whose_listings_word_stamps_differently(tmp_path):
+    url = f"memory://{tmp_path}/g.zarr"
+    zarr.open_group(url, mode="w").create_array("n", data=np.arange(1, 5), chunks=(2,))
+    assert read(catalog_of(url)) == {"n": [1, 2, 3, 4]}
+
+
 def test_a_web_server_that_knows_no_ranges(tmp_path):
     write(tmp_path / "k=1/a.parquet", {"n": NUMBERS})
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)

@@ -117,7 +117,12 @@ def test_arrays_that_cannot_be_columns_are_named_on_use(tmp_path):
     calendar = {"attributes": {"units": "days since 2000-01-01", "calendar": "360_day"}}
     three = np.arange(1, 4)
     arrays = {"a": three, "short": three[:2], "z": three * 1j, "when": three, "pickled": three}
-    group_of(tmp_path, 2, {"when": calendar}, **arrays)
+    group_of(
+        tmp_path,
+        2,
+        {"when": calendar, "a": {"attributes": {"units": "days since repair"}}},
+        **arrays,
+    )
     document = json.loads((tmp_path / "pickled/.zarray").read_text())
     (tmp_path / "pickled/.zarray").write_text(
         json.dumps(document | {"filters": [{"id": "pickle"}]})
