@@ -1,5 +1,6 @@
 """The `streamclf` command. Nothing heavy is imported until a command runs."""
 
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated
@@ -52,4 +53,9 @@ def _program(
 
 
 def main() -> None:
-    app(prog_name="streamclf")
+    # Imports make a great many objects that stay, and collecting among them is slow start and exit.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="streamclf")
+    finally:
+        gc.freeze()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,18 +21,25 @@ MAX_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class Classes:
-    values: pa.Array  # sorted, of the label's own type
+    values: pa.Array  # sorted, in a type that Arrow's kernels take
+    type: pa.DataType  # the label's own, in which predictions are written
     positive: int | None = None  # set when there are two
     provisional: bool = False  # more may come, so a name that is no class yet is no mistake
 
     @staticmethod
-    def of(values: pa.Array, positive: Any = None, provisional: bool = False) -> Classes:
-        ordered = Classes(values.take(pc.sort_indices(values)), None, provisional)
+    def of(
+        values: pa.Array,
+        positive: Any = None,
+        provisional: bool = False,
+        kind: pa.DataType | None = None,
+    ) -> Classes:
+        in_order = values.take(pc.sort_indices(values))
+        ordered = Classes(in_order, kind or values.type, None, provisional)
         if len(values) == 1:
             return ordered
         if len(values) == 2:
-            chosen = 1 if positive is None else ordered.index(positive, "--positive")
-            return Classes(ordered.values, chosen, provisional)
+            chosen = 1 if positive is None else ordered.index(positive, "--positive", meanwhile=1)
+            return replace(ordered, positive=chosen)
         if positive is not None:
             raise UsageError(
                 f"--positive needs two classes, and there are {len(values)}: "
@@ -41,15 +48,14 @@ class Classes:
         return ordered
 
     def settled(self) -> Classes:
-        return Classes(self.values, self.positive)
+        return replace(self, provisional=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
     @cached_property
     def texts(self) -> list[str]:
-        plain = self.values.cast(TEXT) if pa.types.is_string_view(self.values.type) else self.values
-        return list(texts_of(plain).to_pylist())
+        return list(texts_of(self.values).to_pylist())
 
     def to_json(self) -> list[Any]:
         """The values where JSON has their type, else their texts."""
@@ -66,10 +72,7 @@ class Classes:
 
     def decode(self, numbers: Array) -> pa.Array:
         """The value of each class number; null for -1."""
-        indices = pa.array(numbers, mask=numbers < 0)
-        if pa.types.is_string_view(self.values.type):
-            return self._text_array.take(indices)
-        return self.values.take(indices)
+        return self.values.take(pa.array(numbers, mask=numbers < 0))
 
     def find(self, name: Any) -> int | None:
         """The class that a user means: by its text, else loosely if only one class fits."""
@@ -83,8 +86,11 @@ class Classes:
             fits = [k for k, known in enumerate(self.texts) if number_of(known) == number]
         return fits[0] if len(fits) == 1 else None
 
-    def index(self, name: Any, source: str) -> int:
+    def index(self, name: Any, source: str, meanwhile: int = 0) -> int:
+        """As `find`, or an error. `meanwhile` stands in for a class that may be yet to come."""
         number = self.find(name)
+        if number is None and self.provisional:
+            return meanwhile
         if number is None:
             raise UsageError(
                 f"{source} names {text_of(name)!r}, which is not a class. "
@@ -109,16 +115,17 @@ class Classes:
 
     def to_array(self) -> Array:
         """The values as the bytes of an Arrow stream, which keeps any type."""
-        batch, sink = pa.record_batch([self.values], ["class"]), pa.BufferOutputStream()
+        batch = pa.record_batch([self.values, self.values.cast(self.type)], ["value", "typed"])
+        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as stream:
             stream.write_batch(batch)
         return np.frombuffer(sink.getvalue().to_pybytes(), np.uint8)
 
     @staticmethod
     def from_array(stream: Array, positive: int | None) -> Classes:
-        values = pa.ipc.open_stream(stream.tobytes()).read_next_batch().column(0)
-        values.validate(full=True)
-        return Classes(values, positive)
+        batch = pa.ipc.open_stream(stream.tobytes()).read_next_batch()
+        batch.validate(full=True)
+        return Classes(batch.column("value"), batch.column("typed").type, positive)
 
     @cached_property
     def _text_array(self) -> pa.Array:

@@ -14,7 +14,7 @@ from streamclf.features.block import FeatureBlock
 from streamclf.features.fourier import RandomFeatures
 from streamclf.features.layout import Layout
 from streamclf.summaries.profile import Profile
-from streamclf.summaries.raw import RawBlock, centre_into, ratio
+from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Encoder:
         return numbers + [numbers[j] for j in self.nullable] + levels
 
     def encode(self, raw: RawBlock) -> FeatureBlock:
-        p, shape = len(self.fill), (len(self.fill) + len(self.nullable), len(raw))
-        tile = np.empty(shape) if raw.numbers.flags.c_contiguous else np.empty(shape[::-1]).T
+        p = len(self.fill)
+        tile = tile_like(raw.numbers, p + len(self.nullable))
         if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
             tile[:p] = raw.numbers
             for j in raw.nullable:

@@ -1,4 +1,4 @@
-"""Random Fourier features, whose dot products approach the RBF kernel exp(-‖a - b‖² / 2σ²).
+"""Random Fourier features, whose mean product approaches the RBF kernel exp(-‖a - b‖² / 2σ²).
 
 Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
 """
@@ -16,7 +16,7 @@ from streamclf.features.block import FeatureBlock
 
 @dataclass(frozen=True)
 class RandomFeatures:
-    """x ↦ √(2/N)·cos(Ωᵀx + b)."""
+    """x ↦ √2·cos(Ωᵀx + b): of the size of a standardised number, so that λ means the same."""
 
     frequencies: Floats  # Ω, (d, N)
     phases: Floats  # b, (N,)
@@ -36,7 +36,7 @@ class RandomFeatures:
         waves = x.dot(self.frequencies)
         waves += self.phases
         np.cos(waves, out=waves)
-        waves *= np.sqrt(2 / self.count)
+        waves *= np.sqrt(2)
         return FeatureBlock.of(waves)
 
     def to_arrays(self) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from streamclf.arrays import Array
 
 TEXT = pa.large_string()
 types = pa.types
+_DENSE_RANGE = 256
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -73,11 +74,19 @@ def is_missing(array: pa.Array) -> Array | None:
 
 
 def factorise(array: pa.Array) -> tuple[pa.Array, Array]:
-    """Some values, of which one may be null, and each row's index among them."""
+    """Some values, of which one may be null and some unused, and each row's index among them."""
     if types.is_dictionary(array.type) and len(array.dictionary) > 4 * len(array) + 1024:
         array = decoded(array)
     if types.is_null(array.type):
         return pa.nulls(1, TEXT), np.zeros(len(array), np.int32)
+    if types.is_boolean(array.type) and not array.null_count:
+        return pa.array([False, True]), array.to_numpy(zero_copy_only=False).astype(np.intp)
+    if types.is_integer(array.type) and len(array) and not array.null_count:
+        numbers = array.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < _DENSE_RANGE and high < 2**63:  # no need to hash
+            span = pa.array(np.arange(high - low + 1) + low).cast(array.type)
+            return span, numbers.astype(np.intp) - low
     if not types.is_dictionary(array.type):
         array = array.cast(pa.float32()) if types.is_float16(array.type) else array
         array = pc.dictionary_encode(array)

@@ -27,7 +27,7 @@ def answer(
 ) -> Any:
     """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, model.text_columns)
         scorer = Scorer.bind(model, scan, notes)
         shards, work = scorer.shards(scan), partial(_of_shard, scorer, of_rows, empty)
         rows = [None if scan.where else shard.rows for shard in shards]

@@ -10,6 +10,7 @@ from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.choice import settle_levels
 from streamclf.features.classes import Classes
+from streamclf.features.values import is_string
 from streamclf.jobs import seen
 from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.model import Model, restore
@@ -98,7 +99,7 @@ def survey_rows(
     survey = take_survey(scan, target, draft)
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
-    classes = Classes.of(survey.labels.values, settings.positive, provisional)
+    classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)
     if len(classes) < 2 and not provisional:
         raise DataError(
             f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "
@@ -138,6 +139,11 @@ def learn(rows: Surveyed, training: TrainingRows, settings: FitSettings) -> Mode
         summaries={name: MemoryPart(value.to_arrays()) for name, value in summaries.items()},
         files=seen.record(rows.scan, rows.survey.files, columns),
         columns=columns,
+        text_columns=[
+            name
+            for name in dict.fromkeys([*columns, *(where.columns if where else ())])
+            if is_string(rows.scan.catalog.columns[name].type)
+        ],
         where=where.canonical if where else None,
         closed_levels=[],
         result={

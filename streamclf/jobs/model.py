@@ -42,6 +42,7 @@ class Model:
     summaries: Mapping[str, Part]  # by kind, for updates
     files: Sequence[SeenFile]
     columns: Sequence[str]  # all that the fit read, label included
+    text_columns: Sequence[str]  # those that held text, as a hive key must then go on doing
     where: str | None  # the last filter, which an update takes by default
     closed_levels: Sequence[str]  # categories that an update found past --max-levels
     result: Json  # of the job that made it
@@ -93,6 +94,7 @@ class Model:
             "predictor": predictor_state,
             "policy": policy_state,
             "columns": self.columns,
+            "text_columns": self.text_columns,
             "where": self.where,
             "closed_levels": self.closed_levels,
             "result": self.result,
@@ -150,6 +152,7 @@ def _restore(stored: StoredModel) -> Model:
         },
         files=[SeenFile(**file) for file in description["files"]],
         columns=description["columns"],
+        text_columns=description["text_columns"],
         where=description["where"],
         closed_levels=description["closed_levels"],
         result=description["result"],

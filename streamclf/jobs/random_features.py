@@ -17,7 +17,7 @@ def with_random_features(training: Training, plain: Encoder, settings: FitSettin
     count = settings.random_features or 0
     what = f"Projecting {plain.width:,} features onto {count:,} random ones"
     training.require_memory(16 * plain.width * count, what, "Use fewer --random-features.")
-    bandwidth = settings.bandwidth or _median_distance(training)
+    bandwidth = settings.bandwidth or _median_distance(training) / 2**0.5
     random = RandomFeatures.draw(plain.width, count, bandwidth, settings.seed)
     return replace(plain, random_features=random)
 

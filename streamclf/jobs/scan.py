@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -25,9 +25,10 @@ from streamclf.version import __version__
 
 T = TypeVar("T")
 
-_BATCH_VALUES = 1 << 20  # as float64, a batch then stays in the processor's last cache
+# Enough to hide Python's cost for each column; as float64, under what malloc keeps for reuse.
+_BATCH_VALUES = 3_600_000
 _BATCH_COPIES = 5  # decoded, stacked, widened, and what a model makes of it
-_BATCH_ROWS = (64, 1024, 1 << 17)  # least, least for BLAS to run well, and most
+_BATCH_ROWS = (64, 2048, 1 << 16)  # least, least for BLAS to run well, and most
 _SHARD_BYTES = (4 << 20, 256 << 20)
 _SHARDS_WANTED = 64
 # At its peak a merge holds two summaries, each moved to a common origin, and their sum.
@@ -51,12 +52,14 @@ class Scan:
     arguments: tuple[str, ...]
 
     @staticmethod
-    def open(data: Dataset, runtime: Runtime) -> Scan:
+    def open(data: Dataset, runtime: Runtime, text_keys: Collection[str] = ()) -> Scan:
+        """`text_keys` are hive keys that stay text even if all their values look like numbers."""
         source = data._source
         if isinstance(source, Catalog):
             catalog, arguments = source, ()
         else:
-            catalog, arguments = open_files(source, runtime.mapper("Reading footers")), source
+            mapper = runtime.mapper("Reading footers")
+            catalog, arguments = open_files(source, mapper, text_keys=text_keys), source
         selected = list(catalog.columns)
         for verb, patterns in data._choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))

@@ -121,7 +121,9 @@ def draft_features(
     ]
     if idle := (set(settings.categorical) & set(catalog.columns)) - set(names):
         raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
-    columns = [catalog.column(name, "a feature") for name in names]
+    # An index is left out anyway, so it does not matter if some files lack it.
+    unused = {name for name in names if catalog.columns[name].is_index} - named
+    columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
     candidates = [
         Candidate(c.name, c.type, c.name in named, c.name in categorical, c.is_index)
         for c in columns

@@ -28,6 +28,7 @@ from streamclf.models.contract import Predictor, S, Stream, T
 from streamclf.models.examples import Examples
 from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.models.table import predictor_class
+from streamclf.runtime.progress import Progress
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.profile import Profile
@@ -58,6 +59,15 @@ class Earlier:
     # The new number of each old class, and of each old level.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True)
+class _WithinStage(Progress):
+    advance: Callable[[int], None]
+
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+        yield self.advance
 
 
 class TrainingRows:
@@ -244,8 +254,18 @@ class TrainingRows:
         play, windows = partial(passes.play_hand, self._encoding_reader(), work), self._windows()
         dealt = [(index, [windows[shard] for shard in hand]) for index, hand in enumerate(hands)]
         rows = [sum(stop - start for _, start, stop in hand) for _, hand in dealt]
-        self.passes += self._held is None
         return self._runtime.map(play, dealt, title, rows)
+
+    @contextmanager
+    def stage(self, title: str) -> Iterator[None]:
+        outer = self._runtime.progress
+        self.passes += self._held is None
+        with outer.stage(title, self._census.rows, "rows") as advance:
+            self._runtime.progress = _WithinStage(advance)
+            try:
+                yield
+            finally:
+                self._runtime.progress = outer
 
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         return self._runtime.map(work, items, title)

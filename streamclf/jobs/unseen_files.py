@@ -80,7 +80,7 @@ def with_fitted_rows(old: Model, new: Scan) -> Scan:
     scan = new
     if absent:
         try:
-            scan = Scan.open(read([*new.arguments, *absent]), new.runtime)
+            scan = Scan.open(read([*new.arguments, *absent]), new.runtime, old.text_columns)
         except DataError as error:
             raise DataError(f"{needs}. {error}") from error
     fresh = {new.catalog.files[index].path for index in new.segments[0].first_rows or {}}

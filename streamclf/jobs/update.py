@@ -44,7 +44,7 @@ def update(
             "summary of its rows. Fit it again on all the data."
         )
     with start(execution) as runtime:
-        scan = new_rows(old, Scan.open(data, runtime), notes)
+        scan = new_rows(old, Scan.open(data, runtime, old.text_columns), notes)
         job = scan.job("update", old.checksum) if old.checksum else None
         with destination.open(job, scan.inputs, replaces=old.checksum) as output:
             if output and output.finished is not None:
@@ -152,7 +152,8 @@ def _census(
 ) -> tuple[Census, Array]:
     """The counts over old and new rows, and the new number of each old class."""
     found = survey.labels
-    classes = Classes.of(_all_labels(old.classes, found.values), old.settings.positive, provisional)
+    labels = _all_labels(old.classes, found.values)
+    classes = Classes.of(labels, old.settings.positive, provisional, old.classes.type)
     class_map, places = classes.encode(old.classes.values), classes.encode(found.values)
     rows, totals = np.zeros(len(classes), np.int64), np.zeros(len(classes))
     if not refit:

@@ -95,6 +95,9 @@ class Training(Protocol):
     ) -> list[T]:
         """One task for each hand of shard numbers: `work(hand's index, its shards' streams)`."""
 
+    def stage(self, title: str) -> AbstractContextManager[None]:
+        """Show the rounds within it, which go over the rows once between them, as one pass."""
+
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """One task for each item, reading no training rows."""
 

@@ -22,10 +22,12 @@ from streamclf.summaries.raw import (
     level_class_weights,
     observed_means,
     ratio,
+    tile_like,
 )
 
 # A builder re-centres whenever its weight has grown this much, which bounds the cancellation.
 _RECENTRE_GROWTH = 64
+_TILE_ROWS = 8192  # stays in cache; any shorter, and NumPy copies through its own buffers
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,15 @@ class MomentsBuilder:
         self, numbers: Array, nullable: Array, codes: Array, y: Array, w: Floats | None
     ) -> None:
         """`y` counts within this group's classes."""
-        self._make_room(numbers, nullable)
+        tiles = max(1, len(y) // _TILE_ROWS)
+        for index in range(tiles):
+            rows = slice(len(y) * index // tiles, len(y) * (index + 1) // tiles)
+            self._make_room(numbers[:, rows], nullable)
+            self._add_tile(
+                numbers[:, rows], codes[:, rows], y[rows], None if w is None else w[rows]
+            )
+
+    def _add_tile(self, numbers: Array, codes: Array, y: Array, w: Floats | None) -> None:
         sums, start = self._sums, self._sums.class_start
         few = len(sums.classes) <= FEW_CLASSES
         tile = self._tile(numbers, y if few else None)
@@ -150,9 +160,7 @@ class MomentsBuilder:
     def _tile(self, numbers: Array, y: Array | None) -> Floats:
         """The rows' u as columns, with the class marks only if `y` is given."""
         sums, p, start = self._sums, len(numbers), self._sums.class_start
-        shape = (start if y is None else len(sums.dense), numbers.shape[1])
-        # Following the input's memory order spares a transposing copy.
-        tile = np.empty(shape) if numbers.flags.c_contiguous else np.empty(shape[::-1]).T
+        tile = tile_like(numbers, start if y is None else len(sums.dense))
         tile[p:start] = ~centre_into(tile[:p], numbers, sums.origin, sums.nullable)
         if y is not None:
             tile[start:] = np.arange(len(sums.classes), dtype=y.dtype)[:, None] == y
@@ -170,10 +178,9 @@ class MomentsBuilder:
     def _add_levels(self, tile: Floats, codes: Array, w: Floats | None) -> None:
         from streamclf.summaries import kernels
 
-        by_row = np.ascontiguousarray(tile.T) if w is None else (tile * w).T.copy()
         codes = np.ascontiguousarray(codes)
-        kernels.add_level_sums(codes, by_row, self._sums.cross)
-        weights = np.ones(len(by_row)) if w is None else np.array(w)
+        weights = np.ones(codes.shape[1]) if w is None else np.array(w)
+        kernels.add_tile_sums(codes, np.ascontiguousarray(tile), weights, self._sums.cross)
         kernels.add_pairs(codes, weights, self._sums.pairs)
 
     def _recentre(self, added: float) -> None:

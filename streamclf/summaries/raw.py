@@ -10,6 +10,7 @@ from streamclf.arrays import Array, Floats
 
 # Up to here a product with the classes' indicators beats a scatter-add, and needs no numba.
 FEW_CLASSES = 24
+_FOLD = 128
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class RawBlock:
 
     @staticmethod
     def of(numbers: Array, codes: Array) -> RawBlock:
-        low, high = numbers.min(axis=1), numbers.max(axis=1)
+        low, high = _extreme(np.minimum, numbers), _extreme(np.maximum, numbers)
         nullable = np.flatnonzero(np.isnan(low))
         if len(nullable):
             gappy = numbers[nullable]
@@ -34,6 +35,16 @@ class RawBlock:
         return self.numbers.shape[1]
 
 
+def _extreme(pick: np.ufunc, numbers: Array) -> Array:
+    count, rows = numbers.shape
+    folded = rows // _FOLD * _FOLD
+    if numbers.flags.f_contiguous and count and folded:
+        # Row-major input reduces in short, slow steps, unless many rows are taken as one.
+        best = pick.reduce(numbers.T[:folded].reshape(-1, _FOLD * count)).reshape(_FOLD, count)
+        numbers = np.concatenate([best, numbers.T[folded:]]).T
+    return pick.reduce(numbers, axis=1)
+
+
 def observed_means(numbers: Array) -> Floats:
     """Each row's mean over its values that are not NaN; NaN where there are none."""
     means = numbers.mean(axis=1, dtype=np.float64)
@@ -43,6 +54,13 @@ def observed_means(numbers: Array) -> Floats:
         sums = np.nansum(numbers[gappy], axis=1, dtype=np.float64)
         means[gappy] = np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
     return means
+
+
+def tile_like(numbers: Array, height: int) -> Floats:
+    """Room for that many numbers of each row, in the input's memory order to spare a transpose."""
+    rows = numbers.shape[1]
+    by_column = len(numbers) < 2 or numbers.strides[1] <= numbers.strides[0]
+    return np.empty((height, rows)) if by_column else np.empty((rows, height)).T
 
 
 def centre_into(out: Floats, numbers: Array, origin: Floats, nullable: Array) -> Array:

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test lint
+
+LATE := --label 'arr_delay > 15' --features carrier,origin,dest,distance,dep_delay,time_hour
+
+demo: $(VENV)/.demo
+	$(BIN)/python -m pipelines.flights demo/flights
+	$(BIN)/streamclf fit demo/flights --where 'month <= 8' $(LATE) -o demo/late --overwrite
+	$(BIN)/streamclf evaluate demo/late demo/flights --where 'month >= 9'
+	$(BIN)/streamclf predict demo/late demo/flights --where 'month == 12' --keep carrier,flight,time_hour --scores -o demo/predictions --overwrite
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.lint $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra. Bytecode is left to first use, which halves the time to install.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
+	@touch $@
