@@ -6,6 +6,11 @@ LEAST_BLOCK_ROWS = 64
 MOST_BLOCK_ROWS = 1 << 17
 
 
+def library_bytes(index: str) -> int:
+    """What numba, and pynndescent with its imports, add to a process beyond the usual."""
+    return 180_000_000 if index == "nndescent" else 40_000_000
+
+
 def build_row_bytes(width: int, index: str) -> int:
     """A row while its partition is built: as read, as a point, and in stored order."""
     return 24 * width + 200 + (8 * width + 1500) * (index == "nndescent")
@@ -19,9 +24,3 @@ def open_bytes(stored: int, rows: int, width: int, index: str) -> int:
 def query_bytes(width: int, k: int, classes: int) -> int:
     """A query: its features and its point, three lists of neighbours, and its scores."""
     return 24 * width + 120 * k + 32 * classes + 100
-
-
-def block_rows(task_memory: int, largest_partition: int, row_bytes: int) -> int:
-    """Queries to search at once: they get up to half of what the largest partition leaves."""
-    room = (task_memory - largest_partition - SCAN_BYTES) // 2
-    return max(LEAST_BLOCK_ROWS, min(MOST_BLOCK_ROWS, room // row_bytes))

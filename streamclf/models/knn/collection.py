@@ -53,7 +53,15 @@ class Collection:
 
     def leaving(self, spare: int, task_memory: int) -> Collection:
         """The same partitions, cached in what a task has beyond `spare` bytes."""
-        return replace(self, capacity=task_memory - spare - budget.SCAN_BYTES)
+        capacity = task_memory - spare - budget.SCAN_BYTES - self._library_bytes
+        return replace(self, capacity=capacity)
+
+    def block_rows(self, row_bytes: int, task_memory: int) -> int:
+        """Queries to search at once: they get half of what the largest partition leaves."""
+        room = task_memory - self.largest - budget.SCAN_BYTES
+        # All of a process's tasks share the libraries, so these never starve a block.
+        room = max(room - self._library_bytes, min(room, self.largest))
+        return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
 
     def search(
         self, queries: Queries, k: int, effort: Effort | None, hand: Sequence[int] | None = None
@@ -107,6 +115,10 @@ class Collection:
     @cached_property
     def _places(self) -> list[tuple[Intake, Part]]:
         return [(intake, part) for intake in self.intakes for part in intake.parts]
+
+    @property
+    def _library_bytes(self) -> int:
+        return max(budget.library_bytes(intake.index) for intake in self.intakes)
 
     def _open_first(self, hand: Sequence[int] | None) -> list[int]:
         # In a fixed order, each sweep would evict what the next one is about to need.

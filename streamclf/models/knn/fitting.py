@@ -17,6 +17,7 @@ from streamclf.models.knn.space import point_width
 
 MOST_EXACT_ROWS = 100_000  # under --index auto
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
+LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
 MOST_PARTITIONS = 100_000
 AUDIT_ROWS = 800
 MOST_WITHHELD = 0.2
@@ -76,7 +77,12 @@ class _Plan:
         if previous is not None and previous.partitions.rows > MOST_EXACT_ROWS:
             return previous.index
         exact = self.rows <= MOST_EXACT_ROWS or options.metric == "manhattan" or options.recall == 1
-        return "exact" if exact else "nndescent"
+        if exact:
+            return "exact"
+        if self._affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
+            self.training.warn("--memory-limit leaves too little for nndescent, so cells are used.")
+            return "cells"
+        return "nndescent"
 
     def model(self, index: str, like: NearestNeighbours | None = None) -> NearestNeighbours:
         """A model that searches exactly until it is audited. `like` has chosen k already."""
@@ -131,26 +137,42 @@ class _Plan:
                 "Compiling pynndescent, which takes about 3 minutes the first time. "
                 "`streamclf warmup` does this ahead of a job."
             )
-        threads = 1 if training.distributed else training.slots
-        recipe = Recipe(self.options.metric, index, self.withheld, before, threads)
+        recipe = Recipe(self.options.metric, index, self.withheld, before, self._threads)
         parts = training.build(recipe, size, f"Building partitions ({index})")
         numbers = np.arange(len(training.classes), dtype=np.int32)
         return [Intake(tuple(parts), index, rows, size, numbers)]
 
     def _partition_rows(self, index: str, rows: int) -> int:
-        row_bytes = budget.build_row_bytes(self.width, index)
-        affordable = (self.training.task_memory - budget.SCAN_BYTES) // row_bytes
+        affordable = self._affordable_rows(index)
         most = self.options.partition_rows or max(64, min(affordable, USUAL_PARTITION_ROWS))
         count = -(-rows // int(most))
+        if index == "cells" and not self.options.partition_rows and self._worth_halving(rows):
+            count = max(count, 2)
+        size = -(-rows // count)
+        self.training.require_memory(
+            size * budget.build_row_bytes(self.width, index) + self._fixed_bytes(index),
+            f"A k-NN partition of {size:,} rows and {self.width:,} features",
+            "Lower --partition-rows." if self.options.partition_rows else "Use fewer features.",
+        )
         if count > MOST_PARTITIONS:
             raise LimitError(
                 f"{rows:,} rows in partitions of {most:,} make {count:,} partitions; the limit is "
                 f"{MOST_PARTITIONS:,}. Raise --partition-rows or --memory-limit."
             )
-        size = -(-rows // count)
-        self.training.require_memory(
-            size * row_bytes + budget.SCAN_BYTES,
-            f"A k-NN partition of {size:,} rows and {self.width:,} features",
-            "Lower --partition-rows, or use fewer features.",
-        )
         return size
+
+    def _worth_halving(self, rows: int) -> bool:
+        """Many wide points are slow for one task to copy, and little slower to search in two."""
+        return self.training.slots > 1 and self.width > 128 and rows * self.width > 1 << 24
+
+    def _affordable_rows(self, index: str) -> int:
+        room = self.training.task_memory - self._fixed_bytes(index)
+        return room // budget.build_row_bytes(self.width, index)
+
+    def _fixed_bytes(self, index: str) -> int:
+        return budget.SCAN_BYTES + budget.library_bytes(index) // self._threads
+
+    @property
+    def _threads(self) -> int:
+        """The tasks that are known to share a process."""
+        return 1 if self.training.distributed else self.training.slots

@@ -15,7 +15,7 @@ from streamclf.models.contract import Predictor, Table, Training
 from streamclf.models.knn import budget, options, votes
 from streamclf.models.knn.collection import Collection
 from streamclf.models.knn.options import Effort
-from streamclf.models.knn.space import distances_of, point_width, query_points
+from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.parts import Part
 
 if TYPE_CHECKING:
@@ -167,14 +167,14 @@ class NearestNeighbours(Predictor):
         return budget.query_bytes(self.partitions.width, k, len(self.classes))
 
     def _block_rows(self, k: int) -> int:
-        return budget.block_rows(self.task_memory, self.partitions.largest, self._query_bytes(k))
+        return self.partitions.block_rows(self._query_bytes(k), self.task_memory)
 
     def _search(self, x: FeatureBlock, k: int) -> TopK:
         from streamclf.models.knn.partition import Queries
 
         metric = self.partitions.metric
         partitions = self.partitions.leaving(len(x) * self._query_bytes(k), self.task_memory)
-        queries = Queries(query_points(x, metric))
+        queries = Queries(points_of(x, metric))
         found = partitions.search(queries, k, self.effort)
         # An index may come upon fewer than k rows: in small cells, or on an island of its graph.
         short = np.flatnonzero(np.isinf(found.distances[:, -1]))

@@ -17,8 +17,8 @@ from streamclf.models.knn.cells import Cells
 from streamclf.models.knn.graph import Graph
 from streamclf.models.knn.index import Exact, Index, checked, checked_starts, require
 from streamclf.models.knn.options import Effort
-from streamclf.models.knn.scan import NO_TAGS, Points, Scan
-from streamclf.models.knn.space import stored_points
+from streamclf.models.knn.scan import NO_TAGS, Points, Scan, frozen
+from streamclf.models.knn.space import compact, points_of
 from streamclf.summaries.top_k import NO_ROW, TopK
 
 # A partition names its index by its position here.
@@ -84,10 +84,9 @@ class Recipe:
     def __call__(self, run: Examples, first: int) -> dict[str, Array]:
         cache.clear()  # a build is planned to have the task's memory to itself
         first += self.rows_before
-        points = stored_points(run.x, self.metric)
-        points += 0  # makes −0 into 0, so that equal points have equal bits
+        points = points_of(run.x, self.metric)
         apart = self.withheld.among(first, len(run)) & (self.index != "exact")
-        words = points.view(np.uint32)
+        words = frozen(points).view(np.uint32)
         copies = kernels.first_copies(words, apart, scramble(np.arange(words.shape[1]), 0))
         # In sorted data each point would beat the last, and need a direct distance.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
@@ -101,7 +100,7 @@ class Recipe:
         members, starts = kernels.group(places[copies], len(order))
         return {
             "header": np.array([list(INDEXES).index(index), first, len(chosen)], np.int64),
-            "points": points.take(order, axis=0),
+            "points": compact(points, order),
             "starts": starts.astype(np.int32),
             "members": members.astype(np.int32),
             "classes": run.y.astype(np.int32),

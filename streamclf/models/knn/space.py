@@ -21,25 +21,30 @@ def point_width(width: int, metric: str) -> int:
     return width + (metric == "cosine")
 
 
-def query_points(x: FeatureBlock, metric: str) -> Floats:
+def points_of(x: FeatureBlock, metric: str) -> Floats:
+    """The points in C order, not to be changed: they may be the block's own numbers."""
+    _check_size(x.dense)
+    if metric != "cosine" and not x.levels:
+        return np.ascontiguousarray(x.dense, np.float64)
     points = np.empty((len(x), point_width(x.width, metric)))
-    for rows, chunk in _chunks(x, metric):
-        points[rows] = chunk
+    for rows in _chunks(*points.shape):
+        chunk = x.take(rows).to_dense()
+        points[rows] = _directions(chunk) if metric == "cosine" else chunk
     return points
 
 
-def stored_points(x: FeatureBlock, metric: str) -> Array:
-    """The points in float32 if that loses nothing, else in float64."""
-    points = np.empty((len(x), point_width(x.width, metric)), np.float32)
+def compact(points: Floats, order: Array) -> Array:
+    """points[order], in float32 if that loses nothing."""
+    narrow = np.empty((len(order), points.shape[1]), np.float32)
     with np.errstate(over="ignore"):
-        for rows, chunk in _chunks(x, metric):
-            points[rows] = chunk
-            if not np.array_equal(points[rows], chunk):
+        for rows in _chunks(*narrow.shape):
+            narrow[rows] = chunk = points.take(order[rows], axis=0)
+            if not np.array_equal(narrow[rows], chunk):
                 break
         else:
-            return points
-    del points
-    return query_points(x, metric)
+            return narrow
+    del narrow
+    return points.take(order, axis=0)
 
 
 def distances_of(gaps: Floats, metric: str) -> Floats:
@@ -48,27 +53,22 @@ def distances_of(gaps: Floats, metric: str) -> Floats:
     return gaps / 2 if metric == "cosine" else gaps
 
 
-def _chunks(x: FeatureBlock, metric: str) -> Iterator[tuple[slice, Floats]]:
-    step = max(64, CHUNK_VALUES // max(1, x.width))
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        chunk = x.take(rows).to_dense() if x.levels else x.dense[rows]
-        _check_size(chunk)
-        yield rows, _directions(chunk) if metric == "cosine" else chunk
+def _chunks(rows: int, width: int) -> Iterator[slice]:
+    step = max(64, CHUNK_VALUES // max(1, width))
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def _check_size(chunk: Floats) -> None:
-    if chunk.max(initial=0) <= LARGEST and chunk.min(initial=0) >= -LARGEST:
+def _check_size(numbers: Floats) -> None:
+    if numbers.max(initial=0) <= LARGEST and numbers.min(initial=0) >= -LARGEST:
         return
-    row, column = np.argwhere(~(np.abs(chunk) <= LARGEST))[0]
+    row, column = np.argwhere(~(np.abs(numbers) <= LARGEST))[0]
     raise DataError(
-        f"k-NN cannot measure distances to {chunk[row, column]:g}, found in feature {column} "
+        f"k-NN cannot measure distances to {numbers[row, column]:g}, found in feature {column} "
         f"(counted from 0): values must lie within ±{LARGEST:g}. Rescale or mend that column."
     )
 
 
 def _directions(chunk: Floats) -> Floats:
-    chunk = np.ascontiguousarray(chunk)  # the order of a sum, so its rounding, follows the layout
     largest = np.abs(chunk).max(axis=1, keepdims=True, initial=0)
     zero = largest == 0
     scaled = chunk / (largest + zero)

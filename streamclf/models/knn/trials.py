@@ -20,8 +20,8 @@ from streamclf.models.knn.space import distances_of
 from streamclf.summaries.top_k import NO_ROW, TopK
 
 MOST_K = 101
-MOST_TRIAL_ROWS = 10_000
-MOST_TRIAL_BYTES = 64 << 20  # the sample goes to every task, and lists come back from each
+LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 500, 10_000
+MOST_TRIAL_BYTES = 320 << 20  # for the sample and its lists, which pass through the client
 MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
 
@@ -101,8 +101,8 @@ def choose_k(
 ) -> tuple[int, list[Json]]:
     """The k with the least cross-validated error, and the error of each, from one exact search."""
     row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
-    affordable = budget.block_rows(training.task_memory, partitions.largest, row_bytes)
-    size = min(MOST_TRIAL_ROWS, affordable, max(500, MOST_TRIAL_BYTES // (8 * partitions.width)))
+    room = min(MOST_TRIAL_BYTES, training.task_memory // 2)
+    size = min(MOST_TRIAL_ROWS, max(LEAST_TRIAL_ROWS, room // row_bytes))
     sample = _sample(training, partitions, Draw(size / partitions.rows, seed))
     queries = Queries(sample.points, folds_of(sample.keys, training.folds), training.folds)
     found = _search(training, partitions, queries, MOST_K, None, "Choosing k")
@@ -144,7 +144,7 @@ def _search(
     count, hands = len(queries.points), _hands(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
     step = -(-count // max(1, min(training.slots, MOST_TRIAL_TASKS) // len(hands)))
-    step = min(step, budget.block_rows(training.task_memory, partitions.largest, row_bytes))
+    step = min(step, partitions.block_rows(row_bytes, training.task_memory))
     runs = [queries.take(slice(start, start + step)) for start in range(0, count, step)]
     partitions = partitions.leaving(step * row_bytes, training.task_memory)
     items = [(run, hand) for run in runs for hand in hands]
