@@ -31,7 +31,7 @@ _JITTERS = 10.0 ** np.arange(-13, 1, 2)
 @dataclass(frozen=True)
 class Curvature:
     plan: BlockPlan
-    invert: Callable[[Floats, Penalty], Solve]
+    invert: Callable[[Floats, Penalty, float], Solve]  # from blocks, a penalty and a damping
     joint: bool  # whether it is the whole Hessian, with the terms between classes
     cost: float  # of measuring and inverting it, in passes
     task_bytes: float
@@ -60,7 +60,7 @@ def choose_curvature(
                 squares = spread.variances + spread.mean**2
                 plan = replace(plan, thinning=Thinning(share, ratio(np.ones(1), squares)))
             cost = min(share, 1) * costs.blocks(len(pairs)) + systems * costs.factoring(unknowns)
-            return Curvature(plan, invert, systems == 1, cost, task_bytes)
+            return Curvature(plan, partial(invert, spread), systems == 1, cost, task_bytes)
     return Curvature(BlockPlan(own), partial(_invert_moments, spread), False, 0, 0)
 
 
@@ -86,7 +86,7 @@ class _Costs:
         return 5e6 + self.rows * (20 + 2 * p + 0.15 * p * m + 10 * m + c * (6 + 2 * m))
 
 
-def _invert_joint(blocks: Floats, penalty: Penalty) -> Solve:
+def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
     """Each pair of classes pulls its two outputs together, as the edges of a graph do."""
     size, classes = blocks.shape[1], (1 + int(np.sqrt(1 + 8 * len(blocks)))) // 2
     hessian = np.zeros((classes, size, classes, size))
@@ -99,23 +99,23 @@ def _invert_joint(blocks: Floats, penalty: Penalty) -> Solve:
     entries = np.arange(size)
     hessian[:, entries, :, entries] += stiffness[:, None, None]
     for k in range(classes):
-        penalty.add_curvature(hessian[k, :, k])
+        penalty.add_curvature(hessian[k, :, k], damping * spread.extents**2)
     solve = _factor(hessian.reshape(classes * size, -1))
     return lambda gradient: solve(gradient.T.ravel()).reshape(classes, size).T
 
 
-def _invert_each(blocks: Floats, penalty: Penalty) -> Solve:
+def _invert_each(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
     solvers = []
     for block in map(np.array, blocks):
-        penalty.add_curvature(block)
+        penalty.add_curvature(block, damping * spread.extents**2)
         solvers.append(_factor(block))
     return lambda gradient: np.column_stack(
         [solve(column) for solve, column in zip(solvers, gradient.T, strict=True)]
     )
 
 
-def _invert_moments(spread: Spread, blocks: Floats, penalty: Penalty) -> Solve:
-    """As if every row had its class's mean curvature."""
+def _invert_moments(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
+    """As if every row had its class's mean curvature, which is stiff enough with no damping."""
     totals = np.maximum(blocks[:, 0, 0], 1e-12 * blocks.max() + 1e-100)
     axes, variances, lengths = spread.principal_axes
     stiffness = np.outer(variances, totals) + 2 * penalty.l2 * lengths[:, None]
@@ -135,16 +135,21 @@ def _invert_moments(spread: Spread, blocks: Floats, penalty: Penalty) -> Solve:
 
 def _factor(matrix: Floats) -> Solve:
     """Takes over the matrix. Dependent features get the least stiffness that lets it factor."""
-    from scipy.linalg import cho_factor, cho_solve
-
     scale = ratio(np.ones(1), np.sqrt(matrix.diagonal()))
     matrix *= scale
     matrix *= scale[:, None]
     for jitter in _JITTERS:
         np.fill_diagonal(matrix, 1 + jitter)
         try:
-            factor = cho_factor(matrix.T, lower=True, check_finite=False)
+            lower = np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             continue
-        return lambda side: scale * cho_solve(factor, scale * side, check_finite=False)  # noqa: B023
+        return partial(_substitute, lower, scale)
     raise DataError("The curvature overflowed float64. Scale the weights or columns down.")
+
+
+def _substitute(lower: Floats, scale: Floats, side: Floats) -> Floats:
+    # Only these two are SciPy's: a second BLAS's threads would fight NumPy's over a factorisation.
+    from scipy.linalg.blas import dtrsv
+
+    return scale * dtrsv(lower.T, dtrsv(lower.T, scale * side, trans=1))

@@ -17,11 +17,14 @@ from streamclf.models.logistic.curvature import Curvature, Solve
 from streamclf.models.logistic.objective import Measure, Penalty
 
 MOST_STEPS = 2000
-HISTORY = 40  # steps that L-BFGS remembers
+HISTORY = 20  # steps that L-BFGS remembers
 _MOST_BACKTRACKS = 40
 _SUFFICIENT = 1e-4  # of the fall that the slope promises
 _ROUNDING = 1e-14
 _FAST = 1e-2  # a step that cuts the decrement to this share needs no better Hessian
+# Curvature far out in a feature can grow a thousandfold within one step. Once a step has overshot,
+# the Hessian is stiffened by this share of the decrement, times each feature's extent squared.
+_CAUTION = 1e-2
 
 
 class Descent:
@@ -39,7 +42,9 @@ class Descent:
         self._measure, self._curvature, self._penalty = measure, curvature, penalty
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
         self._solve: Solve | None = None
-        self._age, self._slow = 0, False
+        self._steps = self._renewed_at = 0
+        self._slow = self._overshot = False
+        self._caution = self._damping = 0.0
         safe, bound = fallback[0], fallback[1] + penalty.value(fallback[0])
         for share in (1, 1 / 4, 1 / 32, 0):
             self.point = safe + share * (guess - safe)
@@ -78,28 +83,38 @@ class Descent:
 
     def _advance(self, step: Floats, decrement: float) -> bool:
         """Move as far along the step as lowers the objective enough, if any length does."""
-        self._age += 1
+        self._steps += 1
         cost, value, length = self._curvature.cost, self.value, 1.0
-        renew = cost < 0.5 or (self._slow and self._age >= cost)
+        due = self._steps - self._renewed_at >= min(cost, 2 + self._renewed_at)
+        renew = cost < 0.5 or (self._slow and due)
         for _ in range(_MOST_BACKTRACKS):
             point = self.point + length * step
             there = self._measure(point, self._curvature.plan if renew else None)
             rise = there.value + self._penalty.value(point) - value
             if rise <= _ROUNDING * value - _SUFFICIENT * length * decrement:
                 self._accept(point, there)
+                self._damp(length * decrement)
                 return True
             parabola = length * decrement / (2 * (rise + length * decrement))
             length *= min(parabola, 0.5) if parabola > 0.05 else 0.05
             renew = renew or cost < 3
+            self._overshot, self._caution = True, _CAUTION
         return False
 
     def _accept(self, point: Floats, there: Measure) -> None:
         self._history.append((point - self.point, there.gradient - self.here.gradient))
         self.point, self.here = point, there
         if there.blocks is not None:
-            self._blocks, self._solve, self._age = there.blocks, None, 0
+            self._blocks, self._solve, self._renewed_at = there.blocks, None, self._steps
+            self._caution /= 1 if self._overshot else 4
+            self._overshot = False
             if self._curvature.joint:
                 self._history.clear()
+
+    def _damp(self, decrement: float) -> None:
+        wanted = self._caution * decrement
+        if self._solve is None or not self._damping / 4 <= wanted <= self._damping * 8:
+            self._damping, self._solve = wanted, None
 
     def _apply_inverse(self, gradient: Floats) -> Floats:
         """The two loops of L-BFGS (Nocedal, 1980)."""
@@ -120,7 +135,7 @@ class Descent:
     def _precondition(self, gradient: Floats) -> Floats:
         if self._solve is None:
             assert self._blocks is not None
-            self._solve = self._curvature.invert(self._blocks, self._penalty)
+            self._solve = self._curvature.invert(self._blocks, self._penalty, self._damping)
         return balanced(self._solve(balanced(gradient)))
 
 

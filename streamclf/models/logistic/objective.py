@@ -36,10 +36,10 @@ class Penalty:
         intercepts = 0 if self.origin is None else np.square(self.origin @ point).sum()
         return float(self.l2 * (np.square(point[1:]).sum() + intercepts))
 
-    def add_curvature(self, block: Floats) -> None:
-        """Add the second derivatives for one output."""
+    def add_curvature(self, block: Floats, damping: Floats) -> None:
+        """Add the second derivatives for one output, and (d,) more to those by θ."""
         features = np.arange(1, len(block))
-        block[features, features] += 2 * self.l2
+        block[features, features] += 2 * self.l2 + damping
         if self.origin is not None:
             block += np.outer(2 * self.l2 * self.origin, self.origin)
 

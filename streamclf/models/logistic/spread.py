@@ -14,7 +14,7 @@ from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
 from streamclf.models.gaussian.lda import class_gaps, intercepts
-from streamclf.summaries.scatter import Centred
+from streamclf.summaries.scatter import Centred, Scatter
 
 _MOST_FEATURES = 2500  # past this, a scatter matrix costs more than the passes that it saves
 _SCATTER_COPIES = 7
@@ -28,6 +28,7 @@ class Spread:
     centre: Floats  # (p,)
     mean: Floats  # (d,)
     variances: Floats  # (d,)
+    extents: Floats  # (d,) how far each feature gets from the centre
     moments: Centred | None = None
 
     @cached_property
@@ -63,26 +64,31 @@ class Spread:
 
 def measure_spread(training: Training) -> Spread:
     """From the scatter matrix if that is cheap, since φ then needs no pass of its own."""
-    moments = _moments(training)
+    scatter = _scatter(training)
     phi = training.encoder
     centre = np.zeros(phi.dense_width)
     if not phi.random_features:
         centre[: len(phi.rest)] = phi.rest
-    if moments is None:
+    if scatter is None:
         work = partial(_sum_powers, centre, training.kappa, phi.width)
-        sums = training.reduce(work, "Measuring features", 16 * phi.width).sums
-        mean, squares = sums / (training.kappa @ training.class_totals)
-        return Spread(centre, mean, np.maximum(squares - mean**2, 0))
+        powers = training.reduce(work, "Measuring features", 24 * phi.width)
+        mean, squares = powers.sums / (training.kappa @ training.class_totals)
+        return Spread(centre, mean, np.maximum(squares - mean**2, 0), powers.extents)
+    moments, extents = scatter.pooled(training.kappa), np.ones(phi.width)
+    ends = np.array([scatter.moments.low, scatter.moments.high]) - scatter.fill
+    extents[: len(scatter.fill)] = np.nan_to_num(np.abs(ends).max(axis=0)) * scatter.gain
     mean = moments.mean - np.pad(centre, (0, phi.levels))
-    return Spread(centre, mean, np.maximum(moments.matrix.diagonal(), 0) / moments.weight, moments)
+    return Spread(
+        centre, mean, np.maximum(moments.matrix.diagonal(), 0) / moments.weight, extents, moments
+    )
 
 
-def _moments(training: Training) -> Centred | None:
+def _scatter(training: Training) -> Scatter | None:
     solving = _SCATTER_COPIES * 8 * training.width**2 / training.slots
     if training.width > _MOST_FEATURES or solving > training.task_memory:
         return None
     try:
-        return training.scatter().pooled(training.kappa)
+        return training.scatter()
     except LimitError:
         return None
 
@@ -90,16 +96,20 @@ def _moments(training: Training) -> Centred | None:
 @dataclass(frozen=True)
 class _Powers:
     sums: Floats  # (2, d) of x and of its squares
+    extents: Floats
 
     def merge(self, other: _Powers) -> _Powers:
-        return _Powers(self.sums + other.sums)
+        return _Powers(self.sums + other.sums, np.maximum(self.extents, other.extents))
 
 
 def _sum_powers(centre: Floats, kappa: Floats, width: int, batches: Iterator[Examples]) -> _Powers:
-    sums = np.zeros((2, width))
+    sums, extents, p = np.zeros((2, width)), np.ones(width), len(centre)
+    extents[:p] = 0
     for batch in batches:
         x, weights = batch.x, batch.weights(kappa)[:, None]
+        dense = x.dense - centre
+        extents[:p] = np.maximum(extents[:p], np.abs(dense).max(axis=0))
         for power, total in enumerate(sums, 1):
-            raised = FeatureBlock((x.dense - centre) ** power, x.codes, x.levels)
+            raised = FeatureBlock(dense**power, x.codes, x.levels)
             total += raised.transpose_dot(weights)[:, 0]
-    return _Powers(sums)
+    return _Powers(sums, extents)
