@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class StreamclfError(Exception):
@@ -27,9 +28,10 @@ class DataError(StreamclfError, ValueError):
 
 
 class GateError(StreamclfError):
-    """A requirement on the result does not hold."""
+    """A requirement on the result does not hold. `result` is the result all the same."""
 
     exit_code = 4
+    result: Any = None
 
 
 class TransientError(StreamclfError):

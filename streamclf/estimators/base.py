@@ -19,6 +19,7 @@ from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.estimators.inputs import Given, interpret
 from streamclf.jobs import answers
 from streamclf.jobs.fit import Destination, fit
+from streamclf.jobs.gates import enforce
 from streamclf.jobs.model import Model
 from streamclf.jobs.predict import Wanted, predict
 from streamclf.jobs.result import Notes, Result
@@ -26,6 +27,7 @@ from streamclf.jobs.settings import FitSettings
 from streamclf.jobs.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
 from streamclf.jobs.update import update
 from streamclf.models.table import option_names, predictor_class
+from streamclf.report.notebook import displayed
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import Execution
 from streamclf.storage.memory import MATRIX_COLUMN
@@ -126,13 +128,15 @@ class Estimator(ClassifierMixin, BaseEstimator):
         proba: bool = False,
         scores: bool = False,
         embedded: bool = False,
+        require: Names = (),
         overwrite: bool = False,
     ) -> Result:
         """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
         data, wanted = self._given(X).data, Wanted(_names(keep), proba, scores, embedded)
-        result = predict(self._model, data, os.fspath(path), wanted, self._execution(), overwrite)
+        url, execution = os.fspath(path), self._execution()
+        result = predict(self._model, data, url, wanted, execution, overwrite, require)
         pass_on(result.warnings)
-        return result
+        return enforce(displayed(result))
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
@@ -176,7 +180,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: Model, result: Result | None = None) -> None:
         """Become the fitted face of this model."""
         self._model = model
-        self.result_ = Result("fit", model.result) if result is None else result
+        self.result_ = displayed(Result("fit", model.result) if result is None else result)
         self.classes_ = model.classes.values.to_numpy(zero_copy_only=False).copy()
         if (form := model.predictor.linear_form()) is not None:
             self.coef_, self.intercept_ = form[0].T.copy(), form[1].copy()

@@ -16,6 +16,8 @@ from streamclf.features.layout import Layout
 from streamclf.summaries.profile import Profile
 from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
 
+_SCALING = ("fill", "gain", "rest", "nullable")
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -112,11 +114,11 @@ class Encoder:
         return moved, intercept + shift @ theta[:p]
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {name: getattr(self, name) for name in ("fill", "gain", "rest", "nullable")}
+        arrays = {name: getattr(self, name) for name in _SCALING}
         return arrays | (self.random_features.to_arrays() if self.random_features else {})
 
     @staticmethod
     def from_arrays(layout: Layout, arrays: Mapping[str, Array]) -> Encoder:
         random = RandomFeatures.from_arrays(arrays) if "frequencies" in arrays else None
-        scaling = (arrays[name] for name in ("fill", "gain", "rest", "nullable"))
-        return Encoder(layout, *scaling, random_features=random)
+        fill, gain, rest, nullable = (arrays[name] for name in _SCALING)
+        return Encoder(layout, fill, gain, rest, nullable, random)

@@ -13,6 +13,7 @@ from streamclf.features.classes import Classes
 from streamclf.features.values import is_string
 from streamclf.jobs import seen
 from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.leaks import leak_warnings
 from streamclf.jobs.model import Model, restore
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan
@@ -82,6 +83,7 @@ def fit(
             store = destination.store(output)
             training = TrainingRows(scan, rows.target, settings, rows.census, store, notes)
             model = learn(rows, training, settings)
+            notes.warn_all(leak_warnings(training))
             return conclude(model, notes, output)
 
 

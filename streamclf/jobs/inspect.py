@@ -15,7 +15,6 @@ from streamclf.jobs.scan import Scan
 from streamclf.jobs.settings import FitSettings
 from streamclf.jobs.survey import draft_features, take_survey
 from streamclf.jobs.target import Target
-from streamclf.jobs.training import moments_peak
 from streamclf.runtime.budget import PROCESS_BYTES
 from streamclf.runtime.runtime import Execution, start
 from streamclf.summaries.groups import Grouping
@@ -37,7 +36,7 @@ def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Resul
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.numbers + len(layout.categorical) + len(classes)
     grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
-    task_bytes = moments_peak(grouping) + scan.batch_bytes(row_values)
+    task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
     peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
     if peak > runtime.budget.limit:
         notes.warn(f"A fit would not fit in the limit of {byte_size(runtime.budget.limit)}.")

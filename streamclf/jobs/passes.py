@@ -19,6 +19,7 @@ from streamclf.jobs.target import Labelled, Target
 from streamclf.models.contract import S, Stream, T
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
+from streamclf.runtime.budget import Budget
 from streamclf.runtime.tasks import checkpoint
 from streamclf.storage.source import Shard
 from streamclf.summaries.columns import ColumnMoments
@@ -117,15 +118,21 @@ def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: li
 
 
 def grouped_moments(
-    reader: Reader, grouping: Grouping, shards: Sequence[Shard]
+    reader: Reader, grouping: Grouping, budget: Budget, shards: Sequence[Shard]
 ) -> Counted[GroupedMoments]:
     builder = GroupedBuilder(grouping)
+    nullable: set[int] = set()
     counts: list[int] = []
     for rows in _counting(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         if reader.encoder and reader.encoder.random_features:
             x = reader.encoder.encode(raw)
             raw = RawBlock.of(x.dense.T, x.codes)
+        if not nullable.issuperset(raw.nullable.tolist()):  # which no plan could foresee
+            nullable.update(raw.nullable.tolist())
+            wider = replace(grouping, numbers=grouping.numbers + len(nullable))
+            what = f"A scatter matrix with indicators for the {len(nullable):,} numbers with nulls"
+            budget.require(wider.peak_bytes, what, "Fill the nulls, or leave their rows out.")
         by_fold = grouping.folds > 1
         folds = folds_of(reader.target.keys(rows.batch), grouping.folds) if by_fold else None
         builder.add(raw, y, rows.weights, folds)

@@ -55,11 +55,11 @@ class Scan:
     def open(data: Dataset, runtime: Runtime, text_keys: Collection[str] = ()) -> Scan:
         """`text_keys` are hive keys that stay text even if all their values look like numbers."""
         source = data._source
+        arguments = () if isinstance(source, Catalog) else source
         if isinstance(source, Catalog):
-            catalog, arguments = source, ()
+            catalog = source
         else:
-            mapper = runtime.mapper("Reading footers")
-            catalog, arguments = open_files(source, mapper, text_keys=text_keys), source
+            catalog = open_files(source, runtime.mapper("Reading footers"), text_keys)
         selected = list(catalog.columns)
         for verb, patterns in data._choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))

@@ -93,7 +93,8 @@ class FitSettings:
 
     @staticmethod
     def from_json(stored: Json) -> FitSettings:
-        return FitSettings(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()})
+        frozen: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        return FitSettings(**frozen)
 
 
 def _embedding(embedding: Any) -> Any:

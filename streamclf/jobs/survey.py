@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamclf.arrays import Floats
 from streamclf.errors import LimitError, UsageError, listing
 from streamclf.features import values
 from streamclf.features.choice import Candidate, Draft, draft_layout, expand
@@ -60,6 +61,7 @@ def _survey(target: Target | None, draft: Draft, shards: Sequence[Shard]) -> Sur
             files.update([r.file for r in batch.runs] if whole else batch.file_indices().tolist())
             yield batch
 
+    usable: Iterator[tuple[Batch, pa.Array | None, Floats | None]]
     if target is None:
         usable = ((batch, None, None) for batch in noting_files())
     else:

@@ -175,10 +175,10 @@ class TrainingRows:
         cells = grouping.folds * grouping.groups
         matrices = f"{cells:,} scatter matrices" if cells > 1 else "a scatter matrix"
         what = f"Summing {matrices} of {self.width:,} features"
-        self.require_memory(moments_peak(grouping), what, _NARROWER)
+        self.require_memory(grouping.peak_bytes, what, _NARROWER)
         if self._settings.random_features:
             _ = self.encoder  # these moments are of x itself, so φ comes first
-        work = partial(passes.grouped_moments, self._reader, grouping)
+        work = partial(passes.grouped_moments, self._reader, grouping, self._runtime.budget)
         moments = self._pass(work, self._shards, "Summing moments", grouping.nbytes)
         old = self._earlier
         if old.summaries and "scatter" in old.summaries:
@@ -330,8 +330,3 @@ class TrainingRows:
                 windows.append((source, max(start - begin, 0), min(stop - begin, rows)))
             begin += rows
         return windows
-
-
-def moments_peak(grouping: Grouping) -> int:
-    """Bytes that a task needs: a merge holds three summaries, and two more copies of one cell."""
-    return 3 * grouping.nbytes + 2 * grouping.nbytes // (grouping.folds * grouping.groups)

@@ -48,8 +48,8 @@ def update(
         job = scan.job("update", old.checksum) if old.checksum else None
         with destination.open(job, scan.inputs, replaces=old.checksum) as output:
             if output and output.finished is not None:
-                model = restore(output.finished)
-                return model, notes.reused(model.result)
+                done = restore(output.finished)
+                return done, notes.reused(done.result)
             model = _take_in(old, scan, destination.store(output), notes, provisional)
             if model is None:
                 return _unchanged(old, output, destination.url or "", notes)

@@ -48,8 +48,11 @@ class Training(Protocol):
     folds: int
     slots: int  # tasks that run at once, over all processes
     distributed: bool  # whether tasks run in other processes
-    task_memory: int  # bytes that one task may hold
     previous: Predictor | None  # the predictor that an update starts from
+
+    @property
+    def task_memory(self) -> int:
+        """The bytes that one task may hold."""
 
     @property
     def encoder(self) -> Encoder:

@@ -48,10 +48,8 @@ class Examples:
         for batch in batches:
             if whole is None:
                 x = batch.x
-                dense, codes = (
-                    np.empty((rows, x.dense.shape[1]), dtype),
-                    np.empty((len(x.codes), rows), np.int32),
-                )
+                dense = np.empty((rows, x.dense.shape[1]))
+                codes: Array = np.empty((len(x.codes), rows), np.int32)
                 weights = None if batch.w is None else np.empty(rows)
                 y, keys = np.empty(rows, np.int32), np.empty(rows, np.uint64)
                 whole = Examples(FeatureBlock(dense, codes, x.levels), y, weights, keys)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 import sys
 import threading
 import time
@@ -18,7 +20,7 @@ _LOG_SECONDS = 5.0
 class _Meter:
     def __init__(self, total: int, unit: str) -> None:
         self.total, self.unit, self.done = total, unit, 0
-        self.start = self.logged = time.monotonic()
+        self.start = time.monotonic()
         self.lock = threading.Lock()
 
     def __str__(self) -> str:
@@ -31,10 +33,13 @@ class _Meter:
 
 
 class TerminalProgress(Progress):
+    def __init__(self) -> None:
+        self._logged: dict[str, float] = {}  # when each kind of stage last got a line
+
     @contextmanager
     def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
         meter = _Meter(total, unit)
-        with (_bar if sys.stderr.isatty() else _log)(title, meter) as update:
+        with (_bar if sys.stderr.isatty() else self._log)(title, meter) as update:
 
             def advance(amount: int) -> None:
                 with meter.lock:
@@ -46,16 +51,18 @@ class TerminalProgress(Progress):
     def tell(self, message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
+    @contextmanager
+    def _log(self, title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
+        """A line every few seconds, and one at the end, unless many such passes come quickly."""
+        kind = re.sub(r"[\d.,]+", "", title)
 
-@contextmanager
-def _log(title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
-    def update() -> None:
-        if time.monotonic() - meter.logged > _LOG_SECONDS:
-            meter.logged = time.monotonic()
-            print(f"{title}: {meter}", file=sys.stderr, flush=True)
+        def log(if_silent_since: float) -> None:
+            if time.monotonic() - if_silent_since > _LOG_SECONDS:
+                self._logged[kind] = time.monotonic()
+                self.tell(f"{title}: {meter}")
 
-    yield update
-    print(f"{title}: {meter}", file=sys.stderr, flush=True)
+        yield lambda: log(max(meter.start, self._logged.get(kind, meter.start)))
+        log(min(meter.start, self._logged.get(kind, -math.inf)))
 
 
 @contextmanager

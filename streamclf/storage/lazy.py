@@ -156,7 +156,7 @@ def _block_count(collection: Any) -> int:
 
 
 def _known_sizes(collection: Any) -> tuple[int, ...] | None:
-    sizes = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,)
+    sizes: Any = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,)
     return None if np.isnan(sizes).any() else tuple(sizes)
 
 

@@ -32,6 +32,11 @@ class Grouping:
         widths = self.numbers + np.bincount(self.class_groups).astype(np.float64)
         return int(8 * self.folds * (widths**2 + widths * self.levels + self.levels**2).sum())
 
+    @property
+    def peak_bytes(self) -> int:
+        """What a task needs: a merge holds three summaries, and two more copies of one cell."""
+        return 3 * self.nbytes + 2 * self.nbytes // (self.folds * self.groups)
+
 
 @dataclass(frozen=True)
 class GroupedMoments:

@@ -26,7 +26,7 @@ class Tally:
     def of(values: pa.Array, indices: Array, w: Floats | None, limit: int) -> Tally:
         """Count rows given as indices into `values`. Repeats in `values` wait for a merge."""
         rows = np.bincount(indices, minlength=len(values))
-        weights = rows.astype(np.float64) if w is None else np.bincount(indices, w, len(values))
+        weights = (rows if w is None else np.bincount(indices, w, len(values))).astype(np.float64)
         present = np.flatnonzero(rows)
         if len(present) < len(values):
             return Tally(values.take(present), rows[present], weights[present], limit)

@@ -154,3 +154,11 @@ def test_imports_are_late(data, tmp_path, arguments, absent):
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "typer" in imported
     assert not {name.partition(".")[0] for name in imported if "." in name} & set(absent.split())
+
+
+def test_null_indicators_count_against_the_memory_limit(cli, tmp_path):
+    vectors = [[0.0] * 1500, [1.0] * 1500, None]
+    write(pa.table({"v": vectors, "y": [0, 1, 1]}), tmp_path / "wide.parquet")
+    fit = ("fit", "wide.parquet", "--label", "y", "--memory-limit", "500MB", "--workers", 1)
+    assert "1,500 numbers with nulls" in cli(*fit, "-o", "model", code=2).err
+    cli(*fit, "--where", "v is not None", "-o", "model")
