@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -79,8 +80,7 @@ class Classes:
         text = text_of(name) or ""
         if text in self._numbers:
             return self._numbers[text]
-        loose = text.strip().casefold()
-        fits = [k for k, known in enumerate(self.texts) if known.strip().casefold() == loose]
+        fits = [k for k, known in enumerate(self.texts) if _loose(known) == _loose(text)]
         number = number_of(text) if is_number(self.values.type) else None
         if not fits and number is not None:
             fits = [k for k, known in enumerate(self.texts) if number_of(known) == number]
@@ -134,6 +134,10 @@ class Classes:
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {text: number for number, text in enumerate(self.texts)}
+
+
+def _loose(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 ClassWeight = str | Mapping[Any, float] | None
