@@ -11,7 +11,6 @@ from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import Offsets
 from streamclf.decisions.policy import Fitted, Policy
 from streamclf.errors import DataError, UsageError, listing
-from streamclf.features.classes import Classes
 from streamclf.jobs import decide_rules, seen
 from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.decide_options import DEFAULT_CONFIDENCE, Decision
@@ -41,7 +40,9 @@ def decide(
             notes.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
         return _store(old, model, None, asked, destination, notes)
     with start(execution) as runtime:
-        return _store(old, model, Scan.open(data, runtime), asked, destination, notes)
+        return _store(
+            old, model, Scan.open(data, runtime, old.text_columns), asked, destination, notes
+        )
 
 
 def _store(
@@ -86,7 +87,7 @@ def _with_positive(model: Model, asked: Decision) -> Model:
         return model
     positive = classes.index(asked.positive, "--positive")
     settings = replace(model.settings, positive=classes.texts[positive])
-    return replace(model, classes=Classes(classes.values, positive), settings=settings)
+    return replace(model, classes=replace(classes, positive=positive), settings=settings)
 
 
 def _without_data(model: Model, asked: Decision, notes: Notes) -> Policy:

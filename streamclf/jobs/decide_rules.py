@@ -9,7 +9,7 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.decisions import calibration, minimax, neyman_pearson
-from streamclf.decisions.calibration import Calibration
+from streamclf.decisions.calibration import ANY_REACH, LOG_ODDS_REACH, Calibration
 from streamclf.decisions.minimax import Offsets
 from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import Policy
@@ -43,7 +43,7 @@ def fit_calibration(model: Model, rows: HeldOut) -> Calibration:
     sample, classes = rows.first.sample, len(model.classes)
     size = calibration.hessian_bytes(classes)
     rows.require_memory(MERGE_COPIES * size, f"Calibrating {classes:,} classes")
-    reach = calibration.LOG_ODDS_REACH if model.predictor.has_probabilities else np.inf
+    reach = LOG_ODDS_REACH if model.predictor.has_probabilities else ANY_REACH
 
     def terms_of_all(trial: Calibration) -> Sums:
         return rows.reduce(partial(trial.terms, sample.class_rows), "Calibrating", size)

@@ -8,8 +8,8 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from streamclf.errors import DataError, UsageError
 from streamclf.storage.redaction import redact
@@ -17,6 +17,7 @@ from streamclf.storage.single_file import read_file
 
 # In order of preference: `a;0,5` is a name and a number under the comma too.
 _SEPARATORS = "\t;|, "
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # likewise: a table is too short for statistics
 _BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")  # xlsx, xls, Parquet, gzip
 _GROUPING = {".": ",", ",": "."}  # by decimal mark
 _NUMBERS = {
@@ -36,6 +37,12 @@ class Line:
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def starting_with(self, column: int) -> Line:
+        if column >= len(self.cells):
+            return self
+        cells = (self.cells[column], *self.cells[:column], *self.cells[column + 1 :])
+        return Line(self.number, cells)
 
     @property
     def numbers(self) -> int:
@@ -58,7 +65,8 @@ class Sheet:
             data = read_file(path)
         except DataError as error:
             raise UsageError(f"{error} {remedy}") from None
-        text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+        text = min(readings, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
         if text is None or data.startswith(_BINARY):
             raise UsageError(f"{name} is not a text file. Save it as CSV, in UTF-8.")
         try:
@@ -69,6 +77,14 @@ class Sheet:
         return next(
             s for s, count in zip(sheets, found, strict=True) if 3 * count >= 2 * max(found)
         )
+
+    def names_first(self, is_name: Callable[[str], bool]) -> Sheet:
+        """With the first column that has a name beside all the numbers moved to the front."""
+        body = [line for line in self.lines if line.numbers]
+        for column in range(len(body[-1].cells) if body else 0):
+            if all(is_name(line.cell(column)) for line in body):
+                return replace(self, lines=[line.starting_with(column) for line in self.lines])
+        return self
 
     def fault(self, line: Line, problem: str) -> UsageError:
         return UsageError(f"{self.name}, line {line.number}: {problem}")

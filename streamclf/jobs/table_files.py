@@ -61,12 +61,14 @@ def _costs_by_name(table: Mapping[Any, Any], classes: Classes) -> Floats:
 
 
 def _costs_in(sheet: Sheet, classes: Classes) -> Floats:
+    sheet = sheet.names_first(lambda cell: classes.find(cell) is not None and not is_number(cell))
     header, body = _header_and_body(sheet, classes)
     columns = _predicted_columns(sheet, header, body, classes)
     first = min(columns)
     rows: dict[int, Line] = {}
     for line in body:
-        name = next((cell for cell in reversed(line.cells[:first]) if cell), "")
+        beside = [cell for cell in reversed(line.cells[:first]) if cell] or [""]
+        name = next((cell for cell in beside if classes.find(cell) is not None), beside[0])
         if classes.find(name) is None and not line.numbers:
             continue  # a note, or the heading of the side
         true = classes.index(name, f"{sheet.name}, line {line.number},")
@@ -110,7 +112,8 @@ def _predicted_columns(
     cells = header.cells
     if re.match(r"pred.*\\", cells[0], re.IGNORECASE):
         raise sheet.fault(header, f"{cells[0]!r} puts predictions down the side. {_COST_FORM}")
-    if classes.find(cells[0]) is not None and len(cells) < max(len(line.cells) for line in body):
+    only_classes = len(cells) <= len(classes) and classes.find(cells[0]) is not None
+    if only_classes and len(cells) < max(len(line.cells) for line in body):
         cells = ("", *cells)  # the corner was left out
     found: dict[int, int] = {}
     for column, name in enumerate(cells[1:], 1):
@@ -139,6 +142,8 @@ def read_embedding(path: Any) -> dict[str, list[float]]:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"{remedy} In Python it may be a dict of vectors too, but not {path!r}.")
     sheet = Sheet.read(path, "The embedding table", remedy)
+    if not any(line.cells[0].casefold() in _CLASS_HEADINGS[1:] for line in sheet.lines):
+        sheet = sheet.names_first(_is_text)
     lines = _vector_lines(sheet)
     if not lines:
         raise UsageError(f"{sheet.name} has no line with a class and then its numbers. {remedy}")
@@ -164,24 +169,29 @@ def read_embedding(path: Any) -> dict[str, list[float]]:
 
 
 def _vector_lines(sheet: Sheet) -> list[Line]:
-    """Without titles, the header, notes, empty columns and a column of row numbers."""
+    """Without titles, the header, notes, and columns of words or of row numbers."""
     lines = [line for line in sheet.lines if line.numbers and not line.cells[0].startswith("# ")]
-    width = max((len(line.cells) for line in lines), default=0)
-    columns = [j for j in range(width) if any(line.cell(j) for line in lines)]
-    if len(columns) > 2 and all(
-        line.cell(columns[0]).isdigit() and not is_number(line.cell(columns[1])) for line in lines
-    ):
-        columns = columns[1:]
+    if not lines:
+        return []
+    above = [line for line in sheet.lines if line.number < lines[0].number][-1:]
+    width = max(len(line.cells) for line in lines)
+    first, *columns = (j for j in range(width) if any(line.cell(j) for line in lines))
+    columns = [j for j in columns if any(re.search(r"\d", line.cell(j)) for line in lines)]
+    unnamed = any(len(header.cells) > 2 and not header.cell(1) for header in above)
+    if unnamed and _are_indices([line.cell(1) for line in lines]):
+        columns = [j for j in columns if j != 1]
     lines = [
-        Line(line.number, tuple(line.cells[j] for j in columns if j < len(line.cells)))
+        Line(line.number, tuple(line.cells[j] for j in (first, *columns) if j < len(line.cells)))
         for line in lines
     ]
-    if lines and lines[0].cells[0].casefold() in _CLASS_HEADINGS and _counts_up(lines[0]):
-        return lines[1:]
-    return lines
+    is_header = lines[0].cells[0].casefold() in _CLASS_HEADINGS and _are_indices(lines[0].cells[1:])
+    return lines[is_header:]
 
 
-def _counts_up(line: Line) -> bool:
-    """Whether the line numbers the columns, as pandas does."""
-    size = len(line.cells) - 1
-    return any(line.cells[1:] == tuple(map(str, range(at, at + size))) for at in (0, 1))
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not is_number(cell)
+
+
+def _are_indices(cells: Sequence[str]) -> bool:
+    """Whether they count from 0 or 1, as pandas and R number rows and columns."""
+    return any(list(cells) == [str(at + j) for j in range(len(cells))] for at in (0, 1))
