@@ -150,7 +150,7 @@ def _contest(
     }
     if NEAREST in mistakes.wrong:
         values["nn_error"] = error = mistakes.wrong[NEAREST] @ kappa / weights.sum()
-        weighted = shared.weight is not None or np.ptp(any_model.kappa) > 0
+        weighted = shared.weight is not None or bool(np.ptp(any_model.kappa))
         low = _bayes_floor(error, len(classes), ranking[0], weighted, notes)
         values["bayes_risk_asymptotic"] = [low, ranking[0]["error"]]
     notes.warn_all(_warnings(values, mistakes, classes.texts))

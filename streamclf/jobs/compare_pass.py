@@ -50,7 +50,7 @@ class Panel:
         count = len(self.classes) + 1
         mistakes, dropped = Mistakes(np.zeros((3, count)), {}, Counter()), Counter[str]()
         for x, truth, w in self._blocks(shards, dropped):
-            totals = np.array([np.bincount(truth, each, count) for each in (None, w, w * w)])
+            totals = np.array([np.bincount(truth, each, count) for each in (None, w, w * w)], float)
             wrong = {
                 name: np.bincount(truth, w * (decided != truth), count).astype(np.float64)
                 for name, decided in self._answers(x)

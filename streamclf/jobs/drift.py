@@ -78,10 +78,12 @@ class Drift:
         rows = self._rows * (1 - nulls)
         known = (rows > 1e-6) & (deviations > 0)
         shifts = np.where(known, ratio(np.abs(means - old.mean), deviations), 0)
-        old_rows, rows = self._training_rows * (1 - old_nulls), np.where(known, rows, 1)
+        old_rows = self._training_rows * (1 - old_nulls)
+        scarcity = 1 / np.where(known, rows, 1) + 1 / old_rows.clip(1)
+        span = np.where(known, np.fmax(self._sums.reach, [-old.low, old.high]), 0).sum(axis=0)
         # The second term allows for long tails, where a few rows can move a mean a long way.
-        chance = _STANDARD_ERRORS * np.sqrt(1 / rows + 1 / old_rows.clip(1))
-        chance += _STRAY_ROWS * ratio(np.nan_to_num(old.high - old.low), deviations) / rows
+        chance = _STANDARD_ERRORS * np.sqrt(scarcity)
+        chance += _STRAY_ROWS * ratio(span, deviations) * scarcity
         moved, start = shifts > _MEAN_SHIFT + chance, 0
         for item in self._layout.numeric:
             # A vector is reported by the entry that has moved most.

@@ -56,14 +56,15 @@ def evaluate(model: Model, data: Dataset, asked: Questions, execution: Execution
     notes, yardstick = Notes("evaluate"), _yardstick(model, asked)
     label, gates = _label(model, asked), _gates(model, yardstick, asked)
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, model.text_columns)
         run = _plan(model, scan, Target.bind(scan, label, asked.weight), yardstick, asked, notes)
         found = run(None)
         if ALL not in found.outcomes:
             raise scan.no_rows(found.dropped)
         figures = _figures(model, yardstick, found)
         passes = 1 + _add_ranks(figures, found, run, notes)
-    report = {"model": model.settings.model, "label": None if label == LABEL_COLUMN else label}
+    named = None if label == LABEL_COLUMN else label
+    report: Json = {"model": model.settings.model, "label": named}
     report |= figures.pop(ALL) | _about_rows(yardstick.classes, found) | {"passes": passes}
     if asked.by is not None:
         numeric = values.is_number(scan.catalog.columns[asked.by].type)
@@ -169,7 +170,7 @@ def _add_ranks(figures: dict[Key, Json], first: Evaluation, run: Pass, notes: No
             key, bins, tried = queue.pop()
             if bins.slack > TOLERANCE and tried < _MOST_REFINEMENTS:
                 grids[key], tries[key] = bins.finer(TOLERANCE, BINS), tried + 1
-                room -= min(np.size(grids[key].edges), first.outcomes[key].rows)
+                room -= min(grids[key].most, first.outcomes[key].rows)
                 continue
             figures[key] |= _ranks(bins, with_curve=key == ALL)
             if bins.slack > TOLERANCE:

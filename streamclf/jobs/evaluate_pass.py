@@ -179,9 +179,8 @@ class _Task:
 
     def _add_columns(self, raw: RawBlock, w: Array | None, slices: Array | None) -> None:
         for key, rows in self._groups(slices):
-            part = RawBlock(
-                raw.numbers[:, rows], raw.codes[:, rows], raw.low, raw.high, raw.nullable
-            )
+            whole = isinstance(rows, slice)
+            part = raw if whole else RawBlock.of(raw.numbers[:, rows], raw.codes[:, rows])
             sums = ColumnSums.of(part, self._watched, None if w is None else w[rows])
             self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
 

@@ -27,12 +27,6 @@ _ABSENT = object()
 _MOST_FAILURES = 8
 
 
-class FailedGateError(GateError):
-    def __init__(self, message: str, result: Result | None = None) -> None:
-        super().__init__(message)
-        self.result = result
-
-
 @dataclass(frozen=True)
 class Gate:
     text: str
@@ -102,7 +96,9 @@ def enforce(result: Result) -> Result:
         return result
     failed = [gate for gate in result.gates if not gate["passed"]]
     lines = [f"--require {gate['require']!r} failed: {failures_of(gate)}." for gate in failed]
-    raise FailedGateError("\n".join(lines), result)
+    error = GateError("\n".join(lines))
+    error.result = result
+    raise error
 
 
 def failures_of(gate: Json) -> str:

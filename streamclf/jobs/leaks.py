@@ -107,7 +107,9 @@ def _telling_numbers(training: TrainingRows, suspects: list[int]) -> Iterator[tu
     ):
         return
     for entry, values in zip(suspects, x.T, strict=True):
-        if (error := _threshold_error(values, y, w)) <= _allowed_error(np.bincount(y, w)):
+        if (error := _threshold_error(values, y, w)) <= _allowed_error(
+            np.bincount(y, w).astype(float)
+        ):
             is_number = entry < len(phi.fill)
             name = phi.names[entry] if is_number else phi.sources[entry]
             what = "a threshold on it" if is_number else "whether it is null"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.features.classes import Classes
+from streamclf.features.values import is_number, number_of
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, OutcomeSums
 from streamclf.summaries.raw import ratio
 
@@ -66,7 +68,7 @@ class Yardstick:
             **self._two_classes(errors, weight, squares),
             **self._costs(sums),
             **(_beliefs(sums.calibration) if self.has_probabilities else {}),
-            "classes": [*self.classes.to_json(), *sums.strangers],
+            "classes": [*self.classes.to_json(), *map(self._value, sums.strangers)],
             "confusion": self._confusion(sums),
         }
         by_class = {
@@ -78,6 +80,13 @@ class Yardstick:
         return figures | {
             key: dict(zip(texts, v.tolist(), strict=True)) for key, v in by_class.items()
         }
+
+    def _value(self, stranger: str) -> Any:
+        """A number, where the model's classes are numbers too."""
+        number = number_of(stranger) if is_number(self.classes.values.type) else None
+        if number is None or not math.isfinite(number):
+            return stranger
+        return int(number) if number == int(number) else float(number)
 
     def _kappa(self, weight: Floats) -> Floats:
         if self.kappa is None:

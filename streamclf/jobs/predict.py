@@ -50,7 +50,7 @@ def predict(
     notes = Notes("predict")
     gates = Gates.parse(require, _blank(model) if require else {})
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, model.text_columns)
         scorer = Scorer.bind(model, scan, notes)
         keep = expand(wanted.keep, scan.catalog.columns, "--keep")
         schema = _schema(scorer, scan, keep, wanted)

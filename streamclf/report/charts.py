@@ -23,7 +23,7 @@ from streamclf.report.text import shown
 
 P = ParamSpec("P")
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9701c", "#98a2ad", "#27313b"
-_WIDTH, _HEIGHT, _ROW_HEIGHT = 5.0, 3.5, 0.21
+_WIDTH, _HEIGHT, _ROW_HEIGHT = 5.0, 3.5, 0.18
 _LONGEST_LABEL = 28
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -80,7 +80,7 @@ def _one_row_each(axes: Axes, names: Sequence[Any]) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     if isinstance(axes.figure, Figure):
-        axes.figure.set_figheight(max(2.0, 0.8 + _ROW_HEIGHT * len(names)))
+        axes.figure.set_figheight(max(_HEIGHT, 0.7 + _ROW_HEIGHT * len(names)))
 
 
 @_chart
@@ -169,7 +169,7 @@ def regions(axes: Axes, plane: Regions, texts: Sequence[str], to_scale: bool) ->
         aspect="equal" if to_scale else "auto",
         interpolation="none",
     )
-    axes.scatter(*plane.marks.T, 36, colours, edgecolors=INK, linewidths=0.7)
+    axes.scatter(*plane.marks.T, s=36, c=colours, edgecolors=INK, linewidths=0.7)
     for text, mark in zip(texts, plane.marks, strict=True):
         axes.annotate(_label(text), mark, xytext=(5, 4), textcoords="offset points")
     axes.set(xlabel=_label(plane.axes[0]), ylabel=_label(plane.axes[1]))

@@ -16,6 +16,7 @@ from streamclf.jobs.regions import decision_regions, voronoi_regions
 from streamclf.jobs.show import describe
 from streamclf.models.contract import Table
 from streamclf.report import comparison, evaluation
+from streamclf.report.decisions import decision_facts
 from streamclf.report.evaluation import Figures, percent
 from streamclf.report.text import shown
 from streamclf.version import __version__
@@ -87,7 +88,8 @@ def comparison_page(result: Figures, whole: bool = True) -> str:
     rates = [(entry["error"], *entry["interval"]) for entry in ranking]
     chart = charts.intervals([entry["model"] for entry in ranking], rates, "error", marks)
     note = comparison.ASYMPTOTIC if result["bayes_risk_asymptotic"] else ""
-    cards = [Card("Ranking", chart, note=note), _table_card(comparison.ranking_table(result))]
+    table = comparison.ranking_table(result)
+    cards = [Card(table.title, table=table, wide=True), Card("Ranking", chart, note=note)]
     for entry in ranking:
         cards += [
             replace(c, title=f"{c.title} for {entry['model']}") for c in _tuning(entry["fit"])
@@ -99,7 +101,7 @@ def model_page(result: Figures, model: Model, whole: bool = True) -> str:
     facts = {key.replace("_", " "): value for key, value in model.facts().items()}
     facts = {name: value for name, value in facts.items() if not isinstance(value, list | dict)}
     facts |= {"label": result["label"], "where": result["where"]}
-    facts |= {key.replace("_", " "): value for key, value in result["decision"].items()}
+    facts |= decision_facts(result["decision"])
     classes = [
         (text, rows, percent(rows / result["rows"]), result["class_weight"][text])
         for text, rows in result["class_counts"].items()
@@ -201,14 +203,12 @@ def _coefficient_card(described: Figures) -> Card:
     theta = np.array(list(described["coefficients"].values()), float)
     if len(outputs) == 2 and outputs == list(described["class_counts"]):
         theta, outputs = theta[:, 1:] - theta[:, :1], outputs[1:]
-    strongest = np.abs(theta).argmax(axis=1)
-    values = theta[np.arange(len(theta)), strongest]
-    largest = np.argsort(-np.abs(values), kind="stable")[:_MOST_COEFFICIENTS]
+    largest = np.argsort(-np.abs(theta), axis=None, kind="stable")[:_MOST_COEFFICIENTS]
+    pairs = [divmod(index, len(outputs)) for index in largest.tolist()]
     if len(outputs) == 1:
-        labels, title = [names[j] for j in largest], f"weight towards {shown(outputs[0])[:30]}"
+        labels, title = [names[j] for j, _ in pairs], f"weight towards {shown(outputs[0])[:30]}"
     else:
-        labels = [f"{outputs[strongest[j]][:12]} ← {names[j]}" for j in largest]
-        title = "each feature's largest weight"
+        labels, title = [f"{outputs[k][:12]} ← {names[j]}" for j, k in pairs], "weight"
     scale = "standardised" if described["settings"]["standardize"] else "on their own scale"
-    chart = charts.coefficients(labels, values[largest], title)
+    chart = charts.coefficients(labels, theta.ravel()[largest].tolist(), title)
     return Card("Largest coefficients", chart, note=f"Numbers are {scale}.")

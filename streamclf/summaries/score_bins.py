@@ -19,7 +19,7 @@ from streamclf.summaries.raw import ratio
 class Grid:
     """Cells between given edges; or else the finest binary cells of which `most` are occupied."""
 
-    most: int = 0
+    most: int
     edges: Array | None = None
 
 
@@ -61,7 +61,9 @@ class ScoreBins:
         return ScoreBins(low, high, negative, positive, grid, shift)._joined()
 
     def within(self, most: int) -> ScoreBins:
-        return self if most >= self.grid.most else replace(self, grid=Grid(most))._joined()
+        if most >= self.grid.most or self.grid.edges is not None:
+            return self
+        return replace(self, grid=Grid(most))._joined()
 
     def _joined(self) -> ScoreBins:
         """With the bins that share a cell made one."""
@@ -124,7 +126,8 @@ class ScoreBins:
         spans = (self.high - self.low).view(np.uint64)[owners]
         offsets = np.ceil(spans * (steps / (cuts[owners] + 1))).astype(np.uint64)
         inner = self.low[owners] + np.minimum(offsets, spans).view(np.int64)
-        return Grid(edges=np.unique(np.concatenate([self.low, inner])))
+        edges = np.unique(np.concatenate([self.low, inner]))
+        return Grid(len(edges), edges)
 
     def error_curve(self, points: int) -> tuple[Floats, Floats]:
         """False alarm and miss as the threshold falls, at points spread evenly along the curve."""

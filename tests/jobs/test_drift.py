@@ -1,0 +1,97 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from streamclf import LeastSquaresClassifier
+from tests.jobs.judged import rows, written
+
+pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
+
+
+def awkward(count, seed):
+    """Columns on which a naive test cries wolf."""
+    random = np.random.default_rng(seed)
+    return rows(
+        count,
+        seed,
+        tail=random.lognormal(0, 2.5, count),
+        rare=(random.random(count) < 0.002).astype(float),
+        far=(1e6 + random.normal(size=count)).astype(np.float32),
+        gappy=np.where(random.random(count) < 0.3, np.nan, random.normal(size=count)),
+        constant=np.ones(count),
+        town=random.zipf(1.6, count).clip(max=900).astype(str),
+        shop=random.zipf(1.3, count).astype(str),
+    )
+
+
+def drift_warnings(result):
+    return [warning for warning in result.warnings if "drifted" in warning]
+
+
+@pytest.mark.parametrize("training_rows", [150, 5000])
+def test_healthy_data_raises_no_alarm_at_any_size(training_rows):
+    clf = LeastSquaresClassifier(max_levels=200).fit(awkward(training_rows, 0), "y")
+    for seed, count in enumerate([1, 2, 5, 20, 100, 1000, 20_000] * 3, 1):
+        assert drift_warnings(clf.evaluate(awkward(count, seed))) == []
+
+
+def test_a_moved_mean_new_nulls_and_new_levels_are_measured_and_named():
+    old = rows(2000, 0)
+    clf = LeastSquaresClassifier().fit(old, "y")
+    a, b = np.array(rows(1000, 1)["a"]) + 2, np.array(rows(1000, 1)["b"]).copy()
+    b[:300] = np.nan
+    result = clf.evaluate(rows(1000, 1, a=a, b=b, site=["east"] + ["west"] * 999))
+    assert result.drift["mean_shift"] == pytest.approx(
+        (a.mean() - np.mean(old["a"])) / np.std(old["a"])
+    )
+    assert result.drift["columns"]["b"]["mean"] == pytest.approx(np.nanmean(b))
+    assert (result.drift["null_shift"], result.drift["unseen_share"]) == pytest.approx((0.3, 0.001))
+    assert [warning.split("'")[1] for warning in drift_warnings(result)] == ["a", "b", "site"]
+
+
+def test_nulls_of_a_category_and_an_entry_of_a_vector():
+    def table(seed, nulls, offset):
+        values = np.random.default_rng(seed).normal(size=(1000, 3)).astype(np.float32)
+        values[:, 2] += offset
+        vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), 3)
+        return rows(1000, seed, v=vectors, site=[None] * nulls + ["west"] * (1000 - nulls))
+
+    clf = LeastSquaresClassifier(features=["v", "site"]).fit(table(0, 50, 0), "y")
+    vector, site = drift_warnings(clf.evaluate(table(1, 500, 1)))
+    assert "the mean of entry 2" in vector
+    assert "50.0% of rows are null, against 5.0%" in site
+
+
+@pytest.mark.parametrize("offset", [0, 1e6, 3e37])
+def test_means_of_float32_are_accurate(offset):
+    values = (offset + np.random.default_rng(0).normal(size=10_000)).astype(np.float32)
+    clf = LeastSquaresClassifier(features=["a"]).fit(rows(100, 0), "y")
+    mean = clf.evaluate(rows(10_000, 1, a=values)).drift["columns"]["a"]["mean"]
+    assert mean == pytest.approx(values.mean(dtype=float), rel=1e-12, abs=1e-6)
+
+
+def test_each_slice_has_its_own_drift():
+    clf, table = LeastSquaresClassifier().fit(rows(2000, 0), "y"), rows(3000, 1)
+    a = np.array(table["a"]) + 3 * (np.array(table["site"]) == "west")
+    slices = clf.evaluate(rows(3000, 1, a=a), by="site").slices
+    assert [each["drift"]["drifted_columns"] for each in slices.values()] == [0, 0, 1]
+
+
+def test_a_failed_gate_on_predict_publishes_nothing(cli, tmp_path):
+    cli("fit", written(rows(2000, 0), "t.parquet"), "--label", "y", "-o", "m")
+    good, bad = (
+        written(rows(700, 1), "g.parquet"),
+        written(rows(900, 1, a=[9.0] * 900), "b.parquet"),
+    )
+    gate = ("-o", "out", "--require", "drift.mean_shift < 1")
+    ran = cli("predict", "m", bad, *gate, "--json", code=4)
+    assert "'a' has drifted" in ran.err
+    assert not ran.json["gates"][0]["passed"]
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["m"]
+    cli("predict", "m", good, *gate)
+    assert "published nothing" in cli("predict", "m", bad, *gate, "--overwrite", code=4).out
+    assert len(pq.read_table("out")) == 700
+    again = cli("predict", "m", good, "-o", "out", "--require", "rows > 700", "--json", code=4)
+    assert again.json["reused"]
+    cli("predict", "m", "absent.parquet", "-o", "out", "--require", "accuracy > 0", code=2)
