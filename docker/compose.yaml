@@ -27,7 +27,9 @@ services:
 
   worker:
     <<: *image
-    command: dask worker tcp://scheduler:8786 --nthreads 2 --memory-limit 4GB --no-dashboard --dashboard-address 127.0.0.1:8790
+    command: >-
+      dask worker tcp://scheduler:8786 --interface eth0 --nthreads 2 --memory-limit 4GB
+      --no-dashboard --dashboard-address 127.0.0.1:8790
     scale: 2
     restart: on-failure
     depends_on:

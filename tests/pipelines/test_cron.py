@@ -1,0 +1,103 @@
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pipelines import cron
+from pipelines.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(lake, capsys):
+    def run(day, *options):
+        code = cron.main([str(lake.day(day)), *options])
+        printed = capsys.readouterr()
+        results = {line["step"]: line for line in map(json.loads, printed.out.splitlines())}
+        return code, results, printed.err
+
+    return run
+
+
+def test_a_week_of_retries_backfills_and_bad_days(lake, run):
+    code, results, _ = run(5)
+    assert (code, results["train"]["rows"], lake.latest()) == (0, 2 * lake.ROWS, 5)
+    assert results["gate"]["false_alarm_low"] <= 0.05
+    assert lake.scored_ids(5) == lake.ids(5)
+
+    # A backfill sees nothing newer than its day, and leaves `latest` alone.
+    code, results, _ = run(4)
+    assert (code, results["train"]["rows"], lake.latest()) == (0, lake.ROWS, 5)
+    assert results["score"]["model"] == str(lake.published / str(lake.day(4)))
+
+    # Day 6 is missed. On day 7 the update is retried, and then the gate fails.
+    before = lake.published_bytes()
+    lake.write(6, drift=1)
+    lake.fault.write_text("update")
+    code, results, errors = run(7)
+    assert (code, list(results)) == (4, ["train", "limit"])
+    assert errors.count("Retry in") == 1
+    assert "false_alarm_low" in errors
+    assert sum(results["train"]["class_counts"].values()) == 4 * lake.ROWS
+    assert run(7, "--step", "publish")[0] == 4
+    assert (lake.published_bytes(), lake.scored_ids(7)) == (before, [])
+
+    # The last good model can still score that day.
+    code, results, _ = run(7, "--step", "score")
+    assert (code, Path(results["score"]["model"]).name) == (0, str(lake.day(5)))
+    assert lake.scored_ids(7) == lake.ids(7)
+
+    # A schema that does not fit is named, and is not retried.
+    lake.write(5, delay=lambda value: f"{value} min")
+    code, _, errors = run(8)
+    assert (code, "delay" in errors, "Retry in" in errors) == (3, True, False)
+
+    # Publishing again changes nothing.
+    assert run(4, "--step", "publish")[1]["publish"]["new"] is False
+    assert lake.published_bytes() == before
+
+
+def test_an_unreachable_cluster_exits_75(lake, run, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "0.2s")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        lake.configure(options=["--scheduler", address], retries=0)
+        code, results, errors = run(4)
+    assert (code, results) == (75, {})
+    assert address in errors
+
+
+def test_late_data_is_retried_and_the_script_exits_75(lake):
+    shutil.rmtree(lake.root / "data" / f"day={lake.day(2)}")
+    command = [sys.executable, "-m", "pipelines.cron", str(lake.day(5))]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 75
+    assert done.stderr.count(f"no day={lake.day(2)}") == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [({"fit": "--label y"}, "fit"), ({"retrys": 1}, "retrys"), ({"models": "s3://b/m"}, "URL")],
+)
+def test_bad_settings_are_named(lake, capsys, change, named):
+    lake.configure(**change)
+    with pytest.raises(SystemExit, match="2"):
+        cron.main([])
+    assert named in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_missing_command_is_a_usage_error(lake, run):
+    lake.configure(command=[str(lake.root / "absent")])
+    code, _, errors = run(4)
+    assert (code, "full path" in errors) == (2, True)
+
+
+def test_the_example_settings_load(monkeypatch):
+    monkeypatch.setenv("STREAMCLF_DAILY_CONFIG", str(ROOT / "pipelines" / "daily.toml"))
+    assert Settings.load().max_false_alarm == 0.05
