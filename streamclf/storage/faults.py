@@ -86,7 +86,9 @@ def is_absence(error: BaseException) -> bool:
 def reason(error: BaseException) -> str:
     """What went wrong, in a clause."""
     number = getattr(error, "errno", None)
-    if is_absence(error):
+    if isinstance(error, NotADirectoryError):
+        text = "a folder on the way to it is a file"
+    elif is_absence(error):
         text = "the bucket does not exist" if "bucket does" in str(error) else "it does not exist"
     elif isinstance(error, FileNotFoundError) and error.__cause__:
         text = str(error.__cause__)  # the HTTP file system calls every fault "not found"

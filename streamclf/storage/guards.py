@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from streamclf.errors import UsageError, listing
+from streamclf.errors import DataError, UsageError, listing
 from streamclf.storage import file_operations as files
 from streamclf.storage.locations import Location
+from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
+from streamclf.storage.record import RECORD_NAME
 
 
 def resolve(url: str | os.PathLike[str]) -> Location:
@@ -36,7 +39,31 @@ def refuse_overlap(output: Location, inputs: Sequence[str], *, beside: bool = Fa
             )
 
 
-def refuse_file(output: Location) -> None:
+def holds_model(folder: Location) -> bool:
+    manifest = folder / MANIFEST_NAME
+    return bool(files.size_of(manifest)) and is_manifest(b"".join(files.blocks_of(manifest, 200)))
+
+
+def refuse_nesting(output: Location) -> None:
+    """Anything put into another output would be a foreign file there."""
+    if "/" not in output.path:  # a bucket
+        return
+    with suppress(DataError):  # the right to write an output need not reach its parent
+        if holds_model(output.parent) or files.size_of(output.parent / RECORD_NAME):
+            raise inside_output(output, output.parent)
+
+
+def inside_output(path: Location, output: Location) -> UsageError:
+    return UsageError(
+        f"{path} would lie in {output}, which holds only a model or predictions. "
+        "Choose a place outside that folder."
+    )
+
+
+def check_folder(output: Location, inputs: Sequence[str]) -> None:
+    """Refuse a place where no folder of ours may go, whatever it holds."""
+    refuse_overlap(output, inputs)
+    refuse_nesting(output)
     if files.size_of(output) is not None:
         raise UsageError(
             f"The output {output} is a file, and a folder is to be written there. "

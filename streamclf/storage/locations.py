@@ -62,7 +62,9 @@ class Location:
         return replace(self, path=path)
 
     def __truediv__(self, name: str) -> Location:
-        return self.at(f"{self.path.rstrip('/')}/{name}")
+        is_web = self.path.startswith(("http://", "https://"))  # whose query stays at the end
+        folder, mark, query = self.path.partition("?") if is_web else (self.path, "", "")
+        return self.at(f"{folder.rstrip('/')}/{name}{mark}{query}")
 
     def __str__(self) -> str:
         return self.path if self.is_local else redact_url(self.fs.unstrip_protocol(self.path))

@@ -54,8 +54,7 @@ class ModelOutput:
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
-        guards.refuse_overlap(self.location, self._inputs)
-        guards.refuse_file(self.location)
+        guards.check_folder(self.location, self._inputs)
         self._examine()  # first without the claim, so that a refusal touches nothing
         if self.finished and not files.children(self.location / WORK_NAME):
             self.store = FolderStore(self._arrays)

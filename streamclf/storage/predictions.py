@@ -11,7 +11,7 @@ from streamclf.errors import TransientError, UsageError
 from streamclf.storage import file_operations as files
 from streamclf.storage import guards, publishing
 from streamclf.storage.locations import Location
-from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
+from streamclf.storage.manifest import MANIFEST_NAME
 from streamclf.storage.parquet_writing import storable_schema
 from streamclf.storage.record import RECORD_NAME, SUCCESS_NAME, Record
 from streamclf.storage.source import Mapper
@@ -50,8 +50,7 @@ class PredictionOutput:
         self._committed = False
 
     def __enter__(self) -> Self:
-        guards.refuse_overlap(self.location, self._inputs)
-        guards.refuse_file(self.location)
+        guards.check_folder(self.location, self._inputs)
         self._examine()  # first without the claim, so that a refusal touches nothing
         folder = publishing.work_folder(self.location)
         if self.finished is not None and not files.children(folder):
@@ -125,9 +124,7 @@ class PredictionOutput:
     def _own_files(self) -> tuple[Record | None, dict[str, int]]:
         """The record and the data files of the present output, which must all be ours."""
         names = set(files.children(self.location)) - {WORK_NAME}
-        if MANIFEST_NAME in names and is_manifest(
-            files.read_bytes(self.location / MANIFEST_NAME) or b""
-        ):
+        if MANIFEST_NAME in names and guards.holds_model(self.location):
             raise UsageError(
                 f"{self.location} holds a model, which predictions never replace. "
                 "Choose another output."

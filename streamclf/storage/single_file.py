@@ -8,8 +8,6 @@ from streamclf.errors import DataError, UsageError
 from streamclf.storage import file_operations as files
 from streamclf.storage import guards
 from streamclf.storage.locations import Location, attempt
-from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
-from streamclf.storage.record import RECORD_NAME
 
 Url = str | os.PathLike[str]
 
@@ -29,7 +27,7 @@ def check_writable(url: Url, inputs: Sequence[str] = (), outputs: Sequence[Url] 
     file = _allowed_target(url, inputs)
     for output in map(guards.resolve, outputs):
         if f"{file}/".startswith(f"{output}/"):
-            raise _inside_output(file, output)
+            raise guards.inside_output(file, output)
     if file.is_local:
         folder = file.parent
         while not os.path.lexists(folder.path):
@@ -78,15 +76,5 @@ def _allowed_target(url: Url, inputs: Sequence[str]) -> Location:
         raise UsageError(
             f"{file} holds Parquet data, so it is never replaced. Choose another name."
         )
-    manifest = file.parent / MANIFEST_NAME
-    is_model = files.size_of(manifest) and is_manifest(files.read_bytes(manifest) or b"")
-    if is_model or files.size_of(file.parent / RECORD_NAME):
-        raise _inside_output(file, file.parent)
+    guards.refuse_nesting(file)
     return file
-
-
-def _inside_output(file: Location, output: Location) -> UsageError:
-    return UsageError(
-        f"{file} would lie in {output}, which holds only a model or predictions. "
-        "Choose a place outside that folder."
-    )

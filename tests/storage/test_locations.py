@@ -95,6 +95,11 @@ def test_credentials_leave_a_url_and_nothing_else_does(url, shown):
     assert redact_url(url) == shown
 
 
+def test_a_signature_stays_at_the_end_of_a_web_address():
+    manifest = Location(fsspec.filesystem("http"), "http://127.0.0.1/m?sig=1") / "manifest.json"
+    assert manifest.path == "http://127.0.0.1/m/manifest.json?sig=1"
+
+
 def test_no_credential_reaches_a_message(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2hunter2")
     url = "http://me:hunter2@127.0.0.1/a?sig=hunter2"

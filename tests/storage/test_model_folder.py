@@ -165,6 +165,9 @@ def test_models_and_predictions_never_replace_each_other(tmp_path):
         save_model(tmp_path / "p", overwrite=True)
     with pytest.raises(UsageError, match="holds a model"):
         save_numbers(tmp_path / "m", overwrite=True)
+    for save, nested in ((save_numbers, "m/p"), (save_model, "p/m")):
+        with pytest.raises(UsageError, match="would lie in"):
+            save(tmp_path / nested)
 
 
 def test_a_refusal_leaves_no_trace(tmp_path):
