@@ -3,6 +3,7 @@
 Raising a class's offset lowers its error and no other's. So among the offsets that meet a target
 there is a least, which is reached by raising each class just enough, in turn. Only differences
 matter, so once every class has been raised the target is out of reach. Bisection finds the best.
+That is exact under ties, but creeps where many classes overlap, so linear programs go first.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from streamclf.decisions.least_cost import by_class
 from streamclf.summaries.scores import ScoredRows, ScoreSample
 
 _TOLERANCE = 1e-5  # of the error rate
+_MOST_STEPS = 50
 _MOST_ROUNDS = 40
 _MOST_CHECKS = 3
 _LEAD = 1e-9  # by which a class wins a row, as a share of the scores' size
@@ -67,7 +69,8 @@ def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> Offs
 
 
 def _search(rows: ScoredRows, bias: Floats) -> Floats:
-    totals, best = rows.class_totals(), np.zeros(len(bias))
+    totals = rows.class_totals()
+    best = _approach(rows, bias) if len(bias) > 2 else np.zeros(2)
     rivals = [_Rivals.of(rows, k) for k in range(len(bias))]
     errors = wrong_weight(rows, best) / totals + bias
     low, high = max(errors.min(), bias.max(), 0), errors.max()
@@ -80,6 +83,49 @@ def _search(rows: ScoredRows, bias: Floats) -> Floats:
             errors = wrong_weight(rows, offsets) / totals + bias
             best, low, high = offsets, max(low, errors.min()), min(target, errors.max())
     return best
+
+
+def _approach(rows: ScoredRows, bias: Floats) -> Floats:
+    """Steps within a trust region, each the best for the errors' smoothed slopes."""
+    totals, offsets = rows.class_totals(), np.zeros(len(bias))
+    scores = np.clip(rows.scores, -1e100, 1e100)
+    gaps = np.diff(np.partition(scores, -2, axis=1)[:, -2:], axis=1)
+    radius = scale = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+    errors = wrong_weight(rows, offsets) / totals + bias
+    for _ in range(_MOST_STEPS):
+        slopes = _slopes(rows, scores + offsets, max(radius / 4, scale / 50)) / totals[:, None]
+        step, hoped = _best_step(errors, slopes * radius)
+        found = wrong_weight(rows, offsets + radius * step) / totals + bias
+        gain = errors.max() - found.max()
+        if gain > 0:
+            offsets, errors = offsets + radius * step, found
+        radius *= 0.4 if gain <= 0.2 * hoped else 2 if gain > 0.8 * hoped else 1
+        if radius < 1e-3 * scale:
+            break
+    return offsets
+
+
+def _slopes(rows: ScoredRows, scores: Floats, softness: float) -> Floats:
+    """How each class's wrong weight grows with each offset, if a softmax chose the class."""
+    chances = np.exp((scores - scores.max(axis=1, keepdims=True)) / softness)
+    chances /= chances.sum(axis=1, keepdims=True)
+    own = rows.weights * chances[np.arange(len(rows)), rows.y]
+    slopes = np.stack([np.bincount(rows.y, own * c, len(chances.T)) for c in chances.T], axis=1)
+    return (slopes - np.diag(slopes.sum(axis=1))) / softness
+
+
+def _best_step(errors: Floats, slopes: Floats) -> tuple[Floats, float]:
+    """Each offset's move, from -1 to 1, and the fall in the worst error that they promise."""
+    from scipy.optimize import linprog
+
+    count = len(errors)
+    # A toll on each move spares a class whose errors would help no other.
+    cost = [*[_TOLERANCE] * (2 * count), 1]
+    limits = np.hstack([slopes, -slopes, -np.ones((count, 1))])
+    best = linprog(cost, limits, -errors, bounds=[*[(0, 1)] * (2 * count), (0, None)]).x
+    if best is None:
+        return np.zeros(count), 0.0
+    return best[:count] - best[count:-1], float(errors.max() - best[-1])
 
 
 def _least_offsets(rivals: Sequence[_Rivals], targets: Floats, start: Floats) -> Floats | None:

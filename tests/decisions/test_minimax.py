@@ -46,3 +46,18 @@ def test_a_class_that_can_never_win_is_reported_as_all_wrong():
     rule = solved(scores, np.array([0, 1]), np.ones(2))
     assert rule.class_errors.tolist() == [0, 1]
     assert np.isfinite(rule.offsets).all()
+
+
+def test_many_overlapping_classes_end_with_equal_errors():
+    random = np.random.default_rng(0)
+    y = random.choice(10, 20_000)
+    scores = random.normal(size=(20_000, 10)) + np.eye(10)[y] * np.linspace(4, 1, 10)
+    # No offsets can beat the least of these errors, so a small spread proves them near the best.
+    assert np.ptp(solved(scores, y, np.ones(20_000)).class_errors) < 0.02
+
+
+def test_a_class_apart_from_the_others_is_not_sacrificed_for_nothing():
+    random = np.random.default_rng(0)
+    y, means = random.choice(3, 9000), np.array([0, 1, 12])
+    scores = -(((random.normal(size=9000) + means[y])[:, None] - means) ** 2) / 2 + [1, 0, 0]
+    assert solved(scores, y, np.ones(9000)).class_errors == pytest.approx([0.31, 0.31, 0], abs=0.02)
