@@ -67,7 +67,7 @@ class _WithinStage(Progress):
 
     @contextmanager
     def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-        yield self.advance
+        yield self.advance if unit == "rows" else lambda amount: None
 
 
 class TrainingRows:

@@ -23,7 +23,6 @@ _BATCH_ROWS = (8, 256)
 _LEAST_STEPS = 32  # in an epoch, where the batch size allows
 _BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
 _PATIENCE_EPOCHS, _PATIENCE_STEPS = 2, 400
-_PROGRESS = 5e-4  # the least fall that counts, as a share of the best constant's loss
 # Parameters, moments, gradient, float64 sum and the best, in a task and again at the client.
 _BYTES_A_PARAMETER = 80
 _SMALLER_STEPS = "Lower --learning-rate, and leave out --no-standardize."
@@ -60,13 +59,13 @@ def fit_network(
     spare = needed + _BUFFER_BYTES[True] + training.distributed * rows * row_bytes
     with training.packed(narrow, x_bytes, spare) as held:
         look = partial(preview, holdout, training.class_rows / rows)
-        seen = training.reduce(look, "Holding out")
+        held_out, sortedness = training.reduce(look, "Holding out").finish()
         buffer_bytes = min((training.task_memory - needed) // 2, _BUFFER_BYTES[held])
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
-        runs = runs_in_a_buffer(seen.sortedness / rows, held)
+        runs = runs_in_a_buffer(sortedness / rows, held)
         plan = Epochs(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
         patience = max(_PATIENCE_EPOCHS, math.ceil(_PATIENCE_STEPS * batch_rows / rows))
-        return _descend(training, objective, plan, seen.held_out, patience, epochs)
+        return _descend(training, objective, plan, held_out, patience, epochs)
 
 
 def _best_constant(training: Training, loss: Loss) -> tuple[Floats, float]:
@@ -86,38 +85,42 @@ def _descend(
     training: Training,
     objective: Objective,
     plan: Epochs,
-    held_out: list[Examples],
+    held_out: Examples | None,
     patience: int,
     epochs: int,
 ) -> Fitted:
     constant, plain_loss = _best_constant(training, objective.loss)
     best = Layers.initial(objective.widths, constant, training.seed).vector
-    baseline = objective.mean_loss(best, held_out) if held_out else plain_loss
+    baseline = objective.constant_loss(constant, held_out) if held_out else plain_loss
     adam, curve = Adam.at(best), list[float]()
-    while len(curve) < epochs and not _has_settled(curve, patience, _PROGRESS * plain_loss):
-        trip = plan.run(adam, len(curve) + 1)
-        adam, mean = trip.adam, trip.mean_parameters
-        watched = objective.mean_loss(mean, held_out) if held_out else trip.loss_sum / trip.rows
-        if not (
-            math.isfinite(watched) and np.isfinite(mean).all() and np.isfinite(adam.second).all()
-        ):
+    while len(curve) < epochs and not _has_settled(curve, patience, baseline):
+        with training.stage(f"Epoch {len(curve) + 1}"):
+            trip = plan.run(adam, len(curve) + 1)
+            adam, mean = trip.adam, trip.mean_parameters
+            loss = objective.mean_loss(training, mean, held_out) if held_out else trip.mean_loss
+        if not all(np.isfinite(values).all() for values in (loss, mean, adam.second)):
             raise DataError(
                 f"The network diverged: its numbers overflowed in epoch {len(curve) + 1}. "
                 + _SMALLER_STEPS
             )
-        best = mean if watched < min(curve, default=math.inf) else best
-        curve.append(watched)
+        best = mean if loss < min(curve, default=math.inf) else best
+        curve.append(loss)
     _judge(training, min(curve), baseline, max(baseline, plain_loss))
-    if not _has_settled(curve, patience, _PROGRESS * plain_loss):
+    if not _has_settled(curve, patience, baseline):
         training.warn(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
             "epochs, or a higher --learning-rate, may fit better."
         )
-    return Fitted(best, curve, sum(map(len, held_out)))
+    return Fitted(best, curve, len(held_out) if held_out else 0)
 
 
-def _has_settled(curve: list[float], patience: int, progress: float) -> bool:
-    return len(curve) > patience and min(curve[-patience:]) >= min(curve[:-patience]) - progress
+def _has_settled(curve: list[float], patience: int, baseline: float) -> bool:
+    """Whether the last epochs gained little, both beside the whole gain and beside what is left."""
+    if len(curve) <= patience:
+        return False
+    least = min(curve)
+    little = max(min(0.01 * (baseline - least), 0.03 * least), 2e-4 * baseline)
+    return min(curve[:-patience]) - least <= little
 
 
 def _judge(training: Training, reached: float, baseline: float, scale: float) -> None:
@@ -127,9 +130,9 @@ def _judge(training: Training, reached: float, baseline: float, scale: float) ->
             f"The network diverged: its loss began at {baseline:.4g}, and after no epoch was it "
             f"below {reached:.4g}. {_SMALLER_STEPS}"
         )
-    if reached >= baseline:
+    if reached >= 0.999 * baseline:
         training.warn(
-            f"The network does no better than a constant: its loss went from {baseline:.4g} to "
+            f"The network does hardly better than a constant: its loss went from {baseline:.4g} to "
             f"{reached:.4g}. Either the features say nothing of the label, or --learning-rate or "
             "--l2 is too high."
         )

@@ -42,6 +42,9 @@ class Preview:
     def merge(self, other: Preview) -> Preview:
         return Preview(self.held_out + other.held_out, self.sortedness + other.sortedness)
 
+    def finish(self) -> tuple[Examples | None, float]:
+        return Examples.join(self.held_out) if self.held_out else None, self.sortedness
+
 
 def preview(holdout: Holdout, class_shares: Floats, batches: Iterator[Examples]) -> Preview:
     held_out, sortedness = [], 0.0

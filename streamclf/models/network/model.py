@@ -49,7 +49,7 @@ class NetworkOptions(LossOptions):
 
 @dataclass(frozen=True)
 class Network(Predictor):
-    """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖², stopping early. Biases are not penalised."""
+    """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖², stopping early. Biases go free."""
 
     widths: tuple[int, ...]  # of x, of each hidden layer, and of the outputs
     parameters: Array

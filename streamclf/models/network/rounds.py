@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from streamclf.models.network.holdout import Holdout
 from streamclf.models.network.layers import Layers
 from streamclf.models.network.shuffling import deal, mini_batches
 
-_STEPS_BETWEEN_SAMPLES = 4
+_STEPS_BETWEEN_SAMPLES = 8
+_MOST_SPEED_UP = 4
 _LEAST_WORKER_ROWS = 10_000  # with fewer, averaging loses more than a further worker gains
 
 
@@ -30,14 +33,24 @@ class Objective:
     l2: float
     kappa: Floats  # over the mean of w, so that a mini-batch's mean estimates the whole
 
-    def mean_loss(self, parameters: Array, batches: Sequence[Examples]) -> float:
-        layers, total = Layers.of(self.widths, parameters), 0.0
+    def mean_loss(self, training: Training, parameters: Array, rows: Examples) -> float:
+        """Of rows at the client, shared among its threads but never sent to a cluster."""
+        loss_sum = partial(self._loss_sum, parameters, rows)
+        if training.distributed:
+            return loss_sum(slice(None)) / len(rows)
+        edges = np.linspace(0, len(rows), training.slots + 1).astype(int)
+        spans = [slice(*pair) for pair in pairwise(edges)]
+        return sum(training.map(loss_sum, spans, "Checking")) / len(rows)
+
+    def constant_loss(self, outputs: Floats, rows: Examples) -> float:
+        losses = self.loss.value(np.tile(outputs, (len(rows), 1)), rows.y)
+        return float(losses @ rows.weights(self.kappa)) / len(rows)
+
+    def _loss_sum(self, parameters: Array, rows: Examples, span: slice) -> float:
+        rows = rows.take(span)
         with np.errstate(all="ignore"):
-            for batch in batches:
-                total += self.loss.value(layers.outputs(batch.x), batch.y) @ batch.weights(
-                    self.kappa
-                )
-        return float(total / sum(map(len, batches)))
+            outputs = Layers.of(self.widths, parameters).outputs(rows.x)
+            return float(self.loss.value(outputs, rows.y) @ rows.weights(self.kappa))
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,10 @@ class Trip:
             sum((trip.parameter_sum for trip in trips), self.parameter_sum),
             self.samples + sum(trip.samples for trip in trips),
         )
+
+    @property
+    def mean_loss(self) -> float:
+        return self.loss_sum / self.rows
 
     @property
     def mean_parameters(self) -> Array:
@@ -103,9 +120,11 @@ class Trainer:
 
 class Epochs:
     def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
-        self._training, self._trainer = training, trainer
-        rows = int(training.class_rows.sum())
+        self._training, rows = training, int(training.class_rows.sum())
         self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.slots))
+        # Each of n workers takes 1/n of the steps, and their average has 1/√n of the noise.
+        faster = min(math.sqrt(self._workers), _MOST_SPEED_UP)
+        self._trainer = replace(trainer, rate=trainer.rate * faster)
         rounds = -(-rows // (buffer_rows * self._workers))
         longest = rows if rounds * self._workers == 1 else rows // (rounds * self._workers * runs)
         self._run_rows = np.array(training.shard_rows(max(longest, 1)))
@@ -120,7 +139,7 @@ class Epochs:
             hands = buffers[first : first + self._workers]
             rows = [int(self._run_rows[hand].sum()) for hand in hands]
             work = partial(self._trainer.train, trip.adam, rows, [training.seed, epoch, first])
-            trips = training.round(work, hands, f"Epoch {epoch}")
+            trips = training.round(work, hands, "Training")
             with np.errstate(all="ignore"):
                 trip = trip.then(trips)
         return trip

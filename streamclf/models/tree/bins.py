@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
@@ -40,7 +41,9 @@ def measure_spread(columns: Columns, share: float, batches: Iterator[Examples]) 
     for batch in batches:
         values = columns.numbers_of(batch.x)
         note_distinct(values, tables, counts)
-        sample.append(values[:, batch.draws(_SALT) < share])
+        # The rows of one `--group` share a key, so their values are hashed in too.
+        keys = batch.keys + values.view(np.uint64).sum(axis=0)
+        sample.append(values[:, replace(batch, keys=keys).draws(_SALT) < share])
     tables.sort(axis=1)
     distinct = [table[:count].copy() for table, count in zip(tables, counts, strict=True)]
     return Spread(distinct, np.concatenate(sample, axis=1))
@@ -102,6 +105,8 @@ class Bins:
         bins = np.empty((len(self.widths), len(x)), self.dtype)
         find_bins(self.columns.numbers_of(x), self.tops, self.null_bins, bins)
         bins[self.columns.numbers :] = self.columns.levels_of(x)
+        if (bins.max(axis=1) >= self.widths).any():  # the kernels check no index
+            raise DataError("The data changed between two passes. Run again once it is at rest.")
         return FeatureBlock(np.empty((len(x), 0)), bins, 0)
 
     def threshold(self, number: int, below: int, above: int) -> float:

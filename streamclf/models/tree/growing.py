@@ -37,7 +37,7 @@ class Evidence:
         both = self.found.keys() & other.found.keys()
         # Histograms add, and lists join.
         summed = {node: self.found[node] + other.found[node] for node in both}  # type: ignore[operator]
-        return Evidence(self.found | other.found | summed)  # type: ignore[arg-type]
+        return Evidence(self.found | other.found | summed)
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,10 @@ def _solve(splitter: Splitter, item: tuple[int, Evidence]) -> Node:
 
 
 def tree_bytes(training: Training, max_depth: int, min_leaf: int) -> int:
-    """Of the largest tree that these rows could give."""
+    """A task's share of the largest tree that these rows could give."""
     leaves = min(2**max_depth, max(int(training.class_rows.sum()) // min_leaf, 1))
-    return 2 * leaves * (_NODE_BYTES + 32 * len(training.classes))
+    sharers = 1 if training.distributed else training.slots
+    return 2 * leaves * (_NODE_BYTES + 32 * len(training.classes)) // sharers
 
 
 def grow(training: Training, splitter: Splitter) -> Node:
@@ -98,7 +99,7 @@ def grow(training: Training, splitter: Splitter) -> Node:
     root = Node(0, np.append(training.class_totals, training.class_rows.sum()))
     histogram_bytes = 8 * int(bins.starts[-1]) * (classes + 1)
     least = _SUMMARY_COPIES * min(histogram_bytes, root.rows * (bins.row_bytes + 12))
-    model_bytes = tree_bytes(training, splitter.max_depth, splitter.min_leaf) // training.slots
+    model_bytes = tree_bytes(training, splitter.max_depth, splitter.min_leaf)
     training.require_memory(
         least + model_bytes,
         f"A histogram of {bins.starts[-1]:,} bins and {classes:,} classes",

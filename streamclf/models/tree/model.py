@@ -63,7 +63,7 @@ class Tree(Predictor):
     def fit(cls, training: Training, options: TreeOptions) -> Tree:
         psi = training.constellation(options.embedding) if options.is_square else None
         training.require_memory(
-            tree_bytes(training, options.max_depth, options.min_leaf) // training.slots,
+            tree_bytes(training, options.max_depth, options.min_leaf),
             f"A tree of depth {options.max_depth} on {training.class_rows.sum():,} rows",
             "Lower --max-depth, or raise --min-leaf.",
         )

@@ -33,6 +33,9 @@ class Search(NamedTuple):
     psi: Floats  # (K, m), or (K, 0) for one-hot and for logistic loss
     logistic: bool
     min_leaf: int
+    # Moving the weight Δ from right to left raises the merit by at most slope·Δ + slack.
+    slope: float
+    slack: float
     entropies: Floats
     left: Floats  # (K + 1,) the side under trial
     merit: Floats  # (2,) of the best split so far, and the margin by which it must be beaten
@@ -87,16 +90,22 @@ def _try_cuts(search: Search, cells: Floats, order: Array, first: int, last: int
     left, merit, best = search.left, search.merit, 0
     for k in range(len(left)):
         left[k] = 0
+    ceiling, classes = np.inf, len(search.kappa)
     for place in range(last):
-        for k in range(len(left)):
-            left[k] += cells[order[place], k]
-        if place + 1 >= first:
+        cell, moved = np.uint64(order[place]), 0.0
+        for k in range(classes):
+            left[k] += cells[cell, k]
+            moved += search.kappa[k] * cells[cell, k]
+        left[classes] += cells[cell, classes]
+        ceiling += search.slope * moved
+        if place + 1 >= first and ceiling > merit[0]:
             found = _merit(search)
+            ceiling = found + search.slack if found > -np.inf else np.inf
             if found > merit[0] + merit[1]:
                 merit[0], best = found, place + 1
     if best:
-        for cell in range(len(cells)):
-            search.sides[cell] = ABSENT
+        for place in range(len(cells)):
+            search.sides[place] = ABSENT
         for place in range(len(order)):
             search.sides[order[place]] = LEFT if place < best else RIGHT
     return best > 0

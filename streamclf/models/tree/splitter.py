@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -121,13 +122,22 @@ class Splitter:
         psi = self._centred(classes, shares)
         left, sides = np.zeros(len(total)), np.zeros(bins.widths.max(), np.int8)
         merit = np.array([-np.inf, TIE * weight])
-        search = Search(
-            kappa, total, psi, self.logistic, self.min_leaf, ENTROPIES, left, merit, sides
-        )
+        rules = self.logistic, self.min_leaf, *self._steepest(psi, weight)
+        search = Search(kappa, total, psi, *rules, ENTROPIES, left, merit, sides)
         numbers = bins.columns.numbers
         pulls = _pulls(psi, shares) if numbers < len(bins.widths) else np.zeros((0, 0))
         feature = best_feature(search, bins.starts, bins.null_bins, numbers, pulls, *evidence)
         return feature, sides[: bins.widths[feature]]
+
+    def _steepest(self, centred: Floats, weight: float) -> tuple[float, float]:
+        """The slope and slack that bound what a side's loss can fall by when it gives rows up.
+
+        Square loss falls by at most Δ·diameter². Entropy falls by at most Δ(1 + log(KW/Δ)), which
+        is concave, and so lies below its tangent at Δ = W/256.
+        """
+        if self.logistic:
+            return math.log(256 * len(centred)), weight / 256
+        return (4 * float((centred**2).sum(axis=1).max()) if centred.size else 2.0), 0.0
 
     def _centred(self, classes: Array, shares: Floats) -> Floats:
         """ψ about the node's mean and at most 1 in size, which changes no split."""
