@@ -14,7 +14,7 @@ demo: $(VENV)/.demo
 	$(BIN)/streamclf predict demo/late demo/flights --where 'month == 12' --keep carrier,flight,time_hour --scores -o demo/predictions --overwrite
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.lint $(VENV)/.test
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ from streamclf.runtime.threads import Threads
 from streamclf.storage.source import Mapper
 
 T = TypeVar("T")
+_ROWS_FOR_BLAS_THREADS = 20_000
 Rows = Sequence[int | None] | None  # each item's rows, for the progress bar
 
 
@@ -85,8 +86,9 @@ class Runtime:
     ) -> list[Any]:
         counted = rows is not None and None not in rows
         amounts = [amount or 0 for amount in rows] if rows and counted else [1] * len(items)
-        # Cores that no task would use go to BLAS.
-        blas_threads = 1 if self.distributed else max(1, self.slots // len(items))
+        # Cores that no task would use go to BLAS, unless its threads would cost more than the work.
+        spare = not self.distributed and sum(amounts) >= _ROWS_FOR_BLAS_THREADS
+        blas_threads = max(1, self.slots // len(items)) if spare else 1
         graph = Graph(title, work, items, amounts, blas_threads)
         if merge:
             graph.merge_results()
