@@ -19,8 +19,6 @@ from streamclf.runtime.runtime import Execution
 from streamclf.storage.memory import MemoryCatalog
 
 ROWS = 600
-# pynndescent has other kernels for points that take more than 1 MiB.
-LARGE_ROWS, LARGE_WIDTH = 1500, 256
 
 # The options that reach kernels which a model's defaults do not.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
@@ -30,6 +28,11 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
         {"index": "nndescent"},
     ],
 }
+# The rows, width and options that reach kernels which only data past 1 MiB does.
+LARGE: dict[str, tuple[int, int, dict[str, Any]]] = {
+    "knn": (1500, 256, {"index": "nndescent"}),
+    "tree": (100_000, 16, {"max_depth": 2}),
+}
 
 
 def warm_up(progress: Progress) -> Result:
@@ -38,7 +41,7 @@ def warm_up(progress: Progress) -> Result:
 
     notes, rows = Notes("warmup"), 0
     if not is_compiled():
-        progress.tell("Compiling takes about 4 minutes the first time, mostly for pynndescent.")
+        progress.tell("Compiling takes about 3 minutes the first time, mostly for pynndescent.")
     for model in MODELS:
         progress.tell(f"Warming up {model}")
         for table, settings in _exercises(model):
@@ -57,11 +60,9 @@ def _exercises(model: str) -> Iterator[tuple[pa.Table, FitSettings]]:
             weight = None if plain else "weight"
             settings = FitSettings("label", model, options, standardize=not plain, weight=weight)
             yield _table(ROWS, 4, classes), settings
-    if model == "knn":
-        yield (
-            _table(LARGE_ROWS, LARGE_WIDTH, 2),
-            FitSettings("label", model, {"index": "nndescent"}),
-        )
+    if model in LARGE:
+        rows, width, options = LARGE[model]
+        yield _table(rows, width, 2), FitSettings("label", model, options)
 
 
 def _table(rows: int, width: int, classes: int) -> pa.Table:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, UsageError, load
 from streamclf.features.block import FeatureBlock
@@ -171,3 +172,15 @@ def test_bad_queries_are_refused():
         model.predict(QUERIES * 1e200)
     with pytest.raises(LimitError, match="--partition-rows"):
         model._model.predictor.within(100_000)
+
+
+@pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
+@parametrize_with_checks(
+    [KNNClassifier()],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "a weight multiplies one neighbour's vote"
+    },
+    xfail_strict=True,
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
