@@ -6,6 +6,7 @@ from typing import Any
 
 from streamclf.errors import byte_size
 from streamclf.jobs.result import Result
+from streamclf.report.decisions import decision_facts, print_costs
 from streamclf.report.terminal import print_facts, print_line, print_table
 from streamclf.storage.redaction import redact
 
@@ -61,8 +62,9 @@ def print_show(result: Result) -> None:
             "class weight": result.class_weight if weighted else None,
             "embedding": embedding if isinstance(embedding, str) else embedding and "a table",
         }
-        | {key.replace("_", " "): value for key, value in result.decision.items()}
+        | decision_facts(result.decision)
     )
+    print_costs(result.decision)
     _print_classes(result)
     if "coefficients" in result:
         _print_coefficients(result)
