@@ -9,6 +9,9 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 
+# Up to this many columns, BLAS is about twice as fast on the transpose of a product.
+_THIN = 32
+
 
 @dataclass(frozen=True)
 class FeatureBlock:
@@ -36,7 +39,10 @@ class FeatureBlock:
     def dot(self, theta: Floats) -> Floats:
         """Xθ, for θ of shape (width, m)."""
         split = self.dense.shape[1]
-        product = self.dense @ theta[:split]
+        if theta.shape[1] <= _THIN:
+            product = np.ascontiguousarray((theta[:split].T @ self.dense.T).T)
+        else:
+            product = self.dense @ theta[:split]
         if self.levels:
             from streamclf.summaries import kernels
 
@@ -47,7 +53,7 @@ class FeatureBlock:
         """Xᵀr, for r of shape (n, m)."""
         split = self.dense.shape[1]
         product = np.zeros((self.width, residuals.shape[1]))
-        product[:split] = self.dense.T @ residuals
+        product[:split] = (residuals.T @ self.dense).T
         if self.levels:
             from streamclf.summaries import kernels
 
@@ -116,10 +122,11 @@ class Gram:
         if x.levels:
             from streamclf.summaries import kernels
 
-            weighted = np.multiply(x.dense, diagonal[:, None], order="C")
-            kernels.add_level_sums(x.codes, weighted, self._cross)
-            kernels.add_pairs(x.codes, np.ascontiguousarray(diagonal), self._pairs)
+            diagonal = np.ascontiguousarray(diagonal)
+            kernels.add_tile_sums(x.codes, np.ascontiguousarray(x.dense.T), diagonal, self._cross)
+            kernels.add_pairs(x.codes, diagonal, self._pairs)
 
     def matrix(self) -> Floats:
-        pairs = self._pairs + np.triu(self._pairs, 1).T
+        pairs = self._pairs + self._pairs.T
+        np.fill_diagonal(pairs, self._pairs.diagonal())
         return np.block([[self._dense, self._cross.T], [self._cross, pairs]])

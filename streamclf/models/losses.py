@@ -84,21 +84,25 @@ class LogisticLoss:
             small = np.exp(-np.abs(against))
             wrong = np.where(against > 0, 1, small) / (1 + small)
             return np.maximum(against, 0) + np.log1p(small), (wrong * sign)[:, None]
-        own = np.arange(len(z)), y
-        shifted = z - z.max(axis=1, keepdims=True)
+        own, shifted = (y, np.arange(len(z))), _below_best(z)
         value = -shifted[own]
         odds = np.exp(shifted, out=shifted)
-        total = odds.sum(axis=1)
-        odds /= total[:, None]
+        total = odds.sum(axis=0)
+        odds /= total
         odds[own] -= 1
-        return value + np.log(total), odds
+        return value + np.log(total), odds.T
 
     def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:
         if self.classes == 2:
             small = np.exp(-np.abs(z[:, 0]))
             return (small / (1 + small) ** 2 for _ in pairs)
-        shares = np.array(z.T, order="C")
-        shares -= shares.max(axis=0)
-        np.exp(shares, out=shares)
+        shares = np.exp(_below_best(z))
         shares /= shares.sum(axis=0)
         return (shares[a] * ((a == b) - shares[b]) for a, b in pairs)
+
+
+def _below_best(z: Floats) -> Floats:
+    """zᵀ less each row's greatest. NumPy reduces along a short last axis slowly."""
+    shifted = np.array(z.T, order="C")
+    shifted -= shifted.max(axis=0)
+    return shifted

@@ -29,10 +29,11 @@ class Thinning:
 
     def choose(self, diagonal: Floats, leverage: Floats, draws: Floats) -> tuple[Array, Floats]:
         """The rows kept, and their entries of the diagonal, raised to leave the sum unbiased."""
-        chances = diagonal * leverage
+        # Without a floor, a rare feature would vanish once its rows are fitted well.
+        chances = (diagonal + diagonal.mean() / 8) * leverage
         bar = chances.mean() / self.share
         rows = np.flatnonzero(chances > draws * bar)
-        return rows, np.maximum(diagonal[rows], bar / leverage[rows])
+        return rows, diagonal[rows] * np.maximum(bar / chances[rows], 1)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class BlockSums:
         thinning = self.plan.thinning
         if self.plan.size == 1:
             x = FeatureBlock.of(np.empty((len(x), 0)))
-        rows = _with_constant(x, by_row=thinning is not None or x.levels > 0)
+        rows = _with_constant(x, by_row=thinning is not None)
         if thinning is None:
             for gram, diagonal in zip(self._grams, diagonals, strict=True):
                 gram.add(rows, diagonal)

@@ -94,7 +94,7 @@ def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: flo
         hessian[a, :, b] = hessian[b, :, a] = -block
         hessian[a, :, a] += block
         hessian[b, :, b] += block
-    # A shift of all classes alike changes no loss. Stiffening it leaves the other steps as they are.
+    # A shift of all classes alike changes no loss, so stiffening it changes no step.
     stiffness = np.einsum("kiki->ki", hessian).min(axis=0) / classes
     entries = np.arange(size)
     hessian[:, entries, :, entries] += stiffness[:, None, None]

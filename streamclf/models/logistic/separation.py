@@ -61,7 +61,8 @@ def _separable(problem: Problem, travel: Floats) -> DataError:
     reach = np.abs(travel[1:]).max(axis=1) * units
     columns = dict.fromkeys(sources[j] for j in np.argsort(-reach) if reach[j] > reach.max() / 3)
     return DataError(
-        "At --l2 0 there is no best fit: the classes are separable, wholly or in part (as by a "
-        f"level that only one class has), so the coefficients of {listing(columns, 5)} grow "
-        "without end. Leave --l2 out, or give it auto or a number above 0."
+        "At --l2 0 there is no best fit: the classes are separable or all but, wholly or "
+        "in part (as by a level that only one class has), so the coefficients of "
+        f"{listing(columns, 5)} grow without end. "
+        "Leave --l2 out, or give it auto or a number above 0."
     )

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from streamclf.features.block import FeatureBlock, Gram
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("numbers", "columns"), [(4, 0), (0, 2), (3, 3)])
+def test_products_equal_those_of_the_full_matrix(order, numbers, columns):
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 4, (columns, 50)) + 4 * np.arange(columns)[:, None]
+    codes[random.random(codes.shape) < 0.2] = -1
+    dense = np.array(random.normal(size=(50, numbers)), order=order)
+    x = FeatureBlock(dense, codes.astype(np.int32), 4 * columns)
+    full = np.hstack([dense, (codes[:, :, None] == np.arange(x.levels)).sum(axis=0)])
+    assert_allclose(x.to_dense(), full)
+
+    for outputs in (1, 3, 40):
+        theta, residuals = (random.normal(size=(rows, outputs)) for rows in (x.width, 50))
+        assert_allclose(x.dot(theta), full @ theta)
+        assert_allclose(x.transpose_dot(residuals), full.T @ residuals)
+
+    gram, diagonal = Gram(numbers, x.levels), random.random(50)
+    for rows in (slice(20), slice(20, 20), slice(20, None)):
+        gram.add(x.take(rows), diagonal[rows])
+    matrix, centre = full.T * diagonal @ full, random.normal(size=x.width)
+    assert_allclose(gram.matrix(), matrix)
+    gaps = full - centre
+    assert_allclose(x.quadratic_form(matrix, centre), (gaps @ matrix * gaps).sum(axis=1))
