@@ -1,5 +1,6 @@
 """Read a run's answer from what it left behind, off the clock, and compare answers."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def objective(data: Workloads, out: Path) -> Sample:
     import streamclf
 
     model = streamclf.load(out / "model")
-    result = model.evaluate(streamclf.read(data["mixed"]))
+    with warnings.catch_warnings(action="ignore"):  # that these are the training rows
+        result = model.evaluate(streamclf.read(data["mixed"]))
     return {"objective": result.log_loss + np.square(model.coef_).sum() / (2 * result.rows)}
 
 
