@@ -82,6 +82,7 @@ class Rig:
 
     def start(self, module, *arguments, prefix=(), **variables):
         inherited = {name: value for name, value in os.environ.items() if name[:5] != "DASK_"}
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles anew
         environment = {
             **inherited,
             "PYTHONPATH": str(Path(__file__).parent / "gate"),

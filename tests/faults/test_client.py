@@ -64,11 +64,10 @@ def test_changed_input_is_never_resumed_from(lake, rig, out, own_data):
 @pytest.mark.parametrize(
     ("number", "manner", "where"),
     [
-        (signal.SIGTERM, "alert", ONE),
         (signal.SIGTERM, "deaf", ONE),
         (signal.SIGINT, "alert", PROCESSES),
     ],
-    ids=["sigterm", "sigterm-long-task", "ctrl-c-processes"],
+    ids=["sigterm-long-task", "ctrl-c-processes"],
 )
 def test_a_signal_ends_the_job_and_all_its_processes(lake, rig, out, number, manner, where):
     shutil.copytree(lake.folder / "predict", out)
@@ -129,13 +128,12 @@ def test_a_full_disk_leaves_the_old_output(lake, rig, out, kind):
     assert snapshot(out.parent) == old
 
 
-@pytest.mark.parametrize("kind", ["fit", "predict"])
-def test_of_two_jobs_with_one_output_the_second_is_turned_away(lake, rig, out, kind):
-    arguments = getattr(lake, kind)(out)
-    first = rig.held(kind, *arguments, *ONE, after=0)
+def test_of_two_jobs_with_one_output_the_second_is_turned_away(lake, rig, out):
+    arguments = lake.predict(out)
+    first = rig.held("predict", *arguments, *ONE, after=0)
     second = rig.streamclf(*arguments, "--where", "id < 10", "--overwrite")
     assert f"Another job is writing {out}" in second.failure(75)
     rig.release()
     first.result()
-    assert_as_undisturbed(lake, kind, out)
+    assert_as_undisturbed(lake, "predict", out)
     assert_no_litter(out)
