@@ -99,7 +99,7 @@ def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: flo
     entries = np.arange(size)
     hessian[:, entries, :, entries] += stiffness[:, None, None]
     for k in range(classes):
-        penalty.add_curvature(hessian[k, :, k], damping * spread.extents**2)
+        penalty.add_curvature(hessian[k, :, k], damping * spread.squared_extents)
     solve = _factor(hessian.reshape(classes * size, -1))
     return lambda gradient: solve(gradient.T.ravel()).reshape(classes, size).T
 
@@ -107,7 +107,7 @@ def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: flo
 def _invert_each(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
     solvers = []
     for block in map(np.array, blocks):
-        penalty.add_curvature(block, damping * spread.extents**2)
+        penalty.add_curvature(block, damping * spread.squared_extents)
         solvers.append(_factor(block))
     return lambda gradient: np.column_stack(
         [solve(column) for solve, column in zip(solvers, gradient.T, strict=True)]

@@ -84,7 +84,10 @@ class Descent:
     def _advance(self, step: Floats, decrement: float) -> bool:
         """Move as far along the step as lowers the objective enough, if any length does."""
         self._steps += 1
-        cost, value, length = self._curvature.cost, self.value, 1.0
+        cost, value = self._curvature.cost, self.value
+        length = min(1, 2 * value / decrement)  # no loss falls below 0
+        if length < 1:
+            self._overshot, self._caution = True, _CAUTION
         due = self._steps - self._renewed_at >= min(cost, 2 + self._renewed_at)
         renew = cost < 0.5 or (self._slow and due)
         for _ in range(_MOST_BACKTRACKS):

@@ -37,9 +37,9 @@ class Penalty:
         return float(self.l2 * (np.square(point[1:]).sum() + intercepts))
 
     def add_curvature(self, block: Floats, damping: Floats) -> None:
-        """Add the second derivatives for one output, and (d,) more to those by θ."""
-        features = np.arange(1, len(block))
-        block[features, features] += 2 * self.l2 + damping
+        """Add the second derivatives for one output, and `damping` to their diagonal."""
+        entries = np.arange(len(block))
+        block[entries, entries] += 2 * self.l2 * (entries > 0) + damping
         if self.origin is not None:
             block += np.outer(2 * self.l2 * self.origin, self.origin)
 

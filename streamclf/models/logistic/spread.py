@@ -31,6 +31,11 @@ class Spread:
     extents: Floats  # (d,) how far each feature gets from the centre
     moments: Centred | None = None
 
+    @property
+    def squared_extents(self) -> Floats:
+        """(1 + d,) of the constant feature, then of x."""
+        return np.append(1, self.extents**2)
+
     @cached_property
     def principal_axes(self) -> tuple[Floats, Floats, Floats]:
         """Directions as columns, the variance of x along each, and each one's squared length.

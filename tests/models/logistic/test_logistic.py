@@ -91,6 +91,15 @@ def test_a_rare_class_with_rare_levels_and_outliers(passes):
 
 
 @two_or_more
+def test_a_start_that_all_but_rules_a_class_out(classes):
+    frame = mixed_frame(classes=classes)[["a", "b", "y"]]
+    frame.loc[frame.index[frame.y == "c00"][1:], "y"] = "c01"
+    frame.loc[frame.y == "c00", "a"] = 30
+    expected = Theirs().fit(phi(frame), frame.y).predict_proba(phi(frame))
+    assert_allclose(Ours().fit(frame, "y").predict_proba(frame), expected, atol=1e-6)
+
+
+@two_or_more
 def test_an_ordinary_fit_takes_few_passes(classes, passes):
     Ours().fit(mixed_frame(5000, classes)[["a", "b", "town", "y"]], "y")
     assert len(passes) <= 4
