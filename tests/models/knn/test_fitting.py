@@ -77,8 +77,9 @@ def test_auto_chooses_by_size(rows, params, index):
 def blurred_in_float32(rows):
     """Tight clumps far apart: to a float32 graph, the points of a clump are all one."""
     rng = np.random.default_rng(0)
-    labels = np.arange(rows) % 20
-    return rng.normal(size=(20, 4))[labels] * 1e10 + rng.normal(size=(rows, 4)), labels
+    clumps = np.arange(rows) % 20
+    points = rng.normal(size=(20, 4))[clumps] * 1e10 + rng.normal(size=(rows, 4))
+    return points, rng.integers(0, 2, rows)
 
 
 @pytest.mark.usefixtures("small_is_large")
