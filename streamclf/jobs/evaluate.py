@@ -62,7 +62,7 @@ def evaluate(model: Model, data: Dataset, asked: Questions, execution: Execution
         if ALL not in found.outcomes:
             raise scan.no_rows(found.dropped)
         figures = _figures(model, yardstick, found)
-        passes = 1 + _add_ranks(figures, found, run, notes)
+        passes = 1 + _add_ranks(figures, found, run, runtime.budget.task_bytes, notes)
     named = None if label == LABEL_COLUMN else label
     report: Json = {"model": model.settings.model, "label": named}
     report |= figures.pop(ALL) | _about_rows(yardstick.classes, found) | {"passes": passes}
@@ -133,6 +133,8 @@ def _plan(
     if positive is not None:
         rows = sum(shard.rows or ALL_BINS for shard in shards)
         size += _BIN_BYTES * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
+    remedy = "Leave --by out." if slicing else ""
+    scan.runtime.budget.require(3 * size, "Summing these figures", remedy)
 
     def run(grids: Mapping[Key, Grid] | None) -> Evaluation:
         work = replace(examiner, grids=grids)
@@ -159,13 +161,16 @@ def _figures(model: Model, yardstick: Yardstick, found: Evaluation) -> dict[Key,
     }
 
 
-def _add_ranks(figures: dict[Key, Json], first: Evaluation, run: Pass, notes: Notes) -> int:
+def _add_ranks(
+    figures: dict[Key, Json], first: Evaluation, run: Pass, task_bytes: int, notes: Notes
+) -> int:
     """Fill in the AUC and average precision, and return the passes that it took to refine them."""
     queue = [(key, bins, 0) for key, bins in first.bins.items() if bins.has_both_classes]
     passes = 0
     while queue:
         grids: dict[Key, Grid] = {}
-        tries, room = {}, 2 * ALL_BINS
+        # As many slices share a pass as leave room to merge their bins.
+        tries, room = {}, min(task_bytes // (8 * _BIN_BYTES), 2 * ALL_BINS)
         while queue and room > 0:
             key, bins, tried = queue.pop()
             if bins.slack > TOLERANCE and tried < _MOST_REFINEMENTS:
@@ -229,7 +234,9 @@ def _warnings(model: Model, report: Json) -> Iterator[str]:
             "these figures flatter the model. Evaluate on other files, or with another --where."
         )
     if verdict := _no_better_than_baseline(model, report):
-        yield f"The model is no better than the baseline: {verdict}."
+        auc = report.get("auc") or 0
+        hint = f" Its AUC is {auc:.2f}, so try another rule (`decide`)." if auc > 0.7 else ""
+        yield f"The model is no better than the baseline: {verdict}.{hint}"
 
 
 def _no_better_than_baseline(model: Model, report: Json) -> str | None:

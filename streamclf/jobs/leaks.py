@@ -76,8 +76,10 @@ def _copies(profile: Profile) -> list[int]:
 
 def _suspects(profile: Profile, phi: Encoder) -> list[int]:
     """Entries of x that a threshold might turn into the label, the likeliest first."""
-    offsets = _class_offsets(profile)
-    apart = ratio(np.ptp(offsets, axis=0), profile.deviation)
+    offsets, shares = _class_offsets(profile), profile.class_totals / profile.total
+    # The root mean square gap between the class means of two rows of different classes.
+    gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
+    apart = ratio(gap, profile.deviation)
     # A long tail swells the deviation, but leaves one class pressed against the other end.
     pressed = np.maximum(
         ratio(-offsets.min(axis=0), np.nan_to_num(profile.mean - profile.low)),
@@ -85,7 +87,7 @@ def _suspects(profile: Profile, phi: Encoder) -> list[int]:
     )
     strength = np.where(profile.constant, 0, np.maximum(apart, 1.5 * pressed))
     suspects = [j for j in np.argsort(-strength).tolist() if strength[j] >= 0.9]
-    shares, allowed = profile.class_totals / profile.total, _allowed_error(profile.class_totals)
+    allowed = _allowed_error(profile.class_totals)
     nulls = 1 - profile.observed[phi.nullable] / profile.total
     like_a_class = np.flatnonzero(np.abs(nulls[:, None] - shares).min(axis=1) <= allowed)
     return [*(len(phi.fill) + like_a_class).tolist(), *suspects]

@@ -10,7 +10,7 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.summaries.raw import RawBlock
 
 NO_CODE = -2  # watches for a code that no row has
-_MOST_NARROW_ROWS = 1 << 14
+_RUN_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,13 @@ def _weight(chosen: Array, w: Floats | None) -> float:
 
 def _plain_sums(raw: RawBlock) -> Floats:
     """Adding in float32 is several times faster, and enough for a short run that lies near 0."""
-    if raw.numbers.dtype != np.float32 or len(raw) > _MOST_NARROW_ROWS:
+    if raw.numbers.dtype != np.float32:
         return np.einsum("ij->i", raw.numbers, dtype=np.float64)
-    sums = np.einsum("ij->i", raw.numbers).astype(np.float64)
-    far = np.flatnonzero((np.abs(raw.low) > raw.high - raw.low) | np.isinf(sums))
+    sums = np.zeros(len(raw.numbers))
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(raw), _RUN_ROWS):
+            sums += np.einsum("ij->i", raw.numbers[:, start : start + _RUN_ROWS])
+    far = (np.abs(raw.low) > raw.high - raw.low) | ~np.isfinite(sums)
+    far[raw.nullable] = False  # the caller sums those again
     sums[far] = np.einsum("ij->i", raw.numbers[far], dtype=np.float64)
     return sums

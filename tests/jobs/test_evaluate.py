@@ -171,6 +171,12 @@ def test_slices_sort_by_value_keep_nulls_apart_and_have_a_limit():
         clf.evaluate(rows(2000, 1), by="a")
 
 
+def test_slices_that_cannot_fit_in_memory_are_refused():
+    clf = fitted(workers=1, memory_limit="300MB")
+    with pytest.raises(LimitError, match="Leave --by out"):
+        clf.evaluate(pa.concat_tables([rows(1000, 1)] * 600), by="site")
+
+
 def test_rows_without_a_label_or_a_weight_are_counted():
     table = rows(300, 1, y=["no", None, "yes"] * 100, w=[0.0] + [1.0] * 299)
     with pytest.warns(StreamclfWarning, match="baseline"):
