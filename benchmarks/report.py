@@ -59,6 +59,7 @@ def judge(target: Target, samples: Samples, check_quality: bool = True) -> Verdi
 def _fault(target: Target, samples: Samples, check_quality: bool) -> str | None:
     """A time-out is a lower bound only for a peer that has no target to decide."""
     bounded = target.faster or target.within
+    agree = {key: gap for key, gap in target.agree.items() if check_quality or key != "accuracy"}
     for name in [target.ours, *target.peers.split()]:
         for sample in samples[name]:
             if "error" in sample:
@@ -69,7 +70,7 @@ def _fault(target: Target, samples: Samples, check_quality: bool) -> str | None:
                 if not sample[key] >= least:
                     return f"{name} has {key} {sample[key]:.4f}, under {least:g}"
             for ours in samples[target.ours] if name != target.ours else ():
-                if difference := disagreement(ours, sample, target.agree):
+                if difference := disagreement(ours, sample, agree):
                     return difference
     return None
 

@@ -151,6 +151,10 @@ RUNS: dict[str, Run] = {
     "network/streamclf": Run(
         _fit(FASHION, "--model network --hidden 100"), answers.accuracy, at_least=NETWORK
     ),
+    # Like the peer's run of that name, it is told how many epochs reach the accuracy.
+    "network/streamclf-until": Run(
+        _fit(FASHION, "--model network --hidden 100 --epochs 6"), answers.accuracy, at_least=NETWORK
+    ),
     "network/sklearn": Run("nonlinear.sklearn_network {fashion}", at_least=NETWORK),
     "network/sklearn-until": Run(
         "nonlinear.sklearn_network_until {fashion} 0.871", at_least=NETWORK
@@ -159,14 +163,14 @@ RUNS: dict[str, Run] = {
         f"{model}-rows/streamclf-{times}x": Run(
             _fit(f"{{dense-{times}}}", f"--model {model} {size} {FLAT_LIMIT}")
         )
-        for model, size in {"tree": "--max-depth 4", "network": "--hidden 8"}.items()
+        for model, size in {"tree": "--max-depth 4", "network": "--epochs 2"}.items()
         for times in (1, 10)
     },
     **_three_jobs("rows-1x", "{dense-2}"),
     **_three_jobs("rows-10x", "{dense-20}"),
     **_three_jobs("limit", "{dense-64}", "--memory-limit 1GB"),
     "files/streamclf": Run(_fit("{small-files}")),
-    "files/pyarrow": Run("floors.read_small_files {small-files}"),
+    "files/floor": Run("floors.read_small_files {small-files}"),
     "update/streamclf-early": _update("{dense-2}", "{dense-2}/part-00000.parquet"),
     "update/streamclf-late": _update("{dense}", "{dense}/part-0000* {dense}/part-0001[0-4]*"),
     "workers/streamclf-1": _on_cluster(1, "{dense}", DENSE),

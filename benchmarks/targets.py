@@ -82,10 +82,10 @@ TARGETS: list[Target] = [
         within=530e6) for job in ("fit", "predict")),
     T("fashion tree", "tree/streamclf", "tree/sklearn", "scikit-learn", ACCURACY, faster=3),
     T("fashion tree", "tree/streamclf", "tree/xgboost", "one XGBoost tree", ACCURACY),
-    T("fashion network", "network/streamclf", "network/sklearn",
-      "MLPClassifier, stopped on held-out rows", ACCURACY, faster=1),
-    T("fashion network", "network/streamclf", "network/sklearn-until",
-      "MLPClassifier, stopped at test accuracy 0.871", ACCURACY, faster=1),
+    T("fashion network, early stopping", "network/streamclf", "network/sklearn",
+      "MLPClassifier", ACCURACY, faster=1),
+    T("fashion network until 0.871", "network/streamclf-until", "network/sklearn-until",
+      "MLPClassifier", ACCURACY, faster=1),
     *(T(f"{model} on 10× the rows, memory", f"{model}-rows/streamclf-10x",
         f"{model}-rows/streamclf-1x", "1× the rows", figure=MEMORY, within=1.2)
       for model in ("tree", "network")),
@@ -95,7 +95,7 @@ TARGETS: list[Target] = [
       for what, figure, bound in [("time", "seconds", 11), ("memory", MEMORY, 1.2)]),
     *(T(f"{job} on 12 GB under 1 GB, memory", f"limit/streamclf-{job}", figure=MEMORY, within=GB)
       for job in JOBS),
-    T("fit on 10,000 small files", "files/streamclf", "files/pyarrow", "pyarrow reading them", ROWS,
+    T("fit on 10,000 small files", "files/streamclf", "files/floor", "pyarrow reading them", ROWS,
       within=3),
     T("update after 15 files", "update/streamclf-late", "update/streamclf-early", "after 1 file",
       within=1.2),
