@@ -22,7 +22,8 @@ from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
 _BATCH_ROWS = (8, 256)
 _LEAST_STEPS = 32  # in an epoch, where the batch size allows
 _BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
-_PATIENCE_EPOCHS, _PATIENCE_STEPS = 2, 400
+_PATIENCE_EPOCHS, _PATIENCE_STEPS = (2, 10), 400
+_PATIENCE_WORK = 5e9  # parameters times rows
 # Parameters, moments, gradient, float64 sum and the best, in a task and again at the client.
 _BYTES_A_PARAMETER = 80
 _SMALLER_STEPS = "Lower --learning-rate, and leave out --no-standardize."
@@ -64,8 +65,14 @@ def fit_network(
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
         runs = runs_in_a_buffer(sortedness / rows, held)
         plan = Epochs(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
-        patience = max(_PATIENCE_EPOCHS, math.ceil(_PATIENCE_STEPS * batch_rows / rows))
+        patience = _patience(parameter_count(widths), rows, batch_rows)
         return _descend(training, objective, plan, held_out, patience, epochs)
+
+
+def _patience(parameters: int, rows: int, batch_rows: int) -> int:
+    """The epochs over which a gain is measured: more where they are cheap or short."""
+    affordable = np.clip(_PATIENCE_WORK / (parameters * rows), *_PATIENCE_EPOCHS)
+    return math.ceil(max(affordable, _PATIENCE_STEPS * batch_rows / rows))
 
 
 def _best_constant(training: Training, loss: Loss) -> tuple[Floats, float]:

@@ -15,6 +15,7 @@ _SHARE = 0.1
 _LEAST_ROWS = 500  # a tenth of fewer is too noisy to stop by
 _LEAST_CLASS_ROWS = 20  # a rarer class needs all its rows for training
 _MOST_ROWS = 50_000
+_PIECE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Holdout:
 @dataclass(frozen=True)
 class Preview:
     held_out: list[Examples]
-    # Σ over batches of χ² between their classes and all the rows', less what chance would give.
+    # Σ over pieces of χ² between their classes and all the rows', less what chance would give.
     # For each row that is about 0 if the classes are mixed, and K - 1 if they are sorted.
     sortedness: float
 
@@ -51,7 +52,8 @@ def preview(holdout: Holdout, class_shares: Floats, batches: Iterator[Examples])
     for batch in batches:
         if len(rows := np.flatnonzero(holdout.takes(batch))):
             held_out.append(batch.take(rows))
-        expected = len(batch) * class_shares
-        gaps = np.bincount(batch.y, minlength=len(expected)) - expected
-        sortedness += float((gaps**2 / expected).sum()) - (len(expected) - 1)
+        for piece in np.array_split(batch.y, -(-len(batch) // _PIECE_ROWS)):
+            expected = len(piece) * class_shares
+            gaps = np.bincount(piece, minlength=len(expected)) - expected
+            sortedness += float((gaps**2 / expected).sum()) - (len(expected) - 1)
     return Preview([Examples.join(held_out)] if held_out else [], sortedness)
