@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from streamclf.arrays import Floats
+from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.models.contract import Training
 from streamclf.models.logistic.blocks import BlockPlan, Thinning
@@ -148,7 +148,7 @@ def _factor(matrix: Floats) -> Solve:
     raise DataError("The curvature overflowed float64. Scale the weights or columns down.")
 
 
-def _substitute(lower: Floats, scale: Floats, side: Floats) -> Floats:
+def _substitute(lower: Array, scale: Floats, side: Floats) -> Floats:
     # Only these two are SciPy's: a second BLAS's threads would fight NumPy's over a factorisation.
     from scipy.linalg.blas import dtrsv
 

@@ -30,7 +30,7 @@ class Rows:
 
     def __init__(self, training: Training, penalize_intercept: bool, side_by_side: int) -> None:
         self.training, self.passes = training, 0
-        outputs = LogisticLoss(np.count_nonzero(training.kappa)).outputs
+        outputs = LogisticLoss(int((training.kappa > 0).sum())).outputs
         copies = _POINT_COPIES + (2 * side_by_side + 1) * HISTORY / training.slots
         points = 8 * (training.width + 1) * outputs * copies
         training.require_memory(

@@ -45,6 +45,6 @@ def test_a_class_of_one_row_is_reported_and_still_fitted():
 def test_folds_that_teach_nothing_about_each_other_are_refused():
     train = mixed_frame(100, 2).assign(site=lambda frame: frame.y, same=1)
     with pytest.raises(DataError, match="No fold can be held out"):
-        LogisticClassifier(l2="auto", group="site", folds=20).fit(train, "y")
+        LogisticClassifier(l2="auto", group="site", seed=2).fit(train, "y")
     with pytest.raises(DataError, match="one fold"):
         LogisticClassifier(l2="auto", group="same").fit(train, "y")
