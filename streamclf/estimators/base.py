@@ -18,6 +18,7 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.estimators.inputs import Given, interpret
 from streamclf.jobs import answers
+from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.fit import Destination, fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.model import Model
@@ -35,6 +36,7 @@ from streamclf.storage.memory import MATRIX_COLUMN
 Path = str | os.PathLike[str]
 Names = Sequence[str] | str
 _SETTINGS = {item.name for item in fields(FitSettings)} - {"label", "model", "options", "weight"}
+_ARRAYS = (LABEL_COLUMN, WEIGHT_COLUMN)
 _NAME_LISTS = ("features", "exclude", "categorical", "time_parts")
 
 
@@ -89,6 +91,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def update(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in the files that the model has not seen, in place, as `streamclf update` does."""
+        arrays = [given for given in (y, sample_weight) if not isinstance(given, str | None)]
+        if arrays and isinstance(X, Dataset | str | os.PathLike):
+            raise UsageError("To tell new files from old, `update` needs y as a column's name.")
         return self._update(self._given(X, y, sample_weight))
 
     def predict(self, X: Any) -> Any:
@@ -169,17 +174,28 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return self
 
     def _update(self, given: Given, allowed: Any = None) -> Self:
-        old = self._model
-        label, weight = self._label(given), given.weight or old.settings.weight
-        weight = given.weight if weight == WEIGHT_COLUMN else weight
-        old = replace(old, settings=replace(old.settings, label=label, weight=weight))
-        model, result = update(old, given.data, self._execution(), self._destination(), True)
-        self._adopt(_within_classes(model, allowed), result)
+        fitted, data = self._model.settings, given.data
+        if self._fit_parameters() != self._fitted_with:
+            raise UsageError("Parameters have changed since the fit, and only `fit` applies them.")
+        for new, old in ((given.label, fitted.label), (given.weight, fitted.weight)):
+            if new not in (None, old, *_ARRAYS) and old not in _ARRAYS:
+                raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
+        weight = given.weight or (None if fitted.weight in _ARRAYS else fitted.weight)
+        this_time = replace(fitted, label=self._label(given), weight=weight)
+        start = replace(self._model, settings=this_time)
+        model, result = update(start, data, self._execution(), self._destination(), True)
+        self._adopt(_within_classes(replace(model, settings=fitted), allowed), result)
         return self
+
+    def _fit_parameters(self) -> str:
+        learning = _SETTINGS | set(option_names(self._name))
+        return repr({name: value for name, value in self.get_params().items() if name in learning})
 
     def _adopt(self, model: Model, result: Result | None = None) -> None:
         """Become the fitted face of this model."""
-        self._model = model
+        self._model, self._fitted_with = model, self._fit_parameters()
+        if model.encoder.layout.columns == (MATRIX_COLUMN,) and model.encoder.layout.numbers:
+            self.n_features_in_ = model.encoder.layout.numbers
         self.result_ = displayed(Result("fit", model.result) if result is None else result)
         self.classes_ = model.classes.values.to_numpy(zero_copy_only=False).copy()
         if (form := model.predictor.linear_form()) is not None:
@@ -207,8 +223,11 @@ class Estimator(ClassifierMixin, BaseEstimator):
         """Input for the fitted model."""
         check_is_fitted(self)
         given, numeric = interpret(X, y, sample_weight), self._model.encoder.layout.numeric
+        on_matrix = self._model.encoder.layout.columns == (MATRIX_COLUMN,) and numeric
+        if on_matrix and given.names is not None and MATRIX_COLUMN not in given.names:
+            raise DataError("The model was fitted on a matrix, so give it one: X.to_numpy().")
         if given.width is not None and given.names is None:
-            if self._model.encoder.layout.columns != (MATRIX_COLUMN,) or not numeric:
+            if not on_matrix:
                 raise DataError(
                     "The model binds its columns by name, and X has none. Give a frame."
                 )

@@ -36,7 +36,11 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> Given:
     }
     label = LABEL_COLUMN if LABEL_COLUMN in arrays else y
     weight = WEIGHT_COLUMN if WEIGHT_COLUMN in arrays else sample_weight
-    X = read(X) if isinstance(X, str | os.PathLike) else X
+    paths = X if isinstance(X, list | tuple) and X else [X]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        X = read(paths)
+    if hasattr(X, "collect_schema") and hasattr(X, "collect"):
+        raise UsageError("X is a lazy Polars frame. Give X.collect(), or `read` its files.")
     if isinstance(X, Dataset):
         if arrays:
             from streamclf.jobs.dask_arrays import beside

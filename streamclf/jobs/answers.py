@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -32,13 +33,29 @@ def answer(
         shards, work = scorer.shards(scan), partial(_of_shard, scorer, of_rows, empty)
         rows = [None if scan.where else shard.rows for shard in shards]
         if isinstance(scan.catalog, MemoryCatalog):
-            return np.concatenate([empty, *runtime.map(work, shards, "Predicting", rows)])
-        return lazy_array("Predicting", work, shards, rows, empty)
+            parts = runtime.map(work, shards, "Predicting", rows)
+            unseen: Counter[str] = sum((part[1] for part in parts), Counter())
+            for item in model.encoder.layout.categorical:
+                if unseen[item.name] and not item.pooled:
+                    count = f"{unseen[item.name]:,} rows"
+                    notes.warn(f"{count} have a value of {item.name!r} that the fit never saw.")
+            return np.concatenate([empty, *(part[0] for part in parts)])
+        return lazy_array("Predicting", partial(_only_answers, work), shards, rows, empty)
 
 
-def _of_shard(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> Array:
-    scored = scorer.score(batches_of([shard]), lambda batch: batch)
-    return np.concatenate([empty, *(of_rows(scorer, rows) for rows in scored)])
+def _of_shard(
+    scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard
+) -> tuple[Array, Counter[str]]:
+    answers = [empty]
+    unseen: Counter[str] = Counter()
+    for scored in scorer.score(batches_of([shard]), lambda batch: batch):
+        answers.append(of_rows(scorer, scored))
+        unseen.update(scored.unseen)
+    return np.concatenate(answers), unseen
+
+
+def _only_answers(work: Callable[[Shard], tuple[Array, Any]], shard: Shard) -> Array:
+    return work(shard)[0]
 
 
 def labels(values: Array, scorer: Scorer, scored: Scored[Batch]) -> Array:

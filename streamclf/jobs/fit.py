@@ -115,6 +115,11 @@ def survey_rows(
         hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
         raise error(" ".join(["No column is left to be a feature.", *(reasons or [hint])]))
     notes.warn_all([*scan.catalog.warnings, *reasons])
+    if len(classes) > max(20, survey.rows / 2):
+        notes.warn(
+            f"The label has {len(classes):,} classes in {survey.rows:,} rows. If it is a quantity, "
+            "make it a condition, such as 'amount > 100'."
+        )
     order = classes.encode(survey.labels.values).argsort()
     class_rows, class_totals = survey.labels.rows[order], survey.labels.weights[order]
     census = Census(draft.layout, classes, class_rows, class_totals, survey.rows)
@@ -124,6 +129,13 @@ def survey_rows(
 def learn(rows: Surveyed, training: TrainingRows, settings: FitSettings) -> Model:
     """Fit the settings' model. Several may learn from one `training`, and share its passes."""
     kind = predictor_class(settings.model)
+    named = [
+        *(settings.class_weight if isinstance(settings.class_weight, dict) else ()),
+        settings.positive,
+    ]
+    awaited = [name for name in named if name is not None and training.classes.find(name) is None]
+    if awaited:  # possible only in a provisional fit
+        training.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
     predictor = kind.fit(training, model_options(settings.model, settings.options))
     encoder, profile = training.encoder, training.profile()
     summaries = training.summaries if kind.updates in ("summary", "append") else {}

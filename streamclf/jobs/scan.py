@@ -16,6 +16,7 @@ from dask.utils import parse_bytes
 from streamclf.errors import DataError
 from streamclf.expressions.expression import Expression
 from streamclf.features.choice import expand
+from streamclf.features.values import is_number
 from streamclf.jobs.dataset import Dataset
 from streamclf.runtime.runtime import Runtime
 from streamclf.runtime.tasks import checkpoint
@@ -60,6 +61,12 @@ class Scan:
             catalog = source
         else:
             catalog = open_files(source, runtime.mapper("Reading footers"), text_keys)
+        for name in text_keys:
+            if name in catalog.columns and is_number(catalog.columns[name].type):
+                catalog.warnings.append(
+                    f"Column {name!r} held text in training and holds numbers here. They are "
+                    "matched by their text."
+                )
         selected = list(catalog.columns)
         for verb, patterns in data._choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))
@@ -93,7 +100,7 @@ class Scan:
         remedy = "Use fewer columns."
         budget.require(2 * least * row_bytes, f"A batch of {row_values:,} values a row", remedy)
         wanted = min(max(_BATCH_VALUES // max(row_values, 1), efficient), most)
-        return min(wanted, budget.task_bytes // 2 // row_bytes)
+        return max(least, min(wanted, budget.task_bytes // 4 // row_bytes))
 
     def batch_bytes(self, row_values: int) -> int:
         return 8 * _BATCH_COPIES * max(row_values, 1) * self.batch_rows(row_values)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -44,30 +46,37 @@ def recognise(
 ) -> tuple[dict[int, list[SeenFile]], list[str]]:
     """The entries of each of the catalog's files, and the paths of those that have changed.
 
-    A file is known by its path; or else, as a copy, by its fingerprint and its hive keys.
+    A file is known by its path; or else, as a copy, by its fingerprint.
     """
     by_path: dict[str, list[SeenFile]] = defaultdict(list)
     for entry in seen:
         by_path[entry.path].append(entry)
     latest = {path: max(ranges, key=lambda e: e.end_row) for path, ranges in by_path.items()}
-    by_content = {(e.fingerprint, _hive_keys(path)): path for path, e in latest.items()}
+    by_content: dict[str, list[str]] = defaultdict(list)
+    for path, entry in latest.items():
+        by_content[entry.fingerprint].append(path)
     ends = {entry.end_row for entry in latest.values()}
+    real = partial(_real, cache(os.path.realpath))
+    real_paths = {real(path): path for path in by_path}
     known, changed = {}, []
     for index, file in enumerate(catalog.files):
-        if file.path in by_path:
-            last = latest[file.path]
-            if _digest(catalog, index, last.end_row, columns) == last.fingerprint:
-                known[index] = by_path[file.path]
+        if same := file.path if file.path in by_path else real_paths.get(real(file.path)):
+            if _digest(catalog, index, latest[same].end_row, columns) == latest[same].fingerprint:
+                known[index] = by_path[same]
             else:
                 changed.append(file.path)
             continue
         for end in ends if file.appendable else [file.rows]:
-            original = by_content.get(
-                (_digest(catalog, index, end, columns), _hive_keys(file.path))
-            )
-            if original:
-                known[index] = by_path[original]
+            for twin in by_content.get(_digest(catalog, index, end, columns), ()):
+                if not in_other_partitions(twin, file.path):
+                    known[index] = by_path[twin]
     return known, changed
+
+
+def _real(resolve: Callable[[str], str], path: str) -> str:
+    """The path with links among its folders resolved. A linked file is a file of its own."""
+    folder, _, name = path.rpartition("/")
+    return path if "://" in path else f"{resolve(folder)}/{name}"
 
 
 def _digest(catalog: Catalog, index: int, rows: int, columns: Sequence[str]) -> str:
@@ -77,8 +86,13 @@ def _digest(catalog: Catalog, index: int, rows: int, columns: Sequence[str]) -> 
     return catalog.range_digest(index, rows, columns)
 
 
-def _hive_keys(path: str) -> tuple[str, ...]:
-    return tuple(folder for folder in path.split("/")[:-1] if "=" in folder)
+def in_other_partitions(first: str, second: str) -> bool:
+    """Whether the two paths give some hive key different values."""
+    keys = [
+        dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+        for path in (first, second)
+    ]
+    return any(keys[1].get(key, value) != value for key, value in keys[0].items())
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from streamclf.storage.source import Batch
 # The names under which arrays given in Python join the data.
 LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
 NULL_LABEL, ZERO_WEIGHT = "null_label", "zero_weight"
+MAX_WEIGHT = 1e100  # leaves float64 room for sums of squares
 _EXPRESSION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
 
 
@@ -142,13 +143,13 @@ class Target:
     def _weighted(self, rows: Labelled, dropped: Counter[str]) -> Labelled:
         column = values.as_floats(rows.batch.table.column(self.weight), pa.float64())
         weights = column.to_numpy(zero_copy_only=False)
-        wrong = ~((weights >= 0) & (weights < np.inf))
+        wrong = ~((weights >= 0) & (weights <= MAX_WEIGHT))
         if wrong.any():
             row = int(wrong.argmax())
             found = "null" if np.isnan(weights[row]) else f"{weights[row]:g}"
             raise DataError(
                 f"The weight {self.weight!r} is {found} at {rows.batch.locate(row)}, but a weight "
-                "must be finite and not negative. Mend it, or leave such rows out with --where."
+                f"must be from 0 to {MAX_WEIGHT:g}. Mend it, or leave such rows out with --where."
             )
         if zeros := int((weights == 0).sum()):
             dropped[ZERO_WEIGHT] += zeros

@@ -5,21 +5,29 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from posixpath import basename, dirname
 
-from streamclf.errors import DataError, listing
+from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.expression import parse
 from streamclf.jobs.dataset import read
 from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes
 from streamclf.jobs.scan import Scan, Segment, batches_of
-from streamclf.jobs.seen import SeenFile, recognise
+from streamclf.jobs.seen import SeenFile, in_other_partitions, recognise
+from streamclf.storage.locations import Location, attempt
+from streamclf.storage.memory import MemoryCatalog
 from streamclf.storage.source import Shard
 
 _REFIT = "The model cannot take its old rows back out, so fit it afresh."
+_MOST_LOOKUPS = 20
 
 
 def new_rows(old: Model, scan: Scan, notes: Notes) -> Scan:
     """The scan narrowed to what the model has not taken in, by default under its last filter."""
+    if isinstance(scan.catalog, MemoryCatalog):
+        rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
+        return replace(scan, catalog=replace(scan.catalog, first_row=rows_before))
     if not scan.arguments:
         return scan
     where = scan.where or (parse(old.where) if old.where else None)
@@ -36,15 +44,42 @@ def new_rows(old: Model, scan: Scan, notes: Notes) -> Scan:
         end = max((entry.end_row for entry in entries), default=0)
         if end < file.rows:
             first_rows[index] = end
-        if any(entry.where != text for entry in entries) and (
-            end == file.rows or not file.appendable
-        ):
-            refiltered[index] = 0
+        if others := [entry for entry in entries if entry.where != text]:
+            refiltered[index] = others
     if copies:
         notes.warn(f"Skipped as copies of files that the model has seen: {listing(copies, 3)}.")
     if refiltered:
-        _refuse_if_selected(scan.over([Segment(where, refiltered)]), known)
+        _refuse_if_selected(scan.over([Segment(where, dict.fromkeys(refiltered, 0))]), refiltered)
+    accounted = {entries[0].path for entries in known.values()}
+    _warn_of_replacements(old, accounted, [files[index].path for index in first_rows], notes)
     return scan.over([Segment(where, first_rows)])
+
+
+def _warn_of_replacements(old: Model, accounted: set[str], new: list[str], notes: Notes) -> None:
+    """A seen file that is gone, from the folder or under the name of a new one, may be in it."""
+    folders, names = {dirname(path) for path in new}, {basename(path): path for path in new}
+    suspects = [
+        path
+        for path in dict.fromkeys(entry.path for entry in reversed(old.files))
+        if path not in accounted
+        and (
+            dirname(path) in folders
+            or (basename(path) in names and not in_other_partitions(path, names[basename(path)]))
+        )
+    ]
+    if gone := [path for path in suspects[:_MOST_LOOKUPS] if not _exists(path)]:
+        notes.warn(
+            f"{listing(gone, 3)} is gone but stays counted. If a new file holds the same rows, as "
+            "after a partition is rewritten, they now count twice: fit afresh."
+        )
+
+
+def _exists(path: str) -> bool:
+    try:
+        location = Location.parse(path)
+        return bool(attempt(lambda: location.fs.exists(location.path), location, "look for"))
+    except (DataError, UsageError):
+        return False
 
 
 def _recognised(old: Model, scan: Scan) -> dict[int, list[SeenFile]]:
@@ -54,20 +89,26 @@ def _recognised(old: Model, scan: Scan) -> dict[int, list[SeenFile]]:
     return known
 
 
-def _refuse_if_selected(scan: Scan, known: dict[int, list[SeenFile]]) -> None:
-    """A seen file may meet another filter only if that selects none of its rows."""
-    firsts = scan.runtime.map(_first_file, scan.shards([], 1), "Checking filters")
-    for index in firsts:
+def _refuse_if_selected(scan: Scan, seen: dict[int, list[SeenFile]]) -> None:
+    """Seen rows may meet another filter only if that selects none of them."""
+    work = partial(_first_seen_file, seen)
+    for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
         if index is not None:
-            before, now = known[index][-1].where or "none", scan.where or "none"
+            before, now = seen[index][-1].where or "none", scan.where or "none"
             raise DataError(
                 f"{scan.catalog.files[index].path} was taken in under the filter ({before}) and is "
                 f"now given ({now}). Give a filter that selects only new files, or fit afresh."
             )
 
 
-def _first_file(shard: Shard) -> int | None:
-    return next((int(batch.file_indices()[0]) for batch in batches_of([shard])), None)
+def _first_seen_file(seen: dict[int, list[SeenFile]], shard: Shard) -> int | None:
+    for batch in batches_of([shard]):
+        files, rows = batch.file_indices(), batch.row_numbers()
+        for file in {run.file for run in batch.runs}:
+            own = rows[files == file]
+            if any(((own >= e.first_row) & (own < e.end_row)).any() for e in seen[file]):
+                return file
+    return None
 
 
 def with_fitted_rows(old: Model, new: Scan) -> Scan:

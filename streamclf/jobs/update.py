@@ -52,6 +52,11 @@ def update(
                 return done, notes.reused(done.result)
             model = _take_in(old, scan, destination.store(output), notes, provisional)
             if model is None:
+                if scan.where and (unseen := scan.segments[0].first_rows):
+                    notes.warn(
+                        f"Nothing was taken in: no row of the {len(unseen):,} new files passes the "
+                        f"filter ({scan.where}). Give --where to choose another."
+                    )
                 return _unchanged(old, output, destination.url or "", notes)
             return conclude(model, notes, output)
 

@@ -15,7 +15,7 @@ from streamclf.errors import DataError, listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.constellations import Embedding
 from streamclf.models import ridge
-from streamclf.models.checks import check_number
+from streamclf.models.checks import check_choice, check_number
 from streamclf.models.contract import Predictor, Training
 from streamclf.models.l2_path import cross_validate
 from streamclf.models.parts import MemoryPart, Part
@@ -30,6 +30,7 @@ class LeastSquaresOptions:
     def __post_init__(self) -> None:
         if self.l2 is not None:
             check_number("--l2", self.l2, auto=True)
+        check_choice("penalize_intercept", self.penalize_intercept, (True, False))
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,12 @@ class LeastSquares(Predictor):
         psi = training.constellation(options.embedding)
         scatter = training.scatter(by_fold=options.l2 == "auto")
         curve = None
-        if options.l2 == "auto":
+        # The first batches of a `partial_fit` may be too few to hold any out.
+        if options.l2 == "auto" and (len(scatter.folds) > 1 or not training.classes.provisional):
             l2, curve = cross_validate(training, scatter, psi, options.penalize_intercept)
         else:
-            l2 = float(1 / training.class_totals.sum() if options.l2 is None else options.l2)
+            given = options.l2 not in (None, "auto")
+            l2 = float(options.l2 or 0) if given else float(1 / training.class_totals.sum())
         solution = ridge.solve(scatter.pooled(training.kappa), psi, l2, options.penalize_intercept)
         if not (np.isfinite(solution.theta).all() and np.isfinite(solution.intercept).all()):
             raise DataError("The solution overflowed float64. Scale the weights or columns down.")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,14 @@ import pyarrow as pa
 from streamclf.arrays import scramble
 from streamclf.errors import DataError
 from streamclf.storage.deferred import Deferred
-from streamclf.storage.memory import MemoryShard, Reading, to_array, to_table, with_columns
-from streamclf.storage.schema import columns_of
+from streamclf.storage.memory import (
+    MemoryShard,
+    Reading,
+    columns_in,
+    to_array,
+    to_table,
+    with_columns,
+)
 from streamclf.storage.source import Catalog, Request, Shard
 
 
@@ -42,6 +49,40 @@ class Blocks:
             rows = [None] * ready.npartitions
         return Blocks(list(flatten(ready.__dask_keys__())), dict(ready.__dask_graph__()), rows)
 
+    def may_match(self, other: Blocks) -> bool:
+        pairs = zip(self.rows, other.rows, strict=False)
+        return len(self.rows) == len(other.rows) and all(None in p or p[0] == p[1] for p in pairs)
+
+    def counted(self) -> Blocks:
+        if None not in self.rows:
+            return self
+        import dask.array as da
+        from dask.task_spec import Task, TaskRef
+
+        name = f"rows-{uuid.uuid4().hex}"
+        counts = {(name, i): Task((name, i), _length, TaskRef(k)) for i, k in enumerate(self.keys)}
+        rows = da.Array({**self.graph, **counts}, name, ((1,) * len(counts),), dtype=np.int64)
+        return replace(self, rows=rows.compute().tolist())
+
+
+def _length(block: Any) -> Any:
+    return np.array([len(block)])
+
+
+def _is_series_of(data: Any, values: Any) -> bool:
+    frames = is_lazy(values) and not hasattr(data, "chunks") and not hasattr(values, "chunks")
+    return frames and values.npartitions == data.npartitions
+
+
+def _attach(frame: Any, names: Sequence[str], *columns: Any) -> Any:
+    for name, column in zip(names, columns, strict=True):
+        if not column.index.equals(frame.index):
+            raise DataError(
+                f"X and {name} differ in their index, so their rows cannot be paired. Give one "
+                "frame, and the column's name."
+            )
+    return frame.assign(**{name: column.array for name, column in zip(names, columns, strict=True)})
+
 
 def _whole_rows(array: Any) -> Any:
     if any(np.isnan(size) for size in array.shape[1:]):
@@ -57,30 +98,33 @@ class LazyCatalog(Catalog):
     @staticmethod
     def of(data: Any, extra: Mapping[str, Any]) -> LazyCatalog:
         """`extra` holds further columns, such as y, lazy or not."""
-        sizes, aligned = _known_sizes(data), {}
-        for name, values in extra.items():
-            own = _known_sizes(values) if is_lazy(values) else None
-            alike = is_lazy(values) and _block_count(values) == _block_count(data)
-            if not (alike and (own is None or sizes is None or own == sizes)):
-                sizes = sizes or _counted_sizes(data)
-                values = _cut(values, name, sizes)
-            aligned[name] = values
-        return LazyCatalog._joining(Blocks.of(data), to_table(_example(data)).schema, aligned)
+        schema = to_table(_example(data)).schema
+        # Dask optimises each collection apart, and would shuffle or fuse X and y differently.
+        joined = {name: values for name, values in extra.items() if _is_series_of(data, values)}
+        if joined:
+            meta = data._meta.assign(**{name: values._meta for name, values in joined.items()})
+            data = data.map_partitions(
+                _attach, tuple(joined), *joined.values(), meta=meta, enforce_metadata=False
+            )
+        return LazyCatalog.of_blocks(Blocks.of(data), schema, extra, joined)
 
     @staticmethod
-    def of_blocks(features: Blocks, schema: pa.Schema, extra: Mapping[str, Any]) -> LazyCatalog:
-        """As `of`, for tables whose rows are known."""
-        sizes = tuple(rows or 0 for rows in features.rows)
-        aligned = {name: _cut(values, name, sizes) for name, values in extra.items()}
-        return LazyCatalog._joining(features, schema, aligned)
-
-    @staticmethod
-    def _joining(features: Blocks, schema: pa.Schema, extra: Mapping[str, Any]) -> LazyCatalog:
+    def of_blocks(
+        features: Blocks, schema: pa.Schema, extra: Mapping[str, Any], joined: Collection[str] = ()
+    ) -> LazyCatalog:
+        """The blocks have the schema's columns, and those of `extra` that are `joined` already."""
+        beside = {}
         for name, values in extra.items():
             schema = schema.append(pa.field(name, to_array(_example(values), name).type))
+            if name in joined:
+                continue
+            blocks = Blocks.of(values) if is_lazy(values) and hasattr(values, "chunks") else None
+            if blocks is None or not blocks.may_match(features):
+                features = features.counted()
+                blocks = Blocks.of(_cut(values, name, tuple(rows or 0 for rows in features.rows)))
+            beside[name] = blocks
         schema = pa.schema([item.with_type(_settled(item.type)) for item in schema])
-        blocks = {name: Blocks.of(values) for name, values in extra.items()}
-        return LazyCatalog(columns_of(schema), features=features, extra=blocks)
+        return LazyCatalog(columns_in(schema), features=features, extra=beside)
 
     def shards(self, request: Request) -> Sequence[Shard]:
         from dask.task_spec import Task, TaskRef
@@ -99,6 +143,10 @@ def _shard(
     reading: Reading, index: int, rows: int | None, names: Sequence[str], data: Any, *extra: Any
 ) -> MemoryShard:
     table = with_columns(to_table(data), dict(zip(names, extra, strict=True)))
+    found = columns_in(table.schema)
+    for column in reading.columns:
+        if column.name in found and (problem := found[column.name].problem):
+            raise DataError(problem)
     if rows is not None and rows != table.num_rows:
         raise DataError(
             f"Block {index} has {table.num_rows:,} rows, but its array declares {rows:,}. "
@@ -110,6 +158,8 @@ def _shard(
 
 def _example(collection: Any) -> Any:
     """Something of the collection's types: its metadata where that tells, else its first rows."""
+    if not is_lazy(collection):
+        return collection
     if not hasattr(collection, "chunks"):
         empty = collection._meta
         kinds = empty.dtypes if empty.ndim > 1 else [empty.dtype]
@@ -144,23 +194,8 @@ def _cut(values: Any, name: str, sizes: tuple[int, ...]) -> Any:
         values = da.from_array(np.asarray(values), chunks=-1)
     elif not hasattr(values, "chunks"):
         values = values.to_dask_array(lengths=True)
-    elif _known_sizes(values) is None:
+    elif np.isnan(values.shape[0]):
         values = values.copy().compute_chunk_sizes()
     if len(values) != sum(sizes):
         raise DataError(f"X has {sum(sizes):,} rows but {name} has {len(values):,}. Match them.")
     return values.rechunk({0: sizes})
-
-
-def _block_count(collection: Any) -> int:
-    return int(collection.numblocks[0] if hasattr(collection, "chunks") else collection.npartitions)
-
-
-def _known_sizes(collection: Any) -> tuple[int, ...] | None:
-    sizes: Any = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,)
-    return None if np.isnan(sizes).any() else tuple(sizes)
-
-
-def _counted_sizes(collection: Any) -> tuple[int, ...]:
-    if hasattr(collection, "chunks"):
-        return tuple(collection.copy().compute_chunk_sizes().chunks[0])
-    return tuple(int(size) for size in collection.map_partitions(len).compute())

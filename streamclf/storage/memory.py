@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from streamclf.storage.schema import columns_of, project
 from streamclf.storage.source import Batch, Catalog, Column, Request, Run, Shard
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
+_PROBLEM = b"streamclf.problem"
 
 
 def is_frame(data: Any) -> bool:
@@ -30,8 +31,24 @@ def to_table(data: Any) -> pa.Table:
         return pa.table({MATRIX_COLUMN: to_array(data, "X")})
     if not hasattr(data, "iloc"):
         return pa.table(data)
-    names = [str(name) for name in data.columns]
-    return pa.table([to_array(data.iloc[:, j], name) for j, name in enumerate(names)], names)
+    fields, arrays = [], []
+    for index, name in enumerate(map(str, data.columns)):
+        try:
+            array, problem = to_array(data.iloc[:, index], name), None
+        except DataError as error:  # which matters only if the column is used
+            array, problem = pa.nulls(len(data)), {_PROBLEM: str(error)}
+        fields.append(pa.field(name, array.type, metadata=problem))
+        arrays.append(array)
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def columns_in(schema: pa.Schema) -> dict[str, Column]:
+    """The columns of a table that `to_table` made."""
+    columns = columns_of(schema)
+    for item in schema:
+        if problem := (item.metadata or {}).get(_PROBLEM):
+            columns[item.name] = replace(columns[item.name], problem=problem.decode())
+    return columns
 
 
 def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
@@ -112,10 +129,11 @@ class MemoryShard:
 @dataclass
 class MemoryCatalog(Catalog):
     table: pa.Table = field(default_factory=lambda: pa.table({}))
+    first_row: int = 0  # an update numbers its rows on from those before, which sets their folds
 
     @staticmethod
     def of(table: pa.Table) -> MemoryCatalog:
-        return MemoryCatalog(columns_of(table.schema), table=table)
+        return MemoryCatalog(columns_in(table.schema), table=table)
 
     def decoded_bytes(self, columns: Sequence[str]) -> int:
         return int(self._with(columns).nbytes)
@@ -126,7 +144,8 @@ class MemoryCatalog(Catalog):
         rows = table.num_rows
         step = max(1, request.shard_bytes * rows // max(table.nbytes, 1))
         step = min(step, request.shard_rows or step)
-        return [MemoryShard(table.slice(at, step), reading, at) for at in range(0, rows, step)]
+        starts = range(0, rows, step)
+        return [MemoryShard(table.slice(at, step), reading, self.first_row + at) for at in starts]
 
     def _with(self, names: Sequence[str]) -> pa.Table:
         tops = {self.columns[name].parent or name for name in names}

@@ -74,7 +74,7 @@ BAD_FITS = [
     (["data", "--label", "y", "--where", "a > 99"], 3, "No rows pass"),
     (["data", "--label", "y", "--where", "y == 'c01'"], 3, "only one class, 'c01'"),
     (["infinite.parquet", "--label", "y"], 3, "'b' holds an infinity at row 7 of"),
-    (["data", "--label", "y", "--weight", "a"], 3, "must be finite and not negative"),
+    (["data", "--label", "y", "--weight", "a"], 3, "must be from 0 to"),
     (["data", "--label", "y", "--weight", "town"], 3, "needs numbers"),
     (["cut.parquet", "--label", "y"], 3, "cut.parquet"),
     (["text.parquet", "--label", "y"], 3, "text.parquet"),

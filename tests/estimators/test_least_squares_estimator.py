@@ -111,3 +111,28 @@ def test_save_and_load(tmp_path):
     assert (loaded.decision_function(FRAME) == ours.decision_function(FRAME)).all()
     with pytest.raises(UsageError, match="overwrite"):
         LeastSquaresClassifier().fit(FRAME, "y").save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("step", ["plain", "sorted", "shuffled"])
+def test_a_dask_frame_and_its_series_stay_paired(tmp_path, step):
+    frame = FRAME.assign(key=np.arange(len(FRAME)) % 7, **{f"x{j}": 0.5 for j in range(9)})
+    for index in range(12):
+        write(frame[index * 50 : index * 50 + 50], tmp_path / f"{index:02}.parquet")
+    lazy = dd.read_parquet(tmp_path)
+    lazy = {"plain": lazy, "sorted": lazy.sort_values("key"), "shuffled": lazy.shuffle("key")}[step]
+    expected = LeastSquaresClassifier().fit(frame[["a", "b"]], frame.y, frame.w).coef_
+    assert_allclose(LeastSquaresClassifier().fit(lazy[["a", "b"]], lazy.y, lazy.w).coef_, expected)
+    if step == "plain":
+        assert_allclose(
+            LeastSquaresClassifier().fit(lazy[["a", "b"]], frame.y, lazy.w).coef_, expected
+        )
+
+
+def test_an_unreadable_column_matters_only_if_used():
+    messy = FRAME.assign(note=[1, "a"] * 300)
+    ours = LeastSquaresClassifier(exclude="note").fit(messy, "y")
+    assert list(ours.predict(messy)) == list(ours.predict(FRAME))
+    with pytest.raises(DataError, match="'note' cannot be read"):
+        LeastSquaresClassifier().fit(messy, "y")
+    with pytest.warns(StreamclfWarning, match="600 rows have a value of 'town'"):
+        ours.predict(FRAME.assign(town="elsewhere"))

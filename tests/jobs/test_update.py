@@ -1,12 +1,13 @@
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import zarr
 from numpy.testing import assert_allclose
 
 import streamclf
-from streamclf import DataError, LeastSquaresClassifier, load, read
+from streamclf import DataError, LeastSquaresClassifier, UsageError, load, read
 from tests.tables import mixed_frame, snapshot, write
 
 FRAME = mixed_frame(900, classes=4)
@@ -138,3 +139,77 @@ def test_partial_fit_needs_no_classes_first(name, options):
         ours.partial_fit(rows.drop(columns="y"), rows.y)
     whole = getattr(streamclf, name)(**options).fit(FRAME, "y")
     assert_allclose(ours.decision_function(FRAME), whole.decision_function(FRAME), atol=1e-9)
+
+
+def update(cli, *data):
+    return cli("update", "model", *data, "-o", "model", "--json").json
+
+
+def test_files_with_one_footer_are_told_apart(cli, tmp_path):
+    for seed in (0, 1):
+        random = np.random.default_rng(seed)
+        vectors = pa.FixedSizeListArray.from_arrays(random.integers(0, 256, 16_000, np.uint8), 16)
+        write(pa.table({"v": vectors, "y": random.integers(0, 10, 1000)}), tmp_path / f"{seed}.pq")
+    cli("fit", "0.pq", "--label", "y", "-o", "model")
+    assert update(cli, "1.pq")["new_rows"] == 1000
+
+
+def test_a_copy_under_another_key_is_known_and_another_partition_is_new(cli, tmp_path):
+    for folder in ("run=1/day=1", "plain/day=1", "plain/day=2"):
+        write(FIRST, tmp_path / folder / "0.parquet")
+    cli("fit", "run=1", "--label", "y", "--features", "a", "-o", "model")
+    assert update(cli, "plain/day=1")["new_rows"] == 0
+    assert update(cli, "plain/day=2")["new_rows"] == len(FIRST)
+
+
+def test_a_change_is_seen_through_a_link(cli, data, tmp_path):
+    (tmp_path / "link").symlink_to(data)
+    write(FIRST[1:], data / "1.parquet")
+    assert "changed" in cli("update", "model", "link", "-o", "model", code=3).err
+
+
+def test_a_rewritten_partition_gets_a_warning(cli, data):
+    write(LATER, data / "2.parquet")
+    assert not any("count twice" in text for text in update(cli, data / "2.parquet")["warnings"])
+    (data / "1.parquet").unlink()
+    write(FIRST, data / "compacted.parquet", compression="zstd")
+    assert any("count twice" in text for text in update(cli, data)["warnings"])
+
+
+def test_new_files_that_the_stored_filter_empties_get_a_warning(cli, data):
+    write(LATER.assign(a=-5.0), data / "2.parquet")
+    ran = cli("update", "model", "data", "-o", "model")
+    assert "passes the filter (a > -1)" in ran.err
+    assert "nothing new" in ran.out
+
+
+def test_a_grown_zarr_group_keeps_its_old_rows_from_another_filter(tmp_path):
+    group = zarr.create_group(tmp_path / "data.zarr")
+    day = group.create_array("day", data=np.arange(100) // 10, chunks=(30,))
+    y = group.create_array("y", data=np.arange(100) % 2, chunks=(30,))
+    data = read(tmp_path / "data.zarr")
+    ours = LeastSquaresClassifier().fit(data.where("day > 2"), "y")
+    day.append(np.full(10, 10))
+    y.append(np.arange(10) % 2)
+    with pytest.raises(DataError, match="under the filter"):
+        ours.update(data.where("day > 0"))
+    assert ours.update(data.where("day == 10")).result_.new_rows == 10
+
+
+@pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
+def test_partial_fit_row_by_row_chooses_l2_as_a_fit_does():
+    rows, ours = FRAME[["a", "b", "y"]][:30], LeastSquaresClassifier(l2="auto")
+    for index in range(len(rows)):
+        ours.partial_fit(rows[index : index + 1], "y")
+    whole = LeastSquaresClassifier(l2="auto").fit(rows, "y")
+    assert_allclose(*([point["loss"] for point in fit.l2_curve_] for fit in (ours, whole)))
+
+
+def test_the_fits_label_weight_and_parameters_stay():
+    ours = LeastSquaresClassifier(features="a,b").fit(FRAME, "y", "w")
+    with pytest.raises(UsageError, match="fitted with 'y', not 'town'"):
+        ours.partial_fit(FRAME, "town")
+    ours.partial_fit(FRAME, FRAME.y, sample_weight=FRAME.w).update(FRAME)
+    assert ours.l2_ == pytest.approx(1 / (3 * FRAME.w.sum()))
+    with pytest.raises(UsageError, match="Parameters have changed"):
+        ours.set_params(l2=5).update(FRAME)

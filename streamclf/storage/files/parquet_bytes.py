@@ -19,7 +19,7 @@ from streamclf.storage.source import InputFile
 
 _MAGIC = b"PAR1"
 _TRAILER = 8  # the footer's length, then the magic
-_LIKELY_FOOTER = 64 << 10
+_LIKELY_FOOTER = 64 << 10  # stored fingerprints depend on this
 _GAP_WORTH_FETCHING = 256 << 10
 
 
@@ -28,7 +28,10 @@ def fingerprint(size: int, footer: bytes) -> str:
 
 
 def read_footer(location: Location, known: InputFile | None = None) -> tuple[stamps.Status, bytes]:
-    """The file's status, and its footer with the trailer."""
+    """The file's status, and its end: the footer, after whatever data the same read brought.
+
+    That data goes into the fingerprint, since shards of fixed-size vectors can share a footer.
+    """
     status, tail = read_tail(location, _LIKELY_FOOTER)
     if known and status != (known.size, known.stamp):
         raise stamps.changed(location)
@@ -41,7 +44,7 @@ def read_footer(location: Location, known: InputFile | None = None) -> tuple[sta
         again, tail = read_tail(location, length)
         if again != status:
             raise stamps.changed(location)
-    return status, tail[-length:]
+    return status, tail
 
 
 def read_tail(location: Location, most: int) -> tuple[stamps.Status | None, bytes]:
