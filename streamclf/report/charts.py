@@ -169,7 +169,8 @@ def regions(axes: Axes, plane: Regions, texts: Sequence[str], to_scale: bool) ->
         aspect="equal" if to_scale else "auto",
         interpolation="none",
     )
-    axes.scatter(*plane.marks.T, s=36, c=colours, edgecolors=INK, linewidths=0.7)
+    across, up = plane.marks.T
+    axes.scatter(across, up, s=36, c=colours, edgecolors=INK, linewidths=0.7)
     for text, mark in zip(texts, plane.marks, strict=True):
         axes.annotate(_label(text), mark, xytext=(5, 4), textcoords="offset points")
     axes.set(xlabel=_label(plane.axes[0]), ylabel=_label(plane.axes[1]))
