@@ -2,7 +2,6 @@
 
 import gc
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -29,8 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for name in COMMANDS:
-    if find_spec(f"streamclf.cli.{name}"):
-        app.command(name)(import_module(f"streamclf.cli.{name}").command)
+    app.command(name)(import_module(f"streamclf.cli.{name}").command)
 
 
 def _print_version(asked: bool) -> None:

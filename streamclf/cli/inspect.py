@@ -1,3 +1,4 @@
+from streamclf.cli import learning as m
 from streamclf.cli import options as o
 from streamclf.cli.running import dataset, running
 
@@ -19,18 +20,11 @@ def command(
     quiet: o.Quiet = False,
 ) -> None:
     """Say how a fit would use the data, and what memory it needs."""
+    arguments = dict(locals())
     with running(as_json, report, quiet, data) as reporting:
         from streamclf.jobs.inspect import inspect
-        from streamclf.jobs.settings import FitSettings
         from streamclf.report.models import print_inspect
 
-        settings = FitSettings(
-            label=label or "",
-            features=None if features is None else o.names(features),
-            exclude=o.names(exclude),
-            categorical=o.names(categorical),
-            max_levels=max_levels,
-            time_parts=o.names(time_parts),
-        )
+        settings = m.fit_settings(arguments)
         execution = reporting.execution(scheduler, workers, memory_limit)
         reporting.finish(inspect(dataset(data, where), settings, execution), print_inspect)
