@@ -27,7 +27,7 @@ Rows = Sequence[int | None] | None  # each item's rows, for the progress bar
 
 @dataclass(frozen=True)
 class Execution:
-    """Where a job runs. None of this changes its result."""
+    """Where a job runs. Only a network or an approximate index depends on it, beyond rounding."""
 
     scheduler: str | None = None
     workers: int | None = None
