@@ -54,9 +54,16 @@ class KNNClassifier(Classifier):
         used. For lazy input, compute the two together, or the search runs twice.
         """
         data, notes = self._given(X).data, Notes("predict")
-        k = self.result_.k if n_neighbors is None else n_neighbors
+        fitted_k = self._model.predictor.facts()["k"]
+        k = fitted_k if n_neighbors is None else n_neighbors
         check_count("n_neighbors", k)
-        model = replace(self._model, predictor=Lookup.of(self._model.predictor, int(k)))
+        lookup = Lookup.of(self._model.predictor, int(k))
+        model = replace(self._model, predictor=lookup)
+        if lookup.effort is not None and k > fitted_k:
+            notes.warn(
+                f"The recall was measured for {fitted_k:,} neighbours, and may be far lower "
+                f"for {k:,}. Fit with k={k}, or with index='exact'."
+            )
         empty = np.empty((0, 2 * k))
         both = answers.answer(model, data, answers.scores, empty, self._execution(), notes)
         if dropped := sum(model.result["dropped"].values()):

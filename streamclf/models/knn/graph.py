@@ -26,6 +26,7 @@ from streamclf.models.knn.scan import Scan
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # a shorter list ends the walk at the first dead end
 QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler
+LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices that lose their edges at once, in an audit
 
 # Under numba's workqueue layer, two parallel kernels at once abort the process.
 _BUILDING = threading.Lock()
@@ -92,16 +93,48 @@ class Graph:
             some = np.arange(first, min(first + QUERY_BATCH, len(scan.queries)))
             queries = framed(scan.queries, some, *self._frame)
             with self._lock:
-                found, distances = self._index(effort.leaves).query(queries, wanted, effort.epsilon)
-                # An unfilled place names a real point, at an infinite distance.
-                candidates = np.where(np.isfinite(distances), found, -1)
-            scan.offer(candidates, first)
+                found, distances = _walk(self._index(effort.leaves), queries, wanted, effort)
+                if scan.bars_copies:
+                    found = self._unaided(queries, found, distances[:, 0] == 0, effort)
+            scan.offer(found, first)
+
+    def _unaided(self, queries: Array, found: Array, at_vertex: Array, effort: Effort) -> Array:
+        """Walks again for the queries that are vertices, without those vertices' edges.
+
+        A withheld row may have a copy in this partition, whose edges would hand it its neighbours.
+        """
+        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # the copy takes a place
+        again = np.flatnonzero(at_vertex)
+        step = max(LEAST_CUT, int(MOST_CUT_SHARE * len(self._vertices)))
+        for first in range(0, len(again), step):
+            some, self._restored = again[first : first + step], None
+            cut = _restore(_cut(self._arrays, found[some, 0]), self._vertices, effort.leaves)
+            found[some] = _walk(cut, queries[some], found.shape[1], effort)[0]
+            del cut  # the memory is planned for one index
+        return found
 
     def _index(self, leaves: int) -> Any:
         if self._restored is None or self._restored.search_tree_leaf_budget != leaves:
             self._restored = None
             self._restored = _restore(self._arrays, self._vertices, leaves)
         return self._restored
+
+
+def _walk(index: Any, queries: Array, wanted: int, effort: Effort) -> tuple[Array, Array]:
+    """Each query's points, where −1 is none, and their distances."""
+    found, distances = index.query(queries, wanted, effort.epsilon)
+    # An unfilled place names a real point, at an infinite distance.
+    return np.where(np.isfinite(distances), found, -1), distances
+
+
+def _cut(arrays: Mapping[str, Array], points: Array) -> dict[str, Array]:
+    """The same graph, with no edges out of these points."""
+    kept, degrees = ~np.isin(arrays["graph_order"], points), np.diff(arrays["graph_starts"])
+    return {
+        **arrays,
+        "graph_edges": arrays["graph_edges"][np.repeat(kept, degrees)],
+        "graph_starts": np.concatenate([[0], np.cumsum(degrees * kept)]),
+    }
 
 
 def is_compiled() -> bool:

@@ -12,6 +12,7 @@ SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot over
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
 REACH = 1e12  # squares of coordinates up to this can be summed in float32
 STRIDE = 64  # estimates tested at once
+COPIES = -1  # in place of a barred tag: the query bars every row at its own point
 
 Arrays = tuple[Array, ...]
 
@@ -70,7 +71,9 @@ def _admit(
     tags: Array,
     point: int,
 ) -> None:
-    """Insert the rows at a point, except those with the tag that the query bars."""
+    """Insert the rows at a point, except those that the query bars."""
+    if gap == 0 and len(barred) > 0 and barred[query] == COPIES:
+        return
     for member in range(starts[point], starts[point + 1]):
         row = members[member]
         allowed = len(tags) == 0 or tags[row] != barred[query]
@@ -209,8 +212,8 @@ def group(labels: Array, count: int) -> tuple[Array, Array]:
 
 
 @kernel
-def first_copies(words: Array, apart: Array, multipliers: Array) -> Array:
-    """For each row of `words`, the first row that equals it and has the same `apart` flag."""
+def first_copies(words: Array, multipliers: Array) -> Array:
+    """For each row of `words`, the first row that equals it."""
     count, width = words.shape
     bits = int(np.log2(count + 1)) + 2
     table, firsts = np.full(1 << bits, -1, np.int32), np.empty(count, np.int64)
@@ -224,8 +227,7 @@ def first_copies(words: Array, apart: Array, multipliers: Array) -> Array:
         slot = np.int64(hashes[row] >> np.uint64(64 - bits))
         while table[slot] >= 0:
             other = table[slot]
-            alike = hashes[other] == hashes[row] and apart[other] == apart[row]
-            if alike and np.array_equal(words[other], words[row]):
+            if hashes[other] == hashes[row] and np.array_equal(words[other], words[row]):
                 break
             slot = (slot + 1) % len(table)
         if table[slot] < 0:

@@ -40,11 +40,16 @@ class Draw:
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. Training rows bar themselves, or their whole fold."""
+    """Points to find neighbours for. Training rows bar their copies, or their whole fold."""
 
     points: Floats
-    barred: Array | None = None  # each one's own row, or with `folds` its fold
+    barred: Array | None = None  # `kernels.COPIES`, or with `folds` each one's fold
     folds: int | None = None
+
+    @staticmethod
+    def as_if_new(points: Floats) -> Queries:
+        """Training points, to which neither their own rows nor any copies are neighbours."""
+        return Queries(points, np.full(len(points), kernels.COPIES))
 
     def take(self, some: Array | slice) -> Queries:
         barred = None if self.barred is None else self.barred[some]
@@ -85,9 +90,11 @@ class Recipe:
         cache.clear()  # a build is planned to have the task's memory to itself
         first += self.rows_before
         points = points_of(run.x, self.metric)
-        apart = self.withheld.among(first, len(run)) & (self.index != "exact")
         words = frozen(points).view(np.uint32)
-        copies = kernels.first_copies(words, apart, scramble(np.arange(words.shape[1]), 0))
+        copies = kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
+        # A point is withheld with all its rows: one that the index holds is an easy query.
+        apart = np.zeros(len(run), bool)
+        apart[copies[self.withheld.among(first, len(run))]] = self.index != "exact"
         # In sorted data each point would beat the last, and need a direct distance.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(len(run))))
@@ -169,10 +176,8 @@ class Partition:
         return np.ones(rows.shape) if self._weights is None else self._weights[rows]
 
     def _tags(self, queries: Queries) -> Array:
-        if queries.barred is None:
-            return NO_TAGS
         if queries.folds is None:
-            return np.arange(self._first, self._first + len(self._classes))
+            return NO_TAGS
         return folds_of(_whole_keys(self._keys), queries.folds)
 
 

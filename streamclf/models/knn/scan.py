@@ -41,6 +41,7 @@ class Scan:
 
     No point may be offered to a query twice. A row farther than its query's `limits` is of no
     interest. With `tags`, one a row, each query passes over the rows that have its `barred` tag.
+    Without, `barred` may hold `kernels.COPIES`.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Scan:
         tags: Array = NO_TAGS,
     ) -> None:
         self.queries, self.k = frozen(queries), k
+        self.bars_copies = bool((barred == kernels.COPIES).any())
         self.gaps = np.empty((len(queries), k))
         self.gaps[:] = np.inf if limits is None else limits[:, None]
         self.rows = np.full((len(queries), k), NO_ROW)

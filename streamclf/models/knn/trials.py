@@ -71,7 +71,8 @@ def audit(
     sample = _sample(training, partitions, withheld)
     if len(sample.rows) == 0:
         return None
-    queries, k = Queries(sample.points, sample.rows), max(1, min(k, partitions.rows - 1))
+    # Copies are found at any effort, so they would vouch for an index that fails new points.
+    queries, k = Queries.as_if_new(sample.points), max(1, min(k, partitions.rows - 1))
     truth = _search(training, partitions, queries, k, None, "Finding true neighbours")
 
     @cache

@@ -42,6 +42,17 @@ def test_unseen_queries_reach_the_recall(index, where, by_class, request, tmp_pa
     assert recall == pytest.approx(model.recall_, abs=0.01)
 
 
+@pytest.mark.parametrize("spread", [False, True])
+@pytest.mark.parametrize("index", ["cells", "nndescent"])
+def test_copies_do_not_flatter_the_recall(index, spread):
+    distinct, queries = np.split(np.random.default_rng(0).normal(size=(4000, 24)), [3000])
+    points = np.tile(distinct, (6, 1)) if spread else np.repeat(distinct, 6, axis=0)
+    model = KNNClassifier(index=index, partition_rows=9000, standardize=False)
+    recall = unseen_recall(model.fit(points, np.arange(len(points)) % 2), points, queries)
+    assert recall >= 0.97
+    assert recall == pytest.approx(model.recall_, abs=0.015)
+
+
 def test_a_cluster_needs_a_work_dir(cluster):
     with pytest.raises(UsageError, match="work_dir"):
         KNNClassifier(scheduler=cluster).fit(*blobs(100, 1))

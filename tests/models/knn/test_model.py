@@ -73,7 +73,9 @@ def test_copies_and_zero_vectors_give_k_different_rows(index, metric, partition_
 
 @pytest.mark.parametrize("index", ["cells", "nndescent"])
 def test_more_neighbours_than_an_index_comes_upon_are_still_found(index):
-    rows = knn(index=index, recall=0.3).fit(X, Y).kneighbors(QUERIES[:5], 600)[1]
+    model = knn(index=index, recall=0.3).fit(X, Y)
+    with pytest.warns(StreamclfWarning, match="measured for 5 neighbours"):
+        rows = model.kneighbors(QUERIES[:5], 600)[1]
     np.testing.assert_array_equal(rows, np.argsort(cdist(QUERIES[:5], X)))
 
 
@@ -131,6 +133,12 @@ def test_neighbour_classes_start_with_the_one_neighbour_prediction():
     first = predictor.neighbour_classes(FeatureBlock.of(QUERIES))[:, 0]
     np.testing.assert_array_equal(first, KNeighborsClassifier(1).fit(X, Y).predict(QUERIES))
     assert predictor.score(FeatureBlock.of(QUERIES[:0])).shape == (0, 3)
+
+
+def test_a_decision_rule_leaves_the_neighbours_as_they_are():
+    model = knn(k=3).fit(X, Y)
+    decided = model.decide(priors="uniform", abstain_below=0.9)
+    np.testing.assert_equal(decided.kneighbors(QUERIES), model.kneighbors(QUERIES))
 
 
 def test_kneighbors_warns_that_dropped_rows_take_no_number():

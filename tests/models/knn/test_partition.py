@@ -51,8 +51,17 @@ def test_recall_survives_what_float32_cannot_hold(index, scale, offset):
 @pytest.mark.parametrize("index", APPROXIMATE)
 def test_copies_are_stored_once_and_keep_the_recall(index):
     arrays = build(index, np.tile(POINTS[:500], (10, 1)))
-    assert arrays["header"][2] == 500
+    assert len(arrays["points"]) == 500
     assert recall(arrays) > 0.98
+
+
+@pytest.mark.parametrize("index", APPROXIMATE)
+def test_no_copy_of_a_withheld_row_is_indexed(index):
+    points = np.tile(POINTS[:500], (3, 1))
+    arrays = build(index, points)
+    indexed = arrays["points"][: arrays["header"][2]]
+    withheld = points[Draw(0.02, 0).among(0, len(points))]
+    assert set(indexed[:, 0]) == set(points[:, 0]) - set(withheld[:, 0])
 
 
 def test_points_are_narrowed_only_without_loss():
