@@ -8,18 +8,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.storage.locations import Location, attempt, explain
+from streamclf.storage.schema import has_list_view, working_type
 
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 20
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
-    """Widen narrow dictionary indices: one part may join the dictionaries of many files."""
+    """Widen narrow dictionary indices, as one part may join the dictionaries of many files.
+
+    List views become plain lists, since Arrow cannot cast back to them.
+    """
     for position, field in enumerate(schema):
         kind = field.type
         if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
             wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
             schema = schema.set(position, field.with_type(wide))
+        elif has_list_view(kind):
+            schema = schema.set(position, field.with_type(working_type(kind)))
     return schema
 
 

@@ -96,15 +96,20 @@ def working_form(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), wanted)
     if pa.types.is_run_end_encoded(array.type):
         return working_form(pc.run_end_decode(array), kind)
-    if _has_list_view(array.type):  # which Arrow's cast would garble
+    if has_list_view(array.type):  # which Arrow's cast would garble
         return working_form(_without_list_views(array), kind)
     if pa.types.is_decimal(array.type) and pa.types.is_floating(wanted):
-        array = array.cast(pa.string())  # Arrow's direct cast does not give the nearest float
+        is_whole = array.type.scale == 0
+        # Whole numbers must stay exact; of others, Arrow's direct cast misses the nearest float.
+        array = array.cast(pa.string())
+        array = array.cast(pa.int64()) if is_whole else array
     return array.cast(wanted)
 
 
 def working_type(kind: pa.DataType) -> pa.DataType:
-    """The type without views, at any depth, since few of Arrow's kernels take them."""
+    """The type without views or narrow decimals at any depth: few of Arrow's kernels take them."""
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):
@@ -143,9 +148,9 @@ def is_bytes(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _has_list_view(kind: pa.DataType) -> bool:
+def has_list_view(kind: pa.DataType) -> bool:
     inner = (kind.field(number).type for number in range(kind.num_fields))
-    return isinstance(kind, _LIST_VIEWS) or any(map(_has_list_view, inner))
+    return isinstance(kind, _LIST_VIEWS) or any(map(has_list_view, inner))
 
 
 def _without_list_views(array: pa.Array) -> pa.Array:

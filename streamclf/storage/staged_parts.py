@@ -64,7 +64,8 @@ class PartWriter:
         return part.receipt
 
     def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
-        with attempt(lambda: pa.OSFile(file.path, "wb"), self.output, "write") as sink:
+        path = os.fsencode(file.path)
+        with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
             rows = write_parquet(sink, self.schema, batches, self.output)
             attempt(lambda: os.fsync(sink.fileno()), self.output, "write")
             return sink.tell(), rows

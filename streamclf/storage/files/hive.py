@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +41,7 @@ def keys_of(folder: str, root: str) -> Keys:
         first -= 1
     pairs = (part.partition("=") for part in parts[first:])
     return {
-        unquote(name): None if value == _NULL else unquote(value)
+        _decoded(name): None if value == _NULL else _decoded(value)
         for name, sign, value in pairs
         if sign and name
     }
@@ -78,6 +79,11 @@ def key_ranges(texts: Sequence[str | None], kind: pa.DataType) -> Ranges:
     values = _typed(texts, kind)
     null = truth(values.is_null(nan_is_null=True))
     return Ranges(values, values, null, ~null)
+
+
+def _decoded(text: str) -> str:
+    """Bytes that are not UTF-8 are spelt out, so that keys which differ in them stay apart."""
+    return unquote_to_bytes(os.fsencode(text)).decode(errors="backslashreplace")
 
 
 def _typed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:

@@ -61,6 +61,10 @@ def is_side_file(name: str) -> bool:
     return hidden or name.endswith(_SIDE_SUFFIXES)
 
 
+def is_note(name: str) -> bool:
+    return name.lower().endswith(_NOTES)
+
+
 class _Finder:
     def __init__(self, markers: Mapping[str, Collection[str]]) -> None:
         self.markers = markers
@@ -115,7 +119,7 @@ class _Finder:
                 continue
             if kind == "directory":
                 taken.add(path)
-            elif self.is_note(location):
+            elif self.skips(location):
                 continue
             found += self.named(location, kind, root.path)
         return found
@@ -150,6 +154,7 @@ class _Finder:
             return
         folder = self.contents(location)
         refusals.check_folder(location, folder.files, folder.folders)
+        refusals.check_parts(location, folder.files)
         keys = hive.keys_of(location.path, root)
         for name, marks in self.markers.items():
             if any(mark in folder.files for mark in marks):
@@ -160,18 +165,17 @@ class _Finder:
             file = Location(location.fs, f"{location.path}/{name}")
             if name.endswith(".parquet") and name[0] not in "._":
                 yield Found(file, self.file_format, keys)
-            elif not (is_side_file(name) or name[0] == "_" or self.is_note(file)):
+            elif not (is_side_file(name) or name[0] == "_" or self.skips(file)):
                 refusals.check_suffix(file)
                 yield Found(file, self.file_format, keys)
         for name in folder.folders:
             if not is_side_file(name):
                 yield from self.walk(location / name, root, above | {real})
 
-    def is_note(self, location: Location) -> bool:
-        is_note = location.path.lower().endswith(_NOTES)
-        if is_note:
+    def skips(self, location: Location) -> bool:
+        if skipped := is_note(location.path):
             self.skipped.add(str(location))
-        return is_note
+        return skipped
 
     def contents(self, location: Location) -> _Folder:
         if location.is_local:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from streamclf.errors import DataError
+from streamclf.errors import DataError, listing
 from streamclf.storage.locations import Location, attempt
+from streamclf.storage.record import Record
 
 _OWN_RECORD, _FINISHED = "_streamclf.json", "_SUCCESS"
 _TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
@@ -40,6 +41,17 @@ def check_folder(folder: Location, files: Collection[str], folders: Collection[s
         raise DataError(
             f"{folder} is an unfinished output of streamclf: it has no {_FINISHED}. "
             "Let the job that writes it finish, or run that job again."
+        )
+
+
+def check_parts(folder: Location, files: Collection[str]) -> None:
+    """Refuse an output of ours that has lost parts, as a copy that was cut short has."""
+    record = Record.read(folder) if _OWN_RECORD in files else None
+    recorded = [name for name in record.files if "/" not in name] if record else []
+    if lost := [name for name in recorded if name not in files]:
+        raise DataError(
+            f"{folder} is an output of streamclf that lacks {listing(lost, 3)}. Copy it again, or "
+            "run its job again. To read only the parts that are left, name them."
         )
 
 

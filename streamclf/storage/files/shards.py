@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamclf.errors import DataError
 from streamclf.storage.files import hive
 from streamclf.storage.files.contract import Span
-from streamclf.storage.schema import CAST_FAULTS, extract, value_type, working_form
+from streamclf.storage.schema import CAST_FAULTS, extract, is_text, value_type, working_form
 from streamclf.storage.source import Batch, Column, Request, Run
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
@@ -154,6 +154,7 @@ class FileShard:
                 arrays.append(hive.key_column(texts, rows, column.type))
                 continue
             array = extract(table, path)
+            _check_text(array, column.name, pieces[0].span)
             try:
                 arrays.append(working_form(array, column.type))
             except CAST_FAULTS as error:
@@ -163,6 +164,20 @@ class FileShard:
                     f"exactly ({error}). Rewrite the files with one type for it."
                 ) from error
         return arrays
+
+
+def _check_text(array: pa.Array, name: str, span: Span) -> None:
+    """Arrow reads Parquet's text without looking at it."""
+    values = array.dictionary if pa.types.is_dictionary(array.type) else array
+    if not is_text(values.type):
+        return
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {name!r} of {span.file.path} holds text that is not UTF-8. Write it again "
+            "in UTF-8 or as binary, or do without the column (--exclude)."
+        ) from error
 
 
 def _blank(rows: int) -> pa.RecordBatch:

@@ -7,6 +7,7 @@ import pytest
 from streamclf.errors import DataError, UsageError
 from streamclf.storage.inputs import open_files
 from tests.storage.files.reading import catalog_of, mapper, read, write
+from tests.storage.outputs import save_numbers
 
 
 def numbered(root, *names):
@@ -163,3 +164,11 @@ def test_keys_that_are_dates_and_times_compare_with_iso_text(tmp_path):
 def test_a_partition_alone_keeps_its_keys_and_gains_none_from_far_above(tmp_path, given):
     numbered(tmp_path, "run=7/table/y=1/m=2/a.parquet")
     assert read(catalog_of(tmp_path / "run=7/table" / given)) == {"n": [0], "y": [1], "m": [2]}
+
+
+def test_an_output_that_has_lost_a_part_is_refused(tmp_path):
+    save_numbers(tmp_path / "out", [[1], [2]])
+    (tmp_path / "out/part-00001.parquet").unlink()
+    with pytest.raises(DataError, match=r"lacks 'part-00001\.parquet'"):
+        catalog_of(tmp_path)
+    assert len(catalog_of(tmp_path / "out/*.parquet").files) == 1
