@@ -1,11 +1,13 @@
 """What an output must never replace."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.storage import file_operations as files
+from streamclf.storage.files import globs
 from streamclf.storage.locations import Location
 from streamclf.storage.manifest import MANIFEST_NAME, is_manifest
 from streamclf.storage.record import RECORD_NAME
@@ -21,10 +23,13 @@ def resolve(url: str | os.PathLike[str]) -> Location:
     return location
 
 
-def refuse_overlap(output: Location, inputs: Sequence[str], *, beside: bool = False) -> None:
-    """Refuse an output that holds an input, or that lies in an input folder or Zarr group.
+def refuse_overlap(
+    output: Location, inputs: Sequence[str], *, is_note: bool = False, holds: Sequence[str] = ()
+) -> None:
+    """Refuse an output that holds an input, or that an input folder or glob would reach.
 
-    There a later run would read it as data, unless its name hides it. `beside` allows that.
+    A later run would read it as data, unless its name hides it or it is a note, which readers skip.
+    `holds` are the names of data files that it will hold.
     """
     target = str(output)
     for given, path in _real_paths(output, inputs):
@@ -32,10 +37,10 @@ def refuse_overlap(output: Location, inputs: Sequence[str], *, beside: bool = Fa
             raise UsageError(
                 f"The output {output} would replace the input {given}. Choose another output."
             )
-        if not beside and target.startswith(path + "/") and not _is_hidden(target[len(path) :]):
+        if not is_note and _would_read(path, target, holds):
             raise UsageError(
                 f"The output {output} lies among the input data in {given}, where the next run "
-                "would read it. Choose an output outside that folder."
+                "would read it. Choose an output elsewhere."
             )
 
 
@@ -46,11 +51,12 @@ def holds_model(folder: Location) -> bool:
 
 def refuse_nesting(output: Location) -> None:
     """Anything put into another output would be a foreign file there."""
-    if "/" not in output.path:  # a bucket
-        return
-    with suppress(DataError):  # the right to write an output need not reach its parent
-        if holds_model(output.parent) or files.size_of(output.parent / RECORD_NAME):
-            raise inside_output(output, output.parent)
+    folder = output
+    while "/" in folder.path.strip("/"):  # up to the bucket, or the folder below the root
+        folder = folder.parent
+        with suppress(DataError):  # the right to write an output need not reach above it
+            if holds_model(folder) or files.size_of(folder / RECORD_NAME):
+                raise inside_output(output, folder)
 
 
 def inside_output(path: Location, output: Location) -> UsageError:
@@ -60,9 +66,9 @@ def inside_output(path: Location, output: Location) -> UsageError:
     )
 
 
-def check_folder(output: Location, inputs: Sequence[str]) -> None:
+def check_folder(output: Location, inputs: Sequence[str], holds: Sequence[str] = ()) -> None:
     """Refuse a place where no folder of ours may go, whatever it holds."""
-    refuse_overlap(output, inputs)
+    refuse_overlap(output, inputs, holds=holds)
     refuse_nesting(output)
     if files.size_of(output) is not None:
         raise UsageError(
@@ -84,6 +90,17 @@ def needs_overwrite(output: Location, held: str) -> UsageError:
     return UsageError(
         f"{output} already holds {held}. Give --overwrite to replace it, or choose another output."
     )
+
+
+def _would_read(path: str, target: str, holds: Sequence[str]) -> bool:
+    if target.startswith(path + "/"):
+        return not _is_hidden(target[len(path) :])
+    if not glob.has_magic(path) or os.path.lexists(path):
+        return False
+    pattern, parts = path.split("/"), target.split("/")
+    if _is_hidden("/".join(part for part in parts if part not in pattern)):
+        return False
+    return any(globs.reaches(pattern, each) for each in [parts, *([*parts, n] for n in holds)])
 
 
 def _is_hidden(relative: str) -> bool:

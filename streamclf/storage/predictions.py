@@ -50,7 +50,8 @@ class PredictionOutput:
         self._committed = False
 
     def __enter__(self) -> Self:
-        guards.check_folder(self.location, self._inputs)
+        holds = [] if self._is_zarr else ["part-00000.parquet"]
+        guards.check_folder(self.location, self._inputs, holds)
         self._examine()  # first without the claim, so that a refusal touches nothing
         folder = publishing.work_folder(self.location)
         if self.finished is not None and not files.children(folder):

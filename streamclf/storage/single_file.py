@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from streamclf.errors import DataError, UsageError
 from streamclf.storage import file_operations as files
 from streamclf.storage import guards
+from streamclf.storage.files.listing import is_note
 from streamclf.storage.locations import Location, attempt
 
 Url = str | os.PathLike[str]
+_ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 def read_file(url: Url) -> bytes:
@@ -28,6 +30,8 @@ def check_writable(url: Url, inputs: Sequence[str] = (), outputs: Sequence[Url] 
     for output in map(guards.resolve, outputs):
         if f"{file}/".startswith(f"{output}/"):
             raise guards.inside_output(file, output)
+        if str(output).startswith(f"{file}/"):
+            raise UsageError(f"{file} is to be a folder, which holds {output}. Name a file.")
     if file.is_local:
         folder = file.parent
         while not os.path.lexists(folder.path):
@@ -68,7 +72,10 @@ def _append(path: str, data: bytes) -> None:
 
 def _allowed_target(url: Url, inputs: Sequence[str]) -> Location:
     file = guards.resolve(url)
-    guards.refuse_overlap(file, inputs, beside=True)
+    guards.refuse_nesting(file)
+    guards.refuse_overlap(file, inputs, is_note=is_note(file.name))
+    if file.name in _ZARR_METADATA:
+        raise UsageError(f"{file} has the name of Zarr's metadata. Choose another name.")
     found = files.describe(file)
     if found and found["type"] == "directory":
         raise UsageError(f"{file} is a folder. Give the name of a file.")
@@ -76,5 +83,4 @@ def _allowed_target(url: Url, inputs: Sequence[str]) -> Location:
         raise UsageError(
             f"{file} holds Parquet data, so it is never replaced. Choose another name."
         )
-    guards.refuse_nesting(file)
     return file

@@ -61,6 +61,8 @@ def test_a_pipe_is_written_to():
         ("model", "is a folder"),
         ("model/manifest.json", "holds only a model"),
         ("scores/report.json", "holds only a model"),
+        ("model/arrays/report.json", "holds only a model"),
+        ("group/x/zarr.json", "Zarr's metadata"),
         ("coming/report.json", "holds only a model"),
         ("input/report.json", "is not a folder"),
     ],
@@ -97,3 +99,16 @@ def test_a_full_disk_leaves_every_old_output(tmp_path):
         with pytest.raises(DataError, match=r"Cannot write .*too large"), files_up_to(4 << 20):
             write(len(rows))
         assert snapshot(tmp_path) == before
+
+
+def test_a_report_among_the_data_needs_a_name_that_readers_skip(tmp_path):
+    for name in ("report.json", "page.html", "_report"):
+        check_writable(tmp_path / name, [str(tmp_path)])
+    for name in ("report.out", "x/c/0"):
+        with pytest.raises(UsageError, match="lies among the input"):
+            check_writable(tmp_path / name, [str(tmp_path)])
+
+
+def test_a_report_is_no_folder_above_the_output(tmp_path):
+    with pytest.raises(UsageError, match="is to be a folder"):
+        check_writable(tmp_path / "run", outputs=[tmp_path / "run/scores"])

@@ -31,6 +31,16 @@ def match(root: Location, parts: Sequence[str]) -> dict[str, str]:
     return {path.rstrip("/"): info["type"] for path, info in matched.items()}
 
 
+def reaches(pattern: Sequence[str], path: Sequence[str]) -> bool:
+    """Whether a pattern matches a path or a folder above it. Both are split at slashes."""
+    if not pattern or not path:
+        return not pattern
+    if pattern[0] == "**":
+        return reaches(pattern[1:], path) or reaches(pattern, path[1:])
+    is_match = path[0] == pattern[0] or fnmatchcase(path[0], pattern[0])
+    return is_match and reaches(pattern[1:], path[1:])
+
+
 def _on_disk(folder: str, parts: Sequence[str], above: frozenset[str]) -> Iterator[tuple[str, str]]:
     if not parts:
         yield folder, "directory"
