@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from streamclf.cli.signals import STOPPED, interruptible
-from streamclf.errors import LimitError, StreamclfError
+from streamclf.errors import DataError, LimitError, StreamclfError
 
 if TYPE_CHECKING:
     from streamclf.jobs.dataset import Dataset
@@ -44,10 +45,11 @@ class Reporting:
             from streamclf.storage.single_file import write_file
 
             write_file(self.report, (result.to_json() + "\n").encode())
-        if self.as_json:
-            print(result.to_json(), flush=True)
-        elif not self.quiet:
-            print_result(result)
+        with _printing():
+            if self.as_json:
+                print(result.to_json())
+            elif not self.quiet:
+                print_result(result)
 
 
 @contextmanager
@@ -89,6 +91,21 @@ def say(message: str) -> None:
     from streamclf.storage.redaction import redact
 
     print("\n".join(map(printable, redact(message).split("\n"))), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    """A reader that leaves early, as `head` does, does not change the job's exit code."""
+    try:
+        yield
+        print(end="", flush=True)
+    except (OSError, SystemExit) as error:  # Rich turns a broken pipe into an exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise DataError(
+                f"The job is done, but its result cannot be printed: {error.strerror}. "
+                "Send the standard output elsewhere."
+            ) from error
 
 
 def _import_arrow_without_pandas() -> None:
