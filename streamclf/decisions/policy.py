@@ -12,6 +12,7 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.least_cost import LeastCost, reweighted
 from streamclf.decisions.minimax import Offsets
+from streamclf.decisions.nearest import first_largest
 from streamclf.decisions.neyman_pearson import Threshold
 
 # The predictor's own map from scores to probabilities, if it has one.
@@ -88,7 +89,7 @@ class Policy:
         if self.calibration and self.fitted:
             with np.errstate(divide="ignore"):
                 return (self.merits(scores) + np.log(self.fitted.kappa)).argmax(axis=1)
-        return scores.argmax(axis=1)
+        return first_largest(scores)
 
     def _posteriors(self, scores: Floats, link: Link, priors: Floats | None) -> Floats:
         """P[class | x] with κ divided out, under these priors or else the data's own."""

@@ -43,10 +43,15 @@ class FeatureBlock:
             product = np.ascontiguousarray((theta[:split].T @ self.dense.T).T)
         else:
             product = self.dense @ theta[:split]
+        return self.with_levels(product, theta[split:])
+
+    def with_levels(self, product: Floats, by_level: Floats) -> Floats:
+        """The dense part's product plus that of the one-hot part, perhaps in place."""
         if self.levels:
             from streamclf.summaries import kernels
 
-            kernels.add_gathered(self.codes, np.array(theta[split:], order="C"), product)
+            product = np.ascontiguousarray(product)
+            kernels.add_gathered(self.codes, np.array(by_level, order="C"), product)
         return product
 
     def transpose_dot(self, residuals: Floats) -> Floats:

@@ -52,7 +52,7 @@ def predict(
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
         scorer = Scorer.bind(model, scan, notes)
-        keep = expand(wanted.keep, scan.catalog.columns, "--keep")
+        keep = _kept(wanted.keep, scan)
         schema = _schema(scorer, scan, keep, wanted)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
@@ -78,6 +78,13 @@ def _blank(model: Model) -> Json:
     """Every key that a gate may name."""
     unseen = {item.name: 0 for item in model.encoder.layout.categorical}
     return _totals(model, [], Notes("predict")) | {"unseen": unseen}
+
+
+def _kept(patterns: Sequence[str], scan: Scan) -> list[str]:
+    """A glob takes a struct whole, and not its leaves as well."""
+    columns = scan.catalog.columns
+    found = expand(patterns, columns, "--keep")
+    return [name for name in found if name in patterns or columns[name].parent not in found]
 
 
 def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: Wanted) -> pa.Schema:

@@ -16,6 +16,7 @@ from streamclf.features.choice import check_types
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
+from streamclf.features.pending import encode_for_scoring
 from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes
 from streamclf.jobs.scan import Scan
@@ -72,7 +73,7 @@ class Scorer:
         for item in items:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
-            waiting.append((item, raw, unseen, self.encoder.encode(raw)))
+            waiting.append((item, raw, unseen, encode_for_scoring(self.encoder, raw)))
             if sum(len(entry[1]) for entry in waiting) >= (self.predictor.block_rows or 0):
                 yield from self._score_together(waiting)
                 waiting = []

@@ -162,3 +162,10 @@ def test_null_indicators_count_against_the_memory_limit(cli, tmp_path):
     fit = ("fit", "wide.parquet", "--label", "y", "--memory-limit", "500MB", "--workers", 1)
     assert "1,500 numbers with nulls" in cli(*fit, "-o", "model", code=2).err
     cli(*fit, "--where", "v is not None", "-o", "model")
+
+
+def test_a_kept_glob_takes_a_struct_once(cli, tmp_path):
+    write(pa.table({"s": [{"n": 1.0}, {"n": 2.0}], "y": [0, 1]}), tmp_path / "rows.parquet")
+    cli("fit", "rows.parquet", "--label", "y", "-o", "model")
+    cli("predict", "model", "rows.parquet", "--keep", "*", "-o", "out")
+    assert pq.read_table("out").column_names == ["s", "y", "prediction"]
