@@ -97,7 +97,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
                 f"Class {listing(sorted(odd, key=str))} is in only one of priors and densities. "
                 "Give two lists, or two dicts with the same keys."
             )
-        return sorted(keys[0])
+        try:
+            return sorted(keys[0])
+        except TypeError:
+            names = listing(sorted(keys[0], key=str))
+            raise UsageError(f"The classes {names} cannot be sorted. Give one type.") from None
 
     def _distribution(self) -> KnownDistribution:
         classes = self._classes()

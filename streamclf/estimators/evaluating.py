@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamclf.estimators.base import Estimator, pass_on
-from streamclf.jobs.evaluate import Questions, evaluate
+from streamclf.jobs.evaluate import Questions, evaluate, unknown_class_warnings
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.result import Result
 from streamclf.jobs.show import describe
@@ -37,7 +37,9 @@ class Evaluating(Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
-        return float(self._evaluate(X, y, sample_weight, Questions(ranks=False)).accuracy)
+        result = self._evaluate(X, y, sample_weight, Questions(ranks=False))
+        pass_on(unknown_class_warnings(self._model, result))
+        return float(result.accuracy)
 
     def _html_repr(self) -> str:
         """scikit-learn's box of parameters, and under it what the fit found."""

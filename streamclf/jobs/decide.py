@@ -9,6 +9,7 @@ import numpy as np
 from streamclf.arrays import Json
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import Offsets
+from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import Fitted, Policy
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.jobs import decide_rules, seen
@@ -35,6 +36,7 @@ def decide(
     asked.check(has_data=data is not None)
     model = _with_positive(old, asked)
     model = replace(model, policy=_without_data(model, asked, notes))
+    _warn_of_abstentions(model.policy, asked, notes)
     if data is None or not asked.reading:
         if data is not None:
             notes.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
@@ -108,6 +110,15 @@ def _without_data(model: Model, asked: Decision, notes: Notes) -> Policy:
         by_cost = asked.rules and isinstance(rule, LeastCost)
         _require_probabilities(model, asked.rules[0] if by_cost else "--abstain-below")
     return policy
+
+
+def _warn_of_abstentions(policy: Policy, asked: Decision, notes: Notes) -> None:
+    on_scores = isinstance(policy.rule, Offsets | Threshold)
+    if policy.abstains and (on_scores or asked.minimax or asked.max_false_alarm is not None):
+        notes.warn(
+            "This rule's limit and error rates are those before any abstention. `evaluate` counts "
+            "an abstention as an error, in false_alarm too, so it will report higher ones."
+        )
 
 
 def _require_probabilities(model: Model, flag: str) -> None:

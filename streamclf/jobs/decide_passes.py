@@ -14,6 +14,7 @@ from streamclf.arrays import Floats
 from streamclf.decisions.neyman_pearson import margins
 from streamclf.errors import DataError, listing
 from streamclf.features.values import texts_of
+from streamclf.jobs.fitted_rows import fitted_rows_in
 from streamclf.jobs.model import Model
 from streamclf.jobs.passes import CHANGED, Counted, Reader, column_moments
 from streamclf.jobs.result import Notes
@@ -146,9 +147,7 @@ class HeldOut:
     ) -> None:
         self._model, self._scan = model, scan
         self._reader = ScoreReader(Scorer.bind(model, scan, notes), target)
-        overlap = model.overlap(scan.catalog)
-        for name in overlap.columns:
-            scan.catalog.column(name, "in the fit's --where, which tells the fitted rows")
+        overlap = fitted_rows_in(scan, model)
         self._shards = self._reader.scorer.shards(scan, [*target.columns, *overlap.columns])
         if not self._shards:
             raise scan.no_rows({})

@@ -97,10 +97,11 @@ class Drift:
                     f"{whose} is {means[j]:.6g}, and was {old.mean[j]:.6g} "
                     f"({shifts[j]:.2g} deviations away)"
                 )
+            has_mean = (nulls[entries] < 1 - 1e-12) & bool(self._total)
             mean_figures: dict[str, Any] = {
-                "mean": means[j] if self._total and nulls[j] < 1 - 1e-12 else None,
+                "mean": means[j] if has_mean[j - entries[0]] else None,
                 "training_mean": old.mean[j] if old.observed[j] else None,
-                "mean_shift": shifts[entries].max(),
+                "mean_shift": shifts[entries].max() if has_mean.any() else None,
             }
             yield item.column, mean_figures | figures, faults
 

@@ -15,6 +15,7 @@ from streamclf.features.classes import Classes, ClassWeight, class_weights
 from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.drift import Drift, no_sums
 from streamclf.jobs.evaluate_pass import ALL, ALL_BINS, BINS, Evaluation, Examiner, Key, Slicing
+from streamclf.jobs.fitted_rows import fitted_rows_in
 from streamclf.jobs.gates import Gates
 from streamclf.jobs.metrics import Yardstick
 from streamclf.jobs.model import Model
@@ -24,7 +25,7 @@ from streamclf.jobs.scan import Scan
 from streamclf.jobs.scoring import Scorer
 from streamclf.jobs.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
 from streamclf.runtime.runtime import Execution, start
-from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, Outcomes, OutcomeSums
+from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
 from streamclf.summaries.score_bins import Grid, ScoreBins
 
 MAX_SLICES = 1000
@@ -108,8 +109,7 @@ def _costs(given: Any, classes: Classes) -> Floats:
 def _gates(model: Model, yardstick: Yardstick, asked: Questions) -> Gates:
     if not asked.require:
         return Gates.parse((), {})
-    nothing, layout = np.zeros(0, np.int64), model.encoder.layout
-    sums = OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), len(model.classes))
+    sums, layout = OutcomeSums.empty(len(model.classes)), model.encoder.layout
     of_slice = yardstick.figures(sums) | {"drift": Drift(model, no_sums(layout)).figures()}
     del of_slice["classes"]
     blank = of_slice | dict.fromkeys(("training_rows", "passes", "seconds"), 0)
@@ -121,7 +121,7 @@ def _gates(model: Model, yardstick: Yardstick, asked: Questions) -> Gates:
 def _plan(
     model: Model, scan: Scan, target: Target, yardstick: Yardstick, asked: Questions, notes: Notes
 ) -> Pass:
-    scorer, overlap = Scorer.bind(model, scan, notes), model.overlap(scan.catalog)
+    scorer, overlap = Scorer.bind(model, scan, notes), fitted_rows_in(scan, model)
     count = len(model.classes)
     cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
     slicing = None if asked.by is None else _slicing(scan, asked.by, cells)
@@ -146,6 +146,8 @@ def _plan(
 
 
 def _slicing(scan: Scan, column: str, cells: int) -> Slicing:
+    if not isinstance(column, str):
+        raise UsageError(f"--by is the name of one column, not {column!r}.")
     kind = scan.catalog.column(column, "--by").type
     if not values.is_discrete(kind):
         raise DataError(f"--by needs plain values, but {column!r} holds {kind}. Choose another.")
@@ -221,12 +223,21 @@ def _in_order(figures: Mapping[Key, Json], numeric: bool) -> Json:
     return {text: by_text[text] for text in texts} | nulls
 
 
-def _warnings(model: Model, report: Json) -> Iterator[str]:
+def unknown_class_warnings(model: Model, report: Mapping[str, Any]) -> Iterator[str]:
     if report["unknown_classes"]:
         yield (
             f"{report['unknown_class_rows']:,} rows count as errors, because the model never saw "
             f"their class: {listing(report['unknown_classes'])}. "
             f"Its classes are {listing(model.classes.texts)}."
+        )
+
+
+def _warnings(model: Model, report: Json) -> Iterator[str]:
+    yield from unknown_class_warnings(model, report)
+    if empty := [name for name, each in report.get("slices", {}).items() if not each["rows"]]:
+        yield (
+            f"No row has a label where {report['by']!r} is {listing(empty)}, so those slices' "
+            "figures are null, which fails a gate. Leave such rows out with --where."
         )
     if report["training_rows"]:
         yield (

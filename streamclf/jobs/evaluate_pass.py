@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,12 +14,12 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError, LimitError, listing
 from streamclf.features.classes import Classes
 from streamclf.features.values import factorise, texts_of
-from streamclf.jobs.drift import watched_codes
+from streamclf.jobs.drift import no_sums, watched_codes
 from streamclf.jobs.scan import batches_of
 from streamclf.jobs.scoring import Scored, Scorer
 from streamclf.jobs.seen import Overlap
-from streamclf.jobs.target import Labelled, Target
-from streamclf.storage.source import Shard
+from streamclf.jobs.target import NULL_LABEL, Labelled, Target
+from streamclf.storage.source import Batch, Shard
 from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.raw import RawBlock
@@ -105,8 +105,7 @@ class Examiner:
 
     def __call__(self, shards: Sequence[Shard]) -> Evaluation:
         task = _Task(self)
-        labelled = self.target.read(batches_of(shards), task.dropped)
-        for scored in self.scorer.score(labelled, lambda rows: rows.batch):
+        for scored in self.scorer.score(task.labelled(shards), lambda rows: rows.batch):
             task.add(scored)
         return task.finish()
 
@@ -122,10 +121,28 @@ class _Task:
         self._columns: dict[Key, ColumnSums] = {}
         self._unseen: Counter[str] = Counter()
         self._training_rows = 0
-        self.dropped: Counter[str] = Counter()
+        self._dropped: Counter[str] = Counter()
+        self._unlabelled: set[Key] = set()  # slices in which some row has no label
+
+    def labelled(self, shards: Sequence[Shard]) -> Iterator[Labelled]:
+        slicing = self._examiner.slicing if self._examiner.grids is None else None
+        for batch in batches_of(shards):
+            before = self._dropped[NULL_LABEL]
+            yield from self._examiner.target.read([batch], self._dropped)
+            if slicing and self._dropped[NULL_LABEL] > before:
+                self._note_unlabelled(batch, slicing)
+
+    def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
+        """A slice with no labels at all must still be reported, or its gates would pass unseen."""
+        counts = np.bincount(self._slice_numbers(batch, slicing))
+        for rows in replace(self._examiner.target, weight=None).read([batch], Counter()):
+            counts -= np.bincount(self._slice_numbers(rows.batch, slicing), minlength=len(counts))
+        keys = list(self._slices)
+        self._unlabelled.update(keys[number] for number in np.flatnonzero(counts))
 
     def add(self, scored: Scored[Labelled]) -> None:
-        slices = self._slice_numbers(scored.rows)
+        slicing = self._examiner.slicing
+        slices = self._slice_numbers(scored.rows.batch, slicing) if slicing else None
         self._waiting.append((self._outcomes(scored), slices))
         if self._examiner.grids is None:
             self._add_columns(scored.raw, scored.rows.weights, slices)
@@ -137,8 +154,10 @@ class _Task:
     def finish(self) -> Evaluation:
         if self._waiting:
             self._sum_waiting()
-        counts = (self.dropped, self._unseen, self._training_rows)
-        return self._evaluation.merge(Evaluation(None, {}, self._columns, {}, *counts))
+        sums = dict.fromkeys(self._unlabelled, OutcomeSums.empty(len(self._classes)))
+        columns = dict.fromkeys(self._unlabelled, no_sums(self._examiner.scorer.encoder.layout))
+        counts = (self._dropped, self._unseen, self._training_rows)
+        return self._evaluation.merge(Evaluation(None, sums, columns | self._columns, {}, *counts))
 
     def _outcomes(self, scored: Scored[Labelled]) -> Outcomes:
         scorer, positive, scores = self._examiner.scorer, self._examiner.positive, scored.scores
@@ -153,10 +172,8 @@ class _Task:
             beliefs = beliefs_of(scorer.probabilities(scores), truth, positive)
         return Outcomes(truth, scorer.decide(scores), weights, margins, beliefs)
 
-    def _slice_numbers(self, rows: Labelled) -> Array | None:
-        if (slicing := self._examiner.slicing) is None:
-            return None
-        values, indices = factorise(rows.batch.table.column(slicing.column))
+    def _slice_numbers(self, batch: Batch, slicing: Slicing) -> Array:
+        values, indices = factorise(batch.table.column(slicing.column))
         present = np.flatnonzero(np.bincount(indices.astype(np.intp)))
         numbers, slices = np.zeros(len(values), np.uint16), self._slices
         for index, text in zip(present, texts_of(values.take(present)).to_pylist(), strict=True):

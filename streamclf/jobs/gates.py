@@ -119,6 +119,8 @@ def _find(value: Any, path: str) -> Any:
         return _ABSENT
     if path in value:
         return value[path]
+    if path.lower() in ("true", "false") and path.lower() in value:
+        return value[path.lower()]
     for dot in re.finditer(r"\.", path):
         found = _find(value.get(path[: dot.start()]), path[dot.end() :])
         if found is not _ABSENT:

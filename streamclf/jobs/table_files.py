@@ -19,6 +19,9 @@ _COST_FORM = "Put the true classes down the side and the predicted classes along
 _DECIMAL_COMMAS = "If they have decimal commas, part the cells with semicolons."
 _NO_COST = ("", "-", "–", "—")  # as a right answer's cost is often written
 _CLASS_HEADINGS = ("", "class", "classes", "label", "name")
+_NOUN = r"([ _](class(es)?|labels?|values?))?\W*"
+_TRUE = rf"\W*(true|truth|actuals?|real|observed){_NOUN}"
+_PREDICTED = rf"\W*(pred|predicted|predictions?){_NOUN}"
 
 
 def read_costs(source: Any, classes: Classes) -> Floats:
@@ -65,6 +68,7 @@ def _costs_in(sheet: Sheet, classes: Classes) -> Floats:
     header, body = _header_and_body(sheet, classes)
     columns = _predicted_columns(sheet, header, body, classes)
     first = min(columns)
+    _refuse_transposed(sheet, header, first, classes)
     rows: dict[int, Line] = {}
     for line in body:
         beside = [cell for cell in reversed(line.cells[:first]) if cell] or [""]
@@ -110,8 +114,6 @@ def _predicted_columns(
 ) -> list[int]:
     """The column of each class."""
     cells = header.cells
-    if re.match(r"pred.*\\", cells[0], re.IGNORECASE):
-        raise sheet.fault(header, f"{cells[0]!r} puts predictions down the side. {_COST_FORM}")
     only_classes = len(cells) <= len(classes) and classes.find(cells[0]) is not None
     if only_classes and len(cells) < max(len(line.cells) for line in body):
         cells = ("", *cells)  # the corner was left out
@@ -128,6 +130,21 @@ def _predicted_columns(
             raise sheet.fault(header, f"class {name!r} has a second column. Keep one.")
     _require_all(sheet, classes, list(found), "column")
     return [found[predicted] for predicted in range(len(classes))]
+
+
+def _refuse_transposed(sheet: Sheet, header: Line, first: int, classes: Classes) -> None:
+    """Where the headings say that the table lies the other way. `first` is a column of costs."""
+    above = [line for line in sheet.lines if line.number < header.number][-1:]
+    below = [line for line in sheet.lines if line.number > header.number]
+    clues = [(header, cell, rf"pred.*\\.*|{_PREDICTED}/{_TRUE}") for cell in header.cells[:first]]
+    # A heading stands alone on its line or beside costs; a word of a title or a note does not.
+    above = [line for line in above if not any(line.cells[:-1])]
+    below = [line for line in below if line.numbers or not any(line.cells[:-1])]
+    clues += [(line, cell, _TRUE) for line in above for cell in line.cells[first:]]
+    clues += [(line, cell, _PREDICTED) for line in below for cell in line.cells[:first]]
+    for line, cell, pattern in clues:
+        if re.fullmatch(pattern, cell, re.IGNORECASE) and classes.find(cell) is None:
+            raise sheet.fault(line, f"{cell!r} puts predictions down the side. {_COST_FORM}")
 
 
 def _require_all(sheet: Sheet, classes: Classes, found: Sequence[int], what: str) -> None:

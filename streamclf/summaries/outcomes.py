@@ -78,6 +78,11 @@ class OutcomeSums:
             calibration = _sums(bins, len(calibration), [None, w, *(rows.beliefs.T * w)])
         return OutcomeSums(tuple(strangers), actual, predicted, confusion, calibration)
 
+    @staticmethod
+    def empty(classes: int) -> OutcomeSums:
+        nothing = np.zeros(0, np.int64)
+        return OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), classes)
+
     def over(self, strangers: Sequence[str]) -> OutcomeSums:
         """The same sums with a row for each of these strangers, which include its own."""
         if tuple(strangers) == self.strangers:

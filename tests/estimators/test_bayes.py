@@ -85,6 +85,7 @@ def test_the_risk_of_vectors_comes_with_an_honest_standard_error(dimension):
         ([1.5, -0.5], [stats.norm(), stats.norm()], "prior of 0"),
         ([0.5, 0.5], [stats.norm()], "2 priors and 1 densities"),
         ({"a": 0.5, "b": 0.5}, {"a": stats.norm(), "c": stats.norm()}, "'b', 'c'"),
+        ({"a": 0.5, 1: 0.5}, {"a": stats.norm(), 1: stats.norm()}, "cannot be sorted"),
         ([0.5, 0.5], [stats.norm, stats.norm()], "frozen"),
         ([0.5, 0.5], [stats.norm(0, -1), stats.norm()], "cannot be drawn from"),
         ([0.5, 0.5], [stats.norm([0, 1, 2]), stats.norm()], "multivariate_normal"),

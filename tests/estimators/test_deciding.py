@@ -182,6 +182,7 @@ def test_a_rule_is_saved_and_loaded(lda, tmp_path, asked):
     assert (lda.predict(GRID) == before).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*before any abstention")
 def test_each_option_replaces_only_its_own_kind(lda):
     first = lda.decide(*drawn(2, 2000, 1), calibrate=True, minimax=True).decide(abstain_below=0.6)
     assert (first.result_.rule, first.result_.calibration) == ("minimax", "platt")
@@ -233,3 +234,12 @@ def test_a_class_weight_of_zero_cannot_be_divided_out():
     knn = KNNClassifier(index="exact", class_weight={2: 0}).fit(*drawn(3, 300, 0))
     with pytest.raises(UsageError, match="gave '2' the weight 0"):
         knn.decide(costs=COSTS)
+
+
+@pytest.mark.parametrize("rule", [{"max_false_alarm": 0.05}, {"minimax": True}])
+def test_abstaining_beside_a_reported_error_rate_is_warned_of(lda, rule):
+    held_out = drawn(2, 1000, 1)
+    with pytest.warns(StreamclfWarning, match="before any abstention"):
+        lda.decide(*held_out, abstain_below=0.8, **rule)
+    with pytest.warns(StreamclfWarning, match="before any abstention"):
+        lda.decide(*held_out, **rule).decide(abstain_below=0.8)

@@ -17,6 +17,7 @@ from streamclf import (
     LogisticClassifier,
     StreamclfWarning,
     UsageError,
+    load,
     read,
 )
 from streamclf.jobs import evaluate_pass
@@ -150,6 +151,16 @@ def test_a_class_that_the_model_never_saw_is_an_error_and_is_named():
     assert result.auc == pytest.approx(metrics.roc_auc_score(y[y < 7], margin[y < 7]))
 
 
+def test_score_names_classes_that_the_model_never_saw():
+    with pytest.warns(StreamclfWarning, match="never saw their class: 'false', 'true'"):
+        assert fitted((0, 1)).score(rows(100, 1, (False, True))) == 0
+
+
+def test_by_takes_one_column():
+    with pytest.raises(UsageError, match="one column"):
+        fitted().evaluate(rows(100, 1), by=["site", "y"])
+
+
 def test_a_label_that_is_no_label_is_refused():
     with pytest.raises(DataError, match="over 1,000 values that are not classes"):
         fitted().evaluate(rows(2000, 1), "a")
@@ -225,6 +236,15 @@ def test_training_rows_are_counted_and_warned_of(cli):
     assert ran.json["training_rows"] == 250
     assert "250 of the 750 rows were training rows" in ran.err
     assert cli("evaluate", "m", data, "--where", "day >= 2", "--json").json["warnings"] == []
+
+
+def test_a_fitted_file_without_the_hive_key_of_the_fits_filter_says_why_it_is_needed(cli):
+    Path("days/day=1").mkdir(parents=True)
+    data = Path(written(rows(300, 0), "days/day=1/part.parquet"))
+    cli("fit", "days", "--label", "y", "--where", "day == 1", "--features", "a,b", "-o", "m")
+    Path("copy.parquet").write_bytes(data.read_bytes())
+    with pytest.raises(DataError, match=r"'day'.*in the fit's --where"):
+        load("m").evaluate(read("copy.parquet"))
 
 
 def test_a_cluster_gives_the_same_figures(cli, cluster):

@@ -1,8 +1,9 @@
 import pickle
 
+import pyarrow as pa
 import pytest
 
-from streamclf import GateError, LeastSquaresClassifier, UsageError
+from streamclf import GateError, LeastSquaresClassifier, StreamclfWarning, UsageError
 from tests.jobs.judged import rows, written
 
 CLASSES = ("<=50K", "1.5 > x")
@@ -78,3 +79,33 @@ def test_the_command_reports_in_full_and_then_exits_4(clf, cli, tmp_path):
     assert ran.json["gates"][0]["failures"] == [{"slice": None, "value": ran.json["error"]}]
     assert "FAILED" in (tmp_path / "p.html").read_text()
     cli("evaluate", "m", "absent.parquet", "--require", "eror < 0.01", code=2)
+
+
+@pytest.mark.parametrize("order", [("late", "known", "void"), ("known", "void", "late")])
+def test_a_slice_with_no_labels_fails_and_one_of_no_weight_is_gone(clf, cli, order):
+    changes = {"known": {}, "late": {"y": pa.nulls(300, pa.string())}, "void": {"w": [0.0] * 300}}
+    parts = [rows(300, 1, CLASSES, day=[day] * 300, **changes[day]) for day in order]
+    clf.save("m")
+    apart = [written(part, f"{number}.parquet") for number, part in enumerate(parts)]
+    options = ["--by", "day", "--weight", "w", "--require", "error < 1", "--json"]
+    for data in (apart, [written(pa.concat_tables(parts), "all.parquet")]):
+        found = cli("evaluate", "m", *data, *options, code=4).json
+        assert {day: s["rows"] for day, s in found["slices"].items()} == {"known": 300, "late": 0}
+        assert found["gates"][0]["failures"] == [{"slice": "late", "value": None}]
+        assert any("where 'day' is 'late'" in message for message in found["warnings"])
+    cli("evaluate", "m", *apart, "--by", "day", "--html", "p.html")
+
+
+def test_a_column_of_nulls_has_no_mean_shift_to_pass(clf):
+    table = rows(300, 1, CLASSES, a=pa.nulls(300, pa.float64()))
+    with pytest.warns(StreamclfWarning), pytest.raises(GateError, match="null overall"):
+        clf.evaluate(table, require="drift.columns.a.mean_shift < 1")
+
+
+def test_true_and_false_are_named_in_any_letter_case():
+    table = rows(300, 1, (False, True))
+    flags = LeastSquaresClassifier(exclude=["w"]).fit(table, "y")
+    with pytest.raises(GateError) as raised:
+        flags.evaluate(table, require="recall.True > 1")
+    result = raised.value.result
+    assert result.gates[0]["failures"] == [{"slice": None, "value": result.recall["true"]}]

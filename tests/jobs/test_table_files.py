@@ -77,6 +77,10 @@ def test_classes_may_look_like_numbers_or_headings(saved, classes, text):
         (',a,b\na,0,"1,500"\nb,5,0', "'1,500' may be 1500 or 1.5"),
         (";a;b\na;0;1.5\nb;2,5;0", "differ in decimal mark"),
         ("predicted\\true,a,b\na,0,1\nb,5,0", "predictions down the side"),
+        ("Predicted / actual,a,b\na,0,1\nb,5,0", "predictions down the side"),
+        (",Actual class,\npredicted,a,b\na,0,1\nb,5,0", "predictions down the side"),
+        (",,a,b\nPredicted,a,0,1\n,b,5,0", "predictions down the side"),
+        ("actual,a,b\npredicted,,\na,0,1\nb,5,0", "predictions down the side"),
         ("0,1\n5,0", "no line that names the classes"),
         ("", "no line that names the classes"),
         (b"PK\x03\x04abcd", "Save it as CSV"),
@@ -86,6 +90,19 @@ def test_a_faulty_cost_table_is_named(saved, text, message):
     with pytest.raises(UsageError, match=message) as caught:
         read_costs(saved(text), Classes.of(pa.array(["a", "b"])))
     assert "table.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "actual/predicted,a,b\na,0,1\nb,5,0",
+        "predicted,a,b\nactual,,\na,0,1\nb,5,0",
+        ",,Predicted\n,,a,b\nActual,a,0,1\n,b,5,0",
+        "Costs by true class\nx a b\na 0 1\nb 5 0\npredicted along the top",
+    ],
+)
+def test_headings_that_lie_the_right_way_are_passed_over(saved, text):
+    assert read_costs(saved(text), Classes.of(pa.array(["a", "b"]))).tolist() == [[0, 1], [5, 0]]
 
 
 def test_numbers_with_no_header_are_not_taken_for_numbered_classes(saved):
