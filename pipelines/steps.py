@@ -148,14 +148,14 @@ def _partition_path(settings: Settings, root: str, day: date) -> str:
 
 
 def _arrived(settings: Settings, needed: date) -> list[date]:
-    """The days that have a partition. Data can be late, so lacking one is worth a retry."""
+    """The days whose partition holds data. Data can be late, so lacking one is worth a retry."""
     store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
     try:
-        paths = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*")
+        paths = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*/[!._]*")
     except Exception as error:  # each store's library has error classes of its own
         message = f"The data cannot be listed ({type(error).__name__}). Check the store."
         raise StepError(message, PASSING_FAULT) from error
-    days = _days(path.rpartition("=")[2] for path in paths)
+    days = _days({path.split("/")[-2].rpartition("=")[2] for path in paths})
     if needed not in days:
         raise StepError(f"There is no {settings.partition_key}={needed} yet.", PASSING_FAULT)
     return days

@@ -81,6 +81,27 @@ def test_late_data_is_retried_and_the_script_exits_75(lake):
     assert done.stderr.count(f"no day={lake.day(2)}") == 2
 
 
+def test_a_partition_that_is_still_being_written_has_not_arrived(lake, run):
+    folder = lake.root / "data" / f"day={lake.day(2)}"
+    (folder / "part.parquet").rename(folder / "_temporary")
+    code, _, errors = run(5, "--step", "train")
+    assert (code, errors.count("Retry in")) == (75, 1)
+
+    # It does not hold up later days.
+    code, results, _ = run(6, "--step", "train")
+    assert (code, results["train"]["rows"]) == (0, 2 * lake.ROWS)
+
+
+def test_a_restated_partition_stops_the_job_until_it_starts_afresh(lake, run):
+    assert run(4, "--step", "train")[0] == 0
+    lake.write(1, drift=0.1)
+    code, _, errors = run(5, "--step", "train")
+    assert (code, f"day={lake.day(1)}" in errors) == (3, True)
+    (lake.root / "models" / "days").rename(lake.root / "old")
+    code, results, _ = run(5, "--step", "train")
+    assert (code, results["train"]["rows"]) == (0, 2 * lake.ROWS)
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [({"fit": "--label y"}, "fit"), ({"retrys": 1}, "retrys"), ({"models": "s3://b/m"}, "URL")],
