@@ -26,7 +26,8 @@ def test_every_package_is_pinned():
 
 def test_a_warmed_image_compiles_nothing(tmp_path):
     def kernels():
-        return set(Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.nbc"))
+        files = Path(os.environ["NUMBA_CACHE_DIR"]).rglob("*.nbc")
+        return {(file, file.stat().st_mtime_ns) for file in files}
 
     x = np.random.default_rng(0).normal(size=(8, 6000))
     columns = {f"x{index}": column for index, column in enumerate(x)}
