@@ -42,10 +42,10 @@ class Verdict:
 
 def judge(target: Target, samples: Samples, check_quality: bool = True) -> Verdict:
     peers = target.peers.split()
+    if fault := _fault(target, samples, check_quality):  # even if the other side was not run
+        return Verdict(target, f"FAILED: {fault}")
     if not all(samples.get(name) for name in [target.ours, *peers]):
         return Verdict(target, "not run")
-    if fault := _fault(target, samples, check_quality):
-        return Verdict(target, f"FAILED: {fault}")
     best = min(peers, key=lambda name: _middle(samples[name], target.figure), default="")
     ours, theirs = samples[target.ours], samples.get(best)
     value = median(Verdict(target, "", ours, theirs).values)
@@ -61,15 +61,17 @@ def _fault(target: Target, samples: Samples, check_quality: bool) -> str | None:
     bounded = target.faster or target.within
     agree = {key: gap for key, gap in target.agree.items() if check_quality or key != "accuracy"}
     for name in [target.ours, *target.peers.split()]:
-        for sample in samples[name]:
+        for sample in samples.get(name, ()):
             if "error" in sample:
                 return f"{name} gave an error"
             if sample.get("timed_out"):
-                return f"{name} timed out" if name == target.ours or bounded else None
+                if name == target.ours or bounded:
+                    return f"{name} timed out"
+                continue
             for key, least in RUNS[name].at_least.items() if check_quality else ():
                 if not sample[key] >= least:
                     return f"{name} has {key} {sample[key]:.4f}, under {least:g}"
-            for ours in samples[target.ours] if name != target.ours else ():
+            for ours in samples.get(target.ours, ()) if name != target.ours else ():
                 if difference := disagreement(ours, sample, agree):
                     return difference
     return None

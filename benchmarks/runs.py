@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks import answers
+from benchmarks.programs.neighbours import RECALL_SLACK
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def _searches(workload: str, queries: str, programs: Mapping[str, str]) -> dict[
     runs = {}
     for name, program in programs.items():
         function, *options = program.split()
-        recall = next((float(word) - 0.01 for word in options if word.startswith("0.")), 0.999)
+        targets = [float(word) for word in options if word.startswith("0.")]
+        recall = targets[0] - RECALL_SLACK if targets else 0.999
         runs[name] = Run(
             f"neighbours.{function} {{{workload}}}/{queries}.parquet {{out}} {' '.join(options)}",
             answers.recall(workload, queries),

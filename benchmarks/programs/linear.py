@@ -17,10 +17,19 @@ def _files(folder: str) -> list[str]:
 
 
 def _through_polars(folder: str) -> tuple[np.ndarray, np.ndarray]:
+    """File by file into one array, so that the data is never held twice."""
     import polars as pl
 
-    frame = pl.read_parquet(_files(folder))
-    return frame.drop("label").to_numpy(writable=True), frame["label"].to_numpy()
+    files = _files(folder)
+    y = pl.read_parquet(files, columns=["label"])["label"].to_numpy()
+    names = [name for name in pl.read_parquet_schema(files[0]) if name != "label"]
+    x, start = np.empty((len(y), len(names)), np.float32, order="F"), 0
+    for path in files:
+        frame = pl.read_parquet(path, columns=names)
+        for target, column in zip(x.T, frame, strict=True):
+            target[start : start + len(frame)] = column.to_numpy()
+        start += len(frame)
+    return x, y
 
 
 def _through_pandas(folder: str) -> tuple[Any, np.ndarray]:
@@ -52,23 +61,27 @@ def _through_dask(folder: str) -> tuple[Any, Any]:
     return rows[:, :-1], rows[:, -1]
 
 
-def _fit_one_hot(model: Any, folder: str) -> dict[str, Any]:
+def sklearn_ridge(folder: str) -> dict[str, Any]:
+    """`RidgeClassifier`'s own solver, without the weights of 1 for which it copies the data."""
+    from sklearn import config_context
+    from sklearn.linear_model import Ridge
+
     x, y = _through_polars(folder)
     probe = x[:PROBE_ROWS].copy()
-    return {"rows": len(y), "scores": (model.fit(x, y).decision_function(probe) + 1) / 2}
-
-
-def sklearn_ridge(folder: str) -> dict[str, Any]:
-    from sklearn.linear_model import RidgeClassifier
-
-    return _fit_one_hot(RidgeClassifier(solver="cholesky", copy_X=False), folder)
+    one_hot = (np.arange(y.max() + 1)[:, None] == y).astype(np.float32).T
+    with config_context(assume_finite=True):
+        model = Ridge(solver="cholesky", copy_X=False).fit(x, one_hot)
+    return {"rows": len(y), "scores": model.predict(probe)}
 
 
 def sklearn_ridge_cv(folder: str) -> dict[str, Any]:
     """Its closed-form leave-one-out, which is much faster than five folds."""
     from sklearn.linear_model import RidgeClassifierCV
 
-    return _fit_one_hot(RidgeClassifierCV(np.logspace(-2, 6, 30)), folder)
+    x, y = _through_polars(folder)
+    probe = x[:PROBE_ROWS].copy()
+    model = RidgeClassifierCV(np.logspace(-2, 6, 30)).fit(x, y)
+    return {"rows": len(y), "scores": (model.decision_function(probe) + 1) / 2}
 
 
 def dask_array(folder: str) -> dict[str, Any]:
