@@ -3,10 +3,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamclf.features.block import FeatureBlock
+from streamclf.models.examples import Examples
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.adam import Adam
+from streamclf.models.network.holdout import Holdout
 from streamclf.models.network.layers import Layers, parameter_count
-from streamclf.models.network.shuffling import deal
+from streamclf.models.network.shuffling import deal, mini_batches, narrow
 
 PSI = np.array([[0, 1.0], [2, -1], [-1, 0.5]])
 
@@ -53,3 +55,14 @@ def test_every_run_is_dealt_once_and_every_buffer_spans_the_data(runs, buffers):
     assert sorted(run for buffer in dealt for run in buffer) == list(range(runs))
     for buffer in dealt:
         assert [run // buffers for run in buffer][: runs // buffers] == list(range(runs // buffers))
+
+
+def test_mini_batches_hold_every_row_once_and_stay_in_float32():
+    """Float64 would double both the time of a step and the memory that the plan counts on."""
+    x = narrow(FeatureBlock.of(np.arange(100.0)[:, None]))
+    rows = Examples(x, np.zeros(100, np.int32), None, np.arange(100, dtype=np.uint64))
+    streams = [lambda: iter([rows.take(slice(30))]), lambda: iter([rows.take(slice(30, 100))])]
+    batches = list(mini_batches(streams, 100, Holdout(np.zeros(1)), 16, [0]))
+    assert {batch.x.dense.dtype for batch in batches} == {np.dtype(np.float32)}
+    values = Examples.join(batches).x.dense[:, 0].tolist()
+    assert values != sorted(values) == list(range(100))
