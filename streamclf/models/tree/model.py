@@ -25,9 +25,8 @@ from streamclf.models.tree.rules import rules
 from streamclf.models.tree.splitter import Splitter
 
 _DEEPEST = 100
-_RULES_TITLE = (
-    "Rules. A category's unseen values follow its (other) level, or 'not in' where it has none"
-)
+_RULES_TITLE = "Rules, with the class of the largest score (decide may pick another)"
+_UNSEEN_NOTE = ". A category's unseen values follow its (other) level, or else 'not in'"
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class Tree(Predictor):
             )
             for node, rule in rules(self.nodes, encoder)
         ]
-        title = _RULES_TITLE if encoder.layout.categorical else "Rules"
+        title = _RULES_TITLE + (_UNSEEN_NOTE if encoder.layout.categorical else "")
         return [Table(title, ("rule", "rows", "class", "share"), rows)]
 
     def state(self) -> tuple[Json, dict[str, Part]]:

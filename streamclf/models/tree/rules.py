@@ -29,7 +29,8 @@ def _of_number(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
     name = encoder.layout.number_names[number]
     if np.isinf(threshold):
         return f"{name} is not null", f"{name} is null"
-    value = f"{encoder.in_column_units(number, threshold):.12g}"
+    # A tree's numbers are unscaled. Every digit counts: a threshold may be one of the values.
+    value = repr(threshold).removesuffix(".0")
     left, right = f"{name} <= {value}", f"{name} > {value}"
     # With no null in training there is no indicator, and a null takes the mean.
     nullable = number in encoder.nullable
