@@ -14,7 +14,7 @@ _ERROR_WEIGHTS = "Least weighted sum of the classes' error rates."
 _MINIMAX = "Least error rate of the worst class (needs DATA)."
 _FALSE_ALARM = "Hold false alarms under α, with a guarantee (two classes; needs DATA)."
 _CALIBRATE = "Fit probabilities to the scores (needs DATA). It may join any rule."
-_ABSTAIN = "Predict null where the chosen class is less likely than P; 0 turns this off."
+_ABSTAIN = "Predict null where the best class is less likely than P; 0 turns this off."
 Text = str | None
 Number = float | None
 

@@ -13,7 +13,9 @@ from streamclf.cli.options import by_class, names, number_or_word
 if TYPE_CHECKING:
     from streamclf.jobs.settings import FitSettings
 
-Text, Count, Number = str | None, int | None, float | None
+Text = str | None
+Count = int | None
+Number = float | None
 _EMBEDDINGS = "one-hot, reduced-one-hot[:CLASS], boolean, ordinal:A,B,C or a table file."
 
 L2 = Annotated[Text, Option(metavar="λ|auto", help="The penalty on ‖θ‖².")]

@@ -65,7 +65,7 @@ class Policy:
         if self.abstain_below is None:
             return chosen
         priors = self.rule.priors if isinstance(self.rule, LeastCost) else None
-        likelihood = self._posteriors(scores, link, priors)[np.arange(len(chosen)), chosen]
+        likelihood = self._posteriors(scores, link, priors).max(axis=1)
         # A vote share of exactly p must not fall below it by rounding.
         return np.where(likelihood < self.abstain_below * (1 - 1e-13), -1, chosen)
 

@@ -46,7 +46,7 @@ class Deciding(Estimator):
         minimax : make the worst class's error rate least.
         max_false_alarm, confidence, positive : Neyman-Pearson; `confidence` is 0.95 by default.
         calibrate : fit probabilities to the scores.
-        abstain_below : predict None where the chosen class is less likely than this.
+        abstain_below : predict None where the likeliest class is less likely than this.
         """
         check_is_fitted(self)
         asked = Decision(

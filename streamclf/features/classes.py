@@ -144,7 +144,7 @@ ClassWeight = str | Mapping[Any, float] | None
 
 
 def check_class_weight(choice: ClassWeight, source: str = "--class-weight") -> None:
-    if choice is None or choice == "balanced":
+    if choice is None or (isinstance(choice, str) and choice == "balanced"):
         return
     if not isinstance(choice, Mapping):
         raise UsageError(f"{source} is 'balanced' or a weight by class, as in a=1,b=4: {choice!r}.")

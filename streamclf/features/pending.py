@@ -25,7 +25,7 @@ class PendingBlock(FeatureBlock):
         vars(self).update(_encoder=encoder, _raw=raw, codes=raw.codes, levels=encoder.levels)
 
     @cached_property
-    def dense(self) -> Floats:  # type: ignore[override]
+    def dense(self) -> Floats:
         return self._encoder.encode(self._raw).dense
 
     def __len__(self) -> int:

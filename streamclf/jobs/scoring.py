@@ -49,6 +49,8 @@ class Scorer:
     def bind(model: Model, scan: Scan, notes: Notes) -> Scorer:
         """Check that the data has the model's columns, and size the predictor to the memory."""
         check_columns(model.encoder.layout, scan, notes)
+        if notice := model.predictor.notice():
+            scan.runtime.progress.tell(notice)
         free = scan.runtime.budget.task_bytes - scan.batch_bytes(
             _row_values(model.encoder, model.classes)
         )

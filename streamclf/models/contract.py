@@ -178,6 +178,10 @@ class Predictor(ABC):
         """This predictor, set to score inside that many bytes a task; else a `LimitError`."""
         return self
 
+    def notice(self) -> str | None:
+        """What to say before scoring begins, such as that the first run will be slow."""
+        return None
+
     @property
     def block_rows(self) -> int | None:
         """The rows to score at once, where each call has a high fixed cost."""

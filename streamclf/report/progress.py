@@ -61,7 +61,11 @@ class TerminalProgress(Progress):
                 self._logged[kind] = time.monotonic()
                 self.tell(f"{title}: {meter}")
 
-        yield lambda: log(max(meter.start, self._logged.get(kind, meter.start)))
+        def update() -> None:
+            if meter.done < meter.total:
+                log(max(meter.start, self._logged.get(kind, meter.start)))
+
+        yield update
         log(min(meter.start, self._logged.get(kind, -math.inf)))
 
 

@@ -133,10 +133,7 @@ class _Plan:
             return []
         size = self._partition_rows(index, rows)
         if index == "nndescent" and not graph.is_compiled():
-            training.tell(
-                "Compiling pynndescent, which takes about 3 minutes the first time. "
-                "`streamclf warmup` does this ahead of a job."
-            )
+            training.tell(graph.COMPILING)
         recipe = Recipe(self.options.metric, index, self.withheld, before, self._threads)
         parts = training.build(recipe, size, f"Building partitions ({index})")
         numbers = np.arange(len(training.classes), dtype=np.int32)

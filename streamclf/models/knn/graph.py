@@ -23,6 +23,10 @@ from streamclf.models.knn.index import checked, checked_starts, frame_of, framed
 from streamclf.models.knn.options import Effort
 from streamclf.models.knn.scan import Scan
 
+COMPILING = (
+    "Compiling pynndescent, which takes about 3 minutes the first time. "
+    "`streamclf warmup` does this ahead of a job."
+)
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # a shorter list ends the walk at the first dead end
 QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler

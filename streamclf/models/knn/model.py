@@ -98,6 +98,12 @@ class NearestNeighbours(Predictor):
             )
         return replace(self, task_memory=task_memory)
 
+    def notice(self) -> str | None:
+        from streamclf.models.knn import graph
+
+        searches_graphs = self.index == "nndescent" and self.effort is not None
+        return graph.COMPILING if searches_graphs and not graph.is_compiled() else None
+
     @property
     def block_rows(self) -> int:
         return self._block_rows(self.k)
