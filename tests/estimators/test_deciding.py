@@ -102,10 +102,10 @@ def test_calibration_alone_keeps_the_aim_of_the_class_weights():
     assert not hasattr(fitted, "predict_proba")
 
 
-def test_abstention_goes_by_the_real_probability_of_the_chosen_class(model, classes):
+def test_abstention_goes_by_the_real_probability_of_the_likeliest_class(model, classes):
     x = np.linspace(-2, 5, 200)[:, None]
     truth = softmax(norm.logpdf(x - MEANS[:classes]) + np.log(SHARES[classes]), axis=1)
-    likelihood = truth[np.arange(len(x)), model.predict(x)]
+    likelihood = truth.max(axis=1)
     abstained = np.equal(model.decide(abstain_below=0.7).predict(x), None)
     assert abstained[likelihood < 0.67].all()
     assert not abstained[likelihood > 0.73].any()
