@@ -26,7 +26,7 @@ _PATIENCE_EPOCHS, _PATIENCE_STEPS = (2, 10), 400
 _PATIENCE_WORK = 5e9  # parameters times rows
 # Parameters, moments, gradient, float64 sum and the best, in a task and again at the client.
 _BYTES_A_PARAMETER = 80
-_SMALLER_STEPS = "Lower --learning-rate, and leave out --no-standardize."
+_SMALLER_STEPS = "Lower --learning-rate or --l2, and leave out --no-standardize."
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,8 @@ def _patience(parameters: int, rows: int, batch_rows: int) -> int:
     return math.ceil(max(affordable, _PATIENCE_STEPS * batch_rows / rows))
 
 
-def _best_constant(training: Training, loss: Loss) -> tuple[Floats, float]:
-    """The outputs that do best with no features, and their loss."""
-    weights = training.kappa * training.class_totals / training.class_totals.sum()
+def _best_constant(weights: Floats, loss: Loss) -> tuple[Floats, float]:
+    """The outputs that do best with no features, and their loss, given each class's weight."""
     shares = weights / weights.sum()
     if isinstance(loss, SquareLoss):
         outputs = shares @ loss.psi
@@ -96,7 +95,8 @@ def _descend(
     patience: int,
     epochs: int,
 ) -> Fitted:
-    constant, plain_loss = _best_constant(training, objective.loss)
+    weights = training.kappa * training.class_totals / training.class_totals.sum()
+    constant, plain_loss = _best_constant(weights, objective.loss)
     best = Layers.initial(objective.widths, constant, training.seed).vector
     baseline = objective.constant_loss(constant, held_out) if held_out else plain_loss
     adam, curve = Adam.at(best), list[float]()
@@ -112,7 +112,14 @@ def _descend(
             )
         best = mean if loss < min(curve, default=math.inf) else best
         curve.append(loss)
-    _judge(training, min(curve), baseline, max(baseline, plain_loss))
+    _refuse_a_rise(min(curve), baseline, max(baseline, plain_loss))
+    floor = _least_constant_loss(objective, held_out) if held_out else plain_loss
+    if min(curve) >= 0.999 * floor:
+        training.warn(
+            f"The network does hardly better than a constant: its loss is {min(curve):.4g}, and a "
+            f"constant's {floor:.4g}. Either the features say nothing of the label, or "
+            f"--learning-rate or --l2 (here {objective.l2:.3g}) is too high."
+        )
     if not _has_settled(curve, patience, baseline):
         training.warn(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
@@ -130,16 +137,16 @@ def _has_settled(curve: list[float], patience: int, baseline: float) -> bool:
     return min(curve[:-patience]) - least <= little
 
 
-def _judge(training: Training, reached: float, baseline: float, scale: float) -> None:
+def _least_constant_loss(objective: Objective, rows: Examples) -> float:
+    """Of any constant. By chance, some always beat the training rows' best on other rows."""
+    weights = np.bincount(rows.y, rows.weights(objective.kappa), len(objective.kappa)) / len(rows)
+    return _best_constant(weights, objective.loss)[1] if weights.any() else 0.0
+
+
+def _refuse_a_rise(reached: float, baseline: float, scale: float) -> None:
     """Compare the least loss with that of a constant, where training began."""
     if reached > 1.5 * scale + 1e-6:
         raise DataError(
             f"The network diverged: its loss began at {baseline:.4g}, and after no epoch was it "
             f"below {reached:.4g}. {_SMALLER_STEPS}"
-        )
-    if reached >= 0.999 * baseline:
-        training.warn(
-            f"The network does hardly better than a constant: its loss went from {baseline:.4g} to "
-            f"{reached:.4g}. Either the features say nothing of the label, or --learning-rate or "
-            "--l2 is too high."
         )

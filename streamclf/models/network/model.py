@@ -10,7 +10,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.nearest import nearness
-from streamclf.errors import UsageError
+from streamclf.errors import DataError, UsageError
 from streamclf.features.block import FeatureBlock
 from streamclf.models.checks import check_count, check_number
 from streamclf.models.chosen_loss import LossOptions
@@ -73,7 +73,14 @@ class Network(Predictor):
 
     def _outputs(self, x: FeatureBlock) -> Floats:
         """In float64, so that a row's answer hardly depends on the batch that it comes in."""
-        return Layers.of(self.widths, self.parameters.astype(np.float64)).outputs(x)
+        with np.errstate(all="ignore"):
+            outputs = Layers.of(self.widths, self.parameters.astype(np.float64)).outputs(x)
+        if not np.isfinite(outputs).all():
+            raise DataError(
+                "A row holds numbers so far beyond those of training that the network's outputs "
+                "overflow. Mend such rows, or leave them out with --where."
+            )
+        return outputs
 
     def score(self, x: FeatureBlock) -> Floats:
         if self.psi is not None:

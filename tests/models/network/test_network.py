@@ -111,6 +111,20 @@ def test_learning_nothing_is_a_warning():
         NetworkClassifier(workers=1).fit(np.ones((400, 2)), np.arange(400) % 2)
 
 
+@pytest.mark.parametrize("loss", ["logistic", "square"])
+def test_a_network_that_the_penalty_flattens_is_a_warning(loss):
+    """It may still beat the training rows' constant on the held-out rows, by chance."""
+    network = NetworkClassifier(hidden=4, l2=10, learning_rate=0.02, loss=loss, workers=1)
+    with pytest.warns(StreamclfWarning, match=r"than a constant.*--l2 \(here 10\)"):
+        network.fit(blobs(1000, 3), "y")
+
+
+def test_outputs_that_overflow_are_an_error():
+    network = NetworkClassifier(hidden=8, learning_rate=0.05, workers=1).fit(*CIRCLES)
+    with np.errstate(over="ignore"), pytest.raises(DataError, match="overflow"):
+        network.predict(np.full((1, 2), 1e308))
+
+
 @pytest.mark.parametrize("rate", [1e3, 1e30])
 @pytest.mark.parametrize("loss", ["logistic", "square"])
 def test_divergence_is_an_error_and_saves_nothing(cli, tmp_path, rate, loss):
