@@ -85,12 +85,14 @@ class LogisticLoss:
             wrong = np.where(against > 0, 1, small) / (1 + small)
             return np.maximum(against, 0) + np.log1p(small), (wrong * sign)[:, None]
         own, shifted = (y, np.arange(len(z))), _below_best(z)
-        value = -shifted[own]
+        behind = -shifted[own]
         odds = np.exp(shifted, out=shifted)
-        total = odds.sum(axis=0)
-        odds /= total
-        odds[own] -= 1
-        return value + np.log(total), odds.T
+        # The other classes are summed apart, so that a row fitted all but exactly keeps its digits.
+        right, odds[own] = odds[own], 0
+        wrong = odds.sum(axis=0)
+        odds[own] = -wrong
+        odds /= right + wrong
+        return behind + np.log1p(wrong + (right - 1)), odds.T
 
     def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:
         if self.classes == 2:

@@ -19,8 +19,11 @@ from streamclf.models.logistic.objective import Measure, Penalty
 MOST_STEPS = 2000
 HISTORY = 20  # steps that L-BFGS remembers
 _MOST_BACKTRACKS = 40
+_MOST_IDLE_PASSES = 200  # in a row, that lower the objective by no more than its rounding
 _SUFFICIENT = 1e-4  # of the fall that the slope promises
 _ROUNDING = 1e-14
+_NOISE = 1e-8  # of the objective, where the terms of the log odds all but cancel
+_SETTLED_ODDS, _SETTLED_SHARE = 0.1, 1e-3
 _FAST = 1e-2  # a step that cuts the decrement to this share needs no better Hessian
 # Curvature far out in a feature can grow a thousandfold within one step. Once a step has overshot,
 # the Hessian is stiffened by this share of the decrement, times each feature's extent squared.
@@ -43,7 +46,8 @@ class Descent:
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
         self._solve: Solve | None = None
         self._steps = self._renewed_at = 0
-        self._slow = self._overshot = False
+        self._slow = self._overshot = self._too_stiff = False
+        self._idle_passes = 0
         self._caution = self._damping = 0.0
         safe, bound = fallback[0], fallback[1] + penalty.value(fallback[0])
         for share in (1, 1 / 4, 1 / 32, 0):
@@ -60,26 +64,45 @@ class Descent:
     def set_penalty(self, penalty: Penalty) -> None:
         self._penalty, self._solve = penalty, None
 
-    def run(self, tolerance: float) -> Floats:
-        """Descend until the Newton decrement is within the tolerance; then the next point."""
-        before = np.inf
+    def run(self, tolerance: float, extents: Floats | None = None) -> Floats:
+        """Descend until the Newton decrement is within the tolerance; then the next point.
+
+        One value far out in a feature can lend it a curvature that hides all other rows' slope,
+        and that fades a few steps on. Given the features' extents, such a row must settle too.
+        """
+        before, lowest, self._idle_passes = np.inf, self.value, 0
         for _ in range(MOST_STEPS):
             gradient = self.here.gradient + self._penalty.gradient(self.point)
             step = -self._apply_inverse(gradient)
             decrement = -float(np.vdot(gradient, step))
-            if abs(decrement) <= tolerance:
-                return self.point + step
-            if not 0 < decrement < np.inf:
-                break
+            close = abs(decrement) <= tolerance
+            done = close and (extents is None or _settled(self.point, step, extents))
             self._slow, before = decrement > _FAST * before, decrement
-            if not self._advance(step, decrement):
-                break
+            hopeful = 0 < decrement < np.inf and self._idle_passes < _MOST_IDLE_PASSES
+            if done or not (hopeful and self._advance(step, decrement)):
+                if not close:
+                    break
+                if extents is None or not self._release():
+                    return self.point + step if done else self.point
+            if self.value < lowest * (1 - 10 * _ROUNDING):
+                lowest, self._idle_passes = self.value, 0
         raise DataError(
             f"The logistic fit did not converge at --l2 {self._penalty.l2:.3g}: its loss of "
-            f"{self.value:.6g} could still fall by about {abs(decrement) / 2:.1g}. The classes may "
-            "be all but separable, or the columns or weights of very different sizes. Give a "
-            "larger --l2, or --l2 auto, and leave out --no-standardize."
+            f"{self.value:.6g} could still fall by {abs(decrement) / 2:.1g} or more. The classes "
+            "may be all but separable, some columns all but equal, or the columns or weights of "
+            "very different sizes. Give a larger --l2, or --l2 auto, and leave out "
+            "--no-standardize."
         )
+
+    def _release(self) -> bool:
+        """Drop whatever stiffens the Hessian, if anything does: it can feign convergence."""
+        stale = self._curvature.joint and self._too_stiff and bool(self._history)
+        if stale:
+            self._history.clear()
+        if not self._damping:
+            return stale
+        self._caution, self._damping, self._solve = 0, 0, None
+        return True
 
     def _advance(self, step: Floats, decrement: float) -> bool:
         """Move as far along the step as lowers the objective enough, if any length does."""
@@ -94,7 +117,13 @@ class Descent:
             point = self.point + length * step
             there = self._measure(point, self._curvature.plan if renew else None)
             rise = there.value + self._penalty.value(point) - value
-            if rise <= _ROUNDING * value - _SUFFICIENT * length * decrement:
+            slope = float(np.vdot(there.gradient + self._penalty.gradient(point), step))
+            self._idle_passes += 1
+            fell = rise <= _ROUNDING * value - _SUFFICIENT * length * decrement
+            # Where noise hides the fall, the slope still shows it (Hager and Zhang, 2005).
+            if fell or (rise <= _NOISE * value and slope <= decrement / 2):
+                # The Hessian promised a flat end, so it cannot resolve this direction.
+                self._too_stiff |= length == 1 and not self._damping and slope < -0.8 * decrement
                 self._accept(point, there)
                 self._damp(length * decrement)
                 return True
@@ -111,7 +140,7 @@ class Descent:
             self._blocks, self._solve, self._renewed_at = there.blocks, None, self._steps
             self._caution /= 1 if self._overshot else 4
             self._overshot = False
-            if self._curvature.joint:
+            if self._curvature.joint and not self._too_stiff:
                 self._history.clear()
 
     def _damp(self, decrement: float) -> None:
@@ -140,6 +169,20 @@ class Descent:
             assert self._blocks is not None
             self._solve = self._curvature.invert(self._blocks, self._penalty, self._damping)
         return balanced(self._solve(balanced(gradient)))
+
+
+def _settled(point: Floats, step: Floats, extents: Floats) -> bool:
+    """Whether each feature's step is slight: in any row's log odds, or beside its coefficients."""
+    for j in np.flatnonzero(np.abs(step[1:]).max(axis=1) * extents > _SETTLED_ODDS):
+        far = _gaps(step[1 + j]) * extents[j] > _SETTLED_ODDS
+        if (far & (_gaps(step[1 + j]) > _SETTLED_SHARE * _gaps(point[1 + j]))).any():
+            return False
+    return True
+
+
+def _gaps(outputs: Floats) -> Floats:
+    """The size of each class's output against each other's."""
+    return np.abs(outputs if len(outputs) == 1 else outputs[:, None] - outputs)
 
 
 def balanced(point: Floats) -> Floats:

@@ -64,7 +64,7 @@ class Logistic(LinearOdds):
         tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.class_rows.sum())
         if l2:
             guess = _previous(training) or rows.spread.discriminant(l2)
-            point = problem.descent(l2, guess).run(tolerance)
+            point = problem.descent(l2, guess).run(tolerance, rows.spread.extents)
         else:
             point = fit_unpenalised(problem, tolerance)
         return cls(*problem.form(point), len(training.classes), l2, curve)

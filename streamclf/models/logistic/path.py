@@ -28,7 +28,7 @@ def cross_validate(rows: Rows) -> tuple[float, list[Json]]:
         total = 0.0
         for problem, descent in zip(problems, descents, strict=True):
             descent.set_penalty(problem.penalty(l2))
-            descent.run(_TOLERANCE * problem.null_loss)
+            descent.run(_TOLERANCE * problem.null_loss, rows.spread.extents)
             total += descent.here.held_out * problem.class_totals.sum()
         losses.append(total / rows.training.class_totals.sum())
         if min(losses[-_PATIENCE:]) > _WORSE * min(losses):

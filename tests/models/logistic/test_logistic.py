@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 
 from streamclf import DataError, LogisticClassifier, UsageError
 from streamclf.jobs.training import TrainingRows
-from streamclf.models.logistic import curvature, descent, problem, spread
+from streamclf.models.logistic import curvature, descent, model, problem, spread
 from tests.tables import mixed_frame, phi
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives the label away")
@@ -185,3 +185,44 @@ def test_many_classes():
 def test_bad_options_are_named(options, message):
     with pytest.raises(UsageError, match=message):
         Ours(**options).fit(mixed_frame(classes=2), "y")
+
+
+def _two_numbers(classes):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1500, 2))
+    return x, np.digitize(x @ [1, 0.5] + random.logistic(size=len(x)), [0, 1.5][: classes - 1])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_value_far_out_does_not_hide_its_column(classes):
+    x, y = _two_numbers(classes)
+    x[0, 0], y[0] = 1e12, classes - 1
+    expected = Theirs().fit(x[1:], y[1:]).predict_proba(x[1:])
+    assert_allclose(Ours(standardize=False).fit(x, y).predict_proba(x[1:]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_columns_that_are_all_but_equal(classes, passes):
+    x, y = _two_numbers(classes)
+    near = np.column_stack([x[:, 1] + 1e-8 * x[:, 0], x[:, 1]])
+    expected = Theirs(C=np.inf).fit(x, y).predict_proba(x)
+    assert_allclose(Ours(l2=0).fit(near, y).predict_proba(near), expected, atol=1e-5)
+    assert len(passes) <= 60
+
+
+def test_one_row_with_nearly_all_the_weight(passes):
+    x, y = _two_numbers(3)
+    weights = np.append(1e12, np.ones(len(y) - 1))
+    fitted = Ours(standardize=False).fit(x, y, weights)
+    errors = fitted.predict_proba(x) - np.eye(3)[y]
+    errors[0, y[0]] = -np.delete(errors[0], y[0]).sum()
+    assert_allclose(-(errors.T * weights) @ x, fitted.coef_, atol=1e-3)
+    assert len(passes) <= 60
+
+
+def test_a_fit_that_gains_nothing_gives_up_soon(monkeypatch, passes):
+    monkeypatch.setattr(model, "_TOLERANCE", -1)
+    monkeypatch.setattr(descent, "_MOST_IDLE_PASSES", 10)
+    with pytest.raises(DataError, match="did not converge"):
+        Ours().fit(*_two_numbers(2))
+    assert len(passes) <= 60
