@@ -101,7 +101,12 @@ class Covariance:
         return scaled, scale
 
 
-def singular(whose: str, amount: float) -> DataError:
+def singular(whose: str, amount: float, asked: float | str) -> DataError:
+    if isinstance(asked, str):
+        return DataError(
+            f"The covariance {whose} is singular, and the columns' units differ too much for one "
+            "shrinkage to suit them all. Leave out --no-standardize, or give --shrinkage a number."
+        )
     return DataError(
         f"The covariance {whose} is singular at --shrinkage {amount:g}: some features are constant "
         "there or depend on each other, as the levels of a string column do. Leave --shrinkage "

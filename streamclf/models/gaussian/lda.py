@@ -89,5 +89,5 @@ def _directions(within: Covariance, gaps: Floats, asked: float | str) -> tuple[F
     shrunk = within.shrunk(amount)
     theta = shrunk.solve(gaps) if shrunk.has_full_rank else shrunk.solve_in_span(gaps)
     if theta is None:
-        raise singular("within classes", amount)
+        raise singular("within classes", amount, asked)
     return theta, amount

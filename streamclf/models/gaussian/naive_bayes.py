@@ -21,6 +21,7 @@ from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.raw import ratio
 
 _VARIANCE_FLOOR = 1e-9  # of the column's variance over all classes, added to each class's
+_BELOW_ONE = np.nextafter(1, 0)  # large weights round the smoothing away
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class NaiveBayes(Predictor):
             offsets=offsets * gain,
             variances=variances * gain * gain,
             nullable=encoder.nullable,
-            null_shares=(nulls + 1) / (totals + 2),
+            null_shares=np.minimum((nulls + 1) / (totals + 2), _BELOW_ONE),
             level_shares=_level_shares(moments.level_weights, encoder),
         )
 

@@ -66,7 +66,7 @@ class QuadraticDiscriminant(Predictor):
         for k, text in enumerate(training.classes.texts):
             shrunk = covariances[k].shrunk(shrinkage)
             if not shrunk.has_full_rank:
-                raise singular(f"of class {text!r}", shrinkage)
+                raise singular(f"of class {text!r}", shrinkage, options.shrinkage)
             precisions[k], log_determinants[k] = shrunk.inverse()
         weights = training.class_totals * training.kappa
         return cls(weights / weights.sum(), means, precisions, log_determinants, shrinkage)

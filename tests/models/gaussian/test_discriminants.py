@@ -123,3 +123,10 @@ def test_a_class_of_one_row_leaves_the_other_covariances_alone():
 def test_a_bad_shrinkage_is_named(kind, shrinkage):
     with pytest.raises(UsageError, match="--shrinkage is a number from 0 to 1 or auto"):
         kind(shrinkage=shrinkage).fit(X, Y)
+
+
+def test_units_that_no_shrinkage_suits_get_advice_that_works():
+    frame = FRAME.assign(b=FRAME.b * 1e9 * (FRAME.y != "c00"))
+    with pytest.raises(DataError, match=r"class 'c00' is singular.*Leave out --no-standardize"):
+        QDAClassifier(standardize=False).fit(frame, "y")
+    assert QDAClassifier().fit(frame, "y").shrinkage_ == 0.1

@@ -70,3 +70,9 @@ def test_show_gives_class_means_in_the_columns_units(cli, tmp_path, model):
     means = {name: row for name, *row in cli("show", "m", "--json").json["tables"][0]["rows"]}
     assert_allclose(means["b"], FRAME.groupby("y").b.mean())
     assert "Class means" in cli("show", "m").out
+
+
+def test_large_weights_on_a_class_with_only_nulls():
+    frame = FRAME[["a", "b", "y"]].assign(a=FRAME.a.mask(FRAME.y == "c01"))
+    fitted = NaiveBayesClassifier().fit(frame, "y", np.full(len(frame), 1e18))
+    assert_allclose(fitted.predict_proba(frame)[:, 1], frame.a.isna(), atol=1e-9)
