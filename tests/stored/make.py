@@ -1,0 +1,69 @@
+"""Store a small model of each kind, with its predictions, for the present format version.
+
+Run once for a new version: python -m tests.stored.make
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import streamclf as s
+from streamclf.storage.model_folder import FORMAT_VERSION
+from tests.tables import mixed_frame
+
+
+def answers(estimator, rows):
+    """All that a stored model must go on giving."""
+    found = {"prediction": estimator.predict(rows), "scores": estimator.decision_function(rows)}
+    if hasattr(estimator, "predict_proba"):
+        found["proba"] = estimator.predict_proba(rows)
+    return {name: values.tolist() for name, values in found.items()}
+
+
+def rows_of(count, seed):
+    frame = mixed_frame(count, seed=seed).drop(columns=["b", "w"])
+    seconds = np.random.default_rng(seed).integers(0, 3 * 86_400, count)
+    return pa.table(frame).append_column("at", pa.array(seconds, pa.timestamp("s", "Asia/Tokyo")))
+
+
+def models(train, held_out):
+    shared, two = {"time_parts": "weekday", "max_levels": 4}, "y == 'c01'"
+
+    def fit(kind, label="y", **options):
+        return kind(**shared, **options).fit(train, label)
+
+    costs = [[0, 1, 2], [4, 0, 1], [1, 1, 0]]
+    return {
+        "least-squares": fit(s.LeastSquaresClassifier, embedding="reduced-one-hot"),
+        "random-features": fit(s.LeastSquaresClassifier, random_features=8),
+        "calibrated": fit(s.LeastSquaresClassifier).decide(held_out, calibrate=True),
+        "logistic": fit(s.LogisticClassifier, class_weight={"c00": 2}),
+        "neyman-pearson": fit(s.LogisticClassifier, two).decide(held_out, max_false_alarm=0.1),
+        "lda": fit(s.LDAClassifier).decide(costs=costs, abstain_below=0.3),
+        "qda": fit(s.QDAClassifier),
+        "naive-bayes": fit(s.NaiveBayesClassifier).decide(held_out, minimax=True),
+        **{
+            f"knn-{index}": fit(s.KNNClassifier, index=index, vote="distance")
+            for index in ("exact", "cells", "nndescent")
+        },
+        "tree": fit(s.TreeClassifier, max_depth=4),
+        "network": fit(s.NetworkClassifier, hidden=[6]),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", s.StreamclfWarning)
+    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    folder.mkdir()
+    rows, expected = rows_of(20, seed=2), {}
+    pq.write_table(rows, folder / "rows.parquet")
+    for name, estimator in models(rows_of(400, seed=0), rows_of(200, seed=1)).items():
+        estimator.save(folder / "models" / name)
+        expected[name] = answers(estimator, rows)
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    for name in ("predictions", "predictions.zarr"):
+        s.load(folder / "models" / "logistic").predict_to(rows, folder / name, proba=True)
