@@ -104,7 +104,7 @@ def test_the_same_tree_however_it_is_cut_and_run(tmp_path, monkeypatch, cluster,
 
 
 def test_rows_that_do_not_fit_are_read_once_a_level(tmp_path):
-    X, y = coarse(400_000)
+    X, y = coarse(700_000)  # 18 MB binned, and a third of the 24 MB goes to histograms
     path = write(pd.DataFrame(X).add_prefix("x").assign(y=y), tmp_path / "rows.parquet")
     held = TreeClassifier(max_depth=3).fit(path, "y")
     streamed = TreeClassifier(max_depth=3, memory_limit="274MB", workers=1).fit(path, "y")
