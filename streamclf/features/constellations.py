@@ -13,6 +13,7 @@ from streamclf.features.classes import Classes
 
 Embedding = str | Mapping[Any, Any] | None
 FORMS = "one-hot, reduced-one-hot[:DEFAULT_CLASS], boolean, ordinal:a,b,c or a table file"
+_MOST_OFFSET = 1e4  # times the spread
 
 
 def is_named(embedding: str) -> bool:
@@ -72,4 +73,9 @@ def _from_table(table: Mapping[Any, Any], classes: Classes) -> Floats:
                 f"The embedding gives {twin!r} and {name!r} the same vector, so {name!r} could "
                 "never be predicted. Give each class its own."
             )
+    if len(points) > 1 and np.abs(points).max() > _MOST_OFFSET * np.ptp(points, axis=0).max():
+        raise UsageError(
+            "The embedding's vectors lie so far from 0, for how close they are, that rounding "
+            "would decide between them. Subtract their mean from each."
+        )
     return points

@@ -50,7 +50,9 @@ def compare(
 ) -> Result:
     """Each of the `shared.options` goes to the models that have it."""
     notes, candidates = Notes("compare"), _candidates(shared, names)
-    shared = replace(next(iter(candidates.values())), folds=shared.folds, group=shared.group)
+    # All share one φ, which must be scaled if any of them needs that.
+    scaled = min(candidates.values(), key=lambda each: predictor_class(each.model).scale_free)
+    shared = replace(scaled, folds=shared.folds, group=shared.group)
     described = [shared.folds, shared.group, [each.to_json() for each in candidates.values()]]
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)

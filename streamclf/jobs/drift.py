@@ -18,6 +18,7 @@ from streamclf.summaries.raw import ratio
 # A warning needs a change of this size, on top of all that chance could explain.
 _MEAN_SHIFT = 0.25  # training deviations
 _NULL_SHIFT = 0.05
+_ROUNDING = 1e-12  # of a mean that is summed about 0
 _STANDARD_ERRORS, _STRAY_ROWS = 5, 3
 _MOST_WARNINGS = 5
 _KEYS = ("mean_shift", "null_shift", "unseen_share")
@@ -84,6 +85,7 @@ class Drift:
         # The second term allows for long tails, where a few rows can move a mean a long way.
         chance = _STANDARD_ERRORS * np.sqrt(scarcity)
         chance += _STRAY_ROWS * ratio(span, deviations) * scarcity
+        chance += _ROUNDING * ratio(np.abs(old.mean), deviations)
         moved, start = shifts > _MEAN_SHIFT + chance, 0
         for item in self._layout.numeric:
             # A vector is reported by the entry that has moved most.

@@ -12,6 +12,12 @@ from streamclf.arrays import Array, Floats
 @numba.njit(nogil=True, cache=True)
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
     """out[i] += table[level], for each level of row i."""
+    if table.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
+        for column in range(codes.shape[0]):
+            for row in range(codes.shape[1]):
+                if codes[column, row] >= 0:
+                    out[row, 0] += table[np.uint32(codes[column, row]), 0]
+        return
     for column in range(codes.shape[0]):
         for row in range(codes.shape[1]):
             level = codes[column, row]
@@ -23,6 +29,13 @@ def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
 @numba.njit(nogil=True, cache=True)
 def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
     """out[level] += values[i], for each level of row i."""
+    if values.shape[1] == 1:
+        for row in range(codes.shape[1]):
+            value = values[row, 0]
+            for column in range(codes.shape[0]):
+                if codes[column, row] >= 0:
+                    out[np.uint32(codes[column, row]), 0] += value
+        return
     for row in range(codes.shape[1]):
         for column in range(codes.shape[0]):
             level = codes[column, row]

@@ -12,6 +12,7 @@ from streamclf import LDAClassifier, load
 from streamclf.jobs.compare_pass import Panel
 from streamclf.models.table import MODELS
 from tests.jobs.judged import rows, written
+from tests.tables import mixed_frame, write
 
 AB = ("--label", "y", "--features", "a,b")
 
@@ -156,3 +157,14 @@ def test_a_useless_winner_and_a_leak_are_warned_of(cli):
 )
 def test_wrong_usage_is_refused_before_the_data_is_opened(cli, options, hint):
     assert hint in cli("compare", "absent.parquet", "--label", "y", *options, code=2).err
+
+
+def test_the_order_of_the_models_does_not_matter(cli, tmp_path):
+    frame = mixed_frame().assign(a=lambda rows: rows.a * 1e-6)
+    write(frame, tmp_path / "tiny.parquet")
+
+    def errors(models):
+        ranking = cli("compare", "tiny.parquet", "--label", "y", "--models", models, "--json").json
+        return {entry["model"]: entry["error"] for entry in ranking["ranking"]}
+
+    assert errors("tree,least-squares") == errors("least-squares,tree")

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge, RidgeClassifier
 
-from streamclf import LeastSquaresClassifier, StreamclfWarning
+from streamclf import LeastSquaresClassifier, StreamclfWarning, UsageError
 from tests.tables import mixed_frame, phi
 
 TABLE = {"c00": [0.0, 1.0], "c01": [2.0, -1.0], "c02": [-1.5, 0.25]}
@@ -119,3 +119,8 @@ def test_predicts_as_ridge_classifier_does():
     train = mixed_frame()
     expected = RidgeClassifier().fit(phi(train), train.y).predict(phi(train))
     assert list(fitted(train).predict(train)) == list(expected)
+
+
+def test_an_embedding_lost_in_its_own_offset_is_refused():
+    with pytest.raises(UsageError, match="Subtract their mean"):
+        fitted(mixed_frame(), embedding={f"c0{k}": [1e8 + k] for k in range(3)})
