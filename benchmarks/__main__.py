@@ -78,7 +78,7 @@ def attempt(name: str, data: Workloads, note: str = "") -> Sample:
         outcome = f"{sample['seconds']:.2f} s, {sample['peak_bytes'] / 1e6:.0f} MB"
     except Exception as error:
         outcome = str(error) if isinstance(error, RunError) else repr(error)
-        sample = {"error": outcome}
+        sample = {"failure": outcome}
     print(f"{note}{name}: {outcome}", file=sys.stderr)
     return sample
 

@@ -62,7 +62,7 @@ def _fault(target: Target, samples: Samples, check_quality: bool) -> str | None:
     agree = {key: gap for key, gap in target.agree.items() if check_quality or key != "accuracy"}
     for name in [target.ours, *target.peers.split()]:
         for sample in samples.get(name, ()):
-            if "error" in sample:
+            if "failure" in sample:
                 return f"{name} gave an error"
             if sample.get("timed_out"):
                 if name == target.ours or bounded:
