@@ -1,10 +1,12 @@
 """The `streamclf` command. Nothing heavy is imported until a command runs."""
 
 import gc
+from collections import Counter
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from streamclf.version import __version__
 
@@ -27,8 +29,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Typer would keep the last of a repeated option, and ignore the others without a word."""
+        given = self.make_parser(ctx).parse_args(args=list(args))[2]
+        for option, times in Counter(given).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                hint = " Join the conditions with 'and'." if option.name == "where" else ""
+                ctx.fail(f"{option.opts[0]} is given {times} times, and takes one value.{hint}")
+        return super().parse_args(ctx, args)
+
+
 for name in COMMANDS:
-    app.command(name)(import_module(f"streamclf.cli.{name}").command)
+    app.command(name, cls=_Command)(import_module(f"streamclf.cli.{name}").command)
 
 
 def _print_version(asked: bool) -> None:

@@ -7,6 +7,8 @@ from streamclf.cli import learning as m
 from streamclf.cli import options as o
 from streamclf.cli.judging import Html, page_writer
 from streamclf.cli.running import dataset, running
+from streamclf.errors import UsageError
+from streamclf.expressions.names import names
 
 _OUT = "Fit the best model on all the rows, and save it here."
 _WORK = "knn: where its partitions lie meanwhile [a temporary folder]."
@@ -68,10 +70,12 @@ def command(
         from streamclf.report.comparison import print_comparison
         from streamclf.report.pages import comparison_page
 
+        if overwrite and output is None:
+            raise UsageError("--overwrite is for the saved model. Give -o too, or leave it out.")
         write_page = page_writer(html, report, data, outputs)
         shared = m.fit_settings(arguments)
         execution = reporting.execution(scheduler, workers, memory_limit)
         destination = Destination(output, overwrite, work_dir)
-        result = compare(dataset(data, where), shared, o.names(models), execution, destination)
+        result = compare(dataset(data, where), shared, names(models), execution, destination)
         write_page(partial(comparison_page, result))
         reporting.finish(result, partial(print_comparison, url=output))

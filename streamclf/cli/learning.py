@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from streamclf.cli.options import by_class, names, number_or_word
+from streamclf.cli.options import by_class, number_or_word
+from streamclf.expressions.names import names
 
 if TYPE_CHECKING:
     from streamclf.jobs.settings import FitSettings

@@ -1,6 +1,5 @@
 """The options that several commands share, and how their texts are read."""
 
-import re
 from typing import Annotated
 
 from typer import Argument, Option
@@ -53,16 +52,6 @@ Positive = Annotated[
 ]
 Folds = Annotated[int | None, Option(metavar="N", help="Folds, where rows are held out [5].")]
 Group = Annotated[str | None, Option(metavar="COL", help="Rows that share it share a fold.")]
-
-
-def names(given: list[str] | str | None) -> tuple[str, ...]:
-    """Names parted by commas, in one option or several. Backticks keep commas and spaces."""
-    found: list[str] = []
-    for text in [given] if isinstance(given, str) else given or []:
-        for token in re.findall(r"\s*`[^`]*`\s*|[^,]+", text):
-            name = token.strip()
-            found.append(name[1:-1] if re.fullmatch(r"`.*`", name, re.DOTALL) else name)
-    return tuple(name for name in found if name)
 
 
 def by_class(text: str | None, flag: str, word: str) -> str | dict[str, float] | None:

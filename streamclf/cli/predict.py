@@ -6,6 +6,7 @@ from typer import Option
 from streamclf.cli import options as o
 from streamclf.cli.judging import Require
 from streamclf.cli.running import dataset, running
+from streamclf.expressions.names import names
 
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
 
@@ -36,7 +37,7 @@ def command(
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
-        rows, wanted = dataset(data, where), Wanted(o.names(keep), proba, scores, embedded)
+        rows, wanted = dataset(data, where), Wanted(names(keep), proba, scores, embedded)
         execution = reporting.execution(scheduler, workers, memory_limit)
         result = predict(
             load_model(model), rows, output, wanted, execution, overwrite, require or ()

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.estimators.inputs import Given, interpret
+from streamclf.expressions.names import names
 from streamclf.jobs import answers
 from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.fit import Destination, fit
@@ -239,10 +240,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return given
 
     def _label(self, given: Given) -> str:
-        """The label that was given, else the fit's own."""
-        if given.label is None and self._model.settings.label == LABEL_COLUMN:
-            raise UsageError("The model was fitted on an array y, so y must be given here too.")
-        return given.label or self._model.settings.label
+        return self._model.label(given.label, "So y must be given here too.")
 
     def _answer(self, X: Any, of_rows: answers.Answer, empty: Array) -> Any:
         data, notes = self._given(X).data, Notes("predict")
@@ -278,8 +276,8 @@ def pass_on(messages: Iterable[str]) -> None:
         warnings.warn(message, StreamclfWarning, stacklevel=4)
 
 
-def _names(names: Names) -> tuple[str, ...]:
-    return tuple(names.split(",")) if isinstance(names, str) else tuple(map(str, names))
+def _names(given: Names) -> tuple[str, ...]:
+    return names(given) if isinstance(given, str) else tuple(map(str, given))
 
 
 def _within_classes(model: Model, allowed: Any) -> Model:

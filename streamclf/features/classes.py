@@ -147,7 +147,9 @@ def check_class_weight(choice: ClassWeight, source: str = "--class-weight") -> N
     if choice is None or (isinstance(choice, str) and choice == "balanced"):
         return
     if not isinstance(choice, Mapping):
-        raise UsageError(f"{source} is 'balanced' or a weight by class, as in a=1,b=4: {choice!r}.")
+        raise UsageError(
+            f"{source} is 'balanced' or a dict such as {{'a': 1, 'b': 4}}, not {choice!r}."
+        )
     for name, weight in choice.items():
         if not isinstance(weight, int | float | np.number) or not 0 <= weight < math.inf:
             raise UsageError(f"{source} gives {name!r} the weight {weight}. Give a number from 0.")

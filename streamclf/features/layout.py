@@ -103,6 +103,10 @@ class Layout:
     def levels(self) -> int:
         return int(self.level_starts[-1])
 
+    def row_values(self, classes: int, random_features: int | None = None) -> int:
+        """How many numbers a pass holds for each row, which sizes its batches."""
+        return self.numbers + len(self.categorical) + classes + (random_features or 0)
+
     def extract(self, table: pa.RecordBatch, locate: Locate) -> tuple[RawBlock, dict[str, int]]:
         """The batch's raw features, and by column the rows whose value has no level of its own."""
         codes, unseen = self._codes(table)

@@ -20,7 +20,7 @@ from streamclf.jobs.fit import Destination
 from streamclf.jobs.model import Model, restore
 from streamclf.jobs.result import Notes, Result, plain
 from streamclf.jobs.scan import Scan, digest
-from streamclf.jobs.target import LABEL_COLUMN, Target
+from streamclf.jobs.target import Target
 from streamclf.runtime.runtime import Execution, start
 from streamclf.version import __version__
 
@@ -158,13 +158,11 @@ def _with_data(model: Model, scan: Scan, asked: Decision, notes: Notes) -> Polic
 
 
 def _target(model: Model, scan: Scan, asked: Decision, notes: Notes) -> Target:
-    settings = model.settings
-    if asked.label is None and settings.label == LABEL_COLUMN:
-        raise UsageError("The model was fitted on an array of labels. Name the column: --label.")
-    if settings.weight is not None and asked.weight is None:
+    label = model.label(asked.label)
+    if model.settings.weight is not None and asked.weight is None:
         remedy = "" if asked.max_false_alarm else " Give --weight to weight them here too."
         notes.warn(f"The fit weighted its rows, but here each counts once.{remedy}")
-    return Target.bind(scan, asked.label or settings.label, asked.weight)
+    return Target.bind(scan, label, asked.weight)
 
 
 def _check_held_out(model: Model, scan: Scan, rows: HeldOut, asked: Decision, notes: Notes) -> None:

@@ -55,7 +55,7 @@ class Questions:
 def evaluate(model: Model, data: Dataset, asked: Questions, execution: Execution) -> Result:
     """A gate that fails is only recorded: `gates.enforce` raises it."""
     notes, yardstick = Notes("evaluate"), _yardstick(model, asked)
-    label, gates = _label(model, asked), _gates(model, yardstick, asked)
+    label, gates = model.label(asked.label), _gates(model, yardstick, asked)
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
         run = _plan(model, scan, Target.bind(scan, label, asked.weight), yardstick, asked, notes)
@@ -73,14 +73,6 @@ def evaluate(model: Model, data: Dataset, asked: Questions, execution: Execution
     notes.warn_all(_warnings(model, report))
     notes.warn_all(Drift(model, found.columns[ALL]).warnings())
     return notes.result(report | gates.applied(notes.result(report)))
-
-
-def _label(model: Model, asked: Questions) -> str:
-    if asked.label is None and model.settings.label == LABEL_COLUMN:
-        raise UsageError(
-            "The model was fitted on an array of labels. Name the column with --label."
-        )
-    return model.settings.label if asked.label is None else asked.label
 
 
 def _yardstick(model: Model, asked: Questions) -> Yardstick:

@@ -34,7 +34,7 @@ def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Resul
     draft = settle_levels(draft, survey.levels, settings.max_levels)
     layout, classes = draft.layout, Classes.of(survey.labels.values)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
-    row_values = layout.numbers + len(layout.categorical) + len(classes)
+    row_values = layout.row_values(len(classes))
     grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
     task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
     peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
@@ -70,7 +70,6 @@ def _columns(scan: Scan, target: Target | None, draft: Draft) -> Json:
         use = item.time_part or ("category, rare values pooled" if item.pooled else "category")
         uses[item.column] = (f"{earlier} and {use}" if earlier else use, width + item.width)
     if target:
-        uses |= dict.fromkeys(target.columns, ("weight", 0))
         uses |= dict.fromkeys(target.label_columns, ("label", 0))
     described = {}
     for name, column in scan.catalog.columns.items():

@@ -8,13 +8,14 @@ from typing import Any
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.policy import Policy
-from streamclf.errors import DataError, StreamclfError
+from streamclf.errors import DataError, StreamclfError, UsageError
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.jobs.result import plain
 from streamclf.jobs.seen import Overlap, SeenFile
 from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.target import LABEL_COLUMN
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
@@ -48,6 +49,12 @@ class Model:
     result: Json  # of the job that made it
     checksum: str | None = None  # once stored
     folder: str | None = None
+
+    def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
+        """The label that was given, else the fit's own."""
+        if given is None and self.settings.label == LABEL_COLUMN:
+            raise UsageError(f"The model was fitted on an array of labels. {remedy}")
+        return self.settings.label if given is None else given
 
     def overlap(self, catalog: Catalog) -> Overlap:
         """What tells this model's training rows among the catalog's."""

@@ -129,5 +129,5 @@ def no_probabilities() -> UsageError:
 
 
 def _row_values(encoder: Encoder, classes: Classes) -> int:
-    inputs = encoder.layout.numbers + len(encoder.layout.categorical)
-    return inputs + len(classes) + (encoder.dense_width if encoder.random_features else 0)
+    random_features = encoder.dense_width if encoder.random_features else None
+    return encoder.layout.row_values(len(classes), random_features)

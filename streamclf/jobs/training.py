@@ -99,8 +99,7 @@ class TrainingRows:
         self._reader = passes.Reader(
             target, self.classes, layout, self._earlier.encoder if self._earlier.fixed else None
         )
-        self._row_values = layout.numbers + len(layout.categorical) + len(self.classes)
-        self._row_values += settings.random_features or 0
+        self._row_values = layout.row_values(len(self.classes), settings.random_features)
         self._shards = scan.shards([*layout.columns, *target.columns], self._row_values)
         self._held: list[Any] | None = None
         self._held_bytes = self._builds = 0

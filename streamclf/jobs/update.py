@@ -21,7 +21,7 @@ from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan
 from streamclf.jobs.scoring import check_columns
 from streamclf.jobs.survey import Survey, take_survey
-from streamclf.jobs.target import Target
+from streamclf.jobs.target import LABEL_COLUMN, WEIGHT_COLUMN, Target
 from streamclf.jobs.training import Census, Earlier, TrainingRows
 from streamclf.jobs.unseen_files import new_rows, with_fitted_rows
 from streamclf.models.parts import PartStore
@@ -121,6 +121,11 @@ def _take_in(
 
 def _bind(old: Model, scan: Scan, notes: Notes) -> Target:
     settings = old.settings
+    if {settings.label, settings.weight} & {LABEL_COLUMN, WEIGHT_COLUMN} - {*scan.catalog.columns}:
+        raise UsageError(
+            "The model was fitted on an array of labels or weights, which files do not hold. "
+            "In Python, name their columns: load(MODEL).update(DATA, y, sample_weight)."
+        )
     check_columns(old.encoder.layout, scan, notes)
     return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
 

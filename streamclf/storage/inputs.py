@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from typing import NamedTuple, cast
 
 from streamclf.storage.files.catalog import FEW_FILES, FileCatalog, inline, portions
-from streamclf.storage.files.contract import Format, Layout, Stored
+from streamclf.storage.files.contract import FileLayout, Format, Stored
 from streamclf.storage.files.listing import find_inputs
 from streamclf.storage.locations import Location
 from streamclf.storage.source import Catalog, Mapper
@@ -59,7 +59,7 @@ def _describe(task: tuple[str, Sequence[Location]]) -> Sequence[Stored]:
 def _share_layouts(inputs: Sequence[Stored]) -> None:
     """Keep one copy of each layout, of the many that the tasks sent."""
     sent = {id(each.layout): each.layout for each in inputs}
-    distinct: dict[Layout, Layout] = {}
+    distinct: dict[FileLayout, FileLayout] = {}
     shared = {key: distinct.setdefault(layout, layout) for key, layout in sent.items()}
     for each in inputs:
         each.layout = shared[id(each.layout)]

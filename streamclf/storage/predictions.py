@@ -18,6 +18,8 @@ from streamclf.storage.source import Mapper
 from streamclf.storage.staged_parts import PartWriter, StagedFiles, StagedPart, staged_parts
 from streamclf.storage.workspace import WORK_NAME, Workspace, may_resume, tidying
 
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".feather", ".arrow", ".npy")
+
 
 class PredictionOutput:
     """The right to write one folder of predictions. Enter it before the work starts.
@@ -40,7 +42,13 @@ class PredictionOutput:
         self.finished: Json | None = None
         self._job, self._inputs, self._overwrite = job, inputs, overwrite
         self._schema = storable_schema(schema)
-        self._is_zarr = os.fspath(url).rstrip("/").lower().endswith(".zarr")
+        ending = os.path.splitext(os.fspath(url).rstrip("/").lower())[1]
+        if ending in _OTHER_FORMATS:
+            raise UsageError(
+                f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
+                "or a Zarr group if the name ends in .zarr."
+            )
+        self._is_zarr = ending == ".zarr"
         if self._is_zarr:
             from streamclf.storage.zarr_encoding import check_schema
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from inspect import signature
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,11 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose
 
-from streamclf import load
+from streamclf import LeastSquaresClassifier, load
+from streamclf.cli import learning
+from streamclf.cli.compare import command as compare_command
+from streamclf.cli.fit import command as fit_command
+from streamclf.models.table import MODELS, option_names
 from tests.tables import mixed_frame, snapshot, write
 
 FRAME = mixed_frame()
@@ -67,7 +72,33 @@ def test_names_from_the_data_stay_text(cli, tmp_path):
     assert all(text in printed for text in ("[red]a,b", "\\x1b[2J", "[/x]"))
 
 
+def test_every_model_option_is_a_flag_of_fit_and_compare():
+    options = {option for model in MODELS for option in option_names(model)}
+    assert set(learning._MODEL_OPTIONS) == options
+    for command in (fit_command, compare_command):
+        assert options <= set(signature(command).parameters)
+
+
+def test_an_option_that_would_do_nothing_is_refused(cli, data, tmp_path):
+    cli("fit", data, "--label", "y", "--features", "a", "--features", "b", "-o", "model")
+    assert load("model").get_feature_names_out().tolist()[:2] == ["a", "b"]
+    assert "2 times" in cli("evaluate", "model", data, "--by", "y", "--by", "part", code=2).err
+    assert "as .csv" in cli("predict", "model", data, "-o", "out.CSV", code=2).err
+    compare = ("compare", data, "--label", "y", "--models", "lda,qda", "--overwrite")
+    assert "Give -o too" in cli(*compare, code=2).err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "model"]
+
+
+@pytest.mark.parametrize(("y", "weights"), [(FRAME.y, None), ("y", FRAME.w)], ids=["y", "weights"])
+def test_update_names_the_remedy_for_a_model_fitted_on_arrays(cli, data, y, weights):
+    LeastSquaresClassifier(features="a, b").fit(FRAME, y, weights).save("model")
+    assert "name their columns" in cli("update", "model", data, "-o", "model", code=2).err
+    updated = load("model").update(data, "y", None if weights is None else "w")
+    assert updated.result_.rows == 2 * len(FRAME)
+
+
 BAD_FITS = [
+    (["data", "--label", "y", "--where", "a > 0", "--where", "b > 0"], 2, "with 'and'"),
     (["nowhere", "--label", "y"], 3, "nowhere"),
     (["data", "--label", "yy"], 3, "no column 'yy'"),
     (["data", "--label", "y", "--features", "a,colur"], 3, "Did you mean 'colour'"),

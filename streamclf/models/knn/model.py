@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, Json
+from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Predictor, Table, Training
@@ -67,10 +67,6 @@ class NearestNeighbours(Predictor):
         starts = range(0, len(x), step)
         lists = [self._search(x.take(slice(start, start + step)), k) for start in starts]
         return lists[0] if len(lists) == 1 else TopK.stack([TopK.empty(0, k), *lists])
-
-    def neighbour_classes(self, x: FeatureBlock, k: int | None = None) -> Array:
-        """(n, k) class numbers, nearest first: column 0 is the 1-NN prediction."""
-        return self.neighbours(x, k).classes
 
     def score(self, x: FeatureBlock) -> Floats:
         return self.tally(self.neighbours(x))

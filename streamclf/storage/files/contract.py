@@ -17,7 +17,7 @@ Keys = Mapping[str, str | None]  # a file's hive keys, as text
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """The columns of an input. Inputs that are alike share one, so that many cost little."""
 
     format: str
@@ -60,7 +60,7 @@ class Stored(Protocol):
 
     location: Location
     file: InputFile
-    layout: Layout
+    layout: FileLayout
     salt: int
     warnings: tuple[str, ...]
 
@@ -81,4 +81,4 @@ class Format(Protocol):
 
     def describe(self, locations: Sequence[Location]) -> Sequence[Stored]: ...
 
-    def reader(self, layout: Layout, paths: tuple[Path | None, ...]) -> Reader: ...
+    def reader(self, layout: FileLayout, paths: tuple[Path | None, ...]) -> Reader: ...

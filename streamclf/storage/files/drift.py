@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from streamclf.storage.files import hive
-from streamclf.storage.files.contract import Keys, Layout, Stored
+from streamclf.storage.files.contract import FileLayout, Keys, Stored
 from streamclf.storage.files.promotion import common_type
 from streamclf.storage.schema import Path, is_text, value_type, walk
 from streamclf.storage.source import Column
@@ -22,7 +22,7 @@ FirstFilled = Callable[[str, "Group"], Stored | None]
 class Group:
     """The inputs that have one layout and the same hive keys, and where they keep each column."""
 
-    layout: Layout
+    layout: FileLayout
     members: list[int] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)  # by the catalog's name
     types: dict[str, pa.DataType] = field(default_factory=dict)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.storage.files import parquet_bytes
-from streamclf.storage.files.contract import Layout
+from streamclf.storage.files.contract import FileLayout
 from streamclf.storage.files.parquet_rows import Leaf, ParquetRows, is_repetitive, open_reader
 from streamclf.storage.locations import Location
 from streamclf.storage.schema import Path, pandas_index, value_type
@@ -26,7 +26,7 @@ _OFFSET_BYTES = 4
 class ParquetInput:
     location: Location
     file: InputFile
-    layout: Layout
+    layout: FileLayout
     salt: int
     groups: tuple[int, ...]  # the rows in each row group
     widths: bytes  # for each leaf of no fixed width, its bytes a row, packed by `_pack`
@@ -50,7 +50,7 @@ def describe(locations: Sequence[Location]) -> list[ParquetInput]:
     return [_describe(location, known) for location in locations]
 
 
-def reader(layout: Layout, paths: tuple[Path | None, ...]) -> ParquetRows:
+def reader(layout: FileLayout, paths: tuple[Path | None, ...]) -> ParquetRows:
     leaves = list(leaves_of(layout.schema))
     wanted = set(paths)
     chosen = [
@@ -88,7 +88,7 @@ def _descend(
 
 @dataclass
 class _Known:
-    layout: Layout
+    layout: FileLayout
 
     @cached_property
     def varying(self) -> list[Leaf]:
@@ -102,7 +102,7 @@ def _describe(location: Location, known: list[_Known]) -> ParquetInput:
         schema, metadata = opened.schema_arrow, opened.metadata
         kind = next((each for each in known if each.layout.schema.equals(schema)), None)
         if kind is None:
-            kind = _Known(Layout("parquet", schema.remove_metadata(), pandas_index(schema)))
+            kind = _Known(FileLayout("parquet", schema.remove_metadata(), pandas_index(schema)))
             known.insert(0, kind)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.errors import DataError, LimitError, byte_size, listing
 from streamclf.storage.files import stamps, zarr_digests
-from streamclf.storage.files.contract import Layout
+from streamclf.storage.files.contract import FileLayout
 from streamclf.storage.files.shards import LEAST_ROW_BYTES
 from streamclf.storage.files.zarr_array import StoredArray, describe_array, open_store
 from streamclf.storage.files.zarr_rows import Sealed, ZarrRows
@@ -35,7 +35,7 @@ Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is
 class ZarrInput:
     location: Location
     file: InputFile
-    layout: Layout
+    layout: FileLayout
     salt: int
     warnings: tuple[str, ...]
     arrays: dict[str, StoredArray]
@@ -89,7 +89,7 @@ def describe(locations: Sequence[Location]) -> list[ZarrInput]:
     return [_describe(location) for location in locations]
 
 
-def reader(layout: Layout, paths: tuple[Path | None, ...]) -> ZarrRows:
+def reader(layout: FileLayout, paths: tuple[Path | None, ...]) -> ZarrRows:
     return ZarrRows(paths)
 
 
@@ -101,7 +101,7 @@ def _describe(group: Location) -> ZarrInput:
     rows = _keep_aligned(group, arrays, index, problems)
     fields = [(name, array.decoding.type) for name, array in arrays.items()]
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
-    layout = Layout("zarr", schema, index, tuple(problems.items()))
+    layout = FileLayout("zarr", schema, index, tuple(problems.items()))
     usable = list(arrays.values())
     marks = {
         name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)

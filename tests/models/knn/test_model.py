@@ -130,7 +130,7 @@ def test_partial_fit_adds_partitions_and_classes_that_sort_first(index):
 
 def test_neighbour_classes_start_with_the_one_neighbour_prediction():
     predictor = knn().fit(X, Y)._model.predictor
-    first = predictor.neighbour_classes(FeatureBlock.of(QUERIES))[:, 0]
+    first = predictor.neighbours(FeatureBlock.of(QUERIES)).classes[:, 0]
     np.testing.assert_array_equal(first, KNeighborsClassifier(1).fit(X, Y).predict(QUERIES))
     assert predictor.score(FeatureBlock.of(QUERIES[:0])).shape == (0, 3)
 
