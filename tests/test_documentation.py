@@ -2,12 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.tables import snapshot
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,13 +38,12 @@ def after_the_demo(flights, tmp_path_factory):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
-def test_examples_run(page, after_the_demo, tmp_path):
-    shutil.copytree(after_the_demo, tmp_path, symlinks=True, dirs_exist_ok=True)
-    text = page.read_text()
-    for table in re.findall(r"^```csv\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
-        (tmp_path / "costs.csv").write_text(table)
-    for language, code in BLOCK.findall(text):
-        run(language, code, tmp_path)
+def test_examples_run(page, after_the_demo):
+    """All in one folder, as a reader would, and none may change the model that the others use."""
+    model = snapshot(after_the_demo / "late")
+    for language, code in BLOCK.findall(page.read_text()):
+        run(language, code, after_the_demo)
+    assert snapshot(after_the_demo / "late") == model
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
