@@ -1,4 +1,4 @@
-"""Names for the NumPy arrays that the layers hand to each other."""
+"""Names for the NumPy arrays that the layers hand to each other, and helpers for them."""
 
 from typing import Any
 
@@ -8,6 +8,20 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Json = dict[str, Any]
+
+_MAPPED_BYTES = 32 << 20
+
+
+def returnable(shape: tuple[int, int], dtype: type) -> Array:
+    """As `np.empty`, for a large array that comes and goes: freeing it gives its memory back.
+
+    glibc maps a block apart only from 32 MiB. Smaller ones of changing size leave holes in its
+    heap, so the process grows with their number. Pages that are never touched cost nothing.
+    """
+    count, size = shape[0] * shape[1], np.dtype(dtype).itemsize
+    if count * size < _MAPPED_BYTES // 8:
+        return np.empty(shape, dtype)
+    return np.empty(max(count, _MAPPED_BYTES // size), dtype)[:count].reshape(shape)
 
 
 def scramble(values: Array, seed: int) -> NDArray[np.uint64]:

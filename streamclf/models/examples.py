@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, scramble
+from streamclf.arrays import Array, Floats, returnable, scramble
 from streamclf.features.block import FeatureBlock
 
 
@@ -48,7 +48,7 @@ class Examples:
         for batch in batches:
             if whole is None:
                 x = batch.x
-                dense: Array = np.empty((rows, x.dense.shape[1]), dtype)
+                dense = returnable((rows, x.dense.shape[1]), dtype)
                 codes: Array = np.empty((len(x.codes), rows), np.int32)
                 weights = None if batch.w is None else np.empty(rows)
                 y, keys = np.empty(rows, np.int32), np.empty(rows, np.uint64)
