@@ -1,6 +1,7 @@
 """Time streamclf beside its peers, check that the answers agree, and judge each target."""
 
 import argparse
+import compileall
 import json
 import signal
 import sys
@@ -58,6 +59,8 @@ def select(options: argparse.Namespace) -> list[str]:
 
 def prepare(names: list[str], data: Workloads, rehearse: bool) -> list[str]:
     """Make the data and fill numba's cache; return the runs that this machine can do."""
+    for package in ("streamclf", "benchmarks"):  # as pip has done for the peers
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     ready = []
     for name in names:
         try:

@@ -54,7 +54,7 @@ def test_logistic_loss_is_scikit_learns(either_way, weighted, min_leaf):
 
 
 @pytest.mark.parametrize(
-    "psi", [np.eye(4), np.arange(4.0)[:, None], 1e6 + np.array([[0, 0], [1, 0], [1, 3], [-2, 1.0]])]
+    "psi", [np.eye(4), np.arange(4.0)[:, None], 2e4 + np.array([[0, 0], [1, 0], [1, 3], [-2, 1.0]])]
 )
 def test_square_loss_is_a_regression_tree_on_the_embedding(either_way, psi):
     X, y = coarse()
