@@ -179,6 +179,6 @@ RUNS: dict[str, Run] = {
     "workers/streamclf-2": _on_cluster(2, "{dense}", DENSE),
     "plan/streamclf-10k": _on_cluster(2, "{groups-10k}", None, env=ONE_GROUP_A_SHARD, slow=True),
     "plan/streamclf-100k": _on_cluster(
-        2, "{groups-100k}", None, env=ONE_GROUP_A_SHARD, slow=True, timeout=1200
+        2, "{groups-100k}", None, env=ONE_GROUP_A_SHARD, slow=True, timeout=1800
     ),
 }

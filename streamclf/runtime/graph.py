@@ -7,9 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.tokenize import normalize_token
 
 from streamclf.runtime import tasks
 from streamclf.storage.deferred import Deferred
+
+
+class _Nodes(dict[Any, Any]):
+    """Tasks with a name of their own. A client would else pickle each one to hash the graph."""
+
+    name: str
+
+
+normalize_token.register(_Nodes, lambda nodes: nodes.name)
 
 
 class Graph:
@@ -27,9 +37,8 @@ class Graph:
         self.leaves = [(self.name, index) for index in range(len(items))]
         self.results: list[Any] = list(self.leaves)
         work = f"work-{self._token}"
-        self.nodes: dict[Any, Any] = {
-            work: DataNode(work, tasks.Work(function, self.name, blas_threads))
-        }
+        self.nodes = _Nodes({work: DataNode(work, tasks.Work(function, self.name, blas_threads))})
+        self.nodes.name = self.name
         self._included: set[int] = set()
         for key, item, amount in zip(self.leaves, items, amounts, strict=True):
             self.nodes[key] = Task(key, tasks.run, TaskRef(work), self._argument(item), amount)

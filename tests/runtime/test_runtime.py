@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from dask.tokenize import tokenize
 
 from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.runtime import tasks
+from streamclf.runtime.graph import Graph
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import Execution, start
 
@@ -112,3 +114,13 @@ def test_a_task_refuses_work_from_another_version():
 def test_bad_settings_are_refused(execution, error, message):
     with pytest.raises(error, match=message), start(execution):
         pass
+
+
+class Unpicklable:
+    def __reduce__(self):
+        raise AssertionError("Naming a graph must not look at its items.")
+
+
+def test_a_graph_is_named_without_hashing_its_tasks():
+    first, second = (Graph("Work", str, [Unpicklable()], [1]) for _ in range(2))
+    assert tokenize(first.nodes, ensure_deterministic=True) != tokenize(second.nodes)
