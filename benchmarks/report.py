@@ -94,7 +94,8 @@ def _side(samples: list[Sample] | None, figure: str) -> str:
         return ""
     shown = [figure, "peak_bytes"] if figure == "seconds" else [figure]
     parts = [_amount(_middle(samples, key), key) for key in shown]
-    qualities = [key for key in ("recall", "accuracy") if all(key in s for s in samples)]
+    # evaluate's own result has a recall too, by class.
+    qualities = [key for key in ("recall", "accuracy") if isinstance(samples[0].get(key), float)]
     parts += [f"{key} {_middle(samples, key):.3f}" for key in qualities if figure != "peak_bytes"]
     return ("stopped at " if samples[0].get("timed_out") else "") + ", ".join(parts)
 
