@@ -74,6 +74,10 @@ TARGETS: list[Target] = [
         "query", faster=2) for peer, name in [
         ("faiss-ivf", "FAISS IVF set for build + query"),
         ("faiss-ivf-fine", "FAISS IVF set for queries alone")]),
+    T("fashion cells, query", "fashion-cells/streamclf", "fashion-cells/faiss-hnsw", "FAISS HNSW",
+      ROWS, "query"),
+    T("fashion cells, whole process", "fashion-cells/streamclf",
+      "fashion-cells/faiss-ivf fashion-cells/faiss-hnsw", "FAISS IVF or HNSW", ROWS),
     T("clusters cells, build + 1M queries", "clusters-cells/streamclf", "clusters-cells/faiss-ivf",
       "FAISS IVF", ROWS, RUNNING, faster=1),
     T("k-NN under 530 MB, model size", "knn-memory/streamclf-fit", figure="model_bytes",
