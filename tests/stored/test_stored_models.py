@@ -13,14 +13,28 @@ from streamclf.storage.model_folder import FORMAT_VERSION
 from tests.stored.make import answers
 
 HERE = Path(__file__).parent
+RULES = {
+    "calibrated": "most-probable",
+    "neyman-pearson": "neyman-pearson",
+    "lda": "costs",
+    "naive-bayes": "minimax",
+}
+REFUSALS = {
+    "logistic": (3, "needs all its files"),  # these were fitted on data in memory
+    "tree": (2, "cannot be updated"),
+    "network": (2, "cannot be updated"),
+}
 
 
 def name_of(path):
     return str(path.relative_to(HERE))
 
 
-@pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
-@pytest.mark.parametrize("model", sorted(HERE.glob("format-*/models/*")), ids=name_of)
+pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
+each_model = pytest.mark.parametrize("model", sorted(HERE.glob("format-*/models/*")), ids=name_of)
+
+
+@each_model
 def test_predicts_as_it_did(model):
     expected = json.loads((model.parents[1] / "expected.json").read_text())[model.name]
     rows, estimator = pq.read_table(model.parents[1] / "rows.parquet"), load(model)
@@ -31,6 +45,36 @@ def test_predicts_as_it_did(model):
         assert_allclose(values, expected[name], rtol=1e-5, atol=1e-6)
     if hasattr(estimator, "partial_fit"):
         assert estimator.partial_fit(rows, None).result_.rows == 420
+
+
+@each_model
+def test_shows_what_its_fit_reported(cli, model):
+    description = json.loads((model / "manifest.json").read_text())["description"]
+    shown = cli("show", model, "--json").json
+    reported = {key: value for key, value in description["result"].items() if key in shown}
+    del reported["seconds"], reported["warnings"]
+    assert {key: shown[key] for key in reported} == reported
+    assert {"rows", "classes", "class_counts", "features"} <= reported.keys()
+    assert shown["decision"]["rule"] == RULES.get(model.name, "largest-score")
+    assert shown["model"] in cli("show", model).out
+
+
+@each_model
+def test_takes_a_new_rule_and_keeps_its_scores(cli, model):
+    rows = model.parents[1] / "rows.parquet"
+    decided = cli("decide", model, rows, "--calibrate", "--priors", "uniform", "-o", "m", "--json")
+    assert (decided.json["rule"], decided.json["rows"]) == ("priors", 20)
+    scores = json.loads((model.parents[1] / "expected.json").read_text())[model.name]["scores"]
+    assert_allclose(load("m").decision_function(pq.read_table(rows)), scores, 1e-5, 1e-6)
+
+
+@each_model
+def test_updates_or_says_why_not(cli, model):
+    kind = load(model).result_.model
+    code, why = REFUSALS.get(kind, (0, ""))
+    ran = cli("update", model, model.parents[1] / "rows.parquet", "-o", "m", "--json", code=code)
+    assert why in ran.err
+    assert code or ran.json["rows"] == load("m").result_.rows == 420
 
 
 @pytest.mark.parametrize("output", sorted(HERE.glob("format-*/predictions*")), ids=name_of)
