@@ -51,7 +51,7 @@ def command(
         from streamclf.jobs.decide import decide
         from streamclf.jobs.decide_options import Decision
         from streamclf.jobs.fit import Destination
-        from streamclf.jobs.model import load_model
+        from streamclf.jobs.storing import load_model
         from streamclf.report.decisions import print_decide
 
         if where is not None and not data:

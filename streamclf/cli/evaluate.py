@@ -40,7 +40,7 @@ def command(
     with running(as_json, report, quiet, inputs) as reporting:
         from streamclf.jobs.evaluate import Questions, evaluate
         from streamclf.jobs.gates import enforce
-        from streamclf.jobs.model import load_model
+        from streamclf.jobs.storing import load_model
         from streamclf.report.evaluation import print_evaluation
         from streamclf.report.pages import evaluation_page
 

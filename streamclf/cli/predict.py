@@ -32,8 +32,8 @@ def command(
     """Write a prediction for each row."""
     with running(as_json, report, quiet, [*data, model], [output]) as reporting:
         from streamclf.jobs.gates import enforce, passed
-        from streamclf.jobs.model import load_model
         from streamclf.jobs.predict import Wanted, predict
+        from streamclf.jobs.storing import load_model
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 

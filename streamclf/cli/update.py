@@ -25,7 +25,7 @@ def command(
     """Take in new files without reading the old ones."""
     with running(as_json, report, quiet, [*data, model], [output]) as reporting:
         from streamclf.jobs.fit import Destination
-        from streamclf.jobs.model import load_model
+        from streamclf.jobs.storing import load_model
         from streamclf.jobs.update import update
         from streamclf.report.models import print_fit
 

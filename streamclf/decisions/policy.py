@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -28,13 +27,6 @@ class Fitted:
     kappa: Floats
     class_totals: Floats
     has_probabilities: bool
-
-
-_STORED: dict[str, dict[str, Any]] = {
-    "fitted": {"fit": Fitted},
-    "calibration": {"softmax": Calibration},
-    "rule": {"least-cost": LeastCost, "offsets": Offsets, "threshold": Threshold},
-}
 
 
 @dataclass(frozen=True)
@@ -135,27 +127,3 @@ class Policy:
         if self.abstains:
             facts["abstain_below"] = self.abstain_below
         return facts
-
-    def state(self) -> tuple[Json, dict[str, Array]]:
-        if self.fitted is None:
-            return {}, {}
-        state: Json = {"abstain_below": self.abstain_below, "record": self.record}
-        arrays = {}
-        for part, kinds in _STORED.items():
-            if (value := getattr(self, part)) is not None:
-                state[part] = {"kind": next(k for k in kinds if kinds[k] is type(value))}
-                for name, item in vars(value).items():
-                    if isinstance(item, np.ndarray):
-                        arrays[f"{part}_{name}"] = item
-                    else:
-                        state[part][name] = item
-        return state, arrays
-
-    @staticmethod
-    def restore(state: Json, arrays: Mapping[str, Array]) -> Policy:
-        values = dict(state)
-        for part in _STORED.keys() & state.keys():
-            fields, prefix = dict(state[part]), f"{part}_"
-            fields |= {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-            values[part] = _STORED[part][fields.pop("kind")](**fields)
-        return Policy(**values)

@@ -26,6 +26,7 @@ from streamclf.jobs.model import Model
 from streamclf.jobs.predict import Wanted, predict
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.storing import save_model
 from streamclf.jobs.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
 from streamclf.jobs.update import update
 from streamclf.models.table import option_names, predictor_class
@@ -147,7 +148,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
         check_is_fitted(self)
-        stored = self._model.save(os.fspath(path), overwrite)
+        stored = save_model(self._model, os.fspath(path), overwrite)
         self._model: Model = replace(self._model, checksum=stored.checksum)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

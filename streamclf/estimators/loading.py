@@ -6,7 +6,7 @@ from importlib import import_module
 
 from streamclf.estimators.base import Path
 from streamclf.estimators.classifier import Classifier
-from streamclf.jobs.model import load_model
+from streamclf.jobs.storing import load_model
 
 ESTIMATORS = {
     "least-squares": "least_squares:LeastSquaresClassifier",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,8 +14,6 @@ from streamclf.features.fourier import RandomFeatures
 from streamclf.features.layout import Layout
 from streamclf.summaries.profile import Profile
 from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
-
-_SCALING = ("fill", "gain", "rest", "nullable")
 
 
 @dataclass(frozen=True)
@@ -112,13 +109,3 @@ class Encoder:
         shift = (self.fill - old.fill) * old.gain + old.rest - self.rest * stretch
         moved[:p] = theta[:p] * stretch[:, None]
         return moved, intercept + shift @ theta[:p]
-
-    def to_arrays(self) -> dict[str, Array]:
-        arrays = {name: getattr(self, name) for name in _SCALING}
-        return arrays | (self.random_features.to_arrays() if self.random_features else {})
-
-    @staticmethod
-    def from_arrays(layout: Layout, arrays: Mapping[str, Array]) -> Encoder:
-        random = RandomFeatures.from_arrays(arrays) if "frequencies" in arrays else None
-        fill, gain, rest, nullable = (arrays[name] for name in _SCALING)
-        return Encoder(layout, fill, gain, rest, nullable, random)

@@ -5,12 +5,11 @@ Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Floats
 from streamclf.features.block import FeatureBlock
 
 
@@ -38,12 +37,3 @@ class RandomFeatures:
         np.cos(waves, out=waves)
         waves *= np.sqrt(2)
         return FeatureBlock.of(waves)
-
-    def to_arrays(self) -> dict[str, Array]:
-        bandwidth = np.array([self.bandwidth])
-        return {"frequencies": self.frequencies, "phases": self.phases, "bandwidth": bandwidth}
-
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, Array]) -> RandomFeatures:
-        bandwidth = float(arrays["bandwidth"][0])
-        return RandomFeatures(arrays["frequencies"], arrays["phases"], bandwidth)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Json
+from streamclf.arrays import Array
 from streamclf.errors import DataError
 from streamclf.features.values import TEXT, as_floats, decoded, factorise, is_missing, texts_of
 from streamclf.summaries.raw import RawBlock
@@ -156,19 +156,6 @@ class Layout:
     @cached_property
     def _vocabularies(self) -> list[pa.Array]:
         return [pa.array(item.levels, TEXT) for item in self.categorical]
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-    @staticmethod
-    def from_json(stored: Json) -> Layout:
-        return Layout(
-            tuple(Numeric(**item) for item in stored["numeric"]),
-            tuple(
-                Categorical(**item | {"levels": tuple(item["levels"])})
-                for item in stored["categorical"]
-            ),
-        )
 
 
 def _stack(columns: list[pa.Array]) -> Array:

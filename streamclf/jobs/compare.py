@@ -20,11 +20,12 @@ from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.fit import Destination, Surveyed, conclude, learn, survey_rows
 from streamclf.jobs.leaks import leak_warnings
 from streamclf.jobs.metrics import RISK, share, wilson
-from streamclf.jobs.model import Model, restore
+from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan
 from streamclf.jobs.scoring import Scorer
 from streamclf.jobs.settings import DEFAULT_FOLDS, FitSettings
+from streamclf.jobs.storing import restore
 from streamclf.jobs.target import Split
 from streamclf.jobs.training import TrainingRows
 from streamclf.models.checks import check_count

@@ -17,9 +17,10 @@ from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.decide_options import DEFAULT_CONFIDENCE, Decision
 from streamclf.jobs.decide_passes import FITTED_ROWS, HeldOut
 from streamclf.jobs.fit import Destination
-from streamclf.jobs.model import Model, restore
+from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes, Result, plain
 from streamclf.jobs.scan import Scan, digest
+from streamclf.jobs.storing import commit, restore
 from streamclf.jobs.target import Target
 from streamclf.runtime.runtime import Execution, start
 from streamclf.version import __version__
@@ -67,7 +68,7 @@ def _store(
         policy = _with_data(model, scan, asked, notes) if scan else model.policy
         policy = replace(policy, record=plain(policy.record | {"warnings": notes.warnings}))
         model = replace(model, policy=policy, checksum=None, folder=None)
-        return model.commit(output) if output else model, notes.result(_facts(model))
+        return commit(model, output) if output else model, notes.result(_facts(model))
 
 
 def _facts(model: Model) -> Json:

@@ -13,15 +13,17 @@ from streamclf.features.classes import Classes
 from streamclf.features.values import is_string
 from streamclf.jobs import seen
 from streamclf.jobs.dataset import Dataset
+from streamclf.jobs.formats.v1 import write_summary
 from streamclf.jobs.leaks import leak_warnings
-from streamclf.jobs.model import Model, restore
+from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan
 from streamclf.jobs.settings import FitSettings
+from streamclf.jobs.storing import commit, restore
 from streamclf.jobs.survey import Survey, draft_features, take_survey
 from streamclf.jobs.target import Split, Target
 from streamclf.jobs.training import Census, TrainingRows
-from streamclf.models.parts import MemoryPart, MemoryStore, PartStore
+from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.models.table import model_options, predictor_class
 from streamclf.runtime.runtime import Execution, start
 from streamclf.storage.model_folder import ModelOutput, work_store
@@ -150,7 +152,7 @@ def learn(rows: Surveyed, training: TrainingRows, settings: FitSettings) -> Mode
         kappa=training.kappa,
         class_rows=training.class_rows,
         profile=profile,
-        summaries={name: MemoryPart(value.to_arrays()) for name, value in summaries.items()},
+        summaries={name: write_summary(value) for name, value in summaries.items()},
         files=seen.record(rows.scan, rows.survey.files, columns),
         columns=columns,
         text_columns=[
@@ -172,4 +174,4 @@ def conclude(model: Model, notes: Notes, output: ModelOutput | None) -> tuple[Mo
     """Report on a new model, and store it if it has a folder."""
     values = model.facts() | model.result | {"reused": False}
     model = model.with_result(notes.result(values))
-    return model.commit(output) if output else model, notes.result(values)
+    return commit(model, output) if output else model, notes.result(values)

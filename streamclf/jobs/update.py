@@ -16,10 +16,12 @@ from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.jobs.dataset import Dataset
 from streamclf.jobs.fit import Destination, Surveyed, conclude, learn
-from streamclf.jobs.model import SUMMARY_KINDS, Model, restore
+from streamclf.jobs.formats.v1 import read_summary
+from streamclf.jobs.model import Model
 from streamclf.jobs.result import Notes, Result
 from streamclf.jobs.scan import Scan
 from streamclf.jobs.scoring import check_columns
+from streamclf.jobs.storing import commit, restore
 from streamclf.jobs.survey import Survey, take_survey
 from streamclf.jobs.target import LABEL_COLUMN, WEIGHT_COLUMN, Target
 from streamclf.jobs.training import Census, Earlier, TrainingRows
@@ -66,7 +68,7 @@ def _unchanged(
 ) -> tuple[Model, Result]:
     nothing = {"passes": 0, "new_rows": 0, "new_files": 0, "files_read": 0, "reused": False}
     if output and str(Location.parse(url)) != old.folder:
-        old = old.commit(output)
+        old = commit(old, output)
     return old, notes.result(old.result | nothing)
 
 
@@ -96,7 +98,7 @@ def _take_in(
     elif not fixed:
         layout, closed = _widened(old, survey, notes)
     census, class_map = _census(old, survey, layout, refit, provisional)
-    summaries = {k: SUMMARY_KINDS[k].from_arrays(p.load()) for k, p in old.summaries.items()}
+    summaries = {k: read_summary(p) for k, p in old.summaries.items()}
     level_map = np.zeros(0, np.int64) if refit else _level_map(old.encoder.layout, layout)
     earlier = Earlier(old.predictor, old.encoder, fixed, summaries, class_map, level_map)
     training = TrainingRows(scan, target, settings, census, store, notes, earlier)

@@ -12,7 +12,8 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import UsageError
-from streamclf.models.parts import Part
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
     from streamclf.features.block import FeatureBlock
@@ -142,6 +143,9 @@ class Predictor(ABC):
     takes_random_features: ClassVar[bool] = False
     # Whether only the order of a column's values matters, so that φ need not scale and round them.
     scale_free: ClassVar[bool] = False
+    # Its part of the stored format, unless it overrides `state` and `restore`.
+    stored_values: ClassVar[StoredKeys] = StoredKeys()
+    stored_arrays: ClassVar[StoredKeys] = StoredKeys()
 
     @classmethod
     @abstractmethod
@@ -187,13 +191,15 @@ class Predictor(ABC):
         """The rows to score at once, where each call has a high fixed cost."""
         return None
 
-    @abstractmethod
     def state(self) -> tuple[Json, dict[str, Part]]:
         """All that `restore` needs: JSON values, and arrays in named parts."""
+        arrays = {key: a for key, a in self.stored_arrays.write(self).items() if a is not None}
+        return self.stored_values.write(self), {"parameters": MemoryPart(arrays)}
 
     @classmethod
-    @abstractmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Self: ...
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Self:
+        arrays = cls.stored_arrays.read({"psi": None} | parts["parameters"].load())
+        return cls(**cls.stored_values.read(state), **arrays)
 
     def facts(self) -> Json:
         """This model's keys in the result of `fit` and `show`, such as the chosen `l2`."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from streamclf.models import ridge
 from streamclf.models.checks import check_choice, check_number
 from streamclf.models.contract import Predictor, Training
 from streamclf.models.l2_path import cross_validate
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,8 @@ class LeastSquares(Predictor):
     Options = LeastSquaresOptions
     updates = "summary"
     takes_random_features = True
+    stored_values = StoredKeys("l2 curve")
+    stored_arrays = StoredKeys("theta intercept psi")
 
     @classmethod
     def uses_folds(cls, options: LeastSquaresOptions) -> bool:
@@ -95,12 +95,3 @@ class LeastSquares(Predictor):
 
     def facts(self) -> Json:
         return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        arrays = {"theta": self.theta, "intercept": self.intercept, "psi": self.psi}
-        return {"l2": self.l2, "curve": self.curve}, {"parameters": MemoryPart(arrays)}
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> LeastSquares:
-        arrays: dict[str, Any] = parts["parameters"].load()
-        return cls(**arrays, **state)

@@ -32,6 +32,7 @@ class StoredModel:
     parts: dict[str, Part]
     checksum: str
     job: str | None
+    version: int  # of the format
 
 
 def open_model(url: str | os.PathLike[str]) -> StoredModel:
@@ -79,7 +80,8 @@ def parse_manifest(folder: Location, data: bytes) -> StoredModel:
             name: StoredPart.from_json(folder / ARRAYS_NAME, entries)
             for name, entries in body["parts"].items()
         }
-        return StoredModel(folder, dict(body["description"]), parts, checksum, body["job"])
+        description, version = dict(body["description"]), body["format_version"]
+        return StoredModel(folder, description, parts, checksum, body["job"], version)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise damaged(file, "it does not list the model's arrays properly") from None
 

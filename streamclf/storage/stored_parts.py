@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,9 @@ class StoredPart:
         return StoredPart(folder, {key: ArrayFile.from_json(e) for key, e in entries.items()})
 
     def to_json(self) -> Json:
-        return {key: asdict(file) for key, file in self.arrays.items()}
+        return {
+            key: {"sha256": file.sha256, "size": file.size} for key, file in self.arrays.items()
+        }
 
     @property
     def nbytes(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -118,10 +117,3 @@ class ColumnMoments:
             nullable=self.nullable,
             level_weights=level_weights,
         )
-
-    def to_arrays(self) -> dict[str, Array]:
-        return dict(vars(self))
-
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, Array]) -> ColumnMoments:
-        return ColumnMoments(**arrays)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -77,20 +77,6 @@ class GroupedMoments:
             cell = (fold, int(grouping.class_groups[moments.classes[0]]))
             result = result.merge(GroupedMoments({cell: moments}, self.low, self.high))
         return result
-
-    def to_arrays(self) -> dict[str, Array]:
-        arrays = {"low": self.low, "high": self.high, "cells": np.array(list(self.cells))}
-        for index, moments in enumerate(self.cells.values()):
-            arrays |= {f"{name}_{index}": array for name, array in vars(moments).items()}
-        return arrays
-
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, Array]) -> GroupedMoments:
-        cells = {
-            (fold, group): Moments(*(arrays[f"{item.name}_{index}"] for item in fields(Moments)))
-            for index, (fold, group) in enumerate(arrays["cells"].tolist())
-        }
-        return GroupedMoments(cells, arrays["low"], arrays["high"])
 
 
 class GroupedBuilder:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from streamclf.models.gaussian.covariance import (
     singular,
 )
 from streamclf.models.log_odds import LinearOdds, form_of_all
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.scatter import Centred
 
 # What `auto` takes where the class means agree in every missing direction, as with one-hot levels.
@@ -33,6 +31,8 @@ class LinearDiscriminant(LinearOdds):
 
     Options = ShrinkageOptions
     updates = "summary"
+    stored_values = StoredKeys("shrinkage classes")
+    stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
     def fit(cls, training: Training, options: ShrinkageOptions) -> LinearDiscriminant:
@@ -52,15 +52,6 @@ class LinearDiscriminant(LinearOdds):
 
     def facts(self) -> Json:
         return {"shrinkage": self.shrinkage}
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        arrays = {"theta": self.theta, "intercept": self.intercept}
-        return self.facts() | {"classes": self.classes}, {"parameters": MemoryPart(arrays)}
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> LinearDiscriminant:
-        arrays: dict[str, Any] = parts["parameters"].load()
-        return cls(**arrays, **state)
 
 
 def class_gaps(rows: Centred) -> tuple[Floats, Covariance]:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, Json
+from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.models.contract import Predictor, Table, Training
 from streamclf.models.gaussian.covariance import ROUNDING
 from streamclf.models.log_odds import with_priors
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.raw import ratio
 
@@ -43,6 +41,7 @@ class NaiveBayes(Predictor):
 
     Options = NaiveBayesOptions
     updates = "summary"
+    stored_arrays = StoredKeys("priors centre offsets variances nullable null_shares level_shares")
 
     @classmethod
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
@@ -102,15 +101,6 @@ class NaiveBayes(Predictor):
             for title, (names, values) in contents.items()
             if names
         ]
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        arrays = {item.name: getattr(self, item.name) for item in fields(self)}
-        return {}, {"parameters": MemoryPart(arrays)}
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> NaiveBayes:
-        arrays: dict[str, Any] = parts["parameters"].load()
-        return cls(**arrays)
 
 
 def _gaussians(moments: ColumnMoments, centre: Floats) -> tuple[Floats, Floats]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +19,7 @@ from streamclf.models.gaussian.covariance import (
     singular,
 )
 from streamclf.models.log_odds import with_priors
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 
 _CLASS_COPIES = 3  # its moments, its Σ and its Σ⁻¹
 _SOLVE_COPIES = 6
@@ -39,6 +37,8 @@ class QuadraticDiscriminant(Predictor):
 
     Options = ShrinkageOptions
     updates = "summary"
+    stored_values = StoredKeys("shrinkage")
+    stored_arrays = StoredKeys("priors means precisions log_determinants")
 
     @classmethod
     def fit(cls, training: Training, options: ShrinkageOptions) -> QuadraticDiscriminant:
@@ -88,15 +88,6 @@ class QuadraticDiscriminant(Predictor):
         means += self.means[:, p:].T.tolist()
         rows = [[name, *values] for name, values in zip(encoder.names, means, strict=True)]
         return [Table("Class means", ["feature", *classes.texts], rows)]
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        names = ("priors", "means", "precisions", "log_determinants")
-        return self.facts(), {"parameters": MemoryPart({n: getattr(self, n) for n in names})}
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> QuadraticDiscriminant:
-        arrays: dict[str, Any] = parts["parameters"].load()
-        return cls(**arrays, **state)
 
 
 def _class_moments(training: Training) -> tuple[Floats, list[Covariance]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,11 +17,14 @@ from streamclf.models.knn.collection import Collection
 from streamclf.models.knn.options import Effort
 from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.parts import Part
+from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
     from streamclf.features.classes import Classes
     from streamclf.features.encoder import Encoder
     from streamclf.summaries.top_k import TopK
+
+_EFFORT_KEYS = StoredKeys("probes epsilon leaves")
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,7 @@ class NearestNeighbours(Predictor):
             "index": self.index,
             "seed": self.seed,
             "curve": self.curve,
-            "effort": asdict(self.effort) if self.effort else None,
+            "effort": _EFFORT_KEYS.write(self.effort) if self.effort else None,
             "recall": self.recall,
             "metric": self.partitions.metric,
             "width": self.partitions.width,
@@ -146,7 +149,7 @@ class NearestNeighbours(Predictor):
             state["index"],
             state["seed"],
             state["curve"],
-            Effort(**state["effort"]) if state["effort"] else None,
+            Effort(**_EFFORT_KEYS.read(state["effort"])) if state["effort"] else None,
             state["recall"],
         )
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from streamclf.models.log_odds import LinearOdds
 from streamclf.models.logistic.path import cross_validate
 from streamclf.models.logistic.problem import Problem, Rows
 from streamclf.models.logistic.separation import fit_unpenalised
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 
 # The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
 # row's loss, so that a level with few rows among many is fitted as well as the others.
@@ -43,6 +41,8 @@ class Logistic(LinearOdds):
     Options = LogisticOptions
     updates = "refit"
     takes_random_features = True
+    stored_values = StoredKeys("classes l2 curve")
+    stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
     def uses_folds(cls, options: LogisticOptions) -> bool:
@@ -71,17 +71,6 @@ class Logistic(LinearOdds):
 
     def facts(self) -> Json:
         return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        values = {"classes": self.classes, "l2": self.l2, "curve": self.curve}
-        return values, {
-            "parameters": MemoryPart({"theta": self.theta, "intercept": self.intercept})
-        }
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Logistic:
-        arrays: dict[str, Any] = parts["parameters"].load()
-        return cls(**arrays, **state)
 
 
 def _previous(training: Training) -> tuple[Floats, Floats] | None:

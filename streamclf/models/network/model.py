@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -18,7 +18,7 @@ from streamclf.models.contract import Predictor, Training
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room
 from streamclf.models.network.layers import Layers
-from streamclf.models.parts import MemoryPart, Part
+from streamclf.stored_keys import StoredKeys
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class NetworkOptions(LossOptions):
 class Network(Predictor):
     """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖², stopping early. Biases go free."""
 
-    widths: tuple[int, ...]  # of x, of each hidden layer, and of the outputs
+    widths: Sequence[int]  # of x, of each hidden layer, and of the outputs
     parameters: Array
     psi: Floats | None  # None for logistic loss
     l2: float
@@ -59,6 +59,8 @@ class Network(Predictor):
     held_out_rows: int
 
     Options = NetworkOptions
+    stored_values = StoredKeys("widths l2 curve held_out_rows")
+    stored_arrays = StoredKeys("parameters psi")
 
     @classmethod
     def fit(cls, training: Training, options: NetworkOptions) -> Network:
@@ -74,7 +76,7 @@ class Network(Predictor):
     def _outputs(self, x: FeatureBlock) -> Floats:
         """In float64, so that a row's answer hardly depends on the batch that it comes in."""
         with np.errstate(all="ignore"):
-            outputs = Layers.of(self.widths, self.parameters.astype(np.float64)).outputs(x)
+            outputs = Layers.of(tuple(self.widths), self.parameters.astype(np.float64)).outputs(x)
         if not np.isfinite(outputs).all():
             raise DataError(
                 "A row holds numbers so far beyond those of training that the network's outputs "
@@ -109,14 +111,3 @@ class Network(Predictor):
             "held_out_rows": self.held_out_rows,
             "loss_curve": self.curve,
         }
-
-    def state(self) -> tuple[Json, dict[str, Part]]:
-        arrays = {"parameters": self.parameters} | ({} if self.psi is None else {"psi": self.psi})
-        state = {name: getattr(self, name) for name in ("widths", "l2", "curve", "held_out_rows")}
-        return state, {"parameters": MemoryPart(arrays)}
-
-    @classmethod
-    def restore(cls, state: Json, parts: Mapping[str, Part]) -> Network:
-        arrays = parts["parameters"].load()
-        facts = state["l2"], state["curve"], state["held_out_rows"]
-        return cls(tuple(state["widths"]), arrays["parameters"], arrays.get("psi"), *facts)

@@ -23,8 +23,11 @@ from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
 from streamclf.models.tree.nodes import Nodes, descend
 from streamclf.models.tree.rules import rules
 from streamclf.models.tree.splitter import Splitter
+from streamclf.stored_keys import StoredKeys
 
 _DEEPEST = 100
+_NODE_KEYS = StoredKeys("feature left_child threshold default_left level_starts levels")
+_COLUMN_KEYS = StoredKeys("nullable level_starts")
 _RULES_TITLE = "Rules, with the class of the largest score (decide may pick another)"
 _UNSEEN_NOTE = ". A category's unseen values follow its (other) level, or else 'not in'"
 
@@ -129,25 +132,19 @@ class Tree(Predictor):
         return [Table(title, ("rule", "rows", "class", "share"), rows)]
 
     def state(self) -> tuple[Json, dict[str, Part]]:
-        columns = self.columns
         values = {"shares": self.shares, "rows": self.rows}
-        values |= {} if self.psi is None else {"psi": self.psi}
-        return {"depth": self.depth, "numbers": columns.numbers}, {
-            "columns": MemoryPart(
-                {"nullable": columns.nullable, "level_starts": columns.level_starts}
-            ),
-            "nodes": MemoryPart(self.nodes._asdict()),
-            "values": MemoryPart(values),
+        return {"depth": self.depth, "numbers": self.columns.numbers}, {
+            "columns": MemoryPart(_COLUMN_KEYS.write(self.columns)),
+            "nodes": MemoryPart(_NODE_KEYS.write(self.nodes)),
+            "values": MemoryPart(values | ({} if self.psi is None else {"psi": self.psi})),
         }
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> Tree:
-        columns, values = (
-            Columns(state["numbers"], **parts["columns"].load()),
-            parts["values"].load(),
-        )
+        columns = Columns(state["numbers"], **_COLUMN_KEYS.read(parts["columns"].load()))
         # Copies, since numba would compile again for read-only arrays.
-        nodes = Nodes(**{name: np.array(array) for name, array in parts["nodes"].load().items()})
+        arrays = {key: np.array(array) for key, array in parts["nodes"].load().items()}
+        nodes, values = Nodes(**_NODE_KEYS.read(arrays)), parts["values"].load()
         return cls(
             columns, nodes, values["shares"], values["rows"], state["depth"], values.get("psi")
         )

@@ -1,0 +1,1 @@
+"""How a model is stored: a file for each version of the format."""
