@@ -19,31 +19,31 @@ from streamclf.errors import (
 from streamclf.version import __version__
 
 if TYPE_CHECKING:
-    from streamclf.estimators.bayes import BayesClassifier
-    from streamclf.estimators.gaussian import LDAClassifier, NaiveBayesClassifier, QDAClassifier
-    from streamclf.estimators.knn import KNNClassifier
-    from streamclf.estimators.least_squares import LeastSquaresClassifier
-    from streamclf.estimators.loading import load
-    from streamclf.estimators.logistic import LogisticClassifier
-    from streamclf.estimators.network import NetworkClassifier
-    from streamclf.estimators.tree import TreeClassifier
-    from streamclf.jobs.dataset import Dataset, read
-    from streamclf.jobs.result import Result
+    from streamclf.api.bayes import BayesClassifier
+    from streamclf.api.dataset import Dataset, read
+    from streamclf.api.gaussian import LDAClassifier, NaiveBayesClassifier, QDAClassifier
+    from streamclf.api.knn import KNNClassifier
+    from streamclf.api.least_squares import LeastSquaresClassifier
+    from streamclf.api.loading import load
+    from streamclf.api.logistic import LogisticClassifier
+    from streamclf.api.network import NetworkClassifier
+    from streamclf.api.tree import TreeClassifier
+    from streamclf.results import Result
 
 _HOMES = {
-    "BayesClassifier": "estimators.bayes",
-    "Dataset": "jobs.dataset",
-    "KNNClassifier": "estimators.knn",
-    "LDAClassifier": "estimators.gaussian",
-    "LeastSquaresClassifier": "estimators.least_squares",
-    "LogisticClassifier": "estimators.logistic",
-    "NaiveBayesClassifier": "estimators.gaussian",
-    "NetworkClassifier": "estimators.network",
-    "QDAClassifier": "estimators.gaussian",
-    "Result": "jobs.result",
-    "TreeClassifier": "estimators.tree",
-    "load": "estimators.loading",
-    "read": "jobs.dataset",
+    "BayesClassifier": "api.bayes",
+    "Dataset": "api.dataset",
+    "KNNClassifier": "api.knn",
+    "LDAClassifier": "api.gaussian",
+    "LeastSquaresClassifier": "api.least_squares",
+    "LogisticClassifier": "api.logistic",
+    "NaiveBayesClassifier": "api.gaussian",
+    "NetworkClassifier": "api.network",
+    "QDAClassifier": "api.gaussian",
+    "Result": "results",
+    "TreeClassifier": "api.tree",
+    "load": "api.loading",
+    "read": "api.dataset",
 }
 
 __all__ = [

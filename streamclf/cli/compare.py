@@ -65,8 +65,8 @@ def command(
     outputs = [] if output is None else [output]
     arguments = dict(locals())
     with running(as_json, report, quiet, data, outputs) as reporting:
-        from streamclf.jobs.compare import compare
-        from streamclf.jobs.fit import Destination
+        from streamclf.jobs.compare.job import compare
+        from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.comparison import print_comparison
         from streamclf.report.pages import comparison_page
 
@@ -75,7 +75,7 @@ def command(
         write_page = page_writer(html, report, data, outputs)
         shared = m.fit_settings(arguments)
         execution = reporting.execution(scheduler, workers, memory_limit)
-        destination = Destination(output, overwrite, work_dir)
+        destination = ModelDestination(output, overwrite, work_dir)
         result = compare(dataset(data, where), shared, names(models), execution, destination)
         write_page(partial(comparison_page, result))
         reporting.finish(result, partial(print_comparison, url=output))

@@ -48,15 +48,15 @@ def command(
     """Give a model another decision rule, with no refit."""
     inputs = [*(data or []), model, *([costs] if costs else [])]
     with running(as_json, report, quiet, inputs, [output]) as reporting:
-        from streamclf.jobs.decide import decide
-        from streamclf.jobs.decide_options import Decision
-        from streamclf.jobs.fit import Destination
-        from streamclf.jobs.storing import load_model
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.decide.job import decide
+        from streamclf.jobs.decide.options import DecideOptions
+        from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.decisions import print_decide
 
         if where is not None and not data:
             raise UsageError("--where applies only to DATA, and none is given. Leave it out.")
-        asked = Decision(
+        asked = DecideOptions(
             costs=costs,
             priors=o.by_class(priors, "--priors", "uniform"),
             error_weights=o.by_class(error_weights, "--error-weights", "balanced"),
@@ -72,6 +72,6 @@ def command(
         rows = dataset(data, where) if data else None
         execution = reporting.execution(scheduler, workers, memory_limit)
         _, result = decide(
-            load_model(model), rows, asked, execution, Destination(output, overwrite)
+            load_model(model), rows, asked, execution, ModelDestination(output, overwrite)
         )
         reporting.finish(result, partial(print_decide, url=output))

@@ -38,15 +38,15 @@ def command(
     """Measure a model's errors on labelled rows."""
     inputs = [*data, model, *filter(None, [costs])]
     with running(as_json, report, quiet, inputs) as reporting:
-        from streamclf.jobs.evaluate import Questions, evaluate
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
         from streamclf.jobs.gates import enforce
-        from streamclf.jobs.storing import load_model
         from streamclf.report.evaluation import print_evaluation
         from streamclf.report.pages import evaluation_page
 
         write_page = page_writer(html, report, inputs)
         kappa = o.by_class(class_weight, "--class-weight", "balanced")
-        asked = Questions(label, weight, kappa, costs, positive, by, require or ())
+        asked = EvaluateOptions(label, weight, kappa, costs, positive, by, require or ())
         fitted, execution = load_model(model), reporting.execution(scheduler, workers, memory_limit)
         result = evaluate(fitted, dataset(data, where), asked, execution)
         write_page(partial(evaluation_page, result, fitted))

@@ -59,10 +59,13 @@ def command(
     """Fit a classifier."""
     arguments = dict(locals())
     with running(as_json, report, quiet, data, [output]) as reporting:
-        from streamclf.jobs.fit import Destination, fit
+        from streamclf.jobs.fit import fit
+        from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_fit
 
         settings = m.fit_settings(arguments)
         execution = reporting.execution(scheduler, workers, memory_limit)
-        _, result = fit(dataset(data, where), settings, execution, Destination(output, overwrite))
+        _, result = fit(
+            dataset(data, where), settings, execution, ModelDestination(output, overwrite)
+        )
         reporting.finish(result, partial(print_fit, url=output))

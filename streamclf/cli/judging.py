@@ -18,8 +18,8 @@ def page_writer(
     """Refuses a bad path now, before the work. The page is made only if it was asked for."""
     if url is None:
         return lambda make: None
-    from streamclf.storage.guards import resolve
-    from streamclf.storage.single_file import check_writable, write_file
+    from streamclf.outputs.guards import resolve
+    from streamclf.outputs.single_file import check_writable, write_file
 
     check_writable(url, inputs, outputs=outputs)
     if report is not None and str(resolve(report)) == str(resolve(url)):

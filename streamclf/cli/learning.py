@@ -12,7 +12,7 @@ from streamclf.cli.options import by_class, number_or_word
 from streamclf.expressions.names import names
 
 if TYPE_CHECKING:
-    from streamclf.jobs.settings import FitSettings
+    from streamclf.rows.settings import FitSettings
 
 Text = str | None
 Count = int | None
@@ -57,7 +57,7 @@ _PARSERS: dict[str, Any] = {
 
 def fit_settings(arguments: Mapping[str, Any]) -> FitSettings:
     """From a command's arguments by name. Those that were not given keep their defaults."""
-    from streamclf.jobs.settings import FitSettings
+    from streamclf.rows.settings import FitSettings
 
     given = {
         name: _PARSERS[name](value) if name in _PARSERS else value

@@ -31,13 +31,13 @@ def command(
 ) -> None:
     """Write a prediction for each row."""
     with running(as_json, report, quiet, [*data, model], [output]) as reporting:
+        from streamclf.fitted.storing import load_model
         from streamclf.jobs.gates import enforce, passed
-        from streamclf.jobs.predict import Wanted, predict
-        from streamclf.jobs.storing import load_model
+        from streamclf.jobs.predict import OutputColumns, predict
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
-        rows, wanted = dataset(data, where), Wanted(names(keep), proba, scores, embedded)
+        rows, wanted = dataset(data, where), OutputColumns(names(keep), proba, scores, embedded)
         execution = reporting.execution(scheduler, workers, memory_limit)
         result = predict(
             load_model(model), rows, output, wanted, execution, overwrite, require or ()

@@ -16,9 +16,9 @@ from streamclf.cli.signals import STOPPED, interruptible
 from streamclf.errors import DataError, LimitError, StreamclfError
 
 if TYPE_CHECKING:
-    from streamclf.jobs.dataset import Dataset
-    from streamclf.jobs.result import Result
-    from streamclf.runtime.runtime import Execution
+    from streamclf.results import Result
+    from streamclf.rows.selection import Selection
+    from streamclf.runtime.runtime import RunOptions
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class Reporting:
 
     def execution(
         self, scheduler: str | None, workers: int | None, memory_limit: str | None
-    ) -> Execution:
+    ) -> RunOptions:
         from streamclf.report.progress import TerminalProgress
         from streamclf.runtime.progress import Progress
-        from streamclf.runtime.runtime import Execution
+        from streamclf.runtime.runtime import RunOptions
 
         progress = Progress() if self.quiet else TerminalProgress()
-        return Execution(scheduler, workers, memory_limit, progress)
+        return RunOptions(scheduler, workers, memory_limit, progress)
 
     def finish(self, result: Result, print_result: Callable[[Result], None]) -> None:
         """Warnings first, so that the JSON is the last thing printed."""
         for warning in result.warnings:
             say(f"Warning: {warning}")
         if self.report is not None:
-            from streamclf.storage.single_file import write_file
+            from streamclf.outputs.single_file import write_file
 
             write_file(self.report, (result.to_json() + "\n").encode())
         with _printing():
@@ -65,7 +65,7 @@ def running(
         with interruptible():
             _import_arrow_without_pandas()
             if report is not None:
-                from streamclf.storage.single_file import check_writable
+                from streamclf.outputs.single_file import check_writable
 
                 check_writable(report, inputs, outputs=outputs)
             yield Reporting(as_json, report, quiet)
@@ -80,15 +80,15 @@ def running(
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
 
 
-def dataset(paths: Sequence[str], where: str | None) -> Dataset:
-    from streamclf.jobs.dataset import read
+def dataset(paths: Sequence[str], where: str | None) -> Selection:
+    from streamclf.rows.selection import Selection
 
-    return read(paths) if where is None else read(paths).where(where)
+    return Selection.of_paths(paths, where)
 
 
 def say(message: str) -> None:
     from streamclf.report.text import printable
-    from streamclf.storage.redaction import redact
+    from streamclf.stores.redaction import redact
 
     print("\n".join(map(printable, redact(message).split("\n"))), file=sys.stderr, flush=True)
 

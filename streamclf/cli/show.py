@@ -14,8 +14,8 @@ def command(
 ) -> None:
     """Describe a model, and check that it is whole."""
     with running(as_json, report, quiet, [model]) as reporting:
+        from streamclf.fitted.storing import load_model
         from streamclf.jobs.show import show
-        from streamclf.jobs.storing import load_model
         from streamclf.report.models import print_show
         from streamclf.report.pages import model_page
 

@@ -24,14 +24,14 @@ def command(
 ) -> None:
     """Take in new files without reading the old ones."""
     with running(as_json, report, quiet, [*data, model], [output]) as reporting:
-        from streamclf.jobs.fit import Destination
-        from streamclf.jobs.storing import load_model
-        from streamclf.jobs.update import update
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.update.job import update
+        from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_fit
 
         rows, execution = (
             dataset(data, where),
             reporting.execution(scheduler, workers, memory_limit),
         )
-        _, result = update(load_model(model), rows, execution, Destination(output, overwrite))
+        _, result = update(load_model(model), rows, execution, ModelDestination(output, overwrite))
         reporting.finish(result, partial(print_fit, url=output))

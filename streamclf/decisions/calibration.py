@@ -15,7 +15,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
-from streamclf.summaries.scores import ScoredRows, ScoreSample, Sums
+from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 
 # Log odds past this all mean certainty, and a few such rows would flatten the whole fit.
 LOG_ODDS_REACH = 50.0
@@ -52,10 +52,10 @@ class Calibration:
     def log_probabilities(self, scores: Floats) -> Floats:
         return self._from_inputs(self._inputs(scores))
 
-    def terms(self, class_rows: Array, rows: ScoredRows) -> Sums:
+    def terms(self, class_rows: Array, rows: ScoredRows) -> ArraySums:
         """The loss, its gradient and its Hessian, each summed over the rows."""
         size = self.coefficients.size
-        total = Sums((np.zeros(()), np.zeros(size), np.zeros((size, size))))
+        total = ArraySums((np.zeros(()), np.zeros(size), np.zeros((size, size))))
         step = max(_TILE_VALUES // size, 256)
         for start in range(0, len(rows), step):
             tile = slice(start, start + step)
@@ -63,7 +63,7 @@ class Calibration:
             total = total.merge(terms)
         return total
 
-    def _terms(self, class_rows: Array, scores: Floats, y: Array, w: Floats) -> Sums:
+    def _terms(self, class_rows: Array, scores: Floats, y: Array, w: Floats) -> ArraySums:
         (classes, width), inputs = self.coefficients.shape, self._inputs(scores)
         log_p = self._from_inputs(inputs)
         p = np.exp(log_p)
@@ -79,7 +79,7 @@ class Calibration:
         own = np.arange(classes)
         hessian[own, :, own, :] = (z * ((p * (1 - p)).T * w)[:, None]) @ z.transpose(0, 2, 1)
         loss = -w @ (targets * log_p).sum(axis=1)
-        return Sums((loss, gradient.ravel(), hessian.reshape(classes * width, -1)))
+        return ArraySums((loss, gradient.ravel(), hessian.reshape(classes * width, -1)))
 
     def _inputs(self, scores: Floats) -> Floats:
         return (_relative(scores, self.reach) - self.centre) / self.spread
@@ -103,7 +103,7 @@ def hessian_bytes(classes: int) -> int:
 
 
 def solve(
-    sample: ScoreSample, reach: float, terms_of_all: Callable[[Calibration], Sums]
+    sample: ScoreSample, reach: float, terms_of_all: Callable[[Calibration], ArraySums]
 ) -> Calibration:
     """Fit the sample first, so that few passes over all the rows are left to make."""
     rows = sample.standing_for_all()
@@ -125,7 +125,7 @@ def _flat(sample: ScoreSample, reach: float) -> Calibration:
     return Calibration(coefficients, centre, spread, reach, sample.class_totals)
 
 
-def _newton(start: Calibration, terms_at: Callable[[Calibration], Sums]) -> Calibration:
+def _newton(start: Calibration, terms_at: Callable[[Calibration], ArraySums]) -> Calibration:
     best, least, total = start, np.inf, start.class_totals.sum()
     step, gain = np.zeros_like(start.coefficients), 0.0
     for _ in range(_MOST_EVALUATIONS):

@@ -26,7 +26,7 @@ _LEAD = 1e-9  # by which a class wins a row, as a share of the scores' size
 
 
 @dataclass(frozen=True)
-class Offsets:
+class MinimaxOffsets:
     offsets: Floats
     class_errors: Floats  # on the rows that chose them
 
@@ -52,7 +52,7 @@ def wrong_weight(rows: ScoredRows, offsets: Floats) -> Floats:
     return np.bincount(rows.y, rows.weights * wrong, len(offsets)).astype(np.float64)
 
 
-def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> Offsets:
+def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> MinimaxOffsets:
     """Search on the sample. Each pass over all rows measures its bias, for the next search."""
     rows, totals = sample.standing_for_all(), sample.class_totals
     bias, tried = np.zeros(len(totals)), []
@@ -61,7 +61,7 @@ def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> Offs
         offsets -= offsets.mean()
         sampled = wrong_weight(rows, offsets) / totals
         errors = sampled if sample.is_whole else wrong_in_all(offsets) / totals
-        tried.append(Offsets(offsets, errors))
+        tried.append(MinimaxOffsets(offsets, errors))
         if np.abs(errors - sampled - bias).max() < 10 * _TOLERANCE:
             break
         bias = errors - sampled
@@ -71,7 +71,7 @@ def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> Offs
 def _search(rows: ScoredRows, bias: Floats) -> Floats:
     totals = rows.class_totals()
     best = _approach(rows, bias) if len(bias) > 2 else np.zeros(2)
-    rivals = [_Rivals.of(rows, k) for k in range(len(bias))]
+    rivals = [_ScoreGaps.of(rows, k) for k in range(len(bias))]
     errors = wrong_weight(rows, best) / totals + bias
     low, high = max(errors.min(), bias.max(), 0), errors.max()
     while high - low > _TOLERANCE:
@@ -128,7 +128,7 @@ def _best_step(errors: Floats, slopes: Floats) -> tuple[Floats, float]:
     return best[:count] - best[count:-1], float(errors.max() - best[-1])
 
 
-def _least_offsets(rivals: Sequence[_Rivals], targets: Floats, start: Floats) -> Floats | None:
+def _least_offsets(rivals: Sequence[_ScoreGaps], targets: Floats, start: Floats) -> Floats | None:
     offsets = start.copy()
     for _ in range(_MOST_ROUNDS):
         before = offsets.copy()
@@ -142,7 +142,7 @@ def _least_offsets(rivals: Sequence[_Rivals], targets: Floats, start: Floats) ->
 
 
 @dataclass(frozen=True)
-class _Rivals:
+class _ScoreGaps:
     """By how much each class's score leads the true one's, on the rows of one class."""
 
     own: int
@@ -151,7 +151,7 @@ class _Rivals:
     step: float
 
     @staticmethod
-    def of(rows: ScoredRows, own: int) -> _Rivals:
+    def of(rows: ScoredRows, own: int) -> _ScoreGaps:
         scores, weights = rows.scores[rows.y == own], rows.weights[rows.y == own]
         with np.errstate(invalid="ignore"):
             leads = np.ascontiguousarray((scores - scores[:, own, None]).T)
@@ -159,7 +159,7 @@ class _Rivals:
         leads[own] = -np.inf
         sizes = np.abs(scores[np.isfinite(scores) & (scores != 0)])
         step = _LEAD * float(np.median(sizes)) if len(sizes) else _LEAD
-        return _Rivals(own, leads, weights / weights.sum() if np.ptp(weights) else None, step)
+        return _ScoreGaps(own, leads, weights / weights.sum() if np.ptp(weights) else None, step)
 
     def offset_for(self, error: float, offsets: Floats) -> float:
         """The least offset, from the present one up, that leaves no more than that error."""

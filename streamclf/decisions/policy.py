@@ -10,17 +10,17 @@ import numpy as np
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.least_cost import LeastCost, reweighted
-from streamclf.decisions.minimax import Offsets
+from streamclf.decisions.minimax import MinimaxOffsets
 from streamclf.decisions.nearest import first_largest
 from streamclf.decisions.neyman_pearson import Threshold
 
 # The predictor's own map from scores to probabilities, if it has one.
 Link = Callable[[Floats], Floats] | None
-Rule = LeastCost | Offsets | Threshold
+Rule = LeastCost | MinimaxOffsets | Threshold
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedClasses:
     """What a rule must know of the fit."""
 
     classes: list[str]
@@ -33,7 +33,7 @@ class Fitted:
 class Policy:
     """By default the largest score wins, and the first class on a tie."""
 
-    fitted: Fitted | None = None  # set whenever anything else is
+    fitted: FittedClasses | None = None  # set whenever anything else is
     calibration: Calibration | None = None
     rule: Rule | None = None
     abstain_below: float | None = None
@@ -74,7 +74,7 @@ class Policy:
     def _choose(self, scores: Floats, link: Link) -> Array:
         if isinstance(self.rule, LeastCost):
             return self.rule.decide(self._posteriors(scores, link, self.rule.class_weights))
-        if isinstance(self.rule, Offsets):
+        if isinstance(self.rule, MinimaxOffsets):
             return self.rule.decide(self.merits(scores))
         if self.rule:
             return self.rule.decide(scores)

@@ -35,7 +35,7 @@ def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> li
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateColumn:
     """A column that may become features."""
 
     name: str
@@ -46,7 +46,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftLayout:
     """A layout whose levels are yet to be counted."""
 
     layout: Layout
@@ -58,10 +58,10 @@ class Draft:
 
 
 def draft_layout(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[CandidateColumn],
     time_parts: Sequence[str],
     lengths_of: Callable[[str], Collection[int]],
-) -> Draft:
+) -> DraftLayout:
     """Decide by type how each column is used. `lengths_of` looks at a list column's first rows."""
     items: list[Numeric | Categorical] = []
     left_out: dict[str, str] = {}
@@ -81,11 +81,11 @@ def draft_layout(
     )
     unasked = [column for column in candidates if not (column.named or column.categorical)]
     strings = frozenset(column.name for column in unasked if values.is_string(column.type))
-    return Draft(layout, left_out, strings)
+    return DraftLayout(layout, left_out, strings)
 
 
 def _use_of(
-    column: Candidate, time_parts: Sequence[str], lengths_of: Callable[[str], Collection[int]]
+    column: CandidateColumn, time_parts: Sequence[str], lengths_of: Callable[[str], Collection[int]]
 ) -> Sequence[Numeric | Categorical] | str:
     """The column's features, or the reason why it has none."""
     name, kind = column.name, values.value_type(column.type)
@@ -115,7 +115,7 @@ def _use_of(
     return f"its type, {kind}, has no meaning as a feature"
 
 
-def settle_levels(draft: Draft, tallies: Sequence[Tally], max_levels: int) -> Draft:
+def settle_levels(draft: DraftLayout, tallies: Sequence[Tally], max_levels: int) -> DraftLayout:
     """Give each categorical column its levels, and leave out those that look like identifiers."""
     kept, left_out = [], dict(draft.left_out)
     for item, tally in zip(draft.layout.categorical, tallies, strict=True):
@@ -134,7 +134,7 @@ def settle_levels(draft: Draft, tallies: Sequence[Tally], max_levels: int) -> Dr
             )
         else:
             kept.append(_with_levels(item, tally, max_levels))
-    return Draft(replace(draft.layout, categorical=tuple(kept)), left_out, frozenset())
+    return DraftLayout(replace(draft.layout, categorical=tuple(kept)), left_out, frozenset())
 
 
 def _with_levels(item: Categorical, tally: Tally, max_levels: int) -> Categorical:

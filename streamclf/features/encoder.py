@@ -12,7 +12,7 @@ from streamclf.errors import DataError, listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.fourier import RandomFeatures
 from streamclf.features.layout import Layout
-from streamclf.summaries.profile import Profile
+from streamclf.summaries.profile import ColumnProfile
 from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
 
 
@@ -31,7 +31,7 @@ class Encoder:
     random_features: RandomFeatures | None = None
 
     @staticmethod
-    def fit(layout: Layout, profile: Profile, standardize: bool) -> Encoder:
+    def fit(layout: Layout, profile: ColumnProfile, standardize: bool) -> Encoder:
         spread = profile.deviation
         unsquarable = ~np.isfinite(profile.squares) | ((spread == 0) & ~profile.constant)
         if unsquarable.any():

@@ -1,1 +1,1 @@
-"""Fit, predict, evaluate and the rest: the only place where the stages meet."""
+"""A folder or a file for each command: the only place where all the stages meet."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamclf.arrays import Json
 from streamclf.errors import GateError, UsageError, listing, suggestion
-from streamclf.jobs.result import Result, plain
+from streamclf.results import Result, plain
 
 _SIGNS = {
     "<=": operator.le,

@@ -7,28 +7,28 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import byte_size
-from streamclf.features.choice import Draft, settle_levels
+from streamclf.features.choice import DraftLayout, settle_levels
 from streamclf.features.classes import Classes
-from streamclf.jobs.dataset import Dataset
-from streamclf.jobs.result import Notes, Result
-from streamclf.jobs.scan import Scan
-from streamclf.jobs.settings import FitSettings
-from streamclf.jobs.survey import draft_features, take_survey
-from streamclf.jobs.target import Target
+from streamclf.results import JobLog, Result
+from streamclf.rows.scan import Scan
+from streamclf.rows.selection import Selection
+from streamclf.rows.settings import FitSettings
+from streamclf.rows.survey import draft_features, take_survey
+from streamclf.rows.target import Target
 from streamclf.runtime.budget import PROCESS_BYTES
-from streamclf.runtime.runtime import Execution, start
+from streamclf.runtime.runtime import RunOptions, start
 from streamclf.summaries.groups import Grouping
 
 
-def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Result:
+def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Result:
     """An empty label in the settings means that there is none."""
-    notes, settings = Notes("inspect"), settings.checked()
+    log, settings = JobLog("inspect"), settings.checked()
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         catalog = scan.catalog
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
-        notes.warn_all([*catalog.warnings, *unreadable.values()])
+        log.warn_all([*catalog.warnings, *unreadable.values()])
         draft = draft_features(scan, target, settings, skip=unreadable)
         survey = take_survey(scan, target, draft)
     draft = settle_levels(draft, survey.levels, settings.max_levels)
@@ -39,7 +39,7 @@ def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Resul
     task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
     peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
     if peak > runtime.budget.limit:
-        notes.warn(f"A fit would not fit in the limit of {byte_size(runtime.budget.limit)}.")
+        log.warn(f"A fit would not fit in the limit of {byte_size(runtime.budget.limit)}.")
     by_class = {
         "classes": classes.to_json(),
         "class_counts": dict(zip(classes.texts, counts, strict=True)),
@@ -56,10 +56,10 @@ def inspect(data: Dataset, settings: FitSettings, execution: Execution) -> Resul
         "memory_bytes": peak,
         "columns": _columns(scan, target, draft),
     }
-    return notes.result(values | (by_class if target else {}))
+    return log.result(values | (by_class if target else {}))
 
 
-def _columns(scan: Scan, target: Target | None, draft: Draft) -> Json:
+def _columns(scan: Scan, target: Target | None, draft: DraftLayout) -> Json:
     uses: dict[str, tuple[str, int]] = {
         n: (f"left out: {why}", 0) for n, why in draft.left_out.items()
     }

@@ -14,21 +14,21 @@ import pyarrow as pa
 from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
 from streamclf.features.choice import expand
-from streamclf.jobs.dataset import Dataset
-from streamclf.jobs.drift import Drift, no_sums, watched_codes
+from streamclf.fitted.drift import Drift, no_sums, watched_codes
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
 from streamclf.jobs.gates import Gates, passed
-from streamclf.jobs.model import Model
-from streamclf.jobs.result import Notes, Result
-from streamclf.jobs.scan import Scan, batches_of, digest
-from streamclf.jobs.scoring import Scored, Scorer, no_probabilities
-from streamclf.runtime.runtime import Execution, start
-from streamclf.storage.predictions import PredictionOutput
-from streamclf.storage.source import Batch, Shard
+from streamclf.outputs.predictions import PredictionOutput
+from streamclf.results import JobLog, Result
+from streamclf.rows.scan import Scan, batches_of, digest
+from streamclf.rows.selection import Selection
+from streamclf.runtime.runtime import RunOptions, start
+from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.column_sums import ColumnSums
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputColumns:
     """The columns to write beside `prediction`."""
 
     keep: tuple[str, ...] = ()
@@ -38,20 +38,20 @@ class Wanted:
 
 
 def predict(
-    model: Model,
-    data: Dataset,
+    model: FittedModel,
+    data: Selection,
     url: str,
-    wanted: Wanted,
-    execution: Execution,
+    wanted: OutputColumns,
+    execution: RunOptions,
     overwrite: bool,
     require: Sequence[str] | str = (),
 ) -> Result:
     """If a gate fails nothing is published, and `gates.enforce` raises on the result."""
-    notes = Notes("predict")
+    log = JobLog("predict")
     gates = Gates.parse(require, _blank(model) if require else {})
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
-        scorer = Scorer.bind(model, scan, notes)
+        scorer = Scorer.bind(model, scan, log)
         keep = _kept(wanted.keep, scan)
         schema = _schema(scorer, scan, keep, wanted)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
@@ -59,25 +59,25 @@ def predict(
             url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema
         ) as output:
             if output.finished is not None:
-                stored = notes.reused(output.finished)
-                return notes.result({**stored, **gates.applied(stored)})
+                stored = log.reused(output.finished)
+                return log.result({**stored, **gates.applied(stored)})
             shards = scorer.shards(scan, keep)
             receipts = output.begin(digest([shard.rows for shard in shards]), len(shards))
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
             work = partial(_write_part, scorer, keep, wanted, schema.names, output.writer)
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
-            values = _totals(model, [*receipts.values(), *written], notes)
+            values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
-            verdicts = gates.applied(notes.result(values))
+            verdicts = gates.applied(log.result(values))
             if passed(verdicts):
-                output.commit(dict(notes.result(values)), runtime.mapper("Assembling"))
-    return notes.result(values | verdicts)
+                output.commit(dict(log.result(values)), runtime.mapper("Assembling"))
+    return log.result(values | verdicts)
 
 
-def _blank(model: Model) -> Json:
+def _blank(model: FittedModel) -> Json:
     """Every key that a gate may name."""
     unseen = {item.name: 0 for item in model.encoder.layout.categorical}
-    return _totals(model, [], Notes("predict")) | {"unseen": unseen}
+    return _totals(model, [], JobLog("predict")) | {"unseen": unseen}
 
 
 def _kept(patterns: Sequence[str], scan: Scan) -> list[str]:
@@ -87,7 +87,7 @@ def _kept(patterns: Sequence[str], scan: Scan) -> list[str]:
     return [name for name in found if name in patterns or columns[name].parent not in found]
 
 
-def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: Wanted) -> pa.Schema:
+def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColumns) -> pa.Schema:
     classes, psi = scorer.classes, scorer.predictor.constellation
     if wanted.proba and not scorer.has_probabilities:
         raise no_probabilities()
@@ -109,7 +109,7 @@ def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: Wanted) -> 
 def _write_part(
     scorer: Scorer,
     keep: Sequence[str],
-    wanted: Wanted,
+    wanted: OutputColumns,
     names: Sequence[str],
     writer: Any,
     item: tuple[int, Shard],
@@ -135,7 +135,7 @@ def _write_part(
     return writer.write(item[0], tables(), receipt)
 
 
-def _numbers(scorer: Scorer, scored: Scored[Batch], wanted: Wanted) -> list[pa.Array]:
+def _numbers(scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns) -> list[pa.Array]:
     matrices = [scorer.probabilities(scored.scores)] if wanted.proba else []
     matrices += [scored.scores] if wanted.scores else []
     columns = [pa.array(column) for matrix in matrices for column in matrix.T.copy()]
@@ -145,7 +145,7 @@ def _numbers(scorer: Scorer, scored: Scored[Batch], wanted: Wanted) -> list[pa.A
     return columns
 
 
-def _totals(model: Model, receipts: Sequence[Json], notes: Notes) -> Json:
+def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:
     counts, sums = np.zeros(len(model.classes) + 1, np.int64), no_sums(model.encoder.layout)
     unseen: Counter[str] = Counter()
     for receipt in receipts:
@@ -153,9 +153,9 @@ def _totals(model: Model, receipts: Sequence[Json], notes: Notes) -> Json:
         unseen.update(receipt["unseen"])
         sums = sums.merge(ColumnSums.from_json(receipt["sums"]))
     drift = Drift(model, sums)
-    notes.warn_all(drift.warnings())
+    log.warn_all(drift.warnings())
     if not counts.any():
-        notes.warn("No rows were selected, so the output is empty.")
+        log.warn("No rows were selected, so the output is empty.")
     return {
         "rows": counts.sum(),
         "class_counts": dict(zip(model.classes.texts, counts[1:], strict=True)),

@@ -7,20 +7,20 @@ from dataclasses import asdict
 import numpy as np
 
 from streamclf.arrays import Json
-from streamclf.jobs.model import Model
-from streamclf.jobs.result import Notes, Result
-from streamclf.jobs.target import LABEL_COLUMN
+from streamclf.fitted.model import FittedModel
+from streamclf.results import JobLog, Result
+from streamclf.rows.target import LABEL_COLUMN
 
 
-def show(model: Model) -> Result:
+def show(model: FittedModel) -> Result:
     """Also reads every part, so that a damaged one is found now."""
-    notes = Notes("show")
+    log = JobLog("show")
     for part in [*model.summaries.values(), *model.predictor.state()[1].values()]:
         part.load()
-    return notes.result(describe(model))
+    return log.result(describe(model))
 
 
-def describe(model: Model) -> Json:
+def describe(model: FittedModel) -> Json:
     settings, classes, psi = model.settings, model.classes, model.predictor.constellation
     return model.facts() | {
         "label": None if settings.label == LABEL_COLUMN else settings.label,
@@ -38,7 +38,7 @@ def describe(model: Model) -> Json:
     }
 
 
-def _linear_form(model: Model) -> Json:
+def _linear_form(model: FittedModel) -> Json:
     form = model.predictor.linear_form()
     if form is None:
         return {}

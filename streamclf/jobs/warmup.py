@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamclf.jobs import answers
-from streamclf.jobs.dataset import Dataset
-from streamclf.jobs.fit import Destination, fit
-from streamclf.jobs.result import Notes, Result
-from streamclf.jobs.settings import FitSettings
+from streamclf.fitted import answers
+from streamclf.jobs.fit import fit
 from streamclf.models.table import MODELS
+from streamclf.outputs.model_folder import ModelDestination
+from streamclf.results import JobLog, Result
+from streamclf.rows.selection import Selection
+from streamclf.rows.settings import FitSettings
 from streamclf.runtime.progress import Progress
-from streamclf.runtime.runtime import Execution
-from streamclf.storage.memory import MemoryCatalog
+from streamclf.runtime.runtime import RunOptions
+from streamclf.sources.memory import MemoryCatalog
 
 ROWS = 600
 
@@ -37,20 +38,20 @@ LARGE: dict[str, tuple[int, int, dict[str, Any]]] = {
 
 def warm_up(progress: Progress) -> Result:
     """Compiles in this process, and so for every process that shares its numba cache."""
-    from streamclf.models.knn.graph import is_compiled
+    from streamclf.models.knn.nndescent import is_compiled
 
-    notes, rows = Notes("warmup"), 0
+    log, rows = JobLog("warmup"), 0
     if not is_compiled():
         progress.tell("Compiling takes about 3 minutes the first time, mostly for pynndescent.")
     for model in MODELS:
         progress.tell(f"Warming up {model}")
         for table, settings in _exercises(model):
-            data, execution = Dataset(MemoryCatalog.of(table)), Execution(scheduler="threads")
-            fitted, _ = fit(data, settings, execution, Destination())
+            data, execution = Selection(MemoryCatalog.of(table)), RunOptions(scheduler="threads")
+            fitted, _ = fit(data, settings, execution, ModelDestination())
             empty = np.empty((0, len(fitted.classes)))
-            answers.answer(fitted, data, answers.scores, empty, execution, Notes("predict"))
+            answers.answer(fitted, data, answers.scores, empty, execution, JobLog("predict"))
             rows += len(table)
-    return notes.result({"rows": rows, "models": list(MODELS)})
+    return log.result({"rows": rows, "models": list(MODELS)})
 
 
 def _exercises(model: str) -> Iterator[tuple[pa.Table, FitSettings]]:

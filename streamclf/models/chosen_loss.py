@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from streamclf.errors import UsageError
 from streamclf.features.constellations import Embedding
-from streamclf.models.checks import check_choice
+from streamclf.options import check_choice
 
 
 @dataclass(frozen=True)

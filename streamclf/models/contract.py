@@ -95,9 +95,12 @@ class Training(Protocol):
         """The rows in each shard, after cutting them anew to at most `most` rows if given."""
 
     def round(
-        self, work: Callable[[int, Sequence[Stream]], T], hands: Sequence[Sequence[int]], title: str
+        self,
+        work: Callable[[int, Sequence[Stream]], T],
+        groups: Sequence[Sequence[int]],
+        title: str,
     ) -> list[T]:
-        """One task for each hand of shard numbers: `work(hand's index, its shards' streams)`."""
+        """One task for each group of shard numbers: `work(its index, its shards' streams)`."""
 
     def stage(self, title: str) -> AbstractContextManager[None]:
         """Show the rounds within it, which go over the rows once between them, as one pass."""
@@ -124,7 +127,7 @@ class Training(Protocol):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Something that `show` prints and its JSON holds."""
 
     title: str
@@ -209,6 +212,6 @@ class Predictor(ABC):
         """θ (d, m) and b (m,), where the predictor is θᵀx + b."""
         return None
 
-    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+    def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         """What `show` prints beyond the facts and the linear form."""
         return []

@@ -18,7 +18,7 @@ _BISECTIONS = 200
 _BATCH_VALUES = 1 << 18
 
 
-class Risk(float):
+class BayesRisk(float):
     """A probability of error, with the `standard_error` of its estimate; 0 if it is exact."""
 
     standard_error: float
@@ -94,7 +94,7 @@ class KnownDistribution:
                 found.append(last)
         return np.array(found, np.float64)
 
-    def integrated_risk(self) -> Risk:
+    def integrated_risk(self) -> BayesRisk:
         """Σ πₖ ∫ f(x | k) over the regions of the other classes, from each one's CDF."""
         edges, error = [-np.inf, *self.boundaries(), np.inf], 0.0
         grid = self._grid()
@@ -103,9 +103,9 @@ class KnownDistribution:
             winner = self._winner(inside[len(inside) // 2] if len(inside) else high)
             masses = np.array([_mass(density, low, high) for density in self.densities])
             error += np.delete(self.priors * masses, winner).sum()
-        return Risk(error)
+        return BayesRisk(error)
 
-    def sampled_risk(self, samples: int, seed: int) -> Risk:
+    def sampled_risk(self, samples: int, seed: int) -> BayesRisk:
         """The mean of 1 - max ηₖ(x), which varies less than a count of errors, class by class."""
         random, mean, variance = np.random.default_rng(seed), 0.0, 0.0
         most = max(_BATCH_VALUES // (self.dimension + len(self.priors)), 2)
@@ -118,7 +118,7 @@ class KnownDistribution:
                 sums += doubt.sum(), doubt @ doubt
             mean += prior * sums[0] / count
             variance += prior**2 * max(sums[1] - sums[0] ** 2 / count, 0) / (count - 1) / count
-        return Risk(mean, np.sqrt(variance))
+        return BayesRisk(mean, np.sqrt(variance))
 
     def _grid(self) -> Floats:
         tails = np.geomspace(_TAIL, 1 / _GRID, 200)

@@ -15,26 +15,26 @@ _SALT = 0x5A
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """The `size` rows with the least draws."""
 
     size: int
     rows: Examples | None = None
 
-    def merge(self, other: Sample) -> Sample:
+    def merge(self, other: RowSample) -> RowSample:
         present = [sample.rows for sample in (self, other) if sample.rows is not None]
         return _least(self.size, present)
 
 
-def _least(size: int, batches: list[Examples]) -> Sample:
+def _least(size: int, batches: list[Examples]) -> RowSample:
     if not batches:
-        return Sample(size)
+        return RowSample(size)
     rows = Examples.join(batches)
     chosen = np.argsort(rows.draws(_SALT), kind="stable")[:size]
-    return Sample(size, rows.take(np.sort(chosen)))
+    return RowSample(size, rows.take(np.sort(chosen)))
 
 
-def _sample(size: int, share: float, batches: Iterator[Examples]) -> Sample:
+def _sample(size: int, share: float, batches: Iterator[Examples]) -> RowSample:
     kept: list[Examples] = []
     for batch in batches:
         kept.append(batch.take(np.flatnonzero(batch.draws(_SALT) < share)))

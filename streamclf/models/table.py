@@ -11,7 +11,7 @@ from streamclf.errors import UsageError, suggestion
 from streamclf.models.contract import Predictor
 
 MODELS = {
-    "least-squares": "least_squares:LeastSquares",
+    "least-squares": "least_squares.model:LeastSquares",
     "logistic": "logistic.model:Logistic",
     "lda": "gaussian.lda:LinearDiscriminant",
     "qda": "gaussian.qda:QuadraticDiscriminant",

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streamclf.arrays import Json
-from streamclf.jobs.regions import Regions
 from streamclf.report.evaluation import Figures
+from streamclf.report.regions import Regions
 from streamclf.report.text import shown
 
 P = ParamSpec("P")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from streamclf.models.contract import Table
+from streamclf.models.contract import ReportTable
 from streamclf.report.evaluation import Figures, percent
 from streamclf.report.terminal import print_facts, print_line, print_table
-from streamclf.storage.redaction import redact
+from streamclf.stores.redaction import redact
 
 ASYMPTOTIC = (
     "The low end of the Bayes risk is Cover and Hart's bound from the 1-NN error. It is "
@@ -30,7 +30,7 @@ def headline(result: Figures) -> dict[str, Any]:
     return facts
 
 
-def ranking_table(result: Figures) -> Table:
+def ranking_table(result: Figures) -> ReportTable:
     rows = [
         (
             entry["model"],
@@ -41,7 +41,7 @@ def ranking_table(result: Figures) -> Table:
         for entry in result["ranking"]
     ]
     title = "Held-out error, with 95% intervals that hold for all the models at once"
-    return Table(title, ("model", "error", "balanced error", "fitted with"), rows)
+    return ReportTable(title, ("model", "error", "balanced error", "fitted with"), rows)
 
 
 def print_comparison(result: Figures, url: str | None) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from streamclf.jobs.result import Result
 from streamclf.report.terminal import print_facts, print_line, print_table
-from streamclf.storage.redaction import redact
+from streamclf.results import Result
+from streamclf.stores.redaction import redact
 
 _MOST_COLUMNS = 12
 _APART = {"classes", "class_counts", "costs", "warnings", "seconds", "reused"}

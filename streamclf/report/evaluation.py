@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamclf.jobs.gates import failures_of
-from streamclf.models.contract import Table
+from streamclf.models.contract import ReportTable
 from streamclf.report.terminal import print_facts, print_line, print_table
 from streamclf.report.text import shown
 
@@ -53,20 +53,20 @@ def headline(result: Figures) -> dict[str, Any]:
     }
 
 
-def class_table(result: Figures) -> Table:
+def class_table(result: Figures) -> ReportTable:
     keys = ("class_errors", "precision", "recall")
     rows = [
         (text, count, *(_rate(result, key, text) for key in keys))
         for text, count in result["class_counts"].items()
     ]
-    return Table("Classes, with 95% intervals", ("class", "rows", "error", *keys[1:]), rows)
+    return ReportTable("Classes, with 95% intervals", ("class", "rows", "error", *keys[1:]), rows)
 
 
-def confusion_table(result: Figures) -> Table:
+def confusion_table(result: Figures) -> ReportTable:
     texts, matrix = list(result["class_counts"]), result["confusion"]
     if len(texts) <= MOST_PRINTED_CLASSES:
         rows = [(text, *row) for text, row in zip(texts, matrix, strict=True)]
-        return Table("Confusion: true class down, predicted across", ("", *texts), rows)
+        return ReportTable("Confusion: true class down, predicted across", ("", *texts), rows)
     mistakes = [
         (texts[true], texts[called], count)
         for true, row in enumerate(matrix)
@@ -74,10 +74,10 @@ def confusion_table(result: Figures) -> Table:
         if count and true != called
     ]
     mistakes.sort(key=lambda mistake: -mistake[2])
-    return Table("The commonest mistakes", ("true", "predicted", "rows"), mistakes[:10])
+    return ReportTable("The commonest mistakes", ("true", "predicted", "rows"), mistakes[:10])
 
 
-def slice_table(result: Figures) -> Table:
+def slice_table(result: Figures) -> ReportTable:
     rates = ("accuracy", *(("false_alarm", "miss") if "miss" in result else ("balanced_error",)))
     numbers = [key for key in ("auc", "log_loss", "expected_cost") if key in result]
     rows = [
@@ -85,10 +85,10 @@ def slice_table(result: Figures) -> Table:
         for name, each in result["slices"].items()
     ]
     names = [key.replace("_", " ") for key in rates] + [_NUMBERS[key] for key in numbers]
-    return Table(f"By {result['by']}", (result["by"], "rows", *names), rows)
+    return ReportTable(f"By {result['by']}", (result["by"], "rows", *names), rows)
 
 
-def drift_table(drift: Figures) -> Table:
+def drift_table(drift: Figures) -> ReportTable:
     def size(figures: Figures) -> float:
         shares = figures["null_shift"] + figures.get("unseen_share", 0)
         return float((figures.get("mean_shift") or 0) + 5 * shares)
@@ -103,16 +103,16 @@ def drift_table(drift: Figures) -> Table:
         for name, each in columns[:_MOST_DRIFTED]
     ]
     header = ("column", "mean", "in training", "shift", "nulls", "in training", "unseen")
-    return Table("The features that have moved most", header, rows)
+    return ReportTable("The features that have moved most", header, rows)
 
 
-def gate_tables(result: Figures) -> Iterator[Table]:
+def gate_tables(result: Figures) -> Iterator[ReportTable]:
     if result.get("gates"):
         rows = [
             (gate["require"], "passed" if gate["passed"] else f"FAILED: {failures_of(gate)}")
             for gate in result["gates"]
         ]
-        yield Table("Gates", ("require", "outcome"), rows)
+        yield ReportTable("Gates", ("require", "outcome"), rows)
 
 
 def print_drift(result: Figures) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from streamclf.errors import byte_size
-from streamclf.jobs.result import Result
 from streamclf.report.decisions import decision_facts, print_costs
 from streamclf.report.terminal import print_facts, print_line, print_table
-from streamclf.storage.redaction import redact
+from streamclf.results import Result
+from streamclf.stores.redaction import redact
 
 _MOST_OUTPUTS = 10
 # Keys that are printed in a form of their own, or only as JSON.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from streamclf.jobs.result import Result
-from streamclf.models.contract import Table
+from streamclf.models.contract import ReportTable
 from streamclf.report import pages
+from streamclf.results import Result
 
 
 class DisplayedResult(Result):
@@ -12,7 +12,9 @@ class DisplayedResult(Result):
         if self._command == "evaluate":
             return pages.evaluation_page(self, whole=False)
         facts = {k.replace("_", " "): v for k, v in self.items() if not isinstance(v, list | dict)}
-        table = Table("Classes", ("class", "rows"), list(self.get("class_counts", {}).items()))
+        table = ReportTable(
+            "Classes", ("class", "rows"), list(self.get("class_counts", {}).items())
+        )
         cards = [pages.Card(table.title, table=table)] if table.rows else []
         return pages.render(f"Result of {self._command}", facts, cards, self, whole=False)
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from streamclf.jobs.model import Model
-from streamclf.jobs.regions import decision_regions, voronoi_regions
+from streamclf.fitted.model import FittedModel
 from streamclf.jobs.show import describe
-from streamclf.models.contract import Table
+from streamclf.models.contract import ReportTable
 from streamclf.report import comparison, evaluation
 from streamclf.report.decisions import decision_facts
 from streamclf.report.evaluation import Figures, percent
+from streamclf.report.regions import decision_regions, voronoi_regions
 from streamclf.report.text import shown
 from streamclf.version import __version__
 
@@ -31,7 +31,7 @@ class Card:
 
     title: str
     chart: str | None = None
-    table: Table | None = None
+    table: ReportTable | None = None
     matrix: Sequence[tuple[str, Sequence[tuple[Any, float]]]] = ()
     note: str = ""
     wide: bool = False
@@ -68,7 +68,7 @@ def render(
     )
 
 
-def evaluation_page(result: Figures, model: Model | None = None, whole: bool = True) -> str:
+def evaluation_page(result: Figures, model: FittedModel | None = None, whole: bool = True) -> str:
     cards = list(_evaluation_cards(result))
     if model is not None:
         cards += _model_charts(model, describe(model))
@@ -97,7 +97,7 @@ def comparison_page(result: Figures, whole: bool = True) -> str:
     return render("Comparison of models", comparison.headline(result), cards, result, whole)
 
 
-def model_page(result: Figures, model: Model, whole: bool = True) -> str:
+def model_page(result: Figures, model: FittedModel, whole: bool = True) -> str:
     facts = {key.replace("_", " "): value for key, value in model.facts().items()}
     facts = {name: value for name, value in facts.items() if not isinstance(value, list | dict)}
     facts |= {"label": result["label"], "where": result["where"]}
@@ -107,16 +107,16 @@ def model_page(result: Figures, model: Model, whole: bool = True) -> str:
         for text, rows in result["class_counts"].items()
     ]
     files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result["files"]]
-    tables = [Table("Classes", ("class", "rows", "share", "class weight"), classes)]
-    tables += [Table(**table) for table in result["tables"]]
-    tables += [Table("Fitted on", ("file", "rows in it", "filter"), files)] if files else []
+    tables = [ReportTable("Classes", ("class", "rows", "share", "class weight"), classes)]
+    tables += [ReportTable(**table) for table in result["tables"]]
+    tables += [ReportTable("Fitted on", ("file", "rows in it", "filter"), files)] if files else []
     # A notebook shows this unasked, so it never starts a search for neighbours.
     drawn = _model_charts(model, result, whole or not model.predictor.block_rows, whole)
     cards = [*drawn, *map(_table_card, tables)]
     return render(f"Model: {result['model']}", facts, cards, result, whole)
 
 
-def _table_card(table: Table, note: str = "") -> Card:
+def _table_card(table: ReportTable, note: str = "") -> Card:
     return Card(table.title, table=table, note=note, wide=len(table.header) > 4)
 
 
@@ -178,7 +178,7 @@ def _tuning(facts: Figures) -> Iterator[Card]:
 
 
 def _model_charts(
-    model: Model, described: Figures, regions: bool = True, plain_embedding: bool = False
+    model: FittedModel, described: Figures, regions: bool = True, plain_embedding: bool = False
 ) -> Iterator[Card]:
     from streamclf.report import charts
 

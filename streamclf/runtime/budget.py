@@ -39,7 +39,7 @@ def machine_memory() -> int:
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     limit: int  # for each process
     threads: int  # tasks that share a process
 

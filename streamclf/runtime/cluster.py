@@ -17,8 +17,8 @@ from distributed.comm import CommClosedError
 from streamclf.errors import StreamclfError, TransientError
 from streamclf.runtime import tasks
 from streamclf.runtime.budget import machine_memory
-from streamclf.runtime.graph import Graph
-from streamclf.storage.deferred import Deferred
+from streamclf.runtime.graph import TaskGraph
+from streamclf.sources.deferred import Deferred
 from streamclf.version import __version__
 
 _WORKER_WAIT = "60s"
@@ -26,7 +26,7 @@ _STOP_WAIT_SECONDS = 3
 _WATCH_SECONDS = 1
 
 
-class Cluster:
+class ClusterBackend:
     distributed = True
 
     def __init__(self, client: Client, least_workers: int = 1) -> None:
@@ -44,17 +44,17 @@ class Cluster:
         limits = [int(0.8 * worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
         self.memory = min(limits, default=machine_memory())
 
-    def compute(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
+    def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         with self._running(graph, advance) as results:
             return list(self._client.gather(results))
 
-    def persist(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
+    def persist(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         """Leave the results on the workers. A lost one is computed again."""
         with self._running(graph, advance) as results:
             return [Deferred(future, {}) for future in results]
 
     @contextmanager
-    def _running(self, graph: Graph, advance: Callable[[int], None]) -> Iterator[list[Any]]:
+    def _running(self, graph: TaskGraph, advance: Callable[[int], None]) -> Iterator[list[Any]]:
         """Yields the finished results' futures. After a failure, no task goes on."""
         keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
         with self._explaining():
@@ -71,7 +71,7 @@ class Cluster:
                 raise
 
     def _follow(
-        self, graph: Graph, futures: dict[Any, Any], advance: Callable[[int], None]
+        self, graph: TaskGraph, futures: dict[Any, Any], advance: Callable[[int], None]
     ) -> None:
         amounts, wanted = dict(zip(graph.leaves, graph.amounts, strict=True)), set(graph.results)
         for future in as_completed(list(futures.values()), loop=self._client.loop):
@@ -107,7 +107,7 @@ class Cluster:
         finally:
             done.set()
 
-    def _stop(self, graph: Graph) -> None:
+    def _stop(self, graph: TaskGraph) -> None:
         """Tell running tasks to end, and give them a moment to."""
         deadline = time.monotonic() + _STOP_WAIT_SECONDS
         with suppress(Exception):  # the cluster itself may be what failed

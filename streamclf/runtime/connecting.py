@@ -11,17 +11,17 @@ from distributed.comm.core import FatalCommClosedError
 
 from streamclf.errors import TransientError, UsageError
 from streamclf.runtime.budget import machine_memory
-from streamclf.runtime.cluster import Cluster
-from streamclf.storage.redaction import redact
+from streamclf.runtime.cluster import ClusterBackend
+from streamclf.stores.redaction import redact
 
 _LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
-def connect(address: str, least_workers: int) -> Iterator[Cluster]:
+def connect(address: str, least_workers: int) -> Iterator[ClusterBackend]:
     client = _client_at(address)
     try:
-        yield Cluster(client, least_workers)
+        yield ClusterBackend(client, least_workers)
     finally:
         _close_quietly(client)
 
@@ -59,11 +59,13 @@ def _unusable(address: str, error: Exception) -> str:
 
 
 @contextmanager
-def local_processes(count: int) -> Iterator[Cluster]:
+def local_processes(count: int) -> Iterator[ClusterBackend]:
     with ExitStack() as stack:
         with _deaf_to_ctrl_c():
             processes = stack.enter_context(_local_cluster(count))
-        cluster = Cluster(stack.enter_context(Client(processes, set_as_default=False)), count)
+        cluster = ClusterBackend(
+            stack.enter_context(Client(processes, set_as_default=False)), count
+        )
         cluster.memory = machine_memory() // count
         yield cluster
 

@@ -10,7 +10,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import normalize_token
 
 from streamclf.runtime import tasks
-from streamclf.storage.deferred import Deferred
+from streamclf.sources.deferred import Deferred
 
 
 class _Nodes(dict[Any, Any]):
@@ -22,7 +22,7 @@ class _Nodes(dict[Any, Any]):
 normalize_token.register(_Nodes, lambda nodes: nodes.name)
 
 
-class Graph:
+class TaskGraph:
     def __init__(
         self,
         title: str,
@@ -37,7 +37,9 @@ class Graph:
         self.leaves = [(self.name, index) for index in range(len(items))]
         self.results: list[Any] = list(self.leaves)
         work = f"work-{self._token}"
-        self.nodes = _Nodes({work: DataNode(work, tasks.Work(function, self.name, blas_threads))})
+        self.nodes = _Nodes(
+            {work: DataNode(work, tasks.SharedFunction(function, self.name, blas_threads))}
+        )
         self.nodes.name = self.name
         self._included: set[int] = set()
         for key, item, amount in zip(self.leaves, items, amounts, strict=True):

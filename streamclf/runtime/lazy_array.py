@@ -9,8 +9,8 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from streamclf.arrays import Array
-from streamclf.runtime.graph import Graph
-from streamclf.storage.source import Shard
+from streamclf.runtime.graph import TaskGraph
+from streamclf.sources.contract import Shard
 
 
 def lazy_array(
@@ -25,7 +25,7 @@ def lazy_array(
 
     if not shards:
         return da.from_array(empty, chunks=-1)
-    graph = Graph(title, work, shards, [0] * len(shards))
+    graph = TaskGraph(title, work, shards, [0] * len(shards))
     name = f"chunk-{graph.name}"
     for index, leaf in enumerate(graph.leaves):
         key = (name, index, *[0] * (empty.ndim - 1))

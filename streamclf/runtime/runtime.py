@@ -13,12 +13,12 @@ from typing import Any, Protocol, TypeVar
 import dask
 
 from streamclf.errors import UsageError
-from streamclf.models.checks import check_count
-from streamclf.runtime.budget import Budget, machine_memory, parse_limit
-from streamclf.runtime.graph import Graph
+from streamclf.options import check_count
+from streamclf.runtime.budget import MemoryBudget, machine_memory, parse_limit
+from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.progress import Progress
-from streamclf.runtime.threads import Threads
-from streamclf.storage.source import Mapper
+from streamclf.runtime.threads import ThreadBackend
+from streamclf.sources.contract import Mapper
 
 T = TypeVar("T")
 _ROWS_FOR_BLAS_THREADS = 20_000
@@ -26,7 +26,7 @@ Rows = Sequence[int | None] | None  # each item's rows, for the progress bar
 
 
 @dataclass(frozen=True)
-class Execution:
+class RunOptions:
     """Where a job runs. Only a network or an approximate index depends on it, beyond rounding."""
 
     scheduler: str | None = None
@@ -41,9 +41,9 @@ class Backend(Protocol):
     threads: int  # tasks at once in one process
     memory: int  # a process's bytes, unless the user says otherwise
 
-    def compute(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]: ...
+    def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]: ...
 
-    def persist(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]: ...
+    def persist(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]: ...
 
 
 class Runtime:
@@ -52,7 +52,7 @@ class Runtime:
     def __init__(self, backend: Backend, memory_limit: int | None, progress: Progress) -> None:
         self._backend = backend
         self.slots, self.distributed = backend.slots, backend.distributed
-        self.budget = Budget(memory_limit or backend.memory, backend.threads)
+        self.budget = MemoryBudget(memory_limit or backend.memory, backend.threads)
         self.progress = progress
 
     def map(
@@ -77,7 +77,7 @@ class Runtime:
 
     def _run(
         self,
-        run: Callable[[Graph, Callable[[int], None]], list[Any]],
+        run: Callable[[TaskGraph, Callable[[int], None]], list[Any]],
         work: Callable[[Any], Any],
         items: Sequence[Any],
         title: str,
@@ -89,7 +89,7 @@ class Runtime:
         # Cores that no task would use go to BLAS, unless its threads would cost more than the work.
         spare = not self.distributed and sum(amounts) >= _ROWS_FOR_BLAS_THREADS
         blas_threads = max(1, self.slots // len(items)) if spare else 1
-        graph = Graph(title, work, items, amounts, blas_threads)
+        graph = TaskGraph(title, work, items, amounts, blas_threads)
         if merge:
             graph.merge_results()
         with self.progress.stage(title, sum(amounts), "rows" if counted else "tasks") as advance:
@@ -97,7 +97,7 @@ class Runtime:
 
 
 @contextmanager
-def start(execution: Execution) -> Iterator[Runtime]:
+def start(execution: RunOptions) -> Iterator[Runtime]:
     limit = parse_limit(execution.memory_limit)
     if execution.workers is not None:
         check_count("--workers", execution.workers, 1, 100_000)
@@ -110,7 +110,7 @@ def _backend(scheduler: str | None, workers: int | None) -> Iterator[Backend]:
     client = _active_client() if scheduler is None else None
     scheduler = scheduler or _configured_address() or "threads"
     if client is None and scheduler == "threads":
-        yield Threads(workers or _usable_cores(), machine_memory())
+        yield ThreadBackend(workers or _usable_cores(), machine_memory())
         return
     if client is None and scheduler != "processes" and ":" not in str(scheduler):
         raise UsageError(
@@ -120,7 +120,7 @@ def _backend(scheduler: str | None, workers: int | None) -> Iterator[Backend]:
     from streamclf.runtime import cluster, connecting
 
     if client is not None:
-        yield cluster.Cluster(client, workers or 1)
+        yield cluster.ClusterBackend(client, workers or 1)
     elif scheduler == "processes":
         with connecting.local_processes(workers or _usable_cores()) as backend:
             yield backend

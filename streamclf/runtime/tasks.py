@@ -26,7 +26,7 @@ class StoppedError(Exception):
 
 
 @dataclass(frozen=True)
-class Work:
+class SharedFunction:
     """The function that a graph's tasks share. It is one node, so a worker unpickles it once."""
 
     function: Callable[[Any], Any]
@@ -35,7 +35,7 @@ class Work:
     version: str = __version__  # the client's
 
 
-def run(work: Work, item: Any, amount: int) -> Any:
+def run(work: SharedFunction, item: Any, amount: int) -> Any:
     """Apply the work to one item, which stands for `amount` of the stage's progress."""
     if work.version != __version__:
         raise wrong_version("A worker", __version__, work.version)
@@ -77,7 +77,7 @@ def stop(graph_name: str) -> int:
 
 
 @contextmanager
-def _counted(work: Work) -> Iterator[None]:
+def _counted(work: SharedFunction) -> Iterator[None]:
     """BLAS's thread count is the process's, so the first task sets it and the last restores it."""
     with _lock:
         if not _running:

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from streamclf.runtime import tasks
-from streamclf.runtime.graph import Graph
+from streamclf.runtime.graph import TaskGraph
 
 
-class Threads:
+class ThreadBackend:
     distributed = False
 
     def __init__(self, count: int, memory: int) -> None:
         self.slots = self.threads = count
         self.memory = memory
 
-    def compute(self, graph: Graph, advance: Callable[[int], None]) -> list[Any]:
+    def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         from dask.local import get_async
 
         tasks.listeners[graph.name] = advance

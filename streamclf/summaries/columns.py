@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.profile import Profile
+from streamclf.summaries.profile import ColumnProfile
 from streamclf.summaries.raw import (
     RawBlock,
     centre_into,
@@ -83,11 +83,11 @@ class ColumnMoments:
             level_weights=self.level_weights + other.level_weights,
         )
 
-    def profile(self) -> Profile:
+    def profile(self) -> ColumnProfile:
         observed = self.observed.sum(axis=0)
         shift = ratio((self.observed * self.offset).sum(axis=0), observed)
         gaps = self.offset - shift
-        return Profile(
+        return ColumnProfile(
             class_totals=self.class_totals,
             observed=observed,
             mean=self.origin + shift,

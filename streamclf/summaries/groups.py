@@ -9,7 +9,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.summaries.moments import Moments, MomentsBuilder, common_frame
-from streamclf.summaries.profile import Profile
+from streamclf.summaries.profile import ColumnProfile
 from streamclf.summaries.raw import RawBlock
 
 Cell = tuple[int, int]  # a fold, and a group of classes
@@ -51,7 +51,7 @@ class GroupedMoments:
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         return GroupedMoments(dict(sorted(cells.items())), low, high)
 
-    def profile(self) -> Profile:
+    def profile(self) -> ColumnProfile:
         mean, nullable, classes = common_frame(list(self.cells.values()))
         p, levels = len(mean), len(next(iter(self.cells.values())).pairs)
         observed, squares = np.zeros(p), np.zeros(p)
@@ -65,7 +65,7 @@ class GroupedMoments:
             totals[cell.classes] += moved.dense.diagonal()[start:]
             offsets[cell.classes] += moved.dense[start:, :p]
             level_weights[:, cell.classes] += moved.cross[:, start:]
-        return Profile(
+        return ColumnProfile(
             totals, observed, mean, squares, self.low, self.high, nullable, offsets, level_weights
         )
 

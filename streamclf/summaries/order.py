@@ -20,57 +20,59 @@ BYTES = 8 * (KEPT + (1 << _BITS))
 
 
 @dataclass(frozen=True)
-class Window:
+class BitPrefix:
     """The values whose sortable bits start with `prefix`."""
 
     prefix: int = 0
     bits: int = 0
     kept: int = KEPT
 
-    def summarise(self, values: Floats) -> Largest:
+    def summarise(self, values: Floats) -> TopValues:
         keys = _sortable(values)
         if self.bits:
             keys = keys[keys >> np.uint64(64 - self.bits) == self.prefix]
         digits = (keys >> np.uint64(64 - self.bits - _BITS)).astype(np.uint16)
         counts = np.bincount(digits, minlength=1 << _BITS)
-        return Largest(self, counts, _top(keys, self.kept), int(keys.min(initial=2**64 - 1)))
+        return TopValues(self, counts, _top(keys, self.kept), int(keys.min(initial=2**64 - 1)))
 
 
 @dataclass(frozen=True)
-class Largest:
-    window: Window
+class TopValues:
+    within: BitPrefix
     counts: Array  # by the next bits
     keys: Array  # the largest, in no order
     least: int
 
-    def merge(self, other: Largest) -> Largest:
-        keys = _top(np.concatenate([self.keys, other.keys]), self.window.kept)
-        return Largest(self.window, self.counts + other.counts, keys, min(self.least, other.least))
+    def merge(self, other: TopValues) -> TopValues:
+        keys = _top(np.concatenate([self.keys, other.keys]), self.within.kept)
+        return TopValues(
+            self.within, self.counts + other.counts, keys, min(self.least, other.least)
+        )
 
-    def find(self, place: int) -> Found | Narrowed:
+    def find(self, place: int) -> OrderStatistic | NextPrefix:
         """The value that is `place`-th from the top, counting from 1; or where to look next."""
         keys = np.sort(self.keys)
         if place <= len(keys) or keys[0] == self.least:
             key = keys[max(len(keys) - place, 0)]
-            return Found(_value(int(key)), int((keys > key).sum()))
+            return OrderStatistic(_value(int(key)), int((keys > key).sum()))
         from_top = np.cumsum(self.counts[::-1])
         digit = len(from_top) - 1 - int(np.searchsorted(from_top, place))
-        above, old = int(self.counts[digit + 1 :].sum()), self.window
-        window = Window(old.prefix << _BITS | digit, old.bits + _BITS, old.kept)
-        if window.bits == 64:
-            return Found(_value(window.prefix), above)
-        return Narrowed(window, above, int(self.counts[digit]))
+        above, old = int(self.counts[digit + 1 :].sum()), self.within
+        within = BitPrefix(old.prefix << _BITS | digit, old.bits + _BITS, old.kept)
+        if within.bits == 64:
+            return OrderStatistic(_value(within.prefix), above)
+        return NextPrefix(within, above, int(self.counts[digit]))
 
 
 @dataclass(frozen=True)
-class Found:
+class OrderStatistic:
     value: float
     above: int  # values strictly greater
 
 
 @dataclass(frozen=True)
-class Narrowed:
-    window: Window
+class NextPrefix:
+    within: BitPrefix
     above: int
     inside: int
 

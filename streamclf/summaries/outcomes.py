@@ -54,18 +54,18 @@ def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Flo
 
 @dataclass(frozen=True)
 class OutcomeSums:
-    """The true classes are the model's K, then `strangers`. Sums are of weights."""
+    """The true classes are the model's K, then `unknown_classes`. Sums are of weights."""
 
-    strangers: tuple[str, ...]
+    unknown_classes: tuple[str, ...]
     actual: Floats  # (true classes, 5): rows, Σw, Σw², Σw where wrong, rows that abstained
     predicted: Floats  # (K, 2): Σw, Σw²
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
     calibration: Floats  # (bins, 6): rows, Σw, and Σw times each of the four beliefs
 
     @staticmethod
-    def of(rows: Outcomes, classes: int, strangers: Sequence[str] = ()) -> OutcomeSums:
+    def of(rows: Outcomes, classes: int, unknown_classes: Sequence[str] = ()) -> OutcomeSums:
         truth, decided, w = rows.truth, rows.decided, rows.weights
-        count, column = classes + len(strangers), decided.astype(np.int64) + 1
+        count, column = classes + len(unknown_classes), decided.astype(np.int64) + 1
         actual = _sums(truth, count, [None, w, w * w, w * (truth != decided), decided < 0])
         predicted = _sums(column, classes + 1, [w, w * w])[1:]
         confusion = None
@@ -76,36 +76,39 @@ class OutcomeSums:
         if rows.beliefs is not None:
             bins = CALIBRATION_EDGES[1:-1].searchsorted(rows.beliefs[:, 2])
             calibration = _sums(bins, len(calibration), [None, w, *(rows.beliefs.T * w)])
-        return OutcomeSums(tuple(strangers), actual, predicted, confusion, calibration)
+        return OutcomeSums(tuple(unknown_classes), actual, predicted, confusion, calibration)
 
     @staticmethod
     def empty(classes: int) -> OutcomeSums:
         nothing = np.zeros(0, np.int64)
         return OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), classes)
 
-    def over(self, strangers: Sequence[str]) -> OutcomeSums:
-        """The same sums with a row for each of these strangers, which include its own."""
-        if tuple(strangers) == self.strangers:
+    def over(self, unknown_classes: Sequence[str]) -> OutcomeSums:
+        """The same sums with a row for each of these unknown classes, which include its own."""
+        if tuple(unknown_classes) == self.unknown_classes:
             return self
         classes = len(self.predicted)
-        numbers = {name: classes + index for index, name in enumerate(strangers)}
-        rows = [*range(classes), *(numbers[name] for name in self.strangers)]
+        numbers = {name: classes + index for index, name in enumerate(unknown_classes)}
+        rows = [*range(classes), *(numbers[name] for name in self.unknown_classes)]
 
         def moved(sums: Floats) -> Floats:
-            wider = np.zeros((classes + len(strangers), sums.shape[1]))
+            wider = np.zeros((classes + len(unknown_classes), sums.shape[1]))
             wider[rows] = sums
             return wider
 
         confusion = None if self.confusion is None else moved(self.confusion)
         return replace(
-            self, strangers=tuple(strangers), actual=moved(self.actual), confusion=confusion
+            self,
+            unknown_classes=tuple(unknown_classes),
+            actual=moved(self.actual),
+            confusion=confusion,
         )
 
     def merge(self, other: OutcomeSums) -> OutcomeSums:
-        strangers = tuple(sorted({*self.strangers, *other.strangers}))
-        a, b = self.over(strangers), other.over(strangers)
+        unknown_classes = tuple(sorted({*self.unknown_classes, *other.unknown_classes}))
+        a, b = self.over(unknown_classes), other.over(unknown_classes)
         return OutcomeSums(
-            strangers,
+            unknown_classes,
             a.actual + b.actual,
             a.predicted + b.predicted,
             None if a.confusion is None or b.confusion is None else a.confusion + b.confusion,

@@ -10,7 +10,7 @@ from streamclf.arrays import Array, Floats
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """Weighted by w, never by κ. There are p numbers, L levels and K classes."""
 
     class_totals: Floats  # (K,)

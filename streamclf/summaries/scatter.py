@@ -16,7 +16,7 @@ _ALL_ROWS = 1 - 1e-13
 
 
 @dataclass(frozen=True)
-class Centred:
+class CentredMoments:
     """Moments of some rows, each weighted by v = w·κ(class)."""
 
     row_weight: float  # Σ w
@@ -46,19 +46,21 @@ class Scatter:
         """The folds that have rows."""
         return sorted({fold for fold, _ in self.moments.cells})
 
-    def pooled(self, kappa: Floats | None = None, folds: Collection[int] | None = None) -> Centred:
+    def pooled(
+        self, kappa: Floats | None = None, folds: Collection[int] | None = None
+    ) -> CentredMoments:
         """All classes together. `kappa` is the fit's own, unless the moments are by class."""
         cells = self.moments.cells.items()
         chosen = [cell for (fold, _), cell in cells if folds is None or fold in folds]
         return self._centre(chosen, np.ones(self.classes) if kappa is None else kappa)
 
-    def of_class(self, number: int) -> Centred:
+    def of_class(self, number: int) -> CentredMoments:
         """One class alone, weighted by w. The moments must be by class."""
         cells = self.moments.cells.values()
         chosen = [cell for cell in cells if cell.classes.tolist() == [number]]
         return self._centre(chosen, np.ones(self.classes))
 
-    def _centre(self, cells: list[Moments], kappa: Floats) -> Centred:
+    def _centre(self, cells: list[Moments], kappa: Floats) -> CentredMoments:
         p, split = len(self.fill), len(self.fill) + len(self.nullable)
         width = split + len(cells[0].pairs)
         matrix, by_class = np.zeros((width, width)), np.zeros((self.classes, width))
@@ -88,7 +90,7 @@ class Scatter:
         matrix *= gain
         matrix *= gain[:, None]
         mean[:p] = mean[:p] * self.gain + self.rest
-        return Centred(row_weight, class_weights, mean, matrix, by_class * gain)
+        return CentredMoments(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
         """The cell's sums with nulls at `fill`, and its marks turned from present to null."""

@@ -16,7 +16,7 @@ from streamclf.summaries.raw import ratio
 
 
 @dataclass(frozen=True)
-class Grid:
+class BinGrid:
     """Cells between given edges; or else the finest binary cells of which `most` are occupied."""
 
     most: int
@@ -24,7 +24,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Bounded:
+class BoundedSum:
     """A sum over the bins, known to lie within `slack.sum()` of `value`."""
 
     value: float
@@ -39,11 +39,11 @@ class ScoreBins:
     high: Array
     negative: Floats  # the weight in each bin
     positive: Floats
-    grid: Grid
+    grid: BinGrid
     shift: int = 0  # the low bits that binary cells ignore
 
     @staticmethod
-    def of(scores: Floats, is_positive: Array, weights: Floats, grid: Grid) -> ScoreBins:
+    def of(scores: Floats, is_positive: Array, weights: Floats, grid: BinGrid) -> ScoreBins:
         bits = (scores + 0.0).view(np.int64)  # adding 0 turns -0 into 0
         keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
         order = keys.argsort()
@@ -63,7 +63,7 @@ class ScoreBins:
     def within(self, most: int) -> ScoreBins:
         if most >= self.grid.most or self.grid.edges is not None:
             return self
-        return replace(self, grid=Grid(most))._joined()
+        return replace(self, grid=BinGrid(most))._joined()
 
     def _joined(self) -> ScoreBins:
         """With the bins that share a cell made one."""
@@ -87,14 +87,14 @@ class ScoreBins:
         return bool(self.negative.any() and self.positive.any())
 
     @cached_property
-    def auc(self) -> Bounded:
+    def auc(self) -> BoundedSum:
         negative, positive = (w / w.sum() for w in (self.negative, self.positive))
         halves = negative * positive / 2
         value = (positive * negative.cumsum() - halves).sum()
-        return Bounded(min(float(value), 1.0), halves * (self.low < self.high))
+        return BoundedSum(min(float(value), 1.0), halves * (self.low < self.high))
 
     @cached_property
-    def average_precision(self) -> Bounded:
+    def average_precision(self) -> BoundedSum:
         """Σ Δrecall · precision over the distinct scores, from the top."""
         total = self.positive.sum()
         negative, positive = self.negative / total, self.positive / total
@@ -106,7 +106,7 @@ class ScoreBins:
         worst = positive - alarms * np.log1p(ratio(positive, hits_above + alarms))
         spread = self.low < self.high
         value = np.where(spread, (best + worst) / 2, tied).sum()
-        return Bounded(min(float(value), 1.0), np.abs(best - worst) / 2 * spread)
+        return BoundedSum(min(float(value), 1.0), np.abs(best - worst) / 2 * spread)
 
     @property
     def slack(self) -> float:
@@ -115,7 +115,7 @@ class ScoreBins:
             return 0.0
         return float(max(self.auc.slack.sum(), self.average_precision.slack.sum()))
 
-    def finer(self, tolerance: float, most: int) -> Grid:
+    def finer(self, tolerance: float, most: int) -> BinGrid:
         """These bins, cut in at most `most` more places so as to come well within the tolerance."""
         # Cutting a bin in m leaves about slack / m, so the fewest cuts go by the root of the slack.
         roots = np.sqrt(np.maximum(self.auc.slack, self.average_precision.slack))
@@ -127,7 +127,7 @@ class ScoreBins:
         offsets = np.ceil(spans * (steps / (cuts[owners] + 1))).astype(np.uint64)
         inner = self.low[owners] + np.minimum(offsets, spans).view(np.int64)
         edges = np.unique(np.concatenate([self.low, inner]))
-        return Grid(len(edges), edges)
+        return BinGrid(len(edges), edges)
 
     def error_curve(self, points: int) -> tuple[Floats, Floats]:
         """False alarm and miss as the threshold falls, at points spread evenly along the curve."""

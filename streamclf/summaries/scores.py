@@ -11,13 +11,13 @@ from streamclf.arrays import Array, Floats
 
 
 @dataclass(frozen=True)
-class Sums:
+class ArraySums:
     """Arrays that add up over rows."""
 
     arrays: tuple[Floats, ...]
 
-    def merge(self, other: Sums) -> Sums:
-        return Sums(tuple(a + b for a, b in zip(self.arrays, other.arrays, strict=True)))
+    def merge(self, other: ArraySums) -> ArraySums:
+        return ArraySums(tuple(a + b for a, b in zip(self.arrays, other.arrays, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.storage.files.reading import write
+from tests.sources.reading import write
 
 
 def inspect(folder, stdout, *options):

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom, norm
 
 from streamclf.decisions.neyman_pearson import Threshold, negatives_needed, rank
-from streamclf.summaries.order import Window
+from streamclf.summaries.order import BitPrefix
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_the_rank_is_the_least_that_meets_delta(negatives, alpha, delta):
 
 def _rule(margins, alpha=0.05):
     k = rank(len(margins), alpha, 0.05)
-    found = Window().summarise(margins).find(len(margins) - k + 1)
+    found = BitPrefix().summarise(margins).find(len(margins) - k + 1)
     return Threshold(found.value, 1, alpha, 0.95, len(margins), k)
 
 

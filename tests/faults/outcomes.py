@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pyarrow.parquet as pq
 
-from streamclf.storage.model_folder import open_model
+from streamclf.outputs.manifest import open_model
 from tests.faults.rig import FILES, ROWS_EACH
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.faults.outcomes import assert_as_undisturbed, assert_no_litter
 from tests.faults.rig import FILES, ROWS_EACH, is_alive, wait_until
-from tests.storage.outputs import snapshot
+from tests.outputs.outputs import snapshot
 
 ONE = ("--workers", 1)
 PROCESSES = ("--scheduler", "processes", "--workers", 2)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.faults.outcomes import assert_as_undisturbed, assert_no_litter
 from tests.faults.rig import FILES, ROWS_EACH, Rig, wait_until
-from tests.storage.outputs import snapshot
+from tests.outputs.outputs import snapshot
 
 OTHER_INSTALLS = {
     "lacks streamclf": "import sys; sys.modules['streamclf'] = None",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.outcomes import assert_as_undisturbed
 from tests.faults.rig import Rig
-from tests.storage.s3 import SECRET, running_s3
+from tests.stores.s3 import SECRET, running_s3
 
 TLS = "DASK_DISTRIBUTED__COMM__TLS__"
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamclf import LDAClassifier, load
-from streamclf.jobs.compare_pass import Panel
+from streamclf.jobs.compare.tasks import ComparisonTask
 from streamclf.models.table import MODELS
 from tests.jobs.judged import rows, written
 from tests.tables import mixed_frame, write
@@ -20,15 +20,15 @@ AB = ("--label", "y", "--features", "a,b")
 @pytest.fixture
 def held_out(monkeypatch):
     """Collects the `id` of each row that is scored, which must be the --group."""
-    ids, blocks = [], Panel._blocks
+    ids, blocks = [], ComparisonTask._blocks
 
-    def watched(panel, shards, dropped):
+    def watched(task, shards, dropped):
         for shard in shards:
-            for labelled in panel.target.read(shard.batches(), dropped.copy()):
+            for labelled in task.target.read(shard.batches(), dropped.copy()):
                 ids.extend(labelled.batch.table["id"].to_pylist())
-        return blocks(panel, shards, dropped)
+        return blocks(task, shards, dropped)
 
-    monkeypatch.setattr(Panel, "_blocks", watched)
+    monkeypatch.setattr(ComparisonTask, "_blocks", watched)
     return ids
 
 

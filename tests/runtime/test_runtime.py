@@ -11,9 +11,9 @@ from dask.tokenize import tokenize
 
 from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.runtime import tasks
-from streamclf.runtime.graph import Graph
+from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.progress import Progress
-from streamclf.runtime.runtime import Execution, start
+from streamclf.runtime.runtime import RunOptions, start
 
 
 class Tally(Progress):
@@ -26,17 +26,17 @@ class Tally(Progress):
 @pytest.fixture(params=["threads", "address", "client"])
 def runtime(request):
     if request.param == "threads":
-        with start(Execution("threads", 2, progress=Tally())) as runtime:
+        with start(RunOptions("threads", 2, progress=Tally())) as runtime:
             yield runtime
         return
     from distributed import Client
 
     address = request.getfixturevalue("cluster")
     if request.param == "address":
-        with start(Execution(address, 2, progress=Tally())) as runtime:
+        with start(RunOptions(address, 2, progress=Tally())) as runtime:
             yield runtime
     else:
-        with Client(address) as client, start(Execution(progress=Tally())) as runtime:
+        with Client(address) as client, start(RunOptions(progress=Tally())) as runtime:
             assert runtime.distributed
             yield runtime
             assert client.status == "running"
@@ -98,17 +98,17 @@ def test_a_failure_stops_the_other_tasks_before_it_is_raised(runtime, tmp_path):
 
 def test_a_task_refuses_work_from_another_version():
     with pytest.raises(DataError, match=r"Install streamclf 0\.0\.1"):
-        tasks.run(tasks.Work(abs, "graph", version="0.0.1"), -1, 0)
+        tasks.run(tasks.SharedFunction(abs, "graph", version="0.0.1"), -1, 0)
 
 
 @pytest.mark.parametrize(
     ("execution", "error", "message"),
     [
-        (Execution("thread"), UsageError, "threads, processes or an address"),
-        (Execution("nonsense://127.0.0.1:1"), UsageError, "threads, processes or an address"),
-        (Execution(workers=0), UsageError, "--workers"),
-        (Execution(memory_limit="lots"), UsageError, "a size such as 2GB"),
-        (Execution(memory_limit="10MB"), LimitError, "the limit is 10 MB"),
+        (RunOptions("thread"), UsageError, "threads, processes or an address"),
+        (RunOptions("nonsense://127.0.0.1:1"), UsageError, "threads, processes or an address"),
+        (RunOptions(workers=0), UsageError, "--workers"),
+        (RunOptions(memory_limit="lots"), UsageError, "a size such as 2GB"),
+        (RunOptions(memory_limit="10MB"), LimitError, "the limit is 10 MB"),
     ],
 )
 def test_bad_settings_are_refused(execution, error, message):
@@ -122,5 +122,5 @@ class Unpicklable:
 
 
 def test_a_graph_is_named_without_hashing_its_tasks():
-    first, second = (Graph("Work", str, [Unpicklable()], [1]) for _ in range(2))
+    first, second = (TaskGraph("Work", str, [Unpicklable()], [1]) for _ in range(2))
     assert tokenize(first.nodes, ensure_deterministic=True) != tokenize(second.nodes)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streamclf as s
-from streamclf.storage.model_folder import FORMAT_VERSION
+from streamclf.outputs.manifest import FORMAT_VERSION
 from tests.tables import mixed_frame
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from streamclf import load
 from streamclf.models.table import MODELS
-from streamclf.storage.model_folder import FORMAT_VERSION
+from streamclf.outputs.manifest import FORMAT_VERSION
 from tests.stored.make import answers
 
 HERE = Path(__file__).parent

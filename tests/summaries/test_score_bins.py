@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from streamclf.summaries.score_bins import Grid, ScoreBins
+from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
 
 def binned(scores, y, w, grid, cuts=()):
@@ -27,9 +27,9 @@ ROWS = st.lists(st.tuples(SCORES, st.booleans(), st.floats(0.01, 100)), max_size
 def test_the_bounds_hold_however_coarse_the_bins_and_however_the_rows_are_cut(rows, most, cuts):
     rows = [*rows, (0.5, True, 1.0), (0.25, False, 1.0)]
     scores, y, w = map(np.array, zip(*rows, strict=True))
-    bins = binned(scores, y, w, Grid(most), cuts)
+    bins = binned(scores, y, w, BinGrid(most), cuts)
     assert len(bins.low) <= most
-    assert np.array_equal(bins.low, binned(scores, y, w, Grid(most)).low)
+    assert np.array_equal(bins.low, binned(scores, y, w, BinGrid(most)).low)
     for found, truth in zip((bins.auc, bins.average_precision), exact(scores, y, w), strict=True):
         assert abs(found.value - truth) <= found.slack.sum() + 1e-9
     if most >= len(rows):
@@ -48,7 +48,7 @@ def test_cutting_finer_reaches_the_tolerance(shape):
         "infinite": np.where(np.abs(z) > 2, np.sign(z) * np.inf, z),
     }.get(shape, z)
     w = random.exponential(size=n)
-    bins = binned(scores, y, w, Grid(256), [100, 30_000])
+    bins = binned(scores, y, w, BinGrid(256), [100, 30_000])
     assert bins.slack > 1e-4
     for _ in range(4):
         if bins.slack > 1e-4:
@@ -63,7 +63,7 @@ def test_the_curve_is_made_of_points_of_the_true_one():
     random = np.random.default_rng(1)
     y = random.random(3000) < 0.3
     scores = np.maximum(random.normal(size=3000) + y, 0)
-    false_alarm, miss = binned(scores, y, np.ones(3000), Grid(5000)).error_curve(20)
+    false_alarm, miss = binned(scores, y, np.ones(3000), BinGrid(5000)).error_curve(20)
     truth = np.column_stack(roc_curve(y, scores, drop_intermediate=False)[:2])
     for point in zip(false_alarm, 1 - miss, strict=True):
         assert np.abs(truth - point).sum(axis=1).min() < 1e-12

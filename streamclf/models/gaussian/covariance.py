@@ -8,7 +8,7 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import DataError
-from streamclf.models.checks import check_number
+from streamclf.options import check_number
 from streamclf.summaries.raw import ratio
 
 # Of the sums that a covariance was taken from, this share may be nothing but their rounding.

@@ -16,7 +16,7 @@ from streamclf.models.gaussian.covariance import (
 )
 from streamclf.models.log_odds import LinearOdds, form_of_all
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.scatter import Centred
+from streamclf.summaries.scatter import CentredMoments
 
 # What `auto` takes where the class means agree in every missing direction, as with one-hot levels.
 _SLIGHT_SHRINKAGE = 1e-4
@@ -54,7 +54,7 @@ class LinearDiscriminant(LinearOdds):
         return {"shrinkage": self.shrinkage}
 
 
-def class_gaps(rows: Centred) -> tuple[Floats, Covariance]:
+def class_gaps(rows: CentredMoments) -> tuple[Floats, Covariance]:
     """μₖ - μ as a column for each class that has weight, and the covariance within classes."""
     weighted = rows.class_weights > 0
     gaps = rows.class_offsets[weighted].T / rows.class_weights[weighted]
@@ -63,7 +63,7 @@ def class_gaps(rows: Centred) -> tuple[Floats, Covariance]:
     return gaps, Covariance.of(within, np.maximum(rows.matrix.diagonal(), 0) / rows.weight)
 
 
-def intercepts(rows: Centred, gaps: Floats, theta: Floats) -> Floats:
+def intercepts(rows: CentredMoments, gaps: Floats, theta: Floats) -> Floats:
     priors = rows.class_weights[rows.class_weights > 0] / rows.weight
     return np.log(priors) - (theta * gaps).sum(axis=0) / 2 - rows.mean @ theta
 

@@ -11,7 +11,7 @@ from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.contract import Predictor, ReportTable, Training
 from streamclf.models.gaussian.covariance import ROUNDING
 from streamclf.models.log_odds import with_priors
 from streamclf.stored_keys import StoredKeys
@@ -85,7 +85,7 @@ class NaiveBayes(Predictor):
         linear = np.vstack([precisions * self.offsets, absent, np.log(self.level_shares)])
         return -precisions / 2, linear, at_centre.sum(axis=0) + present.sum(axis=0)
 
-    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+    def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         p, gain = len(self.centre), encoder.gain[:, None]
         contents = {
             "Class means": (encoder.names[:p], encoder.fill[:, None] + ratio(self.offsets, gain)),
@@ -93,7 +93,7 @@ class NaiveBayes(Predictor):
             "Class shares": (encoder.names[p:], np.vstack([self.null_shares, self.level_shares])),
         }
         return [
-            Table(
+            ReportTable(
                 title,
                 ["feature", *classes.texts],
                 [[name, *row] for name, row in zip(names, values.tolist(), strict=True)],

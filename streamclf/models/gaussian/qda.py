@@ -11,7 +11,7 @@ from streamclf.errors import listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.contract import Predictor, ReportTable, Training
 from streamclf.models.gaussian.covariance import (
     FIRM_SHRINKAGE,
     Covariance,
@@ -82,12 +82,12 @@ class QuadraticDiscriminant(Predictor):
     def facts(self) -> Json:
         return {"shrinkage": self.shrinkage}
 
-    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+    def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         p = len(encoder.fill)
         means = [[encoder.in_column_units(j, v) for v in self.means[:, j]] for j in range(p)]
         means += self.means[:, p:].T.tolist()
         rows = [[name, *values] for name, values in zip(encoder.names, means, strict=True)]
-        return [Table("Class means", ["feature", *classes.texts], rows)]
+        return [ReportTable("Class means", ["feature", *classes.texts], rows)]
 
 
 def _class_moments(training: Training) -> tuple[Floats, list[Covariance]]:

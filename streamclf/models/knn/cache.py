@@ -13,7 +13,7 @@ T = TypeVar("T")
 Key = tuple[str, int]
 
 
-class Owner:
+class CacheOwner:
     """Names a model in the cache of every process. Its entries here end when it does."""
 
     def __init__(self) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.models.knn import kernels
+from streamclf.models.knn.exact_search import DistinctPoints, ExactSearch
 from streamclf.models.knn.index import checked, checked_starts, frame_of, framed
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.scan import Points, Scan
+from streamclf.models.knn.options import SearchEffort
 
 SAMPLE_PER_CELL = 32
 ITERATIONS = 5
@@ -18,7 +18,7 @@ ASSIGN_ROWS = 256
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
 
 
-class Cells:
+class CellIndex:
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         self._centres = checked(arrays, "cell_centres", (None, points.shape[1]))
         self._starts = checked_starts(arrays, "cell_starts", len(self._centres), len(points))
@@ -42,7 +42,7 @@ class Cells:
             "cell_starts": np.unique(starts),
         }
 
-    def search(self, scan: Scan, effort: Effort) -> None:
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
         if effort.probes >= len(self._centres):
             scan.sweep(0, int(self._starts[-1]))
             return
@@ -56,7 +56,7 @@ class Cells:
                 scan.sweep(start, stop, askers[bounds[cell] : bounds[cell + 1]])
 
     def _nearest_cells(self, queries: Array, probes: int) -> Array:
-        scan = Scan(queries, Points.one_row_each(self._centres), probes, "euclidean")
+        scan = ExactSearch(queries, DistinctPoints.one_row_each(self._centres), probes, "euclidean")
         scan.sweep(0, len(self._centres))
         return scan.rows
 

@@ -12,16 +12,16 @@ import numpy as np
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError
 from streamclf.models.knn import budget, cache
-from streamclf.models.knn.options import Effort
+from streamclf.models.knn.options import SearchEffort
 from streamclf.models.parts import Part
 
 if TYPE_CHECKING:
-    from streamclf.models.knn.partition import Draw, Partition, Queries, Sample
+    from streamclf.models.knn.partition import Partition, Queries, SeededDraw, StoredRows
     from streamclf.summaries.top_k import TopK
 
 
 @dataclass(frozen=True)
-class Intake:
+class PartitionSet:
     """The partitions that one fit or update made. They are never written again."""
 
     parts: tuple[Part, ...]
@@ -32,12 +32,12 @@ class Intake:
 
 
 @dataclass(frozen=True)
-class Collection:
-    intakes: tuple[Intake, ...]
+class Partitions:
+    intakes: tuple[PartitionSet, ...]
     width: int  # of a point
     metric: str
     capacity: int = budget.DEFAULT_TASK_MEMORY  # bytes of open partitions in a process
-    owner: cache.Owner = field(default_factory=cache.Owner, compare=False)
+    owner: cache.CacheOwner = field(default_factory=cache.CacheOwner, compare=False)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -51,7 +51,7 @@ class Collection:
         """The bytes that the largest partition takes while it is searched."""
         return max(map(self._open_bytes, range(len(self))))
 
-    def leaving(self, spare: int, task_memory: int) -> Collection:
+    def leaving(self, spare: int, task_memory: int) -> Partitions:
         """The same partitions, cached in what a task has beyond `spare` bytes."""
         capacity = task_memory - spare - budget.SCAN_BYTES - self._library_bytes
         return replace(self, capacity=capacity)
@@ -64,11 +64,15 @@ class Collection:
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
 
     def search(
-        self, queries: Queries, k: int, effort: Effort | None, hand: Sequence[int] | None = None
+        self,
+        queries: Queries,
+        k: int,
+        effort: SearchEffort | None,
+        group: Sequence[int] | None = None,
     ) -> TopK:
         """The best k rows, by gap, of these partitions or of all. With no `effort`, exactly."""
         best = None
-        for number in self._open_first(hand):
+        for number in self._open_first(group):
             limits = None if best is None else best.distances[:, -1]
             numbers = self._places[number][0].class_numbers
             found = self._open(number).search(queries, k, self.metric, effort, limits, numbers)
@@ -76,10 +80,10 @@ class Collection:
         assert best is not None
         return best
 
-    def sample(self, draw: Draw, hand: Sequence[int]) -> list[Sample]:
+    def sample(self, draw: SeededDraw, group: Sequence[int]) -> list[StoredRows]:
         return [
             self._open(number).sample(draw, self._places[number][0].class_numbers)
-            for number in self._open_first(hand)
+            for number in self._open_first(group)
         ]
 
     def state(self) -> tuple[list[Json], dict[str, Part]]:
@@ -98,7 +102,7 @@ class Collection:
     @staticmethod
     def restore(
         entries: list[Json], parts: Mapping[str, Part], width: int, metric: str
-    ) -> Collection:
+    ) -> Partitions:
         intakes, first = [], 0
         for entry in entries:
             names = [_name(first + number) for number in range(entry["partitions"])]
@@ -108,21 +112,21 @@ class Collection:
             own = tuple(parts[name] for name in names)
             numbers = np.array(entry["class_numbers"], np.int32)
             intakes.append(
-                Intake(own, entry["index"], entry["rows"], entry["partition_rows"], numbers)
+                PartitionSet(own, entry["index"], entry["rows"], entry["partition_rows"], numbers)
             )
-        return Collection(tuple(intakes), width, metric)
+        return Partitions(tuple(intakes), width, metric)
 
     @cached_property
-    def _places(self) -> list[tuple[Intake, Part]]:
+    def _places(self) -> list[tuple[PartitionSet, Part]]:
         return [(intake, part) for intake in self.intakes for part in intake.parts]
 
     @property
     def _library_bytes(self) -> int:
         return max(budget.library_bytes(intake.index) for intake in self.intakes)
 
-    def _open_first(self, hand: Sequence[int] | None) -> list[int]:
+    def _open_first(self, group: Sequence[int] | None) -> list[int]:
         # In a fixed order, each sweep would evict what the next one is about to need.
-        numbers = range(len(self)) if hand is None else hand
+        numbers = range(len(self)) if group is None else group
         return sorted(numbers, key=lambda number: not cache.holds((self.owner.name, number)))
 
     def _open_bytes(self, number: int) -> int:

@@ -8,11 +8,11 @@ import numpy as np
 
 from streamclf.errors import LimitError, UsageError
 from streamclf.models.contract import Training
-from streamclf.models.knn import budget, graph, trials
-from streamclf.models.knn.collection import Collection, Intake
-from streamclf.models.knn.model import NearestNeighbours
-from streamclf.models.knn.options import Options
-from streamclf.models.knn.partition import Draw, Recipe
+from streamclf.models.knn import budget, nndescent, trials
+from streamclf.models.knn.collection import Partitions, PartitionSet
+from streamclf.models.knn.indexed import IndexedRows
+from streamclf.models.knn.options import KNNOptions
+from streamclf.models.knn.partition import PartitionBuilder, SeededDraw
 from streamclf.models.knn.space import point_width
 
 MOST_EXACT_ROWS = 100_000  # under --index auto
@@ -23,9 +23,9 @@ AUDIT_ROWS = 800
 MOST_WITHHELD = 0.2
 
 
-def fit(training: Training, options: Options) -> NearestNeighbours:
+def fit(training: Training, options: KNNOptions) -> IndexedRows:
     previous = training.previous
-    assert previous is None or isinstance(previous, NearestNeighbours)
+    assert previous is None or isinstance(previous, IndexedRows)
     plan = _Plan.of(training, options, previous)
     index = plan.first_index()
     model = plan.model(index)
@@ -50,14 +50,14 @@ def fit(training: Training, options: Options) -> NearestNeighbours:
 @dataclass(frozen=True)
 class _Plan:
     training: Training
-    options: Options
-    previous: NearestNeighbours | None
+    options: KNNOptions
+    previous: IndexedRows | None
     rows: int  # old and new
     width: int  # of a point
-    withheld: Draw
+    withheld: SeededDraw
 
     @staticmethod
-    def of(training: Training, options: Options, previous: NearestNeighbours | None) -> _Plan:
+    def of(training: Training, options: KNNOptions, previous: IndexedRows | None) -> _Plan:
         rows = int(training.class_rows.sum())
         if options.k != "auto" and int(options.k) > rows:
             raise UsageError(
@@ -67,7 +67,7 @@ class _Plan:
         width = point_width(training.encoder.width, options.metric)
         # The share only falls as a model grows, so an update draws rows that are withheld already.
         seed = int(training.seed) if previous is None else previous.seed
-        withheld = Draw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
+        withheld = SeededDraw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
         return _Plan(training, options, previous, rows, width, withheld)
 
     def first_index(self) -> str:
@@ -84,11 +84,11 @@ class _Plan:
             return "cells"
         return "nndescent"
 
-    def model(self, index: str, like: NearestNeighbours | None = None) -> NearestNeighbours:
+    def model(self, index: str, like: IndexedRows | None = None) -> IndexedRows:
         """A model that searches exactly until it is audited. `like` has chosen k already."""
         training, options = self.training, self.options
         intakes = (*self._old_intakes(), *self._new_intakes(index))
-        partitions = Collection(intakes, self.width, options.metric)
+        partitions = Partitions(intakes, self.width, options.metric)
         if like is not None:
             return replace(like, partitions=partitions, index=index, effort=None, recall=1.0)
         if options.k == "auto":
@@ -97,9 +97,9 @@ class _Plan:
             k, curve = int(options.k), None
         classes, kappa = tuple(training.classes.texts), np.array(training.kappa)
         seed = self.withheld.seed
-        return NearestNeighbours(partitions, k, options.vote, classes, kappa, index, seed, curve)
+        return IndexedRows(partitions, k, options.vote, classes, kappa, index, seed, curve)
 
-    def audited(self, model: NearestNeighbours) -> tuple[NearestNeighbours, bool]:
+    def audited(self, model: IndexedRows) -> tuple[IndexedRows, bool]:
         """The model at the effort that the target needs, and whether that meets it."""
         efforts = list(trials.GRAPH_EFFORTS)
         if model.index == "cells":
@@ -115,7 +115,7 @@ class _Plan:
             return model, True
         return replace(model, effort=found.effort, recall=found.recall), found.met
 
-    def _old_intakes(self) -> list[Intake]:
+    def _old_intakes(self) -> list[PartitionSet]:
         if self.previous is None:
             return []
         numbers = {text: number for number, text in enumerate(self.training.classes.texts)}
@@ -125,19 +125,19 @@ class _Plan:
             for intake in self.previous.partitions.intakes
         ]
 
-    def _new_intakes(self, index: str) -> list[Intake]:
+    def _new_intakes(self, index: str) -> list[PartitionSet]:
         training = self.training
         before = 0 if self.previous is None else self.previous.partitions.rows
         rows = self.rows - before
         if rows == 0:
             return []
         size = self._partition_rows(index, rows)
-        if index == "nndescent" and not graph.is_compiled():
-            training.tell(graph.COMPILING)
-        recipe = Recipe(self.options.metric, index, self.withheld, before, self._threads)
+        if index == "nndescent" and not nndescent.is_compiled():
+            training.tell(nndescent.COMPILING)
+        recipe = PartitionBuilder(self.options.metric, index, self.withheld, before, self._threads)
         parts = training.build(recipe, size, f"Building partitions ({index})")
         numbers = np.arange(len(training.classes), dtype=np.int32)
-        return [Intake(tuple(parts), index, rows, size, numbers)]
+        return [PartitionSet(tuple(parts), index, rows, size, numbers)]
 
     def _partition_rows(self, index: str, rows: int) -> int:
         affordable = self._affordable_rows(index)

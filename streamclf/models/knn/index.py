@@ -10,8 +10,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.models.knn import kernels
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.scan import Scan, frozen
+from streamclf.models.knn.exact_search import ExactSearch, frozen
+from streamclf.models.knn.options import SearchEffort
 
 FRAME_SAMPLE = 256
 
@@ -28,10 +28,10 @@ class Index(Protocol):
     ) -> tuple[Array, dict[str, Array]]:
         """Index points[chosen]. Returns `chosen` in the order to store them, and the arrays."""
 
-    def search(self, scan: Scan, effort: Effort) -> None: ...
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None: ...
 
 
-class Exact:
+class ExactIndex:
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         self._count = len(points)
 
@@ -41,7 +41,7 @@ class Exact:
     ) -> tuple[Array, dict[str, Array]]:
         return chosen, {}
 
-    def search(self, scan: Scan, effort: Effort) -> None:
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
         scan.sweep(0, self._count)
 
 

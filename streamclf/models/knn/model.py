@@ -11,10 +11,11 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.contract import Predictor, ReportTable, Training
 from streamclf.models.knn import budget, options, votes
-from streamclf.models.knn.collection import Collection
-from streamclf.models.knn.options import Effort
+from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.indexed import IndexedRows
+from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.parts import Part
 from streamclf.stored_keys import StoredKeys
@@ -28,36 +29,26 @@ _EFFORT_KEYS = StoredKeys("probes epsilon leaves")
 
 
 @dataclass(frozen=True)
-class NearestNeighbours(Predictor):
+class NearestNeighbours(IndexedRows, Predictor):
     """Scores a class by its share of the votes w·κ (over the distance, if asked) of the k nearest.
 
     With the exact index this is `KNeighborsClassifier(algorithm="brute")` on φ.
     """
 
-    partitions: Collection
-    k: int
-    vote: str
-    classes: tuple[str, ...]  # their texts, by which an update renumbers them
-    kappa: Floats
-    index: str
-    seed: int
-    curve: list[Json] | None = None
-    effort: Effort | None = None  # None searches every partition exactly
-    recall: float = 1.0
     task_memory: int = budget.DEFAULT_TASK_MEMORY
 
-    Options = options.Options
+    Options = options.KNNOptions
     updates = "append"
 
     @classmethod
-    def uses_folds(cls, options: options.Options) -> bool:
+    def uses_folds(cls, options: options.KNNOptions) -> bool:
         return options.k == "auto"
 
     @classmethod
-    def fit(cls, training: Training, options: options.Options) -> NearestNeighbours:
+    def fit(cls, training: Training, options: options.KNNOptions) -> NearestNeighbours:
         from streamclf.models.knn.fitting import fit
 
-        return fit(training, options)
+        return cls(**vars(fit(training, options)))
 
     def neighbours(self, x: FeatureBlock, k: int | None = None) -> TopK:
         """Each row's k nearest training rows, with their distances, classes and weights."""
@@ -98,10 +89,10 @@ class NearestNeighbours(Predictor):
         return replace(self, task_memory=task_memory)
 
     def notice(self) -> str | None:
-        from streamclf.models.knn import graph
+        from streamclf.models.knn import nndescent
 
         searches_graphs = self.index == "nndescent" and self.effort is not None
-        return graph.COMPILING if searches_graphs and not graph.is_compiled() else None
+        return nndescent.COMPILING if searches_graphs and not nndescent.is_compiled() else None
 
     @property
     def block_rows(self) -> int:
@@ -117,9 +108,9 @@ class NearestNeighbours(Predictor):
             "recall": self.recall,
         } | ({"k_curve": self.curve} if self.curve else {})
 
-    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+    def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         rows = [(point["k"], point["error"]) for point in self.curve or []]
-        return [Table("Cross-validated error", ("k", "error"), rows)] if rows else []
+        return [ReportTable("Cross-validated error", ("k", "error"), rows)] if rows else []
 
     def state(self) -> tuple[Json, dict[str, Part]]:
         intakes, parts = self.partitions.state()
@@ -141,7 +132,7 @@ class NearestNeighbours(Predictor):
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> NearestNeighbours:
         return cls(
-            Collection.restore(state["intakes"], parts, state["width"], state["metric"]),
+            Partitions.restore(state["intakes"], parts, state["width"], state["metric"]),
             state["k"],
             state["vote"],
             tuple(state["classes"]),
@@ -149,7 +140,7 @@ class NearestNeighbours(Predictor):
             state["index"],
             state["seed"],
             state["curve"],
-            Effort(**_EFFORT_KEYS.read(state["effort"])) if state["effort"] else None,
+            SearchEffort(**_EFFORT_KEYS.read(state["effort"])) if state["effort"] else None,
             state["recall"],
         )
 
@@ -190,12 +181,12 @@ class NearestNeighbours(Predictor):
         return replace(found, distances=distances_of(found.distances, metric))
 
 
-class Lookup(NearestNeighbours):
+class NeighbourLookup(NearestNeighbours):
     """In place of scores, gives k distances and then k row numbers, which float64 holds exactly."""
 
     @staticmethod
-    def of(model: Predictor, k: int) -> Lookup:
-        lookup = replace(Lookup(**vars(model)), k=k)
+    def of(model: Predictor, k: int) -> NeighbourLookup:
+        lookup = replace(NeighbourLookup(**vars(model)), k=k)
         lookup._check_count(k)
         return lookup
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamclf.errors import UsageError
-from streamclf.models.checks import check_choice, check_count, check_number
+from streamclf.options import check_choice, check_count, check_number
 
 VOTES = ("uniform", "distance")
 METRICS = ("euclidean", "cosine", "manhattan")
@@ -12,7 +12,7 @@ MOST_PARTITION_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Options:
+class KNNOptions:
     k: int | str = 5
     vote: str = "uniform"
     metric: str = "euclidean"
@@ -38,7 +38,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Effort:
+class SearchEffort:
     """How far the approximate indexes look. Each reads its own fields."""
 
     probes: int  # cells: how many of the nearest cells are searched

@@ -13,21 +13,25 @@ import numpy as np
 from streamclf.arrays import Array, Floats, scramble
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.knn import cache, kernels
-from streamclf.models.knn.cells import Cells
-from streamclf.models.knn.graph import Graph
-from streamclf.models.knn.index import Exact, Index, checked, checked_starts, require
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.scan import NO_TAGS, Points, Scan, frozen
+from streamclf.models.knn.cells import CellIndex
+from streamclf.models.knn.exact_search import NO_TAGS, DistinctPoints, ExactSearch, frozen
+from streamclf.models.knn.index import ExactIndex, Index, checked, checked_starts, require
+from streamclf.models.knn.nndescent import NNDescentIndex
+from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.space import compact, points_of
 from streamclf.summaries.top_k import NO_ROW, TopK
 
 # A partition names its index by its position here.
-INDEXES: dict[str, type[Index]] = {"exact": Exact, "cells": Cells, "nndescent": Graph}
+INDEXES: dict[str, type[Index]] = {
+    "exact": ExactIndex,
+    "cells": CellIndex,
+    "nndescent": NNDescentIndex,
+}
 LEAST_INDEXED = 64  # fewer points than this are always searched exactly
 
 
 @dataclass(frozen=True)
-class Draw:
+class SeededDraw:
     """A seeded sample of the training rows. A smaller share draws a subset of a larger one's."""
 
     share: float
@@ -57,7 +61,7 @@ class Queries:
 
 
 @dataclass(frozen=True)
-class Sample:
+class StoredRows:
     """Some training rows, read back from their partitions."""
 
     points: Floats
@@ -67,22 +71,22 @@ class Sample:
     keys: Array
 
     @staticmethod
-    def join(samples: Sequence[Sample]) -> Sample:
+    def join(samples: Sequence[StoredRows]) -> StoredRows:
         """All their rows, in training order."""
         columns = [
             np.concatenate(each) for each in zip(*(vars(s).values() for s in samples), strict=True)
         ]
         order = np.argsort(columns[1])
-        return Sample(*(column[order] for column in columns))
+        return StoredRows(*(column[order] for column in columns))
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PartitionBuilder:
     """Makes a partition's arrays out of a run of rows."""
 
     metric: str
     index: str
-    withheld: Draw
+    withheld: SeededDraw
     rows_before: int
     threads: int
 
@@ -129,7 +133,9 @@ class Partition:
         rows = len(self._classes)
         members = checked(arrays, "members", (rows,), (0, rows - 1))
         require(rows and np.bincount(members).max() == 1, "'members' repeats a row")
-        self._points = Points(values, checked_starts(arrays, "starts", len(values), rows), members)
+        self._points = DistinctPoints(
+            values, checked_starts(arrays, "starts", len(values), rows), members
+        )
         self._keys = checked(arrays, "keys", (rows,), (0, 2**32 - 1))
         self._weights = checked(arrays, "weights", (rows,)) if "weights" in arrays else None
         self._index = list(INDEXES.values())[kind](arrays, values[: self._indexed])
@@ -139,13 +145,15 @@ class Partition:
         queries: Queries,
         k: int,
         metric: str,
-        effort: Effort | None,
+        effort: SearchEffort | None,
         limits: Floats | None,
         class_numbers: Array,
     ) -> TopK:
         """Its best k rows within each query's limit, by gap. With no `effort`, exactly."""
         barred = NO_TAGS if queries.barred is None else queries.barred
-        scan = Scan(queries.points, self._points, k, metric, limits, barred, self._tags(queries))
+        scan = ExactSearch(
+            queries.points, self._points, k, metric, limits, barred, self._tags(queries)
+        )
         if effort is not None:
             self._index.search(scan, effort)
         scan.sweep(0 if effort is None else self._indexed, len(self._points.values))
@@ -159,12 +167,12 @@ class Partition:
             self._weights_of(rows),
         )
 
-    def sample(self, draw: Draw, class_numbers: Array) -> Sample:
+    def sample(self, draw: SeededDraw, class_numbers: Array) -> StoredRows:
         drawn = draw.among(self._first, len(self._classes))
         places = np.flatnonzero(drawn[self._points.members])
         points = np.searchsorted(self._points.starts, places, side="right") - 1
         rows = self._points.members[places].astype(np.int64)
-        return Sample(
+        return StoredRows(
             self._points.values[points].astype(np.float64),
             rows + self._first,
             class_numbers[self._classes[rows]],

@@ -13,9 +13,9 @@ from streamclf.errors import DataError
 from streamclf.models.contract import Training
 from streamclf.models.examples import folds_of
 from streamclf.models.knn import budget, votes
-from streamclf.models.knn.collection import Collection
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.partition import Draw, Queries, Sample
+from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.partition import Queries, SeededDraw, StoredRows
 from streamclf.models.knn.space import distances_of
 from streamclf.summaries.top_k import NO_ROW, TopK
 
@@ -26,44 +26,44 @@ MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
 
 GRAPH_EFFORTS = (
-    Effort(1, 0.02, 1),
-    Effort(2, 0.05, 1),
-    Effort(3, 0.08, 1),
-    Effort(4, 0.1, 1),
-    Effort(6, 0.15, 1),
-    Effort(8, 0.2, 2),
-    Effort(11, 0.25, 2),
-    Effort(16, 0.3, 4),
-    Effort(22, 0.4, 8),
-    Effort(32, 0.5, 16),
-    Effort(45, 0.6, 64),
+    SearchEffort(1, 0.02, 1),
+    SearchEffort(2, 0.05, 1),
+    SearchEffort(3, 0.08, 1),
+    SearchEffort(4, 0.1, 1),
+    SearchEffort(6, 0.15, 1),
+    SearchEffort(8, 0.2, 2),
+    SearchEffort(11, 0.25, 2),
+    SearchEffort(16, 0.3, 4),
+    SearchEffort(22, 0.4, 8),
+    SearchEffort(32, 0.5, 16),
+    SearchEffort(45, 0.6, 64),
 )
 USUAL_EFFORT = 3  # where the climb starts
 
 
 @dataclass(frozen=True)
-class Finding:
-    effort: Effort
+class RecallAudit:
+    effort: SearchEffort
     recall: float
     met: bool
 
 
-def cell_efforts(most_probes: int) -> list[Effort]:
+def cell_efforts(most_probes: int) -> list[SearchEffort]:
     efforts = list(GRAPH_EFFORTS)
     while efforts[-1].probes < most_probes:
-        efforts.append(Effort(round(efforts[-1].probes * 1.4), 0.6, 64))
+        efforts.append(SearchEffort(round(efforts[-1].probes * 1.4), 0.6, 64))
     enough = next(at for at, effort in enumerate(efforts) if effort.probes >= most_probes)
     return efforts[: enough + 1]
 
 
 def audit(
     training: Training,
-    partitions: Collection,
-    withheld: Draw,
+    partitions: Partitions,
+    withheld: SeededDraw,
     k: int,
     target: float,
-    efforts: Sequence[Effort],
-) -> Finding | None:
+    efforts: Sequence[SearchEffort],
+) -> RecallAudit | None:
     """The least effort at which withheld rows reach the target recall, else the greatest.
 
     None if no row was withheld.
@@ -76,11 +76,11 @@ def audit(
     truth = _search(training, partitions, queries, k, None, "Finding true neighbours")
 
     @cache
-    def trial(level: int) -> Finding:
+    def trial(level: int) -> RecallAudit:
         found = _search(training, partitions, queries, k, efforts[level], "Measuring recall")
         # By distance, so that any of several tied rows counts.
         recalls = (found.distances <= truth.distances[:, -1:]).mean(axis=1)
-        return Finding(efforts[level], float(recalls.mean()), _meets(recalls, target))
+        return RecallAudit(efforts[level], float(recalls.mean()), _meets(recalls, target))
 
     top = len(efforts) - 1
     level = min(USUAL_EFFORT, top)
@@ -98,13 +98,13 @@ def _meets(recalls: Floats, target: float) -> bool:
 
 
 def choose_k(
-    training: Training, partitions: Collection, vote: str, seed: int
+    training: Training, partitions: Partitions, vote: str, seed: int
 ) -> tuple[int, list[Json]]:
     """The k with the least cross-validated error, and the error of each, from one exact search."""
     row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
     room = min(MOST_TRIAL_BYTES, training.task_memory // 2)
     size = min(MOST_TRIAL_ROWS, max(LEAST_TRIAL_ROWS, room // row_bytes))
-    sample = _sample(training, partitions, Draw(size / partitions.rows, seed))
+    sample = _sample(training, partitions, SeededDraw(size / partitions.rows, seed))
     queries = Queries(sample.points, folds_of(sample.keys, training.folds), training.folds)
     found = _search(training, partitions, queries, MOST_K, None, "Choosing k")
     most = int((found.rows != NO_ROW).sum(axis=1).min())
@@ -122,39 +122,41 @@ def choose_k(
     return int(errors.argmin()) + 1, curve
 
 
-def _hands(training: Training, partitions: Collection) -> list[range]:
+def _task_groups(training: Training, partitions: Partitions) -> list[range]:
     count = min(len(partitions), training.slots, MOST_TRIAL_TASKS)
     return [range(first, len(partitions), count) for first in range(count)]
 
 
-def _sample(training: Training, partitions: Collection, draw: Draw) -> Sample:
+def _sample(training: Training, partitions: Partitions, draw: SeededDraw) -> StoredRows:
     partitions = partitions.leaving(training.task_memory // 2, training.task_memory)
-    hands = training.map(partial(partitions.sample, draw), _hands(training, partitions), "Sampling")
-    return Sample.join([sample for samples in hands for sample in samples])
+    groups = training.map(
+        partial(partitions.sample, draw), _task_groups(training, partitions), "Sampling"
+    )
+    return StoredRows.join([sample for samples in groups for sample in samples])
 
 
 def _search(
     training: Training,
-    partitions: Collection,
+    partitions: Partitions,
     queries: Queries,
     k: int,
-    effort: Effort | None,
+    effort: SearchEffort | None,
     title: str,
 ) -> TopK:
     """Tasks share out the partitions, and the queries too where partitions are few."""
-    count, hands = len(queries.points), _hands(training, partitions)
+    count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
-    step = -(-count // max(1, min(training.slots, MOST_TRIAL_TASKS) // len(hands)))
+    step = -(-count // max(1, min(training.slots, MOST_TRIAL_TASKS) // len(groups)))
     step = min(step, partitions.block_rows(row_bytes, training.task_memory))
     runs = [queries.take(slice(start, start + step)) for start in range(0, count, step)]
     partitions = partitions.leaving(step * row_bytes, training.task_memory)
-    items = [(run, hand) for run in runs for hand in hands]
+    items = [(run, group) for run in runs for group in groups]
     lists = training.map(partial(_search_hand, partitions, k, effort), items, title)
-    starts = range(0, len(lists), len(hands))
-    return TopK.stack([reduce(TopK.merge, lists[at : at + len(hands)]) for at in starts])
+    starts = range(0, len(lists), len(groups))
+    return TopK.stack([reduce(TopK.merge, lists[at : at + len(groups)]) for at in starts])
 
 
 def _search_hand(
-    partitions: Collection, k: int, effort: Effort | None, item: tuple[Queries, range]
+    partitions: Partitions, k: int, effort: SearchEffort | None, item: tuple[Queries, range]
 ) -> TopK:
     return partitions.search(item[0], k, effort, item[1])

@@ -17,7 +17,7 @@ from streamclf.models.losses import Pairs
 
 
 @dataclass(frozen=True)
-class Thinning:
+class RowSampling:
     """Keeps about `share` of the rows, favouring those of high curvature or rare features."""
 
     share: float
@@ -37,12 +37,12 @@ class Thinning:
 
 
 @dataclass(frozen=True)
-class BlockPlan:
+class HessianPlan:
     pairs: Pairs
     # With no features, a block is the single number for the intercept.
     dense_width: int = 0
     levels: int = 0
-    thinning: Thinning | None = None
+    thinning: RowSampling | None = None
 
     @property
     def size(self) -> int:
@@ -53,10 +53,10 @@ class BlockPlan:
         return 8 * len(self.pairs) * self.size**2
 
 
-class BlockSums:
+class HessianSums:
     """Adds batches into the blocks of a plan."""
 
-    def __init__(self, plan: BlockPlan) -> None:
+    def __init__(self, plan: HessianPlan) -> None:
         self.plan = plan
         self._grams = [Gram(1 + plan.dense_width, plan.levels) for _ in plan.pairs]
 

@@ -12,9 +12,9 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.models.contract import Training
-from streamclf.models.logistic.blocks import BlockPlan, Thinning
+from streamclf.models.logistic.blocks import HessianPlan, RowSampling
+from streamclf.models.logistic.moments import FeatureMoments
 from streamclf.models.logistic.objective import Penalty
-from streamclf.models.logistic.spread import Spread
 from streamclf.summaries.raw import ratio
 
 Solve = Callable[[Floats], Floats]
@@ -29,43 +29,45 @@ _JITTERS = 10.0 ** np.arange(-13, 1, 2)
 
 
 @dataclass(frozen=True)
-class Curvature:
-    plan: BlockPlan
+class Preconditioner:
+    plan: HessianPlan
     invert: Callable[[Floats, Penalty, float], Solve]  # from blocks, a penalty and a damping
     joint: bool  # whether it is the whole Hessian, with the terms between classes
     cost: float  # of measuring and inverting it, in passes
     task_bytes: float
 
 
-def choose_curvature(
-    training: Training, spread: Spread, kept: int, room: float, outputs: int
-) -> Curvature:
+def choose_preconditioner(
+    training: Training, spread: FeatureMoments, kept: int, room: float, outputs: int
+) -> Preconditioner:
     """The whole Hessian if it is small, else each class's own block, else scaled moments.
 
     `kept` is the number of minimisations that run side by side, and `room` a task's free bytes.
     """
     phi, own = training.encoder, [(k, k) for k in range(outputs)]
     size, rows = 1 + phi.width, int(training.class_rows.sum())
-    costs = _Costs(rows, phi.dense_width, len(phi.layout.categorical) * (phi.levels > 0), outputs)
+    costs = _PassCosts(
+        rows, phi.dense_width, len(phi.layout.categorical) * (phi.levels > 0), outputs
+    )
     choices = [(own, _invert_each, outputs, size)]
     if 1 < outputs <= _MOST_JOINT_CLASSES and outputs * size <= _MOST_JOINT_PARAMETERS:
         choices.insert(0, (list(combinations(range(outputs), 2)), _invert_joint, 1, outputs * size))
     for pairs, invert, systems, unknowns in choices:
-        plan = BlockPlan(pairs, phi.dense_width, phi.levels)
+        plan = HessianPlan(pairs, phi.dense_width, phi.levels)
         held = kept * (plan.nbytes + 8 * systems * unknowns**2) + 16 * unknowns**2
         task_bytes = _TASK_COPIES * plan.nbytes + held / training.slots
         if plan.nbytes <= _MOST_BLOCK_BYTES and task_bytes <= room:
             share = max(_ROWS_A_FEATURE * size / rows, _BLOCK_PASSES / costs.blocks(len(pairs)))
             if share < 0.5:
                 squares = spread.variances + spread.mean**2
-                plan = replace(plan, thinning=Thinning(share, ratio(np.ones(1), squares)))
+                plan = replace(plan, thinning=RowSampling(share, ratio(np.ones(1), squares)))
             cost = min(share, 1) * costs.blocks(len(pairs)) + systems * costs.factoring(unknowns)
-            return Curvature(plan, partial(invert, spread), systems == 1, cost, task_bytes)
-    return Curvature(BlockPlan(own), partial(_invert_moments, spread), False, 0, 0)
+            return Preconditioner(plan, partial(invert, spread), systems == 1, cost, task_bytes)
+    return Preconditioner(HessianPlan(own), partial(_invert_moments, spread), False, 0, 0)
 
 
 @dataclass(frozen=True)
-class _Costs:
+class _PassCosts:
     """Rough times, in passes. They are counted, never clocked, so that a fit can be repeated."""
 
     rows: int
@@ -86,7 +88,9 @@ class _Costs:
         return 5e6 + self.rows * (20 + 2 * p + 0.15 * p * m + 10 * m + c * (6 + 2 * m))
 
 
-def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
+def _invert_joint(
+    spread: FeatureMoments, blocks: Floats, penalty: Penalty, damping: float
+) -> Solve:
     """Each pair of classes pulls its two outputs together, as the edges of a graph do."""
     size, classes = blocks.shape[1], (1 + int(np.sqrt(1 + 8 * len(blocks)))) // 2
     hessian = np.zeros((classes, size, classes, size))
@@ -104,7 +108,7 @@ def _invert_joint(spread: Spread, blocks: Floats, penalty: Penalty, damping: flo
     return lambda gradient: solve(gradient.T.ravel()).reshape(classes, size).T
 
 
-def _invert_each(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
+def _invert_each(spread: FeatureMoments, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
     solvers = []
     for block in map(np.array, blocks):
         penalty.add_curvature(block, damping * spread.squared_extents)
@@ -114,7 +118,9 @@ def _invert_each(spread: Spread, blocks: Floats, penalty: Penalty, damping: floa
     )
 
 
-def _invert_moments(spread: Spread, blocks: Floats, penalty: Penalty, damping: float) -> Solve:
+def _invert_moments(
+    spread: FeatureMoments, blocks: Floats, penalty: Penalty, damping: float
+) -> Solve:
     """As if every row had its class's mean curvature, which is stiff enough with no damping."""
     totals = np.maximum(blocks[:, 0, 0], 1e-12 * blocks.max() + 1e-100)
     axes, variances, lengths = spread.principal_axes

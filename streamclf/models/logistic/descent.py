@@ -12,9 +12,9 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import DataError
-from streamclf.models.logistic.blocks import BlockPlan
-from streamclf.models.logistic.curvature import Curvature, Solve
-from streamclf.models.logistic.objective import Measure, Penalty
+from streamclf.models.logistic.blocks import HessianPlan
+from streamclf.models.logistic.curvature import Preconditioner, Solve
+from streamclf.models.logistic.objective import LossDerivatives, Penalty
 
 MOST_STEPS = 2000
 HISTORY = 20  # steps that L-BFGS remembers
@@ -35,8 +35,8 @@ class Descent:
 
     def __init__(
         self,
-        measure: Callable[[Floats, BlockPlan | None], Measure],
-        curvature: Curvature,
+        measure: Callable[[Floats, HessianPlan | None], LossDerivatives],
+        curvature: Preconditioner,
         penalty: Penalty,
         guess: Floats,
         fallback: tuple[Floats, float],
@@ -133,7 +133,7 @@ class Descent:
             self._overshot, self._caution = True, _CAUTION
         return False
 
-    def _accept(self, point: Floats, there: Measure) -> None:
+    def _accept(self, point: Floats, there: LossDerivatives) -> None:
         self._history.append((point - self.point, there.gradient - self.here.gradient))
         self.point, self.here = point, there
         if there.blocks is not None:

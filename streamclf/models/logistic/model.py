@@ -8,12 +8,12 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import UsageError
-from streamclf.models.checks import check_number
 from streamclf.models.contract import Training
 from streamclf.models.log_odds import LinearOdds
 from streamclf.models.logistic.path import cross_validate
-from streamclf.models.logistic.problem import Problem, Rows
+from streamclf.models.logistic.problem import Minimisation, SharedSetup
 from streamclf.models.logistic.separation import fit_unpenalised
+from streamclf.options import check_number
 from streamclf.stored_keys import StoredKeys
 
 # The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
@@ -55,12 +55,12 @@ class Logistic(LinearOdds):
                 "A logistic fit needs two classes with a weight above 0. Check --class-weight."
             )
         auto, curve = options.l2 == "auto", None
-        rows = Rows(training, options.penalize_intercept, training.folds if auto else 1)
+        rows = SharedSetup(training, options.penalize_intercept, training.folds if auto else 1)
         if auto:
             l2, curve = cross_validate(rows)
         else:
             l2 = float(0.5 / training.class_totals.sum() if options.l2 is None else options.l2)
-        problem = Problem(rows, training.class_totals)
+        problem = Minimisation(rows, training.class_totals)
         tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.class_rows.sum())
         if l2:
             guess = _previous(training) or rows.spread.discriminant(l2)

@@ -14,7 +14,7 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.logistic.blocks import BlockPlan, BlockSums
+from streamclf.models.logistic.blocks import HessianPlan, HessianSums
 from streamclf.models.losses import Loss
 
 
@@ -45,7 +45,7 @@ class Penalty:
 
 
 @dataclass(frozen=True)
-class Measure:
+class LossDerivatives:
     """The weighted loss of some rows at a point, and its derivatives."""
 
     value: float
@@ -53,14 +53,14 @@ class Measure:
     gradient: Floats
     blocks: Floats | None  # of the Hessian, if they were asked for
 
-    def merge(self, other: Measure) -> Measure:
+    def merge(self, other: LossDerivatives) -> LossDerivatives:
         blocks = None if self.blocks is None or other.blocks is None else self.blocks + other.blocks
         value, held_out = self.value + other.value, self.held_out + other.held_out
-        return Measure(value, held_out, self.gradient + other.gradient, blocks)
+        return LossDerivatives(value, held_out, self.gradient + other.gradient, blocks)
 
 
 @dataclass(frozen=True)
-class Risk:
+class EmpiricalLoss:
     """Σ w·factor(class)·loss over the training rows, but for one fold if that is held out."""
 
     loss: Loss
@@ -77,11 +77,11 @@ class Risk:
         return FeatureBlock(x.dense - self.centre, x.codes, x.levels) if self.centre.any() else x
 
     def measure(
-        self, point: Floats, plan: BlockPlan | None, batches: Iterator[Examples]
-    ) -> Measure:
+        self, point: Floats, plan: HessianPlan | None, batches: Iterator[Examples]
+    ) -> LossDerivatives:
         value = held_out = 0.0
         gradient, numbering = np.zeros_like(point), self.numbering
-        blocks = None if plan is None else BlockSums(plan)
+        blocks = None if plan is None else HessianSums(plan)
         for batch in batches:
             x, weights = self.centred(batch.x), batch.weights(self.factors)
             z = x.dot(point[1:])
@@ -97,4 +97,4 @@ class Risk:
             gradient[1:] += x.transpose_dot(slopes)
             if blocks:
                 blocks.add(x, self.loss.curvature(z, blocks.plan.pairs), weights, batch.keys)
-        return Measure(value, held_out, gradient, blocks.finish() if blocks else None)
+        return LossDerivatives(value, held_out, gradient, blocks.finish() if blocks else None)

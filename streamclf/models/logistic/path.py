@@ -12,14 +12,14 @@ from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError
 from streamclf.models.examples import Examples
 from streamclf.models.l2_path import L2_GRID, choose_l2, report_folds
-from streamclf.models.logistic.problem import Problem, Rows
+from streamclf.models.logistic.problem import Minimisation, SharedSetup
 
 _TOLERANCE = 1e-9  # of the null loss: enough to rank the values of λ
 # The path ends once this many values in a row have each done this much worse than the best.
 _PATIENCE, _WORSE = 3, 1.01
 
 
-def cross_validate(rows: Rows) -> tuple[float, list[Json]]:
+def cross_validate(rows: SharedSetup) -> tuple[float, list[Json]]:
     """The λ of least held-out log loss, and the loss at each λ tried."""
     problems = _fold_problems(rows)
     descents = [problem.descent(L2_GRID[-1]) for problem in problems]
@@ -36,13 +36,13 @@ def cross_validate(rows: Rows) -> tuple[float, list[Json]]:
     return choose_l2(L2_GRID[-len(losses) :], np.array(losses[::-1]))
 
 
-def _fold_problems(rows: Rows) -> list[Problem]:
+def _fold_problems(rows: SharedSetup) -> list[Minimisation]:
     """One for each fold that has rows to judge by, and leaves two classes to learn from."""
     folds, kappa = rows.training.folds, rows.training.kappa
     by_fold = rows.reduce(partial(_weigh_folds, folds, len(kappa))).weights
     report_folds(rows.training, by_fold)
     problems = [
-        Problem(rows, np.delete(by_fold, fold, axis=0).sum(axis=0), (fold, folds))
+        Minimisation(rows, np.delete(by_fold, fold, axis=0).sum(axis=0), (fold, folds))
         for fold in range(folds)
     ]
     usable = [

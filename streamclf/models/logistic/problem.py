@@ -12,11 +12,11 @@ from streamclf.arrays import Array, Floats
 from streamclf.models.contract import S, Training
 from streamclf.models.examples import Examples
 from streamclf.models.log_odds import form_of_all
-from streamclf.models.logistic.blocks import BlockPlan
-from streamclf.models.logistic.curvature import choose_curvature
+from streamclf.models.logistic.blocks import HessianPlan
+from streamclf.models.logistic.curvature import choose_preconditioner
 from streamclf.models.logistic.descent import HISTORY, Descent, balanced
-from streamclf.models.logistic.objective import Measure, Penalty, Risk
-from streamclf.models.logistic.spread import measure_spread
+from streamclf.models.logistic.moments import measure_features
+from streamclf.models.logistic.objective import EmpiricalLoss, LossDerivatives, Penalty
 from streamclf.models.losses import LogisticLoss
 
 _POINT_COPIES = 8  # in a task: the point, its gradient and their merges
@@ -25,7 +25,7 @@ _SMALL_ROWS_BYTES = 256_000_000
 _SHORT_FIT_PASSES = 8
 
 
-class Rows:
+class SharedSetup:
     """What all the minimisations of one fit share."""
 
     def __init__(self, training: Training, penalize_intercept: bool, side_by_side: int) -> None:
@@ -38,9 +38,9 @@ class Rows:
             f"A logistic fit of {training.width:,} features and {len(training.classes):,} classes",
             "Use fewer features (--features, --exclude) or fewer levels (--max-levels).",
         )
-        self.spread = measure_spread(training)
+        self.spread = measure_features(training)
         room = training.task_memory - points
-        self.curvature = partial(choose_curvature, training, self.spread, side_by_side, room)
+        self.curvature = partial(choose_preconditioner, training, self.spread, side_by_side, room)
         widest = self.curvature(outputs)
         self._spare_bytes = int(points + widest.task_bytes)
         phi = training.encoder
@@ -59,10 +59,10 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Minimisation:
     """Classes with no weight take no part, and at least two have some."""
 
-    rows: Rows
+    rows: SharedSetup
     class_totals: Floats  # (K,) Σ w of the rows to learn from
     held_out: tuple[int, int] | None = None
 
@@ -75,10 +75,10 @@ class Problem:
         return self.rows.training.kappa * self.class_totals / self.class_totals.sum()
 
     @property
-    def risk(self) -> Risk:
+    def risk(self) -> EmpiricalLoss:
         factors = self.rows.training.kappa * self.weighted / self.class_totals.sum()
         loss = LogisticLoss(int(self.weighted.sum()))
-        return Risk(loss, factors, self.rows.spread.centre, self.held_out)
+        return EmpiricalLoss(loss, factors, self.rows.spread.centre, self.held_out)
 
     @property
     def null_loss(self) -> float:
@@ -109,7 +109,7 @@ class Problem:
         columns = point * [-0.5, 0.5] if point.shape[1] == 1 else point
         return form_of_all(columns[1:], self.rows.origin @ columns, self.weighted)
 
-    def _measure(self, point: Floats, plan: BlockPlan | None) -> Measure:
+    def _measure(self, point: Floats, plan: HessianPlan | None) -> LossDerivatives:
         size = point.nbytes + (plan.nbytes if plan else 0)
         return self.rows.reduce(partial(self.risk.measure, point, plan), size)
 

@@ -15,14 +15,14 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.errors import DataError, listing
 from streamclf.models.examples import Examples
-from streamclf.models.logistic.objective import Risk
-from streamclf.models.logistic.problem import Problem
+from streamclf.models.logistic.objective import EmpiricalLoss
+from streamclf.models.logistic.problem import Minimisation
 
 _LAST_DIGITS = 1e4  # the log odds of separated rows move by 4 to 9 while these are gained
 _FAR = 2.0
 
 
-def fit_unpenalised(problem: Problem, tolerance: float) -> Floats:
+def fit_unpenalised(problem: Minimisation, tolerance: float) -> Floats:
     # A first fit under a slight penalty leaves no row so far out that it has ceased to move.
     slight = 1e3 * tolerance
     descent = problem.descent(slight)
@@ -38,23 +38,23 @@ def fit_unpenalised(problem: Problem, tolerance: float) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Furthest:
+class _LargestMove:
     distance: float
 
-    def merge(self, other: _Furthest) -> _Furthest:
-        return _Furthest(max(self.distance, other.distance))
+    def merge(self, other: _LargestMove) -> _LargestMove:
+        return _LargestMove(max(self.distance, other.distance))
 
 
-def _furthest(risk: Risk, travel: Floats, batches: Iterator[Examples]) -> _Furthest:
+def _furthest(risk: EmpiricalLoss, travel: Floats, batches: Iterator[Examples]) -> _LargestMove:
     distance = 0.0
     for batch in batches:
         moved = (risk.centred(batch.x).dot(travel[1:]) + travel[0])[risk.factors[batch.y] > 0]
         gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
         distance = max(distance, float(gaps.max(initial=0)))
-    return _Furthest(distance)
+    return _LargestMove(distance)
 
 
-def _separable(problem: Problem, travel: Floats) -> DataError:
+def _separable(problem: Minimisation, travel: Floats) -> DataError:
     spread, sources = problem.rows.spread, problem.rows.training.encoder.sources
     units = np.sqrt(spread.variances)
     units[len(spread.centre) :] = 1

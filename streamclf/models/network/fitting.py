@@ -14,9 +14,9 @@ from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.adam import Adam
-from streamclf.models.network.holdout import Holdout, preview
+from streamclf.models.network.holdout import Holdout, collect_holdout
 from streamclf.models.network.layers import Layers, parameter_count
-from streamclf.models.network.rounds import Epochs, Objective, Trainer
+from streamclf.models.network.rounds import EpochPlan, Objective, Trainer
 from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
 
 _BATCH_ROWS = (8, 256)
@@ -30,7 +30,7 @@ _SMALLER_STEPS = "Lower --learning-rate or --l2, and leave out --no-standardize.
 
 
 @dataclass(frozen=True)
-class Fitted:
+class TrainedParameters:
     parameters: Array
     curve: list[float]  # the loss that was watched, after each epoch
     held_out_rows: int
@@ -47,7 +47,7 @@ def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0
 
 def fit_network(
     training: Training, widths: tuple[int, ...], loss: Loss, l2: float, rate: float, epochs: int
-) -> Fitted:
+) -> TrainedParameters:
     phi, rows = training.encoder, int(training.class_rows.sum())
     x_bytes = 4 * (phi.dense_width + len(phi.layout.categorical))
     row_bytes = x_bytes + 60  # with its class, weight, key and place in the order
@@ -59,12 +59,12 @@ def fit_network(
     # A buffer draws on every shard, so on a cluster each worker comes to hold them all.
     spare = needed + _BUFFER_BYTES[True] + training.distributed * rows * row_bytes
     with training.packed(narrow, x_bytes, spare) as held:
-        look = partial(preview, holdout, training.class_rows / rows)
+        look = partial(collect_holdout, holdout, training.class_rows / rows)
         held_out, sortedness = training.reduce(look, "Holding out").finish()
         buffer_bytes = min((training.task_memory - needed) // 2, _BUFFER_BYTES[held])
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
         runs = runs_in_a_buffer(sortedness / rows, held)
-        plan = Epochs(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
+        plan = EpochPlan(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
         patience = _patience(parameter_count(widths), rows, batch_rows)
         return _descend(training, objective, plan, held_out, patience, epochs)
 
@@ -90,11 +90,11 @@ def _best_constant(weights: Floats, loss: Loss) -> tuple[Floats, float]:
 def _descend(
     training: Training,
     objective: Objective,
-    plan: Epochs,
+    plan: EpochPlan,
     held_out: Examples | None,
     patience: int,
     epochs: int,
-) -> Fitted:
+) -> TrainedParameters:
     weights = training.kappa * training.class_totals / training.class_totals.sum()
     constant, plain_loss = _best_constant(weights, objective.loss)
     best = Layers.initial(objective.widths, constant, training.seed).vector
@@ -102,9 +102,11 @@ def _descend(
     adam, curve = Adam.at(best), list[float]()
     while len(curve) < epochs and not _has_settled(curve, patience, baseline):
         with training.stage(f"Epoch {len(curve) + 1}"):
-            trip = plan.run(adam, len(curve) + 1)
-            adam, mean = trip.adam, trip.mean_parameters
-            loss = objective.mean_loss(training, mean, held_out) if held_out else trip.mean_loss
+            trajectory = plan.run(adam, len(curve) + 1)
+            adam, mean = trajectory.adam, trajectory.mean_parameters
+            loss = (
+                objective.mean_loss(training, mean, held_out) if held_out else trajectory.mean_loss
+            )
         if not all(np.isfinite(values).all() for values in (loss, mean, adam.second)):
             raise DataError(
                 f"The network diverged: its numbers overflowed in epoch {len(curve) + 1}. "
@@ -125,7 +127,7 @@ def _descend(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
             "epochs, or a higher --learning-rate, may fit better."
         )
-    return Fitted(best, curve, len(held_out) if held_out else 0)
+    return TrainedParameters(best, curve, len(held_out) if held_out else 0)
 
 
 def _has_settled(curve: list[float], patience: int, baseline: float) -> bool:

@@ -34,20 +34,22 @@ class Holdout:
 
 
 @dataclass(frozen=True)
-class Preview:
+class HoldoutRows:
     held_out: list[Examples]
     # Σ over pieces of χ² between their classes and all the rows', less what chance would give.
     # For each row that is about 0 if the classes are mixed, and K - 1 if they are sorted.
     sortedness: float
 
-    def merge(self, other: Preview) -> Preview:
-        return Preview(self.held_out + other.held_out, self.sortedness + other.sortedness)
+    def merge(self, other: HoldoutRows) -> HoldoutRows:
+        return HoldoutRows(self.held_out + other.held_out, self.sortedness + other.sortedness)
 
     def finish(self) -> tuple[Examples | None, float]:
         return Examples.join(self.held_out) if self.held_out else None, self.sortedness
 
 
-def preview(holdout: Holdout, class_shares: Floats, batches: Iterator[Examples]) -> Preview:
+def collect_holdout(
+    holdout: Holdout, class_shares: Floats, batches: Iterator[Examples]
+) -> HoldoutRows:
     held_out, sortedness = [], 0.0
     for batch in batches:
         if len(rows := np.flatnonzero(holdout.takes(batch))):
@@ -56,4 +58,4 @@ def preview(holdout: Holdout, class_shares: Floats, batches: Iterator[Examples])
             expected = len(piece) * class_shares
             gaps = np.bincount(piece, minlength=len(expected)) - expected
             sortedness += float((gaps**2 / expected).sum()) - (len(expected) - 1)
-    return Preview([Examples.join(held_out)] if held_out else [], sortedness)
+    return HoldoutRows([Examples.join(held_out)] if held_out else [], sortedness)

@@ -12,12 +12,12 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError, UsageError
 from streamclf.features.block import FeatureBlock
-from streamclf.models.checks import check_count, check_number
 from streamclf.models.chosen_loss import LossOptions
 from streamclf.models.contract import Predictor, Training
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room
 from streamclf.models.network.layers import Layers
+from streamclf.options import check_count, check_number
 from streamclf.stored_keys import StoredKeys
 
 

@@ -54,7 +54,7 @@ class Objective:
 
 
 @dataclass(frozen=True)
-class Trip:
+class Trajectory:
     """Where some steps led, and what was seen on the way."""
 
     adam: Adam
@@ -63,17 +63,20 @@ class Trip:
     parameter_sum: Floats  # of `samples` points on the way
     samples: int
 
-    def then(self, trips: Sequence[Trip]) -> Trip:
-        """After trips that all began where this one ended."""
-        rows = sum(trip.rows for trip in trips)
+    def then(self, trajectories: Sequence[Trajectory]) -> Trajectory:
+        """After trajectories that all began where this one ended."""
+        rows = sum(trajectory.rows for trajectory in trajectories)
         if not rows:
             return self
-        return Trip(
-            Adam.average([trip.adam for trip in trips], [trip.rows / rows for trip in trips]),
+        return Trajectory(
+            Adam.average(
+                [trajectory.adam for trajectory in trajectories],
+                [trajectory.rows / rows for trajectory in trajectories],
+            ),
             self.rows + rows,
-            self.loss_sum + sum(trip.loss_sum for trip in trips),
-            sum((trip.parameter_sum for trip in trips), self.parameter_sum),
-            self.samples + sum(trip.samples for trip in trips),
+            self.loss_sum + sum(trajectory.loss_sum for trajectory in trajectories),
+            sum((trajectory.parameter_sum for trajectory in trajectories), self.parameter_sum),
+            self.samples + sum(trajectory.samples for trajectory in trajectories),
         )
 
     @property
@@ -98,14 +101,14 @@ class Trainer:
         start: Adam,
         rows: Sequence[int],
         seed: Sequence[int],
-        hand: int,
+        group: int,
         streams: Sequence[Stream],
-    ) -> Trip:
+    ) -> Trajectory:
         adam, goal = start.copy(), self.objective
         layers = Layers.of(goal.widths, adam.parameters)
         gradient = Layers.of(goal.widths, np.empty_like(adam.parameters))
         seen, loss_sum, parameter_sum, samples = 0, 0.0, np.zeros(len(adam.parameters)), 0
-        batches = mini_batches(streams, rows[hand], self.holdout, self.batch_rows, [*seed, hand])
+        batches = mini_batches(streams, rows[group], self.holdout, self.batch_rows, [*seed, group])
         with np.errstate(all="ignore"):  # divergence is found from the result
             for step, batch in enumerate(batches):
                 w = (batch.weights(goal.kappa) / len(batch)).astype(np.float32)
@@ -115,10 +118,10 @@ class Trainer:
                 if not step % _STEPS_BETWEEN_SAMPLES:
                     parameter_sum += adam.parameters
                     samples += 1
-        return Trip(adam, seen, loss_sum, parameter_sum, samples)
+        return Trajectory(adam, seen, loss_sum, parameter_sum, samples)
 
 
-class Epochs:
+class EpochPlan:
     def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
         self._training, rows = training, int(training.class_rows.sum())
         self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.slots))
@@ -130,16 +133,18 @@ class Epochs:
         self._run_rows = np.array(training.shard_rows(max(longest, 1)))
         self._buffers = min(rounds * self._workers, len(self._run_rows))
 
-    def run(self, adam: Adam, epoch: int) -> Trip:
+    def run(self, adam: Adam, epoch: int) -> Trajectory:
         training = self._training
         random = np.random.default_rng([training.seed, epoch])
         buffers = deal(len(self._run_rows), self._buffers, random)
-        trip = Trip(adam, 0, 0.0, np.zeros(len(adam.parameters)), 0)
+        trajectory = Trajectory(adam, 0, 0.0, np.zeros(len(adam.parameters)), 0)
         for first in range(0, len(buffers), self._workers):
-            hands = buffers[first : first + self._workers]
-            rows = [int(self._run_rows[hand].sum()) for hand in hands]
-            work = partial(self._trainer.train, trip.adam, rows, [training.seed, epoch, first])
-            trips = training.round(work, hands, "Training")
+            groups = buffers[first : first + self._workers]
+            rows = [int(self._run_rows[group].sum()) for group in groups]
+            work = partial(
+                self._trainer.train, trajectory.adam, rows, [training.seed, epoch, first]
+            )
+            trajectories = training.round(work, groups, "Training")
             with np.errstate(all="ignore"):
-                trip = trip.then(trips)
-        return trip
+                trajectory = trajectory.then(trajectories)
+        return trajectory

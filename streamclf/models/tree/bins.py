@@ -14,7 +14,7 @@ from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
 from streamclf.models.tree.binning_kernels import BINS, SLOTS, find_bins, note_distinct
-from streamclf.models.tree.columns import Columns
+from streamclf.models.tree.columns import TreeFeatures
 
 _SAMPLE_VALUES = 1 << 20
 _SAMPLE_ROWS = (2048, 32768)
@@ -22,19 +22,19 @@ _SALT = 0x7B
 
 
 @dataclass(frozen=True)
-class Spread:
+class ValueSample:
     """What the bins of the numbers are chosen from."""
 
     distinct: list[Floats]  # each number's least values, cut off where there are more than BINS
     sample: Floats  # (numbers, rows)
 
-    def merge(self, other: Spread) -> Spread:
+    def merge(self, other: ValueSample) -> ValueSample:
         pairs = zip(self.distinct, other.distinct, strict=True)
         distinct = [np.union1d(mine, theirs)[: BINS + 1] for mine, theirs in pairs]
-        return Spread(distinct, np.concatenate([self.sample, other.sample], axis=1))
+        return ValueSample(distinct, np.concatenate([self.sample, other.sample], axis=1))
 
 
-def measure_spread(columns: Columns, share: float, batches: Iterator[Examples]) -> Spread:
+def measure_spread(columns: TreeFeatures, share: float, batches: Iterator[Examples]) -> ValueSample:
     tables = np.full((columns.numbers, SLOTS), np.nan)
     counts = np.zeros(columns.numbers, np.int64)
     sample = [np.empty((columns.numbers, 0))]
@@ -46,31 +46,31 @@ def measure_spread(columns: Columns, share: float, batches: Iterator[Examples]) 
         sample.append(values[:, replace(batch, keys=keys).draws(_SALT) < share])
     tables.sort(axis=1)
     distinct = [table[:count].copy() for table, count in zip(tables, counts, strict=True)]
-    return Spread(distinct, np.concatenate(sample, axis=1))
+    return ValueSample(distinct, np.concatenate(sample, axis=1))
 
 
 @dataclass(frozen=True)
 class Bins:
     """A number's bins rise with its values, and its nulls have one more. A level is a bin."""
 
-    columns: Columns
+    columns: TreeFeatures
     tops: Floats  # (numbers, BINS) the greatest value of each bin, and then infinities
     exact: Array  # (numbers,) whether each bin holds one value
     widths: Array  # (features,) bins
 
     @staticmethod
-    def choose(training: Training, columns: Columns) -> Bins:
+    def choose(training: Training, columns: TreeFeatures) -> Bins:
         rows = int(np.clip(_SAMPLE_VALUES // max(columns.numbers, 1), *_SAMPLE_ROWS))
         size = 8 * columns.numbers * (rows + SLOTS)
         what = f"Choosing the bins of {columns.numbers:,} numbers"
         training.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
         if not columns.numbers:
-            return Bins.of(columns, Spread([], np.empty((0, 0))))
+            return Bins.of(columns, ValueSample([], np.empty((0, 0))))
         measure = partial(measure_spread, columns, rows / training.class_rows.sum())
         return Bins.of(columns, training.reduce(measure, "Choosing bins", size))
 
     @staticmethod
-    def of(columns: Columns, spread: Spread) -> Bins:
+    def of(columns: TreeFeatures, spread: ValueSample) -> Bins:
         tops, exact = np.full((columns.numbers, BINS), np.inf), np.zeros(columns.numbers, bool)
         widths = np.concatenate([np.zeros(columns.numbers, np.int64), columns.level_counts])
         for number, values in enumerate(spread.distinct):

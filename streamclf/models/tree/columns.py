@@ -13,7 +13,7 @@ from streamclf.features.encoder import Encoder
 
 
 @dataclass(frozen=True)
-class Columns:
+class TreeFeatures:
     """The features are the numbers, and then the categories."""
 
     numbers: int
@@ -21,8 +21,8 @@ class Columns:
     level_starts: Array
 
     @staticmethod
-    def of(encoder: Encoder) -> Columns:
-        return Columns(encoder.layout.numbers, encoder.nullable, encoder.layout.level_starts)
+    def of(encoder: Encoder) -> TreeFeatures:
+        return TreeFeatures(encoder.layout.numbers, encoder.nullable, encoder.layout.level_starts)
 
     @property
     def level_counts(self) -> Array:

@@ -28,26 +28,26 @@ _LEAF = Split(-1, False)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class NodeSummaries:
     """For each node of a pass, its histogram or its rows; nothing if no row has reached it."""
 
     found: dict[int, Floats | list[BinnedRows]]
 
-    def merge(self, other: Evidence) -> Evidence:
+    def merge(self, other: NodeSummaries) -> NodeSummaries:
         both = self.found.keys() & other.found.keys()
         # Histograms add, and lists join.
         summed = {node: self.found[node] + other.found[node] for node in both}  # type: ignore[operator]
-        return Evidence(self.found | other.found | summed)
+        return NodeSummaries(self.found | other.found | summed)
 
 
 @dataclass(frozen=True)
-class Pass:
+class LevelPass:
     bins: Bins
     classes: int
     top: Nodes  # the tree so far, with thresholds in bins
     gathers: dict[int, bool]  # the nodes to work on, and whether by their rows
 
-    def summarise(self, batches: Iterator[Examples]) -> Evidence:
+    def summarise(self, batches: Iterator[Examples]) -> NodeSummaries:
         histograms: dict[int, Floats] = {}
         runs: dict[int, list[BinnedRows]] = {}
         for batch in batches:
@@ -60,7 +60,7 @@ class Pass:
                     histograms[node] = np.zeros((self.bins.starts[-1], self.classes + 1))
                 y, w = rows.y[own], rows.w[own]
                 add_histograms(rows.bins, self.bins.starts, own, y, w, histograms[node])
-        return Evidence({**histograms, **runs})
+        return NodeSummaries({**histograms, **runs})
 
     def _by_node(self, bins: Array) -> Iterator[tuple[int, Array]]:
         numbers, nulls = self.bins.columns.numbers, self.bins.null_bins.astype(np.float64)
@@ -80,7 +80,7 @@ def _keep(runs: list[BinnedRows], run: BinnedRows) -> None:
     runs.append(run)
 
 
-def _solve(splitter: Splitter, item: tuple[int, Evidence]) -> Node:
+def _solve(splitter: Splitter, item: tuple[int, NodeSummaries]) -> Node:
     depth, (found,) = item[0], item[1].found.values()
     if isinstance(found, list):
         return splitter.grow(depth, BinnedRows.join(found))
@@ -108,11 +108,11 @@ def grow(training: Training, splitter: Splitter) -> Node:
     spare = model_bytes + max(least, training.task_memory // 3)
     with training.packed(bins.pack, bins.row_bytes, spare):
         room = min((training.task_memory - model_bytes) // _SUMMARY_COPIES, _PASS_BYTES)
-        _Growth(training, splitter, root, histogram_bytes, room).run()
+        _Grower(training, splitter, root, histogram_bytes, room).run()
     return root
 
 
-class _Growth:
+class _Grower:
     def __init__(
         self, training: Training, splitter: Splitter, root: Node, histogram_bytes: int, room: int
     ) -> None:
@@ -147,10 +147,12 @@ class _Growth:
         training, splitter, order = self._training, self._splitter, by_level(self._root)
         numbers = {id(node): number for number, node in enumerate(order)}
         gathers = {numbers[id(node)]: self._gathers(node) for node in nodes}
-        work = Pass(splitter.bins, len(training.classes), flatten(order, in_bins=True), gathers)
+        work = LevelPass(
+            splitter.bins, len(training.classes), flatten(order, in_bins=True), gathers
+        )
         level, size = nodes[0].depth + 1, sum(map(self._bytes, nodes))
         found = training.reduce(work.summarise, f"Reading level {level}", size).found
-        items = [(order[number].depth, Evidence({0: found[number]})) for number in gathers]
+        items = [(order[number].depth, NodeSummaries({0: found[number]})) for number in gathers]
         solved = training.map(partial(_solve, splitter), items, f"Splitting level {level}")
         for node, grown in zip(nodes, solved, strict=True):
             if self._gathers(node):

@@ -13,16 +13,16 @@ from streamclf.decisions.nearest import nearness
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.models.checks import check_count
 from streamclf.models.chosen_loss import LossOptions
-from streamclf.models.contract import Predictor, Table, Training
+from streamclf.models.contract import Predictor, ReportTable, Training
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.tree.bins import Bins
-from streamclf.models.tree.columns import Columns
+from streamclf.models.tree.columns import TreeFeatures
 from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
 from streamclf.models.tree.nodes import Nodes, descend
 from streamclf.models.tree.rules import rules
 from streamclf.models.tree.splitter import Splitter
+from streamclf.options import check_count
 from streamclf.stored_keys import StoredKeys
 
 _DEEPEST = 100
@@ -51,7 +51,7 @@ class Tree(Predictor):
     `DecisionTreeRegressor` on ψ for square loss, which under one-hot is `criterion="gini"`.
     """
 
-    columns: Columns
+    columns: TreeFeatures
     nodes: Nodes
     shares: Floats  # (nodes, K) of the weight wκ
     rows: Array  # (nodes,)
@@ -69,7 +69,7 @@ class Tree(Predictor):
             f"A tree of depth {options.max_depth} on {training.class_rows.sum():,} rows",
             "Lower --max-depth, or raise --min-leaf.",
         )
-        bins = Bins.choose(training, Columns.of(training.encoder))
+        bins = Bins.choose(training, TreeFeatures.of(training.encoder))
         one_hot = psi is None or np.array_equal(psi, np.eye(len(psi)))
         limits = options.max_depth, options.min_leaf
         splitter = Splitter(bins, training.kappa, None if one_hot else psi, psi is None, *limits)
@@ -117,7 +117,7 @@ class Tree(Predictor):
             "leaves": int(np.count_nonzero(self.nodes.feature < 0)),
         }
 
-    def tables(self, encoder: Encoder, classes: Classes) -> list[Table]:
+    def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         winners, texts = self._scores.argmax(axis=1).tolist(), classes.texts
         rows = [
             (
@@ -129,7 +129,7 @@ class Tree(Predictor):
             for node, rule in rules(self.nodes, encoder)
         ]
         title = _RULES_TITLE + (_UNSEEN_NOTE if encoder.layout.categorical else "")
-        return [Table(title, ("rule", "rows", "class", "share"), rows)]
+        return [ReportTable(title, ("rule", "rows", "class", "share"), rows)]
 
     def state(self) -> tuple[Json, dict[str, Part]]:
         values = {"shares": self.shares, "rows": self.rows}
@@ -141,7 +141,7 @@ class Tree(Predictor):
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> Tree:
-        columns = Columns(state["numbers"], **_COLUMN_KEYS.read(parts["columns"].load()))
+        columns = TreeFeatures(state["numbers"], **_COLUMN_KEYS.read(parts["columns"].load()))
         # Copies, since numba would compile again for read-only arrays.
         arrays = {key: np.array(array) for key, array in parts["nodes"].load().items()}
         nodes, values = Nodes(**_NODE_KEYS.read(arrays)), parts["values"].load()

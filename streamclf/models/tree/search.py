@@ -25,7 +25,7 @@ _WHOLE = np.arange(1 << 16, dtype=np.float64)
 ENTROPIES = _WHOLE * np.log(np.maximum(_WHOLE, 1))  # v log v
 
 
-class Search(NamedTuple):
+class SplitSearch(NamedTuple):
     """One node's search, over the classes that it holds."""
 
     kappa: Floats  # (K,)
@@ -52,7 +52,7 @@ def _entropy(weight: float, table: Floats) -> float:
 
 
 @borrower
-def _merit(search: Search) -> float:
+def _merit(search: SplitSearch) -> float:
     """Minus the loss of the two sides, up to a constant of the node."""
     kappa, left, total, psi = search.kappa, search.left, search.total, search.psi
     rows = left[len(kappa)]
@@ -85,7 +85,7 @@ def _merit(search: Search) -> float:
 
 
 @borrower
-def _try_cuts(search: Search, cells: Floats, order: Array, first: int, last: int) -> bool:
+def _try_cuts(search: SplitSearch, cells: Floats, order: Array, first: int, last: int) -> bool:
     """Try sending left from `first` to `last` of the ordered bins. Was one the best so far?"""
     left, merit, best = search.left, search.merit, 0
     for k in range(len(left)):
@@ -112,7 +112,7 @@ def _try_cuts(search: Search, cells: Floats, order: Array, first: int, last: int
 
 
 @borrower
-def _try_number(search: Search, cells: Floats, order: Array, null_bin: int) -> bool:
+def _try_number(search: SplitSearch, cells: Floats, order: Array, null_bin: int) -> bool:
     count = len(order)
     won = _try_cuts(search, cells, order, 1, count - 1)
     if order[count - 1] == null_bin:
@@ -124,7 +124,7 @@ def _try_number(search: Search, cells: Floats, order: Array, null_bin: int) -> b
 
 
 @kernel
-def _try_every_set(search: Search, cells: Floats, levels: Array) -> bool:
+def _try_every_set(search: SplitSearch, cells: Floats, levels: Array) -> bool:
     won, order = False, levels.copy()
     for members in range(1, 1 << (len(levels) - 1)):
         size, end = 0, len(levels)
@@ -140,7 +140,7 @@ def _try_every_set(search: Search, cells: Floats, levels: Array) -> bool:
 
 
 @kernel
-def _try_ordered_sets(search: Search, cells: Floats, levels: Array, pulls: Floats) -> bool:
+def _try_ordered_sets(search: SplitSearch, cells: Floats, levels: Array, pulls: Floats) -> bool:
     """Each level against the rest, and the cuts of the levels in order of each pull."""
     won, order, keys = False, levels.copy(), np.empty(len(levels))
     for pull in pulls:
@@ -161,7 +161,7 @@ def _try_ordered_sets(search: Search, cells: Floats, levels: Array, pulls: Float
 
 @kernel
 def best_feature(
-    search: Search,
+    search: SplitSearch,
     starts: Array,
     null_bins: Array,
     numbers: int,

@@ -15,7 +15,7 @@ from streamclf.models.tree.search import (
     ORDERINGS,
     RIGHT,
     TIE,
-    Search,
+    SplitSearch,
     best_feature,
 )
 
@@ -123,7 +123,7 @@ class Splitter:
         left, sides = np.zeros(len(total)), np.zeros(bins.widths.max(), np.int8)
         merit = np.array([-np.inf, TIE * weight])
         rules = self.logistic, self.min_leaf, *self._steepest(psi, weight)
-        search = Search(kappa, total, psi, *rules, ENTROPIES, left, merit, sides)
+        search = SplitSearch(kappa, total, psi, *rules, ENTROPIES, left, merit, sides)
         numbers = bins.columns.numbers
         pulls = _pulls(psi, shares) if numbers < len(bins.widths) else np.zeros((0, 0))
         feature = best_feature(search, bins.starts, bins.null_bins, numbers, pulls, *evidence)

@@ -51,7 +51,7 @@ def install(gate):
 
     @functools.cache
     def hold_saves():
-        from streamclf.storage.stored_parts import FolderStore
+        from streamclf.outputs.stored_parts import FolderStore
 
         def held_save(*arguments, save=FolderStore.save):
             hold()

@@ -10,7 +10,7 @@ from streamclf.models.knn import cache
 @pytest.fixture
 def owner():
     cache.clear()
-    return cache.Owner()
+    return cache.CacheOwner()
 
 
 def test_the_least_recently_used_goes_before_the_next_is_loaded(owner):
@@ -39,7 +39,7 @@ def test_a_failed_load_is_tried_again(owner):
 
 
 def test_entries_end_with_their_owner():
-    owner = cache.Owner()
+    owner = cache.CacheOwner()
     key = (owner.name, 0)
     cache.fetch(key, 1, 9, object)
     assert cache.holds(key)

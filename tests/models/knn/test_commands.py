@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from streamclf.storage.stored_parts import StoredPart
+from streamclf.outputs.stored_parts import StoredPart
 
 POINTS = np.random.default_rng(0).normal(size=(1200, 5))
 LABELS = np.array(["b", "c"])[(POINTS[:, 0] > 0).astype(int)]

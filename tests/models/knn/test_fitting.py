@@ -9,9 +9,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, UsageError
 from streamclf.models.examples import folds_of
-from streamclf.models.knn import fitting, graph, trials
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.partition import Draw, Sample
+from streamclf.models.knn import fitting, nndescent, trials
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.partition import SeededDraw, StoredRows
 
 
 def blobs(rows, seed, width=12):
@@ -104,7 +104,7 @@ def test_auto_moves_to_cells_where_the_graph_falls_short():
 
 @pytest.mark.usefixtures("small_is_large")
 def test_auto_moves_to_exact_where_cells_fall_short_too(monkeypatch):
-    monkeypatch.setattr(trials, "GRAPH_EFFORTS", (Effort(2, 0.0, 1),))
+    monkeypatch.setattr(trials, "GRAPH_EFFORTS", (SearchEffort(2, 0.0, 1),))
     points, queries = np.split(np.random.default_rng(0).normal(size=(2100, 100)), [2000])
     with pytest.warns(StreamclfWarning, match="searches exactly"):
         model = KNNClassifier(standardize=False).fit(points, np.arange(2000) % 2)
@@ -128,7 +128,7 @@ def test_a_model_that_outgrows_exact_search_indexes_its_new_rows():
 
 
 def test_a_first_graph_says_that_it_is_compiling(monkeypatch, capsys):
-    monkeypatch.setattr(graph, "is_compiled", lambda: False)
+    monkeypatch.setattr(nndescent, "is_compiled", lambda: False)
     KNNClassifier(index="nndescent", verbose=True).fit(*blobs(300, 1))
     assert "Compiling pynndescent" in capsys.readouterr().err
 
@@ -138,7 +138,9 @@ def test_the_curve_of_k_is_scikit_learns_cross_validation(vote):
     points, labels = blobs(500, 1, width=4)
     model = KNNClassifier(k="auto", vote=vote, folds=4, partition_rows=170, standardize=False)
     partitions = model.fit(points, labels)._model.predictor.partitions
-    split = PredefinedSplit(folds_of(Sample.join(partitions.sample(Draw(1, 0), range(3))).keys, 4))
+    split = PredefinedSplit(
+        folds_of(StoredRows.join(partitions.sample(SeededDraw(1, 0), range(3))).keys, 4)
+    )
     errors = {point["k"]: point["error"] for point in model.k_curve_}
     assert list(errors) == list(range(1, 102))
     assert errors[model.k_] == min(errors.values())

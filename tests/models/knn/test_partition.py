@@ -8,12 +8,12 @@ from streamclf.arrays import scramble
 from streamclf.errors import DataError, StreamclfWarning
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.knn import graph
-from streamclf.models.knn.options import Effort
-from streamclf.models.knn.partition import Draw, Partition, Queries, Recipe
+from streamclf.models.knn import nndescent
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.partition import Partition, PartitionBuilder, Queries, SeededDraw
 
 POINTS, QUERIES = np.split(np.random.default_rng(0).normal(size=(3000, 6)), [1500])
-EFFORT = Effort(probes=12, epsilon=0.2, leaves=1)
+EFFORT = SearchEffort(probes=12, epsilon=0.2, leaves=1)
 APPROXIMATE = ["cells", "nndescent"]
 
 
@@ -22,7 +22,9 @@ def build(index, points):
     run = Examples(
         FeatureBlock.of(points), np.arange(count) % 2, None, scramble(np.arange(count), 0)
     )
-    return Recipe("euclidean", index, Draw(0.02, 0), rows_before=0, threads=1)(run, 0)
+    return PartitionBuilder("euclidean", index, SeededDraw(0.02, 0), rows_before=0, threads=1)(
+        run, 0
+    )
 
 
 @cache
@@ -60,7 +62,7 @@ def test_no_copy_of_a_withheld_row_is_indexed(index):
     points = np.tile(POINTS[:500], (3, 1))
     arrays = build(index, points)
     indexed = arrays["points"][: arrays["header"][2]]
-    withheld = points[Draw(0.02, 0).among(0, len(points))]
+    withheld = points[SeededDraw(0.02, 0).among(0, len(points))]
     assert set(indexed[:, 0]) == set(points[:, 0]) - set(withheld[:, 0])
 
 
@@ -75,7 +77,9 @@ def test_points_are_narrowed_only_without_loss():
 def test_withheld_rows_lie_outside_the_index_and_are_still_found(index):
     arrays = built(index)
     outside = arrays["members"][arrays["starts"][arrays["header"][2]] :]
-    assert sorted(outside) == np.flatnonzero(Draw(0.02, 0).among(0, len(POINTS))).tolist() != []
+    assert (
+        sorted(outside) == np.flatnonzero(SeededDraw(0.02, 0).among(0, len(POINTS))).tolist() != []
+    )
     found = search(Partition(arrays, 6, 2), POINTS[outside])
     np.testing.assert_array_equal(found.rows[:, 0], outside)
 
@@ -96,7 +100,7 @@ def test_read_only_arrays_make_pynndescent_compile_nothing_more():
         array.flags.writeable = False
     assert recall(arrays) > 0.98
     assert len(search_dense_sqeuclidean.signatures) == 1
-    assert graph.is_compiled()
+    assert nndescent.is_compiled()
 
 
 def test_a_graph_from_another_version_is_rebuilt_from_its_rows():

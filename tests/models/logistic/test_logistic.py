@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from streamclf import DataError, LogisticClassifier, UsageError
-from streamclf.jobs.training import TrainingRows
-from streamclf.models.logistic import curvature, descent, model, problem, spread
+from streamclf.models.logistic import curvature, descent, model, moments, problem
+from streamclf.rows.training import TrainingRows
 from tests.tables import mixed_frame, phi
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives the label away")
@@ -27,7 +27,7 @@ LIMITS = {
     "blocks": NO_JOINT,
     "thinned": [(curvature, "_BLOCK_PASSES")],
     "moments": NO_BLOCKS,
-    "diagonal": [*NO_BLOCKS, (spread, "_MOST_FEATURES")],
+    "diagonal": [*NO_BLOCKS, (moments, "_MOST_FEATURES")],
 }
 
 

@@ -36,7 +36,7 @@ def assert_same_tree(first, second):
 def either_way(request, monkeypatch):
     """Small data is otherwise gathered whole."""
     if request.param == "histograms":
-        monkeypatch.setattr(growing._Growth, "_gathers", lambda self, node: False)
+        monkeypatch.setattr(growing._Grower, "_gathers", lambda self, node: False)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -1,0 +1,1 @@
+"""The estimators, `read` and `load`: the jobs as Python objects."""

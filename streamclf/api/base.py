@@ -1,0 +1,290 @@
+"""What all the estimators share: the options of φ, and the methods that run the jobs."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from streamclf.api.dataset import Dataset
+from streamclf.api.inputs import EstimatorInput, interpret
+from streamclf.arrays import Array
+from streamclf.errors import DataError, StreamclfWarning, UsageError
+from streamclf.expressions.names import names
+from streamclf.fitted import answers
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.storing import save_model
+from streamclf.jobs.fit import fit
+from streamclf.jobs.gates import enforce
+from streamclf.jobs.predict import OutputColumns, predict
+from streamclf.jobs.update.job import update
+from streamclf.models.table import option_names, predictor_class
+from streamclf.outputs.model_folder import ModelDestination
+from streamclf.report.notebook import displayed
+from streamclf.results import JobLog, Result
+from streamclf.rows.settings import FitSettings
+from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
+from streamclf.runtime.progress import Progress
+from streamclf.runtime.runtime import RunOptions
+from streamclf.sources.memory import MATRIX_COLUMN
+
+Path = str | os.PathLike[str]
+Names = Sequence[str] | str
+_SETTINGS = {item.name for item in fields(FitSettings)} - {"label", "model", "options", "weight"}
+_ARRAYS = (LABEL_COLUMN, WEIGHT_COLUMN)
+_NAME_LISTS = ("features", "exclude", "categorical", "time_parts")
+
+
+def _has_probabilities(estimator: Estimator) -> bool:
+    model = getattr(estimator, "_model", None)
+    if model is None and estimator._probabilistic():
+        return True
+    if model is not None and (model.predictor.has_probabilities or model.policy.calibrated):
+        return True
+    raise AttributeError("These scores are not probabilities: use decide(X, y, calibrate=True).")
+
+
+def _merges_rows(estimator: Estimator) -> bool:
+    return predictor_class(estimator._name).updates in ("summary", "append")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(ClassifierMixin, BaseEstimator):
+    """Parameters are the options of `streamclf fit`, and are only stored until `fit`.
+
+    X is a `Dataset` or path, a Dask array or data frame, a NumPy array, an Arrow table, or a
+    pandas or Polars frame. y is an array, a column's name, or a condition as in `--label`.
+    Predictions are NumPy for data in memory, and a lazy Dask array otherwise.
+    """
+
+    features: Names | None = None
+    exclude: Names | None = None
+    categorical: Names | None = None
+    max_levels: int = 1000
+    time_parts: Names = ("weekday", "hour")
+    standardize: bool = True
+    class_weight: str | Mapping[Any, float] | None = None
+    positive: Any = None
+    seed: int = 0
+    scheduler: str | None = None
+    workers: int | None = None
+    memory_limit: int | str | None = None
+    verbose: bool = False
+
+    _name: ClassVar[str]  # the model's line in the table
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` is an array or a column's name. `result_` then holds the fit's report."""
+        return self._fit(X, y, sample_weight, provisional=False)
+
+    @available_if(_merges_rows)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Take in more rows. `classes` need not be given; if it is, y may hold no others."""
+        if not self.__sklearn_is_fitted__():
+            return self._fit(X, y, sample_weight, provisional=True, allowed=classes)
+        return self._update(self._given(X, y, sample_weight), classes)
+
+    def update(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in the files that the model has not seen, in place, as `streamclf update` does."""
+        arrays = [given for given in (y, sample_weight) if not isinstance(given, str | None)]
+        if arrays and isinstance(X, Dataset | str | os.PathLike):
+            raise UsageError("To tell new files from old, `update` needs y as a column's name.")
+        return self._update(self._given(X, y, sample_weight))
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row; None where the decision rule abstains."""
+        check_is_fitted(self)
+        values = self.classes_
+        if self._model.policy.abstains:
+            values = np.append(values.astype(object), [None])
+        return self._answer(X, partial(answers.labels, values), values[:0])
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score, the largest winning; with two classes, s₁ - s₀."""
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return self._answer(X, answers.margin, np.empty(0))
+        return self._answer(X, answers.scores, np.empty((0, len(self.classes_))))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
+
+    def predict_embedded(self, X: Any) -> Any:
+        """The vector ŷ of each row, before it is un-embedded."""
+        check_is_fitted(self)
+        psi = self._model.predictor.constellation
+        if psi is None:
+            raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
+        return self._answer(X, answers.embedded, np.empty((0, psi.shape[1])))
+
+    def predict_to(
+        self,
+        X: Any,
+        path: Path,
+        *,
+        keep: Names = (),
+        proba: bool = False,
+        scores: bool = False,
+        embedded: bool = False,
+        require: Names = (),
+        overwrite: bool = False,
+    ) -> Result:
+        """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
+        data, wanted = self._given(X).data, OutputColumns(_names(keep), proba, scores, embedded)
+        url, execution = os.fspath(path), self._execution()
+        result = predict(self._model, data, url, wanted, execution, overwrite, require)
+        pass_on(result.warnings)
+        return enforce(displayed(result))
+
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Write the model's folder, which `load` and the command line open."""
+        check_is_fitted(self)
+        stored = save_model(self._model, os.fspath(path), overwrite)
+        self._model: FittedModel = replace(self._model, checksum=stored.checksum)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The name of each entry of x = φ(row), which `coef_` is indexed by."""
+        check_is_fitted(self)
+        return np.array(self._model.encoder.names, object)
+
+    def _fit(self, X: Any, y: Any, weights: Any, provisional: bool, allowed: Any = None) -> Self:
+        if y is None:
+            raise UsageError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        given = interpret(X, y, weights)
+        settings = self._settings(given)
+        model, result = fit(
+            given.data, settings, self._execution(), self._destination(), provisional
+        )
+        model = _within_classes(model, allowed)
+        self._forget()
+        self._adopt(model, result)
+        if given.width is not None:
+            self.n_features_in_ = given.width
+        if given.names is not None:
+            self.feature_names_in_ = np.array(given.names, object)
+        return self
+
+    def _update(self, given: EstimatorInput, allowed: Any = None) -> Self:
+        fitted, data = self._model.settings, given.data
+        if self._fit_parameters() != self._fitted_with:
+            raise UsageError("Parameters have changed since the fit, and only `fit` applies them.")
+        for new, old in ((given.label, fitted.label), (given.weight, fitted.weight)):
+            if new not in (None, old, *_ARRAYS) and old not in _ARRAYS:
+                raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
+        weight = given.weight or (None if fitted.weight in _ARRAYS else fitted.weight)
+        this_time = replace(fitted, label=self._label(given), weight=weight)
+        start = replace(self._model, settings=this_time)
+        model, result = update(start, data, self._execution(), self._destination(), True)
+        self._adopt(_within_classes(replace(model, settings=fitted), allowed), result)
+        return self
+
+    def _fit_parameters(self) -> str:
+        learning = _SETTINGS | set(option_names(self._name))
+        return repr({name: value for name, value in self.get_params().items() if name in learning})
+
+    def _adopt(self, model: FittedModel, result: Result | None = None) -> None:
+        """Become the fitted face of this model."""
+        self._model, self._fitted_with = model, self._fit_parameters()
+        if model.encoder.layout.columns == (MATRIX_COLUMN,) and model.encoder.layout.numbers:
+            self.n_features_in_ = model.encoder.layout.numbers
+        self.result_ = displayed(Result("fit", model.result) if result is None else result)
+        self.classes_ = model.classes.values.to_numpy(zero_copy_only=False).copy()
+        if (form := model.predictor.linear_form()) is not None:
+            self.coef_, self.intercept_ = form[0].T.copy(), form[1].copy()
+        for name, value in model.predictor.facts().items():
+            setattr(self, f"{name}_", value)
+        if result is not None:
+            unlabelled = result.dropped.get(NULL_LABEL)
+            dropped = [f"{unlabelled:,} rows have no label and were dropped."] if unlabelled else []
+            pass_on([*result.warnings, *dropped])
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_model"]:
+            delattr(self, name)
+
+    def _settings(self, given: EstimatorInput) -> FitSettings:
+        params = self.get_params()
+        shared = {name: value for name, value in params.items() if name in _SETTINGS}
+        shared |= {name: _names(shared[name]) for name in _NAME_LISTS if shared[name] is not None}
+        shared = {name: value for name, value in shared.items() if value is not None}
+        options = {n: params[n] for n in option_names(self._name) if params[n] is not None}
+        return FitSettings(given.label or "", self._name, options, weight=given.weight, **shared)
+
+    def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
+        """Input for the fitted model."""
+        check_is_fitted(self)
+        given, numeric = interpret(X, y, sample_weight), self._model.encoder.layout.numeric
+        on_matrix = self._model.encoder.layout.columns == (MATRIX_COLUMN,) and numeric
+        if on_matrix and given.names is not None and MATRIX_COLUMN not in given.names:
+            raise DataError("The model was fitted on a matrix, so give it one: X.to_numpy().")
+        if given.width is not None and given.names is None:
+            if not on_matrix:
+                raise DataError(
+                    "The model binds its columns by name, and X has none. Give a frame."
+                )
+            if given.width != numeric[0].length:
+                raise DataError(
+                    f"X has {given.width} features, but {type(self).__name__} is expecting "
+                    f"{numeric[0].length} features as input."
+                )
+        return given
+
+    def _label(self, given: EstimatorInput) -> str:
+        return self._model.label(given.label, "So y must be given here too.")
+
+    def _answer(self, X: Any, of_rows: answers.Answer, empty: Array) -> Any:
+        data, log = self._given(X).data, JobLog("predict")
+        answer = answers.answer(self._model, data, of_rows, empty, self._execution(), log)
+        pass_on(log.warnings)
+        return answer
+
+    def _execution(self) -> RunOptions:
+        from streamclf.report.progress import TerminalProgress
+
+        progress = TerminalProgress() if self.verbose else Progress()
+        return RunOptions(self.scheduler, self.workers, self.memory_limit, progress)
+
+    def _destination(self) -> ModelDestination:
+        return ModelDestination()
+
+    def _probabilistic(self) -> bool:
+        """Whether a fit under these parameters will have probabilities."""
+        return True
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def pass_on(messages: Iterable[str]) -> None:
+    """A job's warnings, as Python's."""
+    for message in messages:
+        warnings.warn(message, StreamclfWarning, stacklevel=4)
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    return names(given) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _within_classes(model: FittedModel, allowed: Any) -> FittedModel:
+    if allowed is not None:
+        known = {model.classes.find(value) for value in np.asarray(allowed).tolist()}
+        if others := [text for k, text in enumerate(model.classes.texts) if k not in known]:
+            raise DataError(f"y holds {others}, which `classes` does not. Leave `classes` out.")
+    return model

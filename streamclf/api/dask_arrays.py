@@ -1,0 +1,121 @@
+"""A data set as the pair of Dask arrays that other libraries take."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array
+from streamclf.errors import StreamclfWarning
+from streamclf.features import values
+from streamclf.features.layout import Layout, Numeric
+from streamclf.results import JobLog
+from streamclf.rows.scan import Scan, batches_of
+from streamclf.rows.selection import Selection
+from streamclf.rows.settings import FitSettings
+from streamclf.rows.survey import survey_rows
+from streamclf.rows.target import Target
+from streamclf.runtime.graph import TaskGraph
+from streamclf.runtime.lazy_array import lazy_array
+from streamclf.runtime.runtime import RunOptions, start
+from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.dask_collections import Blocks, LazyCatalog
+
+
+def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
+    log = JobLog("read")
+    with start(RunOptions()) as runtime:
+        rows = survey_rows(Scan.open(data, runtime), FitSettings(label), log, provisional=True)
+        layout, target = rows.counts.layout, rows.target
+        shards = rows.scan.shards([*layout.columns, *target.columns], layout.numbers + 16)
+        counts = runtime.map(partial(_count, target), shards, "Counting")
+    if rows.survey.dropped:
+        log.warn(f"{rows.survey.dropped.total():,} rows have no label and are left out.")
+    for message in log.warnings:
+        warnings.warn(message, StreamclfWarning, stacklevel=3)
+    shards = [shard for shard, count in zip(shards, counts, strict=True) if count]
+    counts = [count for count in counts if count]
+    no_x = _no_features(layout)
+    no_y = rows.counts.classes.values.to_numpy(zero_copy_only=False)[:0]
+    return (
+        lazy_array("Features", partial(_features, target, layout, no_x), shards, counts, no_x),
+        lazy_array("Labels", partial(_labels, target, no_y), shards, counts, no_y),
+    )
+
+
+def beside(data: Selection, arrays: Mapping[str, Any]) -> Selection:
+    """The data set's rows with further columns, given as arrays, to go with them."""
+    with start(RunOptions()) as runtime:
+        scan = Scan.open(data, runtime)
+        columns = [scan.catalog.columns[name] for name in scan.selected]
+        columns = [column for column in columns if not (column.problem or column.is_index)]
+        columns = [column for column in columns if not pa.types.is_struct(column.type)]
+        shards = scan.shards([column.name for column in columns], len(columns))
+        counts = runtime.map(_count_all, shards, "Counting")
+    schema = pa.schema([(column.name, column.type) for column in columns])
+    graph = TaskGraph("Reading", partial(_whole_table, schema), shards, [0] * len(shards))
+    return Selection(
+        LazyCatalog.of_blocks(Blocks(graph.leaves, graph.nodes, list(counts)), schema, arrays)
+    )
+
+
+def _count_all(shard: Shard) -> int:
+    return sum(map(len, batches_of([shard])))
+
+
+def _whole_table(schema: pa.Schema, shard: Shard) -> pa.Table:
+    tables = [pa.table(batch.table).cast(schema) for batch in batches_of([shard])]
+    return pa.concat_tables([schema.empty_table(), *tables])
+
+
+def _count(target: Target, shard: Shard) -> int:
+    return sum(map(len, target.read(batches_of([shard]), Counter())))
+
+
+def _labels(target: Target, empty: Array, shard: Shard) -> Array:
+    labels = (values.decoded(rows.labels) for rows in target.read(batches_of([shard]), Counter()))
+    return np.concatenate([empty, *(array.to_numpy(zero_copy_only=False) for array in labels)])
+
+
+def _no_features(layout: Layout) -> Array:
+    if not layout.categorical:
+        return np.empty((0, layout.numbers))
+    fields: dict[str, Any] = {
+        item.column: (np.float64, () if item.length is None else (item.length,))
+        for item in layout.numeric
+    }
+    fields |= {c.column: ("datetime64[us]" if c.time_part else object,) for c in layout.categorical}
+    return np.empty(0, [(name, *form) for name, form in fields.items()])
+
+
+def _features(target: Target, layout: Layout, empty: Array, shard: Shard) -> Array:
+    batches = (rows.batch for rows in target.read(batches_of([shard]), Counter()))
+    return np.concatenate([empty, *(_of_batch(layout, empty, batch) for batch in batches)])
+
+
+def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
+    def numbers(*items: Numeric) -> Array:
+        return Layout(items, ()).extract(batch.table, batch.locate)[0].numbers.T
+
+    if not layout.categorical:
+        return numbers(*layout.numeric)
+    records = np.empty(len(batch), empty.dtype)
+    for number in layout.numeric:
+        records[number.column] = numbers(number).reshape(records[number.column].shape)
+    for item in layout.categorical:
+        if item.time_part:
+            moments = values.decoded(batch.table.column(item.column))
+            clock = pc.local_timestamp(moments) if item.zone else moments
+            clock = clock.cast(pa.timestamp("us"), safe=False)
+            records[item.column] = clock.to_numpy(zero_copy_only=False)
+        else:
+            texts, indices = item.values(batch.table)
+            records[item.column] = texts.to_numpy(zero_copy_only=False)[indices]
+    return records

@@ -1,0 +1,65 @@
+"""`read`, and the lazy data set that it gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamclf.expressions.expression import parse
+from streamclf.rows.selection import Selection
+from streamclf.stores.redaction import redact
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Dataset:
+    """Parquet files and Zarr groups, with a filter and a choice of columns. Made by `read`.
+
+    It is lazy and immutable: the files are listed anew by each job that is given it.
+    """
+
+    _rows: Selection
+
+    def where(self, condition: str) -> Dataset:
+        """Only the rows that pass, as `--where`. It may use columns that are not selected."""
+        earlier, parsed = self._rows.where, parse(condition)
+        return Dataset(replace(self._rows, where=earlier & parsed if earlier else parsed))
+
+    def select(self, *columns: str | Iterable[str]) -> Dataset:
+        """Only these columns, by name or glob, as features."""
+        return self._choose("select", columns)
+
+    def drop(self, *columns: str | Iterable[str]) -> Dataset:
+        """All but these columns, by name or glob, as features."""
+        return self._choose("drop", columns)
+
+    def to_dask_arrays(self, label: str) -> tuple[Any, Any]:
+        """(X, y) as Dask arrays with known chunks, less the rows that have no label.
+
+        X holds the raw features: a float64 matrix, with NaN for null, when all are numbers, and
+        else a structured array with a field for each column. Fitting on them gives the model
+        that fitting on the data set does.
+        """
+        from streamclf.api.dask_arrays import to_dask_arrays
+
+        return to_dask_arrays(self._rows, label)
+
+    def _choose(self, verb: str, columns: Iterable[str | Iterable[str]]) -> Dataset:
+        names = tuple(n for item in columns for n in ([item] if isinstance(item, str) else item))
+        return Dataset(replace(self._rows, choices=(*self._rows.choices, (verb, names))))
+
+    def __repr__(self) -> str:
+        rows = self._rows
+        paths = rows.source if isinstance(rows.source, tuple) else ()
+        steps = [f".{verb}({', '.join(map(repr, names))})" for verb, names in rows.choices]
+        where = f".where({rows.where.text!r})" if rows.where else ""
+        return f"read({[redact(path) for path in paths]}){where}{''.join(steps)}"
+
+
+def read(paths: Paths, *more: str | os.PathLike[str]) -> Dataset:
+    """Parquet files, folders (hive partitions too), globs, Zarr groups or fsspec URLs."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    return Dataset(Selection.of_paths([*given, *more]))

@@ -1,1 +1,0 @@
-"""The scikit-learn faces of the jobs."""

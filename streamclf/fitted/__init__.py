@@ -1,0 +1,1 @@
+"""A fitted classifier: φ, predictor, rule and provenance; scoring with it; its stored formats."""

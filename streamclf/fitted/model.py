@@ -1,0 +1,72 @@
+"""A fitted classifier, whole, and its stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.decisions.policy import Policy
+from streamclf.errors import UsageError
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.fitted.provenance import FittedFile, FittedRowFinder
+from streamclf.models.contract import Predictor
+from streamclf.models.parts import Part
+from streamclf.rows.settings import FitSettings
+from streamclf.rows.target import LABEL_COLUMN
+from streamclf.sources.contract import Catalog
+from streamclf.summaries.profile import ColumnProfile
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    settings: FitSettings
+    classes: Classes
+    encoder: Encoder
+    predictor: Predictor
+    policy: Policy
+    kappa: Floats
+    class_rows: Array
+    profile: ColumnProfile  # of the training rows; it holds each class's total weight too
+    summaries: Mapping[str, Part]  # by kind, for updates
+    files: Sequence[FittedFile]
+    columns: Sequence[str]  # all that the fit read, label included
+    text_columns: Sequence[str]  # those that held text, as a hive key must then go on doing
+    where: str | None  # the last filter, which an update takes by default
+    closed_levels: Sequence[str]  # categories that an update found past --max-levels
+    result: Json  # of the job that made it
+    checksum: str | None = None  # once stored
+    folder: str | None = None
+
+    def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
+        """The label that was given, else the fit's own."""
+        if given is None and self.settings.label == LABEL_COLUMN:
+            raise UsageError(f"The model was fitted on an array of labels. {remedy}")
+        return self.settings.label if given is None else given
+
+    def overlap(self, catalog: Catalog) -> FittedRowFinder:
+        """What tells this model's training rows among the catalog's."""
+        return FittedRowFinder.find(self.files, catalog, self.columns)
+
+    def facts(self) -> Json:
+        """The keys that `fit`, `update` and `show` share."""
+        classes, random = self.classes, self.encoder.random_features
+        return {
+            "model": self.settings.model,
+            "rows": int(self.class_rows.sum()),
+            "classes": classes.to_json(),
+            "class_counts": dict(zip(classes.texts, self.class_rows.tolist(), strict=True)),
+            **(
+                {}
+                if classes.positive is None
+                else {"positive": classes.to_json()[classes.positive]}
+            ),
+            "features": self.encoder.width,
+            **({"bandwidth": random.bandwidth} if random else {}),
+            **self.predictor.facts(),
+        }
+
+    def with_result(self, result: Mapping[str, Any]) -> FittedModel:
+        return replace(self, result=dict(result), checksum=None, folder=None)

@@ -1,0 +1,134 @@
+"""The files that a model was fitted on, and how they are known again."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from streamclf.expressions.expression import Expression, parse
+from streamclf.rows.scan import Scan
+from streamclf.sources.contract import Batch, Catalog
+
+
+@dataclass(frozen=True)
+class FittedFile:
+    """A file, or a range of a Zarr group's rows, that gave the fit at least one row."""
+
+    path: str
+    fingerprint: str  # for Zarr, of the fit's columns up to `end_row`
+    where: str | None
+    first_row: int
+    end_row: int
+
+
+def record(scan: Scan, used: Collection[int], columns: Sequence[str]) -> list[FittedFile]:
+    """An entry for each used file, under the filter that it was read with."""
+    files, entries = scan.catalog.files, []
+    for segment in scan.segments:
+        whole = segment.first_rows is None
+        first_rows = dict.fromkeys(range(len(files)), 0) if whole else segment.first_rows or {}
+        where = segment.where.canonical if segment.where else None
+        for index, first_row in first_rows.items():
+            if index in used:
+                file = files[index]
+                fingerprint = scan.catalog.range_digest(index, file.rows, columns)
+                entries.append(FittedFile(file.path, fingerprint, where, first_row, file.rows))
+    return entries
+
+
+def recognise(
+    seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
+) -> tuple[dict[int, list[FittedFile]], list[str]]:
+    """The entries of each of the catalog's files, and the paths of those that have changed.
+
+    A file is known by its path; or else, as a copy, by its fingerprint.
+    """
+    by_path: dict[str, list[FittedFile]] = defaultdict(list)
+    for entry in seen:
+        by_path[entry.path].append(entry)
+    latest = {path: max(ranges, key=lambda e: e.end_row) for path, ranges in by_path.items()}
+    by_content: dict[str, list[str]] = defaultdict(list)
+    for path, entry in latest.items():
+        by_content[entry.fingerprint].append(path)
+    ends = {entry.end_row for entry in latest.values()}
+    real = partial(_real, cache(os.path.realpath))
+    real_paths = {real(path): path for path in by_path}
+    known, changed = {}, []
+    for index, file in enumerate(catalog.files):
+        if same := file.path if file.path in by_path else real_paths.get(real(file.path)):
+            if _digest(catalog, index, latest[same].end_row, columns) == latest[same].fingerprint:
+                known[index] = by_path[same]
+            else:
+                changed.append(file.path)
+            continue
+        for end in ends if file.appendable else [file.rows]:
+            for twin in by_content.get(_digest(catalog, index, end, columns), ()):
+                if not in_other_partitions(twin, file.path):
+                    known[index] = by_path[twin]
+    return known, changed
+
+
+def _real(resolve: Callable[[str], str], path: str) -> str:
+    """The path with links among its folders resolved. A linked file is a file of its own."""
+    folder, _, name = path.rpartition("/")
+    return path if "://" in path else f"{resolve(folder)}/{name}"
+
+
+def _digest(catalog: Catalog, index: int, rows: int, columns: Sequence[str]) -> str:
+    readable = rows <= catalog.files[index].rows and all(n in catalog.columns for n in columns)
+    if catalog.files[index].appendable and not readable:
+        return ""
+    return catalog.range_digest(index, rows, columns)
+
+
+def in_other_partitions(first: str, second: str) -> bool:
+    """Whether the two paths give some hive key different values."""
+    keys = [
+        dict(folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+        for path in (first, second)
+    ]
+    return any(keys[1].get(key, value) != value for key, value in keys[0].items())
+
+
+@dataclass(frozen=True)
+class FittedRowFinder:
+    """Tells the rows that were in a fit: those of a fitted file that pass the fit's filter."""
+
+    ranges: Mapping[int, Sequence[tuple[int, int, Expression | None]]]
+
+    @staticmethod
+    def find(
+        seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
+    ) -> FittedRowFinder:
+        known = recognise(seen, catalog, columns)[0]
+        texts = {entry.where for entries in known.values() for entry in entries}
+        filters = {text: parse(text) if text else None for text in texts}
+        return FittedRowFinder(
+            {
+                index: [(entry.first_row, entry.end_row, filters[entry.where]) for entry in entries]
+                for index, entries in known.items()
+            }
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What a batch must hold for `rows_in`."""
+        filters = {where for ranges in self.ranges.values() for _, _, where in ranges if where}
+        return tuple(sorted({name for where in filters for name in where.columns}))
+
+    def rows_in(self, batch: Batch) -> int:
+        fitted = {run.file for run in batch.runs} & self.ranges.keys()
+        if not fitted:
+            return 0
+        files, rows = batch.file_indices(), batch.row_numbers()
+        inside = np.zeros(len(batch), bool)
+        for file in fitted:
+            for first, end, where in self.ranges[file]:
+                passes = where.mask(batch.table) if where else True
+                inside |= (files == file) & (rows >= first) & (rows < end) & passes
+        return int(inside.sum())

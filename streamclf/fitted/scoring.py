@@ -1,0 +1,142 @@
+"""From batches to scores: the part that predicting, evaluating and deciding share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.decisions.policy import Link, Policy
+from streamclf.errors import DataError, UsageError
+from streamclf.features.block import FeatureBlock
+from streamclf.features.choice import check_types
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.features.layout import Layout
+from streamclf.features.pending import encode_for_scoring
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.provenance import FittedRowFinder
+from streamclf.models.contract import Predictor
+from streamclf.results import JobLog
+from streamclf.rows.scan import Scan
+from streamclf.sources.contract import Batch, Shard
+from streamclf.summaries.raw import RawBlock
+
+Rows = TypeVar("Rows")
+
+
+@dataclass(frozen=True)
+class ScoredBatch(Generic[Rows]):
+    rows: Rows  # as they were given
+    raw: RawBlock
+    unseen: dict[str, int]  # column → rows whose value has no level of its own
+    x: FeatureBlock
+    scores: Floats
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The part of a model that goes to the workers."""
+
+    encoder: Encoder
+    classes: Classes
+    predictor: Predictor
+    policy: Policy
+
+    @staticmethod
+    def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
+        """Check that the data has the model's columns, and size the predictor to the memory."""
+        check_columns(model.encoder.layout, scan, log)
+        if notice := model.predictor.notice():
+            scan.runtime.progress.tell(notice)
+        free = scan.runtime.budget.task_bytes - scan.batch_bytes(
+            _row_values(model.encoder, model.classes)
+        )
+        return Scorer(model.encoder, model.classes, model.predictor.within(free), model.policy)
+
+    def shards(self, scan: Scan, more_columns: Sequence[str] = ()) -> list[Shard]:
+        columns = [*self.encoder.layout.columns, *more_columns]
+        row_values = _row_values(self.encoder, self.classes) + len(more_columns)
+        shards = scan.shards(columns, row_values)
+        block, rows = self.predictor.block_rows, sum(shard.rows or 0 for shard in shards)
+        if block is None or not rows:
+            return shards
+        # Such a predictor costs far more than decoding, so share even one row group out.
+        share = -(-rows // scan.runtime.slots)
+        return scan.shards(columns, row_values, shard_rows=max(256, min(share, 4 * block)))
+
+    def score(
+        self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
+    ) -> Iterator[ScoredBatch[Rows]]:
+        """Score each item's batch, gathering several first if the predictor wants large blocks."""
+        waiting: list[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]] = []
+        for item in items:
+            batch = batch_of(item)
+            raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
+            waiting.append((item, raw, unseen, encode_for_scoring(self.encoder, raw)))
+            if sum(len(entry[1]) for entry in waiting) >= (self.predictor.block_rows or 0):
+                yield from self._score_together(waiting)
+                waiting = []
+        if waiting:
+            yield from self._score_together(waiting)
+
+    def _score_together(
+        self, waiting: Sequence[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]]
+    ) -> Iterator[ScoredBatch[Rows]]:
+        scores, end = self.predictor.score(FeatureBlock.join([entry[3] for entry in waiting])), 0
+        if np.isnan(scores).any():
+            raise DataError("Some rows hold values too large to score in float64. Rescale them.")
+        for item, raw, unseen, x in waiting:
+            end += len(x)
+            yield ScoredBatch(item, raw, unseen, x, scores[end - len(x) : end])
+
+    @property
+    def link(self) -> Link:
+        return self.predictor.probabilities if self.predictor.has_probabilities else None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.predictor.has_probabilities or self.policy.calibrated
+
+    def decide(self, scores: Floats) -> Array:
+        return self.policy.decide(scores, self.link)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        probabilities = self.policy.probabilities(scores, self.link)
+        if probabilities is None:
+            raise no_probabilities()
+        return probabilities
+
+
+def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
+    catalog = scan.catalog
+    for name in layout.columns:
+        catalog.column(name, "a feature of the model")
+        if name not in scan.selected:
+            raise DataError(f"The model needs column {name!r}, which is dropped. Select it.")
+    where = f" in {catalog.files[0].path}" if catalog.files else ""
+    log.warn_all(catalog.warnings)
+    log.warn_all(check_types(layout, lambda name: catalog.columns[name].type, where))
+
+
+def no_probabilities() -> UsageError:
+    return UsageError(
+        "This model's scores are not probabilities. Get some with `streamclf decide MODEL DATA "
+        "--calibrate -o MODEL`, or fit --model logistic, or ask for --scores instead."
+    )
+
+
+def _row_values(encoder: Encoder, classes: Classes) -> int:
+    random_features = encoder.dense_width if encoder.random_features else None
+    return encoder.layout.row_values(len(classes), random_features)
+
+
+def fitted_rows_in(scan: Scan, model: FittedModel) -> FittedRowFinder:
+    """What tells the model's training rows, once the data is known to have the columns for it."""
+    overlap = model.overlap(scan.catalog)
+    for name in overlap.columns:
+        scan.catalog.column(name, "in the fit's --where, which tells the fitted rows")
+    return overlap

@@ -1,0 +1,1 @@
+"""`compare`: several models fitted on the same rows, and ranked on the rest."""

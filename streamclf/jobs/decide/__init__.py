@@ -1,0 +1,1 @@
+"""`decide`: the same predictor under another decision rule."""

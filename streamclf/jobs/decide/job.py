@@ -1,0 +1,185 @@
+"""The same predictor under another decision rule."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamclf.arrays import Json
+from streamclf.decisions.least_cost import LeastCost
+from streamclf.decisions.minimax import MinimaxOffsets
+from streamclf.decisions.neyman_pearson import Threshold
+from streamclf.decisions.policy import FittedClasses, Policy
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.fitted import provenance
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.storing import commit, restore
+from streamclf.jobs.decide import rules
+from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
+from streamclf.jobs.decide.passes import FITTED_ROWS, HeldOutScores
+from streamclf.outputs.model_folder import ModelDestination
+from streamclf.results import JobLog, Result, plain
+from streamclf.rows.scan import Scan, digest
+from streamclf.rows.selection import Selection
+from streamclf.rows.target import Target
+from streamclf.runtime.runtime import RunOptions, start
+from streamclf.version import __version__
+
+
+def decide(
+    old: FittedModel,
+    data: Selection | None,
+    asked: DecideOptions,
+    execution: RunOptions,
+    destination: ModelDestination,
+) -> tuple[FittedModel, Result]:
+    log = JobLog("decide")
+    asked.check(has_data=data is not None)
+    model = _with_positive(old, asked)
+    model = replace(model, policy=_without_data(model, asked, log))
+    _warn_of_abstentions(model.policy, asked, log)
+    if data is None or not asked.reading:
+        if data is not None:
+            log.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
+        return _store(old, model, None, asked, destination, log)
+    with start(execution) as runtime:
+        return _store(
+            old, model, Scan.open(data, runtime, old.text_columns), asked, destination, log
+        )
+
+
+def _store(
+    old: FittedModel,
+    model: FittedModel,
+    scan: Scan | None,
+    asked: DecideOptions,
+    destination: ModelDestination,
+    log: JobLog,
+) -> tuple[FittedModel, Result]:
+    # The table's contents name the job, where its path would not.
+    tables = vars(model.policy.rule) if isinstance(model.policy.rule, LeastCost) else None
+    options = [old.checksum, plain(vars(replace(asked, costs=None))), plain(tables)]
+    job = scan.job("decide", options) if scan else digest([__version__, "decide", options])
+    inputs = scan.inputs if scan else []
+    with destination.open(job if old.checksum else None, inputs, replaces=old.checksum) as output:
+        if output and output.finished is not None:
+            model = restore(output.finished)
+            return model, log.reused(_facts(model))
+        policy = _with_data(model, scan, asked, log) if scan else model.policy
+        policy = replace(policy, record=plain(policy.record | {"warnings": log.warnings}))
+        model = replace(model, policy=policy, checksum=None, folder=None)
+        return commit(model, output) if output else model, log.result(_facts(model))
+
+
+def _facts(model: FittedModel) -> Json:
+    shared = {key: value for key, value in model.facts().items() if key in ("classes", "positive")}
+    decision = model.policy.facts() | model.policy.record
+    return {"model": model.settings.model, **shared, **decision, "reused": False}
+
+
+def _with_positive(model: FittedModel, asked: DecideOptions) -> FittedModel:
+    classes = model.classes
+    if len(classes) < 2:
+        raise UsageError("The model has met only one class, so there is nothing to decide.")
+    if asked.max_false_alarm is not None and len(classes) > 2:
+        raise UsageError(
+            f"--max-false-alarm needs two classes, and the model has {len(classes):,}: "
+            f"{listing(classes.texts)}. Fit on a label such as \"kind == 'a'\", or use --minimax."
+        )
+    if asked.positive is None:
+        return model
+    positive = classes.index(asked.positive, "--positive")
+    settings = replace(model.settings, positive=classes.texts[positive])
+    return replace(model, classes=replace(classes, positive=positive), settings=settings)
+
+
+def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Policy:
+    """What stays of the old policy, with the new rule if that needs no data."""
+    old, predictor = model.policy, model.predictor
+    rule, abstain_below = old.rule, old.abstain_below
+    if asked.rules:
+        rule, abstain_below = asked.least_cost(model.classes, log), None
+        if old.abstains and asked.abstain_below is None:
+            log.warn("The new rule replaces --abstain-below too. Give it again to keep it.")
+    if asked.abstain_below is not None:
+        abstain_below = float(asked.abstain_below) or None
+    totals = model.profile.class_totals
+    fitted = FittedClasses(model.classes.texts, model.kappa, totals, predictor.has_probabilities)
+    record = {"rows": 0, "dropped": {}, "passes": 0}
+    policy = Policy(fitted, old.calibration, rule, abstain_below, record)
+    if policy.needs_probabilities and not (policy.calibrated or asked.calibrate):
+        by_cost = asked.rules and isinstance(rule, LeastCost)
+        _require_probabilities(model, asked.rules[0] if by_cost else "--abstain-below")
+    return policy
+
+
+def _warn_of_abstentions(policy: Policy, asked: DecideOptions, log: JobLog) -> None:
+    on_scores = isinstance(policy.rule, MinimaxOffsets | Threshold)
+    if policy.abstains and (on_scores or asked.minimax or asked.max_false_alarm is not None):
+        log.warn(
+            "This rule's limit and error rates are those before any abstention. `evaluate` counts "
+            "an abstention as an error, in false_alarm too, so it will report higher ones."
+        )
+
+
+def _require_probabilities(model: FittedModel, flag: str) -> None:
+    remedy = "Add --calibrate and labelled DATA"
+    if not model.predictor.has_probabilities:
+        raise UsageError(
+            f"{flag} needs probabilities, and this {model.settings.model} model's scores are not. "
+            f"{remedy}, or fit --model logistic."
+        )
+    if len(unweighted := np.flatnonzero(model.kappa == 0)):
+        raise UsageError(
+            f"{flag} must divide out the class weights, and the fit gave "
+            f"{listing(model.classes.texts[k] for k in unweighted)} the weight 0. {remedy}."
+        )
+
+
+def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Policy:
+    policy, alpha = model.policy, asked.max_false_alarm
+    # Offsets belong to one calibration, so a new one needs new offsets.
+    balances = asked.minimax or (asked.calibrate and isinstance(policy.rule, MinimaxOffsets))
+    rows = HeldOutScores(model, scan, _target(model, scan, asked, log), alpha is not None, log)
+    _check_held_out(model, scan, rows, asked, log)
+    outcome: Json = {}
+    if alpha is not None:
+        confidence = float(asked.confidence or DEFAULT_CONFIDENCE)
+        rule, outcome = rules.fit_threshold(model, rows, float(alpha), confidence, log)
+        policy = replace(policy, rule=rule)
+    if asked.calibrate or balances:
+        rules.require_every_class(model, rows, asked.reading[-1], log)
+    if asked.calibrate:
+        policy = replace(policy, calibration=rules.fit_calibration(model, rows))
+    if balances:
+        policy = replace(policy, rule=rules.fit_offsets(policy, rows))
+    counts = dict(zip(model.classes.texts, rows.first.sample.class_rows, strict=True))
+    record = {"rows": rows.rows, "class_counts": counts, "dropped": dict(rows.first.dropped)}
+    return replace(policy, record=outcome | record | {"passes": rows.passes})
+
+
+def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Target:
+    label = model.label(asked.label)
+    if model.settings.weight is not None and asked.weight is None:
+        remedy = "" if asked.max_false_alarm else " Give --weight to weight them here too."
+        log.warn(f"The fit weighted its rows, but here each counts once.{remedy}")
+    return Target.bind(scan, label, asked.weight)
+
+
+def _check_held_out(
+    model: FittedModel, scan: Scan, rows: HeldOutScores, asked: DecideOptions, log: JobLog
+) -> None:
+    if changed := provenance.recognise(model.files, scan.catalog, model.columns)[1]:
+        log.warn(
+            f"{listing(changed, 3)} changed after the fit, so the fitted rows cannot be told from "
+            "the others. Make sure that none is among those used here."
+        )
+    fitted = rows.first.fitted_rows or rows.rows * rows.are_the_training_rows()
+    if fitted and asked.max_false_alarm is not None:
+        raise DataError(f"These {fitted:,} rows are the very ones of the fit. {FITTED_ROWS}")
+    if fitted:
+        log.warn(
+            f"{fitted:,} of the {rows.rows:,} rows were in the fit, where the model looks better "
+            f"than it is. {asked.reading[0]} is truer on other rows."
+        )

@@ -1,0 +1,1 @@
+"""`evaluate`: a model's error rates on labelled rows."""

@@ -1,0 +1,1 @@
+"""`update`: taking in the rows that a model has not seen."""

@@ -1,0 +1,193 @@
+"""The update: take in the files that a model has not seen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.features import values
+from streamclf.features.choice import DraftLayout, settle_levels, widen_levels
+from streamclf.features.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.fitted.formats.v1 import read_summary
+from streamclf.fitted.learning import conclude, learn
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.scoring import check_columns
+from streamclf.fitted.storing import commit, restore
+from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
+from streamclf.models.parts import PartStore
+from streamclf.outputs.model_folder import ModelDestination, ModelOutput
+from streamclf.results import JobLog, Result
+from streamclf.rows.scan import Scan
+from streamclf.rows.selection import Selection
+from streamclf.rows.survey import RowCounts, Survey, SurveyedRows, take_survey
+from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN, Target
+from streamclf.rows.training import TrainingRows, WarmStart
+from streamclf.runtime.runtime import RunOptions, start
+from streamclf.stores.locations import Location
+
+
+def update(
+    old: FittedModel,
+    data: Selection,
+    execution: RunOptions,
+    destination: ModelDestination,
+    provisional: bool = False,
+) -> tuple[FittedModel, Result]:
+    log = JobLog("update")
+    if old.predictor.updates is None:
+        raise UsageError(
+            f"A {old.settings.model} model cannot be updated, since what it learned keeps no "
+            "summary of its rows. Fit it again on all the data."
+        )
+    with start(execution) as runtime:
+        scan = new_rows(old, Scan.open(data, runtime, old.text_columns), log)
+        job = scan.job("update", old.checksum) if old.checksum else None
+        with destination.open(job, scan.inputs, replaces=old.checksum) as output:
+            if output and output.finished is not None:
+                done = restore(output.finished)
+                return done, log.reused(done.result)
+            model = _take_in(old, scan, destination.store(output), log, provisional)
+            if model is None:
+                if scan.where and (unseen := scan.segments[0].first_rows):
+                    log.warn(
+                        f"Nothing was taken in: no row of the {len(unseen):,} new files passes the "
+                        f"filter ({scan.where}). Give --where to choose another."
+                    )
+                return _unchanged(old, output, destination.url or "", log)
+            return conclude(model, log, output)
+
+
+def _unchanged(
+    old: FittedModel, output: ModelOutput | None, url: str, log: JobLog
+) -> tuple[FittedModel, Result]:
+    nothing = {"passes": 0, "new_rows": 0, "new_files": 0, "files_read": 0, "reused": False}
+    if output and str(Location.parse(url)) != old.folder:
+        old = commit(old, output)
+    return old, log.result(old.result | nothing)
+
+
+def _take_in(
+    old: FittedModel, scan: Scan, store: PartStore, log: JobLog, provisional: bool
+) -> FittedModel | None:
+    """The model with the scan's rows too; None if there are none."""
+    settings, layout = old.settings, old.encoder.layout
+    if not scan.shards([], 1):
+        return None
+    target, draft = _bind(old, scan, log), DraftLayout(layout, {}, frozenset())
+    new = survey = take_survey(scan, target, draft)
+    if not new.files:
+        return None
+    refit = old.predictor.updates == "refit"
+    if refit:
+        scan = with_fitted_rows(old, scan)
+        survey = take_survey(scan, _bind(old, scan, log), draft)
+        log.warn(
+            f"A {settings.model} model keeps no summary, "
+            f"so all its {len(survey.files):,} files were read."
+        )
+    fixed = old.predictor.updates == "append" or bool(settings.random_features)
+    closed = list(old.closed_levels)
+    if refit and not fixed:
+        layout = settle_levels(draft, survey.levels, settings.max_levels).layout
+    elif not fixed:
+        layout, closed = _widened(old, survey, log)
+    counts, class_map = _row_counts(old, survey, layout, refit, provisional)
+    summaries = {k: read_summary(p) for k, p in old.summaries.items()}
+    level_map = np.zeros(0, np.int64) if refit else _level_map(old.encoder.layout, layout)
+    earlier = WarmStart(old.predictor, old.encoder, fixed, summaries, class_map, level_map)
+    training = TrainingRows(scan, target, settings, counts, store, log, earlier)
+    model = learn(
+        SurveyedRows(scan, target, survey, counts, old.result["left_out"]), training, settings
+    )
+
+    same_classes = len(model.classes) == len(old.classes)
+    policy, void = old.policy.after_update(model.kappa, model.profile.class_totals, same_classes)
+    log.warn_all([void] if void else [])
+    taken_in = {
+        "dropped": dict(Counter(old.result["dropped"]) + new.dropped),
+        "new_rows": new.rows,
+        "new_files": len(new.files - {-1}),
+        "files_read": len(survey.files - {-1}),
+    }
+    files = model.files if refit else [*old.files, *model.files]
+    return replace(
+        model, policy=policy, files=files, closed_levels=closed, result=model.result | taken_in
+    )
+
+
+def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
+    settings = old.settings
+    if {settings.label, settings.weight} & {LABEL_COLUMN, WEIGHT_COLUMN} - {*scan.catalog.columns}:
+        raise UsageError(
+            "The model was fitted on an array of labels or weights, which files do not hold. "
+            "In Python, name their columns: load(MODEL).update(DATA, y, sample_weight)."
+        )
+    check_columns(old.encoder.layout, scan, log)
+    return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
+
+
+def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:
+    """The layout with the new rows' levels, and the columns that can take no more."""
+    layout, most = old.encoder.layout, old.settings.max_levels
+    items, closed = [], list(old.closed_levels)
+    for item, tally in zip(layout.categorical, survey.levels, strict=True):
+        wider = None if item.name in closed else widen_levels(item, tally, most)
+        if wider is None:
+            closed = list(dict.fromkeys([*closed, item.name]))
+            log.warn(
+                f"Column {item.name!r} is past --max-levels {most:,}, so its levels stay as they "
+                "were, and a fresh fit might choose others."
+            )
+        items.append(wider or item)
+    return replace(layout, categorical=tuple(items)), closed
+
+
+def _level_map(old: Layout, new: Layout) -> Array:
+    numbers: list[int] = []
+    for before, after, first in zip(
+        old.categorical, new.categorical, new.level_starts, strict=False
+    ):
+        places = {level: first + index for index, level in enumerate(after.levels)}
+        numbers += [places[level] for level in before.levels]
+        numbers += [first + len(after.levels)] * before.pooled
+    return np.array(numbers, np.int64)
+
+
+def _row_counts(
+    old: FittedModel, survey: Survey, layout: Layout, refit: bool, provisional: bool
+) -> tuple[RowCounts, Array]:
+    """The counts over old and new rows, and the new number of each old class."""
+    found = survey.labels
+    labels = _all_labels(old.classes, found.values)
+    classes = Classes.of(labels, old.settings.positive, provisional, old.classes.type)
+    class_map, places = classes.encode(old.classes.values), classes.encode(found.values)
+    rows, totals = np.zeros(len(classes), np.int64), np.zeros(len(classes))
+    if not refit:
+        rows[class_map], totals[class_map] = old.class_rows, old.profile.class_totals
+    rows[places] += found.rows
+    totals[places] += found.weights
+    return RowCounts(layout, classes, rows, totals, survey.rows), class_map
+
+
+def _all_labels(old: Classes, found: pa.Array) -> pa.Array:
+    """The old classes and the new, in the old type."""
+    kind = old.values.type
+    if not len(found):
+        return old.values
+    kinds = (values.is_string, values.is_bytes, values.is_moment, pa.types.is_boolean)
+    try:
+        if any(is_kind(kind) != is_kind(found.type) for is_kind in kinds):
+            raise pa.ArrowInvalid("they are of another kind")
+        fresh = found.filter(pa.array(old.encode(found) < 0)).cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"The new labels, such as {listing(found[:3].to_pylist())}, are {found.type} and "
+            f"do not fit the model's {kind} classes: {error}. Convert them, or fit a new model."
+        ) from error
+    return pa.concat_arrays([old.values, fresh])

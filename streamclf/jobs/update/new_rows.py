@@ -1,0 +1,146 @@
+"""Which rows an update reads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from posixpath import basename, dirname
+
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.expressions.expression import parse
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.provenance import FittedFile, in_other_partitions, recognise
+from streamclf.results import JobLog
+from streamclf.rows.scan import FilteredFiles, Scan, batches_of
+from streamclf.rows.selection import Selection
+from streamclf.sources.contract import Shard
+from streamclf.sources.memory import MemoryCatalog
+from streamclf.stores.locations import Location, attempt
+
+_REFIT = "The model cannot take its old rows back out, so fit it afresh."
+_MOST_LOOKUPS = 20
+
+
+def new_rows(old: FittedModel, scan: Scan, log: JobLog) -> Scan:
+    """The scan narrowed to what the model has not taken in, by default under its last filter."""
+    if isinstance(scan.catalog, MemoryCatalog):
+        rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
+        return replace(scan, catalog=replace(scan.catalog, first_row=rows_before))
+    if not scan.arguments:
+        return scan
+    where = scan.where or (parse(old.where) if old.where else None)
+    text, files = where.canonical if where else None, scan.catalog.files
+    known = _recognised(old, scan)
+    present = {file.path for file in files}
+    first_rows, refiltered, copies = {}, {}, []
+    for index, file in enumerate(files):
+        entries = known.get(index, [])
+        if entries and entries[0].path != file.path:
+            # Beside its original, a twin is more data, as it would be to a fit.
+            entries = [] if entries[0].path in present else entries
+            copies += [file.path] * bool(entries)
+        end = max((entry.end_row for entry in entries), default=0)
+        if end < file.rows:
+            first_rows[index] = end
+        if others := [entry for entry in entries if entry.where != text]:
+            refiltered[index] = others
+    if copies:
+        log.warn(f"Skipped as copies of files that the model has seen: {listing(copies, 3)}.")
+    if refiltered:
+        _refuse_if_selected(
+            scan.over([FilteredFiles(where, dict.fromkeys(refiltered, 0))]), refiltered
+        )
+    accounted = {entries[0].path for entries in known.values()}
+    _warn_of_replacements(old, accounted, [files[index].path for index in first_rows], log)
+    return scan.over([FilteredFiles(where, first_rows)])
+
+
+def _warn_of_replacements(
+    old: FittedModel, accounted: set[str], new: list[str], log: JobLog
+) -> None:
+    """A seen file that is gone, from the folder or under the name of a new one, may be in it."""
+    folders, names = {dirname(path) for path in new}, {basename(path): path for path in new}
+    suspects = [
+        path
+        for path in dict.fromkeys(entry.path for entry in reversed(old.files))
+        if path not in accounted
+        and (
+            dirname(path) in folders
+            or (basename(path) in names and not in_other_partitions(path, names[basename(path)]))
+        )
+    ]
+    if gone := [path for path in suspects[:_MOST_LOOKUPS] if not _exists(path)]:
+        log.warn(
+            f"{listing(gone, 3)} is gone but stays counted. If a new file holds the same rows, as "
+            "after a partition is rewritten, they now count twice: fit afresh."
+        )
+
+
+def _exists(path: str) -> bool:
+    try:
+        location = Location.parse(path)
+        return bool(attempt(lambda: location.fs.exists(location.path), location, "look for"))
+    except (DataError, UsageError):
+        return False
+
+
+def _recognised(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
+    known, changed = recognise(old.files, scan.catalog, old.columns)
+    if changed:
+        raise DataError(f"{listing(changed, 5)} changed after the model took it in. {_REFIT}")
+    return known
+
+
+def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
+    """Seen rows may meet another filter only if that selects none of them."""
+    work = partial(_first_seen_file, seen)
+    for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
+        if index is not None:
+            before, now = seen[index][-1].where or "none", scan.where or "none"
+            raise DataError(
+                f"{scan.catalog.files[index].path} was taken in under the filter ({before}) and is "
+                f"now given ({now}). Give a filter that selects only new files, or fit afresh."
+            )
+
+
+def _first_seen_file(seen: dict[int, list[FittedFile]], shard: Shard) -> int | None:
+    for batch in batches_of([shard]):
+        files, rows = batch.file_indices(), batch.row_numbers()
+        for file in {run.file for run in batch.runs}:
+            own = rows[files == file]
+            if any(((own >= e.first_row) & (own < e.end_row)).any() for e in seen[file]):
+                return file
+    return None
+
+
+def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
+    """The new rows and all the old, each file under its own filter."""
+    needs = f"A {old.settings.model} model needs all its files for an update"
+    if not old.files or not new.arguments:
+        raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
+    found = {entries[0].path for entries in _recognised(old, new).values()}
+    absent = sorted({entry.path for entry in old.files} - found)
+    scan = new
+    if absent:
+        try:
+            scan = Scan.open(
+                Selection.of_paths([*new.arguments, *absent]), new.runtime, old.text_columns
+            )
+        except DataError as error:
+            raise DataError(f"{needs}. {error}") from error
+    fresh = {new.catalog.files[index].path for index in new.segments[0].first_rows or {}}
+    known, text = _recognised(old, scan), new.where.canonical if new.where else None
+    by_filter: dict[str | None, dict[int, int]] = defaultdict(dict)
+    for index, file in enumerate(scan.catalog.files):
+        filters = {entry.where for entry in known.get(index, [])}
+        if file.path in fresh:
+            filters = filters | {text} if file.appendable else {text}
+        if len(filters) > 1:
+            raise DataError(f"{needs}, and {file.path} has rows under several filters. Fit afresh.")
+        for where in filters:
+            by_filter[where][index] = 0
+    order: Sequence[str | None] = sorted(by_filter, key=lambda where: where == text)
+    segments = [FilteredFiles(parse(where) if where else None, by_filter[where]) for where in order]
+    return replace(scan, arguments=new.arguments).over(segments)

@@ -1,0 +1,23 @@
+"""What a k-NN fit finds: the indexed rows, and how to search them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from streamclf.arrays import Floats, Json
+from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.options import SearchEffort
+
+
+@dataclass(frozen=True)
+class IndexedRows:
+    partitions: Partitions
+    k: int
+    vote: str
+    classes: tuple[str, ...]  # their texts, by which an update renumbers them
+    kappa: Floats
+    index: str
+    seed: int
+    curve: list[Json] | None = None
+    effort: SearchEffort | None = None  # None searches every partition exactly
+    recall: float = 1.0

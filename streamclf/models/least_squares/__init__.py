@@ -1,0 +1,1 @@
+"""Regularised least squares, solved exactly from one pass of moments."""

@@ -1,0 +1,124 @@
+"""What an output must never replace."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.outputs.manifest import MANIFEST_NAME, is_manifest
+from streamclf.sources.files import globs
+from streamclf.sources.files.record import RECORD_NAME
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location
+
+
+def resolve(url: str | os.PathLike[str]) -> Location:
+    """Where an output really goes: a link to it stays a link."""
+    location = Location.parse(url)
+    if location.is_local:
+        return location.at(os.path.realpath(location.path))
+    if location.path.startswith(("http://", "https://")):
+        raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
+    return location
+
+
+def refuse_overlap(
+    output: Location, inputs: Sequence[str], *, is_note: bool = False, holds: Sequence[str] = ()
+) -> None:
+    """Refuse an output that holds an input, or that an input folder or glob would reach.
+
+    A later run would read it as data, unless its name hides it or it is a note, which readers skip.
+    `holds` are the names of data files that it will hold.
+    """
+    target = str(output)
+    for given, path in _real_paths(output, inputs):
+        if path == target or path.startswith(target.rstrip("/") + "/"):
+            raise UsageError(
+                f"The output {output} would replace the input {given}. Choose another output."
+            )
+        if not is_note and _would_read(path, target, holds):
+            raise UsageError(
+                f"The output {output} lies among the input data in {given}, where the next run "
+                "would read it. Choose an output elsewhere."
+            )
+
+
+def holds_model(folder: Location) -> bool:
+    manifest = folder / MANIFEST_NAME
+    return bool(files.size_of(manifest)) and is_manifest(b"".join(files.blocks_of(manifest, 200)))
+
+
+def refuse_nesting(output: Location) -> None:
+    """Anything put into another output would be a foreign file there."""
+    folder = output
+    while "/" in folder.path.strip("/"):  # up to the bucket, or the folder below the root
+        folder = folder.parent
+        with suppress(DataError):  # the right to write an output need not reach above it
+            if holds_model(folder) or files.size_of(folder / RECORD_NAME):
+                raise inside_output(output, folder)
+
+
+def inside_output(path: Location, output: Location) -> UsageError:
+    return UsageError(
+        f"{path} would lie in {output}, which holds only a model or predictions. "
+        "Choose a place outside that folder."
+    )
+
+
+def check_folder(output: Location, inputs: Sequence[str], holds: Sequence[str] = ()) -> None:
+    """Refuse a place where no folder of ours may go, whatever it holds."""
+    refuse_overlap(output, inputs, holds=holds)
+    refuse_nesting(output)
+    if files.size_of(output) is not None:
+        raise UsageError(
+            f"The output {output} is a file, and a folder is to be written there. "
+            "Choose another output, or remove the file."
+        )
+
+
+def refuse_foreign(output: Location, names: Iterable[str]) -> None:
+    """Refuse an output that holds these files, if there are any."""
+    if foreign := sorted(names):
+        raise UsageError(
+            f"{output} holds files that streamclf did not write ({listing(foreign, 3)}), so it "
+            "is never replaced. Choose another output, or move them away."
+        )
+
+
+def needs_overwrite(output: Location, held: str) -> UsageError:
+    return UsageError(
+        f"{output} already holds {held}. Give --overwrite to replace it, or choose another output."
+    )
+
+
+def _would_read(path: str, target: str, holds: Sequence[str]) -> bool:
+    if target.startswith(path + "/"):
+        return not _is_hidden(target[len(path) :])
+    if not glob.has_magic(path) or os.path.lexists(path):
+        return False
+    pattern, parts = path.split("/"), target.split("/")
+    if _is_hidden("/".join(part for part in parts if part not in pattern)):
+        return False
+    return any(globs.reaches(pattern, each) for each in [parts, *([*parts, n] for n in holds)])
+
+
+def _is_hidden(relative: str) -> bool:
+    return any(name.startswith((".", "_")) and "=" not in name for name in relative.split("/"))
+
+
+def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each input as it is shown, with each path by which it could be reached."""
+    folders: dict[str, str] = {}
+    for given in inputs:
+        shown = given if given.startswith("/") else str(Location.parse(given))
+        if not (output.is_local and shown.startswith("/")):
+            yield shown, shown
+            continue
+        folder, _, name = shown.rstrip("/").rpartition("/")
+        if folder not in folders:
+            folders[folder] = os.path.realpath(folder or "/").rstrip("/")
+        path = os.path.normpath(f"{folders[folder]}/{name}")
+        yield shown, path
+        if os.path.islink(path):
+            yield shown, os.path.realpath(path)

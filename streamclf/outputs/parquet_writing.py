@@ -1,0 +1,107 @@
+"""Streams record batches into one Parquet file."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamclf.sources.schema import has_list_view, working_type
+from streamclf.stores.locations import Location, attempt, explain
+
+ROW_GROUP_BYTES = 16 << 20
+ROW_GROUP_ROWS = 1 << 20
+
+
+def storable_schema(schema: pa.Schema) -> pa.Schema:
+    """Widen narrow dictionary indices, as one part may join the dictionaries of many files.
+
+    List views become plain lists, since Arrow cannot cast back to them.
+    """
+    for position, field in enumerate(schema):
+        kind = field.type
+        if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            schema = schema.set(position, field.with_type(wide))
+        elif has_list_view(kind):
+            schema = schema.set(position, field.with_type(working_type(kind)))
+    return schema
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch with exactly the schema's columns and types."""
+    same_order = batch.schema.names == schema.names
+    columns = batch.columns if same_order else [batch.column(name) for name in schema.names]
+    cast = [_cast(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    return pa.RecordBatch.from_arrays(cast, schema=schema)
+
+
+def write_parquet(
+    sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], output: Location
+) -> int:
+    """Write batches of this schema and count their rows. After an error the file is not whole."""
+    writer = attempt(lambda: pq.ParquetWriter(sink, schema, **_options(schema)), output, "write")
+    rows = 0
+    try:
+        for group in _row_groups(batches):
+            _once(output, writer.write_table, group, len(group))
+            rows += len(group)
+        _once(output, writer.close)
+    finally:
+        with suppress(Exception):
+            writer.close()
+        writer.is_open = False  # or its finaliser would try again, and print the failure
+    return rows
+
+
+def _once(output: Location, action: Any, *arguments: Any) -> None:
+    """A write in the middle of a stream cannot be repeated."""
+    try:
+        action(*arguments)
+    except OSError as error:
+        raise explain(error, output, "write") from error
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.type == kind:
+        return column
+    if pa.types.is_dictionary(kind):
+        coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+        return pa.DictionaryArray.from_arrays(
+            coded.indices.cast(kind.index_type),
+            _cast(coded.dictionary, kind.value_type),
+            ordered=kind.ordered,
+        )
+    if pa.types.is_dictionary(column.type):
+        values = column.dictionary
+        if pa.types.is_string_view(values.type):  # views have no `take`
+            values = values.cast(pa.large_string())
+        return _cast(values.take(column.indices), kind)
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(_cast(getattr(column, "storage", column), kind.storage_type))
+    return column.cast(kind)
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, rows, size = [], 0, 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.nbytes
+        if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, rows, size = [], 0, 0
+    if rows:
+        yield pa.Table.from_batches(held)
+
+
+def _options(schema: pa.Schema) -> dict[str, Any]:
+    """Floats neither repeat nor compress, and trying costs more than writing them."""
+    flat = [field for field in schema if not pa.types.is_nested(field.type)]
+    repetitive = [field.name for field in flat if not pa.types.is_floating(field.type)]
+    return {
+        "use_dictionary": repetitive,
+        "write_statistics": repetitive,
+        "compression": dict.fromkeys(repetitive, "snappy"),
+        "write_page_checksum": True,
+    }

@@ -1,0 +1,112 @@
+"""Moves finished files to where readers look, so that they see all of them or none."""
+
+import ctypes
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from streamclf.outputs.workspace import WORK_NAME
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, Record
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location, attempt
+
+Sources = Mapping[str, Location]  # the staged file for each relative path of the output
+
+_NEW, _OLD = "new", "old"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def can_rename(output: Location) -> bool:
+    return output.is_local and not _is_fixed(output)
+
+
+def work_folder(output: Location) -> Location:
+    """Beside the output; inside it where nothing can be put beside it."""
+    if _is_fixed(output):
+        return output / WORK_NAME
+    return output.parent / f".{output.name}{WORK_NAME}"
+
+
+def rename_in(output: Location, sources: Sources, record: Record) -> None:
+    new, old = work_folder(output) / _NEW, work_folder(output) / _OLD
+    files.remove_tree(new)
+    files.make_folder(new)
+    files.write_bytes(new / RECORD_NAME, record.encode())
+    files.write_bytes(new / SUCCESS_NAME, b"")
+    for name, source in sources.items():
+        _move(source, new / name)
+    attempt(lambda: _swap(new, output, old), output, "write")
+
+
+def restore(output: Location) -> None:
+    """Put the old output back, if a job died between moving it away and moving the new one in."""
+    new, old = work_folder(output) / _NEW, work_folder(output) / _OLD
+    if not output.is_local or os.path.lexists(output.path):
+        return
+    if os.path.isdir(old.path) and os.path.isdir(new.path):
+        attempt(lambda: os.rename(old.path, output.path), output, "restore")
+
+
+def copy_in(output: Location, sources: Sources, record: Record, old: Mapping[str, int]) -> None:
+    """For a store that cannot rename: `_SUCCESS` is absent for as long as files are mixed."""
+    files.make_folder(output)
+    files.remove_files(output, [SUCCESS_NAME])
+    # Both generations are on record meanwhile, so that the next run knows them all for ours.
+    mixed = replace(record, result=None, files={**old, **record.files})
+    files.write_bytes(output / RECORD_NAME, mixed.encode(), work_folder(output))
+    files.remove_files(output, old.keys() - sources.keys())
+    files.for_each(lambda name: _move(sources[name], output / name), list(sources), output)
+    files.write_bytes(output / RECORD_NAME, record.encode(), work_folder(output))
+    files.write_bytes(output / SUCCESS_NAME, b"", work_folder(output))
+
+
+def _is_fixed(output: Location) -> bool:
+    """A bucket or a mount point cannot be renamed, and the current folder should not be."""
+    if not output.is_local:
+        return "/" not in output.path
+    if not os.path.isdir(output.path):
+        return False
+    return (
+        os.path.ismount(output.path)
+        or output.path in _mount_points()
+        or os.path.samefile(output.path, os.curdir)
+        or not os.access(output.parent.path, os.W_OK)
+    )
+
+
+def _mount_points() -> list[str]:
+    """`ismount` misses a bind mount within one file system, as a container's volume may be."""
+    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        return [line.split()[4].replace("\\040", " ") for line in mounts]
+    return []
+
+
+def _move(source: Location, target: Location) -> None:
+    """On a remote store this copies, and the staged file stays for another try."""
+    files.make_folder(target.parent)
+    move = os.replace if source.is_local else source.fs.cp_file
+    attempt(lambda: move(source.path, target.path), target, "write")
+
+
+def _swap(new: Location, output: Location, old: Location) -> None:
+    files.sync(new)
+    if not os.path.lexists(output.path):
+        os.rename(new.path, output.path)
+    else:
+        shutil.copymode(output.path, new.path)
+        if not _exchange(new.path, output.path):
+            os.rename(output.path, old.path)
+            try:
+                os.rename(new.path, output.path)
+            finally:
+                restore(output)
+    files.sync(output.parent)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two folders in one step, where the system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    paths = (_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second))
+    return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0

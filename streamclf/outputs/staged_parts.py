@@ -1,0 +1,101 @@
+"""Parts of a prediction, written by tasks into a run's folder."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from streamclf.arrays import Json
+from streamclf.outputs.parquet_writing import conform, write_parquet
+from streamclf.outputs.workspace import require_open, tidying
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location, attempt
+
+# For each relative path of an output: its file in the run's folder, and its size.
+StagedFiles = dict[str, tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class StagedPart:
+    """The note that makes a part count. It is written after the file that it names."""
+
+    file: str
+    size: int
+    rows: int
+    receipt: Json
+    survey: Json  # what a Zarr output must know before it is laid out
+
+
+@dataclass(frozen=True)
+class PartWriter:
+    """Picklable. Each try writes a file of its own, so two tries at once do no harm."""
+
+    run: Location
+    output: Location
+    schema: pa.Schema
+    for_zarr: bool
+
+    def write(
+        self, index: int, batches: Iterator[pa.RecordBatch], receipt: Callable[[], Json]
+    ) -> Json:
+        require_open(self.run, self.output)
+        # Not named .parquet, so that no reader's glob takes it for a finished file.
+        file = self.run / f"{index}-{files.unique_name()}.part"
+        batches, survey = (conform(batch, self.schema) for batch in batches), None
+        if self.for_zarr:
+            from streamclf.outputs.zarr_encoding import NullSurvey
+
+            survey = NullSurvey()
+            batches = survey.watch(batches)
+        try:
+            write = self._write_local if file.is_local else self._upload
+            size, rows = write(file, batches)
+            part = StagedPart(file.name, size, rows, receipt(), survey.to_json() if survey else {})
+            require_open(self.run, self.output)
+        except BaseException:
+            with tidying():
+                files.remove_files(self.run, [file.name])
+            raise
+        files.write_bytes(self.run / f"{index}.json", json.dumps(asdict(part)).encode())
+        return part.receipt
+
+    def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
+        path = os.fsencode(file.path)
+        with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
+            rows = write_parquet(sink, self.schema, batches, self.output)
+            attempt(lambda: os.fsync(sink.fileno()), self.output, "write")
+            return sink.tell(), rows
+
+    def _upload(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
+        """Through a nameless local file: an upload can be tried again, and the batches cannot."""
+        scratch = Location.parse(tempfile.gettempdir())
+        with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
+            rows = write_parquet(spool, self.schema, batches, scratch)
+            size = spool.tell()
+            files.write_whole(file, lambda: _from_start(spool))
+        return size, rows
+
+
+def staged_parts(run: Location, count: int) -> dict[int, StagedPart]:
+    """The parts that are whole, by index."""
+    sizes = files.list_files(run)
+
+    def read(index: int) -> StagedPart | None:
+        try:
+            part = StagedPart(**json.loads(files.read_bytes(run / f"{index}.json") or b""))
+            return part if sizes.get(part.file) == part.size else None
+        except (ValueError, TypeError):
+            return None
+
+    noted = [index for index in range(count) if f"{index}.json" in sizes]
+    parts = zip(noted, files.for_each(read, noted, run), strict=True)
+    return {index: part for index, part in parts if part}
+
+
+def _from_start(stream: Any) -> Iterator[bytes]:
+    stream.seek(0)
+    return iter(lambda: stream.read(files.BLOCK_BYTES), b"")

@@ -1,0 +1,211 @@
+"""Arrays as immutable .npy files, each named after its checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from streamclf.arrays import Array, Json
+from streamclf.errors import DataError
+from streamclf.models.parts import Part
+from streamclf.outputs.workspace import require_open
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location, attempt
+
+ARRAY_NAME = re.compile(r"[0-9a-f]{64}\.npy")
+_LONGEST_HEADER = 10_000
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    sha256: str
+    size: int
+
+    @staticmethod
+    def from_json(entry: Json) -> ArrayFile:
+        file = ArrayFile(entry["sha256"], entry["size"])
+        if not ARRAY_NAME.fullmatch(file.name) or type(file.size) is not int:
+            raise ValueError("not a checksum and a size")
+        return file
+
+    @property
+    def name(self) -> str:
+        return f"{self.sha256}.npy"
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    """A handle to arrays in a folder, which are checked each time that they are loaded."""
+
+    folder: Location
+    arrays: dict[str, ArrayFile]
+
+    @staticmethod
+    def from_json(folder: Location, entries: Json) -> StoredPart:
+        return StoredPart(folder, {key: ArrayFile.from_json(e) for key, e in entries.items()})
+
+    def to_json(self) -> Json:
+        return {
+            key: {"sha256": file.sha256, "size": file.size} for key, file in self.arrays.items()
+        }
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.size for file in self.arrays.values())
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()
+
+    def load(self) -> dict[str, Array]:
+        return {key: _load(self.folder / file.name, file) for key, file in self.arrays.items()}
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """Saves parts into a folder. With a `run` folder, it also notes there what is finished."""
+
+    folder: Location
+    run: Location | None = None
+
+    def save(self, name: str, arrays: Mapping[str, Array]) -> Part:
+        if self.run:
+            require_open(self.run, self.folder.parent)
+        part = self.write(arrays)
+        if self.run:
+            files.write_bytes(_note(self.run, name), json.dumps(part.to_json()).encode())
+        return part
+
+    def find(self, name: str) -> Part | None:
+        note = files.read_bytes(_note(self.run, name)) if self.run else None
+        try:
+            part = StoredPart.from_json(self.folder, json.loads(note or b""))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return None
+        return part if self.is_intact(part) else None
+
+    def is_intact(self, part: Part) -> bool:
+        return isinstance(part, StoredPart) and all(map(self._holds, part.arrays.values()))
+
+    def write(self, arrays: Mapping[str, Array]) -> StoredPart:
+        return StoredPart(self.folder, {key: self._write(array) for key, array in arrays.items()})
+
+    def adopt(self, part: Part) -> StoredPart:
+        """The same part in this folder: left in place, copied block by block, or written."""
+        if not isinstance(part, StoredPart):
+            return self.write(part.load())
+        for file in part.arrays.values():
+            if str(part.folder) != str(self.folder):
+                self._copy(part.folder / file.name, file)
+            else:
+                check_size(self.folder / file.name, file, files.size_of(self.folder / file.name))
+        return StoredPart(self.folder, part.arrays)
+
+    def _holds(self, file: ArrayFile) -> bool:
+        source = self.folder / file.name
+        try:
+            return sum(map(len, _checked_blocks(source, file))) == file.size
+        except DataError:
+            return False
+
+    def _write(self, array: Array) -> ArrayFile:
+        chunks = _encode(np.asarray(array))
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+        file = ArrayFile(digest.hexdigest(), sum(map(len, chunks)))
+        # Written even if the name is taken, which mends a damaged file.
+        files.write_whole(self.folder / file.name, lambda: chunks, self.run)
+        return file
+
+    def _copy(self, source: Location, file: ArrayFile) -> None:
+        files.write_whole(self.folder / file.name, lambda: _checked_blocks(source, file), self.run)
+
+
+def check_size(source: Location, file: ArrayFile, found: int | None) -> None:
+    if found is None:
+        raise DataError(
+            f"The model's file {source} is missing. If the model was replaced during this job, "
+            "run it again; on a cluster, every worker must see this path. Otherwise restore the "
+            "model from a copy, or fit it again."
+        )
+    if found != file.size:
+        raise damaged(source, f"it has {found:,} bytes where {file.size:,} are expected")
+
+
+def damaged(file: Location, how: str) -> DataError:
+    return DataError(
+        f"The model's file {file} is damaged: {how}. "
+        "Restore the model from a copy, or fit it again."
+    )
+
+
+def _note(run: Location, name: str) -> Location:
+    return run / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"
+
+
+def _encode(array: Array) -> list[Any]:
+    """The header and the body of an .npy file; the body is the array's own memory."""
+    if array.dtype.hasobject:
+        raise TypeError(f"A model's arrays hold plain values, not {array.dtype}")
+    header = io.BytesIO()
+    fields = npy.header_data_from_array_1_0(array)
+    npy.write_array_header_1_0(header, fields)
+    body = np.ascontiguousarray(array.T if fields["fortran_order"] else array)
+    return [header.getvalue(), body.reshape(-1).view(np.uint8).data]
+
+
+def _checked_blocks(source: Location, file: ArrayFile) -> Iterator[bytes]:
+    check_size(source, file, files.size_of(source))
+    digest = hashlib.sha256()
+    for block in files.blocks_of(source, file.size):
+        digest.update(block)
+        yield block
+    _check_digest(source, file, digest.hexdigest())
+
+
+def _check_digest(source: Location, file: ArrayFile, found: str) -> None:
+    if found != file.sha256:
+        raise damaged(source, "its checksum does not match")
+
+
+def _load(source: Location, file: ArrayFile) -> Array:
+    check_size(source, file, files.size_of(source))
+    buffer = np.empty(file.size, np.uint8)
+    if source.is_local:
+        attempt(lambda: _read_into(source.path, buffer), source, "read")
+    else:
+        start = 0
+        for block in files.blocks_of(source, file.size):
+            buffer[start : start + len(block)] = np.frombuffer(block, np.uint8)
+            start += len(block)
+    _check_digest(source, file, hashlib.sha256(buffer.data).hexdigest())
+    try:
+        return _decode(buffer)
+    except (ValueError, TypeError) as error:
+        raise damaged(source, "it is not an array of plain values") from error
+
+
+def _read_into(path: str, buffer: Array) -> None:
+    with open(path, "rb") as stream:
+        stream.readinto(buffer.data)
+
+
+def _decode(buffer: Array) -> Array:
+    """The array in an .npy file's bytes, sharing their memory."""
+    header = io.BytesIO(buffer[:_LONGEST_HEADER].tobytes())
+    npy.read_magic(header)
+    shape, fortran_order, dtype = npy.read_array_header_1_0(header)
+    body = buffer[header.tell() :]
+    if dtype.hasobject or len(body) != math.prod(shape) * dtype.itemsize:
+        raise ValueError("the header does not describe the body")
+    return np.ndarray(shape, dtype, body, order="F" if fortran_order else "C")

@@ -1,0 +1,151 @@
+"""Cuts staged parts into the chunks of a Zarr group. A chunk has one writer, so none is shared."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+from zarr.codecs import ZstdCodec
+from zarr.storage import MemoryStore
+
+from streamclf.arrays import Array
+from streamclf.outputs.parquet_writing import conform
+from streamclf.outputs.staged_parts import PartWriter, StagedFiles, StagedPart
+from streamclf.outputs.workspace import require_open
+from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns
+from streamclf.sources.contract import Mapper
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location, attempt
+
+CHUNK_ROWS = 1 << 19
+CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
+
+Span = tuple[str, int, int]  # a staged file, and a range of its rows
+
+
+def assemble(writer: PartWriter, parts: Sequence[StagedPart], mapper: Mapper) -> StagedFiles:
+    columns = plan_columns(writer.schema, [part.survey for part in parts])
+    rows = sum(part.rows for part in parts)
+    size = sum(part.survey["bytes"] for part in parts)
+    chunk_rows = max(1, min(rows, CHUNK_ROWS, CHUNK_BYTES * rows // max(size, 1)))
+    staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
+    chunks = list(enumerate(_cut(parts, chunk_rows)))
+    for written in mapper(_ChunkWriter(writer, columns, chunk_rows), chunks) if chunks else []:
+        staged.update(written)
+    return staged
+
+
+@dataclass(frozen=True)
+class _ChunkWriter:
+    """Writes one chunk of every array. Zarr encodes it in memory, and we store the bytes."""
+
+    parts: PartWriter
+    columns: list[ZarrColumn]
+    chunk_rows: int
+
+    def __call__(self, chunk: tuple[int, list[Span]]) -> StagedFiles:
+        number, spans = chunk
+        require_open(self.parts.run, self.parts.output)
+        batches = [batch for span in spans for batch in self._read(span)]
+        table = pa.Table.from_batches(batches, self.parts.schema)
+        staged = {}
+        for position, column in enumerate(self.columns):
+            data = self._encode(column, table.column(position))
+            file = f"chunk-{position}-{number}"
+            files.write_bytes(self.parts.run / file, data)
+            key = f"{column.array}/c/{number}" + ("" if column.width is None else "/0")
+            staged[key] = (file, len(data))
+        return staged
+
+    def _read(self, span: Span) -> list[pa.RecordBatch]:
+        name, start, stop = span
+        file = self.parts.run / name
+
+        def read() -> list[pa.RecordBatch]:
+            with file.fs.open(file.path, "rb", cache_type="none") as stream:
+                reader = pq.ParquetFile(stream, page_checksum_verification=True)
+                return [b for table in _rows_of(reader, start, stop) for b in table.to_batches()]
+
+        return [conform(batch, self.parts.schema) for batch in attempt(read, file, "read")]
+
+    def _encode(self, column: ZarrColumn, values: pa.ChunkedArray) -> bytes:
+        block: Array = np.concatenate([column.encode(piece) for piece in values.chunks])
+        stored: dict[str, Any] = {}
+        _create(MemoryStore(stored), column, len(block), self.chunk_rows)[:] = block
+        return bytes(stored["c/0" if column.width is None else "c/0/0"].to_bytes())
+
+
+def _rows_of(reader: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table]:
+    first = 0
+    for group in range(reader.num_row_groups):
+        last = first + reader.metadata.row_group(group).num_rows
+        if first < stop and start < last:
+            table = reader.read_row_group(group, use_threads=False)
+            yield table.slice(max(start - first, 0), min(stop, last) - max(start, first))
+        first = last
+
+
+def _cut(parts: Sequence[StagedPart], chunk_rows: int) -> list[list[Span]]:
+    """For each chunk, where its rows are."""
+    chunks: list[list[Span]] = []
+    room = 0
+    for part in parts:
+        start = 0
+        while start < part.rows:
+            if not room:
+                chunks.append([])
+                room = chunk_rows
+            taken = min(room, part.rows - start)
+            chunks[-1].append((part.file, start, start + taken))
+            start, room = start + taken, room - taken
+    return chunks
+
+
+def _create(store: MemoryStore, column: ZarrColumn, rows: int, chunk: int, **options: Any) -> Any:
+    width = () if column.width is None else (column.width,)
+    return zarr.create_array(
+        store,
+        shape=(rows, *width),
+        chunks=(chunk, *width),
+        dtype=column.dtype,
+        fill_value=column.fill,
+        compressors=[ZstdCodec(level=1, checksum=True)],
+        zarr_format=3,
+        config={"write_empty_chunks": True},  # so that an absent chunk always means a lost one
+        **options,
+    )
+
+
+def _stage_metadata(run: Location, columns: list[ZarrColumn], rows: int, chunk: int) -> StagedFiles:
+    stored: dict[str, Any] = {}
+    store = MemoryStore(stored)
+    zarr.create_group(store, zarr_format=3)
+    arrays = {column.array for column in columns}
+    for column in columns:
+        axes = ["row"] if column.width is None else ["row", f"{column.array}_element"]
+        _create(
+            store,
+            column,
+            rows,
+            chunk,
+            name=column.array,
+            attributes=column.attributes,
+            dimension_names=[_unused(axis, arrays) for axis in axes],
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(store)
+    staged = {}
+    for number, (key, buffer) in enumerate(stored.items()):
+        files.write_bytes(run / f"metadata-{number}", buffer.to_bytes())
+        staged[key] = (f"metadata-{number}", len(buffer))
+    return staged
+
+
+def _unused(axis: str, arrays: set[str]) -> str:
+    """An array with the name of an axis would be taken for a coordinate."""
+    return _unused(axis + "_", arrays) if axis in arrays else axis

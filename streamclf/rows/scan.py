@@ -1,0 +1,186 @@
+"""An opened data set: its catalog, and how a pass over it is cut into tasks."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+from dask.utils import parse_bytes
+
+from streamclf.errors import DataError
+from streamclf.expressions.expression import Expression
+from streamclf.features.choice import expand
+from streamclf.features.values import is_number
+from streamclf.rows.selection import Selection
+from streamclf.runtime.runtime import Runtime
+from streamclf.runtime.tasks import checkpoint
+from streamclf.sources.contract import Batch, Catalog, Request, Shard
+from streamclf.sources.opening import open_files
+from streamclf.version import __version__
+
+T = TypeVar("T")
+
+# Enough to hide Python's cost for each column; as float64, under what malloc keeps for reuse.
+_BATCH_VALUES = 3_600_000
+_BATCH_COPIES = 5  # decoded, stacked, widened, and what a model makes of it
+_BATCH_ROWS = (64, 2048, 1 << 16)  # least, least for BLAS to run well, and most
+_SHARD_BYTES = (4 << 20, 256 << 20)
+_SHARDS_WANTED = 64
+# At its peak a merge holds two summaries, each moved to a common origin, and their sum.
+MERGE_COPIES = 5
+
+
+@dataclass(frozen=True)
+class FilteredFiles:
+    """Some of the files, under one filter."""
+
+    where: Expression | None
+    first_rows: Mapping[int, int] | None = None  # None is every file, whole
+
+
+@dataclass(frozen=True)
+class Scan:
+    runtime: Runtime
+    catalog: Catalog
+    segments: tuple[FilteredFiles, ...]
+    selected: tuple[str, ...]  # the columns that may be features
+    arguments: tuple[str, ...]
+
+    @staticmethod
+    def open(data: Selection, runtime: Runtime, text_keys: Collection[str] = ()) -> Scan:
+        """`text_keys` are hive keys that stay text even if all their values look like numbers."""
+        source = data.source
+        arguments = () if isinstance(source, Catalog) else source
+        if isinstance(source, Catalog):
+            catalog = source
+        else:
+            catalog = open_files(source, runtime.mapper("Reading footers"), text_keys)
+        for name in text_keys:
+            if name in catalog.columns and is_number(catalog.columns[name].type):
+                catalog.warnings.append(
+                    f"Column {name!r} held text in training and holds numbers here. They are "
+                    "matched by their text."
+                )
+        selected = list(catalog.columns)
+        for verb, patterns in data.choices:
+            named = set(with_leaves(catalog, expand(patterns, selected, verb)))
+            selected = [name for name in selected if (name in named) == (verb == "select")]
+        scan = Scan(runtime, catalog, (), tuple(selected), arguments)
+        return scan.over([FilteredFiles(data.where)])
+
+    def over(self, segments: Sequence[FilteredFiles]) -> Scan:
+        for segment in segments:
+            if segment.where:
+                self.check(segment.where, "--where")
+        return replace(self, segments=tuple(segments))
+
+    def check(self, expression: Expression, option: str) -> None:
+        expression.check({n: self.catalog.column(n, option).type for n in expression.columns})
+
+    @property
+    def where(self) -> Expression | None:
+        return self.segments[-1].where if self.segments else None
+
+    @property
+    def inputs(self) -> list[str]:
+        """Every path that an output must stay clear of."""
+        return [*self.arguments, *(file.path for file in self.catalog.files)]
+
+    def batch_rows(self, row_values: int) -> int:
+        """Rows in a batch, when each takes up that many numbers while it is worked on."""
+        least, efficient, most = _BATCH_ROWS
+        row_bytes = 8 * _BATCH_COPIES * max(row_values, 1)
+        budget = self.runtime.budget
+        remedy = "Use fewer columns."
+        budget.require(2 * least * row_bytes, f"A batch of {row_values:,} values a row", remedy)
+        wanted = min(max(_BATCH_VALUES // max(row_values, 1), efficient), most)
+        return max(least, min(wanted, budget.task_bytes // 4 // row_bytes))
+
+    def batch_bytes(self, row_values: int) -> int:
+        return 8 * _BATCH_COPIES * max(row_values, 1) * self.batch_rows(row_values)
+
+    def shards(
+        self, columns: Sequence[str], row_values: int, shard_rows: int | None = None
+    ) -> list[Shard]:
+        """The cut depends on the data alone, so the number of workers never changes a result."""
+        columns = tuple(dict.fromkeys(columns))
+        rows = self.batch_rows(row_values)
+        share = (self.catalog.decoded_bytes(columns) or 0) // _SHARDS_WANTED
+        shard_bytes = dask.config.get("streamclf.shard-bytes", int(np.clip(share, *_SHARD_BYTES)))
+        request = Request(
+            columns,
+            batch_rows=rows,
+            batch_bytes=max(8 << 20, 8 * rows * row_values),
+            shard_bytes=max(1, parse_bytes(shard_bytes)),
+            shard_rows=shard_rows,
+            memory=self.runtime.budget.task_bytes,
+        )
+        cuts = (replace(request, where=s.where, first_rows=s.first_rows) for s in self.segments)
+        return [shard for cut in cuts for shard in self.catalog.shards(cut)]
+
+    def reduce(
+        self,
+        summarise: Callable[[Sequence[Any]], T],
+        shards: Sequence[Any],
+        title: str,
+        summary_bytes: int = 0,
+        rows: Sequence[int | None] | None = None,
+        shard_bytes: float = _SHARD_BYTES[0],
+    ) -> T:
+        """One pass. A task summarises a run of shards, longer where summaries are large."""
+        rows = [shard.rows for shard in shards] if rows is None else rows
+        count = self._task_count(len(shards), shard_bytes, summary_bytes)
+        edges = [len(shards) * index // count for index in range(count + 1)]
+        runs = [slice(*edges[index : index + 2]) for index in range(count)]
+        totals = [None if None in rows[run] else sum(filter(None, rows[run])) for run in runs]
+        return self.runtime.reduce(summarise, [list(shards[run]) for run in runs], title, totals)
+
+    def _task_count(self, shards: int, shard_bytes: float, summary_bytes: int) -> int:
+        slots = self.runtime.slots
+        worthwhile = int(shards * shard_bytes / (16 * max(summary_bytes, 1)))
+        waiting = math.log2(max(shards, 1))  # summaries that wait for a neighbour
+        if (MERGE_COPIES + waiting) * summary_bytes > self.runtime.budget.task_bytes / 2:
+            worthwhile = 0
+        return max(1, min(shards, max(1, worthwhile // slots) * slots))
+
+    def job(self, command: str, options: Any) -> str | None:
+        """Names this work on these very files, so that it can be found done, or resumed."""
+        if not self.arguments:
+            return None
+        files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
+        filters = [segment.where and segment.where.canonical for segment in self.segments]
+        return digest([__version__, command, options, filters, self.selected, files])
+
+    def no_rows(self, dropped: Mapping[str, int]) -> DataError:
+        if dropped:
+            reasons = ", ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
+            return DataError(f"No rows are left: dropped {reasons}. Check the label and weights.")
+        if self.where:
+            return DataError(f"No rows pass --where {self.where.text!r}. Loosen the filter.")
+        return DataError("The data has no rows. Give files that hold some.")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def with_leaves(catalog: Catalog, names: Sequence[str]) -> list[str]:
+    """The names, and the leaves of the structs among them."""
+    chosen = set(names)
+    structs = tuple(f"{name}." for name in chosen if name in catalog.columns)
+    leaves = [c.name for c in catalog.columns.values() if c.parent and c.name.startswith(structs)]
+    return [*names, *leaves]
+
+
+def batches_of(shards: Sequence[Shard]) -> Iterator[Batch]:
+    """Inside a task: the shards' batches, with progress reported and a stop noticed."""
+    for shard in shards:
+        for batch in shard.batches():
+            yield batch
+            checkpoint(sum(run.rows for run in batch.runs))

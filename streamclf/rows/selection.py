@@ -1,0 +1,27 @@
+"""Rows that have not been read yet: where they are, a filter, and a choice of columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from streamclf.errors import UsageError
+from streamclf.expressions.expression import Expression, parse
+from streamclf.sources.contract import Catalog
+
+
+@dataclass(frozen=True)
+class Selection:
+    source: tuple[str, ...] | Catalog  # paths, or data that is in no file
+    where: Expression | None = None
+    choices: tuple[tuple[str, tuple[str, ...]], ...] = ()  # "select" or "drop", and the names
+
+    @staticmethod
+    def of_paths(paths: Iterable[str | os.PathLike[str]], where: str | None = None) -> Selection:
+        texts = tuple(os.fspath(path) for path in paths)
+        if not texts or not all(texts):
+            raise UsageError(
+                "No data was given, or a path is empty. Give a file, folder, glob or URL."
+            )
+        return Selection(texts, None if where is None else parse(where))

@@ -1,0 +1,170 @@
+"""The label and the weight of each row, and the rows that are dropped for lack of them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, Floats, scramble
+from streamclf.errors import DataError, UsageError
+from streamclf.expressions.conditions import Condition, IsNull, Junction, Negation
+from streamclf.expressions.expression import Expression, parse
+from streamclf.features import values
+from streamclf.models.examples import folds_of
+from streamclf.rows.scan import Scan
+from streamclf.sources.contract import Batch
+
+# The names under which arrays given in Python join the data.
+LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
+NULL_LABEL, ZERO_WEIGHT = "null_label", "zero_weight"
+MAX_WEIGHT = 1e100  # leaves float64 room for sums of squares
+_EXPRESSION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
+
+
+@dataclass(frozen=True)
+class HeldOutFold:
+    """One fold held out: either that fold's rows, or all the others."""
+
+    folds: int
+    fold: int
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class LabelledBatch:
+    batch: Batch
+    labels: pa.Array  # no nulls
+    weights: Floats | None  # all above 0
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def filter(self, keep: Array) -> LabelledBatch:
+        if keep.all():
+            return self
+        weights = None if self.weights is None else self.weights[keep]
+        return LabelledBatch(self.batch.filter(keep), self.labels.filter(pa.array(keep)), weights)
+
+
+@dataclass(frozen=True)
+class Target:
+    label: str | Expression  # a column's name, or a condition
+    label_type: pa.DataType
+    weight: str | None = None
+    group: str | None = None
+    seed: int = 0
+    split: HeldOutFold | None = None
+
+    @staticmethod
+    def bind(
+        scan: Scan,
+        label: str,
+        weight: str | None = None,
+        group: str | None = None,
+        seed: int = 0,
+        split: HeldOutFold | None = None,
+    ) -> Target:
+        catalog = scan.catalog
+        if weight is not None and not values.is_number(catalog.column(weight, "--weight").type):
+            found = catalog.columns[weight].type
+            raise DataError(f"--weight needs numbers, but {weight!r} holds {found}. Convert it.")
+        if group is not None and not values.is_discrete(catalog.column(group, "--group").type):
+            found = catalog.columns[group].type
+            raise DataError(f"--group needs plain values, but {group!r} holds {found}.")
+        if re.fullmatch(r"`[^`]*`", label) and label not in catalog.columns:
+            label = label[1:-1]
+        if label not in catalog.columns and _EXPRESSION_SIGNS.search(label):
+            condition = parse(label)
+            scan.check(condition, "--label")
+            if not condition.columns:
+                raise UsageError(f"--label {label!r} uses no column. Name one.")
+            return Target(condition, pa.bool_(), weight, group, seed, split)
+        kind = values.value_type(catalog.column(label, "--label").type)
+        if not (values.is_discrete(kind) or pa.types.is_null(kind)):
+            raise DataError(
+                f"The label {label!r} holds {kind}, which cannot be classes. Use a column of "
+                "numbers, strings, booleans or dates, or an expression."
+            )
+        return Target(label, kind, weight, group, seed, split)
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label.columns
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.label_columns + tuple(n for n in (self.weight, self.group) if n is not None)
+
+    def read(self, batches: Iterable[Batch], dropped: Counter[str]) -> Iterator[LabelledBatch]:
+        """The usable rows of each batch. The others are counted in `dropped`."""
+        for batch in batches:
+            if self.split:
+                in_fold = folds_of(self._keys(batch), self.split.folds) == self.split.fold
+                batch = batch.filter(in_fold == self.split.held_out)
+            rows = self._labelled(batch, dropped)
+            if self.weight is not None and len(rows):
+                rows = self._weighted(rows, dropped)
+            if len(rows):
+                yield rows
+
+    def keys(self, batch: Batch) -> Array:
+        """The hash from which each row's fold and random draws come."""
+        # Hashed again within a split, whose rows would otherwise leave one fold empty.
+        return scramble(self._keys(batch), 1) if self.split else self._keys(batch)
+
+    def _keys(self, batch: Batch) -> Array:
+        if self.group is None:
+            return scramble(batch.identities(), self.seed)
+        groups, indices = values.factorise(batch.table.column(self.group))
+        texts = values.texts_of(groups).to_pylist()
+        digests = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)
+        return scramble(np.frombuffer(b"".join(digests), "<u8"), self.seed).take(indices)
+
+    def _labelled(self, batch: Batch, dropped: Counter[str]) -> LabelledBatch:
+        if isinstance(self.label, str):
+            labels, operands = batch.table.column(self.label), []
+        else:
+            labels = self.label.evaluate(batch.table)
+            operands = [batch.table.column(name) for name in _compared_columns(self.label)]
+        gaps = [gap for gap in map(values.is_missing, [labels, *operands]) if gap is not None]
+        rows = LabelledBatch(batch, labels, None)
+        if not gaps:
+            return rows
+        missing = np.logical_or.reduce(gaps)
+        dropped[NULL_LABEL] += int(missing.sum())
+        return rows.filter(~missing)
+
+    def _weighted(self, rows: LabelledBatch, dropped: Counter[str]) -> LabelledBatch:
+        column = values.as_floats(rows.batch.table.column(self.weight), pa.float64())
+        weights = column.to_numpy(zero_copy_only=False)
+        wrong = ~((weights >= 0) & (weights <= MAX_WEIGHT))
+        if wrong.any():
+            row = int(wrong.argmax())
+            found = "null" if np.isnan(weights[row]) else f"{weights[row]:g}"
+            raise DataError(
+                f"The weight {self.weight!r} is {found} at {rows.batch.locate(row)}, but a weight "
+                f"must be from 0 to {MAX_WEIGHT:g}. Mend it, or leave such rows out with --where."
+            )
+        if zeros := int((weights == 0).sum()):
+            dropped[ZERO_WEIGHT] += zeros
+        return LabelledBatch(rows.batch, rows.labels, weights).filter(weights > 0)
+
+
+def _compared_columns(label: Expression) -> tuple[str, ...]:
+    """The operands whose nulls drop a row: all but those that the label tests for null."""
+    tested = set(_null_tested(label.condition))
+    return tuple(name for name in label.columns if name not in tested)
+
+
+def _null_tested(condition: Condition) -> Iterator[str]:
+    if isinstance(condition, IsNull):
+        yield from condition.names()
+    elif isinstance(condition, Negation | Junction):
+        for part in condition.parts if isinstance(condition, Junction) else [condition.part]:
+            yield from _null_tested(part)

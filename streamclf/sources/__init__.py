@@ -1,0 +1,1 @@
+"""Reading: files, data in memory and Dask collections, as a catalog cut into shards."""

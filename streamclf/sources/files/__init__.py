@@ -1,0 +1,1 @@
+"""What all file formats share: listing, hive keys, one schema for many files, and shards."""

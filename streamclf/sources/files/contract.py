@@ -1,0 +1,84 @@
+"""What a source format offers. A format is a module that is listed in `inputs.FORMATS`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from streamclf.expressions.conditions import Ranges
+from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.schema import Path
+from streamclf.stores.locations import Location
+
+Keys = Mapping[str, str | None]  # a file's hive keys, as text
+
+
+@dataclass(frozen=True)
+class FileLayout:
+    """The columns of an input. Inputs that are alike share one, so that many cost little."""
+
+    format: str
+    schema: pa.Schema
+    index: frozenset[str] = frozenset()
+    problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be read
+
+
+class Span(NamedTuple):
+    """Some consecutive rows of one input, with all that a task needs to read them."""
+
+    number: int  # in `Catalog.files`
+    location: Location
+    file: InputFile
+    salt: int
+    start: int
+    stop: int
+    row_bytes: float
+    keys: Keys
+    reader: Reader
+    seal: Any  # from `Stored.seal`
+
+
+class Reader(Protocol):
+    """Reads certain columns from the inputs of one layout. It is small and picklable."""
+
+    # Where each wanted column is in the input; None for one that comes from a hive key.
+    @property
+    def paths(self) -> tuple[Path | None, ...]: ...
+
+    def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
+        """The span's top-level columns, in pieces of at most `rows`; an error if it has changed."""
+
+    def ranges(self, spans: Sequence[Span]) -> Sequence[Ranges | None]:
+        """For each path, what is recorded about every block of these whole inputs."""
+
+
+class Stored(Protocol):
+    """What the client keeps about one input."""
+
+    location: Location
+    file: InputFile
+    layout: FileLayout
+    salt: int
+    warnings: tuple[str, ...]
+
+    def blocks(self, reader: Any, request: Request) -> Sequence[int]:
+        """The rows in each of the parts that can be decoded apart, such as row groups."""
+
+    def row_bytes(self, reader: Any) -> float:
+        """What one row of the reader's columns takes when decoded."""
+
+    def seal(self, reader: Any, start: int, stop: int) -> Any:
+        """Whatever the reader needs, beyond the `InputFile`, to notice a change to these rows."""
+
+    def range_digest(self, reader: Any, rows: int) -> str: ...
+
+
+class Format(Protocol):
+    HAS_STATISTICS: bool  # whether `Reader.ranges` has anything to tell
+
+    def describe(self, locations: Sequence[Location]) -> Sequence[Stored]: ...
+
+    def reader(self, layout: FileLayout, paths: tuple[Path | None, ...]) -> Reader: ...

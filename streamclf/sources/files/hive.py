@@ -1,0 +1,103 @@
+"""Columns that are written in folder names, as in `month=3/origin=JFK/`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from decimal import Decimal
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.expressions.conditions import Ranges, truth
+from streamclf.sources.files.contract import Keys
+from streamclf.sources.schema import CAST_FAULTS, is_text, value_type, working_type
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NULL_UNLESS_TEXT = "NULL"  # as older versions of DuckDB wrote it
+_DAY = r"\d{4}-\d\d-\d\d"
+_TIME = rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d+)?"
+# A key has the first type that all its values are written as, and otherwise is text.
+_SPELLINGS = (
+    (r"-?\d+", pa.int64()),
+    (r"-?\d{1,15}(\.\d+([eE][-+]?\d{1,2})?|[eE][-+]\d\d?)?|NaN|nan", pa.float64()),
+    (r"true|false|True|False", pa.bool_()),
+    (_DAY, pa.date32()),
+    (_TIME, pa.timestamp("us")),
+    (rf"{_TIME}(Z|\+00(:?00)?)", pa.timestamp("us", "UTC")),
+)
+
+
+def keys_of(folder: str, root: str) -> Keys:
+    """The keys in a folder's path: all below `root`, and the unbroken run that leads to it.
+
+    So one partition has the same columns when it is given alone as when its table is.
+    """
+    parts = folder.split("/")
+    first = min(root.count("/") + 1, len(parts))
+    while first and "=" in parts[first - 1]:
+        first -= 1
+    pairs = (part.partition("=") for part in parts[first:])
+    return {
+        _decoded(name): None if value == _NULL else _decoded(value)
+        for name, sign, value in pairs
+        if sign and name
+    }
+
+
+def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | None]:
+    """A key's type. It stays text if two of its values, which are returned, are one number."""
+    if not texts:
+        return pa.null(), None
+    texts = [text for text in texts if text != _NULL_UNLESS_TEXT] or texts
+    for pattern, kind in _SPELLINGS:
+        if all(re.fullmatch(pattern, text, re.ASCII) for text in texts) and fits(texts, kind):
+            clash = _clash(texts) if kind in (pa.int64(), pa.float64()) else None
+            return (pa.string() if clash else kind), clash
+    return pa.string(), None
+
+
+def fits(texts: Collection[str], kind: pa.DataType) -> bool:
+    try:
+        _typed(list(texts), kind)
+    except CAST_FAULTS:
+        return False
+    return True
+
+
+def key_column(texts: Sequence[str | None], rows: Sequence[int], kind: pa.DataType) -> pa.Array:
+    """Each text repeated for its run of rows, as a dictionary array."""
+    if pa.types.is_null(kind):
+        return pa.nulls(sum(rows))
+    runs = pa.array(np.repeat(np.arange(len(rows), dtype=np.int32), rows))
+    return _typed(texts, kind).dictionary_encode().take(runs)
+
+
+def key_ranges(texts: Sequence[str | None], kind: pa.DataType) -> Ranges:
+    values = _typed(texts, kind)
+    null = truth(values.is_null(nan_is_null=True))
+    return Ranges(values, values, null, ~null)
+
+
+def _decoded(text: str) -> str:
+    """Bytes that are not UTF-8 are spelt out, so that keys which differ in them stay apart."""
+    return unquote_to_bytes(os.fsencode(text)).decode(errors="backslashreplace")
+
+
+def _typed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_null(kind) and not any(texts):
+        return pa.nulls(len(texts))
+    if not is_text(value_type(kind)):
+        texts = [None if text == _NULL_UNLESS_TEXT else text for text in texts]
+    return pa.array(texts, pa.string()).cast(working_type(value_type(kind)))
+
+
+def _clash(texts: Collection[str]) -> tuple[str, str] | None:
+    seen: dict[Decimal, str] = {}
+    for text in sorted(texts):
+        other = seen.setdefault(Decimal(text), text)
+        if other.removesuffix(".0") != text.removesuffix(".0"):
+            return other, text
+    return None

@@ -1,0 +1,64 @@
+"""Ruling out files by their hive keys, and blocks by their statistics. These run as tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.expressions.conditions import Ranges
+from streamclf.expressions.expression import Expression
+from streamclf.sources.contract import Column
+from streamclf.sources.files import hive
+from streamclf.sources.files.contract import Span
+from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, value_type, working_form
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Whole inputs that share a reader, whose paths are those of `columns`."""
+
+    spans: Sequence[Span]
+    blocks: Sequence[int]  # how many each has
+    columns: Sequence[Column]
+
+
+def may_match(where: Expression, probe: Probe) -> list[bytes]:
+    """For each input, a byte for each block: 0 if no row of it can pass."""
+    reader = probe.spans[0].reader
+    ranges = {}
+    recorded = reader.ranges(probe.spans)
+    for column, path, known in zip(probe.columns, reader.paths, recorded, strict=True):
+        if path is None:
+            texts = [span.keys[column.name] for span in probe.spans]
+            by_block = np.repeat(np.array(texts, object), probe.blocks).tolist()
+            ranges[column.name] = hive.key_ranges(by_block, column.type)
+        elif known is not None:
+            ranges[column.name] = _as_type(known, value_type(column.type))
+    return [part.tobytes() for part in _by_input(where.may_match(ranges, sum(probe.blocks)), probe)]
+
+
+def have_values(probe: Probe) -> list[bool]:
+    """For each input, False if its one probed column is known to hold only nulls."""
+    (known,) = probe.spans[0].reader.ranges(probe.spans)
+    if known is None:
+        return [True] * len(probe.spans)
+    return [bool(part.any()) for part in _by_input(known.may_have_value, probe)]
+
+
+def _by_input(by_block: Array, probe: Probe) -> list[Array]:
+    return np.split(by_block, np.cumsum(probe.blocks[:-1], dtype=int))
+
+
+def _as_type(known: Ranges, kind: pa.DataType) -> Ranges:
+    """Bounds in the type that the rows will be compared in."""
+    if is_bytes(known.low.type) and (is_text(kind) or is_bytes(kind)):
+        return known
+    try:
+        low, high = working_form(known.low, kind), working_form(known.high, kind)
+    except CAST_FAULTS:
+        low = high = pa.nulls(len(known.low))
+    return known._replace(low=low, high=high)

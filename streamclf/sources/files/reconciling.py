@@ -1,0 +1,177 @@
+"""One set of columns from inputs whose schemas differ, or for each column the reason why not."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from streamclf.sources.contract import Column
+from streamclf.sources.files import hive
+from streamclf.sources.files.contract import FileLayout, Keys, Stored
+from streamclf.sources.files.promotion import common_type
+from streamclf.sources.schema import Path, is_text, value_type, walk
+
+# Given a column's name and a group, the first of its inputs that holds a value there, if any.
+FirstFilled = Callable[[str, "Group"], Stored | None]
+
+
+@dataclass
+class Group:
+    """The inputs that have one layout and the same hive keys, and where they keep each column."""
+
+    layout: FileLayout
+    members: list[int] = field(default_factory=list)
+    paths: dict[str, Path] = field(default_factory=dict)  # by the catalog's name
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    key_names: dict[str, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+class Reconciler:
+    def __init__(
+        self, inputs: Sequence[Stored], keys: Sequence[Keys], text_keys: Collection[str]
+    ) -> None:
+        self.inputs, self.keys, self.text_keys = inputs, keys, text_keys
+        self.warnings: list[str] = []
+        groups: dict[tuple[int, tuple[str, ...]], Group] = {}
+        # An empty file has no say, as writers guess its types, unless all files are empty.
+        filled = [number for number, each in enumerate(inputs) if each.file.rows]
+        for number in filled or range(len(inputs)):
+            layout = inputs[number].layout
+            kind = (id(layout), tuple(keys[number]))
+            if kind not in groups:
+                groups[kind] = Group(layout)
+            groups[kind].members.append(number)
+        self.groups = list(groups.values())
+        self._bind_names()
+
+    def columns(self, first_filled: FirstFilled) -> dict[str, Column]:
+        stored = [name for group in self.groups for name in group.paths]
+        keyed = [name for group in self.groups for name in group.key_names]
+        return {name: self._column(name, first_filled) for name in dict.fromkeys(stored + keyed)}
+
+    def _bind_names(self) -> None:
+        """Give spellings that differ only in case one name, unless some input has both."""
+        entries = [list(walk(group.layout.schema)) for group in self.groups]
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        distinct = set()
+        for group, entry in zip(self.groups, entries, strict=True):
+            names = {".".join(path) for path, _ in entry} | set(self.keys[group.members[0]])
+            folded = Counter(name.casefold() for name in names)
+            distinct |= {name for name, count in folded.items() if count > 1}
+            for name in names:
+                spellings[name.casefold()][name] += len(group.members)
+
+        def usual(name: str) -> str:
+            folded = name.casefold()
+            return (
+                name
+                if folded in distinct
+                else max(spellings[folded], key=spellings[folded].__getitem__)
+            )
+
+        for group, entry in zip(self.groups, entries, strict=True):
+            group.problems = {usual(name): problem for name, problem in group.layout.problems}
+            group.key_names = {usual(key): key for key in self.keys[group.members[0]]}
+            for path, kind in entry:
+                name = usual(".".join(path))
+                if name in group.paths:
+                    twice = f"has two columns named {name!r}. Rename one of them."
+                    group.problems[name] = f"{self._first(group)} {twice}"
+                group.paths[name], group.types[name] = path, kind
+
+    def _column(self, name: str, first_filled: FirstFilled) -> Column:
+        holders = [group for group in self.groups if name in group.paths]
+        others = [group for group in self.groups if name not in group.paths]
+        column = Column(name, pa.null())
+        if holders:
+            path = holders[0].paths[name]
+            column = replace(
+                self._stored_type(name, holders, first_filled),
+                is_index=any(group.paths[name][0] in group.layout.index for group in holders),
+                parent=self._name_of(path[:1], holders[0]) if len(path) > 1 else None,
+            )
+        if keyed := [group for group in others if name in group.key_names]:
+            column = self._with_keys(column, keyed)
+        problem = next((group.problems[name] for group in holders if name in group.problems), None)
+        if lacking := [group for group in others if not self._supplies(group, column)]:
+            count = sum(len(group.members) for group in lacking)
+            problem = (
+                f"Column {name!r} is in {self._first((holders or keyed)[0])} but is missing from "
+                f"{self._first(lacking[0])}{f' and {count - 1:,} more' if count > 1 else ''}. "
+                "Do without the column (--exclude), give only the files that have it, or add it "
+                "to the others."
+            )
+        return replace(column, problem=problem) if problem else column
+
+    def _supplies(self, group: Group, column: Column) -> bool:
+        """Whether a group without the column has it as a key, or as part of an all-null struct."""
+        if column.parent in group.paths and pa.types.is_null(group.types[column.parent]):
+            group.paths[column.name] = group.paths[column.parent]
+            return True
+        return column.name in group.key_names
+
+    def _stored_type(self, name: str, holders: list[Group], first_filled: FirstFilled) -> Column:
+        typed = [group for group in holders if not pa.types.is_null(group.types[name])] or holders
+        votes = [(group.types[name], self.inputs[group.members[0]]) for group in typed]
+        kinds = {value_type(kind) for kind, _ in votes}
+        if len(kinds) > 1 and not all(map(is_text, kinds)):
+            # Writers give a column of nulls any type, so only files with values have a say.
+            filled = [(group.types[name], first_filled(name, group)) for group in typed]
+            votes = [(kind, each) for kind, each in filled if each is not None] or votes[:1]
+        merged = votes[0][0]
+        for kind, each in votes:
+            wider = common_type(merged, kind)
+            if wider is None:
+                other = next(
+                    (vote for vote in votes if common_type(vote[0], kind) is None), votes[0]
+                )
+                problem = (
+                    f"Column {name!r} holds {other[0]} in {other[1].file.path} but {kind} in "
+                    f"{each.file.path}. Rewrite one of them with the other's type, or do without "
+                    "the column (--exclude)."
+                )
+                return Column(name, merged, problem)
+            merged = wider
+        if pa.types.is_dictionary(merged) and len(self.inputs) > 1:
+            # Together the files may have more values than any one file's codes can number.
+            merged = pa.dictionary(pa.int32(), merged.value_type, merged.ordered)
+        return Column(name, merged)
+
+    def _with_keys(self, column: Column, keyed: Collection[Group]) -> Column:
+        name = column.name
+        files = {
+            self.keys[number][group.key_names[name]]: self.inputs[number].file.path
+            for group in keyed
+            for number in group.members
+        }
+        texts = [text for text in files if text is not None]
+        if pa.types.is_null(column.type):
+            kind, clash = (pa.string(), None) if name in self.text_keys else hive.infer_type(texts)
+            if clash:
+                self.warnings.append(
+                    f"The key {name!r} is {clash[0]!r} for {files[clash[0]]} and {clash[1]!r} for "
+                    f"{files[clash[1]]}, so it is read as text and they stay apart. "
+                    "If they are one number, spell them alike."
+                )
+            return replace(column, type=kind)
+        if hive.fits(texts, column.type):
+            return column
+        odd = next((text for text in texts if not hive.fits([text], column.type)), None)
+        problem = (
+            f"Column {name!r} holds {column.type} where it is stored, but is {odd!r} in the path "
+            f"{files[odd]}. Rename that folder, or do without the column (--exclude)."
+        )
+        return replace(column, problem=problem)
+
+    def _first(self, group: Group) -> str:
+        return self.inputs[group.members[0]].file.path
+
+    @staticmethod
+    def _name_of(path: Path, group: Group) -> str:
+        if group.paths.get(path[0]) == path:
+            return path[0]
+        return next((name for name, each in group.paths.items() if each == path), path[0])

@@ -1,0 +1,46 @@
+"""The record in a folder of predictions: which job wrote it, and which files are ours."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from streamclf.arrays import Json
+from streamclf.results import strict_json
+from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location
+from streamclf.version import __version__
+
+RECORD_NAME = "_streamclf.json"
+SUCCESS_NAME = "_SUCCESS"
+FORMAT_NAME = "streamclf-predictions"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    job: str | None
+    result: Json | None  # None while files are being copied in
+    files: dict[str, int]  # sizes by relative path
+
+    @staticmethod
+    def read(folder: Location) -> Record | None:
+        """None if there is no record, or none that can be understood."""
+        try:
+            body = json.loads(files.read_bytes(folder / RECORD_NAME) or b"")
+            if body["format"] != FORMAT_NAME:
+                return None
+            return Record(body["job"], body["result"], dict(body["files"]))
+        except (ValueError, TypeError, KeyError):
+            return None
+
+    def encode(self) -> bytes:
+        body = {
+            "format": FORMAT_NAME,
+            "format_version": FORMAT_VERSION,
+            "streamclf_version": __version__,
+            "job": self.job,
+            "result": self.result,
+            "files": self.files,
+        }
+        return strict_json(body).encode() + b"\n"

@@ -1,0 +1,190 @@
+"""Cutting inputs into shards, and turning what a format reads into batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamclf.errors import DataError
+from streamclf.sources.contract import Batch, Column, Request, Run
+from streamclf.sources.files import hive
+from streamclf.sources.files.contract import Span
+from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
+
+MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
+LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
+
+
+class Block(NamedTuple):
+    """Rows of an input that are best read together."""
+
+    number: int
+    start: int
+    stop: int
+    row_bytes: float
+
+
+def cut(blocks: Iterable[Block], request: Request) -> Iterator[list[Block]]:
+    """Gather blocks into shards, joining those that are neighbours in one input."""
+    most_rows = request.shard_rows or math.inf
+    shard: list[Block] = []
+    rows, size = 0, 0.0
+    for block in _split(blocks, request.shard_rows):
+        count = block.stop - block.start
+        weight = count * max(block.row_bytes, LEAST_ROW_BYTES)
+        full = size + weight > request.shard_bytes or rows + count > most_rows
+        if shard and (full or len(shard) >= MOST_FILES_A_SHARD):
+            yield shard
+            shard, rows, size = [], 0, 0.0
+        if shard and (shard[-1].number, shard[-1].stop) == (block.number, block.start):
+            shard[-1] = shard[-1]._replace(stop=block.stop)
+        else:
+            shard.append(block)
+        rows, size = rows + count, size + weight
+    if shard:
+        yield shard
+
+
+def even_size(total: int, most: int) -> int:
+    """The size of the fewest equal parts that are each at most `most`."""
+    return -(-total // -(-total // most))
+
+
+def _split(blocks: Iterable[Block], most_rows: int | None) -> Iterator[Block]:
+    for block in blocks:
+        if most_rows is None or block.stop - block.start <= most_rows:
+            yield block
+            continue
+        step = even_size(block.stop - block.start, most_rows)
+        for start in range(block.start, block.stop, step):
+            yield block._replace(start=start, stop=min(start + step, block.stop))
+
+
+class _Piece(NamedTuple):
+    span: Span
+    first_row: int
+    table: pa.RecordBatch  # as the input has it
+
+
+@dataclass(frozen=True)
+class FileShard:
+    spans: tuple[Span, ...]
+    columns: tuple[Column, ...]  # those of the request, then any more that its filter needs
+    request: Request
+
+    @property
+    def rows(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def batches(self) -> Iterator[Batch]:
+        for pieces in self._gathered():
+            batch = self._batch(pieces)
+            pieces.clear()  # so that the next batch can use their memory
+            if len(batch):
+                yield batch
+
+    def _gathered(self) -> Iterator[list[_Piece]]:
+        """Pieces in order: large ones alone, small ones together up to a batch."""
+        pieces: list[_Piece] = []
+        fill = 0.0
+        for span in self.spans:
+            fitting = int(self.request.batch_bytes / max(span.row_bytes, 1))
+            most = max(1, min(self.request.batch_rows, fitting))
+            row = span.start
+            for table in self._read(span, most):
+                share = table.num_rows / most
+                if pieces and fill + share > 1:
+                    yield pieces
+                    pieces, fill = [], 0.0
+                pieces.append(_Piece(span, row, table))
+                row, fill = row + table.num_rows, fill + share
+                if share >= 0.5:
+                    yield pieces
+                    pieces, fill = [], 0.0
+            if row != span.stop:
+                raise DataError(
+                    f"{span.file.path} is damaged: it should have rows up to {span.stop:,}, and "
+                    f"they end at {row:,}. Write it again."
+                )
+        if pieces:
+            yield pieces
+
+    def _read(self, span: Span, most: int) -> Iterable[pa.RecordBatch]:
+        if any(span.reader.paths):
+            return span.reader.read(span, most, self.request)
+        return (_blank(min(most, span.stop - row)) for row in range(span.start, span.stop, most))
+
+    def _batch(self, pieces: Sequence[_Piece]) -> Batch:
+        runs = tuple(
+            Run(span.number, span.file.path, span.salt, first_row, table.num_rows)
+            for span, first_row, table in pieces
+        )
+        if not self.columns:
+            table = _blank(sum(run.rows for run in runs))
+        else:
+            alike = groupby(pieces, key=lambda piece: id(piece.span.reader))
+            parts = [part for _, group in alike for part in self._conform(list(group))]
+            arrays = parts[0] if len(parts) == 1 else list(map(_join, zip(*parts, strict=True)))
+            table = pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
+        if self.request.where is None:
+            return Batch(table, runs)
+        wanted = table.select(range(len(set(self.request.columns))))
+        return Batch(wanted, runs).filter(self.request.where.mask(table))
+
+    def _conform(self, pieces: Sequence[_Piece]) -> list[list[pa.Array]]:
+        """The columns of pieces that one reader made; joined first, as casts cost by the call."""
+        if len(pieces) > 1:
+            try:
+                return [self._arrays(pieces, pa.concat_batches([each.table for each in pieces]))]
+            except (*CAST_FAULTS, DataError):
+                pass  # they differ in encoding, or one is at fault and must be named
+        return [self._arrays([piece], piece.table) for piece in pieces]
+
+    def _arrays(self, pieces: Sequence[_Piece], table: pa.RecordBatch) -> list[pa.Array]:
+        arrays = []
+        for column, path in zip(self.columns, pieces[0].span.reader.paths, strict=True):
+            if path is None:
+                texts = [piece.span.keys[column.name] for piece in pieces]
+                rows = [piece.table.num_rows for piece in pieces]
+                arrays.append(hive.key_column(texts, rows, column.type))
+                continue
+            array = extract(table, path)
+            _check_text(array, column.name, pieces[0].span)
+            try:
+                arrays.append(working_form(array, column.type))
+            except CAST_FAULTS as error:
+                raise DataError(
+                    f"Column {column.name!r} holds {array.type} in {pieces[0].span.file.path}, "
+                    f"and the other files need {column.type}, which cannot hold its values "
+                    f"exactly ({error}). Rewrite the files with one type for it."
+                ) from error
+        return arrays
+
+
+def _check_text(array: pa.Array, name: str, span: Span) -> None:
+    """Arrow reads Parquet's text without looking at it."""
+    values = array.dictionary if pa.types.is_dictionary(array.type) else array
+    if not is_text(values.type):
+        return
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {name!r} of {span.file.path} holds text that is not UTF-8. Write it again "
+            "in UTF-8 or as binary, or do without the column (--exclude)."
+        ) from error
+
+
+def _blank(rows: int) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
+
+
+def _join(arrays: Sequence[pa.Array]) -> pa.Array:
+    if any(array.type != arrays[0].type for array in arrays):
+        arrays = [array.cast(value_type(array.type)) for array in arrays]
+    return pa.concat_arrays(arrays)

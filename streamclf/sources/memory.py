@@ -1,0 +1,152 @@
+"""Rows that are in memory already: NumPy arrays, Arrow tables, and pandas and Polars frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.errors import DataError
+from streamclf.sources.contract import Batch, Catalog, Column, Request, Run, Shard
+from streamclf.sources.schema import columns_of, project
+
+MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
+_PROBLEM = b"streamclf.problem"
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, pa.Table | pa.RecordBatch) or (
+        hasattr(data, "columns") and hasattr(data, "__arrow_c_stream__")
+    )
+
+
+def to_table(data: Any) -> pa.Table:
+    """A frame, a structured array or a matrix as Arrow, without a copy where that can be."""
+    if isinstance(data, np.ndarray):
+        if data.dtype.names:
+            return pa.table({name: to_array(data[name], name) for name in data.dtype.names})
+        return pa.table({MATRIX_COLUMN: to_array(data, "X")})
+    if not hasattr(data, "iloc"):
+        return pa.table(data)
+    fields, arrays = [], []
+    for index, name in enumerate(map(str, data.columns)):
+        try:
+            array, problem = to_array(data.iloc[:, index], name), None
+        except DataError as error:  # which matters only if the column is used
+            array, problem = pa.nulls(len(data)), {_PROBLEM: str(error)}
+        fields.append(pa.field(name, array.type, metadata=problem))
+        arrays.append(array)
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def columns_in(schema: pa.Schema) -> dict[str, Column]:
+    """The columns of a table that `to_table` made."""
+    columns = columns_of(schema)
+    for item in schema:
+        if problem := (item.metadata or {}).get(_PROBLEM):
+            columns[item.name] = replace(columns[item.name], problem=problem.decode())
+    return columns
+
+
+def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    """One column as Arrow. Axes after the first become a vector."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
+            return pa.chunked_array(values)
+        if isinstance(values, np.ndarray) and not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder())
+        if getattr(values, "ndim", 1) > 1:
+            flat = to_array(values.reshape(-1), name)
+            return pa.FixedSizeListArray.from_arrays(flat, int(np.prod(values.shape[1:])))
+        holds_objects = getattr(values, "dtype", None) == np.dtype(object)
+        return pa.array(values, from_pandas=holds_objects or hasattr(values, "iloc"))
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(f"{name!r} cannot be read: {error}. Give it one plain type.") from error
+
+
+def with_columns(table: pa.Table, extra: Mapping[str, Any]) -> pa.Table:
+    """The table with further columns, which must be as long."""
+    for name, values in extra.items():
+        array = to_array(values, name)
+        if len(array) != table.num_rows:
+            raise DataError(
+                f"X has {table.num_rows:,} rows where {name} has {len(array):,}: inconsistent "
+                "numbers of samples. Give both the same rows, in the same chunks."
+            )
+        table = table.append_column(name, array)
+    return table
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A request, with the columns that it needs."""
+
+    request: Request
+    columns: tuple[Column, ...]
+
+    @staticmethod
+    def of(request: Request, catalog: Catalog) -> Reading:
+        names = dict.fromkeys(request.columns + (request.where.columns if request.where else ()))
+        return Reading(request, tuple(catalog.column(name, "to be read") for name in names))
+
+
+@dataclass(frozen=True)
+class MemoryShard:
+    table: pa.Table
+    reading: Reading
+    first_row: int
+    salt: int = 0
+    place: str = "the data"
+
+    @property
+    def rows(self) -> int:
+        return int(self.table.num_rows)
+
+    def batches(self) -> Iterator[Batch]:
+        request = self.reading.request
+        for start in range(0, self.rows, request.batch_rows):
+            first_row = self.first_row + start
+            for chunk in self.table.slice(start, request.batch_rows).combine_chunks().to_batches():
+                run = Run(-1, self.place, self.salt, first_row, chunk.num_rows)
+                first_row += chunk.num_rows
+                batch = Batch(project(chunk, self.reading.columns), (run,))
+                if request.where:
+                    batch = batch.filter(request.where.mask(batch.table))
+                if len(batch):
+                    yield Batch(batch.table.select(request.columns), batch.runs, batch.selected)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a slice would send the whole table that it was cut from.
+        own_rows = self.table.take(np.arange(self.rows)) if self.rows else self.table
+        return MemoryShard, (own_rows, self.reading, self.first_row, self.salt, self.place)
+
+
+@dataclass
+class MemoryCatalog(Catalog):
+    table: pa.Table = field(default_factory=lambda: pa.table({}))
+    first_row: int = 0  # an update numbers its rows on from those before, which sets their folds
+
+    @staticmethod
+    def of(table: pa.Table) -> MemoryCatalog:
+        return MemoryCatalog(columns_in(table.schema), table=table)
+
+    def decoded_bytes(self, columns: Sequence[str]) -> int:
+        return int(self._with(columns).nbytes)
+
+    def shards(self, request: Request) -> Sequence[Shard]:
+        reading = Reading.of(request, self)
+        table = self._with([column.name for column in reading.columns])
+        rows = table.num_rows
+        step = max(1, request.shard_bytes * rows // max(table.nbytes, 1))
+        step = min(step, request.shard_rows or step)
+        starts = range(0, rows, step)
+        return [MemoryShard(table.slice(at, step), reading, self.first_row + at) for at in starts]
+
+    def _with(self, names: Sequence[str]) -> pa.Table:
+        tops = {self.columns[name].parent or name for name in names}
+        return self.table.select([j for j, n in enumerate(self.table.schema.names) if n in tops])

@@ -1,0 +1,168 @@
+"""Getting a Parquet file's bytes from its store, and naming the file when they are wrong."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from streamclf.errors import DataError, LimitError
+from streamclf.sources.contract import InputFile
+from streamclf.sources.files.refusals import CONVERT_CSV
+from streamclf.stores import stamps
+from streamclf.stores.locations import Location, attempt
+from streamclf.stores.stamps import fetch_ranges
+
+_MAGIC = b"PAR1"
+_TRAILER = 8  # the footer's length, then the magic
+_LIKELY_FOOTER = 64 << 10  # stored fingerprints depend on this
+_GAP_WORTH_FETCHING = 256 << 10
+
+
+def fingerprint(size: int, footer: bytes) -> str:
+    return f"{size}-{hashlib.sha256(footer).hexdigest()[:32]}"
+
+
+def read_footer(location: Location, known: InputFile | None = None) -> tuple[stamps.Status, bytes]:
+    """The file's status, and its end: the footer, after whatever data the same read brought.
+
+    That data goes into the fingerprint, since shards of fixed-size vectors can share a footer.
+    """
+    status, tail = read_tail(location, _LIKELY_FOOTER)
+    if known and status != (known.size, known.stamp):
+        raise stamps.changed(location)
+    if status is None:
+        raise DataError(f"There is no file {location}, or it is a link to nothing. Check the path.")
+    length = int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER
+    if not tail.endswith(_MAGIC) or length + len(_MAGIC) > status[0]:
+        raise _not_parquet(location, status[0], tail)
+    if length > len(tail):
+        again, tail = read_tail(location, length)
+        if again != status:
+            raise stamps.changed(location)
+    return status, tail
+
+
+def read_tail(location: Location, most: int) -> tuple[stamps.Status | None, bytes]:
+    """The file's status, or None if it is not there, and its last bytes."""
+    if location.is_local:
+        return attempt(lambda: _local_tail(location.path, most), location, "read")
+    status = stamps.status(location)
+    size = status[0] if status else 0
+    return status, _fetch(location, max(0, size - most), size) if size else b""
+
+
+def read_whole(location: Location, file: InputFile) -> bytes:
+    """A small file's bytes, if it is still the file that the catalog describes."""
+    status: stamps.Status | None
+    if location.is_local:
+        status, data = read_tail(location, file.size)
+    else:
+        data = _fetch(location, 0, file.size)
+        status = stamps.status(location)
+    if status != (file.size, file.stamp):
+        raise stamps.changed(location)
+    return data
+
+
+def check_unchanged(location: Location, file: InputFile) -> None:
+    if stamps.status(location) != (file.size, file.stamp):
+        raise stamps.changed(location)
+
+
+@contextmanager
+def naming_faults(location: Location, file: InputFile | None = None) -> Iterator[None]:
+    """Arrow's errors do not say which file they are about."""
+    try:
+        yield
+    except MemoryError as error:
+        raise LimitError(
+            f"Decoding {location} needs more memory than there is. Unless it is damaged, rewrite "
+            "it with smaller pages, or read fewer columns."
+        ) from error
+    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+        if file is not None:
+            check_unchanged(location, file)
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise DataError(
+            f"{location} is damaged, or is Parquet of a kind that cannot be read: {reason!r}. "
+            "Restore it from its source, or write it again."
+        ) from error
+
+
+class RemoteFile(io.RawIOBase):
+    """A file on a store, read by ranges that are each retried, and fetched ahead on request."""
+
+    def __init__(self, location: Location, size: int) -> None:
+        self.location, self.size = location, size
+        self.position = 0
+        self.fetched: list[tuple[int, bytes]] = []
+
+    def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Hold these ranges in place of any others. The store serves them side by side."""
+        merged: list[list[int]] = []
+        for start, stop in sorted(ranges):
+            if merged and start - merged[-1][1] <= _GAP_WORTH_FETCHING // len(ranges):
+                merged[-1][1] = max(merged[-1][1], stop)
+            else:
+                merged.append([start, stop])
+        self.fetched = []
+        if merged:
+            starts, stops = map(list, zip(*merged, strict=True))
+            parts = fetch_ranges(self.location, [self.location.path] * len(starts), starts, stops)
+            self.fetched = list(zip(starts, parts, strict=True))
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self.position
+        self.position = stop = self.size if size < 0 else min(self.size, start + size)
+        for first, data in self.fetched:
+            if first <= start and stop <= first + len(data):
+                return data[start - first : stop - first]
+        return _fetch(self.location, start, stop) if start < stop else b""
+
+
+def _fetch(location: Location, start: int, stop: int) -> bytes:
+    return fetch_ranges(location, [location.path], [start], [stop])[0]
+
+
+def _local_tail(path: str, most: int) -> tuple[stamps.Status | None, bytes]:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would wait for a writer
+    except FileNotFoundError:
+        return None, b""
+    try:
+        status = stamps.local_status(os.fstat(descriptor))
+        return status, os.pread(descriptor, min(most, status[0]), max(0, status[0] - most))
+    finally:
+        os.close(descriptor)
+
+
+def _not_parquet(location: Location, size: int, tail: bytes) -> DataError:
+    head = tail[:512] if len(tail) == size else _fetch(location, 0, 512)
+    if tail.endswith(b"PARE"):
+        return DataError(f"{location} is encrypted Parquet. Give a decrypted copy.")
+    if head.startswith(_MAGIC) or not size:
+        return DataError(
+            f"{location} is cut short: its {size:,} bytes do not end in a Parquet footer. "
+            "Wait until it is completely written, or copy it again."
+        )
+    if b"\0" not in head and any(sign in head.partition(b"\n")[0] for sign in (b",", b"\t", b";")):
+        return DataError(f"{location} is not Parquet, and looks like CSV. {CONVERT_CSV}")
+    return DataError(
+        f"{location} is not a Parquet file. Move it out of the data, or give a glob such as "
+        "'folder/**/*.parquet'."
+    )

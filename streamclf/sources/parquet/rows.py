@@ -1,0 +1,194 @@
+"""Decoding Parquet rows, holding no more than a batch and a page of each column."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamclf.errors import DataError, LimitError, byte_size
+from streamclf.expressions.conditions import Ranges
+from streamclf.sources.contract import Request
+from streamclf.sources.files.contract import Span
+from streamclf.sources.files.shards import even_size
+from streamclf.sources.parquet import opening, statistics
+from streamclf.sources.schema import Path, is_bytes, is_text
+from streamclf.stores.locations import attempt
+
+_SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one go
+_MOST_PREFETCHED = 64 << 20
+_LEAST_ROWS_FOR_A_DICTIONARY = 2048
+_CODE_BYTES = 4
+_PAGE_BYTES, _PAGE_ROWS = 1 << 20, 20_000  # where Arrow and Spark end a page
+
+
+class Leaf(NamedTuple):
+    """One of Parquet's own columns."""
+
+    number: int
+    path: Path  # as far as the first list
+    type: pa.DataType
+    in_list: bool
+    is_whole: bool  # it is all of a top-level column, and of no extension type
+
+    @property
+    def value_bytes(self) -> int:
+        """The decoded size of one value; 0 if it is not fixed."""
+        if is_text(self.type) or is_bytes(self.type):
+            return 0
+        return 1 if pa.types.is_null(self.type) else max(1, self.type.bit_width // 8)
+
+    @property
+    def varies(self) -> bool:
+        return self.in_list or not self.value_bytes
+
+
+def open_reader(source: Any, **options: Any) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(
+        source,
+        pre_buffer=False,  # or it would hold whole row groups
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+        coerce_int96_timestamp_unit="us",  # nanoseconds wrap round outside the years 1678 to 2261
+        **options,
+    )
+    return reader
+
+
+def is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether text is best read as a dictionary.
+
+    Text that is stored plain would be hashed, into a dictionary that grows with the row group.
+    Plain text takes at least 4 bytes a value, so a chunk that takes less is mostly codes.
+    """
+    values, size = chunk.num_values, chunk.total_uncompressed_size
+    if not chunk.has_dictionary_page or values < _LEAST_ROWS_FOR_A_DICTIONARY:
+        return False
+    if any(name.startswith("DELTA") for name in chunk.encodings):  # Arrow cannot read them so
+        return False
+    dictionary = chunk.data_page_offset - chunk.dictionary_page_offset
+    share_of_codes = 1 - dictionary / max(1, chunk.total_compressed_size)
+    return bool(size * share_of_codes < _CODE_BYTES * values)
+
+
+@dataclass(frozen=True)
+class ParquetRows:
+    paths: tuple[Path | None, ...]
+    leaves: tuple[Leaf, ...]
+    fixed_bytes: int
+    width_slots: tuple[int, ...]  # the places of the other leaves in `ParquetInput.widths`
+
+    @cached_property
+    def _numbers(self) -> list[int]:
+        return [leaf.number for leaf in self.leaves]
+
+    @cached_property
+    def _texts(self) -> list[int]:
+        return [leaf.number for leaf in self.leaves if leaf.is_whole and not leaf.value_bytes]
+
+    def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
+        location, file = span.location, span.file
+        with opening.naming_faults(location, file):
+            if file.size <= (_SMALL_LOCAL if location.is_local else _SMALL_REMOTE):
+                source = pa.BufferReader(opening.read_whole(location, file))
+                yield from self._decode(source, span, rows, request)
+                return
+            opening.check_unchanged(location, file)
+            with _open(span) as source:
+                yield from self._decode(source, span, rows, request)
+            opening.check_unchanged(location, file)
+
+    def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
+        plain = {leaf.path: leaf for leaf in self.leaves if not leaf.in_list}
+        recorders = {
+            path: statistics.Recorder(plain[path].number, plain[path].type)
+            for path in self.paths
+            if path in plain
+        }
+        for span in spans:
+            _, footer = opening.read_footer(span.location, span.file)
+            with opening.naming_faults(span.location):
+                metadata = open_reader(pa.BufferReader(footer)).metadata
+                for recorder in recorders.values():
+                    recorder.add(metadata)
+        return [recorders[path].ranges() if path in recorders else None for path in self.paths]
+
+    def _decode(
+        self, source: Any, span: Span, rows: int, request: Request
+    ) -> Iterator[pa.RecordBatch]:
+        plain = open_reader(source)
+        metadata = plain.metadata
+        is_small = isinstance(source, pa.BufferReader)
+        options: dict[str, Any]
+        stop = 0
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            start, stop = stop, stop + group.num_rows
+            if start >= span.stop:
+                break
+            if stop <= span.start or start == stop:
+                continue
+            options = {}
+            if not is_small:
+                self._check_memory(span, group, request.memory)
+                options["buffer_size"] = self._buffer(source, group, request)
+            if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
+                coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
+                options |= {"read_dictionary": coded} if coded else {}
+            reader = open_reader(source, metadata=metadata, **options) if options else plain
+            size = even_size(stop - start, rows)
+            for table in reader.iter_batches(size, [number], self._numbers, use_threads=False):
+                first, start = start, start + table.num_rows
+                if first >= span.start and start <= span.stop:
+                    yield table
+                elif start > span.start:
+                    low = max(first, span.start)
+                    yield table.slice(low - first, min(start, span.stop) - low)
+                if start >= span.stop:
+                    return
+            if start != stop:
+                raise DataError(
+                    f"{span.file.path} is damaged: row group {number} has fewer rows than its "
+                    "footer says. Restore it from its source, or write it again."
+                )
+
+    def _check_memory(self, span: Span, group: pq.RowGroupMetaData, memory: int | None) -> None:
+        """A page of each column is held. Footers do not give page sizes, so assume the usual."""
+        if memory is None or len(self.leaves) * _PAGE_BYTES <= memory:
+            return
+        share = min(1, _PAGE_ROWS / group.num_rows)
+        sizes = (group.column(number).total_uncompressed_size for number in self._numbers)
+        needed = sum(min(_PAGE_BYTES, size * share) for size in sizes)
+        if needed > memory:
+            raise LimitError(
+                f"Reading {len(self.leaves):,} columns of {span.file.path} takes about "
+                f"{byte_size(needed)} at a time, and a task may use {byte_size(memory)}. Raise "
+                "--memory-limit, lower --workers, or rewrite it with smaller row groups."
+            )
+
+    def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
+        """How much of each column to read at a time; from a store, all of it if that is little."""
+        if not isinstance(source, opening.RemoteFile):
+            return 16 << 10  # pages are larger, and so are read past the buffer with no copy
+        room = min(_MOST_PREFETCHED, (request.memory or 4 * _MOST_PREFETCHED) // 4)
+        chunks = [group.column(number) for number in self._numbers]
+        fits = sum(chunk.total_compressed_size for chunk in chunks) <= room
+        source.prefetch([_extent(chunk) for chunk in chunks] if fits else [])
+        return 16 << 10 if fits else max(64 << 10, room // len(chunks))
+
+
+def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _open(span: Span) -> Any:
+    if span.location.is_local:  # not mapped, since a mapped file that shrinks kills the process
+        return attempt(lambda: pa.OSFile(os.fsencode(span.location.path)), span.location, "read")
+    return opening.RemoteFile(span.location, span.file.size)

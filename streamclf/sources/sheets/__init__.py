@@ -1,0 +1,1 @@
+"""Reading the small tables that people type or save from a spreadsheet."""

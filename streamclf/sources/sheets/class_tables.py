@@ -1,0 +1,214 @@
+"""Cost and embedding tables. Each must name every class, so no line is passed over unnoticed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Floats
+from streamclf.errors import UsageError, listing
+from streamclf.features.classes import Classes
+from streamclf.features.constellations import FORMS
+from streamclf.sources.sheets.sheet import Line, Sheet, is_number
+
+_COST_FORM = "Put the true classes down the side and the predicted classes along the top."
+_DECIMAL_COMMAS = "If they have decimal commas, part the cells with semicolons."
+_NO_COST = ("", "-", "–", "—")  # as a right answer's cost is often written
+_CLASS_HEADINGS = ("", "class", "classes", "label", "name")
+_NOUN = r"([ _](class(es)?|labels?|values?))?\W*"
+_TRUE = rf"\W*(true|truth|actuals?|real|observed){_NOUN}"
+_PREDICTED = rf"\W*(pred|predicted|predictions?){_NOUN}"
+
+
+def read_costs(source: Any, classes: Classes) -> Floats:
+    """(K, K) costs, true class by row, from a path, {true: {predicted: cost}} or an array."""
+    if isinstance(source, str | os.PathLike):
+        return _costs_in(Sheet.read(source, "The cost table", _COST_FORM), classes)
+    if hasattr(source, "columns"):
+        if not hasattr(source, "index"):
+            raise UsageError("A frame of costs needs the true classes as its index. Give a dict.")
+        source = {true: dict(row) for true, row in source.iterrows()}
+    try:
+        named = isinstance(source, Mapping)
+        costs = _costs_by_name(source, classes) if named else np.array(source, np.float64)
+    except UsageError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The costs must be a table of numbers: {error}.") from None
+    if costs.shape != (len(classes),) * 2:
+        raise UsageError(
+            f"The costs have shape {costs.shape}, but need a row and a column for each of "
+            f"{listing(classes.texts)}. {_COST_FORM}"
+        )
+    for true, predicted in np.argwhere(~np.isfinite(costs))[:1]:
+        raise UsageError(
+            f"The cost of predicting {classes.texts[predicted]!r} for {classes.texts[true]!r} is "
+            f"{costs[true, predicted]}. Give a finite number."
+        )
+    return costs
+
+
+def _costs_by_name(table: Mapping[Any, Any], classes: Classes) -> Floats:
+    rows = {}
+    for true, row in table.items():
+        if not isinstance(row, Mapping):
+            raise UsageError(f"The costs are {{true: {{predicted: cost}}}}; {true!r} has {row!r}.")
+        right = classes.index(true, "The cost table")
+        unstated = {} if right in map(classes.find, row) else {true: 0}
+        rows[true] = classes.arrange({**row, **unstated}, f"The row of costs for {true!r}")
+    return classes.arrange(rows, "The cost table")
+
+
+def _costs_in(sheet: Sheet, classes: Classes) -> Floats:
+    sheet = sheet.names_first(lambda cell: classes.find(cell) is not None and not is_number(cell))
+    header, body = _header_and_body(sheet, classes)
+    columns = _predicted_columns(sheet, header, body, classes)
+    first = min(columns)
+    _refuse_transposed(sheet, header, first, classes)
+    rows: dict[int, Line] = {}
+    for line in body:
+        beside = [cell for cell in reversed(line.cells[:first]) if cell] or [""]
+        name = next((cell for cell in beside if classes.find(cell) is not None), beside[0])
+        if classes.find(name) is None and not line.numbers:
+            continue  # a note, or the heading of the side
+        true = classes.index(name, f"{sheet.name}, line {line.number},")
+        if rows.setdefault(true, line) is not line:
+            raise sheet.fault(line, f"class {name!r} has a second row. Keep one.")
+        if any(
+            is_number(cell) for j, cell in enumerate(line.cells) if j > first and j not in columns
+        ):
+            raise sheet.fault(
+                line,
+                f"there are more numbers than the {len(columns)} classes. {_DECIMAL_COMMAS}",
+            )
+    _require_all(sheet, classes, list(rows), "row")
+    cells = [
+        (rows[true], "0" if true == predicted and text in _NO_COST else text)
+        for true in range(len(classes))
+        for predicted, text in enumerate(map(rows[true].cell, columns))
+    ]
+    return np.reshape(sheet.numbers(cells), (len(classes), -1))
+
+
+def _header_and_body(sheet: Sheet, classes: Classes) -> tuple[Line, Sequence[Line]]:
+    """The header is the first line with two classes; failing that, the one above the numbers."""
+    named = [sum(classes.find(cell) is not None for cell in line.cells) for line in sheet.lines]
+    numeric = [line.numbers > 0 for line in sheet.lines]
+    for at, count in enumerate(named[:-1]):
+        if count >= 2 or (numeric[at + 1] and named[at + 1] and not numeric[at] and count):
+            return sheet.lines[at], sheet.lines[at + 1 :]
+    start = numeric.index(True) if any(numeric) else 0
+    found = f" Above the numbers it has {listing(sheet.lines[start - 1].cells)}." if start else ""
+    raise UsageError(
+        f"{sheet.name} has no line that names the classes, {listing(classes.texts)}, above lines "
+        f"of costs.{found} {_COST_FORM}"
+    )
+
+
+def _predicted_columns(
+    sheet: Sheet, header: Line, body: Sequence[Line], classes: Classes
+) -> list[int]:
+    """The column of each class."""
+    cells = header.cells
+    only_classes = len(cells) <= len(classes) and classes.find(cells[0]) is not None
+    if only_classes and len(cells) < max(len(line.cells) for line in body):
+        cells = ("", *cells)  # the corner was left out
+    found: dict[int, int] = {}
+    for column, name in enumerate(cells[1:], 1):
+        under = [line.cell(column) for line in body]
+        names_rows = not found and all(classes.find(c) is not None for c in under if c)
+        if classes.find(name) is None and (
+            not name or names_rows or not any(map(is_number, under))
+        ):
+            continue
+        predicted = classes.index(name, f"{sheet.name}, line {header.number},")
+        if found.setdefault(predicted, column) != column:
+            raise sheet.fault(header, f"class {name!r} has a second column. Keep one.")
+    _require_all(sheet, classes, list(found), "column")
+    return [found[predicted] for predicted in range(len(classes))]
+
+
+def _refuse_transposed(sheet: Sheet, header: Line, first: int, classes: Classes) -> None:
+    """Where the headings say that the table lies the other way. `first` is a column of costs."""
+    above = [line for line in sheet.lines if line.number < header.number][-1:]
+    below = [line for line in sheet.lines if line.number > header.number]
+    clues = [(header, cell, rf"pred.*\\.*|{_PREDICTED}/{_TRUE}") for cell in header.cells[:first]]
+    # A heading stands alone on its line or beside costs; a word of a title or a note does not.
+    above = [line for line in above if not any(line.cells[:-1])]
+    below = [line for line in below if line.numbers or not any(line.cells[:-1])]
+    clues += [(line, cell, _TRUE) for line in above for cell in line.cells[first:]]
+    clues += [(line, cell, _PREDICTED) for line in below for cell in line.cells[:first]]
+    for line, cell, pattern in clues:
+        if re.fullmatch(pattern, cell, re.IGNORECASE) and classes.find(cell) is None:
+            raise sheet.fault(line, f"{cell!r} puts predictions down the side. {_COST_FORM}")
+
+
+def _require_all(sheet: Sheet, classes: Classes, found: Sequence[int], what: str) -> None:
+    if missing := sorted(set(range(len(classes))) - set(found)):
+        names = listing(classes.texts[k] for k in missing)
+        raise UsageError(f"{sheet.name} has no {what} for class {names}. {_COST_FORM}")
+
+
+def read_embedding(path: Any) -> dict[str, list[float]]:
+    """Each line is a class, then its vector."""
+    remedy = f"--embedding is {FORMS}."
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{remedy} In Python it may be a dict of vectors too, but not {path!r}.")
+    sheet = Sheet.read(path, "The embedding table", remedy)
+    if not any(line.cells[0].casefold() in _CLASS_HEADINGS[1:] for line in sheet.lines):
+        sheet = sheet.names_first(_is_text)
+    lines = _vector_lines(sheet)
+    if not lines:
+        raise UsageError(f"{sheet.name} has no line with a class and then its numbers. {remedy}")
+    width, names = len(lines[0].cells) - 1, set()
+    for line in sheet.lines:
+        is_header = line.number < lines[0].number and line.cells[0].casefold() in _CLASS_HEADINGS
+        if is_header and 1 < len(line.cells) <= width:
+            raise sheet.fault(
+                lines[0], f"there are {width} numbers under a narrower header. {_DECIMAL_COMMAS}"
+            )
+    for line in lines:
+        if len(line.cells) - 1 != width:
+            raise sheet.fault(
+                line,
+                f"{line.cells[0]!r} has {len(line.cells) - 1} numbers, and {lines[0].cells[0]!r} "
+                f"has {width}. Give all the same. {_DECIMAL_COMMAS}",
+            )
+        if line.cells[0] in names:
+            raise sheet.fault(line, f"class {line.cells[0]!r} has a second row. Keep one.")
+        names.add(line.cells[0])
+    numbers = sheet.numbers([(line, cell) for line in lines for cell in line.cells[1:]])
+    return {line.cells[0]: numbers[at * width : (at + 1) * width] for at, line in enumerate(lines)}
+
+
+def _vector_lines(sheet: Sheet) -> list[Line]:
+    """Without titles, the header, notes, and columns of words or of row numbers."""
+    lines = [line for line in sheet.lines if line.numbers and not line.cells[0].startswith("# ")]
+    if not lines:
+        return []
+    above = [line for line in sheet.lines if line.number < lines[0].number][-1:]
+    width = max(len(line.cells) for line in lines)
+    first, *columns = (j for j in range(width) if any(line.cell(j) for line in lines))
+    columns = [j for j in columns if any(re.search(r"\d", line.cell(j)) for line in lines)]
+    unnamed = any(len(header.cells) > 2 and not header.cell(1) for header in above)
+    if unnamed and _are_indices([line.cell(1) for line in lines]):
+        columns = [j for j in columns if j != 1]
+    lines = [
+        Line(line.number, tuple(line.cells[j] for j in (first, *columns) if j < len(line.cells)))
+        for line in lines
+    ]
+    is_header = lines[0].cells[0].casefold() in _CLASS_HEADINGS and _are_indices(lines[0].cells[1:])
+    return lines[is_header:]
+
+
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not is_number(cell)
+
+
+def _are_indices(cells: Sequence[str]) -> bool:
+    """Whether they count from 0 or 1, as pandas and R number rows and columns."""
+    return any(list(cells) == [str(at + j) for j in range(len(cells))] for at in (0, 1))

@@ -1,0 +1,137 @@
+"""A small table of names and numbers, as a spreadsheet saves it or a person types it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from streamclf.errors import DataError, UsageError
+from streamclf.stores.file_operations import read_file
+from streamclf.stores.redaction import redact
+
+# In order of preference: `a;0,5` is a name and a number under the comma too.
+_SEPARATORS = "\t;|, "
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # likewise: a table is too short for statistics
+_BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")  # xlsx, xls, Parquet, gzip
+_GROUPING = {".": ",", ",": "."}  # by decimal mark
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)"
+        rf"([{mark}]\d*)?(e[+-]?\d+)?",
+        re.ASCII | re.IGNORECASE,
+    )
+    for mark, group in _GROUPING.items()
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    cells: tuple[str, ...]  # stripped, and without empty ones at the end
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    def starting_with(self, column: int) -> Line:
+        if column >= len(self.cells):
+            return self
+        cells = (self.cells[column], *self.cells[:column], *self.cells[column + 1 :])
+        return Line(self.number, cells)
+
+    @property
+    def numbers(self) -> int:
+        """How many cells after the first hold one."""
+        return sum(map(is_number, self.cells[1:]))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str  # for messages
+    lines: Sequence[Line]  # none is empty
+    separator: str
+
+    @staticmethod
+    def read(path: str | os.PathLike[str], what: str, remedy: str) -> Sheet:
+        from charset_normalizer import from_bytes
+
+        name = f"{what} {redact(os.fspath(path))}"
+        try:
+            data = read_file(path)
+        except DataError as error:
+            raise UsageError(f"{error} {remedy}") from None
+        readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+        text = min(readings, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+        if text is None or data.startswith(_BINARY):
+            raise UsageError(f"{name} is not a text file. Save it as CSV, in UTF-8.")
+        try:
+            sheets = [Sheet(name, _split(str(text), mark), mark) for mark in _SEPARATORS]
+        except csv.Error as error:
+            raise UsageError(f"{name} is not a table: {error}. {remedy}") from None
+        found = [sum(line.numbers > 0 for line in sheet.lines) for sheet in sheets]
+        return next(
+            s for s, count in zip(sheets, found, strict=True) if 3 * count >= 2 * max(found)
+        )
+
+    def names_first(self, is_name: Callable[[str], bool]) -> Sheet:
+        """With the first column that has a name beside all the numbers moved to the front."""
+        body = [line for line in self.lines if line.numbers]
+        for column in range(len(body[-1].cells) if body else 0):
+            if all(is_name(line.cell(column)) for line in body):
+                return replace(self, lines=[line.starting_with(column) for line in self.lines])
+        return self
+
+    def fault(self, line: Line, problem: str) -> UsageError:
+        return UsageError(f"{self.name}, line {line.number}: {problem}")
+
+    def numbers(self, cells: Sequence[tuple[Line, str]]) -> list[float]:
+        """The cells' values, under the one decimal mark that suits them all."""
+        for line, text in cells:
+            if not is_number(text):
+                found = f"{text!r} is not a finite number" if text else "a number is missing"
+                raise self.fault(line, f"{found}. Write one such as 2.5.")
+        point, comma = ([_value(text, mark) for _, text in cells] for mark in ".,")
+        if None in point and None in comma:
+            (line, text), (_, other) = cells[point.index(None)], cells[comma.index(None)]
+            raise self.fault(line, f"{text!r} and {other!r} differ in decimal mark. Use one.")
+        if None not in point and None not in comma:
+            for (line, text), one, another in zip(cells, point, comma, strict=True):
+                # No spreadsheet that groups digits with points parts its cells with commas.
+                if one != another and ("," in text or self.separator not in ", "):
+                    raise self.fault(
+                        line,
+                        f"{text!r} may be {one:g} or {another:g}. Write it with no thousands "
+                        "separator, or with a fourth decimal.",
+                    )
+        return [value for value in (comma if None in point else point) if value is not None]
+
+
+def is_number(text: str) -> bool:
+    return any(_value(text, mark) is not None for mark in _NUMBERS)
+
+
+def _value(text: str, mark: str) -> float | None:
+    plain = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
+    plain = "".join(sign for sign in plain if unicodedata.category(sign) != "Sc").strip()
+    plain = re.sub(r"^\((.*)\)$", r"-\1", plain).replace("- ", "-").strip()  # an accountant's minus
+    if not _NUMBERS[mark].fullmatch(plain):
+        return None
+    value = float(re.sub(f"[{_GROUPING[mark]} '’]", "", plain).replace(mark, "."))
+    return value if math.isfinite(value) else None
+
+
+def _split(text: str, separator: str) -> list[Line]:
+    reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
+    lines = []
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            lines.append(Line(reader.line_num, tuple(cells)))
+    return lines

@@ -1,0 +1,1 @@
+"""Reading Zarr groups."""

@@ -1,0 +1,134 @@
+"""One array of a Zarr group, and the stored objects (chunks, or shards of them) that hold it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore, StorePath
+
+from streamclf.errors import DataError
+from streamclf.sources.zarr.values import Decoding, Unreadable, decoding_of
+from streamclf.stores.locations import Location
+from streamclf.stores.stamps import Status, fetch_ranges
+
+MOST_OBJECTS = 10_000_000
+_MEANING = (
+    *("_FillValue", "missing_value", "scale_factor", "add_offset"),
+    *("_Unsigned", "units", "calendar", "time_zone", "dtype"),
+)
+_PICKLE_CODEC = re.compile(r'"(id|name)": "(numcodecs\.)?pickle"')
+_NO_CHUNK = 2**64 - 1  # in a shard's index
+_CHECKSUM_BYTES = 4
+
+Statuses = Callable[[str], Status | None]  # by an object's key within the group
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    name: str
+    metadata: Any  # zarr's own, as it was when the job began
+    decoding: Decoding
+    dimension: str | None  # the name of the first axis
+    recipe: str  # all that turns bytes into values, and nothing that an append changes
+
+    @property
+    def rows(self) -> int:
+        return int(self.metadata.shape[0])
+
+    @property
+    def chunk_rows(self) -> int:
+        return int(self.metadata.chunks[0])
+
+    @property
+    def object_shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata.shards or self.metadata.chunks)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return _grid(self.metadata.shape, self.object_shape)
+
+    def bands(self, start: int, stop: int) -> range:
+        """The bands that hold these rows; a band is the objects that lie side by side."""
+        height = self.object_shape[0]
+        return range(start // height, -(-stop // height))
+
+    def objects(self, band: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """The key of each object in a band, and its place in the grid."""
+        for place in product([band], *map(range, self.grid[1:])):
+            yield f"{self.name}/{self.metadata.encode_chunk_key(place)}", place
+
+    def mark(self, band: int, statuses: Statuses) -> int:
+        """A number that changes if any object of the band is rewritten, added or removed."""
+        text = repr([statuses(key) for key, _ in self.objects(band)])
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+    def count_absent(self, group: Location, sizes: Mapping[str, Status]) -> tuple[int, int]:
+        """How many chunks are not stored, and how many there should be."""
+        total = math.prod(_grid(self.metadata.shape, self.metadata.chunks))
+        objects = (each for band in range(self.grid[0]) for each in self.objects(band))
+        stored = [(key, place) for key, place in objects if key in sizes]
+        if self.metadata.shards is None:
+            return total - len(stored), total
+        present = sum(self._chunks_in(group, key, place, sizes[key][0]) for key, place in stored)
+        return total - present, total
+
+    def _chunks_in(self, group: Location, key: str, place: tuple[int, ...], size: int) -> int:
+        """The chunks that a shard's index lists, less any that lie beyond the array's edge."""
+        sharding, shape = self.metadata.codecs[0], self.object_shape
+        inner = _grid(shape, self.metadata.chunks)
+        length = 16 * math.prod(inner)
+        checksums = _CHECKSUM_BYTES * (len(sharding.index_codecs) - 1)
+        at_start = getattr(sharding.index_location, "value", sharding.index_location) == "start"
+        start = 0 if at_start else size - length - checksums
+        if size < length + checksums:
+            raise DataError(f"{group / key} is cut short. Restore it, or write the array again.")
+        (index,) = fetch_ranges(group, [(group / key).path], [start], [start + length])
+        offsets = np.frombuffer(index, np.uint64)[::2].reshape(inner)
+        left = [
+            n - at * step for n, at, step in zip(self.metadata.shape, place, shape, strict=True)
+        ]
+        within = tuple(map(slice, _grid(tuple(left), self.metadata.chunks)))
+        return int(np.count_nonzero(offsets[within] != _NO_CHUNK))
+
+
+def open_store(group: Location) -> Any:
+    if group.is_local:
+        return LocalStore(group.path, read_only=True)
+    return FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True)
+
+
+def describe_array(name: str, document: dict[str, Any], store: Any) -> StoredArray:
+    """From an array's metadata, with its attributes, as JSON."""
+    attributes = dict(document.get("attributes") or {})
+    form = {key: value for key, value in document.items() if key != "attributes"}
+    if _PICKLE_CODEC.search(json.dumps(form)):
+        raise Unreadable("it is pickled, and unpickling can run any code")
+    try:
+        array = zarr.Array.from_dict(StorePath(store, name), {**form, "attributes": {}})
+    except Exception as error:  # each codec and data type raises its own
+        raise Unreadable(f"Zarr does not understand its metadata ({str(error)!r})") from error
+    dimensions = attributes.get("_ARRAY_DIMENSIONS") or document.get("dimension_names") or [None]
+    if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2:
+        attributes.setdefault("_FillValue", array.fill_value)  # there xarray keeps it
+    if not all(array.chunks):
+        raise Unreadable(f"its chunks have the shape {array.chunks}")
+    decoding = decoding_of(array.dtype, array.shape, attributes)
+    meaning = [str(attributes.get(key)) for key in _MEANING]
+    recipe = repr((name, array.dtype.str, array.shape[1:], str(array.fill_value), meaning))
+    described = StoredArray(name, array.metadata, decoding, dimensions[0], recipe)
+    if math.prod(described.grid) > MOST_OBJECTS:
+        raise Unreadable(f"it has over {MOST_OBJECTS:,} chunk files; make them larger")
+    return described
+
+
+def _grid(shape: tuple[int, ...], cell: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-(-length // step) for length, step in zip(shape, cell, strict=True))

@@ -1,0 +1,227 @@
+"""The Zarr format: a group is one input, and each of its arrays a column."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, LimitError, byte_size, listing
+from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.files.contract import FileLayout
+from streamclf.sources.files.shards import LEAST_ROW_BYTES
+from streamclf.sources.schema import Path
+from streamclf.sources.zarr import digests
+from streamclf.sources.zarr.array import StoredArray, describe_array, open_store
+from streamclf.sources.zarr.rows import Sealed, ZarrRows
+from streamclf.sources.zarr.values import Unreadable
+from streamclf.stores import stamps
+from streamclf.stores.locations import Location
+
+HAS_STATISTICS = False
+_DOCUMENTS = (".zgroup", ".zarray", "zarr.json", ".zattrs")
+_BLOCKS_A_SHARD = 16  # tiny chunks are gathered into blocks, of about this many to a shard
+
+Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is the group
+
+
+@dataclass
+class ZarrInput:
+    location: Location
+    file: InputFile
+    layout: FileLayout
+    salt: int
+    warnings: tuple[str, ...]
+    arrays: dict[str, StoredArray]
+    marks: dict[str, Array]  # of each band of each array
+
+    def blocks(self, reader: ZarrRows, request: Request) -> Sequence[int]:
+        """Whole chunks of the array that is dearest to decode."""
+        arrays = [self.arrays[name] for name in reader.names]
+        self._check_memory(arrays, request.memory)
+        _, height = max(
+            ((each.decoding.row_bytes, each.chunk_rows) for each in arrays), default=(0, 1)
+        )
+        chunk_bytes = height * max(self.row_bytes(reader), LEAST_ROW_BYTES)
+        height *= max(1, int(request.shard_bytes / _BLOCKS_A_SHARD / chunk_bytes))
+        whole, rest = divmod(self.file.rows, height)
+        return [height] * whole + [rest]
+
+    def row_bytes(self, reader: ZarrRows) -> float:
+        return sum(
+            self.arrays[name].decoding.row_bytes for name in reader.names if name in self.arrays
+        )
+
+    def seal(self, reader: ZarrRows, start: int, stop: int) -> list[Sealed]:
+        return [
+            Sealed(
+                array,
+                {band: int(self.marks[array.name][band]) for band in array.bands(start, stop)},
+            )
+            for array in map(self.arrays.__getitem__, reader.names)
+        ]
+
+    def range_digest(self, reader: ZarrRows, rows: int) -> str:
+        arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
+        return digests.range_digest(self.location, arrays, rows)
+
+    def _check_memory(self, arrays: Sequence[StoredArray], memory: int | None) -> None:
+        if memory is None or not arrays:
+            return
+        bands = [each.chunk_rows * each.decoding.row_bytes for each in arrays]
+        needed = sum(bands) + 2 * max(bands)  # one band is also held compressed, and then copied
+        if needed > memory:
+            largest = arrays[bands.index(max(bands))]
+            raise LimitError(
+                f"Reading {self.location} takes {byte_size(needed)} at a time, and a task may use "
+                f"{byte_size(memory)}: array {largest.name!r} has {largest.chunk_rows:,} rows to a "
+                "chunk. Rechunk it with fewer rows, raise --memory-limit or lower --workers."
+            )
+
+
+def describe(locations: Sequence[Location]) -> list[ZarrInput]:
+    return [_describe(location) for location in locations]
+
+
+def reader(layout: FileLayout, paths: tuple[Path | None, ...]) -> ZarrRows:
+    return ZarrRows(paths)
+
+
+def _describe(group: Location) -> ZarrInput:
+    listed = digests.list_objects(group)
+    documents = _read_documents(group, listed)
+    arrays, problems = _open_arrays(group, documents)
+    index = _coordinates(documents)
+    rows = _keep_aligned(group, arrays, index, problems)
+    fields = [(name, array.decoding.type) for name, array in arrays.items()]
+    schema = pa.schema(fields + [(name, pa.null()) for name in problems])
+    layout = FileLayout("zarr", schema, index, tuple(problems.items()))
+    usable = list(arrays.values())
+    marks = {
+        name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)
+        for name, array in arrays.items()
+    }
+    file = InputFile(
+        str(group),
+        digests.fingerprint(group, usable, listed),
+        hashlib.sha256(repr(sorted(listed.items())).encode()).hexdigest()[:32],
+        rows,
+        sum(size for size, _ in listed.values()),
+        appendable=True,
+    )
+    warnings = _absences(group, usable, listed)
+    if inner := _subgroups(documents):
+        warnings += (f"The groups inside {group} are not read: {listing(inner, 5)}.",)
+    return ZarrInput(group, file, layout, digests.salt(group, usable), warnings, arrays, marks)
+
+
+def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
+    """Each node's own metadata; a consolidated copy is stale after a careless append."""
+    keys = sorted(
+        key for key in listed if key.count("/") < 2 and key.rpartition("/")[2] in _DOCUMENTS
+    )
+    paths, sizes = [(group / key).path for key in keys], [listed[key][0] for key in keys]
+    documents: Documents = {}
+    for key, text in zip(
+        keys, stamps.fetch_ranges(group, paths, [0] * len(keys), sizes), strict=True
+    ):
+        node, _, name = key.rpartition("/")
+        try:
+            content = {**json.loads(text)}
+        except (ValueError, TypeError, RecursionError):
+            raise DataError(f"{group / key} is not Zarr metadata. Write the group again.") from None
+        if name == "zarr.json":  # it sorts last, and so replaces what a migration left behind
+            documents[node] = content
+        else:
+            documents.setdefault(node, {}).update(
+                {"attributes": content} if name == ".zattrs" else content
+            )
+    if "shape" in documents.get("", {}):
+        raise DataError(
+            f"{group} is a single Zarr array. Give a group that holds it, such as the folder above."
+        )
+    return documents
+
+
+def _open_arrays(
+    group: Location, documents: Documents
+) -> tuple[dict[str, StoredArray], dict[str, str]]:
+    store = open_store(group)
+    arrays, problems = {}, {}
+    for name, document in sorted(documents.items()):
+        if document.get("shape"):  # a scalar has no rows
+            try:
+                arrays[name] = describe_array(name, document, store)
+            except Unreadable as reason:
+                problems[name] = _problem(group, name, str(reason))
+    if not arrays:
+        inner = _subgroups(documents)
+        remedy = f"Give one of the groups in it: {listing(inner)}." if inner else "Check the path."
+        raise DataError(next(iter(problems.values()), f"{group} holds no array of rows. {remedy}"))
+    return arrays, problems
+
+
+def _keep_aligned(
+    group: Location, arrays: dict[str, StoredArray], index: frozenset[str], problems: dict[str, str]
+) -> int:
+    """The number of rows that most arrays have. The others are moved to `problems`."""
+    data = [array for name, array in arrays.items() if name not in index] or list(arrays.values())
+    lengths = Counter(array.rows for array in data)
+    rows = max(lengths, key=lambda length: (lengths[length], length))
+    aligned = [array for array in data if array.rows == rows]
+    dimensions = Counter(array.dimension for array in aligned if array.dimension)
+    dimension = max(dimensions, key=dimensions.__getitem__, default=None)
+    for name, array in list(arrays.items()):
+        elsewhere = None not in (dimension, array.dimension) and array.dimension != dimension
+        if array.rows != rows:
+            reason = f"it has {array.rows:,} rows where {aligned[0].name!r} has {rows:,}"
+        elif elsewhere:
+            reason = f"its first axis is {array.dimension!r} where the others' is {dimension!r}"
+        else:
+            continue
+        del arrays[name]
+        if not (elsewhere and name in index):  # which only labels another axis
+            problems[name] = _problem(group, name, reason)
+    return rows
+
+
+def _problem(group: Location, name: str, reason: str) -> str:
+    return (
+        f"Array {name!r} of {group} cannot be a column: {reason}. "
+        "Write it again, or do without it (--exclude)."
+    )
+
+
+def _coordinates(documents: Documents) -> frozenset[str]:
+    names = set()
+    for name, document in documents.items():
+        attributes = document.get("attributes") or {}
+        names.update(str(attributes.get("coordinates", "")).split())
+        if [name] in (attributes.get("_ARRAY_DIMENSIONS"), document.get("dimension_names")):
+            names.add(name)
+    return frozenset(names)
+
+
+def _subgroups(documents: Documents) -> list[str]:
+    return [name for name, document in documents.items() if name and "shape" not in document]
+
+
+def _absences(
+    group: Location, arrays: Sequence[StoredArray], listed: Mapping[str, stamps.Status]
+) -> tuple[str, ...]:
+    counts = [(array.name, *array.count_absent(group, listed)) for array in arrays]
+    lacking = [f"{absent:,} of {total:,} in {name!r}" for name, absent, total in counts if absent]
+    if not lacking:
+        return ()
+    more = f" and some in {len(lacking) - 5:,} more arrays" if len(lacking) > 5 else ""
+    return (
+        f"Chunks are absent from {group}, and read as the fill value: {', '.join(lacking[:5])}"
+        f"{more}. That is right only if they held nothing else; check that the write finished.",
+    )

@@ -1,1 +1,0 @@
-"""Where rows come from, and where models and predictions go."""

@@ -1,1 +1,0 @@
-"""Reading Parquet files and Zarr groups. `storage.inputs` is the way in."""

@@ -1,0 +1,137 @@
+"""Tells the faults of a store that pass from those that stay, and words them."""
+
+import errno
+import os
+from collections.abc import Iterator
+
+from streamclf.stores.redaction import redact
+
+_PASSING_ERRNOS = {
+    errno.EAGAIN,
+    errno.ECONNABORTED,
+    errno.ECONNREFUSED,
+    errno.ECONNRESET,
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+}
+# Known by name, since the libraries behind the stores are optional and slow to import.
+_PASSING_CLASSES = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteRead",
+    "IncompleteReadError",
+    "ResponseParserError",
+    "ServiceRequestError",
+    "ServiceResponseError",
+    "TimeoutError",
+    "gaierror",
+}
+_STORE_LIBRARIES = {
+    "adlfs",
+    "aiobotocore",
+    "aiohttp",
+    "azure",
+    "botocore",
+    "fsspec",
+    "gcsfs",
+    "google",
+    "paramiko",
+    "requests",
+    "s3fs",
+    "urllib3",
+}
+_FREE_SPACE = "Free some space there, or choose another place."
+_REMEDIES = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EFBIG: "Raise the limit on file size, or choose another place.",
+    errno.EROFS: "Choose a place that can be written.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+}
+
+
+def is_store_fault(error: BaseException) -> bool:
+    """Whether the store raised this, rather than a parser or a bug of ours."""
+    library = type(error).__module__.partition(".")[0]
+    return isinstance(error, OSError) or library in _STORE_LIBRARIES
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same request may work in a moment."""
+    chain = list(_causes(error))
+    if any("Certificate" in type(e).__name__ or "CERTIFICATE_VERIFY" in str(e) for e in chain):
+        return False
+    for cause in chain:
+        if status := _http_status(cause):
+            return status in (408, 429) or (status >= 500 and status != 501)
+        if getattr(cause, "errno", None) in _PASSING_ERRNOS:
+            return True
+        if _PASSING_CLASSES.intersection(kind.__name__ for kind in type(cause).__mro__):
+            return True
+    return False
+
+
+def is_absence(error: BaseException) -> bool:
+    """Whether the store answered that there is no such file."""
+    absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+    return absent and not is_passing(error) and not _is_denial(error)
+
+
+def reason(error: BaseException) -> str:
+    """What went wrong, in a clause."""
+    number = getattr(error, "errno", None)
+    if isinstance(error, NotADirectoryError):
+        text = "a folder on the way to it is a file"
+    elif is_absence(error):
+        text = "the bucket does not exist" if "bucket does" in str(error) else "it does not exist"
+    elif isinstance(error, FileNotFoundError) and error.__cause__:
+        text = str(error.__cause__)  # the HTTP file system calls every fault "not found"
+    elif isinstance(number, int) and number > 0 and not error.__cause__:
+        text = os.strerror(number)
+    else:
+        text = str(getattr(error, "strerror", None) or error)
+    return " ".join(redact(text).split()).rstrip(".") or type(error).__name__
+
+
+def remedy(error: BaseException, is_local: bool) -> str:
+    """What to do about a fault that stays, in a sentence; empty if we cannot tell."""
+    if _is_denial(error):
+        if is_local:
+            return "Check its permissions."
+        return "Check the store's credentials, on every worker too, and what they allow."
+    if is_absence(error):
+        return "Check the path."
+    return _REMEDIES.get(getattr(error, "errno", None) or 0, "")
+
+
+def _is_denial(error: BaseException) -> bool:
+    return any(
+        isinstance(cause, PermissionError)
+        or _http_status(cause) in (401, 403)
+        or "Credential" in type(cause).__name__
+        for cause in _causes(error)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):  # a chain may be a ring
+        if error is not None:
+            yield error
+            error = error.__cause__
+
+
+def _http_status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    for name in ("status", "status_code", "code"):
+        status = getattr(error, name, None)
+        if isinstance(status, int) and 400 <= status < 600:
+            return status
+    return None

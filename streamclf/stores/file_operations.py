@@ -1,0 +1,216 @@
+"""The few things that outputs do to files, alike on a disk and on an object store."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from streamclf.stores.faults import is_absence
+from streamclf.stores.locations import Location, attempt
+
+T = TypeVar("T")
+Chunks = Callable[[], Iterable[Any]]  # gives a file's bytes afresh for each try
+
+BLOCK_BYTES = 8 << 20
+_REQUESTS_AT_ONCE = 16
+
+
+def unique_name() -> str:
+    return secrets.token_hex(8)
+
+
+def for_each(action: Callable[[Any], T], items: Sequence[Any], store: Location) -> list[T]:
+    """Apply an action to each item, overlapping the waits on a remote store."""
+    if store.is_local or len(items) < 2:
+        return [action(item) for item in items]
+    context = copy_context()
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(lambda item: context.copy().run(action, item), items))
+
+
+def read_bytes(file: Location) -> bytes | None:
+    """A small file's contents; None if there is no such file."""
+    return _unless_absent(lambda: file.fs.cat_file(file.path), file, "read")
+
+
+def describe(location: Location) -> dict[str, Any] | None:
+    """The `type` and `size` of what is at a path; None if nothing is."""
+    return _unless_absent(lambda: location.fs.info(location.path), location, "look at")
+
+
+def size_of(file: Location) -> int | None:
+    """A file's size, through any link; None for a folder, or if there is nothing."""
+    if file.is_local:
+        status = _unless_absent(lambda: os.stat(file.path), file, "look at")
+        return status.st_size if status and not stat.S_ISDIR(status.st_mode) else None
+    found = describe(file)
+    return found["size"] if found and found["type"] == "file" else None
+
+
+def children(folder: Location) -> list[str]:
+    """The names directly in a folder."""
+    if folder.is_local:
+        return _unless_absent(lambda: os.listdir(folder.path), folder, "list") or []
+    paths = _unless_absent(lambda: folder.fs.ls(folder.path, detail=False), folder, "list")
+    inside = [path.rstrip("/") for path in paths or []]
+    return [path.rpartition("/")[2] for path in inside if path != folder.path]
+
+
+def list_files(folder: Location) -> dict[str, int]:
+    """The size of each file below a folder, by relative path. Links are not followed."""
+    if folder.is_local:
+        return attempt(lambda: dict(_walk(folder.path, "")), folder, "list")
+    found = _unless_absent(lambda: folder.fs.find(folder.path, detail=True), folder, "list")
+    prefix = folder.path + "/"
+    return {
+        path.removeprefix(prefix): entry["size"]
+        for path, entry in (found or {}).items()
+        if path.startswith(prefix) and entry["type"] == "file" and not path.endswith("/")
+    }
+
+
+def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None) -> None:
+    """Create or replace a file in one step, on disk before it is seen.
+
+    A local file is first written in the folder `scratch`, by default its own.
+    """
+
+    def write_local() -> None:
+        draft = ((scratch or file.parent) / f".streamclf-{unique_name()}.tmp").path
+        try:
+            with open(draft, "xb") as stream:
+                stream.writelines(chunks())
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, file.path)
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+
+    def upload() -> None:
+        with _uploading(file) as stream:
+            for chunk in chunks():
+                view = memoryview(chunk)
+                for start in range(0, len(view), BLOCK_BYTES):
+                    stream.write(view[start : start + BLOCK_BYTES])
+
+    attempt(write_local if file.is_local else upload, file, "write")
+
+
+def write_bytes(file: Location, data: bytes, scratch: Location | None = None) -> None:
+    write_whole(file, lambda: [data], scratch)
+
+
+def blocks_of(file: Location, size: int) -> Iterator[bytes]:
+    """A file's first `size` bytes, or as many as it has, a block at a time."""
+    for start in range(0, size, BLOCK_BYTES):
+        end = min(start + BLOCK_BYTES, size)
+        yield attempt(partial(file.fs.cat_file, file.path, start=start, end=end), file, "read")
+
+
+def make_folder(folder: Location, output: Location | None = None) -> list[Location]:
+    """Create a folder and its parents, and give those that were new, the deepest first.
+
+    A fault is reported as one of `output`, if the folder is only a means to that.
+    """
+    make = partial(folder.fs.makedirs, folder.path, exist_ok=True)
+    if not folder.is_local:
+        # An object store has no folders, and asking for one would create a mistyped bucket.
+        if not getattr(folder.fs, "async_impl", False):
+            attempt(make, output or folder, "write")
+        return []
+    missing, above = [], folder
+    while not os.path.lexists(above.path):
+        missing.append(above)
+        above = above.parent
+    attempt(make, output or folder, "write")
+    return missing
+
+
+def sync(location: Location) -> None:
+    """Put a local file, or a folder's entries, on the disk."""
+    if location.is_local:
+        descriptor = os.open(location.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not os.path.isdir(location.path):  # some file systems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def remove_files(folder: Location, names: Iterable[str]) -> None:
+    def remove(name: str) -> None:
+        file = folder / name
+        _unless_absent(lambda: file.fs.rm_file(file.path), file, "remove")
+
+    for_each(remove, list(names), folder)
+
+
+def remove_tree(location: Location) -> None:
+    """Remove a file or a folder of our own."""
+    if not location.is_local:
+        remove_files(location, list_files(location))
+        remove_files(location.parent, [location.name] if size_of(location) is not None else [])
+        remove_if_empty(location)
+    elif os.path.isdir(location.path) and not os.path.islink(location.path):
+        for _ in range(3):  # a task of a killed run may still be adding a file
+            shutil.rmtree(location.path, ignore_errors=True)
+    else:
+        remove_files(location.parent, [location.name])
+
+
+def remove_if_empty(folder: Location) -> None:
+    if not getattr(folder.fs, "async_impl", False):
+        with suppress(OSError):
+            folder.fs.rmdir(folder.path)
+
+
+def _unless_absent(action: Callable[[], T], location: Location, doing: str) -> T | None:
+    def tolerant() -> T | None:
+        try:
+            return action()
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
+
+    return attempt(tolerant, location, doing)
+
+
+def _walk(path: str, prefix: str) -> Iterator[tuple[str, int]]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/")
+            else:
+                with suppress(FileNotFoundError):
+                    yield prefix + entry.name, entry.stat(follow_symlinks=False).st_size
+
+
+@contextmanager
+def _uploading(file: Location) -> Iterator[Any]:
+    """A stream that becomes the file only if all goes well; closing alone would keep a stump."""
+    stream = file.fs.open(file.path, "wb", block_size=BLOCK_BYTES, autocommit=False)
+    try:
+        yield stream
+        stream.close()
+        stream.commit()
+    except BaseException:
+        with suppress(Exception):
+            stream.discard()
+        with suppress(AttributeError):
+            stream.closed = True
+        raise
+
+
+def read_file(url: str | os.PathLike[str]) -> bytes:
+    file = Location.parse(url)
+    return bytes(attempt(lambda: file.fs.cat_file(file.path), file, "read"))

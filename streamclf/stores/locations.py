@@ -1,0 +1,168 @@
+"""Paths and URLs, and the faults of the stores behind them."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
+from streamclf.stores import faults
+from streamclf.stores.redaction import redact, redact_url
+
+T = TypeVar("T")
+
+_S3 = ("s3", "s3a")
+RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
+_RETRY_SECONDS = 30.0
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 8.0
+_retrying = ContextVar("retrying", default=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """A path on a file system. As text it is absolute and free of credentials."""
+
+    fs: Any
+    path: str
+
+    @staticmethod
+    def parse(url: str | os.PathLike[str]) -> Location:
+        from fsspec.implementations.local import LocalFileSystem
+
+        text = os.fspath(url)
+        if not text or "\0" in text:
+            raise UsageError(f"{text!r} is not a path. Give a file, a folder or a URL.")
+        if "://" in text:
+            fs, path = _open_store(text)
+        else:  # a name such as `a::b` or `data:1` is no URL
+            fs, path = LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+        return Location(fs, path.rstrip("/") or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return type(self.fs).__name__ == "LocalFileSystem"
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return self.at(self.path.rpartition("/")[0] or "/")
+
+    def at(self, path: str) -> Location:
+        """Another path on the same file system."""
+        return replace(self, path=path)
+
+    def __truediv__(self, name: str) -> Location:
+        is_web = self.path.startswith(("http://", "https://"))  # whose query stays at the end
+        folder, mark, query = self.path.partition("?") if is_web else (self.path, "", "")
+        return self.at(f"{folder.rstrip('/')}/{name}{mark}{query}")
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else redact_url(self.fs.unstrip_protocol(self.path))
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+
+def attempt(action: Callable[[], T], location: Location, doing: str) -> T:
+    """Run a repeatable action on a store, and turn its faults into messages.
+
+    A passing fault is retried with back-off, and ends as a `TransientError`; one that stays is a
+    `DataError`. What the store did not raise, such as a parser's complaint, passes through.
+    """
+    deadline, pause = None, _FIRST_PAUSE
+    while True:
+        try:
+            return action()
+        except Exception as error:
+            if isinstance(error, StreamclfError) or not faults.is_store_fault(error):
+                raise
+            deadline = deadline or time.monotonic() + _retry_seconds()
+            if not faults.is_passing(error) or time.monotonic() >= deadline:
+                # A remote library's own exception may quote a signed URL in a traceback.
+                raise explain(error, location, doing) from (error if location.is_local else None)
+        time.sleep(max(0, min(pause * random.uniform(0.5, 1), deadline - time.monotonic())))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+@contextmanager
+def without_retries() -> Iterator[None]:
+    token = _retrying.set(False)
+    try:
+        yield
+    finally:
+        _retrying.reset(token)
+
+
+def explain(error: BaseException, location: Location, doing: str) -> StreamclfError:
+    """The error to raise for a store's fault that will not be retried."""
+    cause = f"Cannot {doing} {location}: {faults.reason(error)}."
+    if faults.is_passing(error):
+        return TransientError(f"{cause} Run the same command again when the store is back.")
+    return DataError(f"{cause} {faults.remedy(error, location.is_local)}".rstrip())
+
+
+def _retry_seconds() -> float:
+    if not _retrying.get():
+        return 0.0
+    text = os.environ.get(RETRY_VARIABLE) or str(_RETRY_SECONDS)
+    if not text.replace(".", "", 1).isdecimal():
+        raise UsageError(f"{RETRY_VARIABLE} is {text!r}. Set it to a number of seconds.")
+    return float(text)
+
+
+def _open_store(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    shown = redact_url(url)
+    protocols = [link.partition("://")[0] for link in url.split("::")]
+    if protocols[-1] in _S3 and _has_user(url):
+        raise UsageError(
+            f"The URL of {shown} holds a key. Leave it out, and set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY or use an AWS profile."
+        )
+    options = {protocol: _store_options(protocol, shown) for protocol in protocols}
+    chosen = options if len(protocols) > 1 else options[protocols[0]]
+    try:
+        fs, path = fsspec.core.url_to_fs(url, **chosen)
+    except Exception as error:  # some stores connect at once, and each raises its own errors
+        kind = TransientError if faults.is_passing(error) else DataError
+        raise kind(f"Cannot open {shown}: {faults.reason(error)}. Check the URL.") from None
+    return fs, path
+
+
+def _has_user(url: str) -> bool:
+    bucket = url.rpartition("://")[2].partition("/")[0]
+    return not bucket.startswith("arn:") and ("@" in bucket or (":" in bucket and "@" in url))
+
+
+def _store_options(protocol: str, shown: str) -> dict[str, Any]:
+    import fsspec
+
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ValueError:
+        raise UsageError(
+            f"Cannot open {shown}: no store is known as {redact(protocol)!r}. "
+            "Give a path, or a URL such as s3://bucket/key."
+        ) from None
+    except ImportError as error:
+        cure = "Install streamclf[s3]" if protocol in _S3 else str(error).rstrip(".")
+        raise UsageError(f"Cannot open {shown}: its driver is not installed. {cure}.") from None
+    # Another process may write at any time, so a remembered listing is a wrong one.
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if protocol in _S3:
+        # `attempt` retries. Left alone, botocore's retries would multiply with ours.
+        configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
+        return options
+    return options if protocol in ("gs", "gcs", "az", "abfs", "abfss", "adl") else {}
