@@ -6,11 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from zarr.storage import MemoryStore
-
 from streamclf.arrays import Json
 from streamclf.errors import DataError, UsageError
-from streamclf.models.parts import Part, PartStore
+from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.outputs import guards
 from streamclf.outputs.manifest import (
     ARRAYS_NAME,

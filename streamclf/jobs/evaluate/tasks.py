@@ -87,8 +87,8 @@ def _slice_bins(slices: int) -> int:
 def check_unknown_classes(unknown_classes: Sequence[str]) -> None:
     if len(unknown_classes) > MAX_UNKNOWN_CLASSES:
         raise DataError(
-            f"The label has over {MAX_UNKNOWN_CLASSES:,} values that are not classes of the model, such "
-            f"as {listing(unknown_classes[:3])}. Check --label."
+            f"The label has over {MAX_UNKNOWN_CLASSES:,} values that are not classes of the "
+            f"model, such as {listing(unknown_classes[:3])}. Check --label."
         )
 
 
