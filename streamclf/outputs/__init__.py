@@ -1,1 +1,1 @@
-"""Writing: claims, staging, publishing, the model folder, and Parquet and Zarr parts."""
+"""Writing: locks, staging, publishing, the model folder, and Parquet and Zarr parts."""

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.outputs.manifest import MANIFEST_NAME, is_manifest
@@ -16,11 +17,9 @@ from streamclf.stores.locations import Location
 def resolve(url: str | os.PathLike[str]) -> Location:
     """Where an output really goes: a link to it stays a link."""
     location = Location.parse(url)
-    if location.is_local:
-        return location.at(os.path.realpath(location.path))
     if location.path.startswith(("http://", "https://")):
         raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
-    return location
+    return location.at(location.real_path)
 
 
 def refuse_overlap(
@@ -32,12 +31,13 @@ def refuse_overlap(
     `holds` are the names of data files that it will hold.
     """
     target = str(output)
+    written = [target.split("/"), *([*target.split("/"), name] for name in holds)]
     for given, path in _real_paths(output, inputs):
         if path == target or path.startswith(target.rstrip("/") + "/"):
             raise UsageError(
                 f"The output {output} would replace the input {given}. Choose another output."
             )
-        if not is_note and _would_read(path, target, holds):
+        if not is_note and _would_read(path, written):
             raise UsageError(
                 f"The output {output} lies among the input data in {given}, where the next run "
                 "would read it. Choose an output elsewhere."
@@ -92,33 +92,22 @@ def needs_overwrite(output: Location, held: str) -> UsageError:
     )
 
 
-def _would_read(path: str, target: str, holds: Sequence[str]) -> bool:
-    if target.startswith(path + "/"):
-        return not _is_hidden(target[len(path) :])
-    if not glob.has_magic(path) or os.path.lexists(path):
-        return False
-    pattern, parts = path.split("/"), target.split("/")
-    if _is_hidden("/".join(part for part in parts if part not in pattern)):
-        return False
-    return any(globs.reaches(pattern, each) for each in [parts, *([*parts, n] for n in holds)])
-
-
-def _is_hidden(relative: str) -> bool:
-    return any(name.startswith((".", "_")) and "=" not in name for name in relative.split("/"))
+def _would_read(path: str, written: list[list[str]]) -> bool:
+    is_pattern = glob.has_magic(path) and not os.path.lexists(path)
+    may_reach = is_pattern or "/".join(written[0]).startswith(path + "/")
+    return may_reach and any(globs.reaches(path.split("/"), each) for each in written)
 
 
 def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each input as it is shown, with each path by which it could be reached."""
-    folders: dict[str, str] = {}
+    real_folder = cache(os.path.realpath)
     for given in inputs:
         shown = given if given.startswith("/") else str(Location.parse(given))
         if not (output.is_local and shown.startswith("/")):
             yield shown, shown
             continue
         folder, _, name = shown.rstrip("/").rpartition("/")
-        if folder not in folders:
-            folders[folder] = os.path.realpath(folder or "/").rstrip("/")
-        path = os.path.normpath(f"{folders[folder]}/{name}")
+        path = os.path.normpath(os.path.join(real_folder(folder or "/"), name))
         yield shown, path
         if os.path.islink(path):
             yield shown, os.path.realpath(path)

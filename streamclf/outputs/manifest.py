@@ -8,9 +8,7 @@ from dataclasses import dataclass
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError
-from streamclf.models.parts import Part
 from streamclf.outputs.stored_parts import StoredPart, check_size, damaged
-from streamclf.outputs.workspace import WORK_NAME
 from streamclf.results import strict_json
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
@@ -20,6 +18,7 @@ FORMAT_VERSION = 1
 FORMAT_NAME = "streamclf-model"
 MANIFEST_NAME = "manifest.json"
 ARRAYS_NAME = "arrays"
+WORK_NAME = ".streamclf"  # the folder in which a job prepares an output
 _LONGEST_INDENTED = 1 << 20  # indenting is slow, and nobody reads more than this by eye
 
 
@@ -27,7 +26,7 @@ _LONGEST_INDENTED = 1 << 20  # indenting is slow, and nobody reads more than thi
 class StoredModel:
     location: Location
     description: Json
-    parts: dict[str, Part]
+    parts: dict[str, StoredPart]
     checksum: str
     job: str | None
     version: int  # of the format
@@ -46,10 +45,9 @@ def read_model(folder: Location) -> StoredModel:
     arrays = folder / ARRAYS_NAME
     sizes = files.list_files(arrays)
     for part in model.parts.values():
-        assert isinstance(part, StoredPart)
         for file in part.arrays.values():
             if sizes.get(file.name) != file.size:  # it may yet be a link to the right file
-                check_size(arrays / file.name, file, files.size_of(arrays / file.name))
+                check_size(arrays / file.name, file)
     return model
 
 
@@ -74,7 +72,7 @@ def parse_manifest(folder: Location, data: bytes) -> StoredModel:
     if checksum != _checksum(body):
         raise damaged(file, "its checksum does not match")
     try:
-        parts: dict[str, Part] = {
+        parts = {
             name: StoredPart.from_json(folder / ARRAYS_NAME, entries)
             for name, entries in body["parts"].items()
         }

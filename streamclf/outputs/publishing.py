@@ -4,15 +4,14 @@ import ctypes
 import os
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
-from streamclf.outputs.workspace import WORK_NAME
-from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, Record
+from streamclf.outputs.manifest import WORK_NAME
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
-Sources = Mapping[str, Location]  # the staged file for each relative path of the output
+StagedLocations = Mapping[str, Location]  # the staged file for each relative path of the output
 
 _NEW, _OLD = "new", "old"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -29,7 +28,7 @@ def work_folder(output: Location) -> Location:
     return output.parent / f".{output.name}{WORK_NAME}"
 
 
-def rename_in(output: Location, sources: Sources, record: Record) -> None:
+def rename_in(output: Location, sources: StagedLocations, record: PredictionsRecord) -> None:
     new, old = work_folder(output) / _NEW, work_folder(output) / _OLD
     files.remove_tree(new)
     files.make_folder(new)
@@ -49,7 +48,9 @@ def restore(output: Location) -> None:
         attempt(lambda: os.rename(old.path, output.path), output, "restore")
 
 
-def copy_in(output: Location, sources: Sources, record: Record, old: Mapping[str, int]) -> None:
+def copy_in(
+    output: Location, sources: StagedLocations, record: PredictionsRecord, old: Mapping[str, int]
+) -> None:
     """For a store that cannot rename: `_SUCCESS` is absent for as long as files are mixed."""
     files.make_folder(output)
     files.remove_files(output, [SUCCESS_NAME])
@@ -68,19 +69,15 @@ def _is_fixed(output: Location) -> bool:
         return "/" not in output.path
     if not os.path.isdir(output.path):
         return False
+    import psutil
+
     return (
         os.path.ismount(output.path)
-        or output.path in _mount_points()
+        # `ismount` misses a bind mount within one file system, as a container's volume may be.
+        or any(output.path == mount.mountpoint for mount in psutil.disk_partitions(all=True))
         or os.path.samefile(output.path, os.curdir)
         or not os.access(output.parent.path, os.W_OK)
     )
-
-
-def _mount_points() -> list[str]:
-    """`ismount` misses a bind mount within one file system, as a container's volume may be."""
-    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
-        return [line.split()[4].replace("\\040", " ") for line in mounts]
-    return []
 
 
 def _move(source: Location, target: Location) -> None:

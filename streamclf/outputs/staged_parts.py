@@ -5,13 +5,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.outputs.parquet_writing import conform, write_parquet
-from streamclf.outputs.workspace import require_open, tidying
+from streamclf.outputs.stored_parts import require_open
+from streamclf.outputs.workspace import tidying
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
@@ -47,9 +48,9 @@ class PartWriter:
         file = self.run / f"{index}-{files.unique_name()}.part"
         batches, survey = (conform(batch, self.schema) for batch in batches), None
         if self.for_zarr:
-            from streamclf.outputs.zarr_encoding import NullSurvey
+            from streamclf.outputs.zarr_encoding import NullTracker
 
-            survey = NullSurvey()
+            survey = NullTracker()
             batches = survey.watch(batches)
         try:
             write = self._write_local if file.is_local else self._upload
@@ -76,12 +77,13 @@ class PartWriter:
         with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
             rows = write_parquet(spool, self.schema, batches, scratch)
             size = spool.tell()
-            files.write_whole(file, lambda: _from_start(spool))
+            read = partial(os.pread, spool.fileno(), files.BLOCK_BYTES)
+            files.write_whole(file, lambda: map(read, range(0, size, files.BLOCK_BYTES)))
         return size, rows
 
 
 def staged_parts(run: Location, count: int) -> dict[int, StagedPart]:
-    """The parts that are whole, by index."""
+    """The parts that are whole, in the order of their indices."""
     sizes = files.list_files(run)
 
     def read(index: int) -> StagedPart | None:
@@ -94,8 +96,3 @@ def staged_parts(run: Location, count: int) -> dict[int, StagedPart]:
     noted = [index for index in range(count) if f"{index}.json" in sizes]
     parts = zip(noted, files.for_each(read, noted, run), strict=True)
     return {index: part for index, part in parts if part}
-
-
-def _from_start(stream: Any) -> Iterator[bytes]:
-    stream.seek(0)
-    return iter(lambda: stream.read(files.BLOCK_BYTES), b"")

@@ -7,8 +7,10 @@ import io
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,11 @@ from numpy.lib import format as npy
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError
 from streamclf.models.parts import Part
-from streamclf.outputs.workspace import require_open
 from streamclf.stores import file_operations as files
-from streamclf.stores.locations import Location, attempt
+from streamclf.stores.locations import Location
 
 ARRAY_NAME = re.compile(r"[0-9a-f]{64}\.npy")
+OPEN_MARK = "open"  # in a run's folder, for as long as its tasks may write
 _LONGEST_HEADER = 10_000
 
 
@@ -30,12 +32,9 @@ class ArrayFile:
     sha256: str
     size: int
 
-    @staticmethod
-    def from_json(entry: Json) -> ArrayFile:
-        file = ArrayFile(entry["sha256"], entry["size"])
-        if not ARRAY_NAME.fullmatch(file.name) or type(file.size) is not int:
+    def __post_init__(self) -> None:
+        if not ARRAY_NAME.fullmatch(self.name) or type(self.size) is not int:
             raise ValueError("not a checksum and a size")
-        return file
 
     @property
     def name(self) -> str:
@@ -51,12 +50,11 @@ class StoredPart:
 
     @staticmethod
     def from_json(folder: Location, entries: Json) -> StoredPart:
-        return StoredPart(folder, {key: ArrayFile.from_json(e) for key, e in entries.items()})
+        arrays = {key: ArrayFile(each["sha256"], each["size"]) for key, each in entries.items()}
+        return StoredPart(folder, arrays)
 
     def to_json(self) -> Json:
-        return {
-            key: {"sha256": file.sha256, "size": file.size} for key, file in self.arrays.items()
-        }
+        return {key: {"sha256": f.sha256, "size": f.size} for key, f in self.arrays.items()}
 
     @property
     def nbytes(self) -> int:
@@ -93,8 +91,14 @@ class FolderStore:
             return None
         return part if self.is_intact(part) else None
 
-    def is_intact(self, part: Part) -> bool:
-        return isinstance(part, StoredPart) and all(map(self._holds, part.arrays.values()))
+    def is_intact(self, part: StoredPart) -> bool:
+        try:
+            for file in part.arrays.values():
+                check_size(self.folder / file.name, file)
+                deque(_checked_blocks(self.folder / file.name, file), maxlen=0)
+        except DataError:
+            return False
+        return True
 
     def write(self, arrays: Mapping[str, Array]) -> StoredPart:
         return StoredPart(self.folder, {key: self._write(array) for key, array in arrays.items()})
@@ -104,18 +108,12 @@ class FolderStore:
         if not isinstance(part, StoredPart):
             return self.write(part.load())
         for file in part.arrays.values():
+            source = part.folder / file.name
+            check_size(source, file)
             if str(part.folder) != str(self.folder):
-                self._copy(part.folder / file.name, file)
-            else:
-                check_size(self.folder / file.name, file, files.size_of(self.folder / file.name))
+                blocks = partial(_checked_blocks, source, file)
+                files.write_whole(self.folder / file.name, blocks, self.run)
         return StoredPart(self.folder, part.arrays)
-
-    def _holds(self, file: ArrayFile) -> bool:
-        source = self.folder / file.name
-        try:
-            return sum(map(len, _checked_blocks(source, file))) == file.size
-        except DataError:
-            return False
 
     def _write(self, array: Array) -> ArrayFile:
         chunks = _encode(np.asarray(array))
@@ -127,12 +125,18 @@ class FolderStore:
         files.write_whole(self.folder / file.name, lambda: chunks, self.run)
         return file
 
-    def _copy(self, source: Location, file: ArrayFile) -> None:
-        files.write_whole(self.folder / file.name, lambda: _checked_blocks(source, file), self.run)
+
+def require_open(run: Location, output: Location) -> None:
+    """Stop a task that cannot see the client's folder, or that has outlived its job."""
+    if files.size_of(run / OPEN_MARK) is None:
+        raise DataError(
+            f"A task cannot see the work folder of {output}. On a cluster, the output must be on "
+            "an object store, or on a file system that every worker mounts at the same path."
+        )
 
 
-def check_size(source: Location, file: ArrayFile, found: int | None) -> None:
-    if found is None:
+def check_size(source: Location, file: ArrayFile) -> None:
+    if (found := files.size_of(source)) is None:
         raise DataError(
             f"The model's file {source} is missing. If the model was replaced during this job, "
             "run it again; on a cluster, every worker must see this path. Otherwise restore the "
@@ -165,39 +169,24 @@ def _encode(array: Array) -> list[Any]:
 
 
 def _checked_blocks(source: Location, file: ArrayFile) -> Iterator[bytes]:
-    check_size(source, file, files.size_of(source))
     digest = hashlib.sha256()
     for block in files.blocks_of(source, file.size):
         digest.update(block)
         yield block
-    _check_digest(source, file, digest.hexdigest())
-
-
-def _check_digest(source: Location, file: ArrayFile, found: str) -> None:
-    if found != file.sha256:
+    if digest.hexdigest() != file.sha256:
         raise damaged(source, "its checksum does not match")
 
 
 def _load(source: Location, file: ArrayFile) -> Array:
-    check_size(source, file, files.size_of(source))
-    buffer = np.empty(file.size, np.uint8)
-    if source.is_local:
-        attempt(lambda: _read_into(source.path, buffer), source, "read")
-    else:
-        start = 0
-        for block in files.blocks_of(source, file.size):
-            buffer[start : start + len(block)] = np.frombuffer(block, np.uint8)
-            start += len(block)
-    _check_digest(source, file, hashlib.sha256(buffer.data).hexdigest())
+    check_size(source, file)  # before any memory is taken on the manifest's word
+    buffer, end = np.empty(file.size, np.uint8), 0
+    for block in _checked_blocks(source, file):
+        start, end = end, end + len(block)
+        buffer[start:end] = np.frombuffer(block, np.uint8)
     try:
         return _decode(buffer)
     except (ValueError, TypeError) as error:
         raise damaged(source, "it is not an array of plain values") from error
-
-
-def _read_into(path: str, buffer: Array) -> None:
-    with open(path, "rb") as stream:
-        stream.readinto(buffer.data)
 
 
 def _decode(buffer: Array) -> Array:

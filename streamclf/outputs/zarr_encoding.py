@@ -53,7 +53,7 @@ def check_schema(schema: pa.Schema) -> None:
             )
 
 
-class NullSurvey:
+class NullTracker:
     """Notes, as batches pass, which columns have nulls and which fill values are ruled out."""
 
     def __init__(self) -> None:

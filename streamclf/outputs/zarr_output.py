@@ -15,7 +15,7 @@ from zarr.storage import MemoryStore
 from streamclf.arrays import Array
 from streamclf.outputs.parquet_writing import conform
 from streamclf.outputs.staged_parts import PartWriter, StagedFiles, StagedPart
-from streamclf.outputs.workspace import require_open
+from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns
 from streamclf.sources.contract import Mapper
 from streamclf.stores import file_operations as files
@@ -24,7 +24,7 @@ from streamclf.stores.locations import Location, attempt
 CHUNK_ROWS = 1 << 19
 CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
 
-Span = tuple[str, int, int]  # a staged file, and a range of its rows
+StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 
 
 def assemble(writer: PartWriter, parts: Sequence[StagedPart], mapper: Mapper) -> StagedFiles:
@@ -33,7 +33,7 @@ def assemble(writer: PartWriter, parts: Sequence[StagedPart], mapper: Mapper) ->
     size = sum(part.survey["bytes"] for part in parts)
     chunk_rows = max(1, min(rows, CHUNK_ROWS, CHUNK_BYTES * rows // max(size, 1)))
     staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
-    chunks = list(enumerate(_cut(parts, chunk_rows)))
+    chunks = list(_cut(parts, chunk_rows).items())
     for written in mapper(_ChunkWriter(writer, columns, chunk_rows), chunks) if chunks else []:
         staged.update(written)
     return staged
@@ -47,7 +47,7 @@ class _ChunkWriter:
     columns: list[ZarrColumn]
     chunk_rows: int
 
-    def __call__(self, chunk: tuple[int, list[Span]]) -> StagedFiles:
+    def __call__(self, chunk: tuple[int, list[StagedRows]]) -> StagedFiles:
         number, spans = chunk
         require_open(self.parts.run, self.parts.output)
         batches = [batch for span in spans for batch in self._read(span)]
@@ -61,7 +61,7 @@ class _ChunkWriter:
             staged[key] = (file, len(data))
         return staged
 
-    def _read(self, span: Span) -> list[pa.RecordBatch]:
+    def _read(self, span: StagedRows) -> list[pa.RecordBatch]:
         name, start, stop = span
         file = self.parts.run / name
 
@@ -89,19 +89,15 @@ def _rows_of(reader: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table
         first = last
 
 
-def _cut(parts: Sequence[StagedPart], chunk_rows: int) -> list[list[Span]]:
+def _cut(parts: Sequence[StagedPart], chunk_rows: int) -> dict[int, list[StagedRows]]:
     """For each chunk, where its rows are."""
-    chunks: list[list[Span]] = []
-    room = 0
-    for part in parts:
-        start = 0
-        while start < part.rows:
-            if not room:
-                chunks.append([])
-                room = chunk_rows
-            taken = min(room, part.rows - start)
-            chunks[-1].append((part.file, start, start + taken))
-            start, room = start + taken, room - taken
+    chunks: dict[int, list[StagedRows]] = {}
+    first = 0
+    for part in filter(lambda each: each.rows, parts):
+        for start in range(-(first % chunk_rows), part.rows, chunk_rows):
+            rows = part.file, max(start, 0), min(start + chunk_rows, part.rows)
+            chunks.setdefault((first + start) // chunk_rows, []).append(rows)
+        first += part.rows
     return chunks
 
 

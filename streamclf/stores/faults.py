@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 
+from streamclf.errors import StreamclfError
 from streamclf.stores.redaction import redact
 
 _PASSING_ERRNOS = {
@@ -59,12 +60,13 @@ _REMEDIES = {
 def is_store_fault(error: BaseException) -> bool:
     """Whether the store raised this, rather than a parser or a bug of ours."""
     library = type(error).__module__.partition(".")[0]
-    return isinstance(error, OSError) or library in _STORE_LIBRARIES
+    is_ours = isinstance(error, StreamclfError)
+    return not is_ours and (isinstance(error, OSError) or library in _STORE_LIBRARIES)
 
 
 def is_passing(error: BaseException) -> bool:
     """Whether the same request may work in a moment."""
-    chain = list(_causes(error))
+    chain = list(_causes(error)) if is_store_fault(error) else []
     if any("Certificate" in type(e).__name__ or "CERTIFICATE_VERIFY" in str(e) for e in chain):
         return False
     for cause in chain:

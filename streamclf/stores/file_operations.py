@@ -3,14 +3,14 @@
 import os
 import secrets
 import shutil
-import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from streamclf.arrays import Json
 from streamclf.stores.faults import is_absence
 from streamclf.stores.locations import Location, attempt
 
@@ -36,43 +36,52 @@ def for_each(action: Callable[[Any], T], items: Sequence[Any], store: Location) 
 
 def read_bytes(file: Location) -> bytes | None:
     """A small file's contents; None if there is no such file."""
-    return _unless_absent(lambda: file.fs.cat_file(file.path), file, "read")
+    return unless_absent(lambda: file.fs.cat_file(file.path), file, "read")
 
 
-def describe(location: Location) -> dict[str, Any] | None:
-    """The `type` and `size` of what is at a path; None if nothing is."""
-    return _unless_absent(lambda: location.fs.info(location.path), location, "look at")
+def read_file(url: str | os.PathLike[str]) -> bytes:
+    file = Location.parse(url)
+    return bytes(attempt(lambda: file.fs.cat_file(file.path), file, "read"))
+
+
+def describe(location: Location) -> Json | None:
+    """The `type` and `size` of what is at a path now, through any link; None if nothing is."""
+    location.fs.invalidate_cache(location.path)
+    return unless_absent(lambda: location.fs.info(location.path), location, "read")
 
 
 def size_of(file: Location) -> int | None:
-    """A file's size, through any link; None for a folder, or if there is nothing."""
-    if file.is_local:
-        status = _unless_absent(lambda: os.stat(file.path), file, "look at")
-        return status.st_size if status and not stat.S_ISDIR(status.st_mode) else None
+    """None for a folder, or if there is nothing."""
     found = describe(file)
-    return found["size"] if found and found["type"] == "file" else None
+    return found["size"] if found and found["type"] != "directory" else None
 
 
 def children(folder: Location) -> list[str]:
-    """The names directly in a folder."""
-    if folder.is_local:
-        return _unless_absent(lambda: os.listdir(folder.path), folder, "list") or []
-    paths = _unless_absent(lambda: folder.fs.ls(folder.path, detail=False), folder, "list")
-    inside = [path.rstrip("/") for path in paths or []]
-    return [path.rpartition("/")[2] for path in inside if path != folder.path]
+    """The names directly in a folder, if there is one."""
+    names = partial(os.listdir, folder.path) if folder.is_local else partial(entries, folder)
+    return list(unless_absent(names, folder, "list") or [])
+
+
+def entries(folder: Location) -> dict[str, Json]:
+    """What `describe` gives for each name in a folder. Call it within `attempt`."""
+    folder.fs.invalidate_cache(folder.path)
+    listed = {each["name"].rstrip("/"): each for each in folder.fs.ls(folder.path, detail=True)}
+    return {path.rpartition("/")[2]: each for path, each in listed.items() if path != folder.path}
+
+
+def entries_below(folder: Location) -> dict[str, Json]:
+    """Each file below a folder, if there is one, by relative path. Links are not followed."""
+    if not folder.is_object_store:
+        return dict(_walk(folder, "")) if children(folder) else {}
+    found = unless_absent(lambda: folder.fs.find(folder.path, detail=True), folder, "list") or {}
+    prefix = folder.path + "/"
+    return {path.removeprefix(prefix): found[path] for path in found if path.startswith(prefix)}
 
 
 def list_files(folder: Location) -> dict[str, int]:
-    """The size of each file below a folder, by relative path. Links are not followed."""
-    if folder.is_local:
-        return attempt(lambda: dict(_walk(folder.path, "")), folder, "list")
-    found = _unless_absent(lambda: folder.fs.find(folder.path, detail=True), folder, "list")
-    prefix = folder.path + "/"
-    return {
-        path.removeprefix(prefix): entry["size"]
-        for path, entry in (found or {}).items()
-        if path.startswith(prefix) and entry["type"] == "file" and not path.endswith("/")
-    }
+    """The size of each file below a folder, by relative path."""
+    below = entries_below(folder).items()
+    return {path: entry["size"] for path, entry in below if path.rpartition("/")[2]}
 
 
 def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None) -> None:
@@ -94,11 +103,20 @@ def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None)
                 os.unlink(draft)
 
     def upload() -> None:
-        with _uploading(file) as stream:
+        stream = file.fs.open(file.path, "wb", block_size=BLOCK_BYTES, autocommit=False)
+        try:
             for chunk in chunks():
                 view = memoryview(chunk)
                 for start in range(0, len(view), BLOCK_BYTES):
                     stream.write(view[start : start + BLOCK_BYTES])
+            stream.close()
+            stream.commit()
+        except BaseException:  # closing the stream would keep a stump
+            with suppress(Exception):
+                stream.discard()
+            with suppress(AttributeError):
+                stream.closed = True
+            raise
 
     attempt(write_local if file.is_local else upload, file, "write")
 
@@ -149,22 +167,21 @@ def sync(location: Location) -> None:
 def remove_files(folder: Location, names: Iterable[str]) -> None:
     def remove(name: str) -> None:
         file = folder / name
-        _unless_absent(lambda: file.fs.rm_file(file.path), file, "remove")
+        unless_absent(lambda: file.fs.rm_file(file.path), file, "remove")
 
     for_each(remove, list(names), folder)
 
 
 def remove_tree(location: Location) -> None:
     """Remove a file or a folder of our own."""
-    if not location.is_local:
-        remove_files(location, list_files(location))
-        remove_files(location.parent, [location.name] if size_of(location) is not None else [])
-        remove_if_empty(location)
-    elif os.path.isdir(location.path) and not os.path.islink(location.path):
+    if size_of(location) is not None or (location.is_local and os.path.islink(location.path)):
+        remove_files(location.parent, [location.name])
+    elif location.is_local:
         for _ in range(3):  # a task of a killed run may still be adding a file
             shutil.rmtree(location.path, ignore_errors=True)
     else:
-        remove_files(location.parent, [location.name])
+        remove_files(location, list_files(location))
+        remove_if_empty(location)
 
 
 def remove_if_empty(folder: Location) -> None:
@@ -173,7 +190,7 @@ def remove_if_empty(folder: Location) -> None:
             folder.fs.rmdir(folder.path)
 
 
-def _unless_absent(action: Callable[[], T], location: Location, doing: str) -> T | None:
+def unless_absent(action: Callable[[], T], location: Location, doing: str) -> T | None:
     def tolerant() -> T | None:
         try:
             return action()
@@ -185,32 +202,10 @@ def _unless_absent(action: Callable[[], T], location: Location, doing: str) -> T
     return attempt(tolerant, location, doing)
 
 
-def _walk(path: str, prefix: str) -> Iterator[tuple[str, int]]:
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(entry.path, f"{prefix}{entry.name}/")
-            else:
-                with suppress(FileNotFoundError):
-                    yield prefix + entry.name, entry.stat(follow_symlinks=False).st_size
-
-
-@contextmanager
-def _uploading(file: Location) -> Iterator[Any]:
-    """A stream that becomes the file only if all goes well; closing alone would keep a stump."""
-    stream = file.fs.open(file.path, "wb", block_size=BLOCK_BYTES, autocommit=False)
-    try:
-        yield stream
-        stream.close()
-        stream.commit()
-    except BaseException:
-        with suppress(Exception):
-            stream.discard()
-        with suppress(AttributeError):
-            stream.closed = True
-        raise
-
-
-def read_file(url: str | os.PathLike[str]) -> bytes:
-    file = Location.parse(url)
-    return bytes(attempt(lambda: file.fs.cat_file(file.path), file, "read"))
+def _walk(folder: Location, prefix: str) -> Iterator[tuple[str, Json]]:
+    """fsspec's own walk takes a folder that cannot be listed for an empty one."""
+    for name, entry in attempt(partial(entries, folder), folder, "list").items():
+        if entry["type"] == "directory" and not entry.get("islink"):
+            yield from _walk(folder / name, f"{prefix}{name}/")
+        else:
+            yield prefix + name, entry

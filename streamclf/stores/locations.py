@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
@@ -18,10 +16,10 @@ from streamclf.stores.redaction import redact, redact_url
 T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
+_OBJECT_STORES = (*_S3, "gs", "gcs", "az", "abfs", "abfss")
 RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
 _RETRY_SECONDS = 30.0
 _FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 8.0
 _retrying = ContextVar("retrying", default=True)
 
 
@@ -50,6 +48,16 @@ class Location:
         return type(self.fs).__name__ == "LocalFileSystem"
 
     @property
+    def is_object_store(self) -> bool:
+        """Whether folders are only the beginnings of names."""
+        protocol = self.fs.protocol
+        return (protocol if isinstance(protocol, str) else protocol[0]) in _OBJECT_STORES
+
+    @property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path or "/") if self.is_local else self.path
+
+    @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
@@ -59,7 +67,7 @@ class Location:
 
     def at(self, path: str) -> Location:
         """Another path on the same file system."""
-        return replace(self, path=path)
+        return Location(self.fs, path)
 
     def __truediv__(self, name: str) -> Location:
         is_web = self.path.startswith(("http://", "https://"))  # whose query stays at the end
@@ -79,19 +87,13 @@ def attempt(action: Callable[[], T], location: Location, doing: str) -> T:
     A passing fault is retried with back-off, and ends as a `TransientError`; one that stays is a
     `DataError`. What the store did not raise, such as a parser's complaint, passes through.
     """
-    deadline, pause = None, _FIRST_PAUSE
-    while True:
-        try:
-            return action()
-        except Exception as error:
-            if isinstance(error, StreamclfError) or not faults.is_store_fault(error):
-                raise
-            deadline = deadline or time.monotonic() + _retry_seconds()
-            if not faults.is_passing(error) or time.monotonic() >= deadline:
-                # A remote library's own exception may quote a signed URL in a traceback.
-                raise explain(error, location, doing) from (error if location.is_local else None)
-        time.sleep(max(0, min(pause * random.uniform(0.5, 1), deadline - time.monotonic())))
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    try:
+        return _retried(action)
+    except Exception as error:
+        if not faults.is_store_fault(error):
+            raise
+        # A remote library's own exception may quote a signed URL in a traceback.
+        raise explain(error, location, doing) from (error if location.is_local else None)
 
 
 @contextmanager
@@ -111,6 +113,22 @@ def explain(error: BaseException, location: Location, doing: str) -> StreamclfEr
     return DataError(f"{cause} {faults.remedy(error, location.is_local)}".rstrip())
 
 
+def _retried(action: Callable[[], T]) -> T:
+    try:
+        return action()
+    except Exception as error:
+        if not (faults.is_passing(error) and (seconds := _retry_seconds())):
+            raise
+    import tenacity  # only after a fault, as it is slow to import
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(faults.is_passing),
+        wait=tenacity.wait_random_exponential(_FIRST_PAUSE, min(8, seconds / 4)),
+        stop=tenacity.stop_after_delay(seconds),
+        reraise=True,
+    )(action)
+
+
 def _retry_seconds() -> float:
     if not _retrying.get():
         return 0.0
@@ -120,7 +138,7 @@ def _retry_seconds() -> float:
     return float(text)
 
 
-def _open_store(url: str) -> tuple[Any, str]:
+def _open_store(url: str) -> Any:
     import fsspec
 
     shown = redact_url(url)
@@ -133,11 +151,10 @@ def _open_store(url: str) -> tuple[Any, str]:
     options = {protocol: _store_options(protocol, shown) for protocol in protocols}
     chosen = options if len(protocols) > 1 else options[protocols[0]]
     try:
-        fs, path = fsspec.core.url_to_fs(url, **chosen)
+        return fsspec.core.url_to_fs(url, **chosen)
     except Exception as error:  # some stores connect at once, and each raises its own errors
         kind = TransientError if faults.is_passing(error) else DataError
         raise kind(f"Cannot open {shown}: {faults.reason(error)}. Check the URL.") from None
-    return fs, path
 
 
 def _has_user(url: str) -> bool:
@@ -164,5 +181,4 @@ def _store_options(protocol: str, shown: str) -> dict[str, Any]:
         # `attempt` retries. Left alone, botocore's retries would multiply with ours.
         configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
         options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
-        return options
-    return options if protocol in ("gs", "gcs", "az", "abfs", "abfss", "adl") else {}
+    return options if protocol in (*_OBJECT_STORES, "adl") else {}

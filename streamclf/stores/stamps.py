@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamclf.errors import DataError
+from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
 Status = tuple[int, str]  # a size, and a stamp
@@ -24,24 +25,17 @@ def _listed_status(info: Mapping[str, Any]) -> Status:
 
 def status(location: Location) -> Status | None:
     """The file's size and stamp at this moment, from no cache; None if it is not there."""
-
-    def look() -> Status | None:
-        try:
-            if location.is_local:
-                return local_status(os.stat(location.path))
-            location.fs.invalidate_cache(location.path)
-            return _listed_status(location.fs.info(location.path))
-        except FileNotFoundError:
-            return None
-
-    return attempt(look, location, "read")
+    if location.is_local:
+        stat = files.unless_absent(lambda: os.stat(location.path), location, "read")
+        return stat and local_status(stat)
+    entry = files.describe(location)
+    return _listed_status(entry) if entry else None
 
 
 def statuses_under(folder: Location) -> dict[str, Status]:
     """What `status` gives for each file under a folder on a store, from one listing if it can."""
-    folder.fs.invalidate_cache()
-    found = folder.fs.find(folder.path, detail=True)
-    listed = {path: _listed_status(info) for path, info in found.items()}
+    below = files.entries_below(folder).items()
+    listed = {f"{folder.path}/{path}": _listed_status(entry) for path, entry in below}
     sample = next(iter(listed), None)
     if sample is None or status(folder.at(sample)) == listed[sample]:
         return listed

@@ -5,7 +5,6 @@ import fsspec
 import pytest
 
 from streamclf.errors import DataError, TransientError, UsageError
-from streamclf.stores import locations
 from streamclf.stores.locations import Location, attempt
 from streamclf.stores.redaction import redact, redact_url
 
@@ -27,26 +26,22 @@ def failing(*errors):
 def pauses(monkeypatch):
     """Time passes only by sleeping."""
     slept = []
-
-    class Clock:
-        sleep = slept.append
-        monotonic = staticmethod(lambda: 1 + sum(slept))
-
-    monkeypatch.setattr(locations, "time", Clock)
+    monkeypatch.setattr("random.uniform", max)
+    monkeypatch.setattr("time.sleep", slept.append)
+    monkeypatch.setattr("time.monotonic", lambda: 1 + sum(slept))
     return slept
 
 
 def test_a_passing_fault_is_retried_with_growing_pauses(pauses):
     assert attempt(failing(*[TimeoutError()] * 5), HERE, "read") == "done"
-    assert len(pauses) == 5
-    assert pauses == sorted(pauses)
+    assert pauses == [0.1, 0.2, 0.4, 0.8]  # after one retry at once
 
 
 def test_retries_end_as_a_transient_error(pauses, monkeypatch):
     monkeypatch.setenv("STREAMCLF_RETRY_SECONDS", "12")
     with pytest.raises(TransientError, match=r"Cannot read /data/a\.parquet: Stale file handle"):
         attempt(failing(*[OSError(errno.ESTALE, "x")] * 99), HERE, "read")
-    assert sum(pauses) == pytest.approx(12)
+    assert 12 <= sum(pauses) <= 15
 
 
 @pytest.mark.parametrize(

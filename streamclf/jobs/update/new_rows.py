@@ -17,7 +17,8 @@ from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MemoryCatalog
-from streamclf.stores.locations import Location, attempt
+from streamclf.stores.file_operations import describe
+from streamclf.stores.locations import Location
 
 _REFIT = "The model cannot take its old rows back out, so fit it afresh."
 _MOST_LOOKUPS = 20
@@ -80,8 +81,7 @@ def _warn_of_replacements(
 
 def _exists(path: str) -> bool:
     try:
-        location = Location.parse(path)
-        return bool(attempt(lambda: location.fs.exists(location.path), location, "look for"))
+        return describe(Location.parse(path)) is not None
     except (DataError, UsageError):
         return False
 

@@ -1,4 +1,4 @@
-"""Matching globs. On disk, a folder that cannot be listed is an error and not an empty one."""
+"""Matching globs. Python's and fsspec's take a folder that cannot be listed for an empty one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,17 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from streamclf.errors import UsageError
-from streamclf.stores.locations import Location, attempt
+from streamclf.stores.folders import FolderCache
+from streamclf.stores.locations import Location
+
+_MOST_LISTED_APART = 8  # folders on a store; past it, one listing of them all is quicker
+
+
+def is_hidden(name: str, is_folder: bool) -> bool:
+    """Whether a name is left out of folders and wildcards, as the tools' own side files are."""
+    if is_folder:
+        return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return name.startswith((".", "_")) or name.endswith((".crc", "_$folder$"))
 
 
 def split(pattern: Location) -> tuple[Location, list[str]]:
@@ -22,40 +32,39 @@ def split(pattern: Location) -> tuple[Location, list[str]]:
     return pattern.at("/".join(parts[:fixed])), parts[fixed:]
 
 
-def match(root: Location, parts: Sequence[str]) -> dict[str, str]:
-    """Each path that matches, and whether it is a "file" or a "directory"."""
-    if root.is_local:
-        return attempt(lambda: dict(_on_disk(root.path, parts, frozenset())), root, "list all of")
-    pattern = "/".join([root.path, *parts])
-    matched = attempt(lambda: root.fs.glob(pattern, detail=True), root, "list")
-    return {path.rstrip("/"): info["type"] for path, info in matched.items()}
-
-
-def reaches(pattern: Sequence[str], path: Sequence[str]) -> bool:
-    """Whether a pattern matches a path or a folder above it. Both are split at slashes."""
-    if not pattern or not path:
-        return not pattern
-    if pattern[0] == "**":
-        return reaches(pattern[1:], path) or reaches(pattern, path[1:])
-    is_match = path[0] == pattern[0] or fnmatchcase(path[0], pattern[0])
-    return is_match and reaches(pattern[1:], path[1:])
-
-
-def _on_disk(folder: str, parts: Sequence[str], above: frozenset[str]) -> Iterator[tuple[str, str]]:
-    if not parts:
-        yield folder, "directory"
+def match(
+    folder: Location, parts: Sequence[str], cache: FolderCache, above: frozenset[str] = frozenset()
+) -> Iterator[tuple[str, bool]]:
+    """Each path that matches, and whether it is a folder."""
+    if not parts or parts == ["**"]:
+        yield folder.path, True
         return
     first, *rest = parts
     if first == "**":
-        real = os.path.realpath(folder or "/")
-        if real in above:  # a link back up the tree
+        if folder.real_path in above:  # a link back up the tree
             return
-        yield from _on_disk(folder, rest, above)
-        above, rest = above | {real}, list(parts) if rest else []
-    with os.scandir(folder or "/") as scan:
-        entries = [each for each in scan if each.name == first or fnmatchcase(each.name, first)]
-    for entry in entries:
-        if not entry.is_dir():
-            yield from [] if rest else [(entry.path, "file")]
-        elif entry.name == first or not entry.name.startswith("."):
-            yield from _on_disk(entry.path, rest, above)
+        cache.prefetch(folder)
+        yield from match(folder, rest, cache, above)
+        above, rest = above | {folder.real_path}, list(parts)
+    files, folders = cache.contents(folder)
+    if not rest:
+        yield from ((f"{folder.path}/{n}", False) for n in files if _matches(n, first, False))
+    inner = [name for name in folders if _matches(name, first, True)]
+    if len(inner) > _MOST_LISTED_APART:
+        cache.prefetch(folder)
+    for name in inner:
+        yield from match(folder / name, rest, cache, above)
+
+
+def reaches(pattern: Sequence[str], path: Sequence[str]) -> bool:
+    """Whether a pattern matches a path, or a folder that is read with it. Both are split at /."""
+    if not pattern or not path:
+        return not pattern and not any(is_hidden(name, True) for name in path)
+    if pattern[0] == "**" and reaches(pattern[1:], path):
+        return True
+    rest = pattern if pattern[0] == "**" else pattern[1:]
+    return _matches(path[0], pattern[0], True) and reaches(rest, path[1:])
+
+
+def _matches(name: str, part: str, is_folder: bool) -> bool:
+    return name == part or (fnmatchcase(name, part) and not is_hidden(name, is_folder))

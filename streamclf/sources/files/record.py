@@ -18,29 +18,23 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class PredictionsRecord:
     job: str | None
     result: Json | None  # None while files are being copied in
     files: dict[str, int]  # sizes by relative path
 
     @staticmethod
-    def read(folder: Location) -> Record | None:
+    def read(folder: Location) -> PredictionsRecord | None:
         """None if there is no record, or none that can be understood."""
         try:
             body = json.loads(files.read_bytes(folder / RECORD_NAME) or b"")
             if body["format"] != FORMAT_NAME:
                 return None
-            return Record(body["job"], body["result"], dict(body["files"]))
+            return PredictionsRecord(body["job"], body["result"], dict(body["files"]))
         except (ValueError, TypeError, KeyError):
             return None
 
     def encode(self) -> bytes:
-        body = {
-            "format": FORMAT_NAME,
-            "format_version": FORMAT_VERSION,
-            "streamclf_version": __version__,
-            "job": self.job,
-            "result": self.result,
-            "files": self.files,
-        }
-        return strict_json(body).encode() + b"\n"
+        versions = {"format_version": FORMAT_VERSION, "streamclf_version": __version__}
+        body = {"format": FORMAT_NAME, **versions, "job": self.job, "result": self.result}
+        return strict_json(body | {"files": self.files}).encode() + b"\n"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from streamclf.errors import DataError, listing
-from streamclf.sources.files.record import Record
-from streamclf.stores.locations import Location, attempt
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
+from streamclf.stores.file_operations import children, describe
+from streamclf.stores.folders import FolderContents
+from streamclf.stores.locations import Location
 
-_OWN_RECORD, _FINISHED = "_streamclf.json", "_SUCCESS"
 _TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 _ICEBERG_RECORD = re.compile(r"\.metadata\.json(\.gz)?$|^version-hint\.text$")
 _OTHER_FORMAT = re.compile(
@@ -24,29 +27,33 @@ CONVERT_CSV = (
 
 
 def check_suffix(location: Location) -> None:
-    if found := _OTHER_FORMAT.search(location.path):
+    if found := _OTHER_FORMAT.search(location.name):
         kind = found[1].upper()
         remedy = CONVERT_CSV if kind.endswith("SV") else "Convert it to Parquet first."
         raise DataError(f"{location} is {kind}, and only Parquet and Zarr can be read. {remedy}")
 
 
-def check_folder(folder: Location, files: Collection[str], folders: Collection[str]) -> None:
-    """Refuse a folder, given the names in it, if it is a table or an unfinished output."""
+def check_folder(folder: Location, contents: FolderContents | None) -> None:
+    """Refuse a table or an unfinished output. An unlisted folder may be huge, so it is probed."""
+    files, folders = contents or (
+        {RECORD_NAME} if _exists(folder / RECORD_NAME) else set(),
+        {name for name in (*_TABLE_LOGS, "metadata") if _exists(folder / name)},
+    )
     for log, table in _TABLE_LOGS.items():
         if log in folders:
             raise _table(folder, table)
     if "metadata" in folders and _has_iceberg_records(folder / "metadata"):
         raise _table(folder, "an Iceberg")
-    if _OWN_RECORD in files and _FINISHED not in files:
+    if RECORD_NAME in files and not _exists(folder / SUCCESS_NAME):
         raise DataError(
-            f"{folder} is an unfinished output of streamclf: it has no {_FINISHED}. "
+            f"{folder} is an unfinished output of streamclf: it has no {SUCCESS_NAME}. "
             "Let the job that writes it finish, or run that job again."
         )
 
 
 def check_parts(folder: Location, files: Collection[str]) -> None:
     """Refuse an output of ours that has lost parts, as a copy that was cut short has."""
-    record = Record.read(folder) if _OWN_RECORD in files else None
+    record = PredictionsRecord.read(folder) if RECORD_NAME in files else None
     recorded = [name for name in record.files if "/" not in name] if record else []
     if lost := [name for name in recorded if name not in files]:
         raise DataError(
@@ -55,33 +62,18 @@ def check_parts(folder: Location, files: Collection[str]) -> None:
         )
 
 
-def check_around(folder: Location) -> None:
-    """The same for a folder above an input. It may be huge, so it is probed and not listed."""
-    folders = [name for name in (*_TABLE_LOGS, "metadata") if _exists(folder / name)]
-    files = [_OWN_RECORD] if _exists(folder / _OWN_RECORD) else []
-    if files and _exists(folder / _FINISHED):
-        files.append(_FINISHED)
-    check_folder(folder, files, folders)
-
-
 def _exists(location: Location) -> bool:
-    def look() -> bool:
-        try:
-            return bool(location.fs.exists(location.path))
-        except PermissionError:  # access is often granted to the data's own prefix only
-            return False
-
-    return attempt(look, location, "read")
+    if location.is_local:  # quicker, which counts with a folder for each of many files
+        return os.path.exists(location.path)
+    with suppress(DataError):  # access is often granted to the data's own prefix only
+        return describe(location) is not None
+    return False
 
 
 def _has_iceberg_records(folder: Location) -> bool:
-    def names() -> list[str]:
-        try:
-            return [path.rpartition("/")[2] for path in folder.fs.ls(folder.path, detail=False)]
-        except (PermissionError, FileNotFoundError):
-            return []
-
-    return any(_ICEBERG_RECORD.search(name) for name in attempt(names, folder, "list"))
+    with suppress(DataError):
+        return any(map(_ICEBERG_RECORD.search, children(folder)))
+    return False
 
 
 def _table(folder: Location, table: str) -> DataError:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
+from fsspec.spec import AbstractBufferedFile
+from fsspec.utils import merge_offset_ranges
 
 from streamclf.errors import DataError, LimitError
 from streamclf.sources.contract import InputFile
@@ -94,45 +95,29 @@ def naming_faults(location: Location, file: InputFile | None = None) -> Iterator
         ) from error
 
 
-class RemoteFile(io.RawIOBase):
-    """A file on a store, read by ranges that are each retried, and fetched ahead on request."""
+class RemoteFile(AbstractBufferedFile):
+    """A file on a store. Unlike the store's own, it retries a range and not the whole decoding."""
 
     def __init__(self, location: Location, size: int) -> None:
-        self.location, self.size = location, size
-        self.position = 0
-        self.fetched: list[tuple[int, bytes]] = []
+        super().__init__(location.fs, location.path, cache_type="none", size=size)
+        self._location = location
+        self._fetched: list[tuple[int, bytes]] = []
 
     def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
         """Hold these ranges in place of any others. The store serves them side by side."""
-        merged: list[list[int]] = []
-        for start, stop in sorted(ranges):
-            if merged and start - merged[-1][1] <= _GAP_WORTH_FETCHING // len(ranges):
-                merged[-1][1] = max(merged[-1][1], stop)
-            else:
-                merged.append([start, stop])
-        self.fetched = []
-        if merged:
-            starts, stops = map(list, zip(*merged, strict=True))
-            parts = fetch_ranges(self.location, [self.location.path] * len(starts), starts, stops)
-            self.fetched = list(zip(starts, parts, strict=True))
+        self._fetched = []
+        if ranges:
+            starts, stops = map(list, zip(*ranges, strict=True))
+            gap = _GAP_WORTH_FETCHING // len(ranges)
+            merged = merge_offset_ranges([self.path] * len(ranges), starts, stops, gap)
+            self._fetched = list(zip(merged[1], fetch_ranges(self._location, *merged), strict=True))
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self.position
-        self.position = stop = self.size if size < 0 else min(self.size, start + size)
-        for first, data in self.fetched:
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        stop = min(end, self.size)
+        for first, data in self._fetched:
             if first <= start and stop <= first + len(data):
                 return data[start - first : stop - first]
-        return _fetch(self.location, start, stop) if start < stop else b""
+        return _fetch(self._location, start, stop)
 
 
 def _fetch(location: Location, start: int, stop: int) -> bytes:

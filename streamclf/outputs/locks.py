@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Protocol
 
 from streamclf.arrays import Json
 from streamclf.errors import StreamclfError, TransientError
@@ -15,73 +14,57 @@ from streamclf.stores import file_operations as files
 from streamclf.stores.faults import is_passing
 from streamclf.stores.locations import Location, attempt
 
-CLAIM_NAME = "lock"
+LOCK_NAME = "lock"
 LEASE_SECONDS = 60.0
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
-class Claim(Protocol):
-    def confirm(self) -> None:
-        """Raise unless the output is still ours."""
-
-    def release(self) -> None: ...
-
-
-def claim(folder: Location, output: Location) -> Claim:
+def acquire(folder: Location, output: Location) -> "FileLock | Lease":
     """Take the sole right to write `output`, through a file in its work folder."""
-    file = folder / CLAIM_NAME
+    file = folder / LOCK_NAME
     lock = attempt(lambda: _lock(file, output), output, "write") if file.is_local else None
     return lock or Lease(file, output)
 
 
-class Lock:
+class FileLock:
     """The kernel holds it, so it ends with the process however that ends."""
 
-    def __init__(self, file: Location, output: Location, descriptor: int) -> None:
-        self._file, self._output, self._descriptor = file, output, descriptor
+    def __init__(self, path: str) -> None:
+        import filelock
 
-    def confirm(self) -> None:
-        if not _is_at(self._descriptor, self._file):
-            raise _lost(self._output)
+        self._lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+        self._lock.acquire(blocking=False)
+        self._path, self._inode = path, os.stat(path)
+
+    def is_held(self) -> bool:
+        with suppress(FileNotFoundError):
+            return os.path.samestat(self._inode, os.stat(self._path))
+        return False
 
     def release(self) -> None:
         with suppress(OSError):
-            if _is_at(self._descriptor, self._file):
-                os.unlink(self._file.path)
-        os.close(self._descriptor)
+            if self.is_held():
+                os.unlink(self._path)
+        self._lock.release()
 
 
-def _lock(file: Location, output: Location) -> Lock | None:
+def _lock(file: Location, output: Location) -> FileLock | None:
     """None on a file system that has no locks."""
-    import fcntl
-
-    while True:
-        os.makedirs(file.parent.path, exist_ok=True)
-        try:
-            descriptor = os.open(file.path, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:  # the last holder has just tidied up
-            continue
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            os.close(descriptor)
-            if error.errno in _NO_LOCKS:
-                return None
-            raise _busy(output, "") from None
-        if _is_at(descriptor, file):
-            return Lock(file, output, descriptor)
-        os.close(descriptor)
-
-
-def _is_at(descriptor: int, file: Location) -> bool:
     try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(file.path))
-    except FileNotFoundError:
-        return False
+        return FileLock(file.path)
+    except (TimeoutError, FileNotFoundError):  # the second, if the holder is just tidying up
+        raise _busy(output, "") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        return None
 
 
 class Lease:
-    """A file that names its holder, who renews it. Left alone, it runs out."""
+    """A file that names its holder, who renews it. Left alone, it runs out.
+
+    filelock has leases too, but only on a disk.
+    """
 
     def __init__(self, file: Location, output: Location) -> None:
         self._file, self._output = file, output
@@ -91,9 +74,8 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, name="streamclf-lease", daemon=True)
         self._renewer.start()
 
-    def confirm(self) -> None:
-        if self._holder().get("token") != self._token:
-            raise _lost(self._output)
+    def is_held(self) -> bool:
+        return self._holder().get("token") == self._token
 
     def release(self) -> None:
         self._released.set()
@@ -111,7 +93,7 @@ class Lease:
             files.remove_files(self._file.parent, [self._file.name])
         attempt(self._create, self._output, "write")
         # Reading back settles a race on a store that ignores the condition.
-        if self._holder().get("token") != self._token:
+        if not self.is_held():
             raise _busy(self._output, "")
 
     def _create(self) -> None:
@@ -126,8 +108,7 @@ class Lease:
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
             with suppress(StreamclfError):
-                self.confirm()
-                if not self._released.is_set():
+                if self.is_held() and not self._released.is_set():
                     files.write_bytes(self._file, self._terms())
 
     def _terms(self) -> bytes:
@@ -159,11 +140,4 @@ def _has_died(holder: Json) -> bool:
 def _busy(output: Location, note: str) -> TransientError:
     return TransientError(
         f"Another job is writing {output}. Wait for it to end, or choose another output.{note}"
-    )
-
-
-def _lost(output: Location) -> TransientError:
-    return TransientError(
-        f"This job lost its claim on {output}: another job took over, or the work folder was "
-        "removed. Run the same command again."
     )

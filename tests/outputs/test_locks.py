@@ -8,7 +8,7 @@ import time
 import pytest
 
 from streamclf.errors import TransientError
-from streamclf.outputs import claims
+from streamclf.outputs import locks
 from streamclf.outputs.manifest import open_model
 from tests.outputs.outputs import model_output, prediction_output, save_model, save_numbers
 
@@ -36,7 +36,7 @@ def test_one_job_at_a_time(tmp_path, hold, save):
 
 
 def test_a_lease_is_renewed_while_its_job_lives(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
     url = f"memory://{tmp_path}/m"
     with model_output(url) as output:
         lease = output.location / ".streamclf/lock"
@@ -59,7 +59,7 @@ def test_a_lease_ends_with_time_or_with_its_process(tmp_path):
     with pytest.raises(TransientError, match=r"its claim ends in \d+ s"):
         save_under(time.time() + 50, "elsewhere")
     assert save_under(time.time() - 1, "elsewhere")
-    assert save_under(time.time() + 50, claims._machine())
+    assert save_under(time.time() + 50, locks._machine())
 
 
 @pytest.mark.usefixtures("either_claim")
