@@ -30,7 +30,8 @@ def scores(workload: str) -> Reader:
 
 def _leading_rows(folder: Path) -> pa.Table:
     if folder.suffix == ".zarr":
-        return pa.table({"x": as_vectors(zarr.open_array(folder / "x", mode="r")[:PROBE_ROWS])})
+        x = zarr.open_array(folder / "x", mode="r")[:PROBE_ROWS]
+        return pa.table({"x": as_vectors(np.asarray(x))})
     return pq.ParquetFile(min(folder.glob("*.parquet"))).read_row_group(0).slice(0, PROBE_ROWS)
 
 

@@ -49,10 +49,12 @@ def judge(target: Target, samples: Samples, check_quality: bool = True) -> Verdi
     best = min(peers, key=lambda name: _middle(samples[name], target.figure), default="")
     ours, theirs = samples[target.ours], samples.get(best)
     value = median(Verdict(target, "", ours, theirs).values)
-    least = target.faster or target.over
-    if target.within is None and least is None:
+    if least := target.faster or target.over:
+        met = value >= least
+    elif target.within is not None:
+        met = value <= target.within
+    else:
         return Verdict(target, "measured", ours, theirs)
-    met = value >= least if least else value <= target.within
     return Verdict(target, "met" if met else "missed", ours, theirs)
 
 

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.processes import Sample, cluster, measure
@@ -36,8 +36,10 @@ def sample(run: Run, data: Workloads) -> Sample:
         if run.before:
             measure(_arguments(run.before, places), run.timeout, ENVIRONMENT)
         _fill_page_cache(list(folders.values()))
-        with workers.metered() if workers else nullcontext({}) as figures:
-            result = measure(_arguments(run.command, places), run.timeout, ENVIRONMENT | run.env)
+        with ExitStack() as meter:
+            figures = meter.enter_context(workers.metered()) if workers else {}
+            environment = {**ENVIRONMENT, **run.env}
+            result = measure(_arguments(run.command, places), run.timeout, environment)
         if run.answer and not result.get("timed_out"):
             result |= run.answer(data, out)
     return result | figures

@@ -36,7 +36,8 @@ T = Target
 TARGETS: list[Target] = [
     T("--help", "start/streamclf-help", within=0.3),
     T("fit on 1,000 rows", "start/streamclf-fit", within=1.2),
-    *(T("dense least squares", "dense/streamclf", f"dense/{peer}", name, agree, **bound)
+    *(T("dense least squares", "dense/streamclf", f"dense/{peer}", name, agree,
+        faster=bound.get("faster"), within=bound.get("within"))
       for peer, name, agree, bound in [
         ("sklearn", "scikit-learn through Polars", SCORES, {"faster": 3.5}),
         ("dask-array", "dask.array", SCORES, {}),
@@ -62,7 +63,7 @@ TARGETS: list[Target] = [
     T("mixed logistic", "logistic/streamclf", "logistic/sklearn", "scikit-learn", OBJECTIVE),
     T("mixed logistic, memory", "logistic/streamclf", figure=MEMORY, within=2 * GIB),
     *(T(f"{data} k-NN, {index}", f"{data}-{index}/streamclf", f"{data}-{index}/{peer}", name, ROWS,
-        **bound)
+        faster=bound.get("faster"), within=bound.get("within"))
       for data in ("fashion", "clusters") for index, peer, name, bound in [
         ("exact", "sklearn", "scikit-learn", {"faster": 1.5}),
         ("exact", "faiss", "FAISS flat", {"within": 1.1}),

@@ -35,7 +35,7 @@ def decode_and_gram(folder: str) -> dict[str, Any]:
 def decode_zarr_and_gram(path: str) -> dict[str, Any]:
     import zarr
 
-    group = zarr.open_group(path, mode="r")
+    group: Any = zarr.open_group(path, mode="r")
     x, label = group["x"], group["label"]
 
     def read(chunk: int) -> int:

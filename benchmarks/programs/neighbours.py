@@ -78,7 +78,7 @@ def streamclf(queries: str, out: str, index: str, target: str | None = None) -> 
     from streamclf import KNNClassifier
 
     labels = pq.ParquetFile(training_file(queries)).read(["label"]).column(0).to_numpy()
-    options = {} if target is None else {"recall": float(target)}
+    options: dict[str, Any] = {} if target is None else {"recall": float(target)}
 
     def build(x: np.ndarray) -> Search:
         model = KNNClassifier(k=K, index=index, standardize=False, **options)
