@@ -3,13 +3,13 @@
 Importing this module loads numba, so callers import it only when they have categories.
 """
 
-import numba
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
     """out[i] += table[level], for each level of row i."""
     if table.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
@@ -26,7 +26,7 @@ def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
                     out[row, j] += table[level, j]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
     """out[level] += values[i], for each level of row i."""
     if values.shape[1] == 1:
@@ -44,7 +44,7 @@ def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
                     out[level, j] += values[row, j]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     for first in range(codes.shape[0]):
@@ -55,7 +55,7 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
                     out[np.uint32(a), np.uint32(b)] += weights[row]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def add_tile_sums(codes: Array, tile: Floats, weights: Floats, out: Floats) -> None:
     """out[level] += weights[i] * tile[:, i], for each level of row i."""
     values = np.empty(len(tile))
@@ -69,7 +69,7 @@ def add_tile_sums(codes: Array, tile: Floats, weights: Floats, out: Floats) -> N
                     out[np.uint32(level), j] += values[j]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> None:
     """out[i] += table[start + a, start + b], for all levels a, b of row i. It is symmetric."""
     for first in range(codes.shape[0]):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 
 NO_ROW = np.iinfo(np.int64).max
 
@@ -55,7 +55,7 @@ def _writable(lists: TopK) -> tuple[Array, ...]:
     return tuple(np.require(column, requirements=["C", "A", "W"]) for column in lists.columns)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _merge(left: tuple[Array, ...], right: tuple[Array, ...], out: tuple[Array, ...]) -> None:
     for query in range(out[0].shape[0]):
         i = j = 0

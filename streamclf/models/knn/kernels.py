@@ -1,10 +1,10 @@
 """The inner loops of a search. Only the float32 estimates may reorder their arithmetic."""
 
-import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 from streamclf.models.knn.lanes import LANES, lane_sum
 
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
@@ -16,11 +16,10 @@ COPIES = -1  # in place of a barred tag: the query bars every row at its own poi
 
 Arrays = tuple[Array, ...]
 
-kernel = numba.njit(nogil=True, cache=True)
 # Allocates nothing, so it need not count references, which would cost more than its work.
-borrower = numba.njit(nogil=True, cache=True, _nrt=False)
-estimator = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-inlined = numba.njit(inline="always")
+borrower = kernel(_nrt=False)
+estimator = kernel(fastmath={"reassoc", "contract"})
+inlined = kernel(inline="always", cache=False)
 
 
 @inlined

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array
-from streamclf.errors import StreamclfWarning, UsageError
+from streamclf.errors import StreamclfWarning
 from streamclf.models.knn.exact_search import ExactSearch
 from streamclf.models.knn.index import checked, checked_starts, frame_of, framed, require
 from streamclf.models.knn.options import SearchEffort
@@ -153,10 +153,7 @@ def is_compiled() -> bool:
     # numba chooses a cache folder by the file that a function comes from.
     source = str(Path(spec.origin).with_name("search.py"))
     stand_in = FunctionType(is_compiled.__code__.replace(co_filename=source), {})
-    try:
-        folder = Path(FunctionCache(stand_in).cache_path)
-    except RuntimeError:
-        return False
+    folder = Path(FunctionCache(stand_in).cache_path)
     return any(folder.glob("search.search_dense_sqeuclidean-*.nbi"))
 
 
@@ -166,15 +163,8 @@ def _version() -> str:
 
 
 def _library() -> Any:
-    try:
-        import pynndescent
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        raise UsageError(
-            "pynndescent has no folder to keep its compiled code in. "
-            "Set NUMBA_CACHE_DIR to a writable folder."
-        ) from error
+    import pynndescent  # after `compiling`, which the kernels of the exact search have loaded
+
     return pynndescent
 
 

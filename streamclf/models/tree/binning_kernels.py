@@ -1,14 +1,12 @@
 """The loops over every value of a batch. Values are (features, n), and NaN where null."""
 
-import numba
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 
 BINS = 256
 SLOTS = 1024  # of a feature's hash table, which is at most a quarter full
-
-kernel = numba.njit(nogil=True, cache=True)
 
 
 @kernel

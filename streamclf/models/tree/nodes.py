@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 
 
 class Nodes(NamedTuple):
@@ -21,7 +21,7 @@ class Nodes(NamedTuple):
     levels: Array
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def descend(nodes: Nodes, numbers: Array, levels: Array, null_values: Floats) -> Array:
     """The leaf of each row, given its (numbers, n) values and its (categories, n) levels."""
     leaves = np.empty(numbers.shape[1], np.int64)

@@ -6,10 +6,10 @@ search serves a merged histogram and rows at hand, so the tree does not depend o
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
 
 ABSENT, LEFT, RIGHT = range(3)
 EVERY_SET_LEVELS = 10  # up to here, every way to part a category's levels is tried
@@ -17,9 +17,9 @@ ORDERINGS = 8
 # A later split must win by this share of the node's weight, so that rounding breaks no tie.
 TIE = 1e-11
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+unchecked = kernel(error_model="numpy")  # for division by zero
 # Allocates nothing, so it need not count references, which would cost more than its work.
-borrower = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+borrower = kernel(error_model="numpy", _nrt=False)
 
 _WHOLE = np.arange(1 << 16, dtype=np.float64)
 ENTROPIES = _WHOLE * np.log(np.maximum(_WHOLE, 1))  # v log v
@@ -123,7 +123,7 @@ def _try_number(search: SplitSearch, cells: Floats, order: Array, null_bin: int)
     return won
 
 
-@kernel
+@unchecked
 def _try_every_set(search: SplitSearch, cells: Floats, levels: Array) -> bool:
     won, order = False, levels.copy()
     for members in range(1, 1 << (len(levels) - 1)):
@@ -139,7 +139,7 @@ def _try_every_set(search: SplitSearch, cells: Floats, levels: Array) -> bool:
     return won
 
 
-@kernel
+@unchecked
 def _try_ordered_sets(search: SplitSearch, cells: Floats, levels: Array, pulls: Floats) -> bool:
     """Each level against the rest, and the cuts of the levels in order of each pull."""
     won, order, keys = False, levels.copy(), np.empty(len(levels))
@@ -159,7 +159,7 @@ def _try_ordered_sets(search: SplitSearch, cells: Floats, levels: Array, pulls: 
     return won
 
 
-@kernel
+@unchecked
 def best_feature(
     search: SplitSearch,
     starts: Array,

@@ -1,0 +1,58 @@
+"""Kernels run whatever the state of numba's cache. Root can write anywhere, so files block it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+KERNELS = """
+import numba
+from streamclf.compiling import kernel
+
+ours = kernel(lambda x: x + 1)
+theirs = numba.vectorize(cache=True)(lambda x: x * 2)  # as pynndescent declares some
+"""
+USE = "import kernels as k; print(k.ours(1), k.theirs(2), len(k.ours.stats.cache_hits))"
+# What a read-only file system, or a full one, answers to each write under the test's folder.
+REFUSING = """
+import errno, os, sys
+def refuse(event, arguments):
+    if event == "open" and str(arguments[0]).startswith(os.getcwd()) and {}:
+        raise OSError(errno.{code}, os.strerror(errno.{code}))
+sys.addaudithook(refuse)
+"""
+READ_ONLY = REFUSING.format("arguments[2] & (os.O_WRONLY | os.O_RDWR)", code="EROFS")
+FULL = REFUSING.format("'.tmp.' in arguments[0]", code="ENOSPC")
+
+
+@pytest.fixture
+def use(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "__pycache__").touch()
+    (tmp_path / "home").touch()
+
+    def run(cache, fault=""):
+        places = {"HOME": "home", "XDG_CACHE_HOME": "home", "NUMBA_CACHE_DIR": cache}
+        variables = {name: place and str(tmp_path / place) for name, place in places.items()}
+        done = subprocess.run(
+            [sys.executable, "-c", fault + USE],
+            cwd=tmp_path,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split(), done.stderr.count("Set NUMBA_CACHE_DIR to a writable folder")
+
+    return run
+
+
+@pytest.mark.parametrize(("cache", "fault"), [("", ""), ("cache", FULL)], ids=["none", "full"])
+def test_without_a_cache_kernels_run_and_warn_once(use, cache, fault):
+    assert use(cache, fault) == (["2", "4", "0"], 1)
+
+
+def test_a_warm_cache_is_used_when_it_is_read_only(use):
+    assert use("cache") == (["2", "4", "0"], 0)
+    assert use("cache", READ_ONLY) == (["2", "4", "1"], 0)
