@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -16,21 +16,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamclf.api.dataset import Dataset
 from streamclf.api.inputs import EstimatorInput, interpret
-from streamclf.arrays import Array
+from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
 from streamclf.fitted import answers
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
 from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.predict import OutputColumns, predict
 from streamclf.jobs.update.job import update
-from streamclf.models.table import option_names, predictor_class
+from streamclf.models.table import options_class, predictor_class
+from streamclf.options import Flag, check_switch, flag
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.notebook import displayed
 from streamclf.results import JobLog, Result
-from streamclf.rows.settings import FitSettings
+from streamclf.rows.options import RowOptions
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
@@ -38,9 +40,7 @@ from streamclf.sources.memory import MATRIX_COLUMN
 
 Path = str | os.PathLike[str]
 Names = Sequence[str] | str
-_SETTINGS = {item.name for item in fields(FitSettings)} - {"label", "model", "options", "weight"}
 _ARRAYS = (LABEL_COLUMN, WEIGHT_COLUMN)
-_NAME_LISTS = ("features", "exclude", "categorical", "time_parts")
 
 
 def _has_probabilities(estimator: Estimator) -> bool:
@@ -140,6 +140,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
         overwrite: bool = False,
     ) -> Result:
         """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
+        switches = {"proba": proba, "scores": scores, "embedded": embedded, "overwrite": overwrite}
+        for name, value in switches.items():
+            check_switch(flag(name), value)
         data, wanted = self._given(X).data, OutputColumns(_names(keep), proba, scores, embedded)
         url, execution = os.fspath(path), self._execution()
         result = predict(self._model, data, url, wanted, execution, overwrite, require)
@@ -149,6 +152,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
         check_is_fitted(self)
+        check_switch("--overwrite", overwrite)
         stored = save_model(self._model, os.fspath(path), overwrite)
         self._model: FittedModel = replace(self._model, checksum=stored.checksum)
 
@@ -191,8 +195,12 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return self
 
     def _fit_parameters(self) -> str:
-        learning = _SETTINGS | set(option_names(self._name))
-        return repr({name: value for name, value in self.get_params().items() if name in learning})
+        return repr({name: getattr(self, name) for name in self._flags()})
+
+    def _flags(self) -> dict[str, Flag]:
+        """The declaration of each parameter that the fit depends on."""
+        declared = RowOptions.flags() | options_class(self._name).flags()
+        return {name: declared[name] for name in self._get_param_names() if name in declared}
 
     def _adopt(self, model: FittedModel, result: Result | None = None) -> None:
         """Become the fitted face of this model."""
@@ -215,12 +223,13 @@ class Estimator(ClassifierMixin, BaseEstimator):
             delattr(self, name)
 
     def _settings(self, given: EstimatorInput) -> FitSettings:
-        params = self.get_params()
-        shared = {name: value for name, value in params.items() if name in _SETTINGS}
-        shared |= {name: _names(shared[name]) for name in _NAME_LISTS if shared[name] is not None}
-        shared = {name: value for name, value in shared.items() if value is not None}
-        options = {n: params[n] for n in option_names(self._name) if params[n] is not None}
-        return FitSettings(given.label or "", self._name, options, weight=given.weight, **shared)
+        options: Json = {"label": given.label or "", "weight": given.weight}
+        for name, declared in self._flags().items():
+            value, default = getattr(self, name), getattr(type(self), name)
+            is_default = type(value) is type(default) and value == default
+            if not (is_default or (value is None and declared.none_is_default)):
+                options[name] = _names(value) if declared.parse is names else value
+        return FitSettings.of(self._name, options)
 
     def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
         """Input for the fitted model."""
@@ -279,6 +288,8 @@ def pass_on(messages: Iterable[str]) -> None:
 
 
 def _names(given: Names) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f"Give names as a list, or as one text with commas, not {given!r}.")
     return names(given) if isinstance(given, str) else tuple(map(str, given))
 
 

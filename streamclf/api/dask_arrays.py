@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
 from streamclf.features import values
-from streamclf.features.layout import Layout, Numeric
+from streamclf.features.layout import Layout
+from streamclf.features.numbers import Numeric
+from streamclf.fitted.settings import FitSettings
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
-from streamclf.rows.settings import FitSettings
 from streamclf.rows.survey import survey_rows
 from streamclf.rows.target import Target
 from streamclf.runtime.graph import TaskGraph
@@ -32,7 +33,9 @@ from streamclf.sources.dask_collections import Blocks, LazyCatalog
 def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
     log = JobLog("read")
     with start(RunOptions()) as runtime:
-        rows = survey_rows(Scan.open(data, runtime), FitSettings(label), log, provisional=True)
+        rows = survey_rows(
+            Scan.open(data, runtime), FitSettings(label=label), log, provisional=True
+        )
         layout, target = rows.counts.layout, rows.target
         shards = rows.scan.shards([*layout.columns, *target.columns], layout.numbers + 16)
         counts = runtime.map(partial(_count, target), shards, "Counting")
@@ -102,7 +105,7 @@ def _features(target: Target, layout: Layout, empty: Array, shard: Shard) -> Arr
 
 def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
     def numbers(*items: Numeric) -> Array:
-        return Layout(items, ()).extract(batch.table, batch.locate)[0].numbers.T
+        return Layout(items).extract(batch.table, batch.locate)[0].numbers.T
 
     if not layout.categorical:
         return numbers(*layout.numeric)
@@ -116,6 +119,6 @@ def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
             clock = clock.cast(pa.timestamp("us"), safe=False)
             records[item.column] = clock.to_numpy(zero_copy_only=False)
         else:
-            texts, indices = item.values(batch.table)
+            texts, indices = item.texts(batch.table)
             records[item.column] = texts.to_numpy(zero_copy_only=False)[indices]
     return records

@@ -2,27 +2,16 @@
 
 import os
 from dataclasses import fields
-from importlib import import_module
 
+import streamclf
 from streamclf.api.base import Path
 from streamclf.api.classifier import Classifier
 from streamclf.fitted.storing import load_model
 
-ESTIMATORS = {
-    "least-squares": "least_squares:LeastSquaresClassifier",
-    "logistic": "logistic:LogisticClassifier",
-    "lda": "gaussian:LDAClassifier",
-    "qda": "gaussian:QDAClassifier",
-    "naive-bayes": "gaussian:NaiveBayesClassifier",
-    "knn": "knn:KNNClassifier",
-    "tree": "tree:TreeClassifier",
-    "network": "network:NetworkClassifier",
-}
-
 
 def estimator_class(model: str) -> type[Classifier]:
-    module, _, member = ESTIMATORS[model].partition(":")
-    return getattr(import_module(f"streamclf.api.{module}"), member)
+    exports = (getattr(streamclf, name) for name in streamclf.__all__)
+    return next(kind for kind in exports if getattr(kind, "_name", None) == model)
 
 
 def load(path: Path) -> Classifier:

@@ -4,9 +4,6 @@ from typing import Any
 
 from streamclf.api.base import Path
 from streamclf.api.classifier import Classifier
-from streamclf.api.inputs import EstimatorInput
-from streamclf.options import check_count
-from streamclf.rows.settings import FitSettings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,11 +30,6 @@ class TreeClassifier(Classifier):
     embedding: Path | Mapping[Any, Any] | None = None
 
     _name = "tree"
-
-    def _settings(self, given: EstimatorInput) -> FitSettings:
-        # None would silently become the default, where scikit-learn's users mean no limit.
-        check_count("max_depth", self.max_depth)
-        return super()._settings(given)
 
     def _probabilistic(self) -> bool:
         return self.loss != "square" and self.embedding is None

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from streamclf.cli.flags import expanded
 from streamclf.version import __version__
 
 COMMANDS = (
@@ -43,7 +44,7 @@ class _Command(TyperCommand):
 
 
 for name in COMMANDS:
-    app.command(name, cls=_Command)(import_module(f"streamclf.cli.{name}").command)
+    app.command(name, cls=_Command)(expanded(import_module(f"streamclf.cli.{name}").command))
 
 
 def _print_version(asked: bool) -> None:

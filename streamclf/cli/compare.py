@@ -3,12 +3,13 @@ from typing import Annotated
 
 from typer import Option
 
-from streamclf.cli import learning as m
 from streamclf.cli import options as o
+from streamclf.cli.flags import CompareFlags
 from streamclf.cli.judging import Html, page_writer
-from streamclf.cli.running import dataset, running
+from streamclf.cli.running import Running, dataset, running
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
+from streamclf.models.table import DEFAULT_MODEL
 
 _OUT = "Fit the best model on all the rows, and save it here."
 _WORK = "knn: where its partitions lie meanwhile [a temporary folder]."
@@ -20,51 +21,20 @@ def command(
     models: Annotated[list[str], Option(metavar="A,B,C", help="Names as for fit's --model.")],
     output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help=_OUT)] = None,
     where: o.Where = None,
-    features: o.Features = None,
-    exclude: o.Exclude = None,
-    categorical: o.Categorical = None,
-    max_levels: o.MaxLevels = 1000,
-    time_parts: o.TimeParts = "weekday,hour",
-    no_standardize: o.NoStandardize = False,
-    weight: o.Weight = None,
-    class_weight: o.ClassWeight = None,
-    positive: o.Positive = None,
-    folds: Annotated[int | None, Option(metavar="N", help="Hold out one row in N [5].")] = None,
-    group: o.Group = None,
-    l2: m.L2 = None,
-    penalize_intercept: m.PenalizeIntercept = False,
-    embedding: m.Embedding = None,
-    shrinkage: m.Shrinkage = None,
-    k: m.K = None,
-    vote: m.Vote = None,
-    metric: m.Metric = None,
-    index: m.Index = None,
-    recall: m.Recall = None,
-    partition_rows: m.PartitionRows = None,
-    max_depth: m.MaxDepth = None,
-    min_leaf: m.MinLeaf = None,
-    hidden: m.Hidden = None,
-    epochs: m.Epochs = None,
-    learning_rate: m.LearningRate = None,
-    loss: m.Loss = None,
     work_dir: Annotated[str | None, Option(metavar="DIR", help=_WORK)] = None,
-    seed: o.Seed = 0,
     html: Html = None,
-    scheduler: o.Scheduler = None,
-    workers: o.Workers = None,
-    memory_limit: o.MemoryLimit = None,
     overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-    report: o.Report = None,
-    quiet: o.Quiet = False,
+    *,
+    options: CompareFlags,
+    run: Running,
 ) -> None:
     """Rank models on held-out rows, and save the best.
 
-    The options from --l2 to --loss are those of fit. Each goes to the models that have it.
+    One fold of --folds is held out. A model's option goes to the models that have it.
     """
-    outputs = [] if output is None else [output]
-    arguments = dict(locals())
-    with running(as_json, report, quiet, data, outputs) as reporting:
+    inputs, outputs = [*data, *options.files], [] if output is None else [output]
+    with running(run, inputs, outputs):
+        from streamclf.fitted.settings import FitSettings
         from streamclf.jobs.compare.job import compare
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.comparison import print_comparison
@@ -72,10 +42,9 @@ def command(
 
         if overwrite and output is None:
             raise UsageError("--overwrite is for the saved model. Give -o too, or leave it out.")
-        write_page = page_writer(html, report, data, outputs)
-        shared = m.fit_settings(arguments)
-        execution = reporting.execution(scheduler, workers, memory_limit)
+        write_page = page_writer(html, run.report, inputs, outputs)
+        shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
         destination = ModelDestination(output, overwrite, work_dir)
-        result = compare(dataset(data, where), shared, names(models), execution, destination)
+        result = compare(dataset(data, where), shared, names(models), run.options(), destination)
         write_page(partial(comparison_page, result))
-        reporting.finish(result, partial(print_comparison, url=output))
+        run.finish(result, partial(print_comparison, url=output))

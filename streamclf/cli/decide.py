@@ -4,8 +4,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamclf.cli import options as o
-from streamclf.cli.running import dataset, running
+from streamclf.cli.running import Running, dataset, running
 from streamclf.errors import UsageError
+from streamclf.options import by_class
 
 _DATA = "Labelled rows that were not in the fit, for the rules that need them."
 _COSTS = "Least expected cost: a table, true class down the side, predicted along the top."
@@ -37,17 +38,13 @@ def command(
     where: o.Where = None,
     label: Annotated[Text, Option("--label", metavar="LABEL", help="In DATA [the fit's].")] = None,
     weight: o.Weight = None,
-    scheduler: o.Scheduler = None,
-    workers: o.Workers = None,
-    memory_limit: o.MemoryLimit = None,
     overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-    report: o.Report = None,
-    quiet: o.Quiet = False,
+    *,
+    run: Running,
 ) -> None:
     """Give a model another decision rule, with no refit."""
     inputs = [*(data or []), model, *([costs] if costs else [])]
-    with running(as_json, report, quiet, inputs, [output]) as reporting:
+    with running(run, inputs, [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.decide.job import decide
         from streamclf.jobs.decide.options import DecideOptions
@@ -58,8 +55,8 @@ def command(
             raise UsageError("--where applies only to DATA, and none is given. Leave it out.")
         asked = DecideOptions(
             costs=costs,
-            priors=o.by_class(priors, "--priors", "uniform"),
-            error_weights=o.by_class(error_weights, "--error-weights", "balanced"),
+            priors=by_class(priors, "--priors", "uniform"),
+            error_weights=by_class(error_weights, "--error-weights", "balanced"),
             minimax=minimax,
             max_false_alarm=max_false_alarm,
             confidence=confidence,
@@ -70,8 +67,7 @@ def command(
             weight=weight,
         )
         rows = dataset(data, where) if data else None
-        execution = reporting.execution(scheduler, workers, memory_limit)
         _, result = decide(
-            load_model(model), rows, asked, execution, ModelDestination(output, overwrite)
+            load_model(model), rows, asked, run.options(), ModelDestination(output, overwrite)
         )
-        reporting.finish(result, partial(print_decide, url=output))
+        run.finish(result, partial(print_decide, url=output))

@@ -5,7 +5,8 @@ from typer import Option
 
 from streamclf.cli import options as o
 from streamclf.cli.judging import Html, Require, page_writer
-from streamclf.cli.running import dataset, running
+from streamclf.cli.running import Running, dataset, running
+from streamclf.options import by_class
 
 _LABEL = "A column or a condition [the model's own]."
 _KAPPA = "κ of weighted_error [the fit's]."
@@ -28,27 +29,23 @@ def command(
     ] = None,
     require: Require = None,
     html: Html = None,
-    scheduler: o.Scheduler = None,
-    workers: o.Workers = None,
-    memory_limit: o.MemoryLimit = None,
-    as_json: o.AsJson = False,
-    report: o.Report = None,
-    quiet: o.Quiet = False,
+    *,
+    run: Running,
 ) -> None:
     """Measure a model's errors on labelled rows."""
     inputs = [*data, model, *filter(None, [costs])]
-    with running(as_json, report, quiet, inputs) as reporting:
+    with running(run, inputs):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
         from streamclf.jobs.gates import enforce
         from streamclf.report.evaluation import print_evaluation
         from streamclf.report.pages import evaluation_page
 
-        write_page = page_writer(html, report, inputs)
-        kappa = o.by_class(class_weight, "--class-weight", "balanced")
+        write_page = page_writer(html, run.report, inputs)
+        kappa = by_class(class_weight, "--class-weight", "balanced")
         asked = EvaluateOptions(label, weight, kappa, costs, positive, by, require or ())
-        fitted, execution = load_model(model), reporting.execution(scheduler, workers, memory_limit)
+        fitted, execution = load_model(model), run.options()
         result = evaluate(fitted, dataset(data, where), asked, execution)
         write_page(partial(evaluation_page, result, fitted))
-        reporting.finish(result, print_evaluation)
+        run.finish(result, print_evaluation)
         enforce(result)

@@ -5,7 +5,7 @@ from typer import Option
 
 from streamclf.cli import options as o
 from streamclf.cli.judging import Require
-from streamclf.cli.running import dataset, running
+from streamclf.cli.running import Running, dataset, running
 from streamclf.expressions.names import names
 
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
@@ -16,21 +16,17 @@ def command(
     data: o.Data,
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
     where: o.Where = None,
-    keep: Annotated[o.Names, Option(metavar="A,B", help="Input columns to copy.")] = None,
+    keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
     embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
     require: Require = None,
-    scheduler: o.Scheduler = None,
-    workers: o.Workers = None,
-    memory_limit: o.MemoryLimit = None,
     overwrite: o.Overwrite = False,
-    as_json: o.AsJson = False,
-    report: o.Report = None,
-    quiet: o.Quiet = False,
+    *,
+    run: Running,
 ) -> None:
     """Write a prediction for each row."""
-    with running(as_json, report, quiet, [*data, model], [output]) as reporting:
+    with running(run, [*data, model], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.gates import enforce, passed
         from streamclf.jobs.predict import OutputColumns, predict
@@ -38,10 +34,9 @@ def command(
         from streamclf.report.models import print_predict
 
         rows, wanted = dataset(data, where), OutputColumns(names(keep), proba, scores, embedded)
-        execution = reporting.execution(scheduler, workers, memory_limit)
         result = predict(
-            load_model(model), rows, output, wanted, execution, overwrite, require or ()
+            load_model(model), rows, output, wanted, run.options(), overwrite, require or ()
         )
         printer = partial(print_predict, url=output) if passed(result) else print_drift
-        reporting.finish(result, printer)
+        run.finish(result, printer)
         enforce(result)

@@ -1,16 +1,15 @@
 """What every command does around its job: signals, errors, exit codes and the result."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from streamclf.cli.signals import STOPPED, interruptible
 from streamclf.errors import DataError, LimitError, StreamclfError
@@ -18,26 +17,30 @@ from streamclf.errors import DataError, LimitError, StreamclfError
 if TYPE_CHECKING:
     from streamclf.results import Result
     from streamclf.rows.selection import Selection
+    from streamclf.runtime.progress import Progress
     from streamclf.runtime.runtime import RunOptions
+
+_QUIET = "Print only warnings, errors and --json."
+_SCHEDULER = "threads (the default), processes, or a scheduler's address."
+_WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
+_MEMORY = "For each process, such as 2GB."
 
 
 @dataclass(frozen=True)
 class Reporting:
-    as_json: bool
-    report: str | None
-    quiet: bool
+    """The flags of every command."""
 
-    def execution(
-        self, scheduler: str | None, workers: int | None, memory_limit: str | None
-    ) -> RunOptions:
+    as_json: Annotated[bool, Option("--json", help="Print the result as one line of JSON.")] = False
+    report: Annotated[str | None, Option(metavar="FILE", help="Write that JSON to a file.")] = None
+    quiet: Annotated[bool, Option("--quiet", "-q", help=_QUIET)] = False
+
+    def progress(self) -> "Progress":
         from streamclf.report.progress import TerminalProgress
         from streamclf.runtime.progress import Progress
-        from streamclf.runtime.runtime import RunOptions
 
-        progress = Progress() if self.quiet else TerminalProgress()
-        return RunOptions(scheduler, workers, memory_limit, progress)
+        return Progress() if self.quiet else TerminalProgress()
 
-    def finish(self, result: Result, print_result: Callable[[Result], None]) -> None:
+    def finish(self, result: "Result", print_result: Callable[..., None]) -> None:
         """Warnings first, so that the JSON is the last thing printed."""
         for warning in result.warnings:
             say(f"Warning: {warning}")
@@ -52,23 +55,33 @@ class Reporting:
                 print_result(result)
 
 
+@dataclass(frozen=True)
+class Running(Reporting):
+    """The flags of a command that reads data."""
+
+    scheduler: Annotated[str | None, Option(metavar="WHICH", help=_SCHEDULER)] = None
+    workers: Annotated[int | None, Option(metavar="N", help=_WORKERS)] = None
+    memory_limit: Annotated[str | None, Option(metavar="SIZE", help=_MEMORY)] = None
+
+    def options(self) -> "RunOptions":
+        from streamclf.runtime.runtime import RunOptions
+
+        return RunOptions(self.scheduler, self.workers, self.memory_limit, self.progress())
+
+
 @contextmanager
 def running(
-    as_json: bool,
-    report: str | None,
-    quiet: bool,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-) -> Iterator[Reporting]:
+    run: Reporting, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> Iterator[None]:
     """Turns our errors into a message and an exit code. `--report` must miss these paths."""
     try:
         with interruptible():
             _import_arrow_without_pandas()
-            if report is not None:
+            if run.report is not None:
                 from streamclf.outputs.single_file import check_writable
 
-                check_writable(report, inputs, outputs=outputs)
-            yield Reporting(as_json, report, quiet)
+                check_writable(run.report, inputs, outputs=outputs)
+            yield
     except StreamclfError as error:
         say(f"Error: {error}")
         raise typer.Exit(error.exit_code) from None
@@ -80,7 +93,7 @@ def running(
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
 
 
-def dataset(paths: Sequence[str], where: str | None) -> Selection:
+def dataset(paths: Sequence[str], where: str | None) -> "Selection":
     from streamclf.rows.selection import Selection
 
     return Selection.of_paths(paths, where)

@@ -1,14 +1,13 @@
-from streamclf.cli import options as o
-from streamclf.cli.running import running
+from streamclf.cli.running import Reporting, running
 
 
-def command(as_json: o.AsJson = False, report: o.Report = None, quiet: o.Quiet = False) -> None:
+def command(run: Reporting) -> None:
     """Compile every kernel now, so that no later job has to.
 
     Run it once on each machine or image. NUMBA_CACHE_DIR sets where the compiled code is kept.
     """
-    with running(as_json, report, quiet) as reporting:
+    with running(run):
         from streamclf.jobs.warmup import warm_up
 
-        result = warm_up(reporting.execution(None, None, None).progress)
-        reporting.finish(result, lambda _: print(f"Ready after {result.seconds:.0f} s."))
+        result = warm_up(run.progress())
+        run.finish(result, lambda _: print(f"Ready after {result.seconds:.0f} s."))

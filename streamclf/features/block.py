@@ -1,9 +1,10 @@
-"""A batch of feature vectors, held without its one-hot columns."""
+"""A batch of feature vectors: a matrix X that is held in parts, and never built whole."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -13,125 +14,198 @@ from streamclf.arrays import Array, Floats
 _THIN = 32
 
 
-@dataclass(frozen=True)
-class FeatureBlock:
-    """The matrix X = [dense | one-hot levels], with n rows.
+class Block(Protocol):
+    """Some columns of X, by the products that solvers need. XᵀDX is summed by `Gram`."""
 
-    `codes[c, i]` is the level that categorical column c sets to 1 in row i, counted over all
-    columns' levels, or -1 for none. A later column's levels have higher numbers.
-    """
-
-    dense: Floats  # (n, p), in either memory order
-    codes: Array  # (columns, n) int32, C order
-    levels: int
-
-    def __len__(self) -> int:
-        return self.dense.shape[0]
+    def __len__(self) -> int: ...
 
     @property
-    def width(self) -> int:
-        return self.dense.shape[1] + self.levels
+    def width(self) -> int: ...
 
     @property
-    def nbytes(self) -> int:
-        return self.dense.nbytes + self.codes.nbytes
+    def nbytes(self) -> int: ...
 
-    def dot(self, theta: Floats) -> Floats:
-        """Xθ, for θ of shape (width, m)."""
-        split = self.dense.shape[1]
-        if theta.shape[1] <= _THIN:
-            product = np.ascontiguousarray((theta[:split].T @ self.dense.T).T)
-        else:
-            product = self.dense @ theta[:split]
-        return self.with_levels(product, theta[split:])
-
-    def with_levels(self, product: Floats, by_level: Floats) -> Floats:
-        """The dense part's product plus that of the one-hot part, perhaps in place."""
-        if self.levels:
-            from streamclf.summaries import kernels
-
-            product = np.ascontiguousarray(product)
-            kernels.add_gathered(self.codes, np.array(by_level, order="C"), product)
-        return product
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        """Xθ + `plus`, for θ of shape (width, m). It may write into `plus`."""
 
     def transpose_dot(self, residuals: Floats) -> Floats:
         """Xᵀr, for r of shape (n, m)."""
-        split = self.dense.shape[1]
-        product = np.zeros((self.width, residuals.shape[1]))
-        product[:split] = (residuals.T @ self.dense).T
-        if self.levels:
-            from streamclf.summaries import kernels
 
-            kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), product[split:])
+    def squared(self) -> Block:
+        """Each entry squared, so that `squared().transpose_dot(d)` is the diagonal of XᵀDX."""
+
+    def extents(self) -> Floats:
+        """(width,) no less than the largest size of an entry in each column."""
+
+    def take(self, rows: Array | slice) -> Block: ...
+
+
+class Dense:
+    def __init__(self, values: Array) -> None:
+        self._values = values
+
+    @property
+    def values(self) -> Floats:
+        """(n, p), in either memory order."""
+        return self._values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        thin = theta.shape[1] <= _THIN
+        product = np.ascontiguousarray((theta.T @ self.values.T).T) if thin else self.values @ theta
+        return product if plus is None else np.add(product, plus, out=product)
+
+    def transpose_dot(self, residuals: Floats) -> Floats:
+        return (residuals.T @ self.values).T
+
+    def squared(self) -> Dense:
+        return Dense(np.square(self.values))
+
+    def extents(self) -> Floats:
+        return np.abs(self.values).max(axis=0, initial=0)
+
+    def take(self, rows: Array | slice) -> Dense:
+        return Dense(self.values[rows])
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """`codes[c, i]` is the level that category c sets to 1 in row i, or -1 for none.
+
+    Levels are counted over all the categories, and a later one's have higher numbers.
+    """
+
+    codes: Array  # (categories, n) int32, C order
+    width: int
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        from streamclf.summaries import kernels
+
+        out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
+        kernels.add_gathered(self.codes, np.array(theta, order="C"), out)
+        return out
+
+    def transpose_dot(self, residuals: Floats) -> Floats:
+        from streamclf.summaries import kernels
+
+        product = np.zeros((self.width, residuals.shape[1]), residuals.dtype)
+        kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), product)
         return product
 
-    def quadratic_form(self, matrix: Floats, centre: Floats) -> Floats:
-        """(x - centre)ᵀ·matrix·(x - centre) of each row, for a symmetric matrix."""
-        split = self.dense.shape[1]
-        dense = self.dense - centre[:split]
-        product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))
-        form = np.einsum("ij,ij->i", product, dense)
-        if self.levels:
-            from streamclf.summaries import kernels
+    def squared(self) -> Self:
+        return self
 
-            pull = matrix[:, split:] @ centre[split:]
-            table = np.column_stack([matrix[split:, :split], -pull[split:]])
-            gathered = np.zeros((len(self), split + 1))
-            kernels.add_gathered(self.codes, table, gathered)
-            form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - pull[:split], dense)
-            form += 2 * gathered[:, split] + centre[split:] @ pull[split:]
-            kernels.add_pair_entries(self.codes, matrix, split, form)
-        return form
+    def extents(self) -> Floats:
+        return np.ones(self.width)
+
+    def take(self, rows: Array | slice) -> OneHot:
+        return OneHot(np.ascontiguousarray(self.codes[:, rows]), self.width)
+
+
+@dataclass(frozen=True)
+class FeatureBlock:
+    """X = [numbers | categories]: a `Block` that is made of blocks."""
+
+    numbers: Dense
+    categories: OneHot
+
+    @staticmethod
+    def of(dense: Array, codes: Array | None = None, levels: int = 0) -> FeatureBlock:
+        if codes is None:
+            dense, codes = np.asarray(dense, np.float64), np.empty((0, len(dense)), np.int32)
+        return FeatureBlock(Dense(dense), OneHot(codes, levels))
+
+    @staticmethod
+    def join(blocks: Sequence[FeatureBlock]) -> FeatureBlock:
+        if len(blocks) == 1:
+            return blocks[0]
+        dense = np.concatenate([block.dense for block in blocks])
+        return FeatureBlock.of(dense, np.hstack([b.codes for b in blocks]), blocks[0].levels)
+
+    @property
+    def dense(self) -> Floats:
+        return self.numbers.values
+
+    @property
+    def codes(self) -> Array:
+        return self.categories.codes
+
+    @property
+    def levels(self) -> int:
+        return self.categories.width
+
+    @property
+    def _parts(self) -> list[Block]:
+        return [self.numbers, *([self.categories] if self.levels else [])]
+
+    def __len__(self) -> int:
+        return len(self.categories)
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self._parts)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + self.categories.nbytes
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        for part in self._parts:
+            plus, theta = part.dot(theta[: part.width], plus), theta[part.width :]
+        assert plus is not None
+        return plus
+
+    def transpose_dot(self, residuals: Floats) -> Floats:
+        return np.concatenate([part.transpose_dot(residuals) for part in self._parts])
+
+    def squared(self) -> FeatureBlock:
+        return FeatureBlock(self.numbers.squared(), self.categories.squared())
+
+    def extents(self) -> Floats:
+        return np.concatenate([part.extents() for part in self._parts])
+
+    def take(self, rows: Array | slice) -> FeatureBlock:
+        return FeatureBlock(self.numbers.take(rows), self.categories.take(rows))
+
+    def with_dense(self, dense: Array) -> FeatureBlock:
+        return replace(self, numbers=Dense(dense))
+
+    def less(self, centre: Floats) -> FeatureBlock:
+        """With `centre` taken from the leading columns, which must be numbers."""
+        if not centre.any():
+            return self
+        return self.with_dense(self.dense - np.pad(centre, (0, self.numbers.width - len(centre))))
+
+    def with_constant(self, by_row: bool = False) -> FeatureBlock:
+        """[1 | X]; `by_row` makes it quick to take rows from."""
+        by_row = by_row or self.dense.flags.c_contiguous
+        dense = np.empty((len(self), 1 + self.numbers.width), order="C" if by_row else "F")
+        dense[:, 0], dense[:, 1:] = 1, self.dense
+        return self.with_dense(dense)
 
     def to_dense(self, dtype: type = np.float64) -> Array:
         """X itself, as a new array in C order: for distances, and for small blocks."""
-        split = self.dense.shape[1]
+        split = self.numbers.width
         full: Array = np.zeros((len(self), self.width), dtype)
         full[:, :split] = self.dense
         for column in self.codes:
             rows = np.flatnonzero(column >= 0)
             full[rows, split + column[rows]] = 1
         return full
-
-    def take(self, rows: Array | slice) -> FeatureBlock:
-        codes = np.ascontiguousarray(self.codes[:, rows])
-        return FeatureBlock(self.dense[rows], codes, self.levels)
-
-    @staticmethod
-    def join(blocks: Sequence[FeatureBlock]) -> FeatureBlock:
-        if len(blocks) == 1:
-            return blocks[0]
-        return FeatureBlock(
-            np.concatenate([block.dense for block in blocks]),
-            np.concatenate([block.codes for block in blocks], axis=1),
-            blocks[0].levels,
-        )
-
-    @staticmethod
-    def of(dense: Array) -> FeatureBlock:
-        """A block with no categories."""
-        return FeatureBlock(np.asarray(dense, np.float64), np.empty((0, len(dense)), np.int32), 0)
-
-
-class Gram:
-    """XᵀDX, added up block by block, for a diagonal D ≥ 0."""
-
-    def __init__(self, dense_width: int, levels: int) -> None:
-        self._dense = np.zeros((dense_width, dense_width))
-        self._cross = np.zeros((levels, dense_width))
-        self._pairs = np.zeros((levels, levels))
-
-    def add(self, x: FeatureBlock, diagonal: Floats) -> None:
-        rooted = x.dense * np.sqrt(diagonal)[:, None]
-        self._dense += rooted.T @ rooted
-        if x.levels:
-            from streamclf.summaries import kernels
-
-            diagonal = np.ascontiguousarray(diagonal)
-            kernels.add_tile_sums(x.codes, np.ascontiguousarray(x.dense.T), diagonal, self._cross)
-            kernels.add_pairs(x.codes, diagonal, self._pairs)
-
-    def matrix(self) -> Floats:
-        pairs = self._pairs + self._pairs.T
-        np.fill_diagonal(pairs, self._pairs.diagonal())
-        return np.block([[self._dense, self._cross.T], [self._cross, pairs]])

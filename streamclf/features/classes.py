@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.errors import UsageError, listing
 from streamclf.features.values import TEXT, factorise, is_number, number_of, text_of, texts_of
+from streamclf.options import ByClass, check_class_weight
 
 MAX_CLASSES = 10_000
 
@@ -60,6 +61,8 @@ class Classes:
 
     def to_json(self) -> list[Any]:
         """The values where JSON has their type, else their texts."""
+        if not is_number(self.values.type):
+            return list(self.texts)
         return [
             value if isinstance(value, int | float) and math.isfinite(value) else text
             for value, text in zip(self.values.to_pylist(), self.texts, strict=True)
@@ -140,30 +143,16 @@ def _loose(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
-ClassWeight = str | Mapping[Any, float] | None
-
-
-def check_class_weight(choice: ClassWeight, source: str = "--class-weight") -> None:
-    if choice is None or (isinstance(choice, str) and choice == "balanced"):
-        return
-    if not isinstance(choice, Mapping):
-        raise UsageError(
-            f"{source} is 'balanced' or a dict such as {{'a': 1, 'b': 4}}, not {choice!r}."
-        )
-    for name, weight in choice.items():
-        if not isinstance(weight, int | float | np.number) or not 0 <= weight < math.inf:
-            raise UsageError(f"{source} gives {name!r} the weight {weight}. Give a number from 0.")
-
-
-def class_weights(
-    choice: ClassWeight, classes: Classes, totals: Floats, source: str = "--class-weight"
-) -> Floats:
+def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
     """κ for each class, given each class's total row weight."""
-    check_class_weight(choice, source)
+    check_class_weight("--class-weight", choice)
     if isinstance(choice, str):
         present = totals > 0
         return np.where(present, totals.sum() / (present.sum() * np.where(present, totals, 1)), 0)
-    kappa = classes.arrange(choice or {}, source, default=1.0)
+    kappa = classes.arrange(choice or {}, "--class-weight", default=1.0)
     if not kappa.any():
-        raise UsageError(f"{source} gives every class the weight 0. Give one a weight above 0.")
+        raise UsageError("--class-weight gives every class the weight 0. Give one more than 0.")
+    with np.errstate(over="ignore"):
+        if not np.isfinite(kappa @ totals):
+            raise UsageError("--class-weight makes the rows' weights overflow. Scale it down.")
     return kappa

@@ -10,16 +10,11 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.errors import UsageError, listing
 from streamclf.features.classes import Classes
+from streamclf.features.options import is_table
 
 Embedding = str | Mapping[Any, Any] | None
 FORMS = "one-hot, reduced-one-hot[:DEFAULT_CLASS], boolean, ordinal:a,b,c or a table file"
 _MOST_OFFSET = 1e4  # times the spread
-
-
-def is_named(embedding: str) -> bool:
-    """Whether the text is one of the built-in embeddings, rather than a file."""
-    kind = embedding.partition(":")[0]
-    return embedding in ("one-hot", "boolean") or kind in ("reduced-one-hot", "ordinal")
 
 
 def constellation(embedding: Embedding, classes: Classes) -> Floats:
@@ -28,7 +23,7 @@ def constellation(embedding: Embedding, classes: Classes) -> Floats:
         return np.eye(len(classes))
     if isinstance(embedding, Mapping):
         return _from_table(embedding, classes)
-    if not isinstance(embedding, str) or not is_named(embedding):
+    if not isinstance(embedding, str) or is_table(embedding):
         raise UsageError(f"--embedding is {FORMS}, not {embedding!r}.")
     kind, _, argument = embedding.partition(":")
     if len(classes) == 1 and kind != "ordinal":

@@ -1,4 +1,4 @@
-"""φ, fitted: from a batch's columns to its feature vectors."""
+"""φ, fitted: a list of steps from a batch's columns to its feature vectors."""
 
 from __future__ import annotations
 
@@ -7,49 +7,47 @@ from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
-from streamclf.errors import DataError, listing
-from streamclf.features.block import FeatureBlock
+from streamclf.arrays import Floats
+from streamclf.features.block import Dense, FeatureBlock, OneHot
 from streamclf.features.fourier import RandomFeatures
 from streamclf.features.layout import Layout
-from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
+from streamclf.features.levels import Categorical
+from streamclf.features.numbers import Numeric
+from streamclf.features.scaling import DeferredScaling, Scaling
+from streamclf.features.step import ColumnStep, Feature, Step, distinct
+from streamclf.summaries.raw import RawBlock, ratio
+
+STEPS: dict[str, type[Step]] = {
+    step.kind: step for step in (Numeric, Categorical, Scaling, RandomFeatures)
+}
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """x is the numbers, then the null indicators, then the levels; or random features of that.
+    """x is the numbers, then the null indicators, then the levels; or random features of that."""
 
-    Number j becomes (value - fill[j])·gain[j] + rest[j], and a null becomes rest[j].
-    """
+    steps: tuple[Step, ...]
 
-    layout: Layout
-    fill: Floats
-    gain: Floats
-    rest: Floats
-    nullable: Array
-    random_features: RandomFeatures | None = None
+    def then(self, step: Step) -> Encoder:
+        return Encoder((*self.steps, step))
 
-    @staticmethod
-    def fit(layout: Layout, profile: ColumnProfile, standardize: bool) -> Encoder:
-        spread = profile.deviation
-        unsquarable = ~np.isfinite(profile.squares) | ((spread == 0) & ~profile.constant)
-        if unsquarable.any():
-            names = listing(layout.number_names[j] for j in np.flatnonzero(unsquarable))
-            raise DataError(
-                f"The values of {names} are too large or too small to square in float64. "
-                "Rescale them, or leave them out with --exclude."
-            )
-        fill = np.where(profile.low == profile.high, profile.low, profile.mean)
-        gain = ratio(np.ones_like(fill), spread) if standardize else np.ones_like(fill)
-        rest = np.zeros_like(fill) if standardize else fill
-        return Encoder(layout, fill, gain, rest, profile.nullable)
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(tuple(step for step in self.steps if isinstance(step, ColumnStep)))
+
+    @property
+    def scaling(self) -> Scaling:
+        step = self.steps[len(self.layout.steps)]
+        assert isinstance(step, Scaling)
+        return step
+
+    @property
+    def random_features(self) -> RandomFeatures | None:
+        return last if isinstance(last := self.steps[-1], RandomFeatures) else None
 
     @property
     def dense_width(self) -> int:
-        if self.random_features:
-            return self.random_features.count
-        return len(self.fill) + len(self.nullable)
+        return self.random_features.count if self.random_features else self.scaling.width
 
     @property
     def levels(self) -> int:
@@ -60,52 +58,32 @@ class Encoder:
         return self.dense_width + self.levels
 
     @cached_property
-    def names(self) -> list[str]:
-        """A name for each entry of x."""
-        if self.random_features:
-            return [f"random[{index}]" for index in range(self.width)]
-        numbers = self.layout.number_names
-        levels = [
-            f"{item.name}={level}" for item in self.layout.categorical for level in item.level_names
-        ]
-        return numbers + [f"{numbers[j]} is null" for j in self.nullable] + levels
+    def features(self) -> list[Feature]:
+        features: list[Feature] = []
+        for step in self.steps:
+            features = step.features(features)
+        return features
 
     @cached_property
-    def sources(self) -> list[str]:
-        """The column behind each entry of x."""
-        if self.random_features:
-            return ["random features"] * self.width
-        numbers = self.layout.number_columns
-        levels = [item.column for item in self.layout.categorical for _ in range(item.width)]
-        return numbers + [numbers[j] for j in self.nullable] + levels
+    def names(self) -> list[str]:
+        """For each entry of x, a name that no other has."""
+        return distinct(feature.name for feature in self.features)
 
-    def encode(self, raw: RawBlock) -> FeatureBlock:
-        p = len(self.fill)
-        tile = tile_like(raw.numbers, p + len(self.nullable))
-        if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
-            tile[:p] = raw.numbers
-            for j in raw.nullable:
-                tile[j, np.isnan(tile[j])] = self.fill[j]
-        else:
-            centre_into(tile[:p], raw.numbers, self.fill, raw.nullable)
-            tile[:p] *= self.gain[:, None]
-        tile[p:] = np.isnan(raw.numbers[self.nullable])
-        block = FeatureBlock(tile.T, raw.codes, self.layout.levels)
-        return self.random_features.transform(block) if self.random_features else block
-
-    def in_column_units(self, number: int, value: float) -> float:
-        """The value of a column that entry `number` of x stands for."""
-        if not self.gain[number]:
-            return float(self.fill[number])
-        return float((value - self.rest[number]) / self.gain[number] + self.fill[number])
+    def encode(self, raw: RawBlock, deferred: bool = False) -> FeatureBlock:
+        """`deferred` suits a block that is used once, perhaps only for Xθ."""
+        scaling, random = self.scaling, self.random_features
+        numbers = DeferredScaling(scaling, raw) if deferred else Dense(scaling.scaled(raw))
+        block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels))
+        return random.transform(block) if random else block
 
     def translate(self, theta: Floats, intercept: Floats, old: Encoder) -> tuple[Floats, Floats]:
         """A linear form in the old φ, rewritten in this one. New features get the weight 0."""
         if self.random_features:
             return theta, intercept
-        by_name = dict(zip(old.names, theta, strict=True))
-        moved = np.array([by_name.get(name, 0 * intercept) for name in self.names])
-        p, stretch = len(self.fill), ratio(old.gain, self.gain)
-        shift = (self.fill - old.fill) * old.gain + old.rest - self.rest * stretch
+        by_key = {feature.key: row for feature, row in zip(old.features, theta, strict=True)}
+        moved = np.array([by_key.get(feature.key, 0 * intercept) for feature in self.features])
+        now, then = self.scaling, old.scaling
+        p, stretch = len(now.fill), ratio(then.gain, now.gain)
+        shift = (now.fill - then.fill) * then.gain + then.rest - now.rest * stretch
         moved[:p] = theta[:p] * stretch[:, None]
         return moved, intercept + shift @ theta[:p]

@@ -11,8 +11,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import listing
 from streamclf.features.encoder import Encoder
-from streamclf.models.contract import Stream
-from streamclf.rows.training import TrainingRows
+from streamclf.models.training import Stream
+from streamclf.rows.training import TrainingPasses
 from streamclf.summaries.profile import ColumnProfile
 from streamclf.summaries.raw import ratio
 
@@ -24,18 +24,18 @@ _REMEDY = "If it is not known when a prediction is made, leave it out with --exc
 _Columns = tuple[Floats, Array, Floats]  # some entries of x, classes and weights
 
 
-def leak_warnings(training: TrainingRows) -> list[str]:
+def leak_warnings(passes: TrainingPasses) -> list[str]:
     """Moments settle most cases. A few batches are read only if they point to a number."""
-    rows = training.class_rows
+    rows = passes.facts.class_rows
     if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
         return []
-    profile, encoder = training.profile(), training.encoder
+    profile, encoder = passes.profile(), passes.encoder()
     found = dict(_telling_categories(profile, encoder, int(rows.sum())))
     copies = _copies(profile)
     found |= {encoder.layout.number_names[j]: "its value tells the class" for j in copies}
     if not encoder.random_features:
         suspects = [j for j in _suspects(profile, encoder) if j not in copies]
-        found = dict(_telling_numbers(training, suspects[:_MOST_SUSPECTS])) | found
+        found = dict(_telling_numbers(passes, suspects[:_MOST_SUSPECTS])) | found
     messages = [
         f"Column {name!r} all but gives the label away: {how}. {_REMEDY}"
         for name, how in list(found.items())[:_MOST_WARNINGS]
@@ -90,32 +90,33 @@ def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
     strength = np.where(profile.constant, 0, np.maximum(apart, 1.5 * pressed))
     suspects = [j for j in np.argsort(-strength).tolist() if strength[j] >= 0.9]
     allowed = _allowed_error(profile.class_totals)
-    nulls = 1 - profile.observed[phi.nullable] / profile.total
+    nulls = 1 - profile.observed[phi.scaling.nullable] / profile.total
     like_a_class = np.flatnonzero(np.abs(nulls[:, None] - shares).min(axis=1) <= allowed)
-    return [*(len(phi.fill) + like_a_class).tolist(), *suspects]
+    return [*(len(phi.scaling.fill) + like_a_class).tolist(), *suspects]
 
 
-def _telling_numbers(training: TrainingRows, suspects: list[int]) -> Iterator[tuple[str, str]]:
-    if not suspects or not (shards := len(training.shard_rows())):
+def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tuple[str, str]]:
+    if not suspects or not (shards := len(passes.shard_rows())):
         return
     # From both ends and the middle, since files are often sorted.
-    groups, passes = [[shard] for shard in sorted({0, shards // 2, shards - 1})], training.passes
-    samples = training.round(partial(_first_rows, suspects), groups, "Looking for leaks")
-    training.passes, phi = passes, training.encoder
+    groups, count = [[shard] for shard in sorted({0, shards // 2, shards - 1})], passes.count
+    samples = passes.round(partial(_first_rows, suspects), groups, "Looking for leaks")
+    passes.count, phi = count, passes.encoder()
     x, y, w = (np.concatenate(parts) for parts in zip(*samples, strict=True))
     rows = np.bincount(y)
     too_few = len(y) - rows.max() < max(_LEAST_MINORITY_ROWS, 3 * np.count_nonzero(rows))
     if (
         too_few
-        or training.class_totals[: len(rows)] @ (rows > 0) < training.class_totals.sum() * 0.9
+        or passes.facts.class_totals[: len(rows)] @ (rows > 0)
+        < passes.facts.class_totals.sum() * 0.9
     ):
         return
     for entry, values in zip(suspects, x.T, strict=True):
         if (error := _threshold_error(values, y, w)) <= _allowed_error(
             np.bincount(y, w).astype(float)
         ):
-            is_number = entry < len(phi.fill)
-            name = phi.names[entry] if is_number else phi.sources[entry]
+            is_number = entry < len(phi.scaling.fill)
+            name = phi.names[entry] if is_number else phi.features[entry].column
             what = "a threshold on it" if is_number else "whether it is null"
             yield name, f"{what} tells the class of {1 - error:.1%} of {len(y):,} sampled rows"
 

@@ -2,44 +2,52 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from streamclf.decisions.policy import Policy
-from streamclf.errors import listing
+from streamclf.errors import DataError, listing
 from streamclf.features.values import is_string
 from streamclf.fitted import provenance
-from streamclf.fitted.formats.v1 import write_summary
+from streamclf.fitted.formats.v2 import write_summary
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import commit
-from streamclf.models.table import model_options, predictor_class
+from streamclf.models.table import predictor_class
+from streamclf.models.training import Training
 from streamclf.outputs.model_folder import ModelOutput
 from streamclf.results import JobLog, Result
-from streamclf.rows.settings import FitSettings
 from streamclf.rows.survey import SurveyedRows
-from streamclf.rows.training import TrainingRows
+from streamclf.rows.training import TrainingPasses
 
 
-def learn(rows: SurveyedRows, training: TrainingRows, settings: FitSettings) -> FittedModel:
-    """Fit the settings' model. Several may learn from one `training`, and share its passes."""
-    kind = predictor_class(settings.model)
+def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> FittedModel:
+    """Fit the settings' model. Several may learn from the same `passes`, and share them."""
+    kind, facts = predictor_class(settings.model), passes.facts
     named = [
         *(settings.class_weight if isinstance(settings.class_weight, dict) else ()),
         settings.positive,
     ]
-    awaited = [name for name in named if name is not None and training.classes.find(name) is None]
+    awaited = [name for name in named if name is not None and facts.classes.find(name) is None]
     if awaited:  # possible only in a provisional fit
-        training.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
-    predictor = kind.fit(training, model_options(settings.model, settings.options))
-    encoder, profile = training.encoder, training.profile()
-    summaries = training.summaries if kind.updates in ("summary", "append") else {}
+        passes.job.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
+    try:
+        predictor = kind.fit(Training(facts, passes, passes.job), settings.model_options)
+    except np.linalg.LinAlgError as error:
+        raise DataError(
+            f"The fit's arithmetic overflowed float64 ({error}). Scale the weights or columns down."
+        ) from error
+    encoder, profile = passes.encoder(), passes.profile()
+    summaries = passes.summaries if kind.updates in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))
     where = rows.scan.where
     return FittedModel(
         settings=settings,
-        classes=training.classes.settled(),
+        classes=facts.classes.settled(),
         encoder=encoder,
         predictor=predictor,
         policy=Policy(),
-        kappa=training.kappa,
-        class_rows=training.class_rows,
+        kappa=facts.kappa,
+        class_rows=facts.class_rows,
         profile=profile,
         summaries={name: write_summary(value) for name, value in summaries.items()},
         files=provenance.record(rows.scan, rows.survey.files, columns),
@@ -54,7 +62,7 @@ def learn(rows: SurveyedRows, training: TrainingRows, settings: FitSettings) -> 
         result={
             "dropped": dict(rows.survey.dropped),
             "left_out": rows.left_out,
-            "passes": training.passes,
+            "passes": passes.count,
         },
     )
 

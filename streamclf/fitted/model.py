@@ -12,9 +12,9 @@ from streamclf.errors import UsageError
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder
+from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import Part
-from streamclf.rows.settings import FitSettings
 from streamclf.rows.target import LABEL_COLUMN
 from streamclf.sources.contract import Catalog
 from streamclf.summaries.profile import ColumnProfile

@@ -12,11 +12,9 @@ from streamclf.arrays import Array, Floats
 from streamclf.decisions.policy import Link, Policy
 from streamclf.errors import DataError, UsageError
 from streamclf.features.block import FeatureBlock
-from streamclf.features.choice import check_types
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
-from streamclf.features.pending import encode_for_scoring
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.models.contract import Predictor
@@ -76,7 +74,7 @@ class Scorer:
         for item in items:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
-            waiting.append((item, raw, unseen, encode_for_scoring(self.encoder, raw)))
+            waiting.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
             if sum(len(entry[1]) for entry in waiting) >= (self.predictor.block_rows or 0):
                 yield from self._score_together(waiting)
                 waiting = []
@@ -119,7 +117,7 @@ def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
             raise DataError(f"The model needs column {name!r}, which is dropped. Select it.")
     where = f" in {catalog.files[0].path}" if catalog.files else ""
     log.warn_all(catalog.warnings)
-    log.warn_all(check_types(layout, lambda name: catalog.columns[name].type, where))
+    log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
 
 
 def no_probabilities() -> UsageError:

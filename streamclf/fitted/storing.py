@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError, StreamclfError
-from streamclf.fitted.formats import v1 as current
+from streamclf.fitted.formats import v1
+from streamclf.fitted.formats import v2 as current
 from streamclf.fitted.model import FittedModel
 from streamclf.models.parts import Part
 from streamclf.models.table import MODELS
@@ -17,7 +18,7 @@ from streamclf.results import plain
 
 Contents = tuple[Json, Mapping[str, Part]]
 # From each earlier version to the next.
-_MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {}
+_MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {1: v1.migrate}
 
 
 def commit(model: FittedModel, output: ModelOutput) -> FittedModel:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.settings import FitSettings
 from streamclf.rows.survey import survey_rows
-from streamclf.rows.training import TrainingRows
+from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 
 
@@ -25,6 +25,7 @@ def fit(
 ) -> tuple[FittedModel, Result]:
     """A `provisional` fit is the first of many updates, and may not have met every class."""
     log, settings = JobLog("fit"), settings.checked()
+    log.warn_all(settings.warnings())
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         with destination.open(scan.job("fit", settings.to_json()), scan.inputs) as output:
@@ -33,7 +34,7 @@ def fit(
                 return model, log.reused(model.result)
             rows = survey_rows(scan, settings, log, provisional=provisional)
             store = destination.store(output)
-            training = TrainingRows(scan, rows.target, settings, rows.counts, store, log)
-            model = learn(rows, training, settings)
-            log.warn_all(leak_warnings(training))
+            passes = TrainingPasses(rows, settings.row_options, store, log)
+            model = learn(rows, passes, settings)
+            log.warn_all(leak_warnings(passes))
             return conclude(model, log, output)

@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import byte_size
-from streamclf.features.choice import DraftLayout, settle_levels
 from streamclf.features.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.fitted.settings import FitSettings
 from streamclf.results import JobLog, Result
+from streamclf.rows.columns import draft_features
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.settings import FitSettings
-from streamclf.rows.survey import draft_features, take_survey
+from streamclf.rows.survey import take_survey
 from streamclf.rows.target import Target
 from streamclf.runtime.budget import PROCESS_BYTES
 from streamclf.runtime.runtime import RunOptions, start
@@ -29,10 +30,10 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
         log.warn_all([*catalog.warnings, *unreadable.values()])
-        draft = draft_features(scan, target, settings, skip=unreadable)
-        survey = take_survey(scan, target, draft)
-    draft = settle_levels(draft, survey.levels, settings.max_levels)
-    layout, classes = draft.layout, Classes.of(survey.labels.values)
+        layout, left_out = draft_features(scan, target, settings, skip=unreadable)
+        survey = take_survey(scan, target, layout)
+    layout, identifiers = layout.learned(survey.of_steps, settings)
+    classes = Classes.of(survey.labels.values)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
     grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
@@ -54,18 +55,16 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         ),
         "features": layout.numbers + layout.levels,
         "memory_bytes": peak,
-        "columns": _columns(scan, target, draft),
+        "columns": _columns(scan, target, layout, left_out | identifiers),
     }
     return log.result(values | (by_class if target else {}))
 
 
-def _columns(scan: Scan, target: Target | None, draft: DraftLayout) -> Json:
-    uses: dict[str, tuple[str, int]] = {
-        n: (f"left out: {why}", 0) for n, why in draft.left_out.items()
-    }
-    for number in draft.layout.numeric:
+def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[str, str]) -> Json:
+    uses: dict[str, tuple[str, int]] = {n: (f"left out: {why}", 0) for n, why in left_out.items()}
+    for number in layout.numeric:
         uses[number.column] = ("number", 1) if number.length is None else ("vector", number.length)
-    for item in draft.layout.categorical:
+    for item in layout.categorical:
         earlier, width = uses.get(item.column, ("", 0))
         use = item.time_part or ("category, rare values pooled" if item.pooled else "category")
         uses[item.column] = (f"{earlier} and {use}" if earlier else use, width + item.width)

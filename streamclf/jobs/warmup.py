@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.fitted import answers
+from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.fit import fit
 from streamclf.models.table import MODELS
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.selection import Selection
-from streamclf.rows.settings import FitSettings
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
 from streamclf.sources.memory import MemoryCatalog
@@ -59,11 +59,13 @@ def _exercises(model: str) -> Iterator[tuple[pa.Table, FitSettings]]:
     for options in [{}, *VARIANTS.get(model, [])]:
         for classes, plain in ((2, True), (3, False)):
             weight = None if plain else "weight"
-            settings = FitSettings("label", model, options, standardize=not plain, weight=weight)
+            settings = FitSettings(
+                model, options, label="label", standardize=not plain, weight=weight
+            )
             yield _table(ROWS, 4, classes), settings
     if model in LARGE:
         rows, width, options = LARGE[model]
-        yield _table(rows, width, 2), FitSettings("label", model, options)
+        yield _table(rows, width, 2), FitSettings(model, options, label="label")
 
 
 def _table(rows: int, width: int, classes: int) -> pa.Table:

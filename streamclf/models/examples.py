@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,61 +17,64 @@ class Examples:
     x: FeatureBlock
     y: Array  # (n,) int32 class numbers
     w: Floats | None  # (n,) row weights, all above 0; None when all are 1
-    keys: Array  # (n,) uint64, seeded and uniform: one for each row, or for each `--group`
+    keys: Array  # (n,) uint64, seeded and uniform
+    group_keys: Array | None = None  # likewise, but the same throughout a `--group`
 
     def __len__(self) -> int:
         return len(self.y)
-
-    @property
-    def nbytes(self) -> int:
-        return self.x.nbytes + len(self) * (12 if self.w is None else 20)
 
     def weights(self, kappa: Floats | None = None) -> Floats:
         """w, or w·κ(class)."""
         weights = np.ones(len(self)) if self.w is None else self.w
         return weights if kappa is None else weights * kappa[self.y]
 
-    def folds(self, count: int) -> Array:
-        return folds_of(self.keys, count)
+    @property
+    def fold_keys(self) -> Array:
+        return self.keys if self.group_keys is None else self.group_keys
 
-    def draws(self, salt: int) -> Floats:
+    def folds(self, count: int) -> Array:
+        return folds_of(self.fold_keys, count)
+
+    def draws(self, salt: int, by_group: bool = False) -> Floats:
         """A number in [0, 1) for each row, independent of its fold and of other salts."""
-        return (scramble(self.keys, salt) >> np.uint64(11)) * 2.0**-53
+        keys = self.fold_keys if by_group else self.keys
+        return (scramble(keys, salt) >> np.uint64(11)) * 2.0**-53
+
+    @property
+    def _by_row(self) -> list[Any]:
+        return [self.y, self.w, self.keys, self.group_keys]
 
     def take(self, rows: Array | slice) -> Examples:
-        weights = None if self.w is None else self.w[rows]
-        return Examples(self.x.take(rows), self.y[rows], weights, self.keys[rows])
+        taken: list[Any] = [None if array is None else array[rows] for array in self._by_row]
+        return Examples(self.x.take(rows), *taken)
 
     @staticmethod
     def gather(batches: Iterable[Examples], rows: int, dtype: type = np.float64) -> Examples:
         """As `join`, for batches of that many rows in all, without holding them twice."""
         whole, end = None, 0
         for batch in batches:
+            x = batch.x
             if whole is None:
-                x = batch.x
                 dense = returnable((rows, x.dense.shape[1]), dtype)
                 codes: Array = np.empty((len(x.codes), rows), np.int32)
-                weights = None if batch.w is None else np.empty(rows)
-                y, keys = np.empty(rows, np.int32), np.empty(rows, np.uint64)
-                whole = Examples(FeatureBlock(dense, codes, x.levels), y, weights, keys)
+                rest: list[Any] = [
+                    a if a is None else np.empty(rows, a.dtype) for a in batch._by_row
+                ]
+                whole = Examples(FeatureBlock.of(dense, codes, x.levels), *rest)
             span, end = slice(end, end + len(batch)), end + len(batch)
-            whole.x.dense[span], whole.x.codes[:, span] = batch.x.dense, batch.x.codes
-            whole.y[span], whole.keys[span] = batch.y, batch.keys
-            if whole.w is not None:
-                whole.w[span] = batch.w
+            whole.x.dense[span], whole.x.codes[:, span] = x.dense, x.codes
+            for into, array in zip(whole._by_row, batch._by_row, strict=True):
+                if into is not None:
+                    into[span] = array
         assert whole is not None
         assert end == rows
         return whole
 
     @staticmethod
     def join(batches: Sequence[Examples]) -> Examples:
-        weighted = any(batch.w is not None for batch in batches)
-        return Examples(
-            FeatureBlock.join([batch.x for batch in batches]),
-            np.concatenate([batch.y for batch in batches]),
-            np.concatenate([batch.weights() for batch in batches]) if weighted else None,
-            np.concatenate([batch.keys for batch in batches]),
-        )
+        columns = zip(*(batch._by_row for batch in batches), strict=True)
+        rest: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+        return Examples(FeatureBlock.join([batch.x for batch in batches]), *rest)
 
 
 def folds_of(keys: Array, count: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, listing
-from streamclf.models.contract import Training
+from streamclf.models.training import Training
 
 L2_GRID = 10.0 ** (np.arange(-21, 9) / 3)
 
@@ -20,16 +20,16 @@ def choose_l2(grid: Sequence[float] | Floats, losses: Floats) -> tuple[float, li
 
 def report_folds(training: Training, by_fold: Floats) -> None:
     """Warn of folds that lack a class, given each fold's weight by class."""
-    if np.count_nonzero(by_fold @ training.kappa) < 2:
+    if np.count_nonzero(by_fold @ training.facts.kappa) < 2:
         raise DataError(
             "All the rows fall in one fold, so nothing can be held out. Give --l2 a number, or "
             "--group a column with more values."
         )
     for fold, weights in enumerate(by_fold):
-        absent = [training.classes.texts[k] for k in np.flatnonzero(weights == 0)]
+        absent = [training.facts.classes.texts[k] for k in np.flatnonzero(weights == 0)]
         if absent:
             lacks = "is empty" if not weights.any() else f"has no row of class {listing(absent)}"
-            training.warn(
+            training.job.warn(
                 f"Fold {fold + 1} of {len(by_fold)} {lacks}, so the choice of --l2 is less sure. "
                 "Try fewer --folds."
             )

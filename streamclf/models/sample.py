@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
+from streamclf.models.training import Passes
 
 _SALT = 0x5A
 
@@ -43,9 +43,9 @@ def _sample(size: int, share: float, batches: Iterator[Examples]) -> RowSample:
     return _least(size, kept)
 
 
-def draw_sample(training: Training, size: int) -> Examples:
-    """At most `size` rows, in one pass."""
-    share = (1.2 * size + 100) / training.class_rows.sum()
-    sample = training.reduce(partial(_sample, size, share), "Sampling")
+def draw_sample(passes: Passes, rows: int, size: int) -> Examples:
+    """At most `size` of the `rows`, in one pass."""
+    share = (1.2 * size + 100) / rows
+    sample = passes.reduce(partial(_sample, size, share), "Sampling")
     assert sample.rows is not None
     return sample.rows

@@ -3,47 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import fields
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamclf.errors import UsageError, suggestion
-from streamclf.models.contract import Predictor
+from streamclf.options import ModelOptions, flag
 
+if TYPE_CHECKING:
+    from streamclf.models.contract import Predictor
+
+# Each model's predictor, and the class in its folder's `options.py` that declares its options.
 MODELS = {
-    "least-squares": "least_squares.model:LeastSquares",
-    "logistic": "logistic.model:Logistic",
-    "lda": "gaussian.lda:LinearDiscriminant",
-    "qda": "gaussian.qda:QuadraticDiscriminant",
-    "naive-bayes": "gaussian.naive_bayes:NaiveBayes",
-    "knn": "knn.model:NearestNeighbours",
-    "tree": "tree.model:Tree",
-    "network": "network.model:Network",
+    "least-squares": ("least_squares.model:LeastSquares", "LeastSquaresOptions"),
+    "logistic": ("logistic.model:Logistic", "LogisticOptions"),
+    "lda": ("gaussian.lda:LinearDiscriminant", "ShrinkageOptions"),
+    "qda": ("gaussian.qda:QuadraticDiscriminant", "ShrinkageOptions"),
+    "naive-bayes": ("gaussian.naive_bayes:NaiveBayes", "NaiveBayesOptions"),
+    "knn": ("knn.model:NearestNeighbours", "KNNOptions"),
+    "tree": ("tree.model:Tree", "TreeOptions"),
+    "network": ("network.model:Network", "NetworkOptions"),
 }
+DEFAULT_MODEL = "least-squares"
 
 
 def predictor_class(name: str) -> type[Predictor]:
-    if name not in MODELS:
-        raise UsageError(f"There is no model {name!r}. {suggestion(str(name), MODELS)}")
-    module, _, member = MODELS[name].partition(":")
+    module, member = _line(name)[0].split(":")
     return getattr(import_module(f"streamclf.models.{module}"), member)
 
 
-def option_names(name: str) -> list[str]:
-    return [item.name for item in fields(predictor_class(name).Options)]
+def options_class(name: str) -> type[ModelOptions]:
+    predictor, member = _line(name)
+    return getattr(import_module(f"streamclf.models.{predictor.split('.')[0]}.options"), member)
 
 
-def model_options(name: str, given: Mapping[str, Any]) -> Any:
-    """The model's checked `Options`. One that it does not have is an error."""
-    known = option_names(name)
+def model_options(name: str, given: Mapping[str, Any]) -> ModelOptions:
+    """The model's checked options. One that it does not have is an error."""
     for option in given:
-        if option not in known:
+        if option not in options_class(name).flags():
             raise UsageError(
                 f"{flag(option)} does not apply to --model {name}. Leave it out, or choose "
                 "another model."
             )
-    return predictor_class(name).Options(**given)
+    return options_class(name)(**given)
 
 
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+def _line(name: str) -> tuple[str, str]:
+    if name not in MODELS:
+        raise UsageError(f"There is no model {name!r}. {suggestion(str(name), MODELS)}")
+    return MODELS[name]

@@ -1,182 +1,189 @@
-"""What a task does with its shards during a fit."""
+"""Passes over a fit's encoded rows, from their files or from a cache."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic
+from itertools import pairwise
+from typing import Any
 
 from streamclf.arrays import Array
-from streamclf.errors import DataError
+from streamclf.errors import DataError, UsageError
 from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.features.layout import Layout
-from streamclf.models.contract import S, Stream, T
-from streamclf.models.examples import Examples, folds_of
-from streamclf.models.parts import Part, PartStore
-from streamclf.rows.scan import batches_of
-from streamclf.rows.target import LabelledBatch, Target
-from streamclf.runtime.budget import MemoryBudget
-from streamclf.runtime.tasks import checkpoint
-from streamclf.sources.contract import Shard
+from streamclf.models.examples import Examples
+from streamclf.models.parts import MemoryStore, Part, PartStore
+from streamclf.models.training import S, Stream, T
+from streamclf.results import JobLog
+from streamclf.rows import tasks
+from streamclf.rows.scan import Scan
+from streamclf.rows.services import JobServices
+from streamclf.runtime.progress import Progress
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedBuilder, GroupedMoments, Grouping
-from streamclf.summaries.raw import RawBlock
-
-CHANGED = (
-    "The data changed between two passes. Files must stay as they are during a job, and a Dask "
-    "collection must give the same rows each time (persist it if it does not)."
-)
 
 
 @dataclass(frozen=True)
-class CachedShard:
-    """A shard's rows, encoded and kept in memory."""
+class _WithinStage(Progress):
+    advance: Callable[[int], None]
 
-    batches: list[Examples]
-    packed: bool = False
-
-
-RowRange = tuple[Shard | CachedShard, int, int | None]  # a shard, and a range among its usable rows
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+        yield self.advance if unit == "rows" else lambda amount: None
 
 
-@dataclass(frozen=True)
-class CountedSummary(Generic[S]):
-    """A summary, with the rows that each shard gave to it."""
+class RowPasses(ABC):
+    def __init__(
+        self,
+        scan: Scan,
+        reader: tasks.ExampleReader,
+        rows: int,
+        row_values: int,
+        store: PartStore,
+        log: JobLog,
+    ) -> None:
+        self._scan, self._runtime, self._reader, self._store = scan, scan.runtime, reader, store
+        self._rows, self._row_values = rows, row_values
+        self._shards = scan.shards([*reader.layout.columns, *reader.target.columns], row_values)
+        self.job = JobServices(scan.runtime, log, scan.batch_bytes(row_values))
+        self.count = 1  # of the passes that read the files; the survey was one
+        self._cached: list[Any] | None = None
+        self._builds = 0
+        self._shard_rows: Sequence[int] | None = None  # that are usable, once a pass has told
+        self._most_rows: int | None = None
 
-    summary: S
-    rows: tuple[int, ...]
+    @abstractmethod
+    def encoder(self) -> Encoder: ...
 
-    def merge(self, other: CountedSummary[S]) -> CountedSummary[S]:
-        return CountedSummary(self.summary.merge(other.summary), self.rows + other.rows)
+    @abstractmethod
+    def column_moments(self) -> ColumnMoments: ...
 
+    def reduce(
+        self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
+    ) -> S:
+        work = partial(tasks.summarise, self._encoding_reader(), summarise)
+        spans = [(source, 0, None) for source in self._cached or self._shards]
+        return self._pass(work, spans, title, summary_bytes)
 
-@dataclass(frozen=True)
-class ExampleReader:
-    """Turns shards into training rows."""
+    def _pass(
+        self,
+        work: Callable[[Any], tasks.CountedSummary[S]],
+        items: Sequence[Any],
+        title: str,
+        size: int,
+    ) -> S:
+        from_memory = self._cached is not None and items is not self._shards
+        rows = self._shard_rows if from_memory else [shard.rows for shard in self._shards]
+        shard_bytes = 8 * self._row_values * self._rows / len(items)
+        counted = self._scan.reduce(work, items, title, size, rows, shard_bytes)
+        if sum(counted.rows) != self._rows:
+            found = f"{self._rows:,} rows in one, {sum(counted.rows):,} in the next"
+            raise DataError(f"{tasks.CHANGED} There were {found}.")
+        self._shard_rows = counted.rows
+        self.count += not from_memory
+        return counted.summary
 
-    target: Target
-    classes: Classes
-    layout: Layout
-    encoder: Encoder | None = None
-    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # a model's own form of x
+    def build(
+        self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
+    ) -> list[Part]:
+        if self.job.distributed and isinstance(self._store, MemoryStore):
+            raise UsageError("On a cluster this model needs a work_dir that all workers can reach.")
+        self._builds += 1
+        work = partial(tasks.build_part, self._encoding_reader(), make, self._store)
+        total, stem = self._rows, f"build{self._builds}"
+        count = -(-total // rows)
+        edges = [total * index // count for index in range(count + 1)]
+        runs = [
+            (f"{stem}-{start}-{stop}", start, stop - start, self._spans_between(start, stop))
+            for start, stop in pairwise(edges)
+        ]
+        self.count += self._cached is None
+        return self._runtime.map(work, runs, title, [run[2] for run in runs])
 
-    def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
-        return self.target.read(batches_of([shard]), Counter())
+    def shard_rows(self, most: int | None = None) -> list[int]:
+        self._most_rows = most or self._most_rows
+        return [stop - start for _, start, stop in self._spans()]
 
-    def raw(self, rows: LabelledBatch) -> tuple[RawBlock, Array]:
-        y = self.classes.encode(rows.labels)
-        if y.min() < 0:
-            raise DataError(f"{CHANGED} A new class is at {rows.batch.locate(int(y.argmin()))}.")
-        return self.layout.extract(rows.batch.table, rows.batch.locate)[0], y
+    def round(
+        self,
+        work: Callable[[int, Sequence[Stream]], T],
+        groups: Sequence[Sequence[int]],
+        title: str,
+    ) -> list[T]:
+        play, spans = (
+            partial(tasks.run_on_streams, self._encoding_reader(), work),
+            self._spans(),
+        )
+        dealt = [(index, [spans[shard] for shard in group]) for index, group in enumerate(groups)]
+        rows = [sum(stop - start for _, start, stop in group) for _, group in dealt]
+        return self._runtime.map(play, dealt, title, rows)
 
-    def examples(self, window: RowRange) -> Iterator[Examples]:
-        pack = None if isinstance(window[0], CachedShard) and window[0].packed else self.pack
-        for batch in self._encoded(window):
-            yield replace(batch, x=pack(batch.x)) if pack else batch
+    @contextmanager
+    def stage(self, title: str) -> Iterator[None]:
+        outer = self._runtime.progress
+        self.count += self._cached is None
+        with outer.stage(title, self._rows, "rows") as advance:
+            self._runtime.progress = _WithinStage(advance)
+            try:
+                yield
+            finally:
+                self._runtime.progress = outer
 
-    def _encoded(self, window: RowRange) -> Iterator[Examples]:
-        shard, start, stop = window
-        if isinstance(shard, CachedShard):
-            for batch, part in _within(shard.batches, start, stop):
-                yield batch if part is None else batch.take(part)
-                checkpoint(len(batch))
-            return
-        assert self.encoder is not None
-        for rows, part in _within(self.labelled(shard), start, stop):
-            raw, y = self.raw(rows)
-            whole = Examples(
-                self.encoder.encode(raw), y, rows.weights, self.target.keys(rows.batch)
-            )
-            yield whole if part is None else whole.take(part)
+    def keep_in_memory(self, spare_bytes: int = 0) -> bool:
+        if self._cached is not None:
+            return True
+        phi = self.encoder()
+        return self._cache(8 * phi.dense_width + 4 * len(phi.layout.categorical), spare_bytes)
 
+    @contextmanager
+    def packed(
+        self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
+    ) -> Iterator[bool]:
+        before = self._encoding_reader(), self._cached, self.job.reserved_bytes, self._most_rows
+        self._reader = replace(self._reader, pack=pack)
+        try:
+            yield self._cache(row_bytes, spare_bytes)
+        finally:
+            self._reader, self._cached, self.job.reserved_bytes, self._most_rows = before
 
-def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tuple[Any, Any]]:
-    """Each batch that meets the range, with the slice of it that does; None for all of it."""
-    end = 0
-    for batch in batches:
-        begin, end = end, end + len(batch)
-        if end > start:
-            low, high = max(start, begin), end if stop is None else min(stop, end)
-            yield batch, None if high - low == len(batch) else slice(low - begin, high - begin)
-        if stop is not None and end >= stop:
-            return
-    if stop is not None:
-        raise DataError(CHANGED)
+    def _cache(self, x_bytes: int, spare_bytes: int) -> bool:
+        reader, row_bytes = self._encoding_reader(), x_bytes + 20
+        # A cluster spreads the shards only roughly evenly.
+        share = row_bytes * self._rows // self.job.slots * (1.5 if self.job.distributed else 1)
+        if share + spare_bytes > self.job.task_memory:
+            return False
+        rows = [shard.rows for shard in self._shards]
+        self.count += self._cached is None
+        self._cached = self._runtime.persist(
+            partial(tasks.hold, reader), self._cached or self._shards, "Encoding", rows
+        )
+        self.job.reserved_bytes += int(share)
+        return True
 
+    def _encoding_reader(self) -> tasks.ExampleReader:
+        return replace(self._reader, encoder=self.encoder())
 
-def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: list[int]) -> Any:
-    """The batches of each item in turn, with each item's rows noted."""
-    for item in items:
-        rows.append(0)
-        for batch in read(item):
-            rows[-1] += len(batch)  # type: ignore[arg-type]
-            yield batch
+    def _sources(self) -> list[tuple[Any, int]]:
+        """Each shard, or its rows in memory, with its number of usable rows."""
+        if self._shard_rows is None:
+            self.column_moments()
+        assert self._shard_rows is not None
+        return list(zip(self._cached or self._shards, self._shard_rows, strict=True))
 
+    def _spans(self) -> list[tuple[Any, int, int]]:
+        spans = []
+        for source, rows in self._sources():
+            count = -(-rows // (self._most_rows or max(rows, 1)))
+            spans += [(source, rows * i // count, rows * (i + 1) // count) for i in range(count)]
+        return spans
 
-def grouped_moments(
-    reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
-) -> CountedSummary[GroupedMoments]:
-    builder = GroupedBuilder(grouping)
-    nullable: set[int] = set()
-    counts: list[int] = []
-    for rows in _counting(reader.labelled, shards, counts):
-        raw, y = reader.raw(rows)
-        if reader.encoder and reader.encoder.random_features:
-            x = reader.encoder.encode(raw)
-            raw = RawBlock.of(x.dense.T, x.codes)
-        if not nullable.issuperset(raw.nullable.tolist()):  # which no plan could foresee
-            nullable.update(raw.nullable.tolist())
-            wider = replace(grouping, numbers=grouping.numbers + len(nullable))
-            what = f"A scatter matrix with indicators for the {len(nullable):,} numbers with nulls"
-            budget.require(wider.peak_bytes, what, "Fill the nulls, or leave their rows out.")
-        by_fold = grouping.folds > 1
-        folds = folds_of(reader.target.keys(rows.batch), grouping.folds) if by_fold else None
-        builder.add(raw, y, rows.weights, folds)
-    return CountedSummary(builder.finish(), tuple(counts))
-
-
-def column_moments(reader: ExampleReader, shards: Sequence[Shard]) -> CountedSummary[ColumnMoments]:
-    levels, classes = reader.layout.levels, len(reader.classes)
-    moments = ColumnMoments.empty(reader.layout.numbers, levels, classes)
-    counts: list[int] = []
-    for rows in _counting(reader.labelled, shards, counts):
-        raw, y = reader.raw(rows)
-        moments = moments.merge(ColumnMoments.of(raw, y, rows.weights, levels, classes))
-    return CountedSummary(moments, tuple(counts))
-
-
-def summarise(
-    reader: ExampleReader, work: Callable[[Iterator[Examples]], S], windows: Sequence[RowRange]
-) -> CountedSummary[S]:
-    counts: list[int] = []
-    return CountedSummary(work(_counting(reader.examples, windows, counts)), tuple(counts))
-
-
-def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
-    return CachedShard(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
-
-
-def run_on_streams(
-    reader: ExampleReader,
-    work: Callable[[int, Sequence[Stream]], T],
-    group: tuple[int, Sequence[RowRange]],
-) -> T:
-    return work(group[0], [partial(reader.examples, window) for window in group[1]])
-
-
-def build_part(
-    reader: ExampleReader,
-    make: Callable[[Examples, int], Mapping[str, Array]],
-    store: PartStore,
-    run: tuple[str, int, int, Sequence[RowRange]],
-) -> Part:
-    name, first_row, count, windows = run
-    found = store.find(name)
-    if found is not None:
-        return found
-    batches = (batch for window in windows for batch in reader.examples(window))
-    return store.save(name, make(Examples.gather(batches, count), first_row))
+    def _spans_between(self, start: int, stop: int) -> list[tasks.RowRange]:
+        spans: list[tasks.RowRange] = []
+        begin = 0
+        for source, rows in self._sources():
+            if max(start, begin) < min(stop, begin + rows):
+                spans.append((source, max(start - begin, 0), min(stop - begin, rows)))
+            begin += rows
+        return spans

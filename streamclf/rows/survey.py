@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,18 +14,12 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.features import values
-from streamclf.features.choice import (
-    CandidateColumn,
-    DraftLayout,
-    draft_layout,
-    expand,
-    settle_levels,
-)
 from streamclf.features.classes import MAX_CLASSES, Classes
 from streamclf.features.layout import Layout
 from streamclf.results import JobLog
-from streamclf.rows.scan import Scan, batches_of, with_leaves
-from streamclf.rows.settings import FitSettings
+from streamclf.rows.columns import draft_features
+from streamclf.rows.options import RowOptions
+from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import HeldOutFold, Target
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.schema import working_type
@@ -37,7 +32,7 @@ class Survey:
     dropped: Counter[str]
     files: frozenset[int]  # those with a row that passes the filter
     labels: Tally
-    levels: tuple[Tally, ...]
+    of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -45,19 +40,19 @@ class Survey:
             self.dropped + other.dropped,
             self.files | other.files,
             _within_limit(self.labels.merge(other.labels)),
-            tuple(a.merge(b) for a, b in zip(self.levels, other.levels, strict=True)),
+            {n: summary.merge(other.of_steps[n]) for n, summary in self.of_steps.items()},
         )
 
 
-def take_survey(scan: Scan, target: Target | None, draft: DraftLayout) -> Survey:
-    columns = [*(target.columns if target else ()), *(c.column for c in draft.layout.categorical)]
+def take_survey(scan: Scan, target: Target | None, layout: Layout) -> Survey:
+    surveyed = Layout(tuple(step for step in layout.steps if step.surveyor()))
+    columns = [*(target.columns if target else ()), *surveyed.columns]
     shards = scan.shards(columns, len(columns))
-    return scan.reduce(partial(_survey, target, draft), shards, "Surveying")
+    return scan.reduce(partial(_survey, target, layout), shards, "Surveying")
 
 
-def _survey(target: Target | None, draft: DraftLayout, shards: Sequence[Shard]) -> Survey:
-    items = draft.layout.categorical
-    levels = [TallyBuilder(values.TEXT, draft.count_limit(item)) for item in items]
+def _survey(target: Target | None, layout: Layout, shards: Sequence[Shard]) -> Survey:
+    surveyors = {n: found for n, step in enumerate(layout.steps) if (found := step.surveyor())}
     label_type = _tallied_type(target.label_type) if target else pa.bool_()
     labels, rows = TallyBuilder(label_type, MAX_CLASSES), 0
     dropped: Counter[str] = Counter()
@@ -83,11 +78,10 @@ def _survey(target: Target | None, draft: DraftLayout, shards: Sequence[Shard]) 
             labels.add(distinct.cast(label_type), indices, weights)
             if labels.overflowed:
                 break
-        for item, builder in zip(items, levels, strict=True):
-            if not builder.overflowed:
-                builder.add(*item.values(batch.table), weights)
-    tallies = tuple(builder.finish() for builder in levels)
-    return Survey(rows, dropped, frozenset(files), _within_limit(labels.finish()), tallies)
+        for surveyor in surveyors.values():
+            surveyor.add(batch.table, weights)
+    of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
+    return Survey(rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps)
 
 
 def _tallied_type(kind: pa.DataType) -> pa.DataType:
@@ -103,60 +97,6 @@ def _within_limit(labels: Tally) -> Tally:
             "a quantity, make it an expression, such as --label 'amount > 100'."
         )
     return labels
-
-
-def draft_features(
-    scan: Scan, target: Target | None, settings: FitSettings, skip: Collection[str] = ()
-) -> DraftLayout:
-    """The columns that the settings choose, and how each would be used."""
-    catalog = scan.catalog
-
-    def chosen(patterns: Sequence[str], option: str) -> list[str]:
-        return with_leaves(catalog, expand(patterns, scan.selected, option))
-
-    reserved = set(with_leaves(catalog, target.columns)) if target else set()
-    named = set(settings.features or ()) & set(scan.selected)
-    if clash := named & reserved - {target.group if target else None}:
-        raise UsageError(
-            f"--features names {listing(sorted(clash))}, which gives the label or the weight and "
-            "so cannot be a feature. Leave it out."
-        )
-    wanted = scan.selected if settings.features is None else chosen(settings.features, "--features")
-    excluded = set(chosen(settings.exclude, "--exclude")) | (reserved - named) | set(skip)
-    categorical = set(chosen(settings.categorical, "--categorical"))
-    names = [
-        name
-        for name in dict.fromkeys(wanted)
-        if name not in excluded and not pa.types.is_struct(catalog.columns[name].type)
-    ]
-    if idle := (set(settings.categorical) & set(catalog.columns)) - set(names):
-        raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
-    # An index is left out anyway, so it does not matter if some files lack it.
-    unused = {name for name in names if catalog.columns[name].is_index} - named
-    columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
-    candidates = [
-        CandidateColumn(c.name, c.type, c.name in named, c.name in categorical, c.is_index)
-        for c in columns
-    ]
-    return draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
-
-
-def _list_lengths(scan: Scan, column: str) -> set[int]:
-    """The lengths of a column's first lists."""
-    shards, step = scan.shards([column], 1024), 1
-    while shards:
-        for lengths in scan.runtime.map(_first_lengths, shards[:step], "Measuring vectors"):
-            if lengths:
-                return lengths
-        shards, step = shards[step:], step * 8
-    return set()
-
-
-def _first_lengths(shard: Shard) -> set[int]:
-    for batch in shard.batches():
-        if batch.table.column(0).null_count < len(batch):
-            return set(pc.list_value_length(batch.table.column(0)).drop_null().unique().to_pylist())
-    return set()
 
 
 @dataclass(frozen=True)
@@ -183,7 +123,7 @@ class SurveyedRows:
 
 def survey_rows(
     scan: Scan,
-    settings: FitSettings,
+    settings: RowOptions,
     log: JobLog,
     split: HeldOutFold | None = None,
     provisional: bool = False,
@@ -191,8 +131,8 @@ def survey_rows(
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    draft = draft_features(scan, target, settings)
-    survey = take_survey(scan, target, draft)
+    layout, left_out = draft_features(scan, target, settings)
+    survey = take_survey(scan, target, layout)
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
     classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)
@@ -201,9 +141,10 @@ def survey_rows(
             f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "
             f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
         )
-    draft = settle_levels(draft, survey.levels, settings.max_levels)
-    reasons = [f"Column {name!r} is left out: {why}." for name, why in draft.left_out.items()]
-    if not draft.layout.columns:
+    layout, identifiers = layout.learned(survey.of_steps, settings)
+    left_out |= identifiers
+    reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
+    if not layout.columns:
         error = DataError if reasons else UsageError
         others = [name for name in scan.selected if name not in target.columns]
         hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
@@ -216,5 +157,5 @@ def survey_rows(
         )
     order = classes.encode(survey.labels.values).argsort()
     class_rows, class_totals = survey.labels.rows[order], survey.labels.weights[order]
-    counts = RowCounts(draft.layout, classes, class_rows, class_totals, survey.rows)
-    return SurveyedRows(scan, target, survey, counts, dict(draft.left_out))
+    counts = RowCounts(layout, classes, class_rows, class_totals, survey.rows)
+    return SurveyedRows(scan, target, survey, counts, left_out)

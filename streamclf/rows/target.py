@@ -113,13 +113,14 @@ class Target:
             if len(rows):
                 yield rows
 
-    def keys(self, batch: Batch) -> Array:
-        """The hash from which each row's fold and random draws come."""
+    def keys(self, batch: Batch, by_group: bool = False) -> Array:
+        """The hash from which each row's random draws come, or `by_group` its fold."""
+        keys = self._keys(batch, by_group)
         # Hashed again within a split, whose rows would otherwise leave one fold empty.
-        return scramble(self._keys(batch), 1) if self.split else self._keys(batch)
+        return scramble(keys, 1) if self.split else keys
 
-    def _keys(self, batch: Batch) -> Array:
-        if self.group is None:
+    def _keys(self, batch: Batch, by_group: bool = True) -> Array:
+        if self.group is None or not by_group:
             return scramble(batch.identities(), self.seed)
         groups, indices = values.factorise(batch.table.column(self.group))
         texts = values.texts_of(groups).to_pylist()

@@ -121,7 +121,7 @@ def lda():
 def test_the_threshold_is_the_order_statistic_in_further_passes_too(
     lda, monkeypatch, positive, decimals
 ):
-    monkeypatch.setattr(passes, "Window", lambda: BitPrefix(kept=3))
+    monkeypatch.setattr(passes, "BitPrefix", lambda: BitPrefix(kept=3))
     X = np.random.default_rng(1).normal(size=(2000, 1)).round(decimals)
     y = np.arange(2000) % 2
     with dask.config.set({"streamclf.shard-bytes": 1}):

@@ -1,7 +1,5 @@
 """What LDA, QDA, naive Bayes and logistic regression must all do."""
 
-from dataclasses import fields
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +15,7 @@ from streamclf import (
     load,
     read,
 )
-from streamclf.models.table import predictor_class
+from streamclf.models.table import options_class
 from tests.tables import mixed_frame, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
@@ -35,7 +33,7 @@ def test_scikit_learn_checks(estimator, check):
 
 @every
 def test_every_option_is_a_parameter(kind):
-    options = {item.name for item in fields(predictor_class(kind._name).Options)}
+    options = set(options_class(kind._name).flags())
     assert options | {"class_weight"} <= set(kind().get_params())
 
 

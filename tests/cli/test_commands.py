@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from inspect import signature
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,8 @@ import zarr
 from numpy.testing import assert_allclose
 
 from streamclf import LeastSquaresClassifier, load
-from streamclf.cli import learning
-from streamclf.cli.compare import command as compare_command
-from streamclf.cli.fit import command as fit_command
-from streamclf.models.table import MODELS, option_names
+from streamclf.models.table import MODELS, options_class
+from streamclf.options import flag
 from tests.tables import mixed_frame, snapshot, write
 
 FRAME = mixed_frame()
@@ -72,11 +69,15 @@ def test_names_from_the_data_stay_text(cli, tmp_path):
     assert all(text in printed for text in ("[red]a,b", "\\x1b[2J", "[/x]"))
 
 
-def test_every_model_option_is_a_flag_of_fit_and_compare():
-    options = {option for model in MODELS for option in option_names(model)}
-    assert set(learning._MODEL_OPTIONS) == options
-    for command in (fit_command, compare_command):
-        assert options <= set(signature(command).parameters)
+def test_every_model_option_is_a_flag_of_fit_and_compare(cli):
+    helps = [cli(command, "--help").out for command in ("fit", "compare")]
+    for name in {name for model in MODELS for name in options_class(model).flags()}:
+        assert all(f"  {flag(name)} " in text for text in helps)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, streamclf.cli.app; print({'numpy', 'pyarrow', 'dask'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_an_option_that_would_do_nothing_is_refused(cli, data, tmp_path):

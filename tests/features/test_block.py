@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf.features.block import FeatureBlock, Gram
+from streamclf.features.block import FeatureBlock
+from streamclf.features.gram import Gram, quadratic_form
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -12,7 +13,7 @@ def test_products_equal_those_of_the_full_matrix(order, numbers, columns):
     codes = random.integers(0, 4, (columns, 50)) + 4 * np.arange(columns)[:, None]
     codes[random.random(codes.shape) < 0.2] = -1
     dense = np.array(random.normal(size=(50, numbers)), order=order)
-    x = FeatureBlock(dense, codes.astype(np.int32), 4 * columns)
+    x = FeatureBlock.of(dense, codes.astype(np.int32), 4 * columns)
     full = np.hstack([dense, (codes[:, :, None] == np.arange(x.levels)).sum(axis=0)])
     assert_allclose(x.to_dense(), full)
 
@@ -21,10 +22,12 @@ def test_products_equal_those_of_the_full_matrix(order, numbers, columns):
         assert_allclose(x.dot(theta), full @ theta)
         assert_allclose(x.transpose_dot(residuals), full.T @ residuals)
 
-    gram, diagonal = Gram(numbers, x.levels), random.random(50)
+    gram, diagonal = Gram(x.width), random.random(50)
     for rows in (slice(20), slice(20, 20), slice(20, None)):
         gram.add(x.take(rows), diagonal[rows])
     matrix, centre = full.T * diagonal @ full, random.normal(size=x.width)
     assert_allclose(gram.matrix(), matrix)
+    assert_allclose(x.squared().transpose_dot(diagonal[:, None])[:, 0], matrix.diagonal())
+    assert (x.extents() >= np.abs(full).max(axis=0)).all()
     gaps = full - centre
-    assert_allclose(x.quadratic_form(matrix, centre), (gaps @ matrix * gaps).sum(axis=1))
+    assert_allclose(quadratic_form(x, matrix, centre), (gaps @ matrix * gaps).sum(axis=1))

@@ -14,7 +14,9 @@ X, Y = make_circles(400, noise=0.05, factor=0.5, random_state=0)
 
 def lifted(estimator, x):
     phi = estimator._model.encoder
-    return phi.random_features.transform(FeatureBlock.of((x - phi.fill) * phi.gain)).dense
+    return phi.random_features.transform(
+        FeatureBlock.of((x - phi.scaling.fill) * phi.scaling.gain)
+    ).dense
 
 
 def test_mean_products_approach_the_rbf_kernel():

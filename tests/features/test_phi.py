@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamclf import DataError, LeastSquaresClassifier, LimitError, StreamclfWarning, load
-from streamclf.features import choice
+from streamclf.features import levels
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 Y = [0, 1, 0, 1]
@@ -104,8 +104,8 @@ def test_meaningless_columns_are_left_out_unless_named():
 
 
 def test_counting_distinct_values_is_bounded(monkeypatch):
-    monkeypatch.setattr(choice, "IDENTIFIER_VALUES", 2)
-    monkeypatch.setattr(choice, "MAX_DISTINCT", 3)
+    monkeypatch.setattr(levels, "IDENTIFIER_VALUES", 2)
+    monkeypatch.setattr(levels, "MAX_DISTINCT", 3)
     columns = {"x": [1.0, 2, 3, 4], "id": ["a", "b", "c", "d"]}
     assert names(fit(columns)) == ["x"]
     with pytest.raises(LimitError, match="'id' has over 3 distinct"):

@@ -15,28 +15,29 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
+from streamclf.features.scatter import Scatter
 from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import Scorer
+from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.jobs.compare.tasks import NEAREST, ComparisonTask, ErrorSums
 from streamclf.models.parts import MemoryStore, PartStore
-from streamclf.models.table import flag, model_options, option_names, predictor_class
-from streamclf.options import check_count
+from streamclf.models.table import options_class, predictor_class
+from streamclf.options import flag
 from streamclf.outputs import guards
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput, work_store
 from streamclf.results import JobLog, Result
+from streamclf.rows.options import DEFAULT_FOLDS
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.settings import DEFAULT_FOLDS, FitSettings
 from streamclf.rows.survey import SurveyedRows, survey_rows
 from streamclf.rows.target import HeldOutFold
-from streamclf.rows.training import TrainingRows
+from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.stores import file_operations
 from streamclf.summaries.intervals import SIGNIFICANCE, share, wilson
-from streamclf.summaries.scatter import Scatter
 
 # Moments give φ for nothing, and rows kept in memory would crowd k-NN's partitions out.
 _FIRST = ("least-squares", "lda", "qda", "naive-bayes", "knn")
@@ -53,6 +54,7 @@ def compare(
 ) -> Result:
     """Each of the `shared.options` goes to the models that have it."""
     log, candidates = JobLog("compare"), _candidates(shared, names)
+    log.warn_all(warning for each in candidates.values() for warning in each.warnings())
     # All share one φ, which must be scaled if any of them needs that.
     scaled = min(candidates.values(), key=lambda each: predictor_class(each.model).scale_free)
     shared = replace(scaled, folds=shared.folds, group=shared.group)
@@ -72,17 +74,15 @@ def compare(
 def _candidates(shared: FitSettings, names: Sequence[str]) -> Candidates:
     if not names or len(set(names)) < len(names):
         raise UsageError("--models names each model once, as in least-squares,logistic,knn.")
-    known = {name: option_names(name) for name in names}
+    known = {name: options_class(name).flags() for name in names}
     for option in shared.options:
         if not any(option in options for options in known.values()):
             raise UsageError(f"{flag(option)} applies to none of --models. Leave it out.")
-    if shared.folds is not None:
-        check_count("--folds", shared.folds, 2, 100)
     candidates = {}
     for name in names:
         options = {key: value for key, value in shared.options.items() if key in known[name]}
         own = replace(shared, model=name, options=options)
-        if not predictor_class(name).uses_folds(model_options(name, options)):
+        if not own.model_options.uses_folds:
             own = replace(own, folds=None, group=None)
         candidates[name] = own.checked()
     return candidates
@@ -107,7 +107,7 @@ def _scratch(
         file_operations.remove_tree(folder)
 
 
-class _SharedRows(TrainingRows):
+class _SharedPasses(TrainingPasses):
     """Takes moments once, as finely as any candidate needs them, if memory allows."""
 
     by_class = by_fold = False
@@ -164,23 +164,23 @@ def _fit_all(
     rows: SurveyedRows, shared: FitSettings, candidates: Candidates, store: PartStore, log: JobLog
 ) -> tuple[dict[str, FittedModel], dict[str, str], int]:
     """The models, why any other could not be fitted, and the passes made."""
-    training = _SharedRows(rows.scan, rows.target, shared, rows.counts, store, log)
-    training.by_class = "qda" in candidates
-    training.by_fold = candidates.get("least-squares", shared).options.get("l2") == "auto"
-    training.by_fold &= "least-squares" in candidates
+    passes = _SharedPasses(rows, shared.row_options, store, log)
+    passes.by_class = "qda" in candidates
+    passes.by_fold = candidates.get("least-squares", shared).options.get("l2") == "auto"
+    passes.by_fold &= "least-squares" in candidates
     models: dict[str, FittedModel] = {}
     faults: dict[str, DataError | LimitError] = {}
     for name in sorted(candidates, key=lambda n: _FIRST.index(n) if n in _FIRST else len(_FIRST)):
-        training.warn = partial(_warn_of, log, name)
+        passes.job.warn = partial(_warn_of, log, name)
         try:
-            models[name] = learn(rows, training, candidates[name])
+            models[name] = learn(rows, passes, candidates[name])
         except (DataError, LimitError) as fault:
             faults[name] = fault
             log.warn(f"{name} could not be fitted, and is not ranked: {fault}")
     if not models:
         raise next(iter(faults.values()))
-    log.warn_all(leak_warnings(training))
-    return models, {name: str(fault) for name, fault in faults.items()}, training.passes
+    log.warn_all(leak_warnings(passes))
+    return models, {name: str(fault) for name, fault in faults.items()}, passes.count
 
 
 def _warn_of(log: JobLog, name: str, message: str) -> None:
@@ -259,12 +259,12 @@ def _save(
     own_log = JobLog("fit")
     settings = replace(best, folds=shared.folds, group=shared.group)
     rows = survey_rows(scan, settings, own_log)
-    training = TrainingRows(scan, rows.target, settings, rows.counts, output.store, own_log)
-    model = learn(rows, training, best)
+    passes = TrainingPasses(rows, settings.row_options, output.store, own_log)
+    model = learn(rows, passes, best)
     for message in own_log.warnings:
         if message not in log.warnings:
             _warn_of(log, best.model, message)
-    values = values | {"passes": values["passes"] + training.passes}
+    values = values | {"passes": values["passes"] + passes.count}
     model = model.with_result(model.result | {"comparison": dict(log.result(values))})
     conclude(model, own_log, output)
     return values

@@ -13,12 +13,11 @@ from streamclf.arrays import Floats
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.errors import UsageError, listing
 from streamclf.features.classes import Classes
-from streamclf.options import check_choice, check_number
+from streamclf.options import ByClass, check_number, check_switch
 from streamclf.results import JobLog
 from streamclf.sources.sheets.class_tables import read_costs
 
 DEFAULT_CONFIDENCE = 0.95
-ByClass = str | Mapping[Any, float] | None
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,8 @@ class DecideOptions:
         return fitted + ["--calibrate"] * bool(self.calibrate)
 
     def check(self, has_data: bool) -> None:
-        check_choice("minimax", self.minimax, (True, False))
-        check_choice("calibrate", self.calibrate, (True, False))
+        check_switch("--minimax", self.minimax)
+        check_switch("--calibrate", self.calibrate)
         if not (self.rules or self.calibrate or self.abstain_below is not None):
             raise UsageError(
                 "Give a rule: --costs, --priors, --error-weights, --minimax, --max-false-alarm, "

@@ -17,11 +17,11 @@ from streamclf.features.values import texts_of
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.fitted.scoring import Scorer, fitted_rows_in
-from streamclf.models.contract import Summary
+from streamclf.models.training import Summary
 from streamclf.results import JobLog
-from streamclf.rows.passes import CHANGED, CountedSummary, ExampleReader, column_moments
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import LabelledBatch, Target
+from streamclf.rows.tasks import CHANGED, CountedSummary, ExampleReader, column_moments
 from streamclf.sources.contract import Shard
 from streamclf.summaries import order
 from streamclf.summaries.order import BitPrefix, TopValues

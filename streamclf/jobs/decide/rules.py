@@ -17,8 +17,8 @@ from streamclf.errors import DataError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.decide.passes import HeldOutScores, negatives_in
 from streamclf.results import JobLog
-from streamclf.rows.passes import CHANGED
 from streamclf.rows.scan import MERGE_COPIES
+from streamclf.rows.tasks import CHANGED
 from streamclf.summaries import order
 from streamclf.summaries.scores import ArraySums, ScoredRows
 

@@ -11,7 +11,7 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.features import values
-from streamclf.features.classes import Classes, ClassWeight, class_weights
+from streamclf.features.classes import Classes, class_weights
 from streamclf.fitted.drift import Drift, no_sums
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import Scorer, fitted_rows_in
@@ -26,11 +26,12 @@ from streamclf.jobs.evaluate.tasks import (
     Slicing,
 )
 from streamclf.jobs.gates import Gates
+from streamclf.options import ByClass
 from streamclf.results import JobLog, Result
-from streamclf.rows.passes import CHANGED
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
+from streamclf.rows.tasks import CHANGED
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
@@ -51,7 +52,7 @@ class EvaluateOptions:
 
     label: str | None = None
     weight: str | None = None
-    class_weight: ClassWeight = None
+    class_weight: ByClass = None
     costs: Any = None
     positive: Any = None
     by: str | None = None

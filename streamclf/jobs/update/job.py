@@ -11,10 +11,10 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
-from streamclf.features.choice import DraftLayout, settle_levels, widen_levels
 from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
-from streamclf.fitted.formats.v1 import read_summary
+from streamclf.features.levels import Categorical
+from streamclf.fitted.formats.v2 import read_summary
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import check_columns
@@ -27,7 +27,7 @@ from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import RowCounts, Survey, SurveyedRows, take_survey
 from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN, Target
-from streamclf.rows.training import TrainingRows, WarmStart
+from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.stores.locations import Location
 
@@ -79,14 +79,14 @@ def _take_in(
     settings, layout = old.settings, old.encoder.layout
     if not scan.shards([], 1):
         return None
-    target, draft = _bind(old, scan, log), DraftLayout(layout, {}, frozenset())
-    new = survey = take_survey(scan, target, draft)
+    target = _bind(old, scan, log)
+    new = survey = take_survey(scan, target, layout)
     if not new.files:
         return None
     refit = old.predictor.updates == "refit"
     if refit:
         scan = with_fitted_rows(old, scan)
-        survey = take_survey(scan, _bind(old, scan, log), draft)
+        survey = take_survey(scan, _bind(old, scan, log), layout)
         log.warn(
             f"A {settings.model} model keeps no summary, "
             f"so all its {len(survey.files):,} files were read."
@@ -94,18 +94,15 @@ def _take_in(
     fixed = old.predictor.updates == "append" or bool(settings.random_features)
     closed = list(old.closed_levels)
     if refit and not fixed:
-        layout = settle_levels(draft, survey.levels, settings.max_levels).layout
+        layout = layout.learned(survey.of_steps, settings)[0]
     elif not fixed:
         layout, closed = _widened(old, survey, log)
     counts, class_map = _row_counts(old, survey, layout, refit, provisional)
     summaries = {k: read_summary(p) for k, p in old.summaries.items()}
     level_map = np.zeros(0, np.int64) if refit else _level_map(old.encoder.layout, layout)
     earlier = WarmStart(old.predictor, old.encoder, fixed, summaries, class_map, level_map)
-    training = TrainingRows(scan, target, settings, counts, store, log, earlier)
-    model = learn(
-        SurveyedRows(scan, target, survey, counts, old.result["left_out"]), training, settings
-    )
-
+    rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
+    model = learn(rows, TrainingPasses(rows, settings.row_options, store, log, earlier), settings)
     same_classes = len(model.classes) == len(old.classes)
     policy, void = old.policy.after_update(model.kappa, model.profile.class_totals, same_classes)
     log.warn_all([void] if void else [])
@@ -135,17 +132,19 @@ def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
 def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:
     """The layout with the new rows' levels, and the columns that can take no more."""
     layout, most = old.encoder.layout, old.settings.max_levels
-    items, closed = [], list(old.closed_levels)
-    for item, tally in zip(layout.categorical, survey.levels, strict=True):
-        wider = None if item.name in closed else widen_levels(item, tally, most)
+    steps, closed = list(layout.steps), list(old.closed_levels)
+    for number, item in enumerate(layout.steps):
+        if not isinstance(item, Categorical):
+            continue
+        wider = None if item.name in closed else item.widened(survey.of_steps[number], most)
         if wider is None:
             closed = list(dict.fromkeys([*closed, item.name]))
             log.warn(
                 f"Column {item.name!r} is past --max-levels {most:,}, so its levels stay as they "
                 "were, and a fresh fit might choose others."
             )
-        items.append(wider or item)
-    return replace(layout, categorical=tuple(items)), closed
+        steps[number] = wider or item
+    return Layout(tuple(steps)), closed
 
 
 def _level_map(old: Layout, new: Layout) -> Array:

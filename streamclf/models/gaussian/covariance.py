@@ -8,21 +8,12 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import DataError
-from streamclf.options import check_number
 from streamclf.summaries.raw import ratio
 
 # Of the sums that a covariance was taken from, this share may be nothing but their rounding.
 ROUNDING = 1e-12
 # What `auto` takes where a missing direction would otherwise decide the class by itself.
 FIRM_SHRINKAGE = 0.1
-
-
-@dataclass(frozen=True)
-class ShrinkageOptions:
-    shrinkage: float | str = "auto"
-
-    def __post_init__(self) -> None:
-        check_number("--shrinkage", self.shrinkage, 0, 1, auto=True)
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Floats, Json
-from streamclf.models.contract import Training
-from streamclf.models.gaussian.covariance import (
-    FIRM_SHRINKAGE,
-    Covariance,
-    ShrinkageOptions,
-    singular,
-)
+from streamclf.features.scatter import CentredMoments
+from streamclf.models.gaussian.covariance import FIRM_SHRINKAGE, Covariance, singular
+from streamclf.models.gaussian.options import ShrinkageOptions
 from streamclf.models.log_odds import LinearOdds, form_of_all
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.scatter import CentredMoments
 
 # What `auto` takes where the class means agree in every missing direction, as with one-hot levels.
 _SLIGHT_SHRINKAGE = 1e-4
@@ -29,26 +25,27 @@ class LinearDiscriminant(LinearOdds):
 
     shrinkage: float
 
-    Options = ShrinkageOptions
     updates = "summary"
     stored_values = StoredKeys("shrinkage classes")
     stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
     def fit(cls, training: Training, options: ShrinkageOptions) -> LinearDiscriminant:
-        training.require_memory(
-            _SOLVE_COPIES * 8 * training.width**2 / training.slots,
-            f"Inverting the covariance of {training.width:,} features",
+        training.job.require_memory(
+            _SOLVE_COPIES * 8 * training.passes.width**2 / training.job.slots,
+            f"Inverting the covariance of {training.passes.width:,} features",
             "Use fewer features or levels (--max-levels), or --model naive-bayes.",
         )
-        rows = training.scatter().pooled(training.kappa)
+        rows = training.passes.scatter().pooled(training.facts.kappa)
         gaps, within = class_gaps(rows)
         if within.is_zero:
             within = Covariance.identity(len(gaps))
-            training.warn("No feature varies within a class, so the nearest class mean decides.")
+            training.job.warn(
+                "No feature varies within a class, so the nearest class mean decides."
+            )
         theta, shrinkage = _directions(within, gaps, options.shrinkage)
         form = form_of_all(theta, intercepts(rows, gaps, theta), rows.class_weights > 0)
-        return cls(*form, len(training.classes), shrinkage)
+        return cls(*form, len(training.facts.classes), shrinkage)
 
     def facts(self) -> Json:
         return {"shrinkage": self.shrinkage}

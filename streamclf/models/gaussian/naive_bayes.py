@@ -11,20 +11,17 @@ from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.models.contract import Predictor, ReportTable, Training
+from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import ROUNDING
+from streamclf.models.gaussian.options import NaiveBayesOptions
 from streamclf.models.log_odds import with_priors
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.raw import ratio
 
 _VARIANCE_FLOOR = 1e-9  # of the column's variance over all classes, added to each class's
 _BELOW_ONE = np.nextafter(1, 0)  # large weights round the smoothing away
-
-
-@dataclass(frozen=True)
-class NaiveBayesOptions:
-    """It has none."""
 
 
 @dataclass(frozen=True)
@@ -39,23 +36,22 @@ class NaiveBayes(Predictor):
     null_shares: Floats  # (q, K)
     level_shares: Floats  # (L, K)
 
-    Options = NaiveBayesOptions
     updates = "summary"
     stored_arrays = StoredKeys("priors centre offsets variances nullable null_shares level_shares")
 
     @classmethod
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
-        moments, encoder = training.column_moments(), training.encoder
-        totals, gain = moments.class_totals, encoder.gain[:, None]
-        offsets, variances = _gaussians(moments, encoder.fill)
-        nulls = np.maximum(totals - moments.observed.T[encoder.nullable], 0)
-        weights = totals * training.kappa
+        moments, encoder = training.passes.column_moments(), training.passes.encoder()
+        totals, gain = moments.class_totals, encoder.scaling.gain[:, None]
+        offsets, variances = _gaussians(moments, encoder.scaling.fill)
+        nulls = np.maximum(totals - moments.observed.T[encoder.scaling.nullable], 0)
+        weights = totals * training.facts.kappa
         return cls(
             priors=weights / weights.sum(),
-            centre=encoder.rest,
+            centre=encoder.scaling.rest,
             offsets=offsets * gain,
             variances=variances * gain * gain,
-            nullable=encoder.nullable,
+            nullable=encoder.scaling.nullable,
             null_shares=np.minimum((nulls + 1) / (totals + 2), _BELOW_ONE),
             level_shares=_level_shares(moments.level_weights, encoder),
         )
@@ -66,10 +62,7 @@ class NaiveBayes(Predictor):
 
     def score(self, x: FeatureBlock) -> Floats:
         p, (squared, linear, constant) = len(self.centre), self._polynomial
-        if self.centre.any():
-            x = FeatureBlock(
-                x.dense - np.pad(self.centre, (0, len(self.nullable))), x.codes, x.levels
-            )
+        x = x.less(self.centre)
         log_densities = x.dot(linear) + np.square(x.dense[:, :p]) @ squared + constant
         return with_priors(log_densities, self.priors)
 
@@ -86,9 +79,12 @@ class NaiveBayes(Predictor):
         return -precisions / 2, linear, at_centre.sum(axis=0) + present.sum(axis=0)
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
-        p, gain = len(self.centre), encoder.gain[:, None]
+        p, gain = len(self.centre), encoder.scaling.gain[:, None]
         contents = {
-            "Class means": (encoder.names[:p], encoder.fill[:, None] + ratio(self.offsets, gain)),
+            "Class means": (
+                encoder.names[:p],
+                encoder.scaling.fill[:, None] + ratio(self.offsets, gain),
+            ),
             "Class deviations": (encoder.names[:p], ratio(np.sqrt(self.variances), gain)),
             "Class shares": (encoder.names[p:], np.vstack([self.null_shares, self.level_shares])),
         }

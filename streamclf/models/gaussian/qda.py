@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +12,12 @@ from streamclf.errors import listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.models.contract import Predictor, ReportTable, Training
-from streamclf.models.gaussian.covariance import (
-    FIRM_SHRINKAGE,
-    Covariance,
-    ShrinkageOptions,
-    singular,
-)
+from streamclf.features.gram import quadratic_form
+from streamclf.models.contract import Predictor, ReportTable
+from streamclf.models.gaussian.covariance import FIRM_SHRINKAGE, Covariance, singular
+from streamclf.models.gaussian.options import ShrinkageOptions
 from streamclf.models.log_odds import with_priors
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 
 _CLASS_COPIES = 3  # its moments, its Σ and its Σ⁻¹
@@ -35,23 +34,27 @@ class QuadraticDiscriminant(Predictor):
     log_determinants: Floats  # (K,) of Σₖ
     shrinkage: float
 
-    Options = ShrinkageOptions
     updates = "summary"
     stored_values = StoredKeys("shrinkage")
     stored_arrays = StoredKeys("priors means precisions log_determinants")
 
     @classmethod
     def fit(cls, training: Training, options: ShrinkageOptions) -> QuadraticDiscriminant:
-        count = len(training.classes)
-        training.require_memory(
-            (_CLASS_COPIES * count + _SOLVE_COPIES) * 8 * training.width**2 / training.slots,
-            f"Inverting {count:,} covariances of {training.width:,} features",
+        count = len(training.facts.classes)
+        training.job.require_memory(
+            (_CLASS_COPIES * count + _SOLVE_COPIES)
+            * 8
+            * training.passes.width**2
+            / training.job.slots,
+            f"Inverting {count:,} covariances of {training.passes.width:,} features",
             "Use fewer features or levels (--max-levels), or --model lda.",
         )
         means, own = _class_moments(training)
-        pooled = _pooled(own, training.class_totals)
-        if flat := [text for text, c in zip(training.classes.texts, own, strict=True) if c.is_zero]:
-            training.warn(
+        pooled = _pooled(own, training.facts.class_totals)
+        if flat := [
+            text for text, c in zip(training.facts.classes.texts, own, strict=True) if c.is_zero
+        ]:
+            training.job.warn(
                 f"No feature varies within class {listing(flat)}, so it takes the covariance "
                 "pooled over the classes."
             )
@@ -63,12 +66,12 @@ class QuadraticDiscriminant(Predictor):
         else:
             shrinkage = pooled.amount_for_units(FIRM_SHRINKAGE)
         precisions, log_determinants = np.empty((count, *pooled.matrix.shape)), np.empty(count)
-        for k, text in enumerate(training.classes.texts):
+        for k, text in enumerate(training.facts.classes.texts):
             shrunk = covariances[k].shrunk(shrinkage)
             if not shrunk.has_full_rank:
                 raise singular(f"of class {text!r}", shrinkage, options.shrinkage)
             precisions[k], log_determinants[k] = shrunk.inverse()
-        weights = training.class_totals * training.kappa
+        weights = training.facts.class_totals * training.facts.kappa
         return cls(weights / weights.sum(), means, precisions, log_determinants, shrinkage)
 
     @property
@@ -76,27 +79,29 @@ class QuadraticDiscriminant(Predictor):
         return True
 
     def score(self, x: FeatureBlock) -> Floats:
-        distances = np.column_stack(list(map(x.quadratic_form, self.precisions, self.means)))
+        distances = np.column_stack(
+            list(map(partial(quadratic_form, x), self.precisions, self.means))
+        )
         return with_priors(-(distances + self.log_determinants) / 2, self.priors)
 
     def facts(self) -> Json:
         return {"shrinkage": self.shrinkage}
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
-        p = len(encoder.fill)
-        means = [[encoder.in_column_units(j, v) for v in self.means[:, j]] for j in range(p)]
+        p = len(encoder.scaling.fill)
+        means = encoder.scaling.unscaled(self.means[:, :p]).T.tolist()
         means += self.means[:, p:].T.tolist()
         rows = [[name, *values] for name, values in zip(encoder.names, means, strict=True)]
         return [ReportTable("Class means", ["feature", *classes.texts], rows)]
 
 
 def _class_moments(training: Training) -> tuple[Floats, list[Covariance]]:
-    scatter = training.scatter(by_class=True)
+    scatter = training.passes.scatter(by_class=True)
     means, covariances = [], []
-    for k in range(len(training.classes)):
+    for k in range(len(training.facts.classes)):
         rows = scatter.of_class(k)
         matrix, from_origin = rows.matrix / rows.weight, rows.mean.copy()
-        from_origin[: len(scatter.rest)] -= scatter.rest
+        from_origin[: len(scatter.scaling.rest)] -= scatter.scaling.rest
         means.append(rows.mean)
         covariances.append(Covariance.of(matrix, np.abs(matrix.diagonal()) + from_origin**2))
     return np.array(means), covariances

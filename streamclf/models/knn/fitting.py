@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamclf.errors import LimitError, UsageError
-from streamclf.models.contract import Training
 from streamclf.models.knn import budget, nndescent, trials
 from streamclf.models.knn.collection import Partitions, PartitionSet
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions
 from streamclf.models.knn.partition import PartitionBuilder, SeededDraw
 from streamclf.models.knn.space import point_width
+from streamclf.models.training import Training
 
 MOST_EXACT_ROWS = 100_000  # under --index auto
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
@@ -24,7 +24,7 @@ MOST_WITHHELD = 0.2
 
 
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
-    previous = training.previous
+    previous = training.facts.previous
     assert previous is None or isinstance(previous, IndexedRows)
     plan = _Plan.of(training, options, previous)
     index = plan.first_index()
@@ -36,14 +36,14 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
         return model
     shortfall = f"reached a recall of {model.recall:.3f}, short of --recall {options.recall:g}"
     if options.index != "auto":
-        training.warn(f"The {index} index {shortfall}. Use --index cells or --index exact.")
+        training.job.warn(f"The {index} index {shortfall}. Use --index cells or --index exact.")
         return model
     if index == "nndescent" and previous is None:
         model, met = plan.audited(plan.model("cells", like=model))
         if met:
-            training.warn(f"The nndescent index {shortfall}, so the model uses cells.")
+            training.job.warn(f"The nndescent index {shortfall}, so the model uses cells.")
             return model
-    training.warn(f"The {index} index {shortfall}, so the model searches exactly.")
+    training.job.warn(f"The {index} index {shortfall}, so the model searches exactly.")
     return replace(model, index="exact", effort=None, recall=1.0)
 
 
@@ -58,15 +58,15 @@ class _Plan:
 
     @staticmethod
     def of(training: Training, options: KNNOptions, previous: IndexedRows | None) -> _Plan:
-        rows = int(training.class_rows.sum())
+        rows = training.facts.rows
         if options.k != "auto" and int(options.k) > rows:
             raise UsageError(
                 f"--k is {options.k:,}, but there are only {rows:,} training rows "
                 f"(n_samples = {rows}). Lower --k, or use more rows."
             )
-        width = point_width(training.encoder.width, options.metric)
+        width = point_width(training.passes.encoder().width, options.metric)
         # The share only falls as a model grows, so an update draws rows that are withheld already.
-        seed = int(training.seed) if previous is None else previous.seed
+        seed = int(training.facts.seed) if previous is None else previous.seed
         withheld = SeededDraw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
         return _Plan(training, options, previous, rows, width, withheld)
 
@@ -80,7 +80,9 @@ class _Plan:
         if exact:
             return "exact"
         if self._affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
-            self.training.warn("--memory-limit leaves too little for nndescent, so cells are used.")
+            self.training.job.warn(
+                "--memory-limit leaves too little for nndescent, so cells are used."
+            )
             return "cells"
         return "nndescent"
 
@@ -95,7 +97,7 @@ class _Plan:
             k, curve = trials.choose_k(training, partitions, options.vote, self.withheld.seed + 1)
         else:
             k, curve = int(options.k), None
-        classes, kappa = tuple(training.classes.texts), np.array(training.kappa)
+        classes, kappa = tuple(training.facts.classes.texts), np.array(training.facts.kappa)
         seed = self.withheld.seed
         return IndexedRows(partitions, k, options.vote, classes, kappa, index, seed, curve)
 
@@ -118,7 +120,7 @@ class _Plan:
     def _old_intakes(self) -> list[PartitionSet]:
         if self.previous is None:
             return []
-        numbers = {text: number for number, text in enumerate(self.training.classes.texts)}
+        numbers = {text: number for number, text in enumerate(self.training.facts.classes.texts)}
         renumbered = np.array([numbers[text] for text in self.previous.classes], np.int32)
         return [
             replace(intake, class_numbers=renumbered[intake.class_numbers])
@@ -133,10 +135,10 @@ class _Plan:
             return []
         size = self._partition_rows(index, rows)
         if index == "nndescent" and not nndescent.is_compiled():
-            training.tell(nndescent.COMPILING)
+            training.job.tell(nndescent.COMPILING)
         recipe = PartitionBuilder(self.options.metric, index, self.withheld, before, self._threads)
-        parts = training.build(recipe, size, f"Building partitions ({index})")
-        numbers = np.arange(len(training.classes), dtype=np.int32)
+        parts = training.passes.build(recipe, size, f"Building partitions ({index})")
+        numbers = np.arange(len(training.facts.classes), dtype=np.int32)
         return [PartitionSet(tuple(parts), index, rows, size, numbers)]
 
     def _partition_rows(self, index: str, rows: int) -> int:
@@ -146,7 +148,7 @@ class _Plan:
         if index == "cells" and not self.options.partition_rows and self._worth_halving(rows):
             count = max(count, 2)
         size = -(-rows // count)
-        self.training.require_memory(
+        self.training.job.require_memory(
             size * budget.build_row_bytes(self.width, index) + self._fixed_bytes(index),
             f"A k-NN partition of {size:,} rows and {self.width:,} features",
             "Lower --partition-rows." if self.options.partition_rows else "Use fewer features.",
@@ -160,10 +162,10 @@ class _Plan:
 
     def _worth_halving(self, rows: int) -> bool:
         """Many wide points are slow for one task to copy, and little slower to search in two."""
-        return self.training.slots > 1 and self.width > 128 and rows * self.width > 1 << 24
+        return self.training.job.slots > 1 and self.width > 128 and rows * self.width > 1 << 24
 
     def _affordable_rows(self, index: str) -> int:
-        room = self.training.task_memory - self._fixed_bytes(index)
+        room = self.training.job.task_memory - self._fixed_bytes(index)
         return room // budget.build_row_bytes(self.width, index)
 
     def _fixed_bytes(self, index: str) -> int:
@@ -172,4 +174,4 @@ class _Plan:
     @property
     def _threads(self) -> int:
         """The tasks that are known to share a process."""
-        return 1 if self.training.distributed else self.training.slots
+        return 1 if self.training.job.distributed else self.training.job.slots

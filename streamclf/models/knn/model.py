@@ -11,13 +11,14 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Predictor, ReportTable, Training
-from streamclf.models.knn import budget, options, votes
+from streamclf.models.contract import Predictor, ReportTable
+from streamclf.models.knn import budget, votes
 from streamclf.models.knn.collection import Partitions
 from streamclf.models.knn.indexed import IndexedRows
-from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.options import KNNOptions, SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.parts import Part
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
@@ -37,15 +38,10 @@ class NearestNeighbours(IndexedRows, Predictor):
 
     task_memory: int = budget.DEFAULT_TASK_MEMORY
 
-    Options = options.KNNOptions
     updates = "append"
 
     @classmethod
-    def uses_folds(cls, options: options.KNNOptions) -> bool:
-        return options.k == "auto"
-
-    @classmethod
-    def fit(cls, training: Training, options: options.KNNOptions) -> NearestNeighbours:
+    def fit(cls, training: Training, options: KNNOptions) -> NearestNeighbours:
         from streamclf.models.knn.fitting import fit
 
         return cls(**vars(fit(training, options)))

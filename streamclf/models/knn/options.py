@@ -1,40 +1,45 @@
 """What a user chooses for k-NN, and how hard the fit found that it must search."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from streamclf.errors import UsageError
-from streamclf.options import check_choice, check_count, check_number
+from streamclf.options import (
+    ModelOptions,
+    choice,
+    count,
+    number,
+)
 
-VOTES = ("uniform", "distance")
 METRICS = ("euclidean", "cosine", "manhattan")
-INDEXES = ("auto", "exact", "nndescent", "cells")
-MOST_PARTITION_ROWS = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class KNNOptions:
-    k: int | str = 5
-    vote: str = "uniform"
-    metric: str = "euclidean"
-    index: str = "auto"
-    recall: float = 0.98
-    partition_rows: int | None = None
+@dataclass(frozen=True, kw_only=True)
+class KNNOptions(ModelOptions):
+    k: int | str = count(5, "Neighbours [5].", auto=True)
+    vote: str = choice("uniform", "[uniform]", ("uniform", "distance"))
+    metric: str = choice("euclidean", "[euclidean]", METRICS)
+    index: str = choice("auto", "[auto]", ("auto", "exact", "nndescent", "cells"))
+    recall: float = number(0.98, "R", "The recall to reach [0.98].", high=1)
+    partition_rows: int | None = count(None, "Rows in a partition [by memory].", high=2**31 - 1)
 
     def __post_init__(self) -> None:
-        check_count("--k", self.k, auto=True)
-        check_choice("--vote", self.vote, VOTES)
-        check_choice("--metric", self.metric, METRICS)
-        check_choice("--index", self.index, INDEXES)
-        check_number("--recall", self.recall, high=1)
+        super().__post_init__()
         if self.recall == 0:
             raise UsageError("--recall is a share of the true neighbours above 0, such as 0.98.")
-        if self.partition_rows is not None:
-            check_count("--partition-rows", self.partition_rows, high=MOST_PARTITION_ROWS)
         if self.metric == "manhattan" and self.index not in ("auto", "exact"):
             raise UsageError(
                 f"--index {self.index} cannot search by manhattan distance. "
                 "Use --index exact, or another --metric."
             )
+
+    @property
+    def uses_folds(self) -> bool:
+        return self.k == "auto"
+
+    def warnings(self, given: Collection[str]) -> Iterator[str]:
+        if "recall" in given and (self.index == "exact" or self.metric == "manhattan"):
+            yield "--recall has no effect here: the search is exact, and finds every neighbour."
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ class PartitionBuilder:
             "starts": starts.astype(np.int32),
             "members": members.astype(np.int32),
             "classes": run.y.astype(np.int32),
-            "keys": (run.keys >> np.uint64(32)).astype(np.uint32),
+            "keys": (run.fold_keys >> np.uint64(32)).astype(np.uint32),
             **({} if run.w is None else {"weights": np.array(run.w)}),
             **arrays,
         }

@@ -10,13 +10,13 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError
-from streamclf.models.contract import Training
 from streamclf.models.examples import folds_of
 from streamclf.models.knn import budget, votes
 from streamclf.models.knn.collection import Partitions
 from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.partition import Queries, SeededDraw, StoredRows
 from streamclf.models.knn.space import distances_of
+from streamclf.models.training import Training
 from streamclf.summaries.top_k import NO_ROW, TopK
 
 MOST_K = 101
@@ -102,13 +102,15 @@ def choose_k(
 ) -> tuple[int, list[Json]]:
     """The k with the least cross-validated error, and the error of each, from one exact search."""
     row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
-    room = min(MOST_TRIAL_BYTES, training.task_memory // 2)
+    room = min(MOST_TRIAL_BYTES, training.job.task_memory // 2)
     size = min(MOST_TRIAL_ROWS, max(LEAST_TRIAL_ROWS, room // row_bytes))
     sample = _sample(training, partitions, SeededDraw(size / partitions.rows, seed))
-    queries = Queries(sample.points, folds_of(sample.keys, training.folds), training.folds)
+    queries = Queries(
+        sample.points, folds_of(sample.keys, training.facts.folds), training.facts.folds
+    )
     found = _search(training, partitions, queries, MOST_K, None, "Choosing k")
     most = int((found.rows != NO_ROW).sum(axis=1).min())
-    weights = sample.weights * training.kappa[sample.classes]
+    weights = sample.weights * training.facts.kappa[sample.classes]
     if most == 0 or not weights.any():
         raise DataError(
             "--k auto needs rows that carry weight in at least two folds. Give --k a number, or "
@@ -116,20 +118,20 @@ def choose_k(
         )
     distances = distances_of(found.distances[:, :most], partitions.metric)
     ballots = votes.ballots(distances, found.weights[:, :most], vote)
-    elected = votes.winners(found.classes[:, :most], ballots, training.kappa)
+    elected = votes.winners(found.classes[:, :most], ballots, training.facts.kappa)
     errors = np.average(elected != sample.classes[:, None], axis=0, weights=weights)
     curve = [{"k": k, "error": error} for k, error in enumerate(errors.tolist(), 1)]
     return int(errors.argmin()) + 1, curve
 
 
 def _task_groups(training: Training, partitions: Partitions) -> list[range]:
-    count = min(len(partitions), training.slots, MOST_TRIAL_TASKS)
+    count = min(len(partitions), training.job.slots, MOST_TRIAL_TASKS)
     return [range(first, len(partitions), count) for first in range(count)]
 
 
 def _sample(training: Training, partitions: Partitions, draw: SeededDraw) -> StoredRows:
-    partitions = partitions.leaving(training.task_memory // 2, training.task_memory)
-    groups = training.map(
+    partitions = partitions.leaving(training.job.task_memory // 2, training.job.task_memory)
+    groups = training.job.map(
         partial(partitions.sample, draw), _task_groups(training, partitions), "Sampling"
     )
     return StoredRows.join([sample for samples in groups for sample in samples])
@@ -146,12 +148,12 @@ def _search(
     """Tasks share out the partitions, and the queries too where partitions are few."""
     count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
-    step = -(-count // max(1, min(training.slots, MOST_TRIAL_TASKS) // len(groups)))
-    step = min(step, partitions.block_rows(row_bytes, training.task_memory))
+    step = -(-count // max(1, min(training.job.slots, MOST_TRIAL_TASKS) // len(groups)))
+    step = min(step, partitions.block_rows(row_bytes, training.job.task_memory))
     runs = [queries.take(slice(start, start + step)) for start in range(0, count, step)]
-    partitions = partitions.leaving(step * row_bytes, training.task_memory)
+    partitions = partitions.leaving(step * row_bytes, training.job.task_memory)
     items = [(run, group) for run in runs for group in groups]
-    lists = training.map(partial(_search_hand, partitions, k, effort), items, title)
+    lists = training.job.map(partial(_search_hand, partitions, k, effort), items, title)
     starts = range(0, len(lists), len(groups))
     return TopK.stack([reduce(TopK.merge, lists[at : at + len(groups)]) for at in starts])
 

@@ -11,24 +11,13 @@ from streamclf.arrays import Floats, Json
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError, listing
 from streamclf.features.block import FeatureBlock
-from streamclf.features.constellations import Embedding
-from streamclf.models.contract import Predictor, Training
+from streamclf.features.constellations import constellation
+from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
+from streamclf.models.least_squares.options import LeastSquaresOptions
 from streamclf.models.least_squares.path import cross_validate
-from streamclf.options import check_choice, check_number
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
-
-
-@dataclass(frozen=True)
-class LeastSquaresOptions:
-    l2: float | str | None = None
-    penalize_intercept: bool = False
-    embedding: Embedding = None
-
-    def __post_init__(self) -> None:
-        if self.l2 is not None:
-            check_number("--l2", self.l2, auto=True)
-        check_choice("penalize_intercept", self.penalize_intercept, (True, False))
 
 
 @dataclass(frozen=True)
@@ -41,33 +30,34 @@ class LeastSquares(Predictor):
     l2: float
     curve: list[Json] | None = None
 
-    Options = LeastSquaresOptions
     updates = "summary"
     takes_random_features = True
     stored_values = StoredKeys("l2 curve")
     stored_arrays = StoredKeys("theta intercept psi")
 
     @classmethod
-    def uses_folds(cls, options: LeastSquaresOptions) -> bool:
-        return options.l2 == "auto"
-
-    @classmethod
     def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
-        psi = training.constellation(options.embedding)
-        scatter = training.scatter(by_fold=options.l2 == "auto")
+        psi = constellation(options.embedding, training.facts.classes)
+        scatter = training.passes.scatter(by_fold=options.l2 == "auto")
         curve = None
         # The first batches of a `partial_fit` may be too few to hold any out.
-        if options.l2 == "auto" and (len(scatter.folds) > 1 or not training.classes.provisional):
+        if options.l2 == "auto" and (
+            len(scatter.folds) > 1 or not training.facts.classes.provisional
+        ):
             l2, curve = cross_validate(training, scatter, psi, options.penalize_intercept)
         else:
             given = options.l2 not in (None, "auto")
-            l2 = float(options.l2 or 0) if given else float(1 / training.class_totals.sum())
-        solution = ridge.solve(scatter.pooled(training.kappa), psi, l2, options.penalize_intercept)
+            l2 = float(options.l2 or 0) if given else float(1 / training.facts.weight)
+        solution = ridge.solve(
+            scatter.pooled(training.facts.kappa), psi, l2, options.penalize_intercept
+        )
         if not (np.isfinite(solution.theta).all() and np.isfinite(solution.intercept).all()):
             raise DataError("The solution overflowed float64. Scale the weights or columns down.")
         if len(solution.dependent):
-            columns = dict.fromkeys(training.encoder.sources[j] for j in solution.dependent)
-            training.warn(
+            columns = dict.fromkeys(
+                training.passes.encoder().features[j].column for j in solution.dependent
+            )
+            training.job.warn(
                 f"The system is singular: the features of {listing(columns)} are constant or "
                 "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.scatter import CentredMoments
+from streamclf.features.scatter import CentredMoments
 
 # A penalty this large, beside the matrix's diagonal, stands clear of the matrix's rounding.
 SAFE_PENALTY = 1e-10

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock, Gram
+from streamclf.features.block import Block, FeatureBlock
+from streamclf.features.gram import Gram
 from streamclf.models.losses import Pairs
 
 
@@ -23,9 +24,8 @@ class RowSampling:
     share: float
     rarity: Floats  # (d,) 1 over each feature's mean square
 
-    def leverage(self, x: FeatureBlock) -> Floats:
-        squares = FeatureBlock(np.square(x.dense), x.codes, x.levels)
-        return 1 + squares.dot(self.rarity[:, None])[:, 0]
+    def leverage(self, x: Block) -> Floats:
+        return 1 + x.squared().dot(self.rarity[:, None])[:, 0]
 
     def choose(self, diagonal: Floats, leverage: Floats, draws: Floats) -> tuple[Array, Floats]:
         """The rows kept, and their entries of the diagonal, raised to leave the sum unbiased."""
@@ -39,14 +39,12 @@ class RowSampling:
 @dataclass(frozen=True)
 class HessianPlan:
     pairs: Pairs
-    # With no features, a block is the single number for the intercept.
-    dense_width: int = 0
-    levels: int = 0
+    width: int = 0  # with no features, a block is the single number for the intercept
     thinning: RowSampling | None = None
 
     @property
     def size(self) -> int:
-        return 1 + self.dense_width + self.levels
+        return 1 + self.width
 
     @property
     def nbytes(self) -> int:
@@ -58,7 +56,7 @@ class HessianSums:
 
     def __init__(self, plan: HessianPlan) -> None:
         self.plan = plan
-        self._grams = [Gram(1 + plan.dense_width, plan.levels) for _ in plan.pairs]
+        self._grams = [Gram(plan.size) for _ in plan.pairs]
 
     def add(
         self, x: FeatureBlock, curvatures: Iterator[Floats], weights: Floats, keys: Array
@@ -67,7 +65,7 @@ class HessianSums:
         thinning = self.plan.thinning
         if self.plan.size == 1:
             x = FeatureBlock.of(np.empty((len(x), 0)))
-        rows = _with_constant(x, by_row=thinning is not None)
+        rows = x.with_constant(by_row=thinning is not None)
         if thinning is None:
             for gram, diagonal in zip(self._grams, diagonals, strict=True):
                 gram.add(rows, diagonal)
@@ -82,10 +80,3 @@ class HessianSums:
         for block in blocks:
             block[:] = self._grams.pop(0).matrix()
         return blocks
-
-
-def _with_constant(x: FeatureBlock, by_row: bool) -> FeatureBlock:
-    by_row = by_row or x.dense.flags.c_contiguous
-    dense = np.empty((len(x), 1 + x.dense.shape[1]), order="C" if by_row else "F")
-    dense[:, 0], dense[:, 1:] = 1, x.dense
-    return FeatureBlock(dense, x.codes, x.levels)

@@ -11,10 +11,10 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
-from streamclf.models.contract import Training
 from streamclf.models.logistic.blocks import HessianPlan, RowSampling
 from streamclf.models.logistic.moments import FeatureMoments
 from streamclf.models.logistic.objective import Penalty
+from streamclf.models.training import Training
 from streamclf.summaries.raw import ratio
 
 Solve = Callable[[Floats], Floats]
@@ -44,8 +44,8 @@ def choose_preconditioner(
 
     `kept` is the number of minimisations that run side by side, and `room` a task's free bytes.
     """
-    phi, own = training.encoder, [(k, k) for k in range(outputs)]
-    size, rows = 1 + phi.width, int(training.class_rows.sum())
+    phi, own = training.passes.encoder(), [(k, k) for k in range(outputs)]
+    size, rows = 1 + phi.width, training.facts.rows
     costs = _PassCosts(
         rows, phi.dense_width, len(phi.layout.categorical) * (phi.levels > 0), outputs
     )
@@ -53,9 +53,9 @@ def choose_preconditioner(
     if 1 < outputs <= _MOST_JOINT_CLASSES and outputs * size <= _MOST_JOINT_PARAMETERS:
         choices.insert(0, (list(combinations(range(outputs), 2)), _invert_joint, 1, outputs * size))
     for pairs, invert, systems, unknowns in choices:
-        plan = HessianPlan(pairs, phi.dense_width, phi.levels)
+        plan = HessianPlan(pairs, phi.width)
         held = kept * (plan.nbytes + 8 * systems * unknowns**2) + 16 * unknowns**2
-        task_bytes = _TASK_COPIES * plan.nbytes + held / training.slots
+        task_bytes = _TASK_COPIES * plan.nbytes + held / training.job.slots
         if plan.nbytes <= _MOST_BLOCK_BYTES and task_bytes <= room:
             share = max(_ROWS_A_FEATURE * size / rows, _BLOCK_PASSES / costs.blocks(len(pairs)))
             if share < 0.5:

@@ -8,27 +8,17 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import UsageError
-from streamclf.models.contract import Training
 from streamclf.models.log_odds import LinearOdds
+from streamclf.models.logistic.options import LogisticOptions
 from streamclf.models.logistic.path import cross_validate
 from streamclf.models.logistic.problem import Minimisation, SharedSetup
 from streamclf.models.logistic.separation import fit_unpenalised
-from streamclf.options import check_number
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 
 # The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
 # row's loss, so that a level with few rows among many is fitted as well as the others.
 _TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
-
-
-@dataclass(frozen=True)
-class LogisticOptions:
-    l2: float | str | None = None
-    penalize_intercept: bool = False
-
-    def __post_init__(self) -> None:
-        if self.l2 is not None:
-            check_number("--l2", self.l2, auto=True)
 
 
 @dataclass(frozen=True)
@@ -38,36 +28,33 @@ class Logistic(LinearOdds):
     l2: float
     curve: list[Json] | None = None
 
-    Options = LogisticOptions
     updates = "refit"
     takes_random_features = True
     stored_values = StoredKeys("classes l2 curve")
     stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
-    def uses_folds(cls, options: LogisticOptions) -> bool:
-        return options.l2 == "auto"
-
-    @classmethod
     def fit(cls, training: Training, options: LogisticOptions) -> Logistic:
-        if np.count_nonzero(training.kappa) < 2:
+        if np.count_nonzero(training.facts.kappa) < 2:
             raise UsageError(
                 "A logistic fit needs two classes with a weight above 0. Check --class-weight."
             )
         auto, curve = options.l2 == "auto", None
-        rows = SharedSetup(training, options.penalize_intercept, training.folds if auto else 1)
+        rows = SharedSetup(
+            training, options.penalize_intercept, training.facts.folds if auto else 1
+        )
         if auto:
             l2, curve = cross_validate(rows)
         else:
-            l2 = float(0.5 / training.class_totals.sum() if options.l2 is None else options.l2)
-        problem = Minimisation(rows, training.class_totals)
-        tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.class_rows.sum())
+            l2 = float(0.5 / training.facts.weight if options.l2 is None else options.l2)
+        problem = Minimisation(rows, training.facts.class_totals)
+        tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.facts.rows)
         if l2:
             guess = _previous(training) or rows.spread.discriminant(l2)
             point = problem.descent(l2, guess).run(tolerance, rows.spread.extents)
         else:
             point = fit_unpenalised(problem, tolerance)
-        return cls(*problem.form(point), len(training.classes), l2, curve)
+        return cls(*problem.form(point), len(training.facts.classes), l2, curve)
 
     def facts(self) -> Json:
         return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
@@ -75,10 +62,11 @@ class Logistic(LinearOdds):
 
 def _previous(training: Training) -> tuple[Floats, Floats] | None:
     """The form that an update starts from, with a column for each class that has weight."""
-    form = training.previous_form()
-    if form is None:
+    previous, old_phi = training.facts.previous, training.facts.previous_encoder
+    if old_phi is None:
         return None
-    columns = np.vstack(form)
-    if len(training.classes) == 2:
+    phi = training.passes.encoder()
+    columns = np.vstack(phi.translate(previous.theta, previous.intercept, old_phi))
+    if len(training.facts.classes) == 2:
         columns = columns * [0, 1]
-    return columns[:-1, training.kappa > 0], columns[-1, training.kappa > 0]
+    return columns[:-1, training.facts.kappa > 0], columns[-1, training.facts.kappa > 0]

@@ -10,11 +10,10 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import LimitError
-from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Training
+from streamclf.features.scatter import CentredMoments, Scatter
 from streamclf.models.examples import Examples
 from streamclf.models.gaussian.lda import class_gaps, intercepts
-from streamclf.summaries.scatter import CentredMoments, Scatter
+from streamclf.models.training import Training
 
 _MOST_FEATURES = 2500  # past this, a scatter matrix costs more than the passes that it saves
 _SCATTER_COPIES = 7
@@ -70,18 +69,20 @@ class FeatureMoments:
 def measure_features(training: Training) -> FeatureMoments:
     """From the scatter matrix if that is cheap, since φ then needs no pass of its own."""
     scatter = _scatter(training)
-    phi = training.encoder
+    phi = training.passes.encoder()
     centre = np.zeros(phi.dense_width)
     if not phi.random_features:
-        centre[: len(phi.rest)] = phi.rest
+        centre[: len(phi.scaling.rest)] = phi.scaling.rest
     if scatter is None:
-        work = partial(_sum_powers, centre, training.kappa, phi.width)
-        powers = training.reduce(work, "Measuring features", 24 * phi.width)
-        mean, squares = powers.sums / (training.kappa @ training.class_totals)
+        work = partial(_sum_powers, centre, training.facts.kappa, phi.width)
+        powers = training.passes.reduce(work, "Measuring features", 24 * phi.width)
+        mean, squares = powers.sums / (training.facts.kappa @ training.facts.class_totals)
         return FeatureMoments(centre, mean, np.maximum(squares - mean**2, 0), powers.extents)
-    moments, extents = scatter.pooled(training.kappa), np.ones(phi.width)
-    ends = np.array([scatter.moments.low, scatter.moments.high]) - scatter.fill
-    extents[: len(scatter.fill)] = np.nan_to_num(np.abs(ends).max(axis=0)) * scatter.gain
+    moments, extents = scatter.pooled(training.facts.kappa), np.ones(phi.width)
+    ends = np.array([scatter.moments.low, scatter.moments.high]) - scatter.scaling.fill
+    extents[: len(scatter.scaling.fill)] = (
+        np.nan_to_num(np.abs(ends).max(axis=0)) * scatter.scaling.gain
+    )
     mean = moments.mean - np.pad(centre, (0, phi.levels))
     return FeatureMoments(
         centre, mean, np.maximum(moments.matrix.diagonal(), 0) / moments.weight, extents, moments
@@ -89,11 +90,11 @@ def measure_features(training: Training) -> FeatureMoments:
 
 
 def _scatter(training: Training) -> Scatter | None:
-    solving = _SCATTER_COPIES * 8 * training.width**2 / training.slots
-    if training.width > _MOST_FEATURES or solving > training.task_memory:
+    solving = _SCATTER_COPIES * 8 * training.passes.width**2 / training.job.slots
+    if training.passes.width > _MOST_FEATURES or solving > training.job.task_memory:
         return None
     try:
-        return training.scatter()
+        return training.passes.scatter()
     except LimitError:
         return None
 
@@ -110,13 +111,9 @@ class _PowerSums:
 def _sum_powers(
     centre: Floats, kappa: Floats, width: int, batches: Iterator[Examples]
 ) -> _PowerSums:
-    sums, extents, p = np.zeros((2, width)), np.ones(width), len(centre)
-    extents[:p] = 0
+    sums, extents = np.zeros((2, width)), np.zeros(width)
     for batch in batches:
-        x, weights = batch.x, batch.weights(kappa)[:, None]
-        dense = x.dense - centre
-        extents[:p] = np.maximum(extents[:p], np.abs(dense).max(axis=0))
-        for power, total in enumerate(sums, 1):
-            raised = FeatureBlock(dense**power, x.codes, x.levels)
-            total += raised.transpose_dot(weights)[:, 0]
+        x, weights = batch.x.less(centre), batch.weights(kappa)[:, None]
+        extents = np.maximum(extents, x.extents())
+        sums += [power.transpose_dot(weights)[:, 0] for power in (x, x.squared())]
     return _PowerSums(sums, extents)

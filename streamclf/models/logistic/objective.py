@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.logistic.blocks import HessianPlan, HessianSums
 from streamclf.models.losses import Loss
@@ -73,9 +72,6 @@ class EmpiricalLoss:
         """The number that the loss knows each class by."""
         return np.maximum(np.cumsum(self.factors > 0) - 1, 0).astype(np.int32)
 
-    def centred(self, x: FeatureBlock) -> FeatureBlock:
-        return FeatureBlock(x.dense - self.centre, x.codes, x.levels) if self.centre.any() else x
-
     def measure(
         self, point: Floats, plan: HessianPlan | None, batches: Iterator[Examples]
     ) -> LossDerivatives:
@@ -83,7 +79,7 @@ class EmpiricalLoss:
         gradient, numbering = np.zeros_like(point), self.numbering
         blocks = None if plan is None else HessianSums(plan)
         for batch in batches:
-            x, weights = self.centred(batch.x), batch.weights(self.factors)
+            x, weights = batch.x.less(self.centre), batch.weights(self.factors)
             z = x.dot(point[1:])
             z += point[0]
             losses, slopes = self.loss.value_and_gradient(z, numbering[batch.y])

@@ -30,7 +30,7 @@ def cross_validate(rows: SharedSetup) -> tuple[float, list[Json]]:
             descent.set_penalty(problem.penalty(l2))
             descent.run(_TOLERANCE * problem.null_loss, rows.spread.extents)
             total += descent.here.held_out * problem.class_totals.sum()
-        losses.append(total / rows.training.class_totals.sum())
+        losses.append(total / rows.training.facts.weight)
         if min(losses[-_PATIENCE:]) > _WORSE * min(losses):
             break
     return choose_l2(L2_GRID[-len(losses) :], np.array(losses[::-1]))
@@ -38,7 +38,7 @@ def cross_validate(rows: SharedSetup) -> tuple[float, list[Json]]:
 
 def _fold_problems(rows: SharedSetup) -> list[Minimisation]:
     """One for each fold that has rows to judge by, and leaves two classes to learn from."""
-    folds, kappa = rows.training.folds, rows.training.kappa
+    folds, kappa = rows.training.facts.folds, rows.training.facts.kappa
     by_fold = rows.reduce(partial(_weigh_folds, folds, len(kappa))).weights
     report_folds(rows.training, by_fold)
     problems = [

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.contract import S, Training
 from streamclf.models.examples import Examples
 from streamclf.models.log_odds import form_of_all
 from streamclf.models.logistic.blocks import HessianPlan
@@ -18,6 +17,7 @@ from streamclf.models.logistic.descent import HISTORY, Descent, balanced
 from streamclf.models.logistic.moments import measure_features
 from streamclf.models.logistic.objective import EmpiricalLoss, LossDerivatives, Penalty
 from streamclf.models.losses import LogisticLoss
+from streamclf.models.training import S, Training
 
 _POINT_COPIES = 8  # in a task: the point, its gradient and their merges
 # Holding the rows costs a pass and much memory, so large ones wait until the fit proves long.
@@ -30,32 +30,33 @@ class SharedSetup:
 
     def __init__(self, training: Training, penalize_intercept: bool, side_by_side: int) -> None:
         self.training, self.passes = training, 0
-        outputs = LogisticLoss(int((training.kappa > 0).sum())).outputs
-        copies = _POINT_COPIES + (2 * side_by_side + 1) * HISTORY / training.slots
-        points = 8 * (training.width + 1) * outputs * copies
-        training.require_memory(
+        outputs = LogisticLoss(int((training.facts.kappa > 0).sum())).outputs
+        copies = _POINT_COPIES + (2 * side_by_side + 1) * HISTORY / training.job.slots
+        points = 8 * (training.passes.width + 1) * outputs * copies
+        training.job.require_memory(
             points,
-            f"A logistic fit of {training.width:,} features and {len(training.classes):,} classes",
+            f"A logistic fit of {training.passes.width:,} features and "
+            f"{len(training.facts.classes):,} classes",
             "Use fewer features (--features, --exclude) or fewer levels (--max-levels).",
         )
         self.spread = measure_features(training)
-        room = training.task_memory - points
+        room = training.job.task_memory - points
         self.curvature = partial(choose_preconditioner, training, self.spread, side_by_side, room)
         widest = self.curvature(outputs)
         self._spare_bytes = int(points + widest.task_bytes)
-        phi = training.encoder
+        phi = training.passes.encoder()
         self.origin = np.concatenate([[1], -self.spread.centre, np.zeros(phi.levels)])
         self.penalize_intercept = penalize_intercept
         row_bytes = 8 * (phi.dense_width + len(phi.layout.categorical))
-        small = row_bytes * training.class_rows.sum() <= _SMALL_ROWS_BYTES
+        small = row_bytes * training.facts.rows <= _SMALL_ROWS_BYTES
         long = side_by_side > 1 or phi.random_features or not widest.joint
         self._hold_at = 0 if small or long else _SHORT_FIT_PASSES
 
     def reduce(self, summarise: Callable[[Iterator[Examples]], S], summary_bytes: int = 0) -> S:
         if self.passes == self._hold_at:
-            self.training.keep_in_memory(self._spare_bytes)
+            self.training.passes.keep_in_memory(self._spare_bytes)
         self.passes += 1
-        return self.training.reduce(summarise, f"Fitting, pass {self.passes}", summary_bytes)
+        return self.training.passes.reduce(summarise, f"Fitting, pass {self.passes}", summary_bytes)
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,11 @@ class Minimisation:
 
     @property
     def _shares(self) -> Floats:
-        return self.rows.training.kappa * self.class_totals / self.class_totals.sum()
+        return self.rows.training.facts.kappa * self.class_totals / self.class_totals.sum()
 
     @property
     def risk(self) -> EmpiricalLoss:
-        factors = self.rows.training.kappa * self.weighted / self.class_totals.sum()
+        factors = self.rows.training.facts.kappa * self.weighted / self.class_totals.sum()
         loss = LogisticLoss(int(self.weighted.sum()))
         return EmpiricalLoss(loss, factors, self.rows.spread.centre, self.held_out)
 

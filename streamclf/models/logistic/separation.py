@@ -48,18 +48,20 @@ class _LargestMove:
 def _furthest(risk: EmpiricalLoss, travel: Floats, batches: Iterator[Examples]) -> _LargestMove:
     distance = 0.0
     for batch in batches:
-        moved = (risk.centred(batch.x).dot(travel[1:]) + travel[0])[risk.factors[batch.y] > 0]
+        moved = (batch.x.less(risk.centre).dot(travel[1:]) + travel[0])[risk.factors[batch.y] > 0]
         gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
         distance = max(distance, float(gaps.max(initial=0)))
     return _LargestMove(distance)
 
 
 def _separable(problem: Minimisation, travel: Floats) -> DataError:
-    spread, sources = problem.rows.spread, problem.rows.training.encoder.sources
+    spread, features = problem.rows.spread, problem.rows.training.passes.encoder().features
     units = np.sqrt(spread.variances)
     units[len(spread.centre) :] = 1
     reach = np.abs(travel[1:]).max(axis=1) * units
-    columns = dict.fromkeys(sources[j] for j in np.argsort(-reach) if reach[j] > reach.max() / 3)
+    columns = dict.fromkeys(
+        features[j].column for j in np.argsort(-reach) if reach[j] > reach.max() / 3
+    )
     return DataError(
         "At --l2 0 there is no best fit: the classes are separable or all but, wholly or "
         "in part (as by a level that only one class has), so the coefficients of "

@@ -10,7 +10,6 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
-from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.adam import Adam
@@ -18,6 +17,7 @@ from streamclf.models.network.holdout import Holdout, collect_holdout
 from streamclf.models.network.layers import Layers, parameter_count
 from streamclf.models.network.rounds import EpochPlan, Objective, Trainer
 from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
+from streamclf.models.training import Training
 
 _BATCH_ROWS = (8, 256)
 _LEAST_STEPS = 32  # in an epoch, where the batch size allows
@@ -41,27 +41,29 @@ def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0
     count, rows = parameter_count(widths), _BATCH_ROWS[1]
     needed = _BYTES_A_PARAMETER * count + 12 * rows * sum(widths[1:]) + 8 * rows * row_bytes
     remedy = "Use fewer or narrower layers (--hidden), or fewer features."
-    training.require_memory(needed, f"A network of {count:,} parameters", remedy)
+    training.job.require_memory(needed, f"A network of {count:,} parameters", remedy)
     return needed
 
 
 def fit_network(
     training: Training, widths: tuple[int, ...], loss: Loss, l2: float, rate: float, epochs: int
 ) -> TrainedParameters:
-    phi, rows = training.encoder, int(training.class_rows.sum())
+    phi, rows = training.passes.encoder(), training.facts.rows
     x_bytes = 4 * (phi.dense_width + len(phi.layout.categorical))
     row_bytes = x_bytes + 60  # with its class, weight, key and place in the order
     needed = require_room(training, widths, row_bytes)
-    objective = Objective(widths, loss, l2, training.kappa * rows / training.class_totals.sum())
-    holdout = Holdout.plan(training.class_rows, (training.task_memory - needed) // 6 // row_bytes)
-    needed += int(holdout.shares @ training.class_rows) * row_bytes
+    objective = Objective(widths, loss, l2, training.facts.kappa * rows / training.facts.weight)
+    holdout = Holdout.plan(
+        training.facts.class_rows, (training.job.task_memory - needed) // 6 // row_bytes
+    )
+    needed += int(holdout.shares @ training.facts.class_rows) * row_bytes
     batch_rows = int(np.clip(rows // _LEAST_STEPS, *_BATCH_ROWS))
     # A buffer draws on every shard, so on a cluster each worker comes to hold them all.
-    spare = needed + _BUFFER_BYTES[True] + training.distributed * rows * row_bytes
-    with training.packed(narrow, x_bytes, spare) as held:
-        look = partial(collect_holdout, holdout, training.class_rows / rows)
-        held_out, sortedness = training.reduce(look, "Holding out").finish()
-        buffer_bytes = min((training.task_memory - needed) // 2, _BUFFER_BYTES[held])
+    spare = needed + _BUFFER_BYTES[True] + training.job.distributed * rows * row_bytes
+    with training.passes.packed(narrow, x_bytes, spare) as held:
+        look = partial(collect_holdout, holdout, training.facts.class_rows / rows)
+        held_out, sortedness = training.passes.reduce(look, "Holding out").finish()
+        buffer_bytes = min((training.job.task_memory - needed) // 2, _BUFFER_BYTES[held])
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
         runs = runs_in_a_buffer(sortedness / rows, held)
         plan = EpochPlan(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
@@ -95,13 +97,13 @@ def _descend(
     patience: int,
     epochs: int,
 ) -> TrainedParameters:
-    weights = training.kappa * training.class_totals / training.class_totals.sum()
+    weights = training.facts.kappa * training.facts.class_totals / training.facts.weight
     constant, plain_loss = _best_constant(weights, objective.loss)
-    best = Layers.initial(objective.widths, constant, training.seed).vector
+    best = Layers.initial(objective.widths, constant, training.facts.seed).vector
     baseline = objective.constant_loss(constant, held_out) if held_out else plain_loss
     adam, curve = Adam.at(best), list[float]()
     while len(curve) < epochs and not _has_settled(curve, patience, baseline):
-        with training.stage(f"Epoch {len(curve) + 1}"):
+        with training.passes.stage(f"Epoch {len(curve) + 1}"):
             trajectory = plan.run(adam, len(curve) + 1)
             adam, mean = trajectory.adam, trajectory.mean_parameters
             loss = (
@@ -117,13 +119,13 @@ def _descend(
     _refuse_a_rise(min(curve), baseline, max(baseline, plain_loss))
     floor = _least_constant_loss(objective, held_out) if held_out else plain_loss
     if min(curve) >= 0.999 * floor:
-        training.warn(
+        training.job.warn(
             f"The network does hardly better than a constant: its loss is {min(curve):.4g}, and a "
             f"constant's {floor:.4g}. Either the features say nothing of the label, or "
             f"--learning-rate or --l2 (here {objective.l2:.3g}) is too high."
         )
     if not _has_settled(curve, patience, baseline):
-        training.warn(
+        training.job.warn(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
             "epochs, or a higher --learning-rate, may fit better."
         )

@@ -30,7 +30,7 @@ class Holdout:
         return Holdout(eligible * share)
 
     def takes(self, batch: Examples) -> Array:
-        return batch.draws(_SALT) < self.shares[batch.y]
+        return batch.draws(_SALT, by_group=True) < self.shares[batch.y]
 
 
 @dataclass(frozen=True)

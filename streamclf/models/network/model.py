@@ -4,47 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.nearest import nearness
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
-from streamclf.models.chosen_loss import LossOptions
-from streamclf.models.contract import Predictor, Training
+from streamclf.features.constellations import constellation
+from streamclf.models.contract import Predictor
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room
 from streamclf.models.network.layers import Layers
-from streamclf.options import check_count, check_number
+from streamclf.models.network.options import NetworkOptions
+from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
-
-
-@dataclass(frozen=True)
-class NetworkOptions(LossOptions):
-    hidden: Sequence[int] | int = (100,)
-    l2: float | None = None
-    epochs: int = 200
-    learning_rate: float = 0.001
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.hidden, Integral | list | tuple) or not self.units:
-            raise UsageError(
-                f"--hidden gives the units of one or more layers, such as 100 or (100, 50), not "
-                f"{self.hidden!r}."
-            )
-        for units in self.units:
-            check_count("Each layer of --hidden", units, 1, 10**9)
-        if self.l2 is not None:
-            check_number("--l2", self.l2)
-        check_count("--epochs", self.epochs)
-        check_number("--learning-rate", self.learning_rate, 1e-12)
-
-    @property
-    def units(self) -> tuple[int, ...]:
-        return tuple(self.hidden) if isinstance(self.hidden, Sequence) else (self.hidden,)
 
 
 @dataclass(frozen=True)
@@ -58,17 +32,18 @@ class Network(Predictor):
     curve: list[float]
     held_out_rows: int
 
-    Options = NetworkOptions
     stored_values = StoredKeys("widths l2 curve held_out_rows")
     stored_arrays = StoredKeys("parameters psi")
 
     @classmethod
     def fit(cls, training: Training, options: NetworkOptions) -> Network:
-        psi = training.constellation(options.embedding) if options.is_square else None
-        loss = LogisticLoss(len(training.classes)) if psi is None else SquareLoss(psi)
-        require_room(training, (training.width, *options.units, loss.outputs))
-        widths = (training.encoder.width, *options.units, loss.outputs)
-        default_l2 = (0.5 if psi is None else 1) / training.class_totals.sum()
+        psi = (
+            constellation(options.embedding, training.facts.classes) if options.is_square else None
+        )
+        loss = LogisticLoss(len(training.facts.classes)) if psi is None else SquareLoss(psi)
+        require_room(training, (training.passes.width, *options.units, loss.outputs))
+        widths = (training.passes.encoder().width, *options.units, loss.outputs)
+        default_l2 = (0.5 if psi is None else 1) / training.facts.weight
         l2 = float(default_l2 if options.l2 is None else options.l2)
         fitted = fit_network(training, widths, loss, l2, options.learning_rate, options.epochs)
         return cls(widths, fitted.parameters, psi, l2, fitted.curve, fitted.held_out_rows)

@@ -11,13 +11,13 @@ from itertools import pairwise
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.contract import Stream, Training
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss
 from streamclf.models.network.adam import Adam
 from streamclf.models.network.holdout import Holdout
 from streamclf.models.network.layers import Layers
 from streamclf.models.network.shuffling import deal, mini_batches
+from streamclf.models.training import Stream, Training
 
 _STEPS_BETWEEN_SAMPLES = 8
 _MOST_SPEED_UP = 4
@@ -36,11 +36,11 @@ class Objective:
     def mean_loss(self, training: Training, parameters: Array, rows: Examples) -> float:
         """Of rows at the client, shared among its threads but never sent to a cluster."""
         loss_sum = partial(self._loss_sum, parameters, rows)
-        if training.distributed:
+        if training.job.distributed:
             return loss_sum(slice(None)) / len(rows)
-        edges = np.linspace(0, len(rows), training.slots + 1).astype(int)
+        edges = np.linspace(0, len(rows), training.job.slots + 1).astype(int)
         spans = [slice(*pair) for pair in pairwise(edges)]
-        return sum(training.map(loss_sum, spans, "Checking")) / len(rows)
+        return sum(training.job.map(loss_sum, spans, "Checking")) / len(rows)
 
     def constant_loss(self, outputs: Floats, rows: Examples) -> float:
         losses = self.loss.value(np.tile(outputs, (len(rows), 1)), rows.y)
@@ -123,28 +123,28 @@ class Trainer:
 
 class EpochPlan:
     def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
-        self._training, rows = training, int(training.class_rows.sum())
-        self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.slots))
+        self._training, rows = training, training.facts.rows
+        self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.job.slots))
         # Each of n workers takes 1/n of the steps, and their average has 1/√n of the noise.
         faster = min(math.sqrt(self._workers), _MOST_SPEED_UP)
         self._trainer = replace(trainer, rate=trainer.rate * faster)
         rounds = -(-rows // (buffer_rows * self._workers))
         longest = rows if rounds * self._workers == 1 else rows // (rounds * self._workers * runs)
-        self._run_rows = np.array(training.shard_rows(max(longest, 1)))
+        self._run_rows = np.array(training.passes.shard_rows(max(longest, 1)))
         self._buffers = min(rounds * self._workers, len(self._run_rows))
 
     def run(self, adam: Adam, epoch: int) -> Trajectory:
         training = self._training
-        random = np.random.default_rng([training.seed, epoch])
+        random = np.random.default_rng([training.facts.seed, epoch])
         buffers = deal(len(self._run_rows), self._buffers, random)
         trajectory = Trajectory(adam, 0, 0.0, np.zeros(len(adam.parameters)), 0)
         for first in range(0, len(buffers), self._workers):
             groups = buffers[first : first + self._workers]
             rows = [int(self._run_rows[group].sum()) for group in groups]
             work = partial(
-                self._trainer.train, trajectory.adam, rows, [training.seed, epoch, first]
+                self._trainer.train, trajectory.adam, rows, [training.facts.seed, epoch, first]
             )
-            trajectories = training.round(work, groups, "Training")
+            trajectories = training.passes.round(work, groups, "Training")
             with np.errstate(all="ignore"):
                 trajectory = trajectory.then(trajectories)
         return trajectory

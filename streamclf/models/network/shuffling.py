@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Stream
 from streamclf.models.examples import Examples
 from streamclf.models.network.holdout import Holdout
+from streamclf.models.training import Stream
 
 _RUNS_IN_MEMORY = 16
 _RUNS = (2, 256)
@@ -19,7 +19,7 @@ _RUNS = (2, 256)
 def narrow(x: FeatureBlock) -> FeatureBlock:
     """x in float32, with each row in one piece."""
     with np.errstate(over="ignore"):  # an infinity shows as divergence
-        return FeatureBlock(np.ascontiguousarray(x.dense, np.float32), x.codes, x.levels)
+        return x.with_dense(np.ascontiguousarray(x.dense, np.float32))
 
 
 def runs_in_a_buffer(sortedness: float, held: bool) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
+from streamclf.models.training import Training
 from streamclf.models.tree.binning_kernels import BINS, SLOTS, find_bins, note_distinct
 from streamclf.models.tree.columns import TreeFeatures
 
@@ -34,16 +34,14 @@ class ValueSample:
         return ValueSample(distinct, np.concatenate([self.sample, other.sample], axis=1))
 
 
-def measure_spread(columns: TreeFeatures, share: float, batches: Iterator[Examples]) -> ValueSample:
+def sample_values(columns: TreeFeatures, share: float, batches: Iterator[Examples]) -> ValueSample:
     tables = np.full((columns.numbers, SLOTS), np.nan)
     counts = np.zeros(columns.numbers, np.int64)
     sample = [np.empty((columns.numbers, 0))]
     for batch in batches:
         values = columns.numbers_of(batch.x)
         note_distinct(values, tables, counts)
-        # The rows of one `--group` share a key, so their values are hashed in too.
-        keys = batch.keys + values.view(np.uint64).sum(axis=0)
-        sample.append(values[:, replace(batch, keys=keys).draws(_SALT) < share])
+        sample.append(values[:, batch.draws(_SALT) < share])
     tables.sort(axis=1)
     distinct = [table[:count].copy() for table, count in zip(tables, counts, strict=True)]
     return ValueSample(distinct, np.concatenate(sample, axis=1))
@@ -63,11 +61,11 @@ class Bins:
         rows = int(np.clip(_SAMPLE_VALUES // max(columns.numbers, 1), *_SAMPLE_ROWS))
         size = 8 * columns.numbers * (rows + SLOTS)
         what = f"Choosing the bins of {columns.numbers:,} numbers"
-        training.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
+        training.job.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
         if not columns.numbers:
             return Bins.of(columns, ValueSample([], np.empty((0, 0))))
-        measure = partial(measure_spread, columns, rows / training.class_rows.sum())
-        return Bins.of(columns, training.reduce(measure, "Choosing bins", size))
+        measure = partial(sample_values, columns, rows / training.facts.rows)
+        return Bins.of(columns, training.passes.reduce(measure, "Choosing bins", size))
 
     @staticmethod
     def of(columns: TreeFeatures, spread: ValueSample) -> Bins:
@@ -107,7 +105,7 @@ class Bins:
         bins[self.columns.numbers :] = self.columns.levels_of(x)
         if (bins.max(axis=1) >= self.widths).any():  # the kernels check no index
             raise DataError("The data changed between two passes. Run again once it is at rest.")
-        return FeatureBlock(np.empty((len(x), 0)), bins, 0)
+        return FeatureBlock.of(np.empty((len(x), 0)), bins, 0)
 
     def threshold(self, number: int, below: int, above: int) -> float:
         """A value that parts two bins, between which a node has no rows."""

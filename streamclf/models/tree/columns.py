@@ -22,7 +22,9 @@ class TreeFeatures:
 
     @staticmethod
     def of(encoder: Encoder) -> TreeFeatures:
-        return TreeFeatures(encoder.layout.numbers, encoder.nullable, encoder.layout.level_starts)
+        return TreeFeatures(
+            encoder.layout.numbers, encoder.scaling.nullable, encoder.layout.level_starts
+        )
 
     @property
     def level_counts(self) -> Array:

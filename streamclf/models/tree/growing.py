@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.contract import Training
 from streamclf.models.examples import Examples
+from streamclf.models.training import Training
 from streamclf.models.tree.binning_kernels import add_histograms
 from streamclf.models.tree.bins import Bins
 from streamclf.models.tree.nodes import Nodes, descend
@@ -89,25 +89,25 @@ def _solve(splitter: Splitter, item: tuple[int, NodeSummaries]) -> Node:
 
 def tree_bytes(training: Training, max_depth: int, min_leaf: int) -> int:
     """A task's share of the largest tree that these rows could give."""
-    leaves = min(2**max_depth, max(int(training.class_rows.sum()) // min_leaf, 1))
-    sharers = 1 if training.distributed else training.slots
-    return 2 * leaves * (_NODE_BYTES + 32 * len(training.classes)) // sharers
+    leaves = min(2**max_depth, max(training.facts.rows // min_leaf, 1))
+    sharers = 1 if training.job.distributed else training.job.slots
+    return 2 * leaves * (_NODE_BYTES + 32 * len(training.facts.classes)) // sharers
 
 
 def grow(training: Training, splitter: Splitter) -> Node:
-    bins, classes = splitter.bins, len(training.classes)
-    root = Node(0, np.append(training.class_totals, training.class_rows.sum()))
+    bins, classes = splitter.bins, len(training.facts.classes)
+    root = Node(0, np.append(training.facts.class_totals, training.facts.rows))
     histogram_bytes = 8 * int(bins.starts[-1]) * (classes + 1)
     least = _SUMMARY_COPIES * min(histogram_bytes, root.rows * (bins.row_bytes + 12))
     model_bytes = tree_bytes(training, splitter.max_depth, splitter.min_leaf)
-    training.require_memory(
+    training.job.require_memory(
         least + model_bytes,
         f"A histogram of {bins.starts[-1]:,} bins and {classes:,} classes",
         "Use fewer features (--features, --exclude) or fewer levels (--max-levels).",
     )
-    spare = model_bytes + max(least, training.task_memory // 3)
-    with training.packed(bins.pack, bins.row_bytes, spare):
-        room = min((training.task_memory - model_bytes) // _SUMMARY_COPIES, _PASS_BYTES)
+    spare = model_bytes + max(least, training.job.task_memory // 3)
+    with training.passes.packed(bins.pack, bins.row_bytes, spare):
+        room = min((training.job.task_memory - model_bytes) // _SUMMARY_COPIES, _PASS_BYTES)
         _Grower(training, splitter, root, histogram_bytes, room).run()
     return root
 
@@ -148,12 +148,12 @@ class _Grower:
         numbers = {id(node): number for number, node in enumerate(order)}
         gathers = {numbers[id(node)]: self._gathers(node) for node in nodes}
         work = LevelPass(
-            splitter.bins, len(training.classes), flatten(order, in_bins=True), gathers
+            splitter.bins, len(training.facts.classes), flatten(order, in_bins=True), gathers
         )
         level, size = nodes[0].depth + 1, sum(map(self._bytes, nodes))
-        found = training.reduce(work.summarise, f"Reading level {level}", size).found
+        found = training.passes.reduce(work.summarise, f"Reading level {level}", size).found
         items = [(order[number].depth, NodeSummaries({0: found[number]})) for number in gathers]
-        solved = training.map(partial(_solve, splitter), items, f"Splitting level {level}")
+        solved = training.job.map(partial(_solve, splitter), items, f"Splitting level {level}")
         for node, grown in zip(nodes, solved, strict=True):
             if self._gathers(node):
                 self._branches.append((node, grown))

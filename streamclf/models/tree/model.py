@@ -12,35 +12,24 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.nearest import nearness
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
+from streamclf.features.constellations import constellation
 from streamclf.features.encoder import Encoder
-from streamclf.models.chosen_loss import LossOptions
-from streamclf.models.contract import Predictor, ReportTable, Training
+from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.parts import MemoryPart, Part
+from streamclf.models.training import Training
 from streamclf.models.tree.bins import Bins
 from streamclf.models.tree.columns import TreeFeatures
 from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
 from streamclf.models.tree.nodes import Nodes, descend
+from streamclf.models.tree.options import TreeOptions
 from streamclf.models.tree.rules import rules
 from streamclf.models.tree.splitter import Splitter
-from streamclf.options import check_count
 from streamclf.stored_keys import StoredKeys
 
-_DEEPEST = 100
 _NODE_KEYS = StoredKeys("feature left_child threshold default_left level_starts levels")
 _COLUMN_KEYS = StoredKeys("nullable level_starts")
 _RULES_TITLE = "Rules, with the class of the largest score (decide may pick another)"
 _UNSEEN_NOTE = ". A category's unseen values follow its (other) level, or else 'not in'"
-
-
-@dataclass(frozen=True)
-class TreeOptions(LossOptions):
-    max_depth: int = 10
-    min_leaf: int = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("--max-depth", self.max_depth, 1, _DEEPEST)
-        check_count("--min-leaf", self.min_leaf, 1, 10**15)
 
 
 @dataclass(frozen=True)
@@ -58,29 +47,32 @@ class Tree(Predictor):
     depth: int
     psi: Floats | None  # None for logistic loss
 
-    Options = TreeOptions
     scale_free = True
 
     @classmethod
     def fit(cls, training: Training, options: TreeOptions) -> Tree:
-        psi = training.constellation(options.embedding) if options.is_square else None
-        training.require_memory(
+        psi = (
+            constellation(options.embedding, training.facts.classes) if options.is_square else None
+        )
+        training.job.require_memory(
             tree_bytes(training, options.max_depth, options.min_leaf),
-            f"A tree of depth {options.max_depth} on {training.class_rows.sum():,} rows",
+            f"A tree of depth {options.max_depth} on {training.facts.rows:,} rows",
             "Lower --max-depth, or raise --min-leaf.",
         )
-        bins = Bins.choose(training, TreeFeatures.of(training.encoder))
+        bins = Bins.choose(training, TreeFeatures.of(training.passes.encoder()))
         one_hot = psi is None or np.array_equal(psi, np.eye(len(psi)))
         limits = options.max_depth, options.min_leaf
-        splitter = Splitter(bins, training.kappa, None if one_hot else psi, psi is None, *limits)
+        splitter = Splitter(
+            bins, training.facts.kappa, None if one_hot else psi, psi is None, *limits
+        )
         order = by_level(grow(training, splitter))
         if len(order) == 1:
-            training.warn(
+            training.job.warn(
                 "No split was possible, so the tree gives every row the same class. Lower "
                 "--min-leaf, or use features that vary."
             )
         totals = np.array([node.total for node in order])
-        weights = totals[:, :-1] * training.kappa
+        weights = totals[:, :-1] * training.facts.kappa
         shares, rows = weights / weights.sum(axis=1, keepdims=True), totals[:, -1].astype(np.int64)
         return cls(bins.columns, flatten(order), shares, rows, order[-1].depth, psi)
 

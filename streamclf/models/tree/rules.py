@@ -33,8 +33,8 @@ def _of_number(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
     value = repr(threshold).removesuffix(".0")
     left, right = f"{name} <= {value}", f"{name} > {value}"
     # With no null in training there is no indicator, and a null takes the mean.
-    nullable = number in encoder.nullable
-    nulls_left = nodes.default_left[node] if nullable else encoder.rest[number] <= threshold
+    nullable = number in encoder.scaling.nullable
+    nulls_left = nodes.default_left[node] if nullable else encoder.scaling.rest[number] <= threshold
     return (f"{left} or null", right) if nulls_left else (left, f"{right} or null")
 
 

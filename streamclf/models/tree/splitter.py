@@ -9,7 +9,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.models.tree.bins import Bins
-from streamclf.models.tree.search import (
+from streamclf.models.tree.split_search import (
     ENTROPIES,
     LEFT,
     ORDERINGS,

@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 
 from streamclf import DataError, LogisticClassifier, UsageError
 from streamclf.models.logistic import curvature, descent, model, moments, problem
-from streamclf.rows.training import TrainingRows
+from streamclf.rows.training import TrainingPasses
 from tests.tables import mixed_frame, phi
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives the label away")
@@ -40,13 +40,13 @@ def every_solver(request, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """The titles of the solver's passes, from files or from memory."""
-    titles, reduce = [], TrainingRows.reduce
+    titles, reduce = [], TrainingPasses.reduce
 
     def counting(self, work, title, *size):
         titles.append(title)
         return reduce(self, work, title, *size)
 
-    monkeypatch.setattr(TrainingRows, "reduce", counting)
+    monkeypatch.setattr(TrainingPasses, "reduce", counting)
     return titles
 
 

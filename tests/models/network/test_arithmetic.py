@@ -20,7 +20,7 @@ PSI = np.array([[0, 1.0], [2, -1], [-1, 0.5]])
 def test_gradients_match_finite_differences(hidden, loss, classes):
     random = np.random.default_rng(0)
     codes = np.array([random.integers(-1, 2, 30), random.integers(2, 5, 30)], np.int32)
-    x = FeatureBlock(random.normal(size=(30, 3)), codes, 5)
+    x = FeatureBlock.of(random.normal(size=(30, 3)), codes, 5)
     y, w, l2 = random.integers(0, classes, 30), random.random(30), 0.3
     widths = (8, *hidden, loss.outputs)
     point = random.normal(size=parameter_count(widths))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Floats
+from streamclf.features.scaling import Scaling
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 
@@ -32,14 +33,11 @@ class CentredMoments:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Number j of x is (value - fill[j])·gain[j] + rest[j]; null indicators and levels follow."""
+    """Moments of the raw block, read through the scaling that was learned from them."""
 
     moments: GroupedMoments
     classes: int
-    fill: Floats
-    gain: Floats
-    rest: Floats
-    nullable: Array
+    scaling: Scaling
 
     @property
     def folds(self) -> list[int]:
@@ -61,7 +59,7 @@ class Scatter:
         return self._centre(chosen, np.ones(self.classes))
 
     def _centre(self, cells: list[Moments], kappa: Floats) -> CentredMoments:
-        p, split = len(self.fill), len(self.fill) + len(self.nullable)
+        p, split = len(self.scaling.fill), self.scaling.width
         width = split + len(cells[0].pairs)
         matrix, by_class = np.zeros((width, width)), np.zeros((self.classes, width))
         class_weights, row_weight = np.zeros(self.classes), 0.0
@@ -86,16 +84,16 @@ class Scatter:
         by_class -= np.outer(class_weights, mean)
 
         varies = self.moments.low < self.moments.high
-        gain = np.concatenate([self.gain * varies, mean[p:] < _ALL_ROWS])
+        gain = np.concatenate([self.scaling.gain * varies, mean[p:] < _ALL_ROWS])
         matrix *= gain
         matrix *= gain[:, None]
-        mean[:p] = mean[:p] * self.gain + self.rest
+        mean[:p] = mean[:p] * self.scaling.gain + self.scaling.rest
         return CentredMoments(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
         """The cell's sums with nulls at `fill`, and its marks turned from present to null."""
-        moved = cell.moved(self.fill, self.nullable, cell.classes)
-        marks = slice(len(self.fill), moved.class_start)
+        moved = cell.moved(self.scaling.fill, self.scaling.nullable, cell.classes)
+        marks = slice(len(self.scaling.fill), moved.class_start)
         for rows in (moved.dense, moved.dense.T, moved.cross):
             rows[:, marks] = rows[:, marks.stop :].sum(axis=1, keepdims=True) - rows[:, marks]
         return moved.dense, moved.cross

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 
 from streamclf import LeastSquaresClassifier
 from streamclf.decisions.nearest import first_largest
-from streamclf.features.pending import PendingBlock
 from tests.tables import mixed_frame, phi
 
 
@@ -22,7 +21,10 @@ def test_the_product_is_that_of_the_encoded_rows(standardize, offset):
     theta = np.random.default_rng(0).normal(size=(encoder.width, 3))
     expected = phi(train, new, standardize=standardize) @ theta
     assert_allclose(
-        PendingBlock(encoder, raw).dot(theta), expected, rtol=1e-9, atol=1e-11 + offset * 1e-16
+        encoder.encode(raw, deferred=True).dot(theta),
+        expected,
+        rtol=1e-9,
+        atol=1e-11 + offset * 1e-16,
     )
 
 

@@ -1,0 +1,111 @@
+"""Groups of flags that a command takes as one parameter."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial, wraps
+from typing import Annotated, Any, get_args
+
+from typer import Option
+
+from streamclf.features.options import ColumnOptions, is_table
+from streamclf.models.table import MODELS, options_class
+from streamclf.options import Flag, Options, flag
+from streamclf.rows.options import RowOptions
+
+_parameter = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class FlagGroup:
+    parameters: Sequence[inspect.Parameter]
+    gather: Callable[..., Any]  # from their values to the command's argument
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer wants it, with a parameter for each flag of its groups.
+
+    A group is a dataclass of flags, or a type that is annotated with a `FlagGroup`.
+    """
+    parameters: list[inspect.Parameter] = []
+    groups = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if group := _group_of(parameter.annotation):
+            groups[name] = group
+        parameters += (
+            group.parameters if group else [parameter.replace(kind=parameter.KEYWORD_ONLY)]
+        )
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group.gather(**{p.name: values.pop(p.name) for p in group.parameters})
+        command(**values)
+
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    return run
+
+
+def _group_of(kind: Any) -> FlagGroup | None:
+    if isinstance(kind, type) and is_dataclass(kind):
+        own = [_parameter(f.name, default=f.default, annotation=f.type) for f in fields(kind)]
+        return FlagGroup(own, kind)
+    return next((mark for mark in get_args(kind) if isinstance(mark, FlagGroup)), None)
+
+
+@dataclass(frozen=True)
+class GivenOptions:
+    """The flags that were given, as they were typed."""
+
+    declared: Mapping[str, Flag]
+    texts: Mapping[str, Any]
+
+    def values(self) -> dict[str, Any]:
+        return {
+            name: self.declared[name].parse(text) if self.declared[name].metavar else text
+            for name, text in self.texts.items()
+        }
+
+    @property
+    def files(self) -> list[str]:
+        """What the options have a job read, and so what it must not write over."""
+        return [self.texts["embedding"]] if is_table(self.texts.get("embedding")) else []
+
+
+def _option_flags(shared: type[Options], models: Collection[str], *left_out: str) -> FlagGroup:
+    """Models that have an option of one name share its flag, and each checks it for itself."""
+    declared: dict[str, Flag] = {}
+    owners: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    defaults: dict[str, Any] = {}
+    for model, options in [("", shared), *((name, options_class(name)) for name in models)]:
+        for name, own in options.flags().items():
+            if name not in left_out:
+                declared.setdefault(name, own)
+                defaults.setdefault(name, getattr(options, name))
+                owners[name][own.help] += [model] * bool(model)
+    parameters = []
+    for name, own in declared.items():
+        helps = [f"{', '.join(who)}: {text}" if who else text for text, who in owners[name].items()]
+        spelling = flag(f"no_{name}" if defaults[name] is True else name)
+        kind = bool if own.metavar is None else list[str] | None if own.repeats else str | None
+        typed: Any = Annotated[kind, Option(spelling, metavar=own.metavar, help=" ".join(helps))]
+        parameters.append(
+            _parameter(name, default=None if own.metavar else False, annotation=typed)
+        )
+
+    def gather(**values: Any) -> GivenOptions:
+        given = {name: value for name, value in values.items() if value not in (None, False)}
+        switched = {name: not defaults[name] for name in given if declared[name].metavar is None}
+        return GivenOptions(declared, given | switched)
+
+    return FlagGroup(parameters, gather)
+
+
+InspectFlags = Annotated[GivenOptions, _option_flags(ColumnOptions, ())]
+FitFlags = Annotated[GivenOptions, _option_flags(RowOptions, MODELS)]
+CompareFlags = Annotated[
+    GivenOptions, _option_flags(RowOptions, MODELS, "random_features", "bandwidth")
+]

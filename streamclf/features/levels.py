@@ -1,0 +1,163 @@
+"""The step that gives each value of a column, or of a part of its times, a feature of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import LimitError
+from streamclf.features import calendar, values
+from streamclf.features.options import ColumnOptions
+from streamclf.features.raw_builder import RawBuilder
+from streamclf.features.step import ColumnStep, Feature, LeftOut, Surveyor, require_type
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.tally import Tally, TallyBuilder
+
+IDENTIFIER_VALUES = 100_000  # a string column with more distinct values names rows
+IDENTIFIER_SHARE = 0.9
+MAX_DISTINCT = 1_000_000  # how far the values of a column asked for by name are counted
+
+
+@dataclass(frozen=True)
+class Categorical(ColumnStep):
+    column: str
+    name: str  # unlike any other step's
+    time_part: str | None = None
+    zone: str | None = None  # a zoned timestamp's zone in training
+    levels: tuple[str | None, ...] = ()  # by their text; None is the null level
+    pooled: bool = False  # whether a last level stands for all other values
+    may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
+
+    kind = "levels"
+    stored_values = StoredKeys("column name time_part zone levels pooled")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + self.pooled
+
+    @property
+    def level_names(self) -> list[str]:
+        """A text that reads like the null or the pooled level is quoted."""
+        special = {"(null)": None in self.levels, "(other)": self.pooled}
+
+        def shown(level: str | None) -> str:
+            if level is None:
+                return "(null)"
+            if self.time_part == "weekday":
+                return calendar.WEEKDAYS[int(level)]
+            return repr(level) if special.get(level) else level
+
+        return [shown(level) for level in self.levels] + ["(other)"] * self.pooled
+
+    def features(self, earlier: Sequence[Feature]) -> list[Feature]:
+        named = zip([*self.levels, ...], self.level_names, strict=False)
+        own = (self.kind, self.column, self.time_part)
+        return [*earlier, *(Feature((*own, v), f"{self.name}={n}", self.column) for v, n in named)]
+
+    def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
+        """Some texts, and each row's index among them."""
+        array = table.column(self.column)
+        if self.time_part:
+            array = calendar.time_part(array, self.time_part, self.zone)
+        found, indices = values.factorise(array)
+        return values.texts_of(found), indices
+
+    def add_to(self, raw: RawBuilder) -> None:
+        texts, indices = self.texts(raw.table)
+        known = pc.index_in(texts, self._vocabulary).fill_null(-1).to_numpy()
+        unseen, otherwise = known < 0, len(self.levels) if self.pooled else -1
+        raw.add_category(np.where(unseen, otherwise, known), indices, self.width)
+        if unseen.any() and (count := int(np.count_nonzero(unseen.take(indices)))):
+            raw.unseen[self.name] = count
+
+    @cached_property
+    def _vocabulary(self) -> pa.Array:
+        return pa.array(self.levels, values.TEXT)
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        kind = type_of(self.column)
+        if not self.time_part:
+            require_type(self.column, kind, values.is_discrete, "categories", where)
+            return
+        fits = _is_timestamp if self.time_part == "hour" else values.is_moment
+        require_type(self.column, kind, fits, "timestamps or dates", where)
+        if _is_timestamp(kind) and bool(self.zone) != bool(values.value_type(kind).tz):
+            yield (
+                f"Column {self.column!r} had {'a' if self.zone else 'no'} time zone in training "
+                f"and has {'none' if self.zone else 'one'} here; its clock times are taken as "
+                "they read."
+            )
+
+    def surveyor(self) -> Surveyor:
+        return _LevelCounter(self)
+
+    def learned(self, summary: Tally, options: ColumnOptions) -> Categorical | LeftOut:
+        found, most = len(summary.values), options.max_levels
+        names_rows = found > most and found >= IDENTIFIER_SHARE * summary.rows.sum()
+        if self.may_be_identifier and (summary.overflowed or names_rows):
+            count = f"over {summary.limit:,}" if summary.overflowed else f"{found:,}"
+            return LeftOut(
+                self.column,
+                f"it looks like an identifier, with {count} distinct values "
+                "(name it in --features to use it)",
+            )
+        if summary.overflowed:
+            raise LimitError(
+                f"Column {self.column!r} has over {summary.limit:,} distinct values, the limit for "
+                "a category. Leave it out, or group its values first."
+            )
+        texts = summary.values.to_pylist()
+        order = np.array(_sorted_places(texts), np.int64)
+        # Rounded, so that the order in which weights were added cannot break a tie.
+        frequency = np.round(summary.weights[order] / summary.weights.sum(), 13)
+        frequent = np.sort(np.argsort(-frequency, kind="stable")[:most])
+        levels = tuple(texts[index] for index in order[frequent])
+        return replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
+
+    def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
+        """With the new rows' values as levels too; None if that passes `max_levels`."""
+        texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))
+        if len(texts) == len(self.levels) and not tally.overflowed and not self.pooled:
+            return self
+        if tally.overflowed or self.pooled or len(texts) > max_levels:
+            return None
+        return replace(self, levels=tuple(texts[index] for index in _sorted_places(texts)))
+
+
+class _LevelCounter:
+    def __init__(self, step: Categorical) -> None:
+        limit = IDENTIFIER_VALUES if step.may_be_identifier else MAX_DISTINCT
+        self._step, self._tally = step, TallyBuilder(values.TEXT, limit)
+
+    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
+        if not self._tally.overflowed:
+            self._tally.add(*self._step.texts(table), weights)
+
+    def finish(self) -> Tally:
+        return self._tally.finish()
+
+
+def _sorted_places(texts: Sequence[str | None]) -> list[int]:
+    """Numbers go by size if all are numbers, and else texts by their order; null comes last."""
+    numeric = all(text is None or values.number_of(text) is not None for text in texts)
+
+    def key(index: int) -> Any:
+        text = texts[index]
+        return (1,) if text is None else (0, values.number_of(text) if numeric else 0, text)
+
+    return sorted(range(len(texts)), key=key)
+
+
+def _is_timestamp(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(values.value_type(kind)))

@@ -1,0 +1,102 @@
+"""What a step of φ is. A new kind of feature is a file with one, and a line in `encoder.STEPS`.
+
+Column steps read a batch's columns into a raw block. `Scaling` makes that a feature block, and
+later steps map one feature block to another. Each step learns from a summary of the rows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import pyarrow as pa
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.errors import DataError
+from streamclf.features.options import ColumnOptions
+from streamclf.features.raw_builder import RawBuilder
+from streamclf.stored_keys import StoredKeys
+
+
+class Feature(NamedTuple):
+    """One entry of x."""
+
+    key: Hashable  # tells it from every other, also in a later fit
+    name: str
+    column: str
+
+
+class Step(ABC):
+    # Its part of the stored format.
+    kind: ClassVar[str]
+    stored_values: ClassVar[StoredKeys] = StoredKeys()
+    stored_arrays: ClassVar[StoredKeys] = StoredKeys()
+
+    @abstractmethod
+    def features(self, earlier: Sequence[Feature]) -> list[Feature]:
+        """The entries of x after this step, given those before it."""
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        frozen = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        return cls(**cls.stored_values.read(frozen), **cls.stored_arrays.read(arrays))
+
+
+class Surveyor(Protocol):
+    """Makes a task's summary of what a step must learn."""
+
+    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None: ...
+
+    def finish(self) -> Any:
+        """A summary, which has a `merge`."""
+
+
+class LeftOut(NamedTuple):
+    """A column that gives no feature after all."""
+
+    column: str
+    reason: str
+
+
+class ColumnStep(Step):
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def add_to(self, raw: RawBuilder) -> None: ...
+
+    @abstractmethod
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        """Refuse columns that can no longer give its features. Yields warnings."""
+
+    def surveyor(self) -> Surveyor | None:
+        """None if it has nothing to learn."""
+        return None
+
+    def learned(self, summary: Any, options: ColumnOptions) -> ColumnStep | LeftOut:
+        """The step as the merged summary of its surveyors makes it."""
+        return self
+
+
+def require_type(
+    name: str, kind: pa.DataType, fits: Callable[[pa.DataType], bool], expected: str, where: str
+) -> None:
+    if not fits(kind) and not pa.types.is_null(kind):
+        raise DataError(
+            f"Column {name!r} has the type {kind}{where}, but the model was fitted on "
+            f"{expected}. Convert the column, or fit a new model."
+        )
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with a number after each that an earlier one has."""
+    names = list(names)
+    taken, used = set(names), set()
+    for place, name in enumerate(names):
+        number = 1
+        while names[place] in used or (number > 1 and names[place] in taken):
+            names[place] = f"{name} ({(number := number + 1)})"
+        used.add(names[place])
+    return names

@@ -1,0 +1,89 @@
+"""The options of a fit, as the command line and the estimators both give them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from streamclf.arrays import Json
+from streamclf.errors import UsageError
+from streamclf.features.constellations import vectors_of
+from streamclf.features.options import is_table
+from streamclf.features.values import text_of
+from streamclf.models.table import DEFAULT_MODEL, model_options, predictor_class
+from streamclf.results import plain
+from streamclf.rows.options import RowOptions
+
+
+@dataclass(frozen=True)
+class FitSettings(RowOptions):
+    model: str = DEFAULT_MODEL
+    options: Mapping[str, Any] = field(default_factory=dict)  # the model's own, as far as given
+
+    @staticmethod
+    def of(model: str, given: Mapping[str, Any]) -> FitSettings:
+        """From options by name, the model's own among them."""
+        shared = {name: given[name] for name in ("label", *RowOptions.flags()) if name in given}
+        return FitSettings(model, {n: v for n, v in given.items() if n not in shared}, **shared)
+
+    @property
+    def model_options(self) -> Any:
+        return model_options(self.model, self.options)
+
+    @property
+    def row_options(self) -> RowOptions:
+        """With no scaling for a model that only orders values, since scaling rounds them."""
+        return replace(self, standardize=False) if predictor_class(self.model).scale_free else self
+
+    def checked(self) -> FitSettings:
+        """The same settings as plain JSON values, with any table file read; else a usage error."""
+        options, by_class = dict(self.options), self.class_weight
+        if not self.model_options.uses_folds and (self.folds, self.group) != (None, None):
+            raise UsageError(
+                "--folds and --group apply only where a value is chosen by holding rows out, as "
+                "with --l2 auto. Leave them out."
+            )
+        if self.random_features and not predictor_class(self.model).takes_random_features:
+            raise UsageError(
+                f"--random-features does not apply to --model {self.model}. Use least-squares or "
+                "logistic."
+            )
+        if options.get("embedding") is not None:
+            options["embedding"] = _embedding(options["embedding"])
+        tidied = replace(
+            self,
+            options=options,
+            time_parts=tuple(dict.fromkeys(self.time_parts)),
+            class_weight=_by_text(by_class) if isinstance(by_class, Mapping) else by_class,
+            positive=text_of(self.positive),
+        )
+        return FitSettings.from_json(tidied.to_json())
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.model_options.warnings(self.options)
+
+    def to_json(self) -> Json:
+        return dict(plain(asdict(self)))
+
+    @staticmethod
+    def from_json(stored: Json) -> FitSettings:
+        frozen: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        return FitSettings(**frozen)
+
+
+def _embedding(embedding: Any) -> Any:
+    if isinstance(embedding, Mapping):
+        return _by_text(vectors_of(embedding))
+    if not is_table(embedding):
+        return embedding
+    from streamclf.sources.sheets.class_tables import read_embedding
+
+    return vectors_of(read_embedding(embedding))
+
+
+def _by_text(by_class: Mapping[Any, Any]) -> dict[str | None, Any]:
+    by_text = {text_of(name): value for name, value in by_class.items()}
+    if len(by_text) < len(by_class):
+        raise UsageError(f"A class is named twice among {list(by_class)}. Keep one.")
+    return by_text

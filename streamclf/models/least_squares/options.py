@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+from streamclf.models.shared_options import EmbeddingOptions, PenaltyOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquaresOptions(EmbeddingOptions, PenaltyOptions):
+    pass

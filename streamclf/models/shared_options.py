@@ -1,0 +1,42 @@
+"""The options that several models have."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from streamclf.errors import UsageError
+from streamclf.options import ModelOptions, choice, number, option, switch
+
+_FORMS = "one-hot, reduced-one-hot[:CLASS], boolean, ordinal:A,B,C or a table file."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenaltyOptions(ModelOptions):
+    l2: float | str | None = number(None, "λ|auto", "The penalty on ‖θ‖².", auto=True)
+    penalize_intercept: bool = switch(False, "Penalise the constant feature too.")
+
+    @property
+    def uses_folds(self) -> bool:
+        return self.l2 == "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions(ModelOptions):
+    embedding: str | Mapping[Any, Any] | None = option(None, "ψ", _FORMS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions(EmbeddingOptions):
+    loss: str | None = choice(None, "Square if there is an embedding.", ("logistic", "square"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.loss == "logistic" and self.embedding is not None:
+            raise UsageError(
+                "--embedding applies to --loss square, and --loss logistic was given. Leave one "
+                "of them out."
+            )
+
+    @property
+    def is_square(self) -> bool:
+        return self.loss == "square" or self.embedding is not None

@@ -1,0 +1,133 @@
+"""What a model is given to learn from. It never learns where the rows are, or what reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeVar
+
+from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.features.scatter import Scatter
+from streamclf.models.examples import Examples
+from streamclf.models.parts import Part
+from streamclf.summaries.columns import ColumnMoments
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self:
+        """The summary of these rows followed by the other's. Changes neither."""
+
+
+S = TypeVar("S", bound=Summary)
+T = TypeVar("T")
+Stream = Callable[[], Iterator["Examples"]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known before any pass. In an update it covers the old rows and the new."""
+
+    classes: Classes
+    class_rows: Array  # (K,)
+    class_totals: Floats  # (K,) Σ w
+    kappa: Floats  # (K,) class weights κ
+    seed: int
+    folds: int
+    # The predictor that an update starts from, and its φ unless the classes have changed.
+    previous: Any = None
+    previous_encoder: Encoder | None = None
+
+    @property
+    def rows(self) -> int:
+        return int(self.class_rows.sum())
+
+    @property
+    def weight(self) -> float:
+        """W = Σ w."""
+        return float(self.class_totals.sum())
+
+
+class Passes(Protocol):
+    """The ways to read the rows. Each method may make a pass, and no attribute does.
+
+    Functions handed to them go to other processes, so they are module-level functions or partials
+    of them; they may run twice, and on several threads at once.
+    """
+
+    @property
+    def width(self) -> int:
+        """The width of x as far as is known yet: null indicators may add to it."""
+
+    def encoder(self) -> Encoder:
+        """φ. It costs a pass of its own, unless moments have been asked for first."""
+
+    def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
+        """First and second moments of x. In an update they cover the old rows too."""
+
+    def column_moments(self) -> ColumnMoments:
+        """Moments of each raw column by class. In an update they cover the old rows too."""
+
+    def reduce(
+        self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
+    ) -> S:
+        """One pass: summarise each run of batches (perhaps of none), and merge in row order."""
+
+    def build(
+        self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
+    ) -> list[Part]:
+        """Cut the rows into even runs of at most `rows`, and store what `make` makes of each.
+
+        `make` gets a run, whose dense numbers are float64, and the position of its first row.
+        """
+
+    def shard_rows(self, most: int | None = None) -> list[int]:
+        """The rows in each shard, after cutting them anew to at most `most` rows if given."""
+
+    def round(
+        self,
+        work: Callable[[int, Sequence[Stream]], T],
+        groups: Sequence[Sequence[int]],
+        title: str,
+    ) -> list[T]:
+        """One task for each group of shard numbers: `work(its index, its shards' streams)`."""
+
+    def stage(self, title: str) -> AbstractContextManager[None]:
+        """Show the rounds within it, which go over the rows once between them, as one pass."""
+
+    def keep_in_memory(self, spare_bytes: int = 0) -> bool:
+        """Hold the encoded rows for later passes, if they fit beside `spare_bytes` a task."""
+
+    def packed(
+        self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
+    ) -> AbstractContextManager[bool]:
+        """Within it every x is `pack(x)`, of `row_bytes` a row. Gives whether the rows are held."""
+
+
+class Services(Protocol):
+    """What the job offers beside the rows."""
+
+    slots: int  # tasks that run at once, over all processes
+    distributed: bool  # whether tasks run in other processes
+    warn: Callable[[str], None]  # adds to the result's warnings
+    tell: Callable[[str], None]  # says something now, beside the progress bars
+
+    @property
+    def task_memory(self) -> int:
+        """The bytes that one task may hold."""
+
+    def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
+        """Refuse the plan unless every running task can hold that much."""
+
+    def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
+        """One task for each item, reading no training rows."""
+
+
+@dataclass(frozen=True)
+class Training:
+    facts: Facts
+    passes: Passes
+    job: Services

@@ -1,0 +1,71 @@
+"""Which of a scan's columns may become features."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.errors import UsageError, listing
+from streamclf.features.choice import CandidateColumn, draft_layout, expand
+from streamclf.features.layout import Layout
+from streamclf.features.options import ColumnOptions
+from streamclf.rows.scan import Scan, with_leaves
+from streamclf.rows.target import Target
+from streamclf.sources.contract import Shard
+
+
+def draft_features(
+    scan: Scan, target: Target | None, settings: ColumnOptions, skip: Collection[str] = ()
+) -> tuple[Layout, dict[str, str]]:
+    """The steps for the columns that the options choose, and why any has none."""
+    catalog = scan.catalog
+
+    def chosen(patterns: Sequence[str], option: str) -> list[str]:
+        return with_leaves(catalog, expand(patterns, scan.selected, option))
+
+    reserved = set(with_leaves(catalog, target.columns)) if target else set()
+    named = set(settings.features or ()) & set(scan.selected)
+    if clash := named & reserved - {target.group if target else None}:
+        raise UsageError(
+            f"--features names {listing(sorted(clash))}, which gives the label or the weight and "
+            "so cannot be a feature. Leave it out."
+        )
+    wanted = scan.selected if settings.features is None else chosen(settings.features, "--features")
+    excluded = set(chosen(settings.exclude, "--exclude")) | (reserved - named) | set(skip)
+    categorical = set(chosen(settings.categorical, "--categorical"))
+    names = [
+        name
+        for name in dict.fromkeys(wanted)
+        if name not in excluded and not pa.types.is_struct(catalog.columns[name].type)
+    ]
+    if idle := (set(settings.categorical) & set(catalog.columns)) - set(names):
+        raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
+    # An index is left out anyway, so it does not matter if some files lack it.
+    unused = {name for name in names if catalog.columns[name].is_index} - named
+    columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
+    candidates = [
+        CandidateColumn(c.name, c.type, c.name in named, c.name in categorical, c.is_index)
+        for c in columns
+    ]
+    return draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
+
+
+def _list_lengths(scan: Scan, column: str) -> set[int]:
+    """The lengths of a column's first lists."""
+    shards, step = scan.shards([column], 1024), 1
+    while shards:
+        for lengths in scan.runtime.map(_first_lengths, shards[:step], "Measuring vectors"):
+            if lengths:
+                return lengths
+        shards, step = shards[step:], step * 8
+    return set()
+
+
+def _first_lengths(shard: Shard) -> set[int]:
+    for batch in shard.batches():
+        if batch.table.column(0).null_count < len(batch):
+            return set(pc.list_value_length(batch.table.column(0)).drop_null().unique().to_pylist())
+    return set()

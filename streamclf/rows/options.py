@@ -1,0 +1,27 @@
+"""The options that say how rows are weighted, held out and turned into features."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from streamclf.features.options import FeatureOptions
+from streamclf.options import ByClass, by_class, check_class_weight, count, option
+
+DEFAULT_FOLDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(FeatureOptions):
+    label: str = ""  # empty where there is none
+    weight: str | None = option(None, "COL", "A column of row weights.")
+    class_weight: ByClass = option(
+        None,
+        "balanced|A=1,B=4",
+        "Weights by class; 1 if not named.",
+        check_class_weight,
+        partial(by_class, flag="--class-weight", word="balanced"),
+    )
+    positive: Any = option(None, "CLASS", "The positive one of two classes [the last].")
+    folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
+    group: str | None = option(None, "COL", "Rows that share it share a fold.")
+    seed: int = count(0, "For folds, samples and random starts [0].", low=0, high=2**32 - 1)

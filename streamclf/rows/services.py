@@ -1,0 +1,27 @@
+"""What a job offers to the model that it fits: memory, tasks and a voice."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from streamclf.results import JobLog
+from streamclf.runtime.runtime import Runtime
+
+
+class JobServices:
+    """Implements `models.training.Services`."""
+
+    def __init__(self, runtime: Runtime, log: JobLog, reserved_bytes: int) -> None:
+        self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
+        self.warn: Callable[[str], None] = log.warn
+        self.tell: Callable[[str], None] = runtime.progress.tell
+        self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows
+
+    @property
+    def task_memory(self) -> int:
+        return self._runtime.budget.task_bytes - self.reserved_bytes
+
+    def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
+        self._runtime.budget.require(task_bytes + self.reserved_bytes, what, remedy)
+
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:
+        return self._runtime.map(work, items, title)

@@ -1,0 +1,183 @@
+"""What a task does with its shards during a fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError
+from streamclf.features.block import FeatureBlock
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
+from streamclf.features.layout import Layout
+from streamclf.models.examples import Examples, folds_of
+from streamclf.models.parts import Part, PartStore
+from streamclf.models.training import S, Stream, T
+from streamclf.rows.scan import batches_of
+from streamclf.rows.target import LabelledBatch, Target
+from streamclf.runtime.budget import MemoryBudget
+from streamclf.runtime.tasks import checkpoint
+from streamclf.sources.contract import Shard
+from streamclf.summaries.columns import ColumnMoments
+from streamclf.summaries.groups import GroupedBuilder, GroupedMoments, Grouping
+from streamclf.summaries.raw import RawBlock
+
+CHANGED = (
+    "The data changed between two passes. Files must stay as they are during a job, and a Dask "
+    "collection must give the same rows each time (persist it if it does not)."
+)
+
+
+@dataclass(frozen=True)
+class CachedShard:
+    """A shard's rows, encoded and kept in memory."""
+
+    batches: list[Examples]
+    packed: bool = False
+
+
+RowRange = tuple[Shard | CachedShard, int, int | None]  # a shard, and a range among its usable rows
+
+
+@dataclass(frozen=True)
+class CountedSummary(Generic[S]):
+    """A summary, with the rows that each shard gave to it."""
+
+    summary: S
+    rows: tuple[int, ...]
+
+    def merge(self, other: CountedSummary[S]) -> CountedSummary[S]:
+        return CountedSummary(self.summary.merge(other.summary), self.rows + other.rows)
+
+
+@dataclass(frozen=True)
+class ExampleReader:
+    """Turns shards into training rows."""
+
+    target: Target
+    classes: Classes
+    layout: Layout
+    encoder: Encoder | None = None
+    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # a model's own form of x
+
+    def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
+        return self.target.read(batches_of([shard]), Counter())
+
+    def raw(self, rows: LabelledBatch) -> tuple[RawBlock, Array]:
+        y = self.classes.encode(rows.labels)
+        if y.min() < 0:
+            raise DataError(f"{CHANGED} A new class is at {rows.batch.locate(int(y.argmin()))}.")
+        return self.layout.extract(rows.batch.table, rows.batch.locate)[0], y
+
+    def examples(self, span: RowRange) -> Iterator[Examples]:
+        pack = None if isinstance(span[0], CachedShard) and span[0].packed else self.pack
+        for batch in self._encoded(span):
+            yield replace(batch, x=pack(batch.x)) if pack else batch
+
+    def _encoded(self, span: RowRange) -> Iterator[Examples]:
+        shard, start, stop = span
+        if isinstance(shard, CachedShard):
+            for batch, part in _within(shard.batches, start, stop):
+                yield batch if part is None else batch.take(part)
+                checkpoint(len(batch))
+            return
+        assert self.encoder is not None
+        for rows, part in _within(self.labelled(shard), start, stop):
+            raw, y = self.raw(rows)
+            keys = self.target.keys(rows.batch)
+            groups = self.target.keys(rows.batch, by_group=True) if self.target.group else None
+            whole = Examples(self.encoder.encode(raw), y, rows.weights, keys, groups)
+            yield whole if part is None else whole.take(part)
+
+
+def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tuple[Any, Any]]:
+    """Each batch that meets the range, with the slice of it that does; None for all of it."""
+    end = 0
+    for batch in batches:
+        begin, end = end, end + len(batch)
+        if end > start:
+            low, high = max(start, begin), end if stop is None else min(stop, end)
+            yield batch, None if high - low == len(batch) else slice(low - begin, high - begin)
+        if stop is not None and end >= stop:
+            return
+    if stop is not None:
+        raise DataError(CHANGED)
+
+
+def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: list[int]) -> Any:
+    """The batches of each item in turn, with each item's rows noted."""
+    for item in items:
+        rows.append(0)
+        for batch in read(item):
+            rows[-1] += len(batch)  # type: ignore[arg-type]
+            yield batch
+
+
+def grouped_moments(
+    reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
+) -> CountedSummary[GroupedMoments]:
+    builder = GroupedBuilder(grouping)
+    nullable: set[int] = set()
+    counts: list[int] = []
+    for rows in _counting(reader.labelled, shards, counts):
+        raw, y = reader.raw(rows)
+        if reader.encoder and reader.encoder.random_features:
+            x = reader.encoder.encode(raw)
+            raw = RawBlock.of(x.dense.T, x.codes)
+        if not nullable.issuperset(raw.nullable.tolist()):  # which no plan could foresee
+            nullable.update(raw.nullable.tolist())
+            wider = replace(grouping, numbers=grouping.numbers + len(nullable))
+            what = f"A scatter matrix with indicators for the {len(nullable):,} numbers with nulls"
+            budget.require(wider.peak_bytes, what, "Fill the nulls, or leave their rows out.")
+        folds = None
+        if grouping.folds > 1:
+            folds = folds_of(reader.target.keys(rows.batch, by_group=True), grouping.folds)
+        builder.add(raw, y, rows.weights, folds)
+    return CountedSummary(builder.finish(), tuple(counts))
+
+
+def column_moments(reader: ExampleReader, shards: Sequence[Shard]) -> CountedSummary[ColumnMoments]:
+    levels, classes = reader.layout.levels, len(reader.classes)
+    moments = ColumnMoments.empty(reader.layout.numbers, levels, classes)
+    counts: list[int] = []
+    for rows in _counting(reader.labelled, shards, counts):
+        raw, y = reader.raw(rows)
+        moments = moments.merge(ColumnMoments.of(raw, y, rows.weights, levels, classes))
+    return CountedSummary(moments, tuple(counts))
+
+
+def summarise(
+    reader: ExampleReader, work: Callable[[Iterator[Examples]], S], spans: Sequence[RowRange]
+) -> CountedSummary[S]:
+    counts: list[int] = []
+    return CountedSummary(work(_counting(reader.examples, spans, counts)), tuple(counts))
+
+
+def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
+    return CachedShard(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
+
+
+def run_on_streams(
+    reader: ExampleReader,
+    work: Callable[[int, Sequence[Stream]], T],
+    group: tuple[int, Sequence[RowRange]],
+) -> T:
+    return work(group[0], [partial(reader.examples, span) for span in group[1]])
+
+
+def build_part(
+    reader: ExampleReader,
+    make: Callable[[Examples, int], Mapping[str, Array]],
+    store: PartStore,
+    run: tuple[str, int, int, Sequence[RowRange]],
+) -> Part:
+    name, first_row, count, spans = run
+    found = store.find(name)
+    if found is not None:
+        return found
+    batches = (batch for span in spans for batch in reader.examples(span))
+    return store.save(name, make(Examples.gather(batches, count), first_row))
