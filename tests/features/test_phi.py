@@ -82,7 +82,7 @@ def test_vectors_and_structs_are_flattened():
     structs = [{"n": 1.0, "s": "a"}, {"n": 2.0, "s": "b"}, None, {"n": 3.0, "s": "a"}]
     ours = fit({"v": vectors, "o": structs}, standardize=False)
     assert names(ours)[:3] == ["v[0]", "v[1]", "o.n"]
-    assert_allclose(ours._model.encoder.fill, [3, 4, 2])
+    assert_allclose(ours._model.encoder.scaling.fill, [3, 4, 2])
     with pytest.raises(DataError, match=r"vector of 3 numbers at row 1 .* 2 are expected"):
         ours.predict(pa.table({"v": [[1, 2], [1, 2, 3]], "o": structs[:2]}))
 
