@@ -40,7 +40,7 @@ class NNDescentIndex:
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         version = checked(arrays, "graph_version", (None,), (0, 255))
         built_by = bytes(version.astype(np.uint8)).decode(errors="replace")
-        if built_by != _version():
+        if built_by.split(".")[:2] != _version().split(".")[:2]:  # patches keep the layout
             warnings.warn(
                 f"This model's graphs come from pynndescent {built_by!r}, so {_version()} rebuilds "
                 "each as it is loaded, and the recall may differ. Fit the model again.",
@@ -199,6 +199,7 @@ def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
     tree = [arrays[f"tree_{name}"] for name in ("planes", "offsets", "children", "vertices")]
     state = {
         "metric": "euclidean",
+        "metric_kwds": None,
         "n_neighbors": GRAPH_NEIGHBOURS,
         "search_tree_leaf_budget": leaves,
         "search_rng_state": np.array([362436069, 521288629, 88675123], np.int64),
