@@ -4,8 +4,6 @@ The command line's flags and the checks of the estimators' parameters are made f
 declarations. `--help` imports every one, so the modules that hold them import nothing heavy.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields

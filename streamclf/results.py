@@ -1,7 +1,5 @@
 """What a job reports."""
 
-from __future__ import annotations
-
 import json
 import math
 import time

@@ -1,7 +1,5 @@
 """The Bayes classifier of a known distribution."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """A data set as the pair of Dask arrays that other libraries take."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The estimators' side of `decide`."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from dataclasses import replace

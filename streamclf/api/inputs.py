@@ -1,7 +1,5 @@
 """Whatever a caller gives as X, y and weights, as a data set with named columns."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Groups of flags that a command takes as one parameter."""
 
-from __future__ import annotations
-
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence

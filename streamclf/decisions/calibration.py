@@ -5,8 +5,6 @@ its class and 1/(n + K) for each other. No target is 0, so the optimum is finite
 With two classes this is Platt scaling of s₁ - s₀.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The Bayes rule under a table of costs, other priors, or weights on each class's error rate."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

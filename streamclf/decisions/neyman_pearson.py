@@ -4,8 +4,6 @@ It is the order statistic of Tong, Feng and Li (Science Advances, 2018): among n
 negatives' scores, the one of least rank k with P[Binomial(n, 1 - α) ≥ k] ≤ δ.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from dataclasses import dataclass

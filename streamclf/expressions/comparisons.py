@@ -1,7 +1,5 @@
 """Exact comparison of Arrow arrays with literals and with each other. NaN counts as null."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re

@@ -1,7 +1,5 @@
 """The parts of an expression. Each can be written out, evaluated on rows, or judged on ranges."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

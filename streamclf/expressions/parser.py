@@ -1,7 +1,5 @@
 """From text to conditions, by recursive descent. Numbers stay exact, as decimals."""
 
-from __future__ import annotations
-
 import re
 from decimal import Decimal
 from typing import NamedTuple

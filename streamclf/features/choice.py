@@ -1,7 +1,5 @@
 """Choosing from a schema the steps that make each column into features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase

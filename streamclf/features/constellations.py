@@ -1,7 +1,5 @@
 """ψ: the vector that represents each class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

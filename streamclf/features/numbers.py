@@ -1,7 +1,5 @@
 """The step that takes a column of numbers, or of vectors, as it is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Gathers what the column steps take from one batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

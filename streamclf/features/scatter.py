@@ -1,7 +1,5 @@
 """The merged moments as the solvers want them: of x = φ(row), about its mean."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 Matching by text makes 1, 1.0, a decimal 1.00 and a hive key "1" one value, whoever wrote the file.
 """
 
-from __future__ import annotations
-
 from decimal import Decimal, InvalidOperation
 from typing import Any
 

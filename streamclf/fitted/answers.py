@@ -1,7 +1,5 @@
 """Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Features that have moved since training: their means, their nulls and their levels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

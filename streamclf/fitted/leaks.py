@@ -1,7 +1,5 @@
 """Columns that all but give the label away, found without another pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise

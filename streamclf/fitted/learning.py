@@ -1,7 +1,5 @@
 """From surveyed rows to a fitted model: the part that fit, update and compare share."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from streamclf.decisions.policy import Policy

@@ -1,7 +1,5 @@
 """From a model to its folder, and back from any version of the format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The fit: survey the rows, hand them to a model, and keep what it learns."""
 
-from __future__ import annotations
-
 from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel

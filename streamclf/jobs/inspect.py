@@ -1,7 +1,5 @@
 """What a fit would make of some data, from its footers and a survey."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 

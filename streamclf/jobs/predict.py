@@ -1,7 +1,5 @@
 """Predictions written to Parquet or Zarr, one row for each input row."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """What a stored model is."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 
 import numpy as np

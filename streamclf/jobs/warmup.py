@@ -1,7 +1,5 @@
 """Fills numba's cache, by fitting and scoring small made-up data with every model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What cross-validating λ shares between models: the grid, the choice and the checks on folds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the models whose scores are log odds have in common."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

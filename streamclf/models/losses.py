@@ -1,7 +1,5 @@
 """Losses on a batch's outputs z of shape (n, m), given each row's class number y."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol

@@ -1,7 +1,5 @@
 """What a model is given to learn from. It never learns where the rows are, or what reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

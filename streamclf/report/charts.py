@@ -1,7 +1,5 @@
 """Charts as inline SVG. Labels stay text, and are never read as markup or mathematics."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -1,7 +1,5 @@
 """The result of compare as tables, which the terminal and the page share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from streamclf.models.contract import ReportTable

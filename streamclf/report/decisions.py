@@ -1,7 +1,5 @@
 """A decision rule, for a person to read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

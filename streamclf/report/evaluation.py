@@ -1,7 +1,5 @@
 """The result of evaluate as tables, which the terminal and the page share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The results of fit, update, show, inspect and predict, for a person to read."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from streamclf.errors import byte_size

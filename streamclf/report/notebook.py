@@ -1,7 +1,5 @@
 """Results that a notebook shows as tables and charts."""
 
-from __future__ import annotations
-
 from streamclf.models.contract import ReportTable
 from streamclf.report import pages
 from streamclf.results import Result

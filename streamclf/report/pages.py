@@ -3,8 +3,6 @@
 matplotlib and Jinja2 are loaded only when a page is made.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

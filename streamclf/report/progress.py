@@ -1,7 +1,5 @@
 """Progress on standard error: bars on a terminal, and plain lines in a log."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

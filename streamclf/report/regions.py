@@ -1,7 +1,5 @@
 """The class that a model gives to each point of a plane, where there is a plane to draw."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tables on standard output. Every cell is plain text, never markup."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Which of a scan's columns may become features."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Passes over a fit's encoded rows, from their files or from a cache."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

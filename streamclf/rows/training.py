@@ -1,7 +1,5 @@
 """The passes that learn φ and take moments, and with them all that a model is handed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """How much memory a task may use."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Running a graph on `distributed`, and making sense of the ways in which a cluster fails."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The one shape of graph that jobs need: a task for each item, and perhaps a tree of merges."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Work on shards as a Dask array, for the caller to compute."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A job's hold on its scheduler."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence

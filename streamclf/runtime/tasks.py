@@ -1,7 +1,5 @@
 """What surrounds every task, in whichever process runs it: one BLAS thread, and a way to stop."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator

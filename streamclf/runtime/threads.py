@@ -1,7 +1,5 @@
 """Running a graph on Dask's threaded scheduler."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any

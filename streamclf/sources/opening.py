@@ -1,7 +1,5 @@
 """Opening the files that a job reads."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from itertools import chain, groupby

@@ -1,7 +1,5 @@
 """From an Arrow schema to columns, and from a table to the columns that a pass asked for."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Noticing that a stored file has been rewritten."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

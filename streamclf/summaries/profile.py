@@ -1,7 +1,5 @@
 """What each raw column was like over the training rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Format 2, key by key. A predictor and a step of φ each list their own keys."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Several models fitted on the same rows, and ranked on the rest."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import uuid

@@ -1,7 +1,5 @@
 """The same predictor under another decision rule."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The options of `decide`, and the rules that follow from them with no data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real

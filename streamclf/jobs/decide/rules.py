@@ -1,7 +1,5 @@
 """The calibration and the rules that are fitted on labelled rows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The figures of an evaluation, from its sums. A figure that has no meaning is NaN, so null."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

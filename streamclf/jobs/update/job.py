@@ -1,7 +1,5 @@
 """The update: take in the files that a model has not seen."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

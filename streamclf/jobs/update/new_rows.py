@@ -1,7 +1,5 @@
 """Which rows an update reads."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The partitions that this process has open, shared by its threads."""
 
-from __future__ import annotations
-
 import threading
 import uuid
 import weakref

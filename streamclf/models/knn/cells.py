@@ -1,7 +1,5 @@
 """k-means cells. The queries that visit a cell meet its points in one matrix product."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

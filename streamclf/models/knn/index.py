@@ -1,7 +1,5 @@
 """What the three indexes have in common, and the exact one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """What a k-NN fit finds: the indexed rows, and how to search them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from streamclf.arrays import Floats, Json

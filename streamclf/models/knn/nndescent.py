@@ -4,8 +4,6 @@ It is given only distinct, centred, writable float32 points under the euclidean 
 and offsets ruin its recall, and any other kind of input makes it compile again.
 """
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Searches of the fit's own partitions with its own rows, to measure recall and to choose k."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce

@@ -1,7 +1,5 @@
 """Choosing λ by cross-validation from each fold's moments, with no further pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

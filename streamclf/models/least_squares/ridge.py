@@ -1,7 +1,5 @@
 """Regularised least squares, solved from centred moments."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

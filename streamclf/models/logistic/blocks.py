@@ -4,8 +4,6 @@ They only steer the steps. The gradient is always exact, so a thinned block chan
 a fit takes and never where it ends.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Three stand-ins for the Hessian's inverse, and the choice of the best one that fits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

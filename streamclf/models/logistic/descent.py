@@ -3,8 +3,6 @@
 Where a Hessian costs little beside a pass, every step has a new one, and this is Newton's method.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 

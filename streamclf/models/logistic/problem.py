@@ -1,7 +1,5 @@
 """A logistic fit's rows, ready to be minimised over: whole, or with a fold held out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

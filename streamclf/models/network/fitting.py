@@ -1,7 +1,5 @@
 """Training a network until its loss on held-out rows stops falling."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import partial

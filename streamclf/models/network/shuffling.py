@@ -1,7 +1,5 @@
 """The shuffle buffer: which runs of rows fill it, and the mini-batches that it gives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

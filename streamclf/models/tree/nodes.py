@@ -1,7 +1,5 @@
 """A tree as arrays, and the way of a row through it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A tree's splits in words, in the columns' own names and units."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

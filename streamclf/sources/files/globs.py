@@ -1,7 +1,5 @@
 """Matching globs. Python's and fsspec's take a folder that cannot be listed for an empty one."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Columns that are written in folder names, as in `month=3/origin=JFK/`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """From paths, folders, globs and URLs to the inputs that they name, in a fixed order."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The one type for a column that two writers stored differently, if the meaning is plain."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 from pyarrow import types
 

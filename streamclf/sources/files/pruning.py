@@ -1,7 +1,5 @@
 """Ruling out files by their hive keys, and blocks by their statistics. These run as tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

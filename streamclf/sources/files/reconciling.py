@@ -1,7 +1,5 @@
 """One set of columns from inputs whose schemas differ, or for each column the reason why not."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace

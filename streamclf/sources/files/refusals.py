@@ -1,7 +1,5 @@
 """Inputs that would give wrong rows if they were read as plain Parquet, and what to do instead."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Cutting inputs into shards, and turning what a format reads into batches."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Parquet format: what a footer says about a file."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

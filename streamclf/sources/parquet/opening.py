@@ -1,7 +1,5 @@
 """Getting a Parquet file's bytes from its store, and naming the file when they are wrong."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator, Sequence

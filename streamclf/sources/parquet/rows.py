@@ -1,7 +1,5 @@
 """Decoding Parquet rows, holding no more than a batch and a page of each column."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

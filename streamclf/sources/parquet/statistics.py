@@ -1,7 +1,5 @@
 """Row-group statistics as ranges. Whatever is doubtful is left unknown, and so prunes nothing."""
 
-from __future__ import annotations
-
 import json
 from decimal import Decimal
 from typing import Any

@@ -1,7 +1,5 @@
 """Cost and embedding tables. Each must name every class, so no line is passed over unnoticed."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

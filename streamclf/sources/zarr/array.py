@@ -1,7 +1,5 @@
 """One array of a Zarr group, and the stored objects (chunks, or shards of them) that hold it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

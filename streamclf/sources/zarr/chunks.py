@@ -4,8 +4,6 @@ The usual encodings are decoded here, in the task's own thread and with no copy,
 the speed of Zarr's pipeline. That pipeline takes all the others.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable

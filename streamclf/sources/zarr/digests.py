@@ -1,7 +1,5 @@
 """Digests of a Zarr group's content. A copy keeps them, and none reads more than a set amount."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

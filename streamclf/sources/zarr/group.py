@@ -1,7 +1,5 @@
 """The Zarr format: a group is one input, and each of its arrays a column."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import Counter

@@ -1,7 +1,5 @@
 """Decoding Zarr rows, holding one band of chunks, or one batch, of each array."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """From a Zarr array's stored numbers to Arrow values, by the CF conventions that xarray writes."""
 
-from __future__ import annotations
-
 import base64
 import math
 import re
