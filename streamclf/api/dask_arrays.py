@@ -25,7 +25,7 @@ from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.lazy_array import lazy_array
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.sources.contract import Batch, Shard
-from streamclf.sources.dask_collections import Blocks, LazyCatalog
+from streamclf.sources.dask_collections import LazyCatalog, RowChunks
 
 
 def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
@@ -63,7 +63,7 @@ def beside(data: Selection, arrays: Mapping[str, Any]) -> Selection:
     schema = pa.schema([(column.name, column.type) for column in columns])
     graph = TaskGraph("Reading", partial(_whole_table, schema), shards, [0] * len(shards))
     return Selection(
-        LazyCatalog.of_blocks(Blocks(graph.leaves, graph.nodes, list(counts)), schema, arrays)
+        LazyCatalog.of_blocks(RowChunks(graph.leaves, graph.nodes, list(counts)), schema, arrays)
     )
 
 

@@ -10,7 +10,7 @@ from streamclf.errors import TransientError, UsageError
 from streamclf.outputs import guards, publishing
 from streamclf.outputs.manifest import MANIFEST_NAME, WORK_NAME
 from streamclf.outputs.parquet_writing import storable_schema
-from streamclf.outputs.staged_parts import PartWriter, StagedFiles, StagedPart, staged_parts
+from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, staged_shards
 from streamclf.outputs.workspace import FolderOutput
 from streamclf.sources.contract import Mapper
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
@@ -49,12 +49,12 @@ class PredictionOutput(FolderOutput[Json]):
     def begin(self, plan: str, parts: int) -> dict[int, Json]:
         """Start staging. Gives the receipts of the parts that this job and plan have finished."""
         self._count, run = parts, self._open_run(f"{parts} {plan}")
-        self.writer = PartWriter(run, self.location, self._schema, self._is_zarr)
-        return {index: part.receipt for index, part in staged_parts(run, parts).items()}
+        self.writer = ShardWriter(run, self.location, self._schema, self._is_zarr)
+        return {index: part.receipt for index, part in staged_shards(run, parts).items()}
 
     def commit(self, result: Json, mapper: Mapper) -> None:
         """Make the staged parts the output."""
-        parts = list(staged_parts(self.writer.run, self._count).values())
+        parts = list(staged_shards(self.writer.run, self._count).values())
         if len(parts) < self._count:
             raise TransientError(
                 f"Only {len(parts):,} of the {self._count:,} parts of {self.location} are in its "
@@ -115,10 +115,10 @@ class PredictionOutput(FolderOutput[Json]):
         guards.refuse_foreign(self.location, held.keys() - record.files.keys())
         return record, held
 
-    def _parquet_files(self, parts: list[StagedPart]) -> StagedFiles:
+    def _parquet_files(self, parts: list[StagedShard]) -> StagedFiles:
         if not parts:  # even no rows have a schema
             self.writer.write(0, iter(()), dict)
-            parts = [staged_parts(self.writer.run, 1)[0]]
+            parts = [staged_shards(self.writer.run, 1)[0]]
         parts = [part for part in parts if part.rows] or parts[:1]
         digits = max(5, len(str(len(parts))))
         return {

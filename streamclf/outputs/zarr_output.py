@@ -14,7 +14,7 @@ from zarr.storage import MemoryStore
 
 from streamclf.arrays import Array
 from streamclf.outputs.parquet_writing import conform
-from streamclf.outputs.staged_parts import PartWriter, StagedFiles, StagedPart
+from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard
 from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns
 from streamclf.sources.contract import Mapper
@@ -27,7 +27,7 @@ CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
 StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 
 
-def assemble(writer: PartWriter, parts: Sequence[StagedPart], mapper: Mapper) -> StagedFiles:
+def assemble(writer: ShardWriter, parts: Sequence[StagedShard], mapper: Mapper) -> StagedFiles:
     columns = plan_columns(writer.schema, [part.survey for part in parts])
     rows = sum(part.rows for part in parts)
     size = sum(part.survey["bytes"] for part in parts)
@@ -43,34 +43,34 @@ def assemble(writer: PartWriter, parts: Sequence[StagedPart], mapper: Mapper) ->
 class _ChunkWriter:
     """Writes one chunk of every array. Zarr encodes it in memory, and we store the bytes."""
 
-    parts: PartWriter
+    writer: ShardWriter
     columns: list[ZarrColumn]
     chunk_rows: int
 
     def __call__(self, chunk: tuple[int, list[StagedRows]]) -> StagedFiles:
         number, spans = chunk
-        require_open(self.parts.run, self.parts.output)
+        require_open(self.writer.run, self.writer.output)
         batches = [batch for span in spans for batch in self._read(span)]
-        table = pa.Table.from_batches(batches, self.parts.schema)
+        table = pa.Table.from_batches(batches, self.writer.schema)
         staged = {}
         for position, column in enumerate(self.columns):
             data = self._encode(column, table.column(position))
             file = f"chunk-{position}-{number}"
-            files.write_bytes(self.parts.run / file, data)
+            files.write_bytes(self.writer.run / file, data)
             key = f"{column.array}/c/{number}" + ("" if column.width is None else "/0")
             staged[key] = (file, len(data))
         return staged
 
     def _read(self, span: StagedRows) -> list[pa.RecordBatch]:
         name, start, stop = span
-        file = self.parts.run / name
+        file = self.writer.run / name
 
         def read() -> list[pa.RecordBatch]:
             with file.fs.open(file.path, "rb", cache_type="none") as stream:
                 reader = pq.ParquetFile(stream, page_checksum_verification=True)
                 return [b for table in _rows_of(reader, start, stop) for b in table.to_batches()]
 
-        return [conform(batch, self.parts.schema) for batch in attempt(read, file, "read")]
+        return [conform(batch, self.writer.schema) for batch in attempt(read, file, "read")]
 
     def _encode(self, column: ZarrColumn, values: pa.ChunkedArray) -> bytes:
         block: Array = np.concatenate([column.encode(piece) for piece in values.chunks])
@@ -89,7 +89,7 @@ def _rows_of(reader: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table
         first = last
 
 
-def _cut(parts: Sequence[StagedPart], chunk_rows: int) -> dict[int, list[StagedRows]]:
+def _cut(parts: Sequence[StagedShard], chunk_rows: int) -> dict[int, list[StagedRows]]:
     """For each chunk, where its rows are."""
     chunks: dict[int, list[StagedRows]] = {}
     first = 0

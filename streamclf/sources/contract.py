@@ -59,9 +59,16 @@ class Request:
     first_rows: Mapping[int, int] | None = None  # only these files, each from this row on
     memory: int | None = None  # what one task may hold while reading; past it, a `LimitError`
 
+    def batch(self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...]) -> Batch:
+        """The wanted rows and columns, from a table of the columns in `Catalog.needed`."""
+        if self.where is None:
+            return Batch(table, runs)
+        wanted = table.select(range(len(set(self.columns))))
+        return Batch(wanted, runs).filter(self.where.mask(table))
+
 
 @dataclass(frozen=True)
-class Run:
+class RowOrigin:
     """Consecutive rows of one input, before any filter."""
 
     file: int  # index into `Catalog.files`; -1 for data that is in no file
@@ -80,7 +87,7 @@ class Batch:
     """
 
     table: pa.RecordBatch
-    runs: tuple[Run, ...]
+    runs: tuple[RowOrigin, ...]
     selected: Array | None = None  # the positions within `runs` that filters have left
 
     def __len__(self) -> int:
@@ -150,6 +157,12 @@ class Catalog:
     def range_digest(self, file: int, rows: int, columns: Sequence[str]) -> str:
         """A digest of an appendable input's first rows, which appending does not change."""
         return self.files[file].fingerprint
+
+    def needed(self, request: Request) -> tuple[Column, ...]:
+        """The columns of a request, then any more that its filter needs."""
+        filtered = dict.fromkeys(request.where.columns if request.where else (), "in the filter")
+        purposes = dict.fromkeys(request.columns, "to read") | filtered
+        return tuple(self.column(name, purpose) for name, purpose in purposes.items())
 
     def column(self, name: str, purpose: str) -> Column:
         """The column of that name, or an error that says what it was wanted for."""

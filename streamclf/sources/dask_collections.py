@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,9 @@ import pyarrow as pa
 
 from streamclf.arrays import scramble
 from streamclf.errors import DataError
-from streamclf.sources.contract import Catalog, Request, Shard
+from streamclf.sources.contract import Catalog, Column, Request, Shard
 from streamclf.sources.deferred import Deferred
-from streamclf.sources.memory import (
-    MemoryShard,
-    Reading,
-    columns_in,
-    to_array,
-    to_table,
-    with_columns,
-)
+from streamclf.sources.memory import MemoryShard, columns_in, to_array, to_table, with_columns
 
 
 def is_lazy(data: Any) -> bool:
@@ -29,7 +23,7 @@ def is_lazy(data: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class RowChunks:
     """A collection cut along its rows only."""
 
     keys: list[Any]
@@ -37,7 +31,7 @@ class Blocks:
     rows: list[int | None]
 
     @staticmethod
-    def of(collection: Any) -> Blocks:
+    def of(collection: Any) -> RowChunks:
         import dask
         from dask.core import flatten
 
@@ -47,13 +41,13 @@ class Blocks:
         else:
             ready = collection.optimize()
             rows = [None] * ready.npartitions
-        return Blocks(list(flatten(ready.__dask_keys__())), dict(ready.__dask_graph__()), rows)
+        return RowChunks(list(flatten(ready.__dask_keys__())), dict(ready.__dask_graph__()), rows)
 
-    def may_match(self, other: Blocks) -> bool:
+    def may_match(self, other: RowChunks) -> bool:
         pairs = zip(self.rows, other.rows, strict=False)
         return len(self.rows) == len(other.rows) and all(None in p or p[0] == p[1] for p in pairs)
 
-    def counted(self) -> Blocks:
+    def counted(self) -> RowChunks:
         if None not in self.rows:
             return self
         import dask.array as da
@@ -92,8 +86,8 @@ def _whole_rows(array: Any) -> Any:
 
 @dataclass
 class LazyCatalog(Catalog):
-    features: Blocks = field(default_factory=lambda: Blocks([], {}, []))
-    extra: Mapping[str, Blocks] = field(default_factory=dict)
+    features: RowChunks = field(default_factory=lambda: RowChunks([], {}, []))
+    extra: Mapping[str, RowChunks] = field(default_factory=dict)
 
     @staticmethod
     def of(data: Any, extra: Mapping[str, Any]) -> LazyCatalog:
@@ -106,11 +100,14 @@ class LazyCatalog(Catalog):
             data = data.map_partitions(
                 _attach, tuple(joined), *joined.values(), meta=meta, enforce_metadata=False
             )
-        return LazyCatalog.of_blocks(Blocks.of(data), schema, extra, joined)
+        return LazyCatalog.of_blocks(RowChunks.of(data), schema, extra, joined)
 
     @staticmethod
     def of_blocks(
-        features: Blocks, schema: pa.Schema, extra: Mapping[str, Any], joined: Collection[str] = ()
+        features: RowChunks,
+        schema: pa.Schema,
+        extra: Mapping[str, Any],
+        joined: Collection[str] = (),
     ) -> LazyCatalog:
         """The blocks have the schema's columns, and those of `extra` that are `joined` already."""
         beside = {}
@@ -118,10 +115,12 @@ class LazyCatalog(Catalog):
             schema = schema.append(pa.field(name, to_array(_example(values), name).type))
             if name in joined:
                 continue
-            blocks = Blocks.of(values) if is_lazy(values) and hasattr(values, "chunks") else None
+            blocks = RowChunks.of(values) if is_lazy(values) and hasattr(values, "chunks") else None
             if blocks is None or not blocks.may_match(features):
                 features = features.counted()
-                blocks = Blocks.of(_cut(values, name, tuple(rows or 0 for rows in features.rows)))
+                blocks = RowChunks.of(
+                    _cut(values, name, tuple(rows or 0 for rows in features.rows))
+                )
             beside[name] = blocks
         schema = pa.schema([item.with_type(_settled(item.type)) for item in schema])
         return LazyCatalog(columns_in(schema), features=features, extra=beside)
@@ -129,22 +128,28 @@ class LazyCatalog(Catalog):
     def shards(self, request: Request) -> Sequence[Shard]:
         from dask.task_spec import Task, TaskRef
 
-        reading, sources = Reading.of(request, self), [self.features, *self.extra.values()]
+        columns, sources = self.needed(request), [self.features, *self.extra.values()]
         graph = {key: node for blocks in sources for key, node in blocks.graph.items()}
-        shards = []
+        shards, make = [], partial(_shard, request, columns, tuple(self.extra))
         for index, rows in enumerate(self.features.rows):
             blocks = [TaskRef(source.keys[index]) for source in sources]
-            node = Task(None, _shard, reading, index, rows, tuple(self.extra), *blocks)
+            node = Task(None, partial(make, index, rows), *blocks)
             shards.append(Deferred(node, graph, rows))
         return shards
 
 
 def _shard(
-    reading: Reading, index: int, rows: int | None, names: Sequence[str], data: Any, *extra: Any
+    request: Request,
+    columns: tuple[Column, ...],
+    names: Sequence[str],
+    index: int,
+    rows: int | None,
+    data: Any,
+    *extra: Any,
 ) -> MemoryShard:
     table = with_columns(to_table(data), dict(zip(names, extra, strict=True)))
     found = columns_in(table.schema)
-    for column in reading.columns:
+    for column in columns:
         if column.name in found and (problem := found[column.name].problem):
             raise DataError(problem)
     if rows is not None and rows != table.num_rows:
@@ -153,7 +158,7 @@ def _shard(
             "Make the collection repeatable, or persist it."
         )
     salt = int(scramble(np.array([index]), 1)[0])
-    return MemoryShard(table, reading, 0, salt, f"block {index}")
+    return MemoryShard(table, request, columns, 0, salt, f"block {index}")
 
 
 def _example(collection: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Catalog, Column, Request, Run, Shard
+from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.schema import columns_of, project
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
@@ -83,22 +83,10 @@ def with_columns(table: pa.Table, extra: Mapping[str, Any]) -> pa.Table:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A request, with the columns that it needs."""
-
-    request: Request
-    columns: tuple[Column, ...]
-
-    @staticmethod
-    def of(request: Request, catalog: Catalog) -> Reading:
-        names = dict.fromkeys(request.columns + (request.where.columns if request.where else ()))
-        return Reading(request, tuple(catalog.column(name, "to be read") for name in names))
-
-
-@dataclass(frozen=True)
 class MemoryShard:
     table: pa.Table
-    reading: Reading
+    request: Request
+    columns: tuple[Column, ...]  # from `Catalog.needed`
     first_row: int
     salt: int = 0
     place: str = "the data"
@@ -108,22 +96,17 @@ class MemoryShard:
         return int(self.table.num_rows)
 
     def batches(self) -> Iterator[Batch]:
-        request = self.reading.request
-        for start in range(0, self.rows, request.batch_rows):
-            first_row = self.first_row + start
-            for chunk in self.table.slice(start, request.batch_rows).combine_chunks().to_batches():
-                run = Run(-1, self.place, self.salt, first_row, chunk.num_rows)
+        first_row, step = self.first_row, self.request.batch_rows
+        for start in range(0, self.rows, step):
+            for chunk in self.table.slice(start, step).combine_chunks().to_batches():
+                run = RowOrigin(-1, self.place, self.salt, first_row, chunk.num_rows)
                 first_row += chunk.num_rows
-                batch = Batch(project(chunk, self.reading.columns), (run,))
-                if request.where:
-                    batch = batch.filter(request.where.mask(batch.table))
-                if len(batch):
-                    yield Batch(batch.table.select(request.columns), batch.runs, batch.selected)
+                if batch := self.request.batch(project(chunk, self.columns), (run,)):
+                    yield batch
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         # Pickling a slice would send the whole table that it was cut from.
-        own_rows = self.table.take(np.arange(self.rows)) if self.rows else self.table
-        return MemoryShard, (own_rows, self.reading, self.first_row, self.salt, self.place)
+        return vars(self) | ({"table": self.table.take(np.arange(self.rows))} if self.rows else {})
 
 
 @dataclass
@@ -139,13 +122,15 @@ class MemoryCatalog(Catalog):
         return int(self._with(columns).nbytes)
 
     def shards(self, request: Request) -> Sequence[Shard]:
-        reading = Reading.of(request, self)
-        table = self._with([column.name for column in reading.columns])
+        columns = self.needed(request)
+        table = self._with([column.name for column in columns])
         rows = table.num_rows
         step = max(1, request.shard_bytes * rows // max(table.nbytes, 1))
         step = min(step, request.shard_rows or step)
-        starts = range(0, rows, step)
-        return [MemoryShard(table.slice(at, step), reading, self.first_row + at) for at in starts]
+        return [
+            MemoryShard(table.slice(at, step), request, columns, self.first_row + at)
+            for at in range(0, rows, step)
+        ]
 
     def _with(self, names: Sequence[str]) -> pa.Table:
         tops = {self.columns[name].parent or name for name in names}

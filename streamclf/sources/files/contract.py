@@ -1,4 +1,4 @@
-"""What a source format offers. A format is a module that is listed in `inputs.FORMATS`."""
+"""What a file format offers: a module in `opening.FORMATS`, whose `describe` gives inputs."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ Keys = Mapping[str, str | None]  # a file's hive keys, as text
 class FileLayout:
     """The columns of an input. Inputs that are alike share one, so that many cost little."""
 
-    format: str
     schema: pa.Schema
     index: frozenset[str] = frozenset()
     problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be read
+    has_statistics: bool = True  # whether `RowReader.ranges` has anything to tell
 
 
 class Span(NamedTuple):
@@ -37,11 +37,11 @@ class Span(NamedTuple):
     stop: int
     row_bytes: float
     keys: Keys
-    reader: Reader
-    seal: Any  # from `Stored.seal`
+    reader: RowReader
+    row_stamps: Any  # from `DescribedInput.row_stamps`
 
 
-class Reader(Protocol):
+class RowReader(Protocol):
     """Reads certain columns from the inputs of one layout. It is small and picklable."""
 
     # Where each wanted column is in the input; None for one that comes from a hive key.
@@ -52,10 +52,10 @@ class Reader(Protocol):
         """The span's top-level columns, in pieces of at most `rows`; an error if it has changed."""
 
     def ranges(self, spans: Sequence[Span]) -> Sequence[Ranges | None]:
-        """For each path, what is recorded about every block of these whole inputs."""
+        """For each path, what is recorded about every row group of these whole inputs."""
 
 
-class Stored(Protocol):
+class DescribedInput(Protocol):
     """What the client keeps about one input."""
 
     location: Location
@@ -64,21 +64,16 @@ class Stored(Protocol):
     salt: int
     warnings: tuple[str, ...]
 
-    def blocks(self, reader: Any, request: Request) -> Sequence[int]:
-        """The rows in each of the parts that can be decoded apart, such as row groups."""
+    def reader(self, paths: tuple[Path | None, ...]) -> RowReader:
+        """It serves every input of this one's layout."""
+
+    def row_groups(self, reader: Any, request: Request) -> Sequence[int]:
+        """The rows in each of the parts that can be decoded apart."""
 
     def row_bytes(self, reader: Any) -> float:
         """What one row of the reader's columns takes when decoded."""
 
-    def seal(self, reader: Any, start: int, stop: int) -> Any:
+    def row_stamps(self, reader: Any, start: int, stop: int) -> Any:
         """Whatever the reader needs, beyond the `InputFile`, to notice a change to these rows."""
 
     def range_digest(self, reader: Any, rows: int) -> str: ...
-
-
-class Format(Protocol):
-    HAS_STATISTICS: bool  # whether `Reader.ranges` has anything to tell
-
-    def describe(self, locations: Sequence[Location]) -> Sequence[Stored]: ...
-
-    def reader(self, layout: FileLayout, paths: tuple[Path | None, ...]) -> Reader: ...

@@ -1,4 +1,4 @@
-"""Ruling out files by their hive keys, and blocks by their statistics. These run as tasks."""
+"""Ruling out files by their hive keys, and row groups by their statistics. These run as tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,39 +16,41 @@ from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, value_type,
 
 
 @dataclass(frozen=True)
-class Probe:
+class StatisticsQuery:
     """Whole inputs that share a reader, whose paths are those of `columns`."""
 
     spans: Sequence[Span]
-    blocks: Sequence[int]  # how many each has
+    row_groups: Sequence[int]  # how many each has
     columns: Sequence[Column]
 
 
-def may_match(where: Expression, probe: Probe) -> list[bytes]:
-    """For each input, a byte for each block: 0 if no row of it can pass."""
-    reader = probe.spans[0].reader
+def may_match(where: Expression, query: StatisticsQuery) -> list[bytes]:
+    """For each input, a byte for each row group: 0 if no row of it can pass."""
+    reader = query.spans[0].reader
     ranges = {}
-    recorded = reader.ranges(probe.spans)
-    for column, path, known in zip(probe.columns, reader.paths, recorded, strict=True):
+    recorded = reader.ranges(query.spans)
+    for column, path, known in zip(query.columns, reader.paths, recorded, strict=True):
         if path is None:
-            texts = [span.keys[column.name] for span in probe.spans]
-            by_block = np.repeat(np.array(texts, object), probe.blocks).tolist()
-            ranges[column.name] = hive.key_ranges(by_block, column.type)
+            texts = [span.keys[column.name] for span in query.spans]
+            by_group = np.repeat(np.array(texts, object), query.row_groups).tolist()
+            ranges[column.name] = hive.key_ranges(by_group, column.type)
         elif known is not None:
             ranges[column.name] = _as_type(known, value_type(column.type))
-    return [part.tobytes() for part in _by_input(where.may_match(ranges, sum(probe.blocks)), probe)]
+    return [
+        part.tobytes() for part in _by_input(where.may_match(ranges, sum(query.row_groups)), query)
+    ]
 
 
-def have_values(probe: Probe) -> list[bool]:
-    """For each input, False if its one probed column is known to hold only nulls."""
-    (known,) = probe.spans[0].reader.ranges(probe.spans)
+def have_values(query: StatisticsQuery) -> list[bool]:
+    """For each input, False if its one queried column is known to hold only nulls."""
+    (known,) = query.spans[0].reader.ranges(query.spans)
     if known is None:
-        return [True] * len(probe.spans)
-    return [bool(part.any()) for part in _by_input(known.may_have_value, probe)]
+        return [True] * len(query.spans)
+    return [bool(part.any()) for part in _by_input(known.may_have_value, query)]
 
 
-def _by_input(by_block: Array, probe: Probe) -> list[Array]:
-    return np.split(by_block, np.cumsum(probe.blocks[:-1], dtype=int))
+def _by_input(by_group: Array, query: StatisticsQuery) -> list[Array]:
+    return np.split(by_group, np.cumsum(query.row_groups[:-1], dtype=int))
 
 
 def _as_type(known: Ranges, kind: pa.DataType) -> Ranges:

@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from streamclf.sources.contract import Column
 from streamclf.sources.files import hive
-from streamclf.sources.files.contract import FileLayout, Keys, Stored
+from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
 from streamclf.sources.files.promotion import common_type
 from streamclf.sources.schema import Path, is_text, value_type, walk
 
 # Given a column's name and a group, the first of its inputs that holds a value there, if any.
-FirstFilled = Callable[[str, "Group"], Stored | None]
+FirstFilled = Callable[[str, "AlikeInputs"], DescribedInput | None]
 
 
 @dataclass
-class Group:
+class AlikeInputs:
     """The inputs that have one layout and the same hive keys, and where they keep each column."""
 
     layout: FileLayout
@@ -28,20 +28,20 @@ class Group:
     problems: dict[str, str] = field(default_factory=dict)
 
 
-class Reconciler:
+class SchemaReconciler:
     def __init__(
-        self, inputs: Sequence[Stored], keys: Sequence[Keys], text_keys: Collection[str]
+        self, inputs: Sequence[DescribedInput], keys: Sequence[Keys], text_keys: Collection[str]
     ) -> None:
         self.inputs, self.keys, self.text_keys = inputs, keys, text_keys
         self.warnings: list[str] = []
-        groups: dict[tuple[int, tuple[str, ...]], Group] = {}
+        groups: dict[tuple[int, tuple[str, ...]], AlikeInputs] = {}
         # An empty file has no say, as writers guess its types, unless all files are empty.
         filled = [number for number, each in enumerate(inputs) if each.file.rows]
         for number in filled or range(len(inputs)):
             layout = inputs[number].layout
             kind = (id(layout), tuple(keys[number]))
             if kind not in groups:
-                groups[kind] = Group(layout)
+                groups[kind] = AlikeInputs(layout)
             groups[kind].members.append(number)
         self.groups = list(groups.values())
         self._bind_names()
@@ -105,14 +105,16 @@ class Reconciler:
             )
         return replace(column, problem=problem) if problem else column
 
-    def _supplies(self, group: Group, column: Column) -> bool:
+    def _supplies(self, group: AlikeInputs, column: Column) -> bool:
         """Whether a group without the column has it as a key, or as part of an all-null struct."""
         if column.parent in group.paths and pa.types.is_null(group.types[column.parent]):
             group.paths[column.name] = group.paths[column.parent]
             return True
         return column.name in group.key_names
 
-    def _stored_type(self, name: str, holders: list[Group], first_filled: FirstFilled) -> Column:
+    def _stored_type(
+        self, name: str, holders: list[AlikeInputs], first_filled: FirstFilled
+    ) -> Column:
         typed = [group for group in holders if not pa.types.is_null(group.types[name])] or holders
         votes = [(group.types[name], self.inputs[group.members[0]]) for group in typed]
         kinds = {value_type(kind) for kind, _ in votes}
@@ -139,7 +141,7 @@ class Reconciler:
             merged = pa.dictionary(pa.int32(), merged.value_type, merged.ordered)
         return Column(name, merged)
 
-    def _with_keys(self, column: Column, keyed: Collection[Group]) -> Column:
+    def _with_keys(self, column: Column, keyed: Collection[AlikeInputs]) -> Column:
         name = column.name
         files = {
             self.keys[number][group.key_names[name]]: self.inputs[number].file.path
@@ -165,11 +167,11 @@ class Reconciler:
         )
         return replace(column, problem=problem)
 
-    def _first(self, group: Group) -> str:
+    def _first(self, group: AlikeInputs) -> str:
         return self.inputs[group.members[0]].file.path
 
     @staticmethod
-    def _name_of(path: Path, group: Group) -> str:
+    def _name_of(path: Path, group: AlikeInputs) -> str:
         if group.paths.get(path[0]) == path:
             return path[0]
         return next((name for name, each in group.paths.items() if each == path), path[0])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Column, Request, Run
+from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
@@ -18,7 +18,7 @@ MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
 
 
-class Block(NamedTuple):
+class RowRange(NamedTuple):
     """Rows of an input that are best read together."""
 
     number: int
@@ -27,22 +27,22 @@ class Block(NamedTuple):
     row_bytes: float
 
 
-def cut(blocks: Iterable[Block], request: Request) -> Iterator[list[Block]]:
-    """Gather blocks into shards, joining those that are neighbours in one input."""
+def cut(ranges: Iterable[RowRange], request: Request) -> Iterator[list[RowRange]]:
+    """Gather ranges into shards, joining those that are neighbours in one input."""
     most_rows = request.shard_rows or math.inf
-    shard: list[Block] = []
+    shard: list[RowRange] = []
     rows, size = 0, 0.0
-    for block in _split(blocks, request.shard_rows):
-        count = block.stop - block.start
-        weight = count * max(block.row_bytes, LEAST_ROW_BYTES)
+    for each in _split(ranges, request.shard_rows):
+        count = each.stop - each.start
+        weight = count * max(each.row_bytes, LEAST_ROW_BYTES)
         full = size + weight > request.shard_bytes or rows + count > most_rows
         if shard and (full or len(shard) >= MOST_FILES_A_SHARD):
             yield shard
             shard, rows, size = [], 0, 0.0
-        if shard and (shard[-1].number, shard[-1].stop) == (block.number, block.start):
-            shard[-1] = shard[-1]._replace(stop=block.stop)
+        if shard and (shard[-1].number, shard[-1].stop) == (each.number, each.start):
+            shard[-1] = shard[-1]._replace(stop=each.stop)
         else:
-            shard.append(block)
+            shard.append(each)
         rows, size = rows + count, size + weight
     if shard:
         yield shard
@@ -53,17 +53,17 @@ def even_size(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
-def _split(blocks: Iterable[Block], most_rows: int | None) -> Iterator[Block]:
-    for block in blocks:
-        if most_rows is None or block.stop - block.start <= most_rows:
-            yield block
+def _split(ranges: Iterable[RowRange], most_rows: int | None) -> Iterator[RowRange]:
+    for each in ranges:
+        if most_rows is None or each.stop - each.start <= most_rows:
+            yield each
             continue
-        step = even_size(block.stop - block.start, most_rows)
-        for start in range(block.start, block.stop, step):
-            yield block._replace(start=start, stop=min(start + step, block.stop))
+        step = even_size(each.stop - each.start, most_rows)
+        for start in range(each.start, each.stop, step):
+            yield each._replace(start=start, stop=min(start + step, each.stop))
 
 
-class _Piece(NamedTuple):
+class _DecodedRows(NamedTuple):
     span: Span
     first_row: int
     table: pa.RecordBatch  # as the input has it
@@ -72,7 +72,7 @@ class _Piece(NamedTuple):
 @dataclass(frozen=True)
 class FileShard:
     spans: tuple[Span, ...]
-    columns: tuple[Column, ...]  # those of the request, then any more that its filter needs
+    columns: tuple[Column, ...]  # from `Catalog.needed`
     request: Request
 
     @property
@@ -86,9 +86,9 @@ class FileShard:
             if len(batch):
                 yield batch
 
-    def _gathered(self) -> Iterator[list[_Piece]]:
+    def _gathered(self) -> Iterator[list[_DecodedRows]]:
         """Pieces in order: large ones alone, small ones together up to a batch."""
-        pieces: list[_Piece] = []
+        pieces: list[_DecodedRows] = []
         fill = 0.0
         for span in self.spans:
             fitting = int(self.request.batch_bytes / max(span.row_bytes, 1))
@@ -99,7 +99,7 @@ class FileShard:
                 if pieces and fill + share > 1:
                     yield pieces
                     pieces, fill = [], 0.0
-                pieces.append(_Piece(span, row, table))
+                pieces.append(_DecodedRows(span, row, table))
                 row, fill = row + table.num_rows, fill + share
                 if share >= 0.5:
                     yield pieces
@@ -117,9 +117,9 @@ class FileShard:
             return span.reader.read(span, most, self.request)
         return (_blank(min(most, span.stop - row)) for row in range(span.start, span.stop, most))
 
-    def _batch(self, pieces: Sequence[_Piece]) -> Batch:
+    def _batch(self, pieces: Sequence[_DecodedRows]) -> Batch:
         runs = tuple(
-            Run(span.number, span.file.path, span.salt, first_row, table.num_rows)
+            RowOrigin(span.number, span.file.path, span.salt, first_row, table.num_rows)
             for span, first_row, table in pieces
         )
         if not self.columns:
@@ -129,12 +129,9 @@ class FileShard:
             parts = [part for _, group in alike for part in self._conform(list(group))]
             arrays = parts[0] if len(parts) == 1 else list(map(_join, zip(*parts, strict=True)))
             table = pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
-        if self.request.where is None:
-            return Batch(table, runs)
-        wanted = table.select(range(len(set(self.request.columns))))
-        return Batch(wanted, runs).filter(self.request.where.mask(table))
+        return self.request.batch(table, runs)
 
-    def _conform(self, pieces: Sequence[_Piece]) -> list[list[pa.Array]]:
+    def _conform(self, pieces: Sequence[_DecodedRows]) -> list[list[pa.Array]]:
         """The columns of pieces that one reader made; joined first, as casts cost by the call."""
         if len(pieces) > 1:
             try:
@@ -143,7 +140,7 @@ class FileShard:
                 pass  # they differ in encoding, or one is at fault and must be named
         return [self._arrays([piece], piece.table) for piece in pieces]
 
-    def _arrays(self, pieces: Sequence[_Piece], table: pa.RecordBatch) -> list[pa.Array]:
+    def _arrays(self, pieces: Sequence[_DecodedRows], table: pa.RecordBatch) -> list[pa.Array]:
         arrays = []
         for column, path in zip(self.columns, pieces[0].span.reader.paths, strict=True):
             if path is None:

@@ -1,9 +1,8 @@
 """The Parquet format: what a footer says about a file."""
 
-from bisect import bisect_left
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 
 import pyarrow as pa
@@ -12,11 +11,10 @@ import pyarrow.parquet as pq
 from streamclf.sources.contract import InputFile, Request
 from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.parquet import opening
-from streamclf.sources.parquet.rows import Leaf, ParquetRows, is_repetitive, open_reader
+from streamclf.sources.parquet.rows import LeafColumn, ParquetRowReader, is_repetitive, open_reader
 from streamclf.sources.schema import Path, pandas_index, value_type
 from streamclf.stores.locations import Location
 
-HAS_STATISTICS = True
 _OFFSET_BYTES = 4
 
 
@@ -27,50 +25,45 @@ class ParquetInput:
     layout: FileLayout
     salt: int
     groups: tuple[int, ...]  # the rows in each row group
-    widths: bytes  # for each leaf of no fixed width, its bytes a row, packed by `_pack`
+    widths: Sequence[float]  # for each leaf of no fixed width, its bytes a row
     warnings: tuple[str, ...] = ()
 
-    def blocks(self, reader: ParquetRows, request: Request) -> Sequence[int]:
+    def reader(self, paths: tuple[Path | None, ...]) -> ParquetRowReader:
+        leaves, wanted = list(leaves_of(self.layout.schema)), set(paths)
+        chosen = tuple(each for each in leaves if wanted & _prefixes(each.path))
+        slots = {leaf.number: at for at, leaf in enumerate(each for each in leaves if each.varies)}
+        fixed_bytes = sum(leaf.value_bytes for leaf in chosen if not leaf.varies)
+        width_slots = tuple(slots[leaf.number] for leaf in chosen if leaf.varies)
+        return ParquetRowReader(paths, chosen, fixed_bytes, width_slots)
+
+    def row_groups(self, reader: ParquetRowReader, request: Request) -> Sequence[int]:
         return self.groups
 
-    def row_bytes(self, reader: ParquetRows) -> float:
-        return reader.fixed_bytes + sum(_WIDTHS[self.widths[slot]] for slot in reader.width_slots)
+    def row_bytes(self, reader: ParquetRowReader) -> float:
+        return reader.fixed_bytes + sum(self.widths[slot] for slot in reader.width_slots)
 
-    def seal(self, reader: ParquetRows, start: int, stop: int) -> None:
+    def row_stamps(self, reader: ParquetRowReader, start: int, stop: int) -> None:
         return None
 
-    def range_digest(self, reader: ParquetRows, rows: int) -> str:
+    def range_digest(self, reader: ParquetRowReader, rows: int) -> str:
         return self.file.fingerprint
 
 
 def describe(locations: Sequence[Location]) -> list[ParquetInput]:
-    known: list[_Known] = []
+    known: list[tuple[FileLayout, list[LeafColumn]]] = []  # each with its leaves of no fixed width
     return [_describe(location, known) for location in locations]
 
 
-def reader(layout: FileLayout, paths: tuple[Path | None, ...]) -> ParquetRows:
-    leaves = list(leaves_of(layout.schema))
-    wanted = set(paths)
-    chosen = [
-        leaf
-        for leaf in leaves
-        if any(leaf.path[: end + 1] in wanted for end in range(len(leaf.path)))
-    ]
-    slots = {leaf.number: slot for slot, leaf in enumerate(each for each in leaves if each.varies)}
-    return ParquetRows(
-        paths,
-        tuple(chosen),
-        fixed_bytes=sum(leaf.value_bytes for leaf in chosen if not leaf.varies),
-        width_slots=tuple(slots[leaf.number] for leaf in chosen if leaf.varies),
-    )
-
-
-def leaves_of(schema: pa.Schema) -> Iterator[Leaf]:
+def leaves_of(schema: pa.Schema) -> Iterator[LeafColumn]:
     """Parquet's own columns, in the file's order."""
     numbers = count()
     for field in schema:
         for path, kind, in_list in _descend((field.name,), field.type, False):
-            yield Leaf(next(numbers), path, kind, in_list, kind == value_type(field.type))
+            yield LeafColumn(next(numbers), path, kind, in_list, kind == value_type(field.type))
+
+
+def _prefixes(path: Path) -> set[Path]:
+    return {path[: end + 1] for end in range(len(path))}
 
 
 def _descend(
@@ -84,33 +77,24 @@ def _descend(
         yield from _descend((*path, field.name) if named else path, field.type, not named)
 
 
-@dataclass
-class _Known:
-    layout: FileLayout
-
-    @cached_property
-    def varying(self) -> list[Leaf]:
-        return [leaf for leaf in leaves_of(self.layout.schema) if leaf.varies]
-
-
-def _describe(location: Location, known: list[_Known]) -> ParquetInput:
+def _describe(location: Location, known: list[tuple[FileLayout, list[LeafColumn]]]) -> ParquetInput:
     (size, stamp), footer = opening.read_footer(location)
     with opening.naming_faults(location):
         opened = open_reader(pa.BufferReader(footer))
         schema, metadata = opened.schema_arrow, opened.metadata
-        kind = next((each for each in known if each.layout.schema.equals(schema)), None)
-        if kind is None:
-            kind = _Known(FileLayout("parquet", schema.remove_metadata(), pandas_index(schema)))
-            known.insert(0, kind)
+        if not any(layout.schema.equals(schema) for layout, _ in known):
+            varying = [leaf for leaf in leaves_of(schema) if leaf.varies]
+            known.insert(0, (FileLayout(schema.remove_metadata(), pandas_index(schema)), varying))
+        layout, varying = next(each for each in known if each[0].schema.equals(schema))
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
-        widths = bytes(_pack(_width(leaf, groups)) for leaf in kind.varying)
+        widths = array("f", [_width(leaf, groups) for leaf in varying])
     fingerprint = opening.fingerprint(size, footer)
     file = InputFile(str(location), fingerprint, stamp, sum(rows), size)
-    return ParquetInput(location, file, kind.layout, int(fingerprint[-16:], 16), rows, widths)
+    return ParquetInput(location, file, layout, int(fingerprint[-16:], 16), rows, widths)
 
 
-def _width(leaf: Leaf, groups: Sequence[pq.RowGroupMetaData]) -> float:
+def _width(leaf: LeafColumn, groups: Sequence[pq.RowGroupMetaData]) -> float:
     """A leaf's decoded bytes a row, in the row group where they are most."""
     widest = 0.0
     for group in groups:
@@ -131,11 +115,3 @@ def _typical_length(chunk: pq.ColumnChunkMetaData) -> float:
     if statistics is None or not statistics.has_min_max or chunk.physical_type != "BYTE_ARRAY":
         return 0
     return (len(statistics.min_raw) + len(statistics.max_raw)) / 2
-
-
-# Widths are kept to within 9%, in one byte each, since there is one for each file and leaf.
-_WIDTHS = [2 ** (step / 8) for step in range(256)]
-
-
-def _pack(width: float) -> int:
-    return min(bisect_left(_WIDTHS, width), 255)

@@ -94,7 +94,10 @@ def naming_faults(location: Location, file: InputFile | None = None) -> Iterator
 
 
 class RemoteFile(AbstractBufferedFile):
-    """A file on a store. Unlike the store's own, it retries a range and not the whole decoding."""
+    """A file on a store. Unlike the store's own, it retries a range and not the whole decoding.
+
+    fsspec's cache of known parts pads a read with zeros, or fails, where it should fetch.
+    """
 
     def __init__(self, location: Location, size: int) -> None:
         super().__init__(location.fs, location.path, cache_type="none", size=size)

@@ -25,7 +25,7 @@ _CODE_BYTES = 4
 _PAGE_BYTES, _PAGE_ROWS = 1 << 20, 20_000  # where Arrow and Spark end a page
 
 
-class Leaf(NamedTuple):
+class LeafColumn(NamedTuple):
     """One of Parquet's own columns."""
 
     number: int
@@ -76,9 +76,9 @@ def is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 @dataclass(frozen=True)
-class ParquetRows:
+class ParquetRowReader:
     paths: tuple[Path | None, ...]
-    leaves: tuple[Leaf, ...]
+    leaves: tuple[LeafColumn, ...]
     fixed_bytes: int
     width_slots: tuple[int, ...]  # the places of the other leaves in `ParquetInput.widths`
 
@@ -104,8 +104,8 @@ class ParquetRows:
 
     def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
         plain = {leaf.path: leaf for leaf in self.leaves if not leaf.in_list}
-        recorders = {
-            path: statistics.Recorder(plain[path].number, plain[path].type)
+        columns = {
+            path: statistics.ColumnStatistics(plain[path].number, plain[path].type)
             for path in self.paths
             if path in plain
         }
@@ -113,9 +113,9 @@ class ParquetRows:
             _, footer = opening.read_footer(span.location, span.file)
             with opening.naming_faults(span.location):
                 metadata = open_reader(pa.BufferReader(footer)).metadata
-                for recorder in recorders.values():
-                    recorder.add(metadata)
-        return [recorders[path].ranges() if path in recorders else None for path in self.paths]
+                for column in columns.values():
+                    column.add(metadata)
+        return [columns[path].ranges() if path in columns else None for path in self.paths]
 
     def _decode(
         self, source: Any, span: Span, rows: int, request: Request

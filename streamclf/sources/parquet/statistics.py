@@ -1,4 +1,7 @@
-"""Row-group statistics as ranges. Whatever is doubtful is left unknown, and so prunes nothing."""
+"""Row-group statistics as ranges. Whatever is doubtful is left unknown, and so prunes nothing.
+
+Arrow's own pruning cannot serve, since our filters count NaN as null.
+"""
 
 import json
 from decimal import Decimal
@@ -15,7 +18,7 @@ from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
-class Recorder:
+class ColumnStatistics:
     """Gathers one column's statistics, row group by row group, from files of one layout."""
 
     def __init__(self, leaf: int, kind: pa.DataType) -> None:

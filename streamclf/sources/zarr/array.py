@@ -14,7 +14,7 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from streamclf.errors import DataError
-from streamclf.sources.zarr.values import Decoding, Unreadable, decoding_of
+from streamclf.sources.zarr.values import CFDecoding, UnreadableArray, decoding_of
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import Status, fetch_ranges
 
@@ -27,14 +27,12 @@ _PICKLE_CODEC = re.compile(r'"(id|name)": "(numcodecs\.)?pickle"')
 _NO_CHUNK = 2**64 - 1  # in a shard's index
 _CHECKSUM_BYTES = 4
 
-Statuses = Callable[[str], Status | None]  # by an object's key within the group
-
 
 @dataclass(frozen=True)
-class StoredArray:
+class ZarrArray:
     name: str
     metadata: Any  # zarr's own, as it was when the job began
-    decoding: Decoding
+    decoding: CFDecoding
     dimension: str | None  # the name of the first axis
     recipe: str  # all that turns bytes into values, and nothing that an append changes
 
@@ -64,13 +62,16 @@ class StoredArray:
         for place in product([band], *map(range, self.grid[1:])):
             yield f"{self.name}/{self.metadata.encode_chunk_key(place)}", place
 
-    def mark(self, band: int, statuses: Statuses) -> int:
+    def mark(self, band: int, statuses: Callable[[str], Status | None]) -> int:
         """A number that changes if any object of the band is rewritten, added or removed."""
         text = repr([statuses(key) for key, _ in self.objects(band)])
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
     def count_absent(self, group: Location, sizes: Mapping[str, Status]) -> tuple[int, int]:
-        """How many chunks are not stored, and how many there should be."""
+        """How many chunks are not stored, and how many there should be.
+
+        Zarr's `nchunks_initialized` counts every stored shard as full.
+        """
         total = math.prod(_grid(self.metadata.shape, self.metadata.chunks))
         objects = (each for band in range(self.grid[0]) for each in self.objects(band))
         stored = [(key, place) for key, place in objects if key in sizes]
@@ -104,27 +105,27 @@ def open_store(group: Location) -> Any:
     return FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True)
 
 
-def describe_array(name: str, document: dict[str, Any], store: Any) -> StoredArray:
+def describe_array(name: str, document: dict[str, Any], store: Any) -> ZarrArray:
     """From an array's metadata, with its attributes, as JSON."""
     attributes = dict(document.get("attributes") or {})
     form = {key: value for key, value in document.items() if key != "attributes"}
     if _PICKLE_CODEC.search(json.dumps(form)):
-        raise Unreadable("it is pickled, and unpickling can run any code")
+        raise UnreadableArray("it is pickled, and unpickling can run any code")
     try:
         array = zarr.Array.from_dict(StorePath(store, name), {**form, "attributes": {}})
     except Exception as error:  # each codec and data type raises its own
-        raise Unreadable(f"Zarr does not understand its metadata ({str(error)!r})") from error
+        raise UnreadableArray(f"Zarr does not understand its metadata ({str(error)!r})") from error
     dimensions = attributes.get("_ARRAY_DIMENSIONS") or document.get("dimension_names") or [None]
     if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2:
         attributes.setdefault("_FillValue", array.fill_value)  # there xarray keeps it
     if not all(array.chunks):
-        raise Unreadable(f"its chunks have the shape {array.chunks}")
+        raise UnreadableArray(f"its chunks have the shape {array.chunks}")
     decoding = decoding_of(array.dtype, array.shape, attributes)
     meaning = [str(attributes.get(key)) for key in _MEANING]
     recipe = repr((name, array.dtype.str, array.shape[1:], str(array.fill_value), meaning))
-    described = StoredArray(name, array.metadata, decoding, dimensions[0], recipe)
+    described = ZarrArray(name, array.metadata, decoding, dimensions[0], recipe)
     if math.prod(described.grid) > MOST_OBJECTS:
-        raise Unreadable(f"it has over {MOST_OBJECTS:,} chunk files; make them larger")
+        raise UnreadableArray(f"it has over {MOST_OBJECTS:,} chunk files; make them larger")
     return described
 
 

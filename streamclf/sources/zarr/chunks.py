@@ -1,13 +1,14 @@
 """Stored values from a Zarr array.
 
-The usual encodings are decoded here, in the task's own thread and with no copy, at about twice
-the speed of Zarr's pipeline. That pipeline takes all the others.
+Local chunks in the usual encodings are decoded here, in the task's own thread and with no copy.
+Zarr's pipeline, which takes all others, took 1.1 (zstd), 1.8 (Blosc) and 2.8 (uncompressed) times
+the CPU time for 5 MB chunks of floats.
 """
 
 import math
 import os
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numcodecs
@@ -18,7 +19,7 @@ from zarr.storage import StorePath
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfError
-from streamclf.sources.zarr.array import StoredArray, open_store
+from streamclf.sources.zarr.array import ZarrArray, open_store
 from streamclf.stores.locations import Location, attempt
 
 _Decompress = Callable[[Any, int], Any]  # from stored bytes, and the size that they should give
@@ -30,7 +31,7 @@ _DECOMPRESSORS: dict[tuple[str, ...], _Decompress] = {
 
 
 class ChunkReader:
-    def __init__(self, group: Location, array: StoredArray) -> None:
+    def __init__(self, group: Location, array: ZarrArray) -> None:
         self.group, self.array = group, array
         path = StorePath(open_store(group), array.name)
         self.opened = zarr.Array(zarr.AsyncArray(array.metadata, path, config={"order": "C"}))
@@ -40,49 +41,38 @@ class ChunkReader:
 
     def read(self, start: int, stop: int, columns: tuple[slice, ...] = ()) -> Array:
         """These rows; `columns` may narrow the further axes."""
-        action: Callable[[], Any]
-        if self.decompress and self._within_one_chunk(columns):
-            action = partial(self._decode, start, stop)
-        else:
-            action = partial(self.opened.__getitem__, (slice(start, stop), *columns))
+
+        def read() -> Any:
+            if self.decompress and (not columns or math.prod(self.array.grid[1:]) == 1):
+                return self._decode(start, stop)
+            return self.opened[start:stop, *columns]
+
+        with self.naming_faults(start, stop):
+            return np.asarray(attempt(read, self.group / self.array.name, "read"))
+
+    @contextmanager
+    def naming_faults(self, start: int, stop: int) -> Iterator[None]:
         try:
-            return np.asarray(attempt(action, self.group / self.array.name, "read"))
+            yield
         except (StreamclfError, MemoryError):
             raise
         except Exception as error:  # each codec raises its own
-            raise self.damaged(start, stop, error) from error
-
-    def damaged(self, start: int, stop: int, error: Exception) -> DataError:
-        return DataError(
-            f"Rows {start:,} to {stop - 1:,} of {self.group / self.array.name} cannot be decoded: "
-            f"{str(error)[:200]!r}. Restore the array from its source, or write it again."
-        )
-
-    def _within_one_chunk(self, columns: tuple[slice, ...]) -> bool:
-        return not columns or self.array.object_shape[1:] == self.array.metadata.shape[1:]
+            raise DataError(
+                f"Rows {start:,} to {stop - 1:,} of {self.group / self.array.name} cannot be "
+                f"decoded: {str(error)[:200]!r}. Restore it from its source, or write it again."
+            ) from error
 
     def _decode(self, start: int, stop: int) -> Array:
-        shape, cell = (stop - start, *self.array.metadata.shape[1:]), self.array.object_shape
-        objects = [
-            each for band in self.array.bands(start, stop) for each in self.array.objects(band)
-        ]
-        corner = (start, *[0] * len(shape[1:]))
+        shape, cell = (stop - start, *self.opened.shape[1:]), self.array.object_shape
+        objects = [each for at in self.array.bands(start, stop) for each in self.array.objects(at)]
         values = np.empty(shape, self.dtype)  # never touched if there is one chunk
         for key, place in objects:
-            offsets = [
-                at * step - first for at, step, first in zip(place, cell, corner, strict=True)
-            ]
-            inside = (
-                slice(max(0, -offset), n - offset) for offset, n in zip(offsets, shape, strict=True)
-            )
-            part = self._chunk(key)[tuple(inside)]
+            corner = np.multiply(place, cell)
+            corner[0] -= start
+            part = self._chunk(key)[tuple(map(slice, np.maximum(-corner, 0), shape - corner))]
             if len(objects) == 1:
                 return part
-            into = (
-                slice(max(0, offset), offset + step)
-                for offset, step in zip(offsets, cell, strict=True)
-            )
-            values[tuple(into)] = part
+            values[tuple(map(slice, np.maximum(corner, 0), corner + cell))] = part
         return values
 
     def _chunk(self, key: str) -> Array:

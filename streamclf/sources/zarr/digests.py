@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from streamclf.arrays import Array
-from streamclf.sources.zarr.array import StoredArray
+from streamclf.sources.zarr.array import ZarrArray
 from streamclf.sources.zarr.chunks import ChunkReader
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
@@ -35,16 +35,14 @@ def list_objects(group: Location) -> dict[str, Status]:
     }
 
 
-def fingerprint(
-    group: Location, arrays: Sequence[StoredArray], listed: Mapping[str, Status]
-) -> str:
+def fingerprint(group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status]) -> str:
     keys = [key for array in arrays for key in _keys(array, array.grid[0])]
     digest = hashlib.sha256(repr([(array.recipe, array.rows) for array in arrays]).encode())
     digest.update(_sample(group, keys, listed, _FINGERPRINT_BYTES))
     return digest.hexdigest()[:32]
 
 
-def range_digest(group: Location, arrays: Sequence[StoredArray], rows: int) -> str:
+def range_digest(group: Location, arrays: Sequence[ZarrArray], rows: int) -> str:
     """Of the first `rows`: whole objects as they are stored, and the rest by value.
 
     An append rewrites the object in which the old rows end, but not those rows' values.
@@ -63,7 +61,7 @@ def range_digest(group: Location, arrays: Sequence[StoredArray], rows: int) -> s
     return digest.hexdigest()[:32]
 
 
-def salt(group: Location, arrays: Sequence[StoredArray]) -> int:
+def salt(group: Location, arrays: Sequence[ZarrArray]) -> int:
     """From the first row, which an append keeps, of the arrays that best tell groups apart."""
     digest = hashlib.sha256()
     cheap = [
@@ -78,7 +76,7 @@ def salt(group: Location, arrays: Sequence[StoredArray]) -> int:
     return int.from_bytes(digest.digest()[:8])
 
 
-def _keys(array: StoredArray, bands: int) -> list[str]:
+def _keys(array: ZarrArray, bands: int) -> list[str]:
     return [key for band in range(bands) for key, _ in array.objects(band)]
 
 

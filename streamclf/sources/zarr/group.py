@@ -17,15 +17,14 @@ from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
-from streamclf.sources.zarr.array import StoredArray, describe_array, open_store
-from streamclf.sources.zarr.rows import Sealed, ZarrRows
-from streamclf.sources.zarr.values import Unreadable
+from streamclf.sources.zarr.array import ZarrArray, describe_array, open_store
+from streamclf.sources.zarr.rows import ZarrRowReader
+from streamclf.sources.zarr.values import UnreadableArray
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location
 
-HAS_STATISTICS = False
 _DOCUMENTS = (".zgroup", ".zarray", "zarr.json", ".zattrs")
-_BLOCKS_A_SHARD = 16  # tiny chunks are gathered into blocks, of about this many to a shard
+_ROW_GROUPS_A_SHARD = 16  # tiny chunks are gathered into about this many groups to a shard
 
 Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is the group
 
@@ -37,10 +36,13 @@ class ZarrInput:
     layout: FileLayout
     salt: int
     warnings: tuple[str, ...]
-    arrays: dict[str, StoredArray]
+    arrays: dict[str, ZarrArray]
     marks: dict[str, Array]  # of each band of each array
 
-    def blocks(self, reader: ZarrRows, request: Request) -> Sequence[int]:
+    def reader(self, paths: tuple[Path | None, ...]) -> ZarrRowReader:
+        return ZarrRowReader(paths)
+
+    def row_groups(self, reader: ZarrRowReader, request: Request) -> Sequence[int]:
         """Whole chunks of the array that is dearest to decode."""
         arrays = [self.arrays[name] for name in reader.names]
         self._check_memory(arrays, request.memory)
@@ -48,29 +50,27 @@ class ZarrInput:
             ((each.decoding.row_bytes, each.chunk_rows) for each in arrays), default=(0, 1)
         )
         chunk_bytes = height * max(self.row_bytes(reader), LEAST_ROW_BYTES)
-        height *= max(1, int(request.shard_bytes / _BLOCKS_A_SHARD / chunk_bytes))
+        height *= max(1, int(request.shard_bytes / _ROW_GROUPS_A_SHARD / chunk_bytes))
         whole, rest = divmod(self.file.rows, height)
         return [height] * whole + [rest]
 
-    def row_bytes(self, reader: ZarrRows) -> float:
+    def row_bytes(self, reader: ZarrRowReader) -> float:
         return sum(
             self.arrays[name].decoding.row_bytes for name in reader.names if name in self.arrays
         )
 
-    def seal(self, reader: ZarrRows, start: int, stop: int) -> list[Sealed]:
-        return [
-            Sealed(
-                array,
-                {band: int(self.marks[array.name][band]) for band in array.bands(start, stop)},
-            )
-            for array in map(self.arrays.__getitem__, reader.names)
-        ]
+    def row_stamps(
+        self, reader: ZarrRowReader, start: int, stop: int
+    ) -> list[tuple[ZarrArray, dict[int, int]]]:
+        bands = {name: self.arrays[name].bands(start, stop) for name in reader.names}
+        marks = {name: {at: int(self.marks[name][at]) for at in bands[name]} for name in bands}
+        return [(self.arrays[name], marks[name]) for name in reader.names]
 
-    def range_digest(self, reader: ZarrRows, rows: int) -> str:
+    def range_digest(self, reader: ZarrRowReader, rows: int) -> str:
         arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
         return digests.range_digest(self.location, arrays, rows)
 
-    def _check_memory(self, arrays: Sequence[StoredArray], memory: int | None) -> None:
+    def _check_memory(self, arrays: Sequence[ZarrArray], memory: int | None) -> None:
         if memory is None or not arrays:
             return
         bands = [each.chunk_rows * each.decoding.row_bytes for each in arrays]
@@ -88,10 +88,6 @@ def describe(locations: Sequence[Location]) -> list[ZarrInput]:
     return [_describe(location) for location in locations]
 
 
-def reader(layout: FileLayout, paths: tuple[Path | None, ...]) -> ZarrRows:
-    return ZarrRows(paths)
-
-
 def _describe(group: Location) -> ZarrInput:
     listed = digests.list_objects(group)
     documents = _read_documents(group, listed)
@@ -100,7 +96,7 @@ def _describe(group: Location) -> ZarrInput:
     rows = _keep_aligned(group, arrays, index, problems)
     fields = [(name, array.decoding.type) for name, array in arrays.items()]
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
-    layout = FileLayout("zarr", schema, index, tuple(problems.items()))
+    layout = FileLayout(schema, index, tuple(problems.items()), has_statistics=False)
     usable = list(arrays.values())
     marks = {
         name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)
@@ -121,7 +117,10 @@ def _describe(group: Location) -> ZarrInput:
 
 
 def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
-    """Each node's own metadata; a consolidated copy is stale after a careless append."""
+    """Each node's own metadata; a consolidated copy is stale after a careless append.
+
+    Zarr's `members` would fail on the first array that it cannot parse, even an unused one.
+    """
     keys = sorted(
         key for key in listed if key.count("/") < 2 and key.rpartition("/")[2] in _DOCUMENTS
     )
@@ -150,14 +149,14 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
 
 def _open_arrays(
     group: Location, documents: Documents
-) -> tuple[dict[str, StoredArray], dict[str, str]]:
+) -> tuple[dict[str, ZarrArray], dict[str, str]]:
     store = open_store(group)
     arrays, problems = {}, {}
     for name, document in sorted(documents.items()):
         if document.get("shape"):  # a scalar has no rows
             try:
                 arrays[name] = describe_array(name, document, store)
-            except Unreadable as reason:
+            except UnreadableArray as reason:
                 problems[name] = _problem(group, name, str(reason))
     if not arrays:
         inner = _subgroups(documents)
@@ -167,7 +166,7 @@ def _open_arrays(
 
 
 def _keep_aligned(
-    group: Location, arrays: dict[str, StoredArray], index: frozenset[str], problems: dict[str, str]
+    group: Location, arrays: dict[str, ZarrArray], index: frozenset[str], problems: dict[str, str]
 ) -> int:
     """The number of rows that most arrays have. The others are moved to `problems`."""
     data = [array for name, array in arrays.items() if name not in index] or list(arrays.values())
@@ -212,7 +211,7 @@ def _subgroups(documents: Documents) -> list[str]:
 
 
 def _absences(
-    group: Location, arrays: Sequence[StoredArray], listed: Mapping[str, stamps.Status]
+    group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, stamps.Status]
 ) -> tuple[str, ...]:
     counts = [(array.name, *array.count_absent(group, listed)) for array in arrays]
     lacking = [f"{absent:,} of {total:,} in {name!r}" for name, absent, total in counts if absent]

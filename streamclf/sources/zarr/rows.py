@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,18 +11,13 @@ from streamclf.sources.contract import Request
 from streamclf.sources.files.contract import Span
 from streamclf.sources.files.shards import even_size
 from streamclf.sources.schema import Path
-from streamclf.sources.zarr.array import StoredArray
+from streamclf.sources.zarr.array import ZarrArray
 from streamclf.sources.zarr.chunks import ChunkReader
 from streamclf.stores import stamps
 
 
-class Sealed(NamedTuple):
-    array: StoredArray
-    marks: dict[int, int]  # of the bands that a span covers
-
-
 @dataclass(frozen=True)
-class ZarrRows:
+class ZarrRowReader:
     paths: tuple[Path | None, ...]
 
     @property
@@ -30,7 +25,7 @@ class ZarrRows:
         return [path[0] for path in self.paths if path]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        cursors = [_Cursor(sealed, span) for sealed in span.seal]
+        cursors = [_ArrayCursor(span, array, marks) for array, marks in span.row_stamps]
         names, row = self.names, span.start
         while row < span.stop:
             end = min(cursor.reach(row, rows) for cursor in cursors)
@@ -42,13 +37,12 @@ class ZarrRows:
         return [None] * len(self.paths)
 
 
-class _Cursor:
+class _ArrayCursor:
     """The decoded rows of one array. Arrays are chunked differently, so each moves by itself."""
 
-    def __init__(self, sealed: Sealed, span: Span) -> None:
-        self.array, self.marks = sealed
-        self.chunks = ChunkReader(span.location, self.array)
-        self.span = span
+    def __init__(self, span: Span, array: ZarrArray, marks: dict[int, int]) -> None:
+        self.span, self.array, self.marks = span, array, marks
+        self.chunks = ChunkReader(span.location, array)
         self.start = self.stop = span.start
         self.values: Any = None
 
@@ -59,20 +53,14 @@ class _Cursor:
             edge = max((row + wanted) // height, row // height + 1) * height
             self.start, self.stop, self.values = row, min(edge, self.span.stop), None
             try:
-                self.values = self._decode()
+                with self.chunks.naming_faults(self.start, self.stop):
+                    self.values = self.array.decoding.apply(self.chunks.read(self.start, self.stop))
             finally:  # a chunk that is being rewritten may also look damaged
                 self._check_unchanged()
         return self.stop
 
     def take(self, row: int, count: int) -> pa.Array:
         return self.values.slice(row - self.start, count)
-
-    def _decode(self) -> pa.Array:
-        stored = self.chunks.read(self.start, self.stop)
-        try:
-            return self.array.decoding.apply(stored)
-        except (ValueError, OverflowError, pa.ArrowException) as error:
-            raise self.chunks.damaged(self.start, self.stop, error) from error
 
     def _check_unchanged(self) -> None:
         group = self.span.location

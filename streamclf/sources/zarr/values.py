@@ -1,4 +1,7 @@
-"""From a Zarr array's stored numbers to Arrow values, by the CF conventions that xarray writes."""
+"""From a Zarr array's stored numbers to Arrow values, by the CF conventions that xarray writes.
+
+xarray's own coders need pandas, which we do not depend on, and round masked int64 to floats.
+"""
 
 import base64
 import math
@@ -32,12 +35,12 @@ _NOT_A_TIME = np.iinfo(np.int64).min
 _TEXT_BYTES = 64  # a guess: the length of text is not recorded
 
 
-class Unreadable(Exception):
+class UnreadableArray(Exception):
     """An array has no meaning as a column. The message says why."""
 
 
 @dataclass(frozen=True)
-class Decoding:
+class CFDecoding:
     value_type: pa.DataType
     trailing: tuple[int, ...]  # the axes after the first
     value_bytes: int
@@ -75,13 +78,13 @@ class Decoding:
 
 def decoding_of(
     dtype: np.dtype[Any], shape: tuple[int, ...], attributes: Mapping[str, Any]
-) -> Decoding:
+) -> CFDecoding:
     if not 0 < math.prod(shape[1:]) < 2**31:
-        raise Unreadable(f"its rows have the shape {shape[1:]}")
+        raise UnreadableArray(f"its rows have the shape {shape[1:]}")
     missing = _missing_values(dtype, attributes)
     if dtype.kind not in "iuf":
         size = max(dtype.itemsize, _TEXT_BYTES if dtype.kind in "OT" else 0)
-        return Decoding(_arrow_type(dtype), shape[1:], size, missing)
+        return CFDecoding(_arrow_type(dtype), shape[1:], size, missing)
     unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
     kind = _arrow_type(np.dtype(f"u{dtype.itemsize}") if unsigned else dtype)
     scaling, clock = None, None
@@ -93,7 +96,7 @@ def decoding_of(
     elif attributes.get("dtype") == "bool":
         kind = pa.bool_()
     size = max(dtype.itemsize, kind.bit_width // 8)
-    return Decoding(kind, shape[1:], size, missing, unsigned, scaling, clock)
+    return CFDecoding(kind, shape[1:], size, missing, unsigned, scaling, clock)
 
 
 def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
@@ -102,12 +105,12 @@ def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
     if dtype.kind in "biuf":
         return pa.from_numpy_dtype(dtype.newbyteorder("="))
     if dtype.kind not in "mM":
-        raise Unreadable(f"its type is {dtype}")
+        raise UnreadableArray(f"its type is {dtype}")
     unit = np.datetime_data(dtype)[0]
     if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
         return pa.date32()
     if unit not in (*_ARROW_UNITS, "m", "h", "D", "W"):
-        raise Unreadable(f"its type is {dtype}")
+        raise UnreadableArray(f"its type is {dtype}")
     return (pa.timestamp if dtype.kind == "M" else pa.duration)(
         unit if unit in _ARROW_UNITS else "s"
     )
@@ -147,7 +150,7 @@ def _timing(attributes: Mapping[str, Any]) -> tuple[pa.DataType, tuple[int, int]
     # Before the Gregorian reform, the standard calendar is the Julian one.
     modern = start and int(start[1]) > 1582 and calendar in ("standard", "gregorian")
     if not (step and start and (modern or calendar == "proleptic_gregorian")):
-        raise Unreadable(f"it counts {attributes['units']!r} in the {calendar!r} calendar")
+        raise UnreadableArray(f"it counts {attributes['units']!r} in the {calendar!r} calendar")
     origin = _nanoseconds_from_1970(start)
     unit, tick = ("ns", 1) if step % 1000 or origin % 1000 else ("us", 1000)
     kind = pa.timestamp(unit, _zone(attributes)) if since else pa.duration(unit)
@@ -160,7 +163,7 @@ def _zone(attributes: Mapping[str, Any]) -> str | None:
     try:
         pc.hour(pa.nulls(1, pa.timestamp("s", zone)))
     except (pa.ArrowInvalid, TypeError):
-        raise Unreadable(f"its time_zone {zone!r} is not known") from None
+        raise UnreadableArray(f"its time_zone {zone!r} is not known") from None
     return zone
 
 
@@ -169,7 +172,7 @@ def _nanoseconds_from_1970(start: re.Match[str]) -> int:
     try:
         days = int(np.datetime64(f"{year:04}-{month:02}-{day:02}", "D").astype(np.int64))
     except ValueError:
-        raise Unreadable(f"it counts from {start[0]!r}, which is no date") from None
+        raise UnreadableArray(f"it counts from {start[0]!r}, which is no date") from None
     ahead = (int(start[9] or 0) * 60 + int(start[10] or 0)) * (-1 if start[8] == "-" else 1)
     seconds = ((days * 24 + hour) * 60 + minute - ahead) * 60 + second
     return seconds * 10**9 + int((start[7] or ".")[1:10].ljust(9, "0"))
@@ -183,7 +186,7 @@ def _missing_values(dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> tupl
             try:
                 marks.append(_as_stored(mark, dtype))
             except (ValueError, TypeError, OverflowError, struct.error):
-                raise Unreadable(f"its {key} is {mark!r}, which is no {dtype}") from None
+                raise UnreadableArray(f"its {key} is {mark!r}, which is no {dtype}") from None
     return tuple(mark for mark in marks if mark == mark)  # NaN is missing as it is
 
 
@@ -202,4 +205,4 @@ def _number(attributes: Mapping[str, Any], key: str, default: float) -> float:
     try:
         return float(np.asarray(given, np.float64).item())
     except (ValueError, TypeError):
-        raise Unreadable(f"its {key} is {given!r}, and not one number") from None
+        raise UnreadableArray(f"its {key} is {given!r}, and not one number") from None

@@ -21,7 +21,7 @@ StagedFiles = dict[str, tuple[str, int]]
 
 
 @dataclass(frozen=True)
-class StagedPart:
+class StagedShard:
     """The note that makes a part count. It is written after the file that it names."""
 
     file: str
@@ -32,7 +32,7 @@ class StagedPart:
 
 
 @dataclass(frozen=True)
-class PartWriter:
+class ShardWriter:
     """Picklable. Each try writes a file of its own, so two tries at once do no harm."""
 
     run: Location
@@ -55,7 +55,7 @@ class PartWriter:
         try:
             write = self._write_local if file.is_local else self._upload
             size, rows = write(file, batches)
-            part = StagedPart(file.name, size, rows, receipt(), survey.to_json() if survey else {})
+            part = StagedShard(file.name, size, rows, receipt(), survey.to_json() if survey else {})
             require_open(self.run, self.output)
         except BaseException:
             with tidying():
@@ -82,13 +82,13 @@ class PartWriter:
         return size, rows
 
 
-def staged_parts(run: Location, count: int) -> dict[int, StagedPart]:
+def staged_shards(run: Location, count: int) -> dict[int, StagedShard]:
     """The parts that are whole, in the order of their indices."""
     sizes = files.list_files(run)
 
-    def read(index: int) -> StagedPart | None:
+    def read(index: int) -> StagedShard | None:
         try:
-            part = StagedPart(**json.loads(files.read_bytes(run / f"{index}.json") or b""))
+            part = StagedShard(**json.loads(files.read_bytes(run / f"{index}.json") or b""))
             return part if sizes.get(part.file) == part.size else None
         except (ValueError, TypeError):
             return None
