@@ -10,7 +10,7 @@ from streamclf.fitted.storing import load_model
 
 
 def estimator_class(model: str) -> type[Classifier]:
-    exports = (getattr(streamclf, name) for name in streamclf.__all__)
+    exports = (getattr(streamclf, name) for name in dir(streamclf))
     return next(kind for kind in exports if getattr(kind, "_name", None) == model)
 
 

@@ -6,7 +6,7 @@ from typer import Option
 from streamclf.cli import options as o
 from streamclf.cli.flags import CompareFlags
 from streamclf.cli.judging import Html, page_writer
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
 from streamclf.models.table import DEFAULT_MODEL
@@ -26,7 +26,7 @@ def command(
     overwrite: o.Overwrite = False,
     *,
     options: CompareFlags,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Rank models on held-out rows, and save the best.
 

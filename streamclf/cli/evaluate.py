@@ -5,7 +5,7 @@ from typer import Option
 
 from streamclf.cli import options as o
 from streamclf.cli.judging import Html, Require, page_writer
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.options import by_class
 
 _LABEL = "A column or a condition [the model's own]."
@@ -30,7 +30,7 @@ def command(
     require: Require = None,
     html: Html = None,
     *,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Measure a model's errors on labelled rows."""
     inputs = [*data, model, *filter(None, [costs])]

@@ -5,7 +5,7 @@ from typer import Option
 
 from streamclf.cli import options as o
 from streamclf.cli.flags import FitFlags
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.models.table import DEFAULT_MODEL, MODELS
 
 
@@ -20,7 +20,7 @@ def command(
     overwrite: o.Overwrite = False,
     *,
     options: FitFlags,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Fit a classifier."""
     with running(run, [*data, *options.files], [output]):

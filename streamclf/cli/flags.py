@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 from typer import Option
 
 from streamclf.features.options import ColumnOptions, is_table
+from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import MODELS, options_class
 from streamclf.options import Flag, Options, flag
 from streamclf.rows.options import RowOptions
@@ -70,7 +71,8 @@ class GivenOptions:
     @property
     def files(self) -> list[str]:
         """What the options have a job read, and so what it must not write over."""
-        return [self.texts["embedding"]] if is_table(self.texts.get("embedding")) else []
+        tables = ["costs", "embedding"] if is_table(self.texts.get("embedding")) else ["costs"]
+        return [self.texts[name] for name in tables if name in self.texts]
 
 
 def _option_flags(shared: type[Options], models: Collection[str], *left_out: str) -> FlagGroup:
@@ -103,6 +105,7 @@ def _option_flags(shared: type[Options], models: Collection[str], *left_out: str
 
 
 InspectFlags = Annotated[GivenOptions, _option_flags(ColumnOptions, ())]
+DecideFlags = Annotated[GivenOptions, _option_flags(DecideOptions, ())]
 FitFlags = Annotated[GivenOptions, _option_flags(RowOptions, MODELS)]
 CompareFlags = Annotated[
     GivenOptions, _option_flags(RowOptions, MODELS, "random_features", "bandwidth")

@@ -1,6 +1,6 @@
 from streamclf.cli import options as o
 from streamclf.cli.flags import InspectFlags
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 
 
 def command(
@@ -9,7 +9,7 @@ def command(
     where: o.Where = None,
     *,
     options: InspectFlags,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Say how a fit would use the data, and what memory it needs."""
     with running(run, data):

@@ -5,7 +5,7 @@ from typer import Option
 
 from streamclf.cli import options as o
 from streamclf.cli.judging import Require
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.expressions.names import names
 
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
@@ -23,7 +23,7 @@ def command(
     require: Require = None,
     overwrite: o.Overwrite = False,
     *,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Write a prediction for each row."""
     with running(run, [*data, model], [output]):

@@ -27,7 +27,7 @@ _MEMORY = "For each process, such as 2GB."
 
 
 @dataclass(frozen=True)
-class Reporting:
+class ReportFlags:
     """The flags of every command."""
 
     as_json: Annotated[bool, Option("--json", help="Print the result as one line of JSON.")] = False
@@ -56,7 +56,7 @@ class Reporting:
 
 
 @dataclass(frozen=True)
-class Running(Reporting):
+class RunFlags(ReportFlags):
     """The flags of a command that reads data."""
 
     scheduler: Annotated[str | None, Option(metavar="WHICH", help=_SCHEDULER)] = None
@@ -71,7 +71,7 @@ class Running(Reporting):
 
 @contextmanager
 def running(
-    run: Reporting, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    run: ReportFlags, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 ) -> Iterator[None]:
     """Turns our errors into a message and an exit code. `--report` must miss these paths."""
     try:

@@ -2,14 +2,14 @@ from functools import partial
 
 from streamclf.cli import options as o
 from streamclf.cli.judging import Html, page_writer
-from streamclf.cli.running import Reporting, running
+from streamclf.cli.running import ReportFlags, running
 
 
 def command(
     model: o.ModelPath,
     html: Html = None,
     *,
-    run: Reporting,
+    run: ReportFlags,
 ) -> None:
     """Describe a model, and check that it is whole."""
     with running(run, [model]):

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from streamclf.cli import options as o
-from streamclf.cli.running import Running, dataset, running
+from streamclf.cli.running import RunFlags, dataset, running
 
 _WHERE = "The rows to use from the new files [the model's last filter]."
 
@@ -16,7 +16,7 @@ def command(
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None,
     overwrite: o.Overwrite = False,
     *,
-    run: Running,
+    run: RunFlags,
 ) -> None:
     """Take in new files without reading the old ones."""
     with running(run, [*data, model], [output]):

@@ -1,7 +1,7 @@
-from streamclf.cli.running import Reporting, running
+from streamclf.cli.running import ReportFlags, running
 
 
-def command(run: Reporting) -> None:
+def command(run: ReportFlags) -> None:
     """Compile every kernel now, so that no later job has to.
 
     Run it once on each machine or image. NUMBA_CACHE_DIR sets where the compiled code is kept.

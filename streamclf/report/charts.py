@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streamclf.arrays import Json
 from streamclf.report.evaluation import Figures
-from streamclf.report.regions import Regions
+from streamclf.report.regions import RegionPlot
 from streamclf.report.text import shown
 
 P = ParamSpec("P")
@@ -154,7 +154,7 @@ def coefficients(axes: Axes, names: Sequence[str], values: Sequence[float], titl
 
 
 @_chart
-def regions(axes: Axes, plane: Regions, texts: Sequence[str], to_scale: bool) -> None:
+def regions(axes: Axes, plane: RegionPlot, texts: Sequence[str], to_scale: bool) -> None:
     palettes = ["tab10"] if len(texts) <= 10 else ["tab20", "tab20b", "tab20c"]
     maps = [matplotlib.colormaps[name] for name in palettes]
     colours = np.concatenate([each(np.arange(each.N))[:, :3] for each in maps])[: len(texts)]

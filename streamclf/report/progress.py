@@ -15,7 +15,7 @@ from streamclf.runtime.progress import Progress
 _LOG_SECONDS = 5.0
 
 
-class _Meter:
+class _PassProgress:
     def __init__(self, total: int, unit: str) -> None:
         self.total, self.unit, self.done = total, unit, 0
         self.start = time.monotonic()
@@ -36,7 +36,7 @@ class TerminalProgress(Progress):
 
     @contextmanager
     def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-        meter = _Meter(total, unit)
+        meter = _PassProgress(total, unit)
         with (_bar if sys.stderr.isatty() else self._log)(title, meter) as update:
 
             def advance(amount: int) -> None:
@@ -50,7 +50,7 @@ class TerminalProgress(Progress):
         print(printable(message), file=sys.stderr, flush=True)
 
     @contextmanager
-    def _log(self, title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
+    def _log(self, title: str, meter: _PassProgress) -> Iterator[Callable[[], None]]:
         """A line every few seconds, and one at the end, unless many such passes come quickly."""
         kind = re.sub(r"[\d.,]+", "", title)
 
@@ -68,7 +68,7 @@ class TerminalProgress(Progress):
 
 
 @contextmanager
-def _bar(title: str, meter: _Meter) -> Iterator[Callable[[], None]]:
+def _bar(title: str, meter: _PassProgress) -> Iterator[Callable[[], None]]:
     from rich import progress
     from rich.console import Console
 

@@ -15,7 +15,7 @@ _SIDE, _SEARCHED_SIDE = 360, 120
 
 
 @dataclass(frozen=True)
-class Regions:
+class RegionPlot:
     axes: tuple[str, str]
     low: Floats  # (2,)
     high: Floats
@@ -23,7 +23,7 @@ class Regions:
     marks: Floats  # (K, 2) a point that stands for each class
 
 
-def decision_regions(model: FittedModel) -> Regions | None:
+def decision_regions(model: FittedModel) -> RegionPlot | None:
     """Over the training rows' range, for a model of two numbers. Marks are the class means."""
     layout, profile = model.encoder.layout, model.profile
     if layout.numbers != 2 or layout.categorical or profile.constant.any():
@@ -42,10 +42,10 @@ def decision_regions(model: FittedModel) -> Regions | None:
         raw = RawBlock.of(np.ascontiguousarray(points.T), np.empty((0, len(points)), np.int32))
         decided.append(scorer.decide(model.predictor.score(model.encoder.encode(raw))))
     across, up = layout.number_names
-    return Regions((across, up), low, high, np.concatenate(decided).reshape(side, side), marks)
+    return RegionPlot((across, up), low, high, np.concatenate(decided).reshape(side, side), marks)
 
 
-def voronoi_regions(model: FittedModel) -> Regions | None:
+def voronoi_regions(model: FittedModel) -> RegionPlot | None:
     """The nearest representative to each ŷ, for an embedding in two dimensions."""
     psi = model.predictor.constellation
     if psi is None or psi.shape[1] != 2 or len(psi) > MAX_CLASSES:
@@ -53,7 +53,7 @@ def voronoi_regions(model: FittedModel) -> Regions | None:
     centre, reach = (psi.min(axis=0) + psi.max(axis=0)) / 2, 0.85 * np.ptp(psi, axis=0).max()
     low, high = centre - reach, centre + reach
     nearest = nearness(_grid(low, high, _SIDE), psi).argmax(axis=1)
-    return Regions(("ŷ₁", "ŷ₂"), low, high, nearest.reshape(_SIDE, _SIDE), psi)
+    return RegionPlot(("ŷ₁", "ŷ₂"), low, high, nearest.reshape(_SIDE, _SIDE), psi)
 
 
 def _grid(low: Floats, high: Floats, side: int) -> Floats:

@@ -115,7 +115,7 @@ def test_a_model_fitted_on_arrays_needs_a_label(cli, fitted):
     [
         ("", 2, "Give a rule"),
         ("DATA --max-false-alarm 0", 2, "strictly between 0 and 1"),
-        ("DATA --max-false-alarm 5", 2, "not 5.0"),
+        ("DATA --max-false-alarm 5", 2, "not 5."),
         ("DATA --max-false-alarm nan", 2, "not nan"),
         ("DATA --max-false-alarm 0.1 --confidence 1", 2, "--confidence must lie"),
         ("DATA --max-false-alarm 0.001", 3, "needs at least 2,995 negatives"),

@@ -14,6 +14,7 @@ from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import rules
+from streamclf.jobs.decide.costs import least_cost
 from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
 from streamclf.jobs.decide.passes import FITTED_ROWS, HeldOutScores
 from streamclf.outputs.model_folder import ModelDestination
@@ -97,7 +98,7 @@ def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Poli
     old, predictor = model.policy, model.predictor
     rule, abstain_below = old.rule, old.abstain_below
     if asked.rules:
-        rule, abstain_below = asked.least_cost(model.classes, log), None
+        rule, abstain_below = least_cost(asked, model.classes, log), None
         if old.abstains and asked.abstain_below is None:
             log.warn("The new rule replaces --abstain-below too. Give it again to keep it.")
     if asked.abstain_below is not None:

@@ -20,25 +20,25 @@ class CacheOwner:
 
 
 @dataclass
-class _Entry:
+class _CachedValue:
     size: int
     value: Any = None
     opening: threading.Lock = field(default_factory=threading.Lock)
 
 
-_entries: dict[Key, _Entry] = {}  # the least recently used first
+_entries: dict[Key, _CachedValue] = {}  # the least recently used first
 _lock = threading.RLock()  # an owner may be collected while its thread holds this
 
 
 def fetch(key: Key, size: int, capacity: int, load: Callable[[], T]) -> T:
     """The cached value, else `load()`. Room is made first, so the peak stays within capacity."""
     with _lock:
-        entry = _entries.pop(key, None) or _Entry(size)
+        entry = _entries.pop(key, None) or _CachedValue(size)
         excess = size + sum(other.size for other in list(_entries.values())) - capacity
         for oldest in list(_entries):
             if excess <= 0:
                 break
-            excess -= _entries.pop(oldest, _Entry(0)).size
+            excess -= _entries.pop(oldest, _CachedValue(0)).size
         _entries[key] = entry
     with entry.opening:
         if entry.value is None:

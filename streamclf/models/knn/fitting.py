@@ -26,7 +26,7 @@ MOST_WITHHELD = 0.2
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
     previous = training.facts.previous
     assert previous is None or isinstance(previous, IndexedRows)
-    plan = _Plan.of(training, options, previous)
+    plan = _IndexingPlan.of(training, options, previous)
     index = plan.first_index()
     model = plan.model(index)
     if index == "exact":
@@ -48,7 +48,7 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _IndexingPlan:
     training: Training
     options: KNNOptions
     previous: IndexedRows | None
@@ -57,7 +57,7 @@ class _Plan:
     withheld: SeededDraw
 
     @staticmethod
-    def of(training: Training, options: KNNOptions, previous: IndexedRows | None) -> _Plan:
+    def of(training: Training, options: KNNOptions, previous: IndexedRows | None) -> _IndexingPlan:
         rows = training.facts.rows
         if options.k != "auto" and int(options.k) > rows:
             raise UsageError(
@@ -68,7 +68,7 @@ class _Plan:
         # The share only falls as a model grows, so an update draws rows that are withheld already.
         seed = int(training.facts.seed) if previous is None else previous.seed
         withheld = SeededDraw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
-        return _Plan(training, options, previous, rows, width, withheld)
+        return _IndexingPlan(training, options, previous, rows, width, withheld)
 
     def first_index(self) -> str:
         options, previous = self.options, self.previous
