@@ -142,6 +142,10 @@ def test_faulty_costs_in_python_are_named(source, message):
         "\ufeffEmbedding, 2nd try\r\n\r\nclass;x;y\r\n ON TIME ; -2,25 ; 3\r\nCafé;0,5;1\r\n",
         ",0,1\ncafé,0.5,1\non time,-2.25,3",
         ",class,x,y\n0,café,0.5,1\n1,on time,-2.25,3",
+        "id,class,x,y\n17,café,0.5,1\n23,on time,-2.25,3",
+        "Class,Class ID,x,y,note\ncafé,17,0.5,1,\non time,23,-2.25,3,",
+        "id,label,0,1\nA1,café,0.5,1\nA2,on time,-2.25,3",
+        "class;x;y\ncafé;0,5;1\non time;-2,25;3".encode("cp1252"),
         "x,y,class\n0.5,1,café\n-2.25,3,on time",
         ",café,0.5,1,checked\n,on time,-2.25,3,\n",
         'café  0.5 1\n"on time" -2.25   3\n',
@@ -149,6 +153,16 @@ def test_faulty_costs_in_python_are_named(source, message):
 )
 def test_an_embedding_table_reads_the_same_however_it_was_saved(saved, text):
     assert CLASSES.arrange(read_embedding(saved(text)), "table").tolist() == VECTORS
+
+
+def test_ids_are_not_taken_for_numbered_classes(saved):
+    for heading in ("id", ""):
+        table = saved(f"{heading},class,x\n0,1,5\n1,0,7")
+        assert read_embedding(table) == {"1": [5], "0": [7]}
+
+
+def test_a_class_may_be_named_like_a_column_of_ids(saved):
+    assert read_embedding(saved("no,0,1\nyes,1,0")) == {"no": [0, 1], "yes": [1, 0]}
 
 
 def test_one_decimal_comma_a_line_is_not_a_separator(saved):
@@ -159,7 +173,14 @@ def test_one_decimal_comma_a_line_is_not_a_separator(saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,1,2\nb,3", "line 2: 'b' has 1 numbers"),
+        ("a,1,2\nb,3", "line 2: 'b' and 'a' differ in length"),
+        ("a,1,nan\nb,2,inf", "line 1: 'nan' is not a finite number"),
+        ("a,nan\nb,-inf", "line 1: 'nan' is not a finite number"),
+        ("a,NaN,NaN\nb,1,2", "line 1: 'NaN' is not a finite number"),
+        ("0,nan,1\n1,nan,2", "'nan' is not a finite number"),
+        ("class,x,y\na,1,NA\nb,2,#N/A", "'NA' is not a finite number"),
+        ("class,x,y\na,1,\nb,2,", "line 2: a number is missing"),
+        ("17,a,0.5,1\n23,b,2,3", "column 1, before the class, may hold ids"),
         ("a,1,2\na,3,4", "second row"),
         ("a,1,50%\nb,3,20%", "'50%' is not a finite number"),
         ("class,x\na,0,5\nb,1,5", "decimal commas"),

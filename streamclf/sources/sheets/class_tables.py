@@ -11,12 +11,14 @@ from streamclf.arrays import Floats
 from streamclf.errors import UsageError, listing
 from streamclf.features.classes import Classes
 from streamclf.features.constellations import FORMS
-from streamclf.sources.sheets.sheet import Line, Sheet, is_number
+from streamclf.sources.sheets.sheet import NOT_FINITE, Line, Sheet, is_number
 
 _COST_FORM = "Put the true classes down the side and the predicted classes along the top."
 _DECIMAL_COMMAS = "If they have decimal commas, part the cells with semicolons."
 _NO_COST = ("", "-", "–", "—")  # as a right answer's cost is often written
-_CLASS_HEADINGS = ("", "class", "classes", "label", "name")
+_CLASS_HEADING = re.compile(r"class(es)?|label|(class[ _]?)?name", re.IGNORECASE)
+_ID_HEADING = re.compile(r"(?i)(.*[ _]|class|label|row)?id|index|idx|#|n[or]\.?|row|unnamed: 0")
+_NO_VALUE = re.compile(rf"{NOT_FINITE.pattern}|<?n/?a>?|null|none|#[a-z/]+[!?]?|", re.IGNORECASE)
 _NOUN = r"([ _](class(es)?|labels?|values?))?\W*"
 _TRUE = rf"\W*(true|truth|actuals?|real|observed){_NOUN}"
 _PREDICTED = rf"\W*(pred|predicted|predictions?){_NOUN}"
@@ -157,24 +159,16 @@ def read_embedding(path: Any) -> dict[str, list[float]]:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"{remedy} In Python it may be a dict of vectors too, but not {path!r}.")
     sheet = Sheet.read(path, "The embedding table", remedy)
-    if not any(line.cells[0].casefold() in _CLASS_HEADINGS[1:] for line in sheet.lines):
-        sheet = sheet.names_first(_is_text)
     lines = _vector_lines(sheet)
     if not lines:
         raise UsageError(f"{sheet.name} has no line with a class and then its numbers. {remedy}")
     width, names = len(lines[0].cells) - 1, set()
-    for line in sheet.lines:
-        is_header = line.number < lines[0].number and line.cells[0].casefold() in _CLASS_HEADINGS
-        if is_header and 1 < len(line.cells) <= width:
-            raise sheet.fault(
-                lines[0], f"there are {width} numbers under a narrower header. {_DECIMAL_COMMAS}"
-            )
     for line in lines:
-        if len(line.cells) - 1 != width:
+        if len(counts := {sum(map(bool, other.cells[1:])) for other in (line, lines[0])}) > 1:
             raise sheet.fault(
                 line,
-                f"{line.cells[0]!r} has {len(line.cells) - 1} numbers, and {lines[0].cells[0]!r} "
-                f"has {width}. Give all the same. {_DECIMAL_COMMAS}",
+                f"{line.cells[0]!r} and {lines[0].cells[0]!r} differ in length, with {min(counts)} "
+                f"and {max(counts)} numbers. Give all the same. {_DECIMAL_COMMAS}",
             )
         if line.cells[0] in names:
             raise sheet.fault(line, f"class {line.cells[0]!r} has a second row. Keep one.")
@@ -184,27 +178,50 @@ def read_embedding(path: Any) -> dict[str, list[float]]:
 
 
 def _vector_lines(sheet: Sheet) -> list[Line]:
-    """Without titles, the header, notes, and columns of words or of row numbers."""
+    """Each class and then its vector, without titles, the header, notes and columns of ids."""
     lines = [line for line in sheet.lines if line.numbers and not line.cells[0].startswith("# ")]
     if not lines:
         return []
-    above = [line for line in sheet.lines if line.number < lines[0].number][-1:]
-    width = max(len(line.cells) for line in lines)
-    first, *columns = (j for j in range(width) if any(line.cell(j) for line in lines))
-    columns = [j for j in columns if any(re.search(r"\d", line.cell(j)) for line in lines)]
-    unnamed = any(len(header.cells) > 2 and not header.cell(1) for header in above)
-    if unnamed and _are_indices([line.cell(1) for line in lines]):
-        columns = [j for j in columns if j != 1]
-    lines = [
-        Line(line.number, tuple(line.cells[j] for j in (first, *columns) if j < len(line.cells)))
-        for line in lines
+    used = [j for j in range(max(len(x.cells) for x in lines)) if any(x.cell(j) for x in lines)]
+    above = [line for line in sheet.lines if line.number < lines[0].number]
+    words = [c for c in map(lines[0].cell, used) if not (is_number(c) or _ID_HEADING.fullmatch(c))]
+    numbered = words and _are_indices([cell for cell in lines[0].cells if is_number(cell)])
+    if numbered and all(not word or _CLASS_HEADING.fullmatch(word) for word in words):
+        above.append(lines.pop(0))  # a header that numbers its columns
+    headers = [line for line in above if len(line.cells) > 1]
+    named = [line for line in headers if any(map(_CLASS_HEADING.fullmatch, line.cells))]
+    header = (named or headers or [Line(0, ())])[-1]
+    cells = {j: [line.cell(j) for line in lines] for j in used}
+    headed = [j for j in used if _CLASS_HEADING.fullmatch(header.cell(j))]
+    ids = [j for j in used if _ID_HEADING.fullmatch(header.cell(j))]
+    ids += [
+        j for j in used[:2] if header.cell(j + 1) and not header.cell(j) and _are_indices(cells[j])
     ]
-    is_header = lines[0].cells[0].casefold() in _CLASS_HEADINGS and _are_indices(lines[0].cells[1:])
-    return lines[is_header:]
+    texts = [j for j in used if all(cell and not is_number(cell) for cell in cells[j])]
+    texts = [j for j in texts if j not in ids and not all(map(_NO_VALUE.fullmatch, cells[j]))]
+    name = (headed or texts or used)[0]
+    columns = [j for j in used if j not in (name, *headed, *ids) and _holds_values(cells[j])]
+    if not lines or not columns:
+        return []
+    if header.cells and (named or not header.cells[0]) and len(header.cells) <= columns[-1]:
+        problem = f"there are {len(columns)} numbers under a narrower header. {_DECIMAL_COMMAS}"
+        raise sheet.fault(lines[0], problem)
+    if columns[0] < name < columns[-1] and all(map(str.isdigit, cells[columns[0]])):
+        raise sheet.fault(
+            lines[0],
+            f"column {columns[0] + 1}, before the class, may hold ids or a part of the vector. "
+            "Head it 'id', or move it after the class.",
+        )
+    # pandas writes NaN as nothing, so an empty column that is headed like the others is one.
+    stems = [re.sub(r"^\w$|\d+", "0", heading) for heading in header.cells]
+    alike = {stems[j] for j in columns if header.cell(j)}
+    columns += [j for j, stem in enumerate(stems) if j not in used and stem in alike]
+    return [Line(line.number, tuple(map(line.cell, (name, *columns)))) for line in lines]
 
 
-def _is_text(cell: str) -> bool:
-    return bool(cell) and not is_number(cell)
+def _holds_values(cells: Sequence[str]) -> bool:
+    """Numbers, or what stands where they are missing; not notes."""
+    return any(re.search(r"\d", cell) for cell in cells) or all(map(_NO_VALUE.fullmatch, cells))
 
 
 def _are_indices(cells: Sequence[str]) -> bool:

@@ -17,8 +17,7 @@ from streamclf.stores.redaction import redact
 
 # In order of preference: `a;0,5` is a name and a number under the comma too.
 _SEPARATORS = "\t;|, "
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # likewise: a table is too short for statistics
-_BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")  # xlsx, xls, Parquet, gzip
+NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity|∞)", re.IGNORECASE)
 _GROUPING = {".": ",", ",": "."}  # by decimal mark
 _NUMBERS = {
     mark: re.compile(
@@ -46,8 +45,8 @@ class Line:
 
     @property
     def numbers(self) -> int:
-        """How many cells after the first hold one."""
-        return sum(map(is_number, self.cells[1:]))
+        """How many cells after the first hold one, finite or not."""
+        return sum(is_number(cell) or bool(NOT_FINITE.fullmatch(cell)) for cell in self.cells[1:])
 
 
 @dataclass(frozen=True)
@@ -58,19 +57,19 @@ class Sheet:
 
     @staticmethod
     def read(path: str | os.PathLike[str], what: str, remedy: str) -> Sheet:
-        from charset_normalizer import from_bytes
+        from bs4 import UnicodeDammit
 
         name = f"{what} {redact(os.fspath(path))}"
         try:
             data = read_file(path)
         except DataError as error:
             raise UsageError(f"{error} {remedy}") from None
-        readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-        text = min(readings, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-        if text is None or data.startswith(_BINARY):
+        # A byte-order mark, else these in order: a table is too short for statistics to tell.
+        text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
+        if text is None or re.search(r"[\x00-\x08]", text):
             raise UsageError(f"{name} is not a text file. Save it as CSV, in UTF-8.")
         try:
-            sheets = [Sheet(name, _split(str(text), mark), mark) for mark in _SEPARATORS]
+            sheets = [Sheet(name, _split(text, mark), mark) for mark in _SEPARATORS]
         except csv.Error as error:
             raise UsageError(f"{name} is not a table: {error}. {remedy}") from None
         found = [sum(line.numbers > 0 for line in sheet.lines) for sheet in sheets]
