@@ -14,33 +14,33 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from streamclf.api.dataset import Dataset
 from streamclf.api.inputs import EstimatorInput, interpret
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
 from streamclf.fitted import answers
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.scoring import only_vector
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
 from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.predict import OutputColumns, predict
 from streamclf.jobs.update.job import update
+from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import Flag, check_switch, flag
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.notebook import displayed
 from streamclf.results import JobLog, Result
 from streamclf.rows.options import RowOptions
-from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, WEIGHT_COLUMN
+from streamclf.rows.target import ARRAY_COLUMNS, NULL_LABEL
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
 from streamclf.sources.memory import MATRIX_COLUMN
 
 Path = str | os.PathLike[str]
 Names = Sequence[str] | str
-_ARRAYS = (LABEL_COLUMN, WEIGHT_COLUMN)
 
 
 def _has_probabilities(estimator: Estimator) -> bool:
@@ -94,9 +94,6 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def update(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in the files that the model has not seen, in place, as `streamclf update` does."""
-        arrays = [given for given in (y, sample_weight) if not isinstance(given, str | None)]
-        if arrays and isinstance(X, Dataset | str | os.PathLike):
-            raise UsageError("To tell new files from old, `update` needs y as a column's name.")
         return self._update(self._given(X, y, sample_weight))
 
     def predict(self, X: Any) -> Any:
@@ -185,9 +182,15 @@ class Estimator(ClassifierMixin, BaseEstimator):
         if self._fit_parameters() != self._fitted_with:
             raise UsageError("Parameters have changed since the fit, and only `fit` applies them.")
         for new, old in ((given.label, fitted.label), (given.weight, fitted.weight)):
-            if new not in (None, old, *_ARRAYS) and old not in _ARRAYS:
+            if new not in (None, old, *ARRAY_COLUMNS) and old not in ARRAY_COLUMNS:
                 raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
-        weight = given.weight or (None if fitted.weight in _ARRAYS else fitted.weight)
+        named = {fitted.label, fitted.weight, given.label, given.weight}
+        if self._model.predictor.updates == "refit" and named & set(ARRAY_COLUMNS):
+            raise DataError(
+                "An update of this model reads all its rows again, so it needs files that hold y "
+                "and sample_weight as columns. Fit it again on all the rows."
+            )
+        weight = given.weight or (None if fitted.weight in ARRAY_COLUMNS else fitted.weight)
         this_time = replace(fitted, label=self._label(given), weight=weight)
         start = replace(self._model, settings=this_time)
         model, result = update(start, data, self._execution(), self._destination(), True)
@@ -234,19 +237,15 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
         """Input for the fitted model."""
         check_is_fitted(self)
-        given, numeric = interpret(X, y, sample_weight), self._model.encoder.layout.numeric
-        on_matrix = self._model.encoder.layout.columns == (MATRIX_COLUMN,) and numeric
-        if on_matrix and given.names is not None and MATRIX_COLUMN not in given.names:
-            raise DataError("The model was fitted on a matrix, so give it one: X.to_numpy().")
+        given = interpret(X, y, sample_weight)
+        vector = only_vector(self._model.encoder)
         if given.width is not None and given.names is None:
-            if not on_matrix:
-                raise DataError(
-                    "The model binds its columns by name, and X has none. Give a frame."
-                )
-            if given.width != numeric[0].length:
+            if vector is None:
+                raise DataError("The model binds columns by name, and X has none. Give a frame.")
+            if given.width != vector.length:
                 raise DataError(
                     f"X has {given.width} features, but {type(self).__name__} is expecting "
-                    f"{numeric[0].length} features as input."
+                    f"{vector.length} features as input."
                 )
         return given
 
@@ -270,7 +269,24 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def _probabilistic(self) -> bool:
         """Whether a fit under these parameters will have probabilities."""
-        return True
+        return getattr(self, "loss", None) != "square" and getattr(self, "embedding", None) is None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a deep copy holds the model's arrays, and so outlives their folder."""
+        state = dict(super().__getstate__())
+        if model := state.get("_model"):
+            predictor, (values, parts) = model.predictor, model.predictor.state()
+            if any(part.identity for part in parts.values()):
+                predictor = predictor.restore(values, _loaded(parts))
+            summaries = _loaded(model.summaries)
+            state["_model"] = replace(model, predictor=predictor, summaries=summaries, folder=None)
+        return state
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the handles to those arrays."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -285,6 +301,10 @@ def pass_on(messages: Iterable[str]) -> None:
     """A job's warnings, as Python's."""
     for message in messages:
         warnings.warn(message, StreamclfWarning, stacklevel=4)
+
+
+def _loaded(parts: Mapping[str, Part]) -> dict[str, Part]:
+    return {name: MemoryPart(part.load()) for name, part in parts.items()}
 
 
 def _names(given: Names) -> tuple[str, ...]:

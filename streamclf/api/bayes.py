@@ -113,7 +113,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _possible(self, X: Any) -> tuple[KnownDistribution, Floats]:
         known = self._distribution()
         try:
-            x = np.asarray(X, np.float64)
+            x = np.asarray(np.ma.asarray(X, np.float64).filled(np.nan))
         except (TypeError, ValueError) as error:
             raise DataError(f"X must be an array of numbers: {error}.") from None
         if known.dimension == 1 and x.ndim < 2:

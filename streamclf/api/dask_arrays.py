@@ -2,7 +2,6 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -21,11 +20,9 @@ from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import survey_rows
 from streamclf.rows.target import Target
-from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.lazy_array import lazy_array
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.sources.contract import Batch, Shard
-from streamclf.sources.dask_collections import LazyCatalog, RowChunks
 
 
 def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
@@ -49,31 +46,6 @@ def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
         lazy_array("Features", partial(_features, target, layout, no_x), shards, counts, no_x),
         lazy_array("Labels", partial(_labels, target, no_y), shards, counts, no_y),
     )
-
-
-def beside(data: Selection, arrays: Mapping[str, Any]) -> Selection:
-    """The data set's rows with further columns, given as arrays, to go with them."""
-    with start(RunOptions()) as runtime:
-        scan = Scan.open(data, runtime)
-        columns = [scan.catalog.columns[name] for name in scan.selected]
-        columns = [column for column in columns if not (column.problem or column.is_index)]
-        columns = [column for column in columns if not pa.types.is_struct(column.type)]
-        shards = scan.shards([column.name for column in columns], len(columns))
-        counts = runtime.map(_count_all, shards, "Counting")
-    schema = pa.schema([(column.name, column.type) for column in columns])
-    graph = TaskGraph("Reading", partial(_whole_table, schema), shards, [0] * len(shards))
-    return Selection(
-        LazyCatalog.of_blocks(RowChunks(graph.leaves, graph.nodes, list(counts)), schema, arrays)
-    )
-
-
-def _count_all(shard: Shard) -> int:
-    return sum(map(len, batches_of([shard])))
-
-
-def _whole_table(schema: pa.Schema, shard: Shard) -> pa.Table:
-    tables = [pa.table(batch.table).cast(schema) for batch in batches_of([shard])]
-    return pa.concat_tables([schema.empty_table(), *tables])
 
 
 def _count(target: Target, shard: Shard) -> int:

@@ -1,7 +1,8 @@
 """Whatever a caller gives as X, y and weights, as a data set with named columns."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.utils.validation import check_array, column_or_1d
 
-from streamclf.api.dask_arrays import beside
 from streamclf.api.dataset import Dataset, read
 from streamclf.errors import DataError, UsageError
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN
+from streamclf.sources.contract import Catalog
 from streamclf.sources.dask_collections import LazyCatalog, is_lazy
-from streamclf.sources.memory import MemoryCatalog, is_frame, to_array, to_table, with_columns
+from streamclf.sources.memory import MATRIX_COLUMN, MemoryCatalog, is_frame, to_array, to_table
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class EstimatorInput:
 
 def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
     """`y` and `sample_weight` are arrays, or else name a column; `y` may be a condition too."""
+    X = _unwrapped(X)
     arrays = {
-        name: _column(values, name)
+        name: _column(_unwrapped(values), name)
         for name, values in ((LABEL_COLUMN, y), (WEIGHT_COLUMN, sample_weight))
         if values is not None and not isinstance(values, str)
     }
@@ -41,22 +43,42 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInpu
         X = read(paths)
     if hasattr(X, "collect_schema") and hasattr(X, "collect"):
         raise UsageError("X is a lazy Polars frame. Give X.collect(), or `read` its files.")
+    data = X._rows if isinstance(X, Dataset) else Selection(_catalog(X, arrays))
+    columns = data.source.columns if isinstance(data.source, Catalog) else {}
+    data = replace(data, arrays={n: _one_column(a) for n, a in arrays.items() if n not in columns})
     if isinstance(X, Dataset):
-        return EstimatorInput(beside(X._rows, arrays) if arrays else X._rows, label, weight)
+        return EstimatorInput(data, label, weight)
+    own = [c.name for c in columns.values() if not c.parent and c.name not in arrays]
+    if hasattr(X, "columns") or getattr(X, "ndim", 2) == 1:
+        return EstimatorInput(data, label, weight, len(own), own)
+    return EstimatorInput(data, label, weight, columns[own[0]].type.list_size)
+
+
+def _catalog(X: Any, arrays: Mapping[str, Any]) -> Catalog:
+    structured = getattr(getattr(X, "dtype", None), "names", None)
     if is_lazy(X):
-        if X.ndim == 1 and not getattr(X.dtype, "names", None):
+        if X.ndim == 1 and not structured:
             raise DataError("X has one axis, where rows and features are expected. Reshape it.")
-        catalog: Any = LazyCatalog.of(X, arrays)
-    else:
-        structured = isinstance(X, np.ndarray) and X.dtype.names
-        if not (structured or is_frame(X)):
-            X = check_array(X, ensure_all_finite=False, input_name="X")
-        computed = {name: a.compute() if is_lazy(a) else a for name, a in arrays.items()}
-        catalog = MemoryCatalog.of(with_columns(to_table(X), computed))
-    own = [c.name for c in catalog.columns.values() if not c.parent and c.name not in arrays]
-    if hasattr(X, "columns") or X.ndim == 1:
-        return EstimatorInput(Selection(catalog), label, weight, len(own), own)
-    return EstimatorInput(Selection(catalog), label, weight, catalog.columns[own[0]].type.list_size)
+        return LazyCatalog.of(X, arrays)
+    if not (structured or is_frame(X)):
+        X = _with_mask(check_array(X, ensure_all_finite=False, input_name="X"), X)
+    return MemoryCatalog.of(to_table(X))
+
+
+def _one_column(array: Any) -> Catalog:
+    if not is_lazy(array):
+        return MemoryCatalog.of(pa.table({MATRIX_COLUMN: array}))
+    return LazyCatalog.of(array if hasattr(array, "chunks") else array.to_frame(MATRIX_COLUMN), {})
+
+
+def _unwrapped(values: Any) -> Any:
+    """The NumPy or Dask array inside an xarray DataArray."""
+    return values.data if type(values).__name__ == "DataArray" else values
+
+
+def _with_mask(checked: Any, given: Any) -> Any:
+    """scikit-learn's checks drop a mask, and what lies under it is no data."""
+    return np.ma.array(checked, mask=given.mask) if np.ma.is_masked(given) else checked
 
 
 def _column(values: Any, name: str) -> Any:
@@ -70,7 +92,7 @@ def _column(values: Any, name: str) -> Any:
             "sample_weight is an array with a weight for each row, or a column's name."
         )
     if not typed or is_frame(values):
-        values = column_or_1d(values, warn=True)
+        values = _with_mask(column_or_1d(values, warn=True), values)
     array = to_array(values, name)
     if name == LABEL_COLUMN and pa.types.is_floating(array.type):
         numbers = array.cast(pa.float64())

@@ -34,6 +34,3 @@ class NetworkClassifier(Classifier):
     learning_rate: float = 0.001
 
     _name = "network"
-
-    def _probabilistic(self) -> bool:
-        return self.loss != "square" and self.embedding is None

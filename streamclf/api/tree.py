@@ -30,6 +30,3 @@ class TreeClassifier(Classifier):
     embedding: Path | Mapping[Any, Any] | None = None
 
     _name = "tree"
-
-    def _probabilistic(self) -> bool:
-        return self.loss != "square" and self.embedding is None

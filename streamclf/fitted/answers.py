@@ -1,5 +1,7 @@
 """Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
 
+import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array
+from streamclf.errors import StreamclfWarning
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.results import JobLog
@@ -19,6 +22,7 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
+_UNSEEN = "{} rows have a value of {!r} that the fit never saw."
 
 
 def answer(
@@ -33,32 +37,34 @@ def answer(
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
         scorer = Scorer.bind(model, scan, log)
-        shards, work = scorer.shards(scan), partial(_of_shard, scorer, of_rows, empty)
+        shards = scorer.shards(scan)
         rows = [None if scan.where else shard.rows for shard in shards]
-        if isinstance(scan.catalog, MemoryCatalog):
-            parts = runtime.map(work, shards, "Predicting", rows)
-            unseen: Counter[str] = sum((part[1] for part in parts), Counter())
-            for item in model.encoder.layout.categorical:
-                if unseen[item.name] and not item.pooled:
-                    count = f"{unseen[item.name]:,} rows"
-                    log.warn(f"{count} have a value of {item.name!r} that the fit never saw.")
-            return np.concatenate([empty, *(part[0] for part in parts)])
-        return lazy_array("Predicting", partial(_only_answers, work), shards, rows, empty)
+        work = partial(_of_shard, scorer, of_rows, empty)
+        if not isinstance(scan.catalog, MemoryCatalog):
+            return lazy_array("Predicting", partial(_chunk, work), shards, rows, empty)
+        parts = runtime.map(work, shards, "Predicting", rows)
+    for name, count in sum((part[1] for part in parts), Counter()).items():
+        log.warn(_UNSEEN.format(f"{count:,}", name))
+    return np.concatenate([empty, *(part[0] for part in parts)])
 
 
 def _of_shard(
     scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard
 ) -> tuple[Array, Counter[str]]:
-    answers = [empty]
-    unseen: Counter[str] = Counter()
+    answers, unseen = [empty], Counter[str]()
+    watched = [item.name for item in scorer.encoder.layout.categorical if not item.pooled]
     for scored in scorer.score(batches_of([shard]), lambda batch: batch):
         answers.append(of_rows(scorer, scored))
-        unseen.update(scored.unseen)
+        unseen += Counter({name: scored.unseen.get(name, 0) for name in watched})
     return np.concatenate(answers), unseen
 
 
-def _only_answers(work: Callable[[Shard], tuple[Array, Any]], shard: Shard) -> Array:
-    return work(shard)[0]
+def _chunk(work: Callable[[Shard], tuple[Array, Counter[str]]], shard: Shard) -> Array:
+    """No chunk knows the whole count, so all say the same. A worker passes it on to its clients."""
+    answers, unseen = work(shard)
+    for message in (_UNSEEN.format("Some", name) for name in unseen):
+        sys.modules.get("distributed", warnings).warn(message, StreamclfWarning)
+    return answers
 
 
 def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:

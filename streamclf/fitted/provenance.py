@@ -12,6 +12,7 @@ import numpy as np
 
 from streamclf.expressions.expression import Expression, parse
 from streamclf.rows.scan import Scan
+from streamclf.rows.target import ARRAY_COLUMNS
 from streamclf.sources.contract import Batch, Catalog
 
 
@@ -80,6 +81,7 @@ def _real(resolve: Callable[[str], str], path: str) -> str:
 
 
 def _digest(catalog: Catalog, index: int, rows: int, columns: Sequence[str]) -> str:
+    columns = [name for name in columns if name not in ARRAY_COLUMNS]
     readable = rows <= catalog.files[index].rows and all(n in catalog.columns for n in columns)
     if catalog.files[index].appendable and not readable:
         return ""

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.decisions.policy import Link, Policy
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
+from streamclf.features.numbers import Numeric
+from streamclf.features.values import is_vector
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.models.contract import Predictor
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
+from streamclf.rows.target import ARRAY_COLUMNS
 from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.memory import MATRIX_COLUMN
 from streamclf.summaries.raw import RawBlock
 
 Rows = TypeVar("Rows")
@@ -47,13 +51,14 @@ class Scorer:
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
         """Check that the data has the model's columns, and size the predictor to the memory."""
-        check_columns(model.encoder.layout, scan, log)
+        encoder = reading(model.encoder, scan)
+        check_columns(encoder.layout, scan, log)
         if notice := model.predictor.notice():
             scan.runtime.progress.tell(notice)
         free = scan.runtime.budget.task_bytes - scan.batch_bytes(
-            _row_values(model.encoder, model.classes)
+            _row_values(encoder, model.classes)
         )
-        return Scorer(model.encoder, model.classes, model.predictor.within(free), model.policy)
+        return Scorer(encoder, model.classes, model.predictor.within(free), model.policy)
 
     def shards(self, scan: Scan, more_columns: Sequence[str] = ()) -> list[Shard]:
         columns = [*self.encoder.layout.columns, *more_columns]
@@ -107,6 +112,27 @@ class Scorer:
         if probabilities is None:
             raise no_probabilities()
         return probabilities
+
+
+def only_vector(encoder: Encoder) -> Numeric | None:
+    """φ's one column, if that is a vector: a matrix can stand for it."""
+    first, *others = encoder.layout.steps
+    return first if isinstance(first, Numeric) and first.length and not others else None
+
+
+def reading(encoder: Encoder, scan: Scan) -> Encoder:
+    """φ for this data. A matrix has no name, so it pairs with the other side's only vector."""
+    vector, own = only_vector(encoder), [n for n in scan.selected if n not in ARRAY_COLUMNS]
+    found = [name for name in own if is_vector(scan.catalog.columns[name].type)]
+    if vector and vector.column not in found and len(found) == 1:
+        if vector.column == MATRIX_COLUMN or own == [MATRIX_COLUMN]:
+            return Encoder((replace(vector, column=found[0]), *encoder.steps[1:]))
+    elif vector and vector.column == MATRIX_COLUMN not in own:
+        raise DataError(
+            "The model was fitted on a matrix, so give it one (X.to_numpy()) or just one column "
+            f"of vectors. The data has {listing(found) or 'none'}."
+        )
+    return encoder
 
 
 def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:

@@ -17,6 +17,7 @@ from streamclf.errors import DataError
 from streamclf.expressions.expression import Expression
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
+from streamclf.rows.joined import JoinedCatalog
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
 from streamclf.runtime.tasks import checkpoint
@@ -61,6 +62,8 @@ class Scan:
             catalog = source
         else:
             catalog = open_files(source, runtime.mapper("Reading footers"), text_keys)
+        if data.arrays:
+            catalog = JoinedCatalog(catalog, data.arrays, runtime.mapper("Counting"))
         for name in text_keys:
             if name in catalog.columns and is_number(catalog.columns[name].type):
                 catalog.warnings.append(
@@ -151,7 +154,7 @@ class Scan:
 
     def job(self, command: str, options: Any) -> str | None:
         """Names this work on these very files, so that it can be found done, or resumed."""
-        if not self.arguments:
+        if not self.arguments or isinstance(self.catalog, JoinedCatalog):
             return None
         files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
         filters = [segment.where and segment.where.canonical for segment in self.segments]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse
@@ -16,6 +16,7 @@ class Selection:
     source: tuple[str, ...] | Catalog  # paths, or data that is in no file
     where: Expression | None = None
     choices: tuple[tuple[str, tuple[str, ...]], ...] = ()  # "select" or "drop", and the names
+    arrays: Mapping[str, Catalog] = field(default_factory=dict)  # further columns, such as y
 
     @staticmethod
     def of_paths(paths: Iterable[str | os.PathLike[str]], where: str | None = None) -> Selection:

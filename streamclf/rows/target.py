@@ -21,7 +21,7 @@ from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Batch
 
 # The names under which arrays given in Python join the data.
-LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
+ARRAY_COLUMNS = LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
 NULL_LABEL, ZERO_WEIGHT = "null_label", "zero_weight"
 MAX_WEIGHT = 1e100  # leaves float64 room for sums of squares
 _EXPRESSION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")

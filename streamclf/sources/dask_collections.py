@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,52 +14,11 @@ from streamclf.arrays import scramble
 from streamclf.errors import DataError
 from streamclf.sources.contract import Catalog, Column, Request, Shard
 from streamclf.sources.deferred import Deferred
-from streamclf.sources.memory import MemoryShard, columns_in, to_array, to_table, with_columns
+from streamclf.sources.memory import MemoryShard, columns_in, to_table
 
 
 def is_lazy(data: Any) -> bool:
     return hasattr(data, "__dask_graph__") and data.__dask_graph__() is not None
-
-
-@dataclass(frozen=True)
-class RowChunks:
-    """A collection cut along its rows only."""
-
-    keys: list[Any]
-    graph: Mapping[Any, Any]
-    rows: list[int | None]
-
-    @staticmethod
-    def of(collection: Any) -> RowChunks:
-        import dask
-        from dask.core import flatten
-
-        if hasattr(collection, "chunks"):
-            (ready,) = dask.optimize(_whole_rows(collection))
-            rows = [None if np.isnan(size) else int(size) for size in ready.chunks[0]]
-        else:
-            ready = collection.optimize()
-            rows = [None] * ready.npartitions
-        return RowChunks(list(flatten(ready.__dask_keys__())), dict(ready.__dask_graph__()), rows)
-
-    def may_match(self, other: RowChunks) -> bool:
-        pairs = zip(self.rows, other.rows, strict=False)
-        return len(self.rows) == len(other.rows) and all(None in p or p[0] == p[1] for p in pairs)
-
-    def counted(self) -> RowChunks:
-        if None not in self.rows:
-            return self
-        import dask.array as da
-        from dask.task_spec import Task, TaskRef
-
-        name = f"rows-{uuid.uuid4().hex}"
-        counts = {(name, i): Task((name, i), _length, TaskRef(k)) for i, k in enumerate(self.keys)}
-        rows = da.Array({**self.graph, **counts}, name, ((1,) * len(counts),), dtype=np.int64)
-        return replace(self, rows=rows.compute().tolist())
-
-
-def _length(block: Any) -> Any:
-    return np.array([len(block)])
 
 
 def _is_series_of(data: Any, values: Any) -> bool:
@@ -86,68 +44,46 @@ def _whole_rows(array: Any) -> Any:
 
 @dataclass
 class LazyCatalog(Catalog):
-    features: RowChunks = field(default_factory=lambda: RowChunks([], {}, []))
-    extra: Mapping[str, RowChunks] = field(default_factory=dict)
+    blocks: Sequence[tuple[Any, int | None]] = ()  # each one's key, and its rows if known
+    graph: Mapping[Any, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(data: Any, extra: Mapping[str, Any]) -> LazyCatalog:
-        """`extra` holds further columns, such as y, lazy or not."""
-        schema = to_table(_example(data)).schema
+    def of(data: Any, arrays: Mapping[str, Any]) -> LazyCatalog:
+        """With those of the `arrays` that are series in as many partitions as a frame."""
+        import dask
+        from dask.core import flatten
+
         # Dask optimises each collection apart, and would shuffle or fuse X and y differently.
-        joined = {name: values for name, values in extra.items() if _is_series_of(data, values)}
-        if joined:
+        if joined := {name: a for name, a in arrays.items() if _is_series_of(data, a)}:
             meta = data._meta.assign(**{name: values._meta for name, values in joined.items()})
             data = data.map_partitions(
                 _attach, tuple(joined), *joined.values(), meta=meta, enforce_metadata=False
             )
-        return LazyCatalog.of_blocks(RowChunks.of(data), schema, extra, joined)
-
-    @staticmethod
-    def of_blocks(
-        features: RowChunks,
-        schema: pa.Schema,
-        extra: Mapping[str, Any],
-        joined: Collection[str] = (),
-    ) -> LazyCatalog:
-        """The blocks have the schema's columns, and those of `extra` that are `joined` already."""
-        beside = {}
-        for name, values in extra.items():
-            schema = schema.append(pa.field(name, to_array(_example(values), name).type))
-            if name in joined:
-                continue
-            blocks = RowChunks.of(values) if is_lazy(values) and hasattr(values, "chunks") else None
-            if blocks is None or not blocks.may_match(features):
-                features = features.counted()
-                blocks = RowChunks.of(
-                    _cut(values, name, tuple(rows or 0 for rows in features.rows))
-                )
-            beside[name] = blocks
-        schema = pa.schema([item.with_type(_settled(item.type)) for item in schema])
-        return LazyCatalog(columns_in(schema), features=features, extra=beside)
+        fields = [item.with_type(_settled(item.type)) for item in to_table(_example(data)).schema]
+        if hasattr(data, "chunks"):
+            (ready,) = dask.optimize(_whole_rows(data))
+            rows = [None if np.isnan(size) else int(size) for size in ready.chunks[0]]
+        else:
+            ready = data.optimize()
+            rows = [None] * ready.npartitions
+        blocks = list(zip(flatten(ready.__dask_keys__()), rows, strict=True))
+        graph = dict(ready.__dask_graph__())
+        return LazyCatalog(columns_in(pa.schema(fields)), blocks=blocks, graph=graph)
 
     def shards(self, request: Request) -> Sequence[Shard]:
         from dask.task_spec import Task, TaskRef
 
-        columns, sources = self.needed(request), [self.features, *self.extra.values()]
-        graph = {key: node for blocks in sources for key, node in blocks.graph.items()}
-        shards, make = [], partial(_shard, request, columns, tuple(self.extra))
-        for index, rows in enumerate(self.features.rows):
-            blocks = [TaskRef(source.keys[index]) for source in sources]
-            node = Task(None, partial(make, index, rows), *blocks)
-            shards.append(Deferred(node, graph, rows))
-        return shards
+        make = partial(_shard, request, self.needed(request))
+        return [
+            Deferred(Task(None, make, index, rows, TaskRef(key)), self.graph, rows)
+            for index, (key, rows) in enumerate(self.blocks)
+        ]
 
 
 def _shard(
-    request: Request,
-    columns: tuple[Column, ...],
-    names: Sequence[str],
-    index: int,
-    rows: int | None,
-    data: Any,
-    *extra: Any,
+    request: Request, columns: tuple[Column, ...], index: int, rows: int | None, data: Any
 ) -> MemoryShard:
-    table = with_columns(to_table(data), dict(zip(names, extra, strict=True)))
+    table = to_table(data)
     found = columns_in(table.schema)
     for column in columns:
         if column.name in found and (problem := found[column.name].problem):
@@ -163,12 +99,9 @@ def _shard(
 
 def _example(collection: Any) -> Any:
     """Something of the collection's types: its metadata where that tells, else its first rows."""
-    if not is_lazy(collection):
-        return collection
     if not hasattr(collection, "chunks"):
         empty = collection._meta
-        kinds = empty.dtypes if empty.ndim > 1 else [empty.dtype]
-        vague = any(kind == np.dtype(object) or kind == "category" for kind in kinds)
+        vague = any(kind == np.dtype(object) or kind == "category" for kind in empty.dtypes)
         return collection.head(1000, npartitions=1) if vague else empty
     array = _whole_rows(collection)
     if not array.dtype.hasobject:
@@ -189,18 +122,3 @@ def _settled(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), _settled(kind.value_type))
     return pa.large_string() if pa.types.is_null(kind) else kind
-
-
-def _cut(values: Any, name: str, sizes: tuple[int, ...]) -> Any:
-    """A column as a Dask array with blocks of these sizes."""
-    import dask.array as da
-
-    if not is_lazy(values):
-        values = da.from_array(np.asarray(values), chunks=-1)
-    elif not hasattr(values, "chunks"):
-        values = values.to_dask_array(lengths=True)
-    elif np.isnan(values.shape[0]):
-        values = values.copy().compute_chunk_sizes()
-    if len(values) != sum(sizes):
-        raise DataError(f"X has {sum(sizes):,} rows but {name} has {len(values):,}. Match them.")
-    return values.rechunk({0: sizes})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,19 +69,6 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         raise DataError(f"{name!r} cannot be read: {error}. Give it one plain type.") from error
 
 
-def with_columns(table: pa.Table, extra: Mapping[str, Any]) -> pa.Table:
-    """The table with further columns, which must be as long."""
-    for name, values in extra.items():
-        array = to_array(values, name)
-        if len(array) != table.num_rows:
-            raise DataError(
-                f"X has {table.num_rows:,} rows where {name} has {len(array):,}: inconsistent "
-                "numbers of samples. Give both the same rows, in the same chunks."
-            )
-        table = table.append_column(name, array)
-    return table
-
-
 @dataclass(frozen=True)
 class MemoryShard:
     table: pa.Table
@@ -133,5 +120,7 @@ class MemoryCatalog(Catalog):
         ]
 
     def _with(self, names: Sequence[str]) -> pa.Table:
+        if not names:  # a table with no column would lose its rows
+            return pa.table({"": pa.nulls(self.table.num_rows)})
         tops = {self.columns[name].parent or name for name in names}
         return self.table.select([j for j, n in enumerate(self.table.schema.names) if n in tops])

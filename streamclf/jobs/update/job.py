@@ -10,12 +10,13 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
 from streamclf.features.classes import Classes
+from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.fitted.formats.v2 import read_summary
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import check_columns
+from streamclf.fitted.scoring import check_columns, reading
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
 from streamclf.models.parts import PartStore
@@ -24,7 +25,7 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import RowCounts, Survey, SurveyedRows, take_survey
-from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN, Target
+from streamclf.rows.target import ARRAY_COLUMNS, Target
 from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.stores.locations import Location
@@ -44,7 +45,7 @@ def update(
             "summary of its rows. Fit it again on all the data."
         )
     with start(execution) as runtime:
-        scan = new_rows(old, Scan.open(data, runtime, old.text_columns), log)
+        scan = new_rows(old, data, runtime, log)
         job = scan.job("update", old.checksum) if old.checksum else None
         with destination.open(job, scan.inputs, replaces=old.checksum) as output:
             if output and output.finished is not None:
@@ -74,6 +75,7 @@ def _take_in(
     old: FittedModel, scan: Scan, store: PartStore, log: JobLog, provisional: bool
 ) -> FittedModel | None:
     """The model with the scan's rows too; None if there are none."""
+    own, old = old.encoder, replace(old, encoder=reading(old.encoder, scan))
     settings, layout = old.settings, old.encoder.layout
     if not scan.shards([], 1):
         return None
@@ -110,6 +112,9 @@ def _take_in(
         "new_files": len(new.files - {-1}),
         "files_read": len(survey.files - {-1}),
     }
+    if own is not old.encoder:  # the vector keeps its name, whatever stood for it
+        model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
+    model = model if model.files else replace(model, columns=old.columns)
     files = model.files if refit else [*old.files, *model.files]
     return replace(
         model, policy=policy, files=files, closed_levels=closed, result=model.result | taken_in
@@ -118,7 +123,7 @@ def _take_in(
 
 def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
     settings = old.settings
-    if {settings.label, settings.weight} & {LABEL_COLUMN, WEIGHT_COLUMN} - {*scan.catalog.columns}:
+    if {settings.label, settings.weight} & {*ARRAY_COLUMNS} - {*scan.catalog.columns}:
         raise UsageError(
             "The model was fitted on an array of labels or weights, which files do not hold. "
             "In Python, name their columns: load(MODEL).update(DATA, y, sample_weight)."

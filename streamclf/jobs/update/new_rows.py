@@ -13,6 +13,7 @@ from streamclf.fitted.provenance import FittedFile, in_other_partitions, recogni
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
+from streamclf.runtime.runtime import Runtime
 from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MemoryCatalog
 from streamclf.stores.file_operations import describe
@@ -22,16 +23,24 @@ _REFIT = "The model cannot take its old rows back out, so fit it afresh."
 _MOST_LOOKUPS = 20
 
 
-def new_rows(old: FittedModel, scan: Scan, log: JobLog) -> Scan:
-    """The scan narrowed to what the model has not taken in, by default under its last filter."""
-    if isinstance(scan.catalog, MemoryCatalog):
+def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -> Scan:
+    """The rows that the model has not taken in, by default under its last filter."""
+    if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
-        return replace(scan, catalog=replace(scan.catalog, first_row=rows_before))
+        data = replace(data, source=replace(data.source, first_row=rows_before))
+    scan = Scan.open(data, runtime, old.text_columns)
     if not scan.arguments:
         return scan
-    where = scan.where or (parse(old.where) if old.where else None)
+    # An array goes with just the rows that are given, whatever earlier calls read.
+    where = scan.where or (parse(old.where) if old.where and not data.arrays else None)
     text, files = where.canonical if where else None, scan.catalog.files
-    known = _recognised(old, scan)
+    if data.arrays:
+        known = recognise([f for f in old.files if f.where == text], scan.catalog, old.columns)[0]
+        unknown = {file.path for index, file in enumerate(files) if index not in known}
+        for path in sorted(unknown & {entry.path for entry in old.files})[:1]:
+            log.warn(f"Rows of {path} that an earlier filter or version gave too count twice.")
+    else:
+        known = _recognised(old, scan)
     present = {file.path for file in files}
     first_rows, refiltered, copies = {}, {}, []
     for index, file in enumerate(files):
