@@ -1,72 +1,330 @@
-"""However rows are cut, their summaries merge into that of the whole, and stay unchanged."""
+"""However rows are cut and in whatever tree their summaries merge, they give that of the whole.
 
-import pickle  # only to see that nothing has changed
-from functools import reduce
+To add a type, write a function under `@law()` that summarises a slice of the rows below. Where
+two equal summaries may be held differently, give `law` a view that puts them in one form.
+"""
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+import streamclf
+from streamclf.features.block import FeatureBlock
+from streamclf.jobs.compare.tasks import ErrorSums
+from streamclf.jobs.decide.passes import ScoreSurvey
+from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
+from streamclf.models.examples import Examples
+from streamclf.models.logistic.moments import _PowerSums
+from streamclf.models.logistic.objective import LossDerivatives
+from streamclf.models.logistic.path import _FoldWeights
+from streamclf.models.logistic.separation import _LargestMove
+from streamclf.models.network.holdout import HoldoutRows
+from streamclf.models.sample import _sample
+from streamclf.models.tree.binning_kernels import BINS
+from streamclf.models.tree.bins import ValueSample
+from streamclf.models.tree.growing import NodeSummaries
+from streamclf.rows.survey import Survey
+from streamclf.rows.tasks import CountedSummary
+from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedBuilder, Grouping
+from streamclf.summaries.order import BitPrefix
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.raw import RawBlock
+from streamclf.summaries.score_bins import BinGrid, ScoreBins
+from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 from streamclf.summaries.tally import Tally
+from streamclf.summaries.top_k import TopK
 
+# A column far from 0, runs of nulls and sorted classes, so that the parts differ in kind.
 ROWS, CLASSES, LEVELS = 90, 3, 4
+WHOLE, INDEX, OFFSETS = slice(0, ROWS), np.arange(ROWS), np.array([0, 1e9, 5])
 random = np.random.default_rng(0)
-NUMBERS = random.normal(size=(3, ROWS)) + np.array([[0], [1e9], [5]])
+NUMBERS = random.normal(size=(3, ROWS)) + OFFSETS[:, None]
 NUMBERS[1, :40] = NUMBERS[1, 70::3] = NUMBERS[2, -5:] = np.nan
 CODES = random.integers(0, LEVELS, (1, ROWS)).astype(np.int32)
 Y, W = np.sort(random.integers(0, CLASSES, ROWS)).astype(np.int32), random.uniform(0.1, 2, ROWS)
+SCORES = random.normal(size=(ROWS, CLASSES)).round(1)  # with ties
+KEYS = random.integers(0, 2**64, ROWS, np.uint64)
+VALUES = ["a", None, "c", "d"]
+LAWS = {}
+
+
+def law(view=lambda summary: summary):
+    def register(summarise):
+        LAWS[summarise.__name__] = summarise, view
+        return summarise
+
+    return register
 
 
 def raw(rows):
     return RawBlock.of(NUMBERS[:, rows].copy(), CODES[:, rows].copy())
 
 
-def columns(rows):
+def examples(rows):
+    return Examples(FeatureBlock.of(SCORES, CODES, LEVELS), Y, W, KEYS).take(rows)
+
+
+def counted(rows):
+    return Counter(map(str, Y[rows]))
+
+
+def in_one_frame(moments):
+    return moments.moved(OFFSETS, np.arange(3), np.arange(CLASSES))
+
+
+def by_value(tally):
+    pairs = zip(tally.rows, tally.weights, strict=True)
+    return dict(zip(tally.values.to_pylist(), pairs, strict=True)), tally.overflowed
+
+
+def by_key(sample):
+    return sample.class_rows, sample.class_totals, sample.rows.take(sample.rows.keys.argsort())
+
+
+def in_order(top):
+    return top.counts, np.sort(top.keys), top.least
+
+
+@law(lambda moments: moments.profile())
+def column_moments(rows):
     return ColumnMoments.of(raw(rows), Y[rows], W[rows], LEVELS, CLASSES)
 
 
-def grouped(rows):
-    builder = GroupedBuilder(Grouping(3, LEVELS, np.array([0, 1, 0]), 2))
-    builder.add(raw(rows), Y[rows], W[rows], (np.arange(ROWS) % 2)[rows])
+@law(lambda each: ({key: in_one_frame(m) for key, m in each.cells.items()}, each.low, each.high))
+def grouped_moments(rows, groups=(0, 1, 0), folds=2):
+    builder = GroupedBuilder(Grouping(3, LEVELS, np.array(groups), folds))
+    builder.add(raw(rows), Y[rows], W[rows], INDEX[rows] % folds)
     return builder.finish()
 
 
-cuts = st.sets(st.integers(1, ROWS - 1), max_size=6).map(lambda inner: [0, *sorted(inner), ROWS])
+@law(in_one_frame)
+def moments(rows):
+    return grouped_moments(rows, (0, 0, 0), 1).cells[0, 0]
 
 
-@pytest.mark.parametrize("summarise", [columns, grouped])
-@settings(max_examples=25)
-@given(edges=cuts)
-def test_moments(summarise, edges):
-    parts = [summarise(slice(*pair)) for pair in pairwise(edges)]
-    before = pickle.dumps(parts)
-    present = ~np.isnan(NUMBERS)
-    shifted = np.nan_to_num(NUMBERS - np.array([[0], [1e9], [5]]))
+@law()
+def column_sums(rows):
+    return ColumnSums.of(raw(rows), np.array([[0], [3]]), W[rows])
+
+
+@law(by_value)
+def tally(rows, limit=LEVELS):
+    return Tally.combine([Tally.of(pa.array(VALUES), CODES[0, rows], W[rows], limit)])
+
+
+@law(by_value)
+def overflowing_tally(rows):
+    return tally(rows, LEVELS - 1)
+
+
+@law()
+def array_sums(rows):
+    return ArraySums((W[rows] @ SCORES[rows], np.bincount(Y[rows], W[rows], CLASSES)))
+
+
+@law(by_key)
+def score_sample(rows):
+    return ScoreSample.of(7, ScoredRows(SCORES[rows], Y[rows], W[rows], KEYS[rows]))
+
+
+@law(in_order)
+def top_values(rows):
+    return BitPrefix(kept=7).summarise(SCORES[rows, 0])
+
+
+@law()
+def score_bins(rows):
+    return ScoreBins.of(SCORES[rows, 0], Y[rows] == 1, W[rows], BinGrid(12))
+
+
+@law()
+def outcome_sums(rows):
+    """Of a model that knows one class, so that each part meets other unknown ones."""
+    unknown = [k for k in np.unique(Y[rows]) if k]
+    truth = np.searchsorted([0, *unknown], Y[rows])
+    beliefs = beliefs_of(W[rows, None] / 2, truth, None)
+    outcomes = Outcomes(truth, -(CODES[0, rows] % 2), W[rows], None, beliefs)
+    return OutcomeSums.of(outcomes, 1, list(map(str, unknown)))
+
+
+@law()
+def top_k(rows):
+    top, distances = TopK.empty(CLASSES, 6), np.abs(SCORES[rows]).T
+    nearest = distances.argsort(kind="stable")[:, :6]
+    found = [np.sort(distances)[:, :6], *(each[rows][nearest] for each in (INDEX, Y, W))]
+    for column, values in zip(top.columns, found, strict=True):
+        column[:, : values.shape[1]] = values
+    return top
+
+
+@law(lambda s: (s.rows, s.dropped, s.files, by_value(s.labels), by_value(s.of_steps[0])))
+def survey(rows):
+    files = frozenset(INDEX[rows] // 25)
+    return Survey(len(Y[rows]), counted(rows), files, tally(rows), {0: tally(rows)})
+
+
+@law()
+def counted_summary(rows):
+    return CountedSummary(array_sums(rows), tuple(INDEX[rows]))
+
+
+@law()
+def evaluation_sums(rows):
+    slices = {ALL: INDEX[rows]} | {(str(k),): INDEX[rows][Y[rows] == k] for k in set(Y[rows])}
+    sums = [
+        {key: summarise(own) for key, own in slices.items()}
+        for summarise in (outcome_sums, column_sums, score_bins)
+    ]
+    return EvaluationSums(Slicing("y", CLASSES), *sums, counted(rows), counted(rows), len(Y[rows]))
+
+
+@law(lambda s: (by_key(s.sample), in_order(s.negatives), s.dropped, s.fitted_rows))
+def score_survey(rows):
+    return ScoreSurvey(score_sample(rows), top_values(rows), counted(rows), len(Y[rows]))
+
+
+@law()
+def error_sums(rows):
+    wrong = {str(k): W[rows] @ (SCORES[rows] * (Y[rows, None] == k)) for k in set(Y[rows])}
+    return ErrorSums(W[rows] @ SCORES[rows], wrong, counted(rows))
+
+
+@law()
+def row_sample(rows):
+    return _sample(9, 0.5, iter([examples(rows)]))
+
+
+@law(HoldoutRows.finish)
+def holdout_rows(rows):
+    return HoldoutRows([examples(rows)], W[rows].sum())
+
+
+@law()
+def value_sample(rows):
+    distinct = [np.unique(SCORES[rows]), np.unique(np.outer(W[rows], W))[: BINS + 1]]
+    return ValueSample(distinct, SCORES[rows].T)
+
+
+@law()
+def node_summaries(rows):
+    histograms = {k: W[rows] @ (SCORES[rows] * (Y[rows, None] == k)) for k in set(Y[rows])}
+    return NodeSummaries(histograms | {CLASSES: list(INDEX[rows])})
+
+
+@law()
+def loss_derivatives(rows):
+    x = SCORES[rows]
+    return LossDerivatives(W[rows].sum(), x.sum(), W[rows] @ x, x.T @ x)
+
+
+@law()
+def power_sums(rows):
+    return _PowerSums(W[rows] @ SCORES[rows], np.abs(SCORES[rows]).max(axis=0))
+
+
+@law()
+def fold_weights(rows):
+    return _FoldWeights(np.bincount(Y[rows], W[rows], CLASSES))
+
+
+@law()
+def largest_move(rows):
+    return _LargestMove(W[rows].max())
+
+
+def leaves(value, path=""):
+    """The arrays and plain values inside a summary, each by where it lies."""
+    if isinstance(value, FeatureBlock):
+        value = {"dense": value.dense, "codes": value.codes}
+    elif is_dataclass(value):
+        value = {item.name: getattr(value, item.name) for item in fields(value)}
+    elif isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if not isinstance(value, Mapping):
+        return {path: value.to_pylist() if isinstance(value, pa.Array) else value}
+    return {p: leaf for key in value for p, leaf in leaves(value[key], f"{path}/{key}").items()}
+
+
+def assert_same(found, expected, tolerance):
+    assert found.keys() == expected.keys()
+    for path, leaf in expected.items():
+        if np.asarray(leaf).dtype.kind == "f":
+            assert_allclose(found[path], leaf, tolerance, tolerance, err_msg=path)
+        else:
+            assert_array_equal(found[path], leaf, err_msg=path)
+
+
+@st.composite
+def trees(draw):
+    """Some runs of rows, and at each step which two neighbours merge."""
+    edges = [0, *sorted(draw(st.sets(st.integers(1, ROWS - 1), min_size=1, max_size=6))), ROWS]
+    steps = [draw(st.integers(0, left - 1)) for left in range(len(edges) - 2, 0, -1)]
+    return [slice(*pair) for pair in pairwise(edges)], steps
+
+
+def merged(summarise, tree):
+    parts, inputs = list(map(summarise, tree[0])), []
+    for at in tree[1]:
+        inputs += [(part, copy.deepcopy(leaves(part))) for part in parts[at : at + 2]]
+        parts[at : at + 2] = [parts[at].merge(parts[at + 1])]
+    for part, before in inputs:  # a task may run twice, so a merge must leave its inputs alone
+        assert_same(leaves(part), before, 0)
+    return parts[0]
+
+
+@pytest.mark.parametrize("name", LAWS)
+@settings(max_examples=8)
+@given(tree=trees())
+def test_any_cut_and_any_tree_give_the_whole(name, tree):
+    summarise, view = LAWS[name]
+    assert_same(leaves(view(merged(summarise, tree))), leaves(view(summarise(WHOLE))), 1e-9)
+
+
+def test_every_type_that_merges_has_a_law():
+    package = Path(streamclf.__file__).parent
+    merging = {
+        ".".join([*path.relative_to(package.parent).with_suffix("").parts, node.name])
+        for path in package.rglob("*.py")
+        if "def merge(" in (source := path.read_text("utf-8"))
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ClassDef)
+        and any(getattr(member, "name", None) == "merge" for member in node.body)
+        and not any(ast.unparse(base).startswith("Protocol") for base in node.bases)
+    }
+    kinds = [kind for summarise, _ in LAWS.values() for kind in type(summarise(WHOLE)).__mro__]
+    assert merging == {f"{k.__module__}.{k.__name__}" for k in kinds if "merge" in vars(k)}
+
+
+@pytest.mark.parametrize("summarise", [column_moments, grouped_moments])
+@settings(max_examples=8)
+@given(tree=trees())
+def test_merged_moments_are_numpy_s(summarise, tree):
+    present, shifted = ~np.isnan(NUMBERS), np.nan_to_num(NUMBERS - OFFSETS[:, None])
     mean = shifted @ W / (present @ W)
-    for ordered in (parts, parts[::-1]):
-        profile = reduce(lambda first, second: first.merge(second), ordered).profile()
-        assert_allclose(profile.mean - [0, 1e9, 5], mean, atol=2e-7)
+    for runs in (tree[0], tree[0][::-1]):
+        profile = merged(summarise, (runs, tree[1])).profile()
+        assert_allclose(profile.mean - OFFSETS, mean, atol=2e-7)
         assert_allclose(profile.squares, (present * (shifted - mean[:, None]) ** 2) @ W, rtol=1e-11)
         assert_allclose(profile.observed, present @ W)
         assert_allclose(profile.class_totals, np.bincount(Y, W))
         assert_allclose(profile.level_weights.sum(axis=1), np.bincount(CODES[0], W))
         assert profile.nullable.tolist() == [1, 2]
-    assert pickle.dumps(parts) == before
 
 
-@settings(max_examples=25)
-@given(edges=cuts)
-def test_tally(edges):
-    values = pa.array(["a", None, "c", "d"])
-    parts = [Tally.of(values, CODES[0, a:b], W[a:b], 4) for a, b in pairwise(edges)]
-    merged = reduce(Tally.merge, parts)
-    counts = dict(zip(merged.values.to_pylist(), merged.rows, strict=True))
-    assert counts == dict(zip(values.to_pylist(), np.bincount(CODES[0]), strict=True))
-    assert merged.merge(Tally.of(pa.array(["e"]), np.array([0]), None, 4)).overflowed
+def test_a_tally_is_exact_up_to_its_limit():
+    counts = {value: rows for value, (rows, _) in by_value(tally(WHOLE))[0].items()}
+    assert counts == dict(zip(VALUES, np.bincount(CODES[0]), strict=True))
+    assert overflowing_tally(WHOLE).overflowed
