@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def _costs_by_name(table: Mapping[Any, Any], classes: Classes) -> Floats:
 
 
 def _costs_in(sheet: Sheet, classes: Classes) -> Floats:
-    sheet = sheet.names_first(lambda cell: classes.find(cell) is not None and not is_number(cell))
+    sheet = _names_first(sheet, classes)
     header, body = _header_and_body(sheet, classes)
     columns = _predicted_columns(sheet, header, body, classes)
     first = min(columns)
@@ -92,6 +93,15 @@ def _costs_in(sheet: Sheet, classes: Classes) -> Floats:
         for predicted, text in enumerate(map(rows[true].cell, columns))
     ]
     return np.reshape(sheet.numbers(cells), (len(classes), -1))
+
+
+def _names_first(sheet: Sheet, classes: Classes) -> Sheet:
+    """With the first column that has a class beside all the numbers moved to the front."""
+    for j, cells in enumerate(zip(*(x.cells for x in sheet.lines if x.numbers), strict=False)):
+        if all(classes.find(cell) is not None and not is_number(cell) for cell in cells):
+            moved = (x.cells[j : j + 1] + x.cells[:j] + x.cells[j + 1 :] for x in sheet.lines)
+            return replace(sheet, lines=list(map(Line, (x.number for x in sheet.lines), moved)))
+    return sheet
 
 
 def _header_and_body(sheet: Sheet, classes: Classes) -> tuple[Line, Sequence[Line]]:

@@ -8,8 +8,8 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from streamclf.errors import DataError, UsageError
 from streamclf.stores.file_operations import read_file
@@ -37,12 +37,6 @@ class Line:
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
-    def starting_with(self, column: int) -> Line:
-        if column >= len(self.cells):
-            return self
-        cells = (self.cells[column], *self.cells[:column], *self.cells[column + 1 :])
-        return Line(self.number, cells)
-
     @property
     def numbers(self) -> int:
         """How many cells after the first hold one, finite or not."""
@@ -65,7 +59,7 @@ class Sheet:
         except DataError as error:
             raise UsageError(f"{error} {remedy}") from None
         # A byte-order mark, else these in order: a table is too short for statistics to tell.
-        text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
+        text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup
         if text is None or re.search(r"[\x00-\x08]", text):
             raise UsageError(f"{name} is not a text file. Save it as CSV, in UTF-8.")
         try:
@@ -76,14 +70,6 @@ class Sheet:
         return next(
             s for s, count in zip(sheets, found, strict=True) if 3 * count >= 2 * max(found)
         )
-
-    def names_first(self, is_name: Callable[[str], bool]) -> Sheet:
-        """With the first column that has a name beside all the numbers moved to the front."""
-        body = [line for line in self.lines if line.numbers]
-        for column in range(len(body[-1].cells) if body else 0):
-            if all(is_name(line.cell(column)) for line in body):
-                return replace(self, lines=[line.starting_with(column) for line in self.lines])
-        return self
 
     def fault(self, line: Line, problem: str) -> UsageError:
         return UsageError(f"{self.name}, line {line.number}: {problem}")
