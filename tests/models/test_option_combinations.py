@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from streamclf import StreamclfError, load
 from streamclf.api.loading import estimator_class
 from streamclf.models.table import MODELS
-from streamclf.options import check_choice, check_count, check_number, check_switch
+from streamclf.options import check_choice, check_count, check_number, check_switch, flag
 from tests.tables import mixed_frame
 
-DRAWS = 12
+DRAWS = 5
 MORE = {"code": np.arange(150) % 4, "at": pd.date_range("2024-01-01", periods=150, freq="31h")}
 FRAMES = [mixed_frame(150, classes).assign(**MORE) for classes in (2, 3)]
 # For the options whose declarations do not tell what they may be, or allow what takes long.
@@ -60,26 +60,28 @@ def choices_of(model):
 
 def draw(model, seed):
     dice, choices = random.Random(f"{model} {seed}"), choices_of(model)
-    names = dice.sample(sorted(choices), dice.randint(2, 5))
+    names = dice.sample(sorted(choices), dice.randint(3, 7))
     options = {name: value for name, value in QUICK.items() if name in choices}
     options |= {name: dice.choice(choices[name]) for name in names}
     return options, dice.choice(FRAMES), dice.choice([None, "w"])
 
 
-def is_sound(model, seed, folder):
-    """False if the fit is refused."""
+def fit_of(model, seed):
+    """Options are left out, one after each refusal, until the fit is made."""
     options, frame, weight = draw(model, seed)
-    print(model, seed, options, weight)
-    try:
-        fitted = estimator_class(model)(**options).fit(frame, "y", weight)
-        scores = fitted.decision_function(frame)
-    except StreamclfError as error:
-        refusal = str(error)
-    else:
-        refusal = None
-    if refusal is not None:
+    while True:
+        print(model, seed, options, weight)
+        try:
+            fitted = estimator_class(model)(**options).fit(frame, "y", weight)
+            return fitted, frame, fitted.decision_function(frame)
+        except StreamclfError as error:
+            refusal = str(error)
         assert re.fullmatch(r"(?s).{20,}[.?]", refusal)
-        return False
+        assert options, refusal
+        del options[next((name for name in options if flag(name) in refusal), [*options][-1])]
+
+
+def assert_sound(fitted, frame, scores, folder):
     fitted.save(folder)
     loaded, predicted = load(folder), fitted.predict(frame)
     assert not np.isnan(scores).any()
@@ -88,7 +90,6 @@ def is_sound(model, seed, folder):
     assert_array_equal(predicted, fitted.classes_[winners])
     if hasattr(loaded, "predict_proba"):
         assert_allclose(loaded.predict_proba(frame).sum(axis=1), 1, rtol=1e-6)
-    return True
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -99,5 +100,5 @@ def test_every_option_has_values_to_draw(model):
 @pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 @pytest.mark.parametrize("model", MODELS)
 def test_any_combination_gives_a_sound_model_or_a_message(model, tmp_path):
-    fitted = sum(is_sound(model, seed, tmp_path / str(seed)) for seed in range(DRAWS))
-    assert fitted >= DRAWS / 4
+    for seed in range(DRAWS):
+        assert_sound(*fit_of(model, seed), tmp_path / str(seed))
