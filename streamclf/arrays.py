@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -33,3 +34,15 @@ def scramble(values: Array, seed: int) -> NDArray[np.uint64]:
         mixed *= np.uint64(factor)
     mixed ^= mixed >> np.uint64(31)
     return mixed
+
+
+def identity(size: int) -> Floats:
+    """As `np.eye`, but a read-only view that takes no more memory than two of its rows."""
+    return sliding_window_view((np.arange(2 * size - 1) == size - 1).astype(float), size)[::-1]
+
+
+def is_identity(matrix: Floats) -> bool:
+    square = matrix.shape == (len(matrix),) * 2
+    return bool(
+        square and (matrix.diagonal() == 1).all() and np.count_nonzero(matrix) == len(matrix)
+    )

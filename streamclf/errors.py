@@ -67,3 +67,8 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.0f} PB"
+
+
+def either(first: str, second: str) -> str:
+    """Two remedies, each a sentence, as alternatives."""
+    return f"{first} Or {second[0].lower()}{second[1:]}"

@@ -34,6 +34,10 @@ def command(
         asked = DecideOptions(**options.values())
         rows = dataset(data, where) if data else None
         _, result = decide(
-            load_model(model), rows, asked, run.options(), ModelDestination(output, overwrite)
+            load_model(model, run.memory_limit),
+            rows,
+            asked,
+            run.options(),
+            ModelDestination(output, overwrite),
         )
         run.finish(result, partial(print_decide, url=output))

@@ -44,7 +44,7 @@ def command(
         write_page = page_writer(html, run.report, inputs)
         kappa = by_class(class_weight, "--class-weight", "balanced")
         asked = EvaluateOptions(label, weight, kappa, costs, positive, by, require or ())
-        fitted, execution = load_model(model), run.options()
+        fitted, execution = load_model(model, run.memory_limit), run.options()
         result = evaluate(fitted, dataset(data, where), asked, execution)
         write_page(partial(evaluation_page, result, fitted))
         run.finish(result, print_evaluation)

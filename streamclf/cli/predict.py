@@ -35,7 +35,13 @@ def command(
 
         rows, wanted = dataset(data, where), OutputColumns(names(keep), proba, scores, embedded)
         result = predict(
-            load_model(model), rows, output, wanted, run.options(), overwrite, require or ()
+            load_model(model, run.memory_limit),
+            rows,
+            output,
+            wanted,
+            run.options(),
+            overwrite,
+            require or (),
         )
         printer = partial(print_predict, url=output) if passed(result) else print_drift
         run.finish(result, printer)

@@ -26,5 +26,5 @@ def command(
         from streamclf.report.models import print_fit
 
         rows, destination = dataset(data, where), ModelDestination(output, overwrite)
-        _, result = update(load_model(model), rows, run.options(), destination)
+        _, result = update(load_model(model, run.memory_limit), rows, run.options(), destination)
         run.finish(result, partial(print_fit, url=output))

@@ -8,7 +8,7 @@ _FEW_COLUMNS = 64
 
 
 def score_offsets(constellation: Floats) -> Floats:
-    return (1 - (constellation**2).sum(axis=1)) / 2
+    return (1 - np.einsum("ij,ij->i", constellation, constellation)) / 2
 
 
 def nearness(embedded: Floats, constellation: Floats) -> Floats:

@@ -19,6 +19,7 @@ from streamclf.features.values import TEXT, factorise, is_number, number_of, tex
 from streamclf.options import ByClass, check_class_weight
 
 MAX_CLASSES = 10_000
+FEWER_CLASSES = "Use fewer classes: merge the rare ones, or leave them out with --where."
 
 
 @dataclass(frozen=True)

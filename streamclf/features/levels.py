@@ -99,13 +99,21 @@ class Categorical(ColumnStep):
                 "they read."
             )
 
-    def surveyor(self) -> Surveyor:
-        return _LevelCounter(self)
+    def surveyor(self, room: int) -> Surveyor:
+        return _LevelCounter(self, room)
+
+    @property
+    def most_values(self) -> int:
+        return IDENTIFIER_VALUES if self.may_be_identifier else MAX_DISTINCT
+
+    def names_rows(self, tally: Tally, max_levels: int) -> bool:
+        rows = tally.rows.sum() + tally.unlisted.rows
+        nearly_unique = tally.distinct > max_levels and tally.distinct >= IDENTIFIER_SHARE * rows
+        return self.may_be_identifier and bool(tally.overflowed or nearly_unique)
 
     def learned(self, summary: Tally, options: ColumnOptions) -> Categorical | LeftOut:
-        found, most = len(summary.values), options.max_levels
-        names_rows = found > most and found >= IDENTIFIER_SHARE * summary.rows.sum()
-        if self.may_be_identifier and (summary.overflowed or names_rows):
+        found, most = summary.distinct, options.max_levels
+        if self.names_rows(summary, most):
             count = f"over {summary.limit:,}" if summary.overflowed else f"{found:,}"
             return LeftOut(
                 self.column,
@@ -119,9 +127,7 @@ class Categorical(ColumnStep):
             )
         texts = summary.values.to_pylist()
         order = np.array(_sorted_places(texts), np.int64)
-        # Rounded, so that the order in which weights were added cannot break a tie.
-        frequency = np.round(summary.weights[order] / summary.weights.sum(), 13)
-        frequent = np.sort(np.argsort(-frequency, kind="stable")[:most])
+        frequent = np.sort(np.argsort(-frequencies(summary)[order], kind="stable")[:most])
         levels = tuple(texts[index] for index in order[frequent])
         return replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
 
@@ -136,27 +142,30 @@ class Categorical(ColumnStep):
 
 
 class _LevelCounter:
-    def __init__(self, step: Categorical) -> None:
-        limit = IDENTIFIER_VALUES if step.may_be_identifier else MAX_DISTINCT
-        self._step, self._tally = step, TallyBuilder(values.TEXT, limit)
+    def __init__(self, step: Categorical, room: int) -> None:
+        self._step, self._tally = step, TallyBuilder(values.TEXT, step.most_values, room)
 
     def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
-        if not self._tally.overflowed:
+        if not self._tally.gave_up:
             self._tally.add(*self._step.texts(table), weights)
 
     def finish(self) -> Tally:
         return self._tally.finish()
 
 
-def _sorted_places(texts: Sequence[str | None]) -> list[int]:
+def frequencies(tally: Tally) -> Floats:
+    """Rounded, so that the order in which weights were added cannot break a tie."""
+    return np.round(tally.weights / (tally.weights.sum() + tally.unlisted.weight), 13)
+
+
+def level_order(text: str | None, numeric: bool) -> Any:
     """Numbers go by size if all are numbers, and else texts by their order; null comes last."""
+    return (1,) if text is None else (0, values.number_of(text) if numeric else 0, text)
+
+
+def _sorted_places(texts: Sequence[str | None]) -> list[int]:
     numeric = all(text is None or values.number_of(text) is not None for text in texts)
-
-    def key(index: int) -> Any:
-        text = texts[index]
-        return (1,) if text is None else (0, values.number_of(text) if numeric else 0, text)
-
-    return sorted(range(len(texts)), key=key)
+    return sorted(range(len(texts)), key=lambda index: level_order(texts[index], numeric))
 
 
 def _is_timestamp(kind: pa.DataType) -> bool:

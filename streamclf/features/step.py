@@ -71,8 +71,8 @@ class ColumnStep(Step):
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
         """Refuse columns that can no longer give its features. Yields warnings."""
 
-    def surveyor(self) -> Surveyor | None:
-        """None if it has nothing to learn."""
+    def surveyor(self, room: int) -> Surveyor | None:
+        """None if it has nothing to learn. Its summary keeps within `room` bytes."""
         return None
 
     def learned(self, summary: Any, options: ColumnOptions) -> ColumnStep | LeftOut:

@@ -1,5 +1,6 @@
 """Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
 
+import math
 import sys
 import warnings
 from collections import Counter
@@ -37,7 +38,9 @@ def answer(
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
         scorer = Scorer.bind(model, scan, log)
-        shards = scorer.shards(scan)
+        # A shard's answers are held in pieces, and then whole.
+        most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))
+        shards = scorer.shards(scan, most_rows=max(1, most_rows))
         rows = [None if scan.where else shard.rows for shard in shards]
         work = partial(_of_shard, scorer, of_rows, empty)
         if not isinstance(scan.catalog, MemoryCatalog):

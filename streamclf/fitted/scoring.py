@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -17,6 +18,7 @@ from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
 from streamclf.features.values import is_vector
+from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.models.contract import Predictor
@@ -47,6 +49,7 @@ class Scorer:
     classes: Classes
     predictor: Predictor
     policy: Policy
+    text_bytes: int = 64 << 20  # that the batches of one block may hold, beside their numbers
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
@@ -55,34 +58,42 @@ class Scorer:
         check_columns(encoder.layout, scan, log)
         if notice := model.predictor.notice():
             scan.runtime.progress.tell(notice)
-        free = scan.runtime.budget.task_bytes - scan.batch_bytes(
-            _row_values(encoder, model.classes)
-        )
-        return Scorer(encoder, model.classes, model.predictor.within(free), model.policy)
+        hold_model(model, scan.runtime)
+        task_bytes = scan.runtime.budget.task_bytes
+        free = task_bytes - scan.batch_bytes(_row_values(encoder, model.classes))
+        predictor = model.predictor.within(free)
+        return Scorer(encoder, model.classes, predictor, model.policy, task_bytes // 8)
 
-    def shards(self, scan: Scan, more_columns: Sequence[str] = ()) -> list[Shard]:
+    def shards(
+        self, scan: Scan, more_columns: Sequence[str] = (), most_rows: float = math.inf
+    ) -> list[Shard]:
         columns = [*self.encoder.layout.columns, *more_columns]
         row_values = _row_values(self.encoder, self.classes) + len(more_columns)
         shards = scan.shards(columns, row_values)
-        block, rows = self.predictor.block_rows, sum(shard.rows or 0 for shard in shards)
-        if block is None or not rows:
+        block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
+        if block is not None and sum(rows):
+            # Such a predictor costs far more than decoding, so share even one row group out.
+            share = -(-sum(rows) // scan.runtime.slots)
+            most_rows = min(most_rows, max(256, min(share, 4 * block)))
+        elif max(rows, default=0) <= most_rows:
             return shards
-        # Such a predictor costs far more than decoding, so share even one row group out.
-        share = -(-rows // scan.runtime.slots)
-        return scan.shards(columns, row_values, shard_rows=max(256, min(share, 4 * block)))
+        return scan.shards(columns, row_values, shard_rows=int(most_rows))
 
     def score(
         self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
     ) -> Iterator[ScoredBatch[Rows]]:
         """Score each item's batch, gathering several first if the predictor wants large blocks."""
         waiting: list[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]] = []
+        held = 0
         for item in items:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
             waiting.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
-            if sum(len(entry[1]) for entry in waiting) >= (self.predictor.block_rows or 0):
+            wanting = sum(len(entry[1]) for entry in waiting) < (self.predictor.block_rows or 0)
+            held += wanting and max(batch.table.nbytes - raw.numbers.nbytes, 0)
+            if not wanting or held > self.text_bytes:
                 yield from self._score_together(waiting)
-                waiting = []
+                waiting, held = [], 0
         if waiting:
             yield from self._score_together(waiting)
 

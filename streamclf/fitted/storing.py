@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError, StreamclfError
+from streamclf.fitted.footprint import require_room_to_load
 from streamclf.fitted.formats import v1
 from streamclf.fitted.formats import v2 as current
 from streamclf.fitted.model import FittedModel
 from streamclf.models.parts import Part
-from streamclf.models.table import MODELS
+from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.manifest import FORMAT_VERSION, StoredModel, open_model
 from streamclf.outputs.model_folder import ModelOutput
 from streamclf.results import plain
+from streamclf.runtime.budget import parse_limit
 
 Contents = tuple[Json, Mapping[str, Part]]
 # From each earlier version to the next.
@@ -31,17 +33,19 @@ def save_model(model: FittedModel, url: str, overwrite: bool = False) -> FittedM
         return commit(model, output)
 
 
-def load_model(url: str) -> FittedModel:
-    return restore(open_model(url))
+def load_model(url: str, memory_limit: int | str | None = None) -> FittedModel:
+    return restore(open_model(url), parse_limit(memory_limit))
 
 
-def restore(stored: StoredModel) -> FittedModel:
+def restore(stored: StoredModel, limit: int | None = None) -> FittedModel:
     contents: Contents = stored.description, stored.parts
     try:
         for version in range(stored.version, FORMAT_VERSION):
             contents = _MIGRATIONS[version](*contents)
         if (name := contents[0]["settings"]["model"]) not in MODELS:
             raise DataError(f"{stored.location} holds a {name!r} model. Upgrade streamclf.")
+        if limit is not None:
+            require_room_to_load(predictor_class(name), contents[1], limit)
         model = current.read(*contents)
     except StreamclfError:
         raise

@@ -1,5 +1,7 @@
 """The fit: survey the rows, hand them to a model, and keep what it learns."""
 
+from streamclf.errors import LimitError
+from streamclf.fitted.alternatives import models_that_fit
 from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
@@ -9,6 +11,7 @@ from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
+from streamclf.rows.services import PlanError
 from streamclf.rows.survey import survey_rows
 from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
@@ -33,6 +36,11 @@ def fit(
             rows = survey_rows(scan, settings, log, provisional=provisional)
             store = destination.store(output)
             passes = TrainingPasses(rows, settings.row_options, store, log)
-            model = learn(rows, passes, settings)
+            try:
+                model = learn(rows, passes, settings)
+            except PlanError as refusal:
+                others = " or ".join(models_that_fit(rows, settings))
+                hint = f" Within this limit, --model {others} would fit." if others else ""
+                raise LimitError(f"{refusal}{hint}") from None
             log.warn_all(leak_warnings(passes))
             return conclude(model, log, output)

@@ -29,7 +29,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
         log.warn_all([*catalog.warnings, *unreadable.values()])
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
-        survey = take_survey(scan, target, layout)
+        survey = take_survey(scan, target, layout, settings.max_levels)
     layout, identifiers = layout.learned(survey.of_steps, settings)
     classes = Classes.of(survey.labels.values)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]

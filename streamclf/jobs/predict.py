@@ -16,6 +16,7 @@ from streamclf.fitted.drift import Drift, no_sums, watched_codes
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
 from streamclf.jobs.gates import Gates, passed
+from streamclf.outputs.parquet_writing import most_file_rows
 from streamclf.outputs.predictions import PredictionOutput
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
@@ -59,8 +60,10 @@ def predict(
             if output.finished is not None:
                 stored = log.reused(output.finished)
                 return log.result({**stored, **gates.applied(stored)})
-            shards = scorer.shards(scan, keep)
-            receipts = output.begin(digest([shard.rows for shard in shards]), len(shards))
+            task_bytes = runtime.budget.task_bytes
+            shards = scorer.shards(scan, keep, most_file_rows(schema, task_bytes))
+            plan = digest([shard.rows for shard in shards])
+            receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
             work = partial(_write_part, scorer, keep, wanted, schema.names, output.writer)
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])

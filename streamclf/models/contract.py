@@ -39,6 +39,9 @@ class Predictor(ABC):
     takes_random_features: ClassVar[bool] = False
     # Whether only the order of a column's values matters, so that φ need not scale and round them.
     scale_free: ClassVar[bool] = False
+    # How many times its stored size it takes while it scores, unless it loads its parts in turn.
+    copies_in_use: ClassVar[int] = 2
+    loads_on_demand: ClassVar[bool] = False
     # Its part of the stored format, unless it overrides `state` and `restore`.
     stored_values: ClassVar[StoredKeys] = StoredKeys()
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()

@@ -48,7 +48,7 @@ class SquareLoss:
         return self.value_and_gradient(z, y)[1]
 
     def value_and_gradient(self, z: Floats, y: Array) -> tuple[Floats, Floats]:
-        error = z - self.psi.astype(z.dtype, copy=False)[y]
+        error = z - self.psi[y].astype(z.dtype, copy=False)
         return np.einsum("ij,ij->i", error, error), 2 * error
 
     def curvature(self, z: Floats, pairs: Pairs) -> Iterator[Floats]:

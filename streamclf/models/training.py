@@ -7,7 +7,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
+from streamclf.features.classes import FEWER_CLASSES, Classes
+from streamclf.features.constellations import Embedding, constellation
 from streamclf.features.encoder import Encoder
 from streamclf.features.scatter import Scatter
 from streamclf.models.examples import Examples
@@ -59,6 +60,10 @@ class Passes(Protocol):
     @property
     def width(self) -> int:
         """The width of x as far as is known yet: null indicators may add to it."""
+
+    @property
+    def how_to_shrink(self) -> str:
+        """For a refusal: how to have less of what there is most of, classes, levels or numbers."""
 
     def encoder(self) -> Encoder:
         """φ. It costs a pass of its own, unless moments have been asked for first."""
@@ -120,6 +125,9 @@ class Services(Protocol):
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
         """Refuse the plan unless every running task can hold that much."""
 
+    def hold(self, size: int, what: str, remedy: str) -> None:
+        """Set aside bytes that a process's tasks share for the rest of the fit, or refuse."""
+
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """One task for each item, reading no training rows."""
 
@@ -129,3 +137,12 @@ class Training:
     facts: Facts
     passes: Passes
     job: Services
+
+    def constellation(self, embedding: Embedding) -> Floats:
+        """ψ, if there is room for it: a one-hot one grows with the square of the classes."""
+        count = len(self.facts.classes)
+        if embedding is None or (isinstance(embedding, str) and "one-hot" in embedding):
+            what = f"A one-hot vector for each of {count:,} classes"
+            copies = 1 if embedding in (None, "one-hot") else 2
+            self.job.hold(copies * 8 * count**2, what, FEWER_CLASSES)
+        return constellation(embedding, self.facts.classes)

@@ -12,6 +12,18 @@ from streamclf.stores.locations import Location, attempt, explain
 
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 20
+_GROUP_COPIES = 8  # of a task's memory: a row group, its dictionary, its pages, and the batches
+_FOOTER_BYTES = 1500  # that a writer keeps for each column of each row group, until it closes
+
+
+def row_group_bytes(task_bytes: int) -> int:
+    return min(ROW_GROUP_BYTES, task_bytes // _GROUP_COPIES)
+
+
+def most_file_rows(schema: pa.Schema, task_bytes: int) -> int:
+    """The rows whose footer fits in a quarter of a task; few, where the columns are thousands."""
+    groups = max(1, task_bytes // 4 // (_FOOTER_BYTES * len(schema)))
+    return groups * max(1, row_group_bytes(task_bytes) // (8 * len(schema)))
 
 
 def storable_schema(schema: pa.Schema) -> pa.Schema:
@@ -38,15 +50,20 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def write_parquet(
-    sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], output: Location
+    sink: Any,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    output: Location,
+    task_bytes: int,
 ) -> int:
     """Write batches of this schema and count their rows. After an error the file is not whole."""
     writer = attempt(lambda: pq.ParquetWriter(sink, schema, **_options(schema)), output, "write")
     rows = 0
     try:
-        for group in _row_groups(batches):
+        for group in _row_groups(batches, row_group_bytes(task_bytes)):
             _once(output, writer.write_table, group, len(group))
             rows += len(group)
+            del group  # before the next is gathered
         _once(output, writer.close)
     finally:
         with suppress(Exception):
@@ -83,12 +100,12 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
     return column.cast(kind)
 
 
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _row_groups(batches: Iterable[pa.RecordBatch], group_bytes: int) -> Iterator[pa.Table]:
     held, rows, size = [], 0, 0
     for batch in batches:
         held.append(batch)
         rows, size = rows + len(batch), size + batch.nbytes
-        if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+        if rows >= ROW_GROUP_ROWS or size >= group_bytes:
             yield pa.Table.from_batches(held)
             held, rows, size = [], 0, 0
     if rows:

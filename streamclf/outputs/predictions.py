@@ -46,10 +46,10 @@ class PredictionOutput(FolderOutput[Json]):
         else:
             self._data_names = ["part-00000.parquet"]
 
-    def begin(self, plan: str, parts: int) -> dict[int, Json]:
+    def begin(self, plan: str, parts: int, task_bytes: int) -> dict[int, Json]:
         """Start staging. Gives the receipts of the parts that this job and plan have finished."""
         self._count, run = parts, self._open_run(f"{parts} {plan}")
-        self.writer = ShardWriter(run, self.location, self._schema, self._is_zarr)
+        self.writer = ShardWriter(run, self.location, self._schema, self._is_zarr, task_bytes)
         return {index: part.receipt for index, part in staged_shards(run, parts).items()}
 
     def commit(self, result: Json, mapper: Mapper) -> None:

@@ -39,6 +39,7 @@ class ShardWriter:
     output: Location
     schema: pa.Schema
     for_zarr: bool
+    task_bytes: int
 
     def write(
         self, index: int, batches: Iterator[pa.RecordBatch], receipt: Callable[[], Json]
@@ -67,7 +68,7 @@ class ShardWriter:
     def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
         path = os.fsencode(file.path)
         with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
-            rows = write_parquet(sink, self.schema, batches, self.output)
+            rows = write_parquet(sink, self.schema, batches, self.output, self.task_bytes)
             attempt(lambda: os.fsync(sink.fileno()), self.output, "write")
             return sink.tell(), rows
 
@@ -75,7 +76,7 @@ class ShardWriter:
         """Through a nameless local file: an upload can be tried again, and the batches cannot."""
         scratch = Location.parse(tempfile.gettempdir())
         with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
-            rows = write_parquet(spool, self.schema, batches, scratch)
+            rows = write_parquet(spool, self.schema, batches, scratch, self.task_bytes)
             size = spool.tell()
             read = partial(os.pread, spool.fileno(), files.BLOCK_BYTES)
             files.write_whole(file, lambda: map(read, range(0, size, files.BLOCK_BYTES)))

@@ -20,6 +20,8 @@ _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f]|^\.|^_(?=_)")
 _RESERVED = {"zarr.json", RECORD_NAME, SUCCESS_NAME.casefold()}
 _LONGEST_NAME = 200
+_STRING_BYTES = 16  # beside its letters, for the Python object that Zarr makes of a string
+_STRETCH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -59,21 +61,39 @@ class NullTracker:
     def __init__(self) -> None:
         self._nullable: set[int] = set()
         self._taken: dict[int, set[int]] = {}
-        self._bytes = 0
+        self._bytes = self._rows = 0  # since the last stretch
+        self._row_bytes = 0.0  # in the stretch where they are most
 
     def watch(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for position, column in enumerate(batch.columns):
                 values = _values(column)
-                self._bytes += values.nbytes
+                is_text = values.type == pa.large_string()
+                self._bytes += values.nbytes + _STRING_BYTES * len(values) * is_text
                 if values.null_count:
                     self._nullable.add(position)
                 self._taken.setdefault(position, set()).update(_taken_fills(values))
+            self._rows += len(batch)
+            if self._bytes >= _STRETCH_BYTES:
+                self._row_bytes = max(self._row_bytes, self._bytes / self._rows)
+                self._bytes = self._rows = 0
             yield batch
 
     def to_json(self) -> Json:
         taken = [[column, fill] for column, fills in self._taken.items() for fill in fills]
-        return {"nullable": sorted(self._nullable), "taken": taken, "bytes": self._bytes}
+        sizes = {"row_bytes": self._row_bytes, "last_bytes": self._bytes, "last_rows": self._rows}
+        return {"nullable": sorted(self._nullable), "taken": taken, **sizes}
+
+
+def widest_row_bytes(surveys: Sequence[Json]) -> float:
+    """The bytes a row in the stretch of the output where they are most."""
+    widest, size, rows = 1.0, 0, 0
+    for number, survey in enumerate(surveys, 1):
+        size, rows = size + survey["last_bytes"], rows + survey["last_rows"]
+        if size >= _STRETCH_BYTES or (number == len(surveys) and widest == 1):
+            widest, size, rows = max(widest, size / max(rows, 1)), 0, 0
+        widest = max(widest, survey["row_bytes"])
+    return widest
 
 
 def plan_columns(schema: pa.Schema, surveys: Sequence[Json]) -> list[ZarrColumn]:

@@ -13,16 +13,20 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from streamclf.arrays import Array
+from streamclf.errors import LimitError, byte_size
 from streamclf.outputs.parquet_writing import conform
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard
 from streamclf.outputs.stored_parts import require_open
-from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns
+from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
 CHUNK_ROWS = 1 << 19
 CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
+_CHUNK_COPIES = 10  # the row groups that it is cut from, and then as Arrow, NumPy and bytes
+_FILE_BYTES = 1000  # of its entries in the lists of staged and of published files
+_METADATA_FILES = 20  # an array's metadata takes as much as the entries of this many files
 
 StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 
@@ -30,8 +34,17 @@ StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 def assemble(writer: ShardWriter, parts: Sequence[StagedShard], mapper: Mapper) -> StagedFiles:
     columns = plan_columns(writer.schema, [part.survey for part in parts])
     rows = sum(part.rows for part in parts)
-    size = sum(part.survey["bytes"] for part in parts)
-    chunk_rows = max(1, min(rows, CHUNK_ROWS, CHUNK_BYTES * rows // max(size, 1)))
+    chunk_bytes = min(CHUNK_BYTES, writer.task_bytes // _CHUNK_COPIES)
+    fitting = int(chunk_bytes / widest_row_bytes([part.survey for part in parts]))
+    chunk_rows = max(1, min(rows, CHUNK_ROWS, fitting))
+    count = len(columns) * (-(-rows // chunk_rows) + _METADATA_FILES)
+    if count * _FILE_BYTES > writer.task_bytes:
+        raise LimitError(
+            f"A Zarr group of {len(columns):,} arrays in chunks of {chunk_rows:,} rows takes about "
+            f"{byte_size(count * _FILE_BYTES)} to lay out, and a task may use "
+            f"{byte_size(writer.task_bytes)}. Write Parquet instead (an output that does not end "
+            "in .zarr), or fewer columns. Or raise --memory-limit, or use fewer --workers."
+        )
     staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
     chunks = list(_cut(parts, chunk_rows).items())
     for written in mapper(_ChunkWriter(writer, columns, chunk_rows), chunks) if chunks else []:

@@ -1,15 +1,16 @@
 """Passes over a fit's encoded rows, from their files or from a cache."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any
 
 from streamclf.arrays import Array
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
 from streamclf.features.encoder import Encoder
 from streamclf.models.examples import Examples
@@ -19,8 +20,12 @@ from streamclf.results import JobLog
 from streamclf.rows import tasks
 from streamclf.rows.scan import Scan
 from streamclf.rows.services import JobServices
+from streamclf.rows.spill import ScratchFile
 from streamclf.runtime.progress import Progress
 from streamclf.summaries.columns import ColumnMoments
+
+_MOST_RUNS_IN_PLACE = 3  # of a shard, which is then decoded twice on average
+_LEAST_SKIPPED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class RowPasses(ABC):
         self._cached: list[Any] | None = None
         self._builds = 0
         self._shard_rows: Sequence[int] | None = None  # that are usable, once a pass has told
-        self._most_rows: int | None = None
+        self._runs: list[tuple[Any, int, int]] | None = None  # once the shards are cut anew
 
     @abstractmethod
     def encoder(self) -> Encoder: ...
@@ -93,15 +98,22 @@ class RowPasses(ABC):
         total, stem = self._rows, f"build{self._builds}"
         count = -(-total // rows)
         edges = [total * index // count for index in range(count + 1)]
+        parts = [self._spans_between(start, stop) for start, stop in pairwise(edges)]
+        spans = iter(self._seekable([span for part in parts for span in part]))
         runs = [
-            (f"{stem}-{start}-{stop}", start, stop - start, self._spans_between(start, stop))
-            for start, stop in pairwise(edges)
+            (f"{stem}-{start}-{stop}", start, stop - start, list(islice(spans, len(part))))
+            for (start, stop), part in zip(pairwise(edges), parts, strict=True)
         ]
         self.count += self._cached is None
         return self._runtime.map(work, runs, title, [run[2] for run in runs])
 
     def shard_rows(self, most: int | None = None) -> list[int]:
-        self._most_rows = most or self._most_rows
+        if most:
+            runs = []
+            for source, rows in self._sources():
+                count = -(-rows // most)
+                runs += [(source, rows * i // count, rows * (i + 1) // count) for i in range(count)]
+            self._runs = self._seekable(runs)
         return [stop - start for _, start, stop in self._spans()]
 
     def round(
@@ -139,18 +151,19 @@ class RowPasses(ABC):
     def packed(
         self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
     ) -> Iterator[bool]:
-        before = self._encoding_reader(), self._cached, self.job.reserved_bytes, self._most_rows
+        before = self._encoding_reader(), self._cached, self.job.reserved_bytes, self._runs
         self._reader = replace(self._reader, pack=pack)
         try:
             yield self._cache(row_bytes, spare_bytes)
         finally:
-            self._reader, self._cached, self.job.reserved_bytes, self._most_rows = before
+            self._reader, self._cached, self.job.reserved_bytes, self._runs = before
 
     def _cache(self, x_bytes: int, spare_bytes: int) -> bool:
         reader, row_bytes = self._encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
         share = row_bytes * self._rows // self.job.slots * (1.5 if self.job.distributed else 1)
-        if share + spare_bytes > self.job.task_memory:
+        # While the rows are read in, the reader's pages need room too.
+        if share + max(spare_bytes, self.job.task_memory // 3) > self.job.task_memory:
             return False
         rows = [shard.rows for shard in self._shards]
         self.count += self._cached is None
@@ -171,11 +184,48 @@ class RowPasses(ABC):
         return list(zip(self._cached or self._shards, self._shard_rows, strict=True))
 
     def _spans(self) -> list[tuple[Any, int, int]]:
-        spans = []
-        for source, rows in self._sources():
-            count = -(-rows // (self._most_rows or max(rows, 1)))
-            spans += [(source, rows * i // count, rows * (i + 1) // count) for i in range(count)]
-        return spans
+        return self._runs or [(source, 0, rows) for source, rows in self._sources() if rows]
+
+    def _seekable(self, spans: Sequence[Any]) -> list[Any]:
+        """The same runs, set aside where reading each from the top of its shard would cost much.
+
+        Parquet is decoded from the start of a row group, so its n runs would cost n²/2.
+        """
+        shards = [list(own) for _, own in groupby(spans, lambda span: id(span[0]))]
+        cut_fine = [own for own in shards if len(own) > _MOST_RUNS_IN_PLACE]
+        row_bytes = 8 * (self.encoder().dense_width + len(self._reader.layout.categorical) + 4)
+        skipped = row_bytes * sum(start for own in cut_fine for _, start, _ in own)
+        if self._cached is not None or skipped < _LEAST_SKIPPED_BYTES:
+            return list(spans)
+        rows = [own[-1][2] for own in cut_fine]
+        store = self._spill_store(row_bytes * sum(rows))
+        if store is None:
+            return list(spans)
+        stem = f"spill-{uuid.uuid4().hex}"
+        items = [
+            (f"{stem}-{number}", own[0][0], [stop for _, _, stop in own])
+            for number, own in enumerate(cut_fine)
+        ]
+        work = partial(tasks.spill, self._encoding_reader(), store)
+        for own, runs in zip(
+            cut_fine, self._runtime.map(work, items, "Spilling", rows), strict=True
+        ):
+            own[:] = [(run, 0, span[2] - span[1]) for run, span in zip(runs, own, strict=True)]
+        return [span for own in shards for span in own]
+
+    def _spill_store(self, size: int) -> PartStore | None:
+        if self.job.distributed and not isinstance(self._store, MemoryStore):
+            return self._store
+        if not self.job.distributed and ScratchFile.has_room(size):
+            return ScratchFile()
+        lacking = (
+            "no folder that all workers share" if self.job.distributed else "no room in TMPDIR"
+        )
+        self.job.warn(
+            f"There is {lacking} for {byte_size(size)} of encoded rows, so each large row group is "
+            "decoded many times over, which is slow. Smaller row groups avoid that."
+        )
+        return None
 
     def _spans_between(self, start: int, stop: int) -> list[tasks.RowRange]:
         spans: list[tasks.RowRange] = []

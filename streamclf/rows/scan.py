@@ -100,8 +100,8 @@ class Scan:
         least, efficient, most = _BATCH_ROWS
         row_bytes = 8 * _BATCH_COPIES * max(row_values, 1)
         budget = self.runtime.budget
-        remedy = "Use fewer columns."
-        budget.require(2 * least * row_bytes, f"A batch of {row_values:,} values a row", remedy)
+        what = f"A batch of {row_values:,} values a row, one for each feature and each class,"
+        budget.require(2 * least * row_bytes, what, "Use fewer columns or classes.")
         wanted = min(max(_BATCH_VALUES // max(row_values, 1), efficient), most)
         return max(least, min(wanted, budget.task_bytes // 4 // row_bytes))
 

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from streamclf.errors import LimitError
 from streamclf.results import JobLog
 from streamclf.runtime.runtime import Runtime
+
+
+class PlanError(LimitError):
+    """A model's own needs are past the limit, so another model may yet fit."""
 
 
 class JobServices:
@@ -21,7 +26,15 @@ class JobServices:
         return self._runtime.budget.task_bytes - self.reserved_bytes
 
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
-        self._runtime.budget.require(task_bytes + self.reserved_bytes, what, remedy)
+        try:
+            self._runtime.budget.require(task_bytes + self.reserved_bytes, what, remedy)
+        except LimitError as error:
+            raise PlanError(str(error)) from None
+
+    def hold(self, size: int, what: str, remedy: str) -> None:
+        share = size // self._runtime.budget.threads
+        self.require_memory(share, what, remedy)
+        self.reserved_bytes += share
 
     def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:
         return self._runtime.map(work, items, title)

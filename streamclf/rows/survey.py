@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
-from streamclf.errors import DataError, LimitError, UsageError, listing
+from streamclf.errors import DataError, LimitError, UsageError, byte_size, listing
 from streamclf.features import values
 from streamclf.features.classes import MAX_CLASSES, Classes
 from streamclf.features.layout import Layout
+from streamclf.features.levels import Categorical
+from streamclf.features.recount import recount
+from streamclf.features.step import Surveyor
 from streamclf.results import JobLog
 from streamclf.rows.columns import draft_features
 from streamclf.rows.options import RowOptions
@@ -25,6 +28,11 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.schema import working_type
 from streamclf.summaries.tally import Tally, TallyBuilder
 
+# In a task: the summaries, those that wait for a merge, a merge's work space, and a batch.
+_SUMMARY_COPIES = 16
+_MOST_SUMMARY_BYTES = 64 << 20  # of one step, however much memory there is
+_Makers = Mapping[int, Callable[[], Any]]  # of surveyors, by the number of their step
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -33,6 +41,7 @@ class Survey:
     files: frozenset[int]  # those with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
+    recounts: int = 0  # further passes, each over one column
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -44,17 +53,39 @@ class Survey:
         )
 
 
-def take_survey(scan: Scan, target: Target | None, layout: Layout) -> Survey:
-    surveyed = Layout(tuple(step for step in layout.steps if step.surveyor()))
-    columns = [*(target.columns if target else ()), *surveyed.columns]
-    shards = scan.shards(columns, len(columns))
-    return scan.reduce(partial(_survey, target, layout), shards, "Surveying")
+def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
+    task_bytes = scan.runtime.budget.task_bytes
+    steps = {number: step for number, step in enumerate(layout.steps) if step.surveyor(0)}
+    room = min(task_bytes // _SUMMARY_COPIES // max(len(steps), 1), _MOST_SUMMARY_BYTES)
+    makers = {number: partial(step.surveyor, room) for number, step in steps.items()}
+    survey = _one_pass(scan, target, Layout(tuple(steps.values())), makers, "Surveying")
+    of_steps, recounts = dict(survey.of_steps), 0
+
+    def again(step: Categorical, make: Callable[[], Surveyor]) -> Any:
+        nonlocal recounts
+        recounts += 1
+        return _one_pass(scan, target, Layout((step,)), {0: make}, "Recounting").of_steps[0]
+
+    for number, step in steps.items():
+        if isinstance(step, Categorical) and of_steps[number].crowded:
+            of_steps[number] = recount(step, max_levels, task_bytes, partial(again, step))
+    return replace(survey, of_steps=of_steps, recounts=recounts)
 
 
-def _survey(target: Target | None, layout: Layout, shards: Sequence[Shard]) -> Survey:
-    surveyors = {n: found for n, step in enumerate(layout.steps) if (found := step.surveyor())}
+def _one_pass(
+    scan: Scan, target: Target | None, read: Layout, makers: _Makers, title: str
+) -> Survey:
+    columns = [*(target.columns if target else ()), *read.columns]
+    work = partial(_survey, target, makers, scan.runtime.budget.task_bytes // _SUMMARY_COPIES)
+    return scan.reduce(work, scan.shards(columns, len(columns)), title)
+
+
+def _survey(
+    target: Target | None, makers: _Makers, label_room: int, shards: Sequence[Shard]
+) -> Survey:
+    surveyors = {number: make() for number, make in makers.items()}
     label_type = _tallied_type(target.label_type) if target else pa.bool_()
-    labels, rows = TallyBuilder(label_type, MAX_CLASSES), 0
+    labels, rows = TallyBuilder(label_type, MAX_CLASSES, label_room), 0
     dropped: Counter[str] = Counter()
     files: set[int] = set()
 
@@ -76,7 +107,7 @@ def _survey(target: Target | None, layout: Layout, shards: Sequence[Shard]) -> S
             if pa.types.is_floating(label_type):
                 distinct = pc.add(distinct, pa.scalar(0, label_type))  # -0.0 is 0.0
             labels.add(distinct.cast(label_type), indices, weights)
-            if labels.overflowed:
+            if labels.gave_up:
                 break
         for surveyor in surveyors.values():
             surveyor.add(batch.table, weights)
@@ -95,6 +126,11 @@ def _within_limit(labels: Tally) -> Tally:
         raise LimitError(
             f"The label has over {MAX_CLASSES:,} distinct values, the limit on classes. If it is "
             "a quantity, make it an expression, such as --label 'amount > 100'."
+        )
+    if labels.crowded:
+        raise LimitError(
+            f"The label's distinct values take over {byte_size(labels.room)}, too much to hold as "
+            "classes. Check --label. Or raise --memory-limit, or use fewer --workers."
         )
     return labels
 
@@ -132,7 +168,7 @@ def survey_rows(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
     layout, left_out = draft_features(scan, target, settings)
-    survey = take_survey(scan, target, layout)
+    survey = take_survey(scan, target, layout, settings.max_levels)
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
     classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, Generic
 
 from streamclf.arrays import Array
@@ -18,6 +20,7 @@ from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
 from streamclf.models.training import S, Stream, T
 from streamclf.rows.scan import batches_of
+from streamclf.rows.spill import SpilledRun
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.tasks import checkpoint
@@ -40,7 +43,8 @@ class CachedShard:
     packed: bool = False
 
 
-RowRange = tuple[Shard | CachedShard, int, int | None]  # a shard, and a range among its usable rows
+# A shard, and a range among its usable rows.
+RowRange = tuple[Shard | CachedShard | SpilledRun, int, int | None]
 
 
 @dataclass(frozen=True)
@@ -74,14 +78,19 @@ class ExampleReader:
         return self.layout.extract(rows.batch.table, rows.batch.locate)[0], y
 
     def examples(self, span: RowRange) -> Iterator[Examples]:
-        pack = None if isinstance(span[0], CachedShard) and span[0].packed else self.pack
+        source = span[0]
+        packed = isinstance(source, CachedShard) and source.packed
+        pack = None if packed or isinstance(source, SpilledRun) else self.pack
         for batch in self._encoded(span):
             yield replace(batch, x=pack(batch.x)) if pack else batch
 
     def _encoded(self, span: RowRange) -> Iterator[Examples]:
         shard, start, stop = span
-        if isinstance(shard, CachedShard):
-            for batch, part in _within(shard.batches, start, stop):
+        if isinstance(shard, CachedShard | SpilledRun):
+            held = (
+                shard.batches if isinstance(shard, CachedShard) else map(shard.load, shard.pieces)
+            )
+            for batch, part in _within(held, start, stop):
                 yield batch if part is None else batch.take(part)
                 checkpoint(len(batch))
             return
@@ -132,7 +141,8 @@ def grouped_moments(
             nullable.update(raw.nullable.tolist())
             wider = replace(grouping, numbers=grouping.numbers + len(nullable))
             what = f"A scatter matrix with indicators for the {len(nullable):,} numbers with nulls"
-            budget.require(wider.peak_bytes, what, "Fill the nulls, or leave their rows out.")
+            remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
+            budget.require(wider.peak_bytes, what, remedy)
         folds = None
         if grouping.folds > 1:
             folds = folds_of(reader.target.keys(rows.batch, by_group=True), grouping.folds)
@@ -159,6 +169,22 @@ def summarise(
 
 def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
     return CachedShard(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
+
+
+def spill(
+    reader: ExampleReader, store: PartStore, item: tuple[str, Shard, Sequence[int]]
+) -> list[SpilledRun]:
+    """A shard's rows as the runs that end at these rows, from one reading."""
+    name, shard, stops = item
+    runs: list[list[Part]] = [[] for _ in stops]
+    end = levels = 0
+    for batch in reader.examples((shard, 0, stops[-1])):
+        begin, end, levels = end, end + len(batch), batch.x.levels
+        edges = [begin, *stops[bisect_right(stops, begin) : bisect_left(stops, end)], end]
+        for low, high in pairwise(edges):
+            arrays = SpilledRun.arrays(batch.take(slice(low - begin, high - begin)))
+            runs[bisect_right(stops, low)].append(store.save(f"{name}-{low}", arrays))
+    return [SpilledRun(tuple(pieces), levels) for pieces in runs]
 
 
 def run_on_streams(

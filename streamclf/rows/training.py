@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array
-from streamclf.features.classes import class_weights
+from streamclf.errors import either
+from streamclf.features.classes import FEWER_CLASSES, class_weights
 from streamclf.features.encoder import Encoder
 from streamclf.features.fourier import BANDWIDTH_ROWS, RandomFeatures, median_bandwidth
 from streamclf.features.scaling import Scaling
@@ -27,7 +28,7 @@ from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.profile import ColumnProfile
 
-_NARROWER = "Use fewer features (--features, --exclude) or fewer levels (--max-levels)."
+_CELL_BYTES = 6000  # the objects around a cell's arrays, in each copy of a summary together
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class TrainingPasses(RowPasses):
         reader = tasks.ExampleReader(rows.target, classes, self._layout, fixed)
         row_values = self._layout.row_values(len(classes), options.random_features)
         super().__init__(rows.scan, reader, counts.rows, row_values, store, log)
+        self.count += rows.survey.recounts
         self.facts = Facts(
             *(classes, counts.class_rows, counts.class_totals),
             kappa=class_weights(options.class_weight, classes, counts.class_totals),
@@ -77,6 +79,26 @@ class TrainingPasses(RowPasses):
         if self._reader.encoder:
             return self._reader.encoder.width
         return self._options.random_features or self._layout.numbers + self._layout.levels
+
+    @property
+    def how_to_shrink(self) -> str:
+        layout = self._layout
+        if len(self.facts.classes) > self.width:
+            return FEWER_CLASSES
+        if self._options.random_features:
+            return "Use fewer --random-features."
+        if layout.levels <= layout.numbers:
+            return "Use fewer features (--features, --exclude)."
+        widest = max(layout.categorical, key=lambda step: step.width)
+        return (
+            f"Lower --max-levels, or --exclude some categories: {layout.levels:,} features are "
+            f"levels, {widest.width:,} of them of {widest.name!r}."
+        )
+
+    @property
+    def _shape(self) -> str:
+        classes, features = f"{len(self.facts.classes):,} classes", f"{self.width:,} features"
+        return f"{classes} and {features}" if len(self.facts.classes) > 2 else features
 
     def encoder(self) -> Encoder:
         if self._reader.encoder is None:
@@ -126,12 +148,16 @@ class TrainingPasses(RowPasses):
     def _take_moments(self, grouping: Grouping) -> GroupedMoments:
         cells = grouping.folds * grouping.groups
         matrices = f"{cells:,} scatter matrices" if cells > 1 else "a scatter matrix"
-        what = f"Summing {matrices} of {self.width:,} features"
-        self.job.require_memory(grouping.peak_bytes, what, _NARROWER)
+        what = f"Summing {matrices} of {self._shape}"
+        remedy = self.how_to_shrink
+        if grouping.folds > 1:
+            remedy = either("Give --l2 a number, since auto keeps a matrix for each fold.", remedy)
+        self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
         if self._options.random_features:
             self.encoder()  # these moments are of x itself, so φ comes first
         work = partial(tasks.grouped_moments, self._reader, grouping, self._runtime.budget)
         moments = self._pass(work, self._shards, "Summing moments", grouping.nbytes)
+        self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
         old = self._earlier
         if old.summaries and "scatter" in old.summaries:
             level_map = old.level_map if grouping.levels else np.zeros(0, np.int64)
@@ -146,9 +172,11 @@ class TrainingPasses(RowPasses):
         if "columns" not in self.summaries:
             layout, count, old = self._layout, len(self.facts.classes), self._earlier
             size = 8 * count * (3 * layout.numbers + layout.levels)
-            self.job.require_memory(MERGE_COPIES * size, "Summing each column by class", _NARROWER)
+            what = f"Summing the columns by class, for {self._shape},"
+            self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
             work = partial(tasks.column_moments, self._reader)
             moments = self._pass(work, self._shards, "Measuring columns", size)
+            self.job.reserved_bytes += size // self._runtime.budget.threads
             if old.summaries and "columns" in old.summaries:
                 renumbering = (old.class_map, count, old.level_map, layout.levels)
                 moments = old.summaries["columns"].renumbered(*renumbering).merge(moments)

@@ -1,12 +1,13 @@
 """How much memory a task may use."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamclf.errors import LimitError, UsageError, byte_size
 
 PROCESS_BYTES = 250_000_000  # Python and the libraries, before any data
 _LEAST_TASK_BYTES = 24_000_000
+_SMALL_MODEL_BYTES = 4_000_000  # which `PROCESS_BYTES` covers
 
 
 def parse_limit(limit: int | str | None) -> int | None:
@@ -40,22 +41,39 @@ def machine_memory() -> int:
 class MemoryBudget:
     limit: int  # for each process
     threads: int  # tasks that share a process
+    held: int = 0  # by the process for all its tasks, such as a model
 
     def __post_init__(self) -> None:
         self.require(_LEAST_TASK_BYTES, "The smallest batch", "")
 
     @property
+    def process_bytes(self) -> int:
+        """What a process takes before any task runs."""
+        return PROCESS_BYTES + max(self.held - _SMALL_MODEL_BYTES, 0)
+
+    @property
     def task_bytes(self) -> int:
-        return (self.limit - PROCESS_BYTES) // self.threads
+        return (self.limit - self.process_bytes) // self.threads
+
+    def holding(self, size: int, what: str, remedy: str) -> "MemoryBudget":
+        """The budget that is left once the process holds that many more bytes."""
+        try:
+            return replace(self, held=self.held + size)
+        except LimitError:
+            peak = self.process_bytes + size + _LEAST_TASK_BYTES * self.threads
+            needs = f"{what} needs about {byte_size(size)}"
+            raise self._refusal(needs, peak, remedy) from None
 
     def require(self, task_bytes: float, what: str, remedy: str) -> None:
         """Refuse a plan in which each running task needs more than its share."""
-        if task_bytes <= self.task_bytes:
-            return
-        peak = PROCESS_BYTES + task_bytes * self.threads
+        if task_bytes > self.task_bytes:
+            peak = self.process_bytes + task_bytes * self.threads
+            raise self._refusal(f"{what} needs about {byte_size(task_bytes)} a task", peak, remedy)
+
+    def _refusal(self, needs: str, peak: float, remedy: str) -> LimitError:
         fewer = ", or use fewer --workers" if self.threads > 1 else ""
-        raise LimitError(
-            f"{what} needs about {byte_size(task_bytes)} a task: {byte_size(peak)} for a process "
+        return LimitError(
+            f"{needs}: {byte_size(peak)} for a process "
             f"with {self.threads} running, and the limit is {byte_size(self.limit)}. "
             f"{remedy + ' Or raise' if remedy else 'Raise'} --memory-limit{fewer}."
         )

@@ -59,6 +59,11 @@ class Request:
     first_rows: Mapping[int, int] | None = None  # only these files, each from this row on
     memory: int | None = None  # what one task may hold while reading; past it, a `LimitError`
 
+    @property
+    def text_bytes(self) -> int:
+        """A batch that is found to decode to more than this is cut smaller."""
+        return self.batch_bytes + min((self.memory or 1 << 30) // 16, 64 << 20)
+
     def batch(self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...]) -> Batch:
         """The wanted rows and columns, from a table of the columns in `Catalog.needed`."""
         if self.where is None:

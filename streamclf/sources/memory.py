@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.schema import columns_of, project
+from streamclf.sources.sizes import holds_text, varying_bytes
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
 _PROBLEM = b"streamclf.problem"
@@ -84,6 +85,11 @@ class MemoryShard:
 
     def batches(self) -> Iterator[Batch]:
         first_row, step = self.first_row, self.request.batch_rows
+        if self.rows and holds_text(pa.struct(self.table.schema)):
+            size = sum(
+                varying_bytes(project(chunk, self.columns)) for chunk in self.table.to_batches(step)
+            )
+            step = max(1, min(step, self.request.text_bytes * self.rows // max(size, 1)))
         for start in range(0, self.rows, step):
             for chunk in self.table.slice(start, step).combine_chunks().to_batches():
                 run = RowOrigin(-1, self.place, self.salt, first_row, chunk.num_rows)

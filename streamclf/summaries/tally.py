@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +14,26 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 
 
+class Unlisted(NamedTuple):
+    """Values that were counted, and whose texts were not kept."""
+
+    values: int = 0
+    rows: int = 0
+    weight: float = 0.0
+
+
 @dataclass(frozen=True)
 class Tally:
-    """Exact up to `limit` distinct values; past it, only the fact that there were more."""
+    """Exact up to `limit` distinct values and `room` bytes; past either, only that fact."""
 
     values: pa.Array  # distinct; null may be one
     rows: Array
     weights: Floats
     limit: int
     overflowed: bool = False
+    room: float = math.inf
+    crowded: bool = False
+    unlisted: Unlisted = Unlisted()  # noqa: RUF009
 
     @staticmethod
     def of(values: pa.Array, indices: Array, w: Floats | None, limit: int) -> Tally:
@@ -33,45 +46,58 @@ class Tally:
         return Tally(values, rows, weights, limit)
 
     @staticmethod
-    def empty(kind: pa.DataType, limit: int, overflowed: bool = False) -> Tally:
-        return Tally(pa.nulls(0, kind), np.zeros(0, np.int64), np.zeros(0), limit, overflowed)
+    def empty(kind: pa.DataType, limit: int, room: float = math.inf) -> Tally:
+        return Tally(pa.nulls(0, kind), np.zeros(0, np.int64), np.zeros(0), limit, room=room)
+
+    @property
+    def distinct(self) -> int:
+        return len(self.values) + self.unlisted.values
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.values.nbytes + self.rows.nbytes + self.weights.nbytes)
 
     def merge(self, other: Tally) -> Tally:
         return Tally.combine([self, other])
 
     @staticmethod
     def combine(tallies: Sequence[Tally]) -> Tally:
-        kind, limit = tallies[0].values.type, tallies[0].limit
+        nothing = Tally.empty(tallies[0].values.type, tallies[0].limit, tallies[0].room)
         if any(tally.overflowed for tally in tallies):
-            return Tally.empty(kind, limit, overflowed=True)
+            return replace(nothing, overflowed=True)
+        if any(tally.crowded for tally in tallies):
+            return replace(nothing, crowded=True)
         joined = pa.concat_arrays([tally.values for tally in tallies])
         encoded = pc.dictionary_encode(joined, null_encoding="encode")
-        if len(encoded.dictionary) > limit:
-            return Tally.empty(kind, limit, overflowed=True)
+        if len(encoded.dictionary) > nothing.limit:
+            return replace(nothing, overflowed=True)
         slots = encoded.indices.to_numpy()
         rows = np.bincount(slots, np.concatenate([tally.rows for tally in tallies]))
         weights = np.bincount(slots, np.concatenate([tally.weights for tally in tallies]))
-        return Tally(encoded.dictionary, rows.astype(np.int64), weights.astype(np.float64), limit)
+        rows, weights = rows.astype(np.int64), weights.astype(np.float64)
+        whole = replace(nothing, values=encoded.dictionary, rows=rows, weights=weights)
+        return replace(nothing, crowded=True) if whole.nbytes > whole.room else whole
 
 
 class TallyBuilder:
     """Gathers batches' tallies and merges them in bulk, which costs less than one at a time."""
 
-    def __init__(self, kind: pa.DataType, limit: int) -> None:
-        self._tallies = [Tally.empty(kind, limit)]
-        self._waiting = 0
+    def __init__(self, kind: pa.DataType, limit: int, room: float = math.inf) -> None:
+        self._tallies = [Tally.empty(kind, limit, room)]
+        self._waiting = self._waiting_bytes = 0
 
     @property
-    def overflowed(self) -> bool:
-        return self._tallies[0].overflowed
+    def gave_up(self) -> bool:
+        return self._tallies[0].overflowed or self._tallies[0].crowded
 
     def add(self, values: pa.Array, indices: Array, w: Floats | None) -> None:
-        limit = self._tallies[0].limit
+        limit, room = self._tallies[0].limit, self._tallies[0].room
         self._tallies.append(Tally.of(values, indices, w, limit))
         self._waiting += len(self._tallies[-1].values)
-        if self._waiting > limit or len(self._tallies) > 256:
+        self._waiting_bytes += self._tallies[-1].nbytes
+        if self._waiting > limit or self._waiting_bytes > room / 2 or len(self._tallies) > 256:
             self.finish()
 
     def finish(self) -> Tally:
-        self._tallies, self._waiting = [Tally.combine(self._tallies)], 0
+        self._tallies, self._waiting, self._waiting_bytes = [Tally.combine(self._tallies)], 0, 0
         return self._tallies[0]

@@ -10,6 +10,7 @@ from streamclf.models.parts import MemoryPart
 from streamclf.outputs.model_folder import ModelOutput
 from streamclf.outputs.predictions import PredictionOutput
 
+ROOMY = 1 << 30  # bytes for a task
 NUMBERS = pa.schema([("n", pa.int64())])
 
 
@@ -50,7 +51,7 @@ def save_numbers(url, parts=([1, 2], [3]), job="job", **options):
     with prediction_output(url, job, **options) as output:
         if output.finished is not None:
             return []
-        done = output.begin("plan", len(parts))
+        done = output.begin("plan", len(parts), ROOMY)
         missing = [index for index in range(len(parts)) if index not in done]
         for index in missing:
             write_numbers(output, index, parts[index])
@@ -60,7 +61,7 @@ def save_numbers(url, parts=([1, 2], [3]), job="job", **options):
 
 def save_tables(url, schema, tables, mapper=in_turn):
     with prediction_output(url, schema=schema) as output:
-        output.begin("plan", len(tables))
+        output.begin("plan", len(tables), ROOMY)
         for index, table in enumerate(tables):
             output.writer.write(index, iter(table.to_batches(max_chunksize=5)), dict)
         output.commit({}, mapper)

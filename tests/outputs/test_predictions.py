@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamclf.errors import DataError, TransientError, UsageError
-from streamclf.outputs import publishing
+from streamclf.outputs import ROOMY, publishing
 from tests.outputs.outputs import (
     in_turn,
     prediction_output,
@@ -32,7 +32,7 @@ def numbers(folder):
 
 def stop_after_first_part(folder, error, job="job", **options):
     output = prediction_output(folder, job, **options).__enter__()
-    output.begin("plan", 2)
+    output.begin("plan", 2, ROOMY)
     write_numbers(output, 0, [1, 2])
     output.__exit__(type(error), error, None)
 
@@ -99,7 +99,7 @@ def test_joined_dictionaries_may_outgrow_their_index_type(tmp_path):
 
 def test_a_part_written_several_times_at_once_counts_once(tmp_path):
     with prediction_output(tmp_path / "out") as output, ThreadPoolExecutor(4) as pool:
-        output.begin("plan", 1)
+        output.begin("plan", 1, ROOMY)
         list(pool.map(lambda _: write_numbers(output, 0, range(5000)), range(4)))
         output.commit({}, in_turn)
     assert numbers(tmp_path / "out") == list(range(5000))
@@ -111,7 +111,7 @@ def test_a_part_that_fails_midway_is_not_taken_for_whole(tmp_path):
         raise OSError("the input's own fault")
 
     with prediction_output(tmp_path / "out") as output:
-        output.begin("plan", 1)
+        output.begin("plan", 1, ROOMY)
         with pytest.raises(OSError, match="the input's own fault"):
             output.writer.write(0, batches(), dict)
         with pytest.raises(TransientError, match="Only 0 of the 1 parts"):
@@ -135,7 +135,7 @@ def test_another_job_or_plan_or_a_cut_part_is_not_resumed(tmp_path):
         if (job, plan) == ("job", "plan"):
             next(tmp_path.rglob("*.part")).write_bytes(b"PAR1")
         with prediction_output(tmp_path / "out", job) as output:
-            assert output.begin(plan, 2) == {}
+            assert output.begin(plan, 2, ROOMY) == {}
 
 
 @pytest.mark.parametrize("lost", ["part-00001.parquet", "_SUCCESS"])
@@ -159,7 +159,7 @@ def test_foreign_files_are_never_replaced_even_if_they_come_late(tmp_path):
     out = tmp_path / "out"
     save_numbers(out)
     with prediction_output(out, overwrite=True) as output:
-        output.begin("plan", 0)
+        output.begin("plan", 0, ROOMY)
         (out / "part-99999.parquet").write_text("mine")
         with pytest.raises(UsageError, match=r"did not write .*part-99999"):
             output.commit({}, in_turn)

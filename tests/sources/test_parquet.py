@@ -201,3 +201,34 @@ def test_a_copy_keeps_its_fingerprint_and_row_identities(tmp_path):
 def test_a_footer_longer_than_the_first_read(tmp_path):
     columns = {f"column number {n}": [n] for n in range(1000)}
     assert read(catalog_of(write(tmp_path / "a", columns))) == columns
+
+
+@pytest.mark.parametrize(
+    ("nested", "options"),
+    [
+        (False, {}),  # read as a dictionary
+        (False, {"row_group_size": 1500}),  # too few rows for that
+        (True, {}),
+        (False, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        (False, {"use_dictionary": False, "compression": "zstd", "write_batch_size": 16}),
+    ],
+)
+def test_batches_are_cut_by_what_text_decodes_to(tmp_path, nested, options):
+    texts = [None] * 1500 + ["x" * 10_000 + str(row % 3) for row in range(1500)]
+    texts = [[text] for text in texts] if nested else texts
+    catalog = catalog_of(write(tmp_path / "a", {"doc": texts}, **options))
+    batches = batches_of(catalog, batch_bytes=1 << 20, memory=16 << 20)
+    columns = [batch.table["doc"].to_pylist() for batch in batches]
+    assert [text for column in columns for text in column] == texts
+    assert max(pa.array(column).nbytes for column in columns) < 2.2 * (1 << 20)
+    assert np.concatenate([batch.row_numbers() for batch in batches]).tolist() == [*range(3000)]
+
+
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_a_page_that_a_task_cannot_hold_is_refused(tmp_path, dictionary):
+    columns = {"doc": [f"{row:010000}" for row in range(1000)]}
+    options = {"use_dictionary": dictionary, "dictionary_pagesize_limit": 1 << 30}
+    catalog = catalog_of(write(tmp_path / "a", columns, data_page_size=1 << 30, **options))
+    assert batches_of(catalog, memory=50_000_000)
+    with pytest.raises(LimitError, match=r"large pages of column 'doc'.*--exclude"):
+        batches_of(catalog, memory=8_000_000)

@@ -64,7 +64,7 @@ _POLICY: dict[str, dict[str, tuple[type, StoredKeys, StoredKeys]]] = {
     },
 }
 # Only an update needs a summary, so a larger one is left in its folder until then.
-_EAGER_SUMMARY_BYTES = 64 << 20
+EAGER_SUMMARY_BYTES = 64 << 20
 
 
 def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
@@ -105,7 +105,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         class_rows=by_class["rows"],
         profile=ColumnProfile(**_PROFILE.read(parts["profile"].load())),
         summaries={
-            kind: MemoryPart(part.load()) if part.nbytes <= _EAGER_SUMMARY_BYTES else part
+            kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()
         },
         files=[FittedFile(**_FILE.read(file)) for file in description["files"]],

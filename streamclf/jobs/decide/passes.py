@@ -13,6 +13,7 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.decisions.neyman_pearson import margins
 from streamclf.errors import DataError, listing
+from streamclf.features.classes import FEWER_CLASSES
 from streamclf.features.values import texts_of
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
@@ -32,7 +33,8 @@ S = TypeVar("S", bound=Summary)
 _SAMPLE_SCORES = 1 << 21
 _CLASS_SAMPLE_ROWS = (32, 1 << 16)
 _GATHERED_SCORES = 1 << 17  # small batches are joined, since a merge has a high fixed cost
-_SAMPLE_COPIES = 3
+_SAMPLE_COPIES = 3  # in a task that merges
+_SOLVE_COPIES = 7  # in the process that fits a rule to it
 FITTED_ROWS = (
     "The false-alarm guarantee holds only on rows that the model has not seen. Give other data, "
     "or leave the fitted rows out with --where."
@@ -172,7 +174,7 @@ class HeldOutScores:
         return counted.summary
 
     def require_memory(self, task_bytes: int, what: str) -> None:
-        self._scan.runtime.budget.require(task_bytes, what, "Use fewer classes.")
+        self._scan.runtime.budget.require(task_bytes, what, FEWER_CLASSES)
 
     def are_the_training_rows(self) -> bool:
         """Arrays and rewritten files have no record, but the very same rows have the same sums."""
@@ -199,7 +201,8 @@ class HeldOutScores:
         counts = [shard.rows for shard in self._shards]
         rows = size * classes if None in counts else min(size * classes, sum(filter(None, counts)))
         sample_bytes = 8 * rows * (classes + 3)
-        self.require_memory(_SAMPLE_COPIES * sample_bytes, f"A sample of {classes:,} classes")
+        copies = max(_SAMPLE_COPIES, _SOLVE_COPIES // self._scan.runtime.budget.threads)
+        self.require_memory(copies * sample_bytes, f"A sample of the scores of {classes:,} classes")
         return size, sample_bytes
 
 

@@ -40,6 +40,7 @@ _MOST_CELLS = 4_000_000  # in all the slices' confusion matrices
 _MOST_REFINEMENTS = 12
 _CURVE_POINTS = 100
 _BIN_BYTES = 32
+_FIGURE_BYTES = 2500  # in a slice, of one class or column: as objects, made plain, and as JSON
 
 _RunPass = Callable[[Mapping[SliceKey, BinGrid] | None], EvaluationSums]
 
@@ -129,7 +130,7 @@ def _plan(
     scorer, overlap = Scorer.bind(model, scan, log), fitted_rows_in(scan, model)
     count = len(model.classes)
     cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
-    slicing = None if asked.by is None else _slicing(scan, asked.by, cells)
+    slicing = None if asked.by is None else _slicing(scan, asked.by, cells, model)
     positive = metrics.classes.positive if asked.ranks else None
     task = EvaluationTask(scorer, target, positive, slicing, overlap)
     sliced_by = [] if asked.by is None else [asked.by]
@@ -139,7 +140,7 @@ def _plan(
         rows = sum(shard.rows or ALL_BINS for shard in shards)
         size += _BIN_BYTES * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
     remedy = "Leave --by out." if slicing else ""
-    scan.runtime.budget.require(3 * size, "Summing these figures", remedy)
+    scan.runtime.budget.require(3 * size, f"Summing the figures of {count:,} classes", remedy)
 
     def run(grids: Mapping[SliceKey, BinGrid] | None) -> EvaluationSums:
         work = replace(task, grids=grids)
@@ -150,13 +151,21 @@ def _plan(
     return run
 
 
-def _slicing(scan: Scan, column: str, cells: int) -> Slicing:
+def _slicing(scan: Scan, column: str, cells: int, model: FittedModel) -> Slicing:
     if not isinstance(column, str):
         raise UsageError(f"--by is the name of one column, not {column!r}.")
     kind = scan.catalog.column(column, "--by").type
     if not values.is_discrete(kind):
         raise DataError(f"--by needs plain values, but {column!r} holds {kind}. Choose another.")
-    return Slicing(column, min(MAX_SLICES, _MOST_CELLS // cells))
+    layout, budget = model.encoder.layout, scan.runtime.budget
+    size = (
+        _FIGURE_BYTES * (len(model.classes) + len(layout.steps)) + 128 * layout.numbers + 24 * cells
+    )
+    most, fitting = (
+        min(MAX_SLICES, _MOST_CELLS // cells),
+        budget.task_bytes * budget.threads // size,
+    )
+    return Slicing(column, min(most, fitting), by_memory=fitting < most)
 
 
 def _figures(model: FittedModel, metrics: Metrics, found: EvaluationSums) -> dict[SliceKey, Json]:

@@ -39,12 +39,15 @@ S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins)
 class Slicing:
     column: str
     most: int
+    by_memory: bool = False  # whether more memory would allow more
 
     def check(self, count: int) -> None:
         if count > self.most:
             raise LimitError(
                 f"--by {self.column!r} has over {self.most:,} values, which is the limit on slices "
                 "for this model. Slice by a coarser column, or take fewer values with --where."
+                + " Or raise --memory-limit."
+                * self.by_memory
             )
 
 

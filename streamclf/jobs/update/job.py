@@ -13,6 +13,7 @@ from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
+from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v2 import read_summary
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
@@ -79,14 +80,15 @@ def _take_in(
     settings, layout = old.settings, old.encoder.layout
     if not scan.shards([], 1):
         return None
+    hold_model(old, scan.runtime, updating=True)
     target = _bind(old, scan, log)
-    new = survey = take_survey(scan, target, layout)
+    new = survey = take_survey(scan, target, layout, settings.max_levels)
     if not new.files:
         return None
     refit = old.predictor.updates == "refit"
     if refit:
         scan = with_fitted_rows(old, scan)
-        survey = take_survey(scan, _bind(old, scan, log), layout)
+        survey = take_survey(scan, _bind(old, scan, log), layout, settings.max_levels)
         log.warn(
             f"A {settings.model} model keeps no summary, "
             f"so all its {len(survey.files):,} files were read."

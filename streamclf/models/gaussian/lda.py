@@ -34,7 +34,7 @@ class LinearDiscriminant(LinearOdds):
         training.job.require_memory(
             _SOLVE_COPIES * 8 * training.passes.width**2 / training.job.slots,
             f"Inverting the covariance of {training.passes.width:,} features",
-            "Use fewer features or levels (--max-levels), or --model naive-bayes.",
+            training.passes.how_to_shrink,
         )
         rows = training.passes.scatter().pooled(training.facts.kappa)
         gaps, within = class_gaps(rows)

@@ -37,6 +37,7 @@ class NaiveBayes(Predictor):
     level_shares: Floats  # (L, K)
 
     updates = "summary"
+    copies_in_use = 3
     stored_arrays = StoredKeys("priors centre offsets variances nullable null_shares level_shares")
 
     @classmethod

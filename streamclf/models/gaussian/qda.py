@@ -35,6 +35,7 @@ class QuadraticDiscriminant(Predictor):
     shrinkage: float
 
     updates = "summary"
+    copies_in_use = 1
     stored_values = StoredKeys("shrinkage")
     stored_arrays = StoredKeys("priors means precisions log_determinants")
 
@@ -46,8 +47,8 @@ class QuadraticDiscriminant(Predictor):
             * 8
             * training.passes.width**2
             / training.job.slots,
-            f"Inverting {count:,} covariances of {training.passes.width:,} features",
-            "Use fewer features or levels (--max-levels), or --model lda.",
+            f"Inverting a covariance of {training.passes.width:,} features for {count:,} classes",
+            training.passes.how_to_shrink,
         )
         means, own = _class_moments(training)
         pooled = _pooled(own, training.facts.class_totals)

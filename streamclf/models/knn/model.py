@@ -39,6 +39,7 @@ class NearestNeighbours(IndexedRows, Predictor):
     task_memory: int = budget.DEFAULT_TASK_MEMORY
 
     updates = "append"
+    loads_on_demand = True
 
     @classmethod
     def fit(cls, training: Training, options: KNNOptions) -> NearestNeighbours:

@@ -7,17 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Floats, Json, identity, is_identity
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError, listing
 from streamclf.features.block import FeatureBlock
-from streamclf.features.constellations import constellation
 from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
 from streamclf.models.least_squares.options import LeastSquaresOptions
 from streamclf.models.least_squares.path import cross_validate
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
+
+_MANY_CLASSES = 256
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class LeastSquares(Predictor):
 
     theta: Floats
     intercept: Floats
-    psi: Floats
+    psi: Floats | None  # None for one-hot among many classes, which would dwarf θ
     l2: float
     curve: list[Json] | None = None
 
@@ -37,7 +38,7 @@ class LeastSquares(Predictor):
 
     @classmethod
     def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
-        psi = constellation(options.embedding, training.facts.classes)
+        psi = training.constellation(options.embedding)
         scatter = training.passes.scatter(by_fold=options.l2 == "auto")
         curve = None
         # The first batches of a `partial_fit` may be too few to hold any out.
@@ -61,11 +62,12 @@ class LeastSquares(Predictor):
                 f"The system is singular: the features of {listing(columns)} are constant or "
                 "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."
             )
-        return cls(solution.theta, solution.intercept, psi, l2, curve)
+        kept = None if len(psi) > _MANY_CLASSES and is_identity(psi) else psi
+        return cls(solution.theta, solution.intercept, kept, l2, curve)
 
     @property
     def constellation(self) -> Floats:
-        return self.psi
+        return identity(len(self.intercept)) if self.psi is None else self.psi
 
     def embed(self, x: FeatureBlock) -> Floats:
         embedded = x.dot(self.theta)
@@ -74,11 +76,11 @@ class LeastSquares(Predictor):
 
     def score(self, x: FeatureBlock) -> Floats:
         embedded = self.embed(x)
-        return embedded if self._is_one_hot else nearness(embedded, self.psi)
+        return embedded if self._is_one_hot else nearness(embedded, self.constellation)
 
     @cached_property
     def _is_one_hot(self) -> bool:
-        return np.array_equal(self.psi, np.eye(len(self.psi)))
+        return self.psi is None or is_identity(self.psi)
 
     def linear_form(self) -> tuple[Floats, Floats]:
         return self.theta, self.intercept

@@ -35,7 +35,7 @@ class SharedSetup:
             points,
             f"A logistic fit of {training.passes.width:,} features and "
             f"{len(training.facts.classes):,} classes",
-            "Use fewer features (--features, --exclude) or fewer levels (--max-levels).",
+            training.passes.how_to_shrink,
         )
         self.spread = measure_features(training)
         room = training.job.task_memory - points

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.errors import DataError
+from streamclf.errors import DataError, either
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.adam import Adam
 from streamclf.models.network.holdout import Holdout, collect_holdout
 from streamclf.models.network.layers import Layers, parameter_count
-from streamclf.models.network.rounds import EpochPlan, Objective, Trainer
+from streamclf.models.network.rounds import EpochPlan, Objective, Trainer, losses_by_class
 from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
 from streamclf.models.training import Training
 
@@ -38,8 +38,12 @@ def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0
     """The bytes of a task that go to the network itself, if it has them."""
     count, rows = parameter_count(widths), _BATCH_ROWS[1]
     needed = _BYTES_A_PARAMETER * count + 12 * rows * sum(widths[1:]) + 8 * rows * row_bytes
-    remedy = "Use fewer or narrower layers (--hidden), or fewer features."
-    training.job.require_memory(needed, f"A network of {count:,} parameters", remedy)
+    remedy = either("Use fewer or narrower layers (--hidden).", training.passes.how_to_shrink)
+    what = (
+        f"For {widths[0]:,} features and {len(training.facts.classes):,} classes, a network of "
+        f"{count:,} parameters"
+    )
+    training.job.require_memory(needed, what, remedy)
     return needed
 
 
@@ -83,8 +87,7 @@ def _best_constant(weights: Floats, loss: Loss) -> tuple[Floats, float]:
     else:
         outputs = np.log(np.maximum(shares, 1e-12))
         outputs = np.diff(outputs) if loss.outputs == 1 else outputs
-    losses = loss.value(np.tile(outputs, (len(shares), 1)), np.arange(len(shares)))
-    return outputs, float(losses @ weights)
+    return outputs, float(losses_by_class(loss, outputs, len(shares)) @ weights)
 
 
 def _descend(

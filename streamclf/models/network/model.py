@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
-from streamclf.features.constellations import constellation
 from streamclf.models.contract import Predictor
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room
@@ -32,14 +32,13 @@ class Network(Predictor):
     curve: list[float]
     held_out_rows: int
 
+    copies_in_use = 3
     stored_values = StoredKeys("widths l2 curve held_out_rows")
     stored_arrays = StoredKeys("parameters psi")
 
     @classmethod
     def fit(cls, training: Training, options: NetworkOptions) -> Network:
-        psi = (
-            constellation(options.embedding, training.facts.classes) if options.is_square else None
-        )
+        psi = training.constellation(options.embedding) if options.is_square else None
         loss = LogisticLoss(len(training.facts.classes)) if psi is None else SquareLoss(psi)
         require_room(training, (training.passes.width, *options.units, loss.outputs))
         widths = (training.passes.encoder().width, *options.units, loss.outputs)
@@ -48,10 +47,14 @@ class Network(Predictor):
         fitted = fit_network(training, widths, loss, l2, options.learning_rate, options.epochs)
         return cls(widths, fitted.parameters, psi, l2, fitted.curve, fitted.held_out_rows)
 
-    def _outputs(self, x: FeatureBlock) -> Floats:
+    @cached_property
+    def _layers(self) -> Layers:
         """In float64, so that a row's answer hardly depends on the batch that it comes in."""
+        return Layers.of(tuple(self.widths), self.parameters.astype(np.float64))
+
+    def _outputs(self, x: FeatureBlock) -> Floats:
         with np.errstate(all="ignore"):
-            outputs = Layers.of(tuple(self.widths), self.parameters.astype(np.float64)).outputs(x)
+            outputs = self._layers.outputs(x)
         if not np.isfinite(outputs).all():
             raise DataError(
                 "A row holds numbers so far beyond those of training that the network's outputs "

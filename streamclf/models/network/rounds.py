@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -21,6 +21,7 @@ from streamclf.models.training import Stream, Training
 
 _STEPS_BETWEEN_SAMPLES = 8
 _MOST_SPEED_UP = 4
+_TILE_OUTPUTS = 1 << 18
 _LEAST_WORKER_ROWS = 10_000  # with fewer, averaging loses more than a further worker gains
 
 
@@ -43,14 +44,27 @@ class Objective:
         return sum(training.job.map(loss_sum, spans, "Checking")) / len(rows)
 
     def constant_loss(self, outputs: Floats, rows: Examples) -> float:
-        losses = self.loss.value(np.tile(outputs, (len(rows), 1)), rows.y)
-        return float(losses @ rows.weights(self.kappa)) / len(rows)
+        losses = losses_by_class(self.loss, outputs, len(self.kappa))
+        return float(losses[rows.y] @ rows.weights(self.kappa)) / len(rows)
 
     def _loss_sum(self, parameters: Array, rows: Examples, span: slice) -> float:
-        rows = rows.take(span)
+        rows, layers, total = rows.take(span), Layers.of(self.widths, parameters), 0.0
         with np.errstate(all="ignore"):
-            outputs = Layers.of(self.widths, parameters).outputs(rows.x)
-            return float(self.loss.value(outputs, rows.y) @ rows.weights(self.kappa))
+            for tile in map(rows.take, _tiles(len(rows), self.loss)):
+                losses = self.loss.value(layers.outputs(tile.x), tile.y)
+                total += float(losses @ tile.weights(self.kappa))
+        return total
+
+
+def losses_by_class(loss: Loss, outputs: Floats, classes: int) -> Floats:
+    """What a row of each class loses by these outputs."""
+    tiles = (np.arange(classes)[tile] for tile in _tiles(classes, loss))
+    return np.concatenate([loss.value(np.tile(outputs, (len(y), 1)), y) for y in tiles])
+
+
+def _tiles(rows: int, loss: Loss) -> Iterator[slice]:
+    step = max(1, _TILE_OUTPUTS // loss.outputs)
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def grow(training: Training, splitter: Splitter) -> Node:
     training.job.require_memory(
         least + model_bytes,
         f"A histogram of {bins.starts[-1]:,} bins and {classes:,} classes",
-        "Use fewer features (--features, --exclude) or fewer levels (--max-levels).",
+        training.passes.how_to_shrink,
     )
     spare = model_bytes + max(least, training.job.task_memory // 3)
     with training.passes.packed(bins.pack, bins.row_bytes, spare):

@@ -8,11 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, Json
+from streamclf.arrays import Array, Floats, Json, is_identity
 from streamclf.decisions.nearest import nearness
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
-from streamclf.features.constellations import constellation
 from streamclf.features.encoder import Encoder
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.parts import MemoryPart, Part
@@ -51,16 +50,15 @@ class Tree(Predictor):
 
     @classmethod
     def fit(cls, training: Training, options: TreeOptions) -> Tree:
-        psi = (
-            constellation(options.embedding, training.facts.classes) if options.is_square else None
-        )
+        psi = training.constellation(options.embedding) if options.is_square else None
         training.job.require_memory(
             tree_bytes(training, options.max_depth, options.min_leaf),
-            f"A tree of depth {options.max_depth} on {training.facts.rows:,} rows",
+            f"A tree of depth {options.max_depth} on {training.facts.rows:,} rows and "
+            f"{len(training.facts.classes):,} classes",
             "Lower --max-depth, or raise --min-leaf.",
         )
         bins = Bins.choose(training, TreeFeatures.of(training.passes.encoder()))
-        one_hot = psi is None or np.array_equal(psi, np.eye(len(psi)))
+        one_hot = psi is None or is_identity(psi)
         limits = options.max_depth, options.min_leaf
         splitter = Splitter(
             bins, training.facts.kappa, None if one_hot else psi, psi is None, *limits

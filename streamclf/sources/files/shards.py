@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
+from streamclf.sources.sizes import holds_text, portions
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
@@ -94,8 +96,8 @@ class FileShard:
             fitting = int(self.request.batch_bytes / max(span.row_bytes, 1))
             most = max(1, min(self.request.batch_rows, fitting))
             row = span.start
-            for table in self._read(span, most):
-                share = table.num_rows / most
+            for table, size in self._measured(self._read(span, most)):
+                share = max(table.num_rows / most, size / self.request.text_bytes)
                 if pieces and fill + share > 1:
                     yield pieces
                     pieces, fill = [], 0.0
@@ -111,6 +113,14 @@ class FileShard:
                 )
         if pieces:
             yield pieces
+
+    def _measured(self, tables: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        for table in tables:
+            yield from portions(table, self.request.text_bytes) if self._has_text else [(table, 0)]
+
+    @cached_property
+    def _has_text(self) -> bool:
+        return any(holds_text(column.type) for column in self.columns)
 
     def _read(self, span: Span, most: int) -> Iterable[pa.RecordBatch]:
         if any(span.reader.paths):

@@ -14,7 +14,7 @@ from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import Request
 from streamclf.sources.files.contract import Span
 from streamclf.sources.files.shards import even_size
-from streamclf.sources.parquet import opening, statistics
+from streamclf.sources.parquet import opening, pages, statistics
 from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
 
@@ -22,7 +22,6 @@ _SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one g
 _MOST_PREFETCHED = 64 << 20
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
-_PAGE_BYTES, _PAGE_ROWS = 1 << 20, 20_000  # where Arrow and Spark end a page
 
 
 class LeafColumn(NamedTuple):
@@ -90,6 +89,14 @@ class ParquetRowReader:
     def _texts(self) -> list[int]:
         return [leaf.number for leaf in self.leaves if leaf.is_whole and not leaf.value_bytes]
 
+    @cached_property
+    def _all_texts(self) -> list[int]:
+        return [leaf.number for leaf in self.leaves if not leaf.value_bytes]
+
+    @cached_property
+    def _varying(self) -> list[LeafColumn]:
+        return [leaf for leaf in self.leaves if leaf.varies]
+
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
         location, file = span.location, span.file
         with opening.naming_faults(location, file):
@@ -132,16 +139,22 @@ class ParquetRowReader:
                 break
             if stop <= span.start or start == stop:
                 continue
-            options = {}
-            if not is_small:
-                self._check_memory(span, group, request.memory)
-                options["buffer_size"] = self._buffer(source, group, request)
+            coded = []
             if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
                 coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
-                options |= {"read_dictionary": coded} if coded else {}
+            options = {"read_dictionary": coded} if coded else {}
+            if not is_small:
+                options["buffer_size"] = self._buffer(source, group, request)
             reader = open_reader(source, metadata=metadata, **options) if options else plain
+            if request.memory and (not is_small or group.total_byte_size > request.memory // 4):
+                self._check_memory(source, reader, span, group, request.memory)
             size = even_size(stop - start, rows)
-            for table in reader.iter_batches(size, [number], self._numbers, use_threads=False):
+            spelled_out = [group.column(n) for n in self._all_texts if n not in coded]
+            if pages.may_swell(spelled_out, request.memory):
+                tables = pages.in_steps(reader, number, self._numbers, size, request)
+            else:
+                tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
+            for table in tables:
                 first, start = start, start + table.num_rows
                 if first >= span.start and start <= span.stop:
                     yield table
@@ -156,19 +169,38 @@ class ParquetRowReader:
                     "footer says. Restore it from its source, or write it again."
                 )
 
-    def _check_memory(self, span: Span, group: pq.RowGroupMetaData, memory: int | None) -> None:
-        """A page of each column is held. Footers do not give page sizes, so assume the usual."""
-        if memory is None or len(self.leaves) * _PAGE_BYTES <= memory:
+    def _check_memory(
+        self,
+        source: Any,
+        reader: pq.ParquetReader,
+        span: Span,
+        group: pq.RowGroupMetaData,
+        memory: int,
+    ) -> None:
+        """A page of each column is held. It is of the usual size, unless the values are long."""
+        long = {}
+        for leaf in self._varying:
+            chunk = group.column(leaf.number)
+            if chunk.total_uncompressed_size > max(pages.PAGE_BYTES, memory // 16):
+                coded = pa.types.is_dictionary(reader.schema_arrow.field(leaf.path[0]).type)
+                long[leaf] = pages.measured_page_bytes(source, chunk, coded)
+        needed: float = sum(long.values())
+        if needed + len(self.leaves) * pages.PAGE_BYTES <= memory:
             return
-        share = min(1, _PAGE_ROWS / group.num_rows)
-        sizes = (group.column(number).total_uncompressed_size for number in self._numbers)
-        needed = sum(min(_PAGE_BYTES, size * share) for size in sizes)
-        if needed > memory:
-            raise LimitError(
-                f"Reading {len(self.leaves):,} columns of {span.file.path} takes about "
-                f"{byte_size(needed)} at a time, and a task may use {byte_size(memory)}. Raise "
-                "--memory-limit, lower --workers, or rewrite it with smaller row groups."
-            )
+        chunks = (group.column(leaf.number) for leaf in self.leaves if leaf not in long)
+        needed += sum(pages.usual_page_bytes(chunk, group.num_rows) for chunk in chunks)
+        if needed <= memory:
+            return
+        what, remedy = f"{len(self.leaves):,} columns", "rewrite it with smaller row groups"
+        if 2 * sum(long.values()) > needed:
+            what = f"the large pages of column {'.'.join(max(long, key=long.__getitem__).path)!r}"
+            remedy = f"do without the column (--exclude), or {remedy}"
+        else:
+            remedy = f"or {remedy}"
+        raise LimitError(
+            f"Reading {what} of {span.file.path} takes about {byte_size(needed)} at a time, and a "
+            f"task may use {byte_size(memory)}. Raise --memory-limit, lower --workers, {remedy}."
+        )
 
     def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
         """How much of each column to read at a time; from a store, all of it if that is little."""

@@ -1,0 +1,51 @@
+"""What rows take once their text is decoded, which neither a footer nor a dictionary tells."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.sources.schema import is_bytes, is_text, working_type
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    """Whether it has strings or bytes, at any depth."""
+    if pa.types.is_dictionary(kind):
+        return holds_text(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds_text(kind.storage_type)
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return is_text(kind) or is_bytes(kind) or any(map(holds_text, inner))
+
+
+def portions(table: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """The rows in slices that each decode to at most that many bytes, with a bound on each."""
+    size = varying_bytes(table, most)
+    if size > most and len(table) > 1:
+        halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
+        # Slices of views share all their bytes, so cutting those would gain nothing.
+        if min(varying_bytes(half, most) for half in halves) < 0.9 * size:
+            for half in halves:
+                yield from portions(half, most)
+            return
+    yield table, size
+
+
+def varying_bytes(table: pa.RecordBatch, enough: int = 0) -> int:
+    """What the columns of no fixed width decode to, or a bound on it that is within `enough`."""
+    kinds = enumerate(table.schema.types)
+    columns = [table.column(number) for number, kind in kinds if not pa.types.is_primitive(kind)]
+    return sum(_decoded_bytes(column, enough // (4 * len(columns))) for column in columns)
+
+
+def _decoded_bytes(array: pa.Array, enough: int) -> int:
+    if working_type(array.type) != array.type:
+        return int(array.get_total_buffer_size())
+    if not pa.types.is_dictionary(array.type):
+        return int(array.nbytes)
+    values = array.dictionary
+    if not holds_text(values.type) or values.type.num_fields or not len(values):
+        return int(array.indices.nbytes)
+    lengths = pc.binary_length(values.cast(working_type(values.type)))
+    bound = (pc.max(lengths).as_py() or 0) * len(array)
+    return bound if bound <= enough else pc.sum(lengths.take(array.indices)).as_py() or 0
