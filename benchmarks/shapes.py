@@ -19,7 +19,9 @@ def _labelled(random: Random, rows: int, numbers: int, classes: int) -> Columns:
 
 
 def wide(random: Random, training: bool) -> Columns:
-    return _labelled(random, 8000 if training else 2000, 1200, 3)
+    """With one category, since its kernels add numba to the process."""
+    rows = 8000 if training else 2000
+    return _labelled(random, rows, 1000, 3) | {"kind": random.integers(5, size=rows).astype(str)}
 
 
 def classes(random: Random, training: bool) -> Columns:
@@ -54,5 +56,6 @@ def write(shape: str, folder: Path) -> None:
         if not (path := folder / f"{name}.parquet").exists():
             table = pa.table(SHAPES[shape](np.random.default_rng(seed), name == "train"))
             unfinished = path.with_suffix(".part")
-            pq.write_table(table, unfinished, row_group_size=15_000, store_schema=False)
+            half = len(table) // 2  # so that two tasks run at once
+            pq.write_table(table, unfinished, row_group_size=half, store_schema=False)
             unfinished.rename(path)

@@ -92,7 +92,7 @@ class _Shortlist:
         # Ties go by size if every value is a number, which is known only at the end. So both
         # orders keep their first, and one value that is no number stays as proof.
         proof = next(filter(_is_word, shares), None)
-        kept = set() if proof is None else {proof}
+        kept: set[str | None] = set() if proof is None else {proof}
         for numeric in {False, proof is None}:
             ranked = (((-shares[t], level_order(t, numeric)), t) for t in shares)
             kept.update(text for _, text in heapq.nsmallest(self.size, ranked))

@@ -1,9 +1,8 @@
 """Which models would fit in the memory that another was refused for."""
 
-from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import NoReturn
 
 from streamclf.errors import StreamclfError
 from streamclf.fitted.settings import FitSettings
@@ -24,7 +23,7 @@ class _PassBeganError(Exception):
 
 
 class _Halting(Progress):
-    def stage(self, title: str, total: int, unit: str) -> AbstractContextManager[Any]:
+    def stage(self, title: str, total: int, unit: str) -> NoReturn:
         raise _PassBeganError
 
 

@@ -71,7 +71,7 @@ class Scorer:
         row_values = _row_values(self.encoder, self.classes) + len(more_columns)
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
-        if block is not None and sum(rows):
+        if block is not None and any(rows):
             # Such a predictor costs far more than decoding, so share even one row group out.
             share = -(-sum(rows) // scan.runtime.slots)
             most_rows = min(most_rows, max(256, min(share, 4 * block)))

@@ -12,7 +12,7 @@ from streamclf.stores.locations import Location, attempt, explain
 
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 20
-_GROUP_COPIES = 8  # of a task's memory: a row group, its dictionary, its pages, and the batches
+_GROUP_COPIES = 12  # of a task's memory: a row group, its dictionary, its pages, and the batches
 _FOOTER_BYTES = 1500  # that a writer keeps for each column of each row group, until it closes
 
 

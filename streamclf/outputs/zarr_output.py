@@ -24,7 +24,7 @@ from streamclf.stores.locations import Location, attempt
 
 CHUNK_ROWS = 1 << 19
 CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
-_CHUNK_COPIES = 10  # the row groups that it is cut from, and then as Arrow, NumPy and bytes
+_CHUNK_COPIES = 20  # the row groups that it is cut from, and then as Arrow, NumPy and bytes
 _FILE_BYTES = 1000  # of its entries in the lists of staged and of published files
 _METADATA_FILES = 20  # an array's metadata takes as much as the entries of this many files
 

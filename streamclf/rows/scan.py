@@ -113,16 +113,16 @@ class Scan:
     ) -> list[Shard]:
         """The cut depends on the data alone, so the number of workers never changes a result."""
         columns = tuple(dict.fromkeys(columns))
-        rows = self.batch_rows(row_values)
+        rows, task_bytes = self.batch_rows(row_values), self.runtime.budget.task_bytes
         share = (self.catalog.decoded_bytes(columns) or 0) // _SHARDS_WANTED
         shard_bytes = dask.config.get("streamclf.shard-bytes", int(np.clip(share, *_SHARD_BYTES)))
         request = Request(
             columns,
             batch_rows=rows,
-            batch_bytes=max(8 << 20, 8 * rows * row_values),
+            batch_bytes=max(min(8 << 20, task_bytes // 32), 8 * rows * row_values),
             shard_bytes=max(1, parse_bytes(shard_bytes)),
             shard_rows=shard_rows,
-            memory=self.runtime.budget.task_bytes,
+            memory=task_bytes,
         )
         cuts = (replace(request, where=s.where, first_rows=s.first_rows) for s in self.segments)
         return [shard for cut in cuts for shard in self.catalog.shards(cut)]

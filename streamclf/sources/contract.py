@@ -62,7 +62,7 @@ class Request:
     @property
     def text_bytes(self) -> int:
         """A batch that is found to decode to more than this is cut smaller."""
-        return self.batch_bytes + min((self.memory or 1 << 30) // 16, 64 << 20)
+        return self.batch_bytes + min((self.memory or 2 << 30) // 32, 64 << 20)
 
     def batch(self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...]) -> Batch:
         """The wanted rows and columns, from a table of the columns in `Catalog.needed`."""

@@ -74,8 +74,12 @@ class Tally:
         slots = encoded.indices.to_numpy()
         rows = np.bincount(slots, np.concatenate([tally.rows for tally in tallies]))
         weights = np.bincount(slots, np.concatenate([tally.weights for tally in tallies]))
-        rows, weights = rows.astype(np.int64), weights.astype(np.float64)
-        whole = replace(nothing, values=encoded.dictionary, rows=rows, weights=weights)
+        whole = replace(
+            nothing,
+            values=encoded.dictionary,
+            rows=rows.astype(np.int64),
+            weights=weights.astype(np.float64),
+        )
         return replace(nothing, crowded=True) if whole.nbytes > whole.room else whole
 
 

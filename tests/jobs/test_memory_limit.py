@@ -122,10 +122,10 @@ def test_zarr_chunks_are_sized_by_the_longest_stretch_of_rows(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "model", [NetworkClassifier(hidden=4, epochs=2, **TIGHT), KNNClassifier(partition_rows=2500)]
+    "model", [NetworkClassifier(hidden=4, epochs=2, **TIGHT), KNNClassifier(partition_rows=2000)]
 )
 def test_one_large_row_group_is_decoded_a_fixed_number_of_times(tmp_path, monkeypatch, model):
-    x = RANDOM.standard_normal((150, 30_000), np.float32)
+    x = RANDOM.standard_normal((150, 24_000), np.float32)
     table = pa.table({f"x{n}": c for n, c in enumerate(x)} | {"y": np.sort(x[0] > 0)})
     pq.write_table(table, path := tmp_path / "d.parquet", use_dictionary=False)
     decoded, decode = [], ParquetRowReader._decode

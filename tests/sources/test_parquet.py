@@ -232,3 +232,13 @@ def test_a_page_that_a_task_cannot_hold_is_refused(tmp_path, dictionary):
     assert batches_of(catalog, memory=50_000_000)
     with pytest.raises(LimitError, match=r"large pages of column 'doc'.*--exclude"):
         batches_of(catalog, memory=8_000_000)
+
+
+def test_a_wide_short_row_group_is_read_whole_where_its_pages_would_not_fit(tmp_path):
+    numbers = np.random.default_rng(0).random((70, 2000))
+    columns = {f"x{n}": each.tolist() for n, each in enumerate(numbers)}
+    columns["s"] = [{"a": row, "b": row / 2} for row in range(2000)]
+    catalog = catalog_of(write(tmp_path / "a", columns))
+    batches = batches_of(catalog, list(columns), memory=2_000_000, batch_rows=300)
+    assert max(map(len, batches)) <= 300
+    assert pa.Table.from_batches([batch.table for batch in batches]).to_pydict() == columns

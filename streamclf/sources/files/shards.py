@@ -18,6 +18,9 @@ from streamclf.sources.sizes import holds_text, portions
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
+# Arrow keeps what it frees, which NumPy cannot reuse. Handing it back takes time, so only small
+# tasks do.
+_TIGHT_BYTES = 256_000_000
 
 
 class RowRange(NamedTuple):
@@ -87,6 +90,8 @@ class FileShard:
             pieces.clear()  # so that the next batch can use their memory
             if len(batch):
                 yield batch
+        if (self.request.memory or math.inf) < _TIGHT_BYTES:
+            pa.default_memory_pool().release_unused()
 
     def _gathered(self) -> Iterator[list[_DecodedRows]]:
         """Pieces in order: large ones alone, small ones together up to a batch."""

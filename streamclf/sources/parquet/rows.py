@@ -1,9 +1,11 @@
 """Decoding Parquet rows, holding no more than a batch and a page of each column."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,6 +24,7 @@ _SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one g
 _MOST_PREFETCHED = 64 << 20
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
+_READING_SHARE = 0.75  # of a task; the rest is its batch's
 
 
 class LeafColumn(NamedTuple):
@@ -97,6 +100,11 @@ class ParquetRowReader:
     def _varying(self) -> list[LeafColumn]:
         return [leaf for leaf in self.leaves if leaf.varies]
 
+    @cached_property
+    def _by_column(self) -> list[list[int]]:
+        columns = groupby(self.leaves, lambda leaf: leaf.path[0])
+        return [[leaf.number for leaf in leaves] for _, leaves in columns]
+
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
         location, file = span.location, span.file
         with opening.naming_faults(location, file):
@@ -146,11 +154,12 @@ class ParquetRowReader:
             if not is_small:
                 options["buffer_size"] = self._buffer(source, group, request)
             reader = open_reader(source, metadata=metadata, **options) if options else plain
-            if request.memory and (not is_small or group.total_byte_size > request.memory // 4):
-                self._check_memory(source, reader, span, group, request.memory)
             size = even_size(stop - start, rows)
             spelled_out = [group.column(n) for n in self._all_texts if n not in coded]
-            if pages.may_swell(spelled_out, request.memory):
+            swells = pages.may_swell(spelled_out, request.memory)
+            if self._is_read_whole(source, reader, span, group, request.memory, swells):
+                tables = pages.column_by_column(reader, number, self._by_column, size)
+            elif swells:
                 tables = pages.in_steps(reader, number, self._numbers, size, request)
             else:
                 tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
@@ -169,15 +178,18 @@ class ParquetRowReader:
                     "footer says. Restore it from its source, or write it again."
                 )
 
-    def _check_memory(
+    def _is_read_whole(
         self,
         source: Any,
         reader: pq.ParquetReader,
         span: Span,
         group: pq.RowGroupMetaData,
-        memory: int,
-    ) -> None:
-        """A page of each column is held. It is of the usual size, unless the values are long."""
+        memory: int | None,
+        swells: bool,
+    ) -> bool:
+        """Whether that takes less than a page of each column does. If neither fits, an error."""
+        if memory is None or pages.most_page_bytes(len(self.leaves), group) <= memory // 16:
+            return False
         long = {}
         for leaf in self._varying:
             chunk = group.column(leaf.number)
@@ -185,12 +197,14 @@ class ParquetRowReader:
                 coded = pa.types.is_dictionary(reader.schema_arrow.field(leaf.path[0]).type)
                 long[leaf] = pages.measured_page_bytes(source, chunk, coded)
         needed: float = sum(long.values())
-        if needed + len(self.leaves) * pages.PAGE_BYTES <= memory:
-            return
-        chunks = (group.column(leaf.number) for leaf in self.leaves if leaf not in long)
-        needed += sum(pages.usual_page_bytes(chunk, group.num_rows) for chunk in chunks)
-        if needed <= memory:
-            return
+        if needed + pages.most_page_bytes(len(self.leaves) - len(long), group) <= memory // 4:
+            return False
+        chunks = [group.column(leaf.number) for leaf in self.leaves if leaf not in long]
+        needed += pages.sampled_page_bytes(source, chunks)
+        whole = math.inf if swells or long else group.num_rows * span.row_bytes
+        if min(needed, whole) <= memory * _READING_SHARE:
+            return whole < needed and needed > memory // 4
+        memory = int(memory * _READING_SHARE)
         what, remedy = f"{len(self.leaves):,} columns", "rewrite it with smaller row groups"
         if 2 * sum(long.values()) > needed:
             what = f"the large pages of column {'.'.join(max(long, key=long.__getitem__).path)!r}"
@@ -198,8 +212,9 @@ class ParquetRowReader:
         else:
             remedy = f"or {remedy}"
         raise LimitError(
-            f"Reading {what} of {span.file.path} takes about {byte_size(needed)} at a time, and a "
-            f"task may use {byte_size(memory)}. Raise --memory-limit, lower --workers, {remedy}."
+            f"Reading {what} of {span.file.path} takes about {byte_size(min(needed, whole))} at a "
+            f"time, and a task may use {byte_size(memory)} for that. Raise --memory-limit, lower "
+            f"--workers, {remedy}."
         )
 
     def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
