@@ -19,6 +19,7 @@ from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShar
 from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
+from streamclf.sources.sizes import give_back
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
@@ -65,6 +66,7 @@ class _ChunkWriter:
         require_open(self.writer.run, self.writer.output)
         batches = [batch for span in spans for batch in self._read(span)]
         table = pa.Table.from_batches(batches, self.writer.schema)
+        give_back(self.writer.task_bytes)
         staged = {}
         for position, column in enumerate(self.columns):
             data = self._encode(column, table.column(position))

@@ -7,6 +7,14 @@ import pyarrow.compute as pc
 
 from streamclf.sources.schema import is_bytes, is_text, working_type
 
+_TIGHT_BYTES = 256_000_000
+
+
+def give_back(task_bytes: int | None) -> None:
+    """Arrow keeps what it frees. Returning it to the system takes time, so only small tasks do."""
+    if task_bytes is not None and task_bytes < _TIGHT_BYTES:
+        pa.default_memory_pool().release_unused()
+
 
 def holds_text(kind: pa.DataType) -> bool:
     """Whether it has strings or bytes, at any depth."""

@@ -14,13 +14,10 @@ from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
-from streamclf.sources.sizes import holds_text, portions
+from streamclf.sources.sizes import give_back, holds_text, portions
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
-# Arrow keeps what it frees, which NumPy cannot reuse. Handing it back takes time, so only small
-# tasks do.
-_TIGHT_BYTES = 256_000_000
 
 
 class RowRange(NamedTuple):
@@ -90,8 +87,9 @@ class FileShard:
             pieces.clear()  # so that the next batch can use their memory
             if len(batch):
                 yield batch
-        if (self.request.memory or math.inf) < _TIGHT_BYTES:
-            pa.default_memory_pool().release_unused()
+            if self._has_text:
+                give_back(self.request.memory)
+        give_back(self.request.memory)
 
     def _gathered(self) -> Iterator[list[_DecodedRows]]:
         """Pieces in order: large ones alone, small ones together up to a batch."""
