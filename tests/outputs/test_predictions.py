@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamclf.errors import DataError, TransientError, UsageError
-from streamclf.outputs import ROOMY, publishing
+from streamclf.outputs import publishing
 from tests.outputs.outputs import (
+    ROOMY,
     in_turn,
     prediction_output,
     save_numbers,
