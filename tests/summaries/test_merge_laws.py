@@ -21,6 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streamclf
 from streamclf.features.block import FeatureBlock
+from streamclf.features.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
@@ -238,6 +239,12 @@ def power_sums(rows):
 @law()
 def fold_weights(rows):
     return _FoldWeights(np.bincount(Y[rows], W[rows], CLASSES))
+
+
+@law(lambda found: sorted(found.shares))
+def shortlist(rows):
+    empty = _Shortlist("c", 5, 1000, {})
+    return empty.merge(_Shortlist("c", 5, 1000, {str(n): n % 7 for n in INDEX[rows] % 40}))
 
 
 @law()
