@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from streamclf.arrays import Json
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, TransientError, UsageError
 from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.outputs import guards
 from streamclf.outputs.manifest import (
@@ -27,7 +27,10 @@ from streamclf.stores.locations import Location, attempt
 
 
 class ModelOutput(FolderOutput[StoredModel]):
-    """`replaces` is the checksum of a model that may be replaced without `overwrite`."""
+    """`replaces` is the checksum of the model that the job builds on, and `read_from` its folder.
+
+    That model may be replaced without `overwrite`; one that has since taken its place never is.
+    """
 
     def __init__(
         self,
@@ -37,9 +40,11 @@ class ModelOutput(FolderOutput[StoredModel]):
         inputs: Sequence[str],
         overwrite: bool,
         replaces: str | None = None,
+        read_from: str | None = None,
     ) -> None:
         super().__init__(url, job, inputs, overwrite)
         self._replaces = replaces
+        self._in_place = bool(replaces and read_from and _is_same(self.location, read_from))
         self._work, self._arrays = self.location / WORK_NAME, self.location / ARRAYS_NAME
         self.store = FolderStore(self._arrays)
 
@@ -49,6 +54,7 @@ class ModelOutput(FolderOutput[StoredModel]):
         data = encode_manifest(description, stored, self._job)
         attempt(lambda: files.sync(self._arrays), self.location, "write")
         self._confirm_lock()
+        self._refuse_if_replaced()
         files.write_bytes(self.location / MANIFEST_NAME, data, self._run)
         attempt(lambda: files.sync(self.location), self.location, "write")
         with tidying():
@@ -68,6 +74,7 @@ class ModelOutput(FolderOutput[StoredModel]):
 
     def _examine(self) -> StoredModel | None:
         data = self._own_manifest()
+        self._refuse_if_replaced()
         if data is None or self._overwrite:
             return None
         try:
@@ -81,6 +88,16 @@ class ModelOutput(FolderOutput[StoredModel]):
         elif old.checksum != self._replaces:
             raise guards.needs_overwrite(self.location, "another job's model")
         return None
+
+    def _refuse_if_replaced(self) -> None:
+        """The model was read before the lock was taken, and what came since would be lost."""
+        if self._in_place and (data := files.read_bytes(self.location / MANIFEST_NAME)):
+            now = parse_manifest(self.location, data)
+            if now.checksum != self._replaces and (self._job is None or now.job != self._job):
+                raise TransientError(
+                    f"Another job changed the model {self.location} after this one had read it, "
+                    "so nothing was written. Run the same command again."
+                )
 
     def _own_manifest(self) -> bytes | None:
         names = set(files.children(self.location))
@@ -110,6 +127,12 @@ class ModelOutput(FolderOutput[StoredModel]):
         files.remove_files(self._arrays, set(ours) - used)
 
 
+def _is_same(folder: Location, shown: str) -> bool:
+    with suppress(OSError):
+        return os.path.samefile(folder.path, shown) if folder.is_local else str(folder) == shown
+    return False
+
+
 def work_store(url: str | os.PathLike[str]) -> PartStore:
     """A place for the parts of a model that is not saved yet. They stay until it is removed."""
     folder: Location = guards.resolve(url) / "parts"
@@ -127,13 +150,22 @@ class ModelDestination:
 
     @contextmanager
     def open(
-        self, job: str | None, inputs: list[str], replaces: str | None = None
+        self,
+        job: str | None,
+        inputs: list[str],
+        replaces: str | None = None,
+        read_from: str | None = None,
     ) -> Iterator[ModelOutput | None]:
         if self.url is None:
             yield None
             return
         with ModelOutput(
-            self.url, job=job, inputs=inputs, overwrite=self.overwrite, replaces=replaces
+            self.url,
+            job=job,
+            inputs=inputs,
+            overwrite=self.overwrite,
+            replaces=replaces,
+            read_from=read_from,
         ) as output:
             yield output
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import streamclf
 from streamclf import DataError, LeastSquaresClassifier, UsageError, load, read
+from streamclf.fitted.storing import load_model
 from tests.tables import mixed_frame, snapshot, write
 
 FRAME = mixed_frame(900, classes=4)
@@ -213,3 +214,23 @@ def test_the_fits_label_weight_and_parameters_stay():
     assert ours.l2_ == pytest.approx(1 / (3 * FRAME.w.sum()))
     with pytest.raises(UsageError, match="Parameters have changed"):
         ours.set_params(l2=5).update(FRAME)
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]], ids=str)
+@pytest.mark.parametrize("command", [("update", "slow.parquet"), ("decide", "--priors=uniform")])
+def test_a_job_in_place_never_undoes_one_that_overtook_it(
+    cli, tmp_path, monkeypatch, command, flags
+):
+    for number, name in enumerate(["data", "quick", "slow"]):
+        write(FRAME[number::3], tmp_path / f"{name}.parquet")
+    cli("fit", "data.parquet", "--label", "y", "--model", "lda", "-o", "model")
+    stale = load_model("model")
+    cli("update", "model", "quick.parquet", "-o", "model")
+    (tmp_path / "link").symlink_to("model")
+    slow = (command[0], "model", command[1], "-o", "link", *flags)
+    with monkeypatch.context() as patch:
+        patch.setattr("streamclf.fitted.storing.load_model", lambda url: stale)
+        assert "Another job changed the model" in cli(*slow, code=75).err
+    assert cli("show", "model", "--json").json["rows"] == 600
+    cli(*slow)
+    assert cli("show", "model", "--json").json["rows"] == (900 if "update" in slow else 600)

@@ -61,7 +61,7 @@ def _store(
     options = [old.checksum, plain(vars(replace(asked, costs=None))), plain(tables)]
     job = scan.job("decide", options) if scan else digest([__version__, "decide", options])
     inputs = scan.inputs if scan else []
-    with destination.open(job if old.checksum else None, inputs, replaces=old.checksum) as output:
+    with destination.open(old.checksum and job, inputs, old.checksum, old.folder) as output:
         if output and output.finished is not None:
             model = restore(output.finished)
             return model, log.reused(_facts(model))

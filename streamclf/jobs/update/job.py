@@ -48,7 +48,7 @@ def update(
     with start(execution) as runtime:
         scan = new_rows(old, data, runtime, log)
         job = scan.job("update", old.checksum) if old.checksum else None
-        with destination.open(job, scan.inputs, replaces=old.checksum) as output:
+        with destination.open(job, scan.inputs, old.checksum, old.folder) as output:
             if output and output.finished is not None:
                 done = restore(output.finished)
                 return done, log.reused(done.result)
