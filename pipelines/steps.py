@@ -151,11 +151,18 @@ def _arrived(settings: Settings, needed: date) -> list[date]:
     """The days whose partition holds data. Data can be late, so lacking one is worth a retry."""
     store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
     try:
-        paths = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*/[!._]*")
+        # A deeper glob would take a partition that cannot be listed for an empty one.
+        folders = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*")
+        held = {Path(folder): store.ls(folder, detail=False) for folder in folders}
     except Exception as error:  # each store's library has error classes of its own
         message = f"The data cannot be listed ({type(error).__name__}). Check the store."
         raise StepError(message, PASSING_FAULT) from error
-    days = _days({path.split("/")[-2].rpartition("=")[2] for path in paths})
+    filled = [
+        folder
+        for folder, paths in held.items()
+        if any(path.parent == folder and path.name[0] not in "._" for path in map(Path, paths))
+    ]
+    days = _days({folder.name.rpartition("=")[2] for folder in filled})
     if needed not in days:
         raise StepError(f"There is no {settings.partition_key}={needed} yet.", PASSING_FAULT)
     return days

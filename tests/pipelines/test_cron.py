@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from pipelines import cron
 from pipelines.settings import Settings
@@ -90,6 +91,19 @@ def test_a_partition_that_is_still_being_written_has_not_arrived(lake, run):
     # It does not hold up later days.
     code, results, _ = run(6, "--step", "train")
     assert (code, results["train"]["rows"]) == (0, 2 * lake.ROWS)
+
+
+def test_a_partition_that_cannot_be_listed_is_not_left_out(lake, run, monkeypatch):
+    working = LocalFileSystem.ls
+
+    def ls(self, path, *arguments, **options):
+        if path.endswith(str(lake.day(1))):
+            raise OSError("Failure")
+        return working(self, path, *arguments, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", ls)
+    code, _, errors = run(5, "--step", "train")
+    assert (code, "cannot be listed" in errors) == (75, True)
 
 
 def test_a_restated_partition_stops_the_job_until_it_starts_afresh(lake, run):
