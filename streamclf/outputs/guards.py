@@ -17,7 +17,7 @@ from streamclf.stores.locations import Location
 def resolve(url: str | os.PathLike[str]) -> Location:
     """Where an output really goes: a link to it stays a link."""
     location = Location.parse(url)
-    if location.path.startswith(("http://", "https://")):
+    if location.is_web:
         raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
     return location.at(location.real_path)
 

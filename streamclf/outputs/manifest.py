@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from streamclf.arrays import Json
@@ -43,7 +44,9 @@ def read_model(folder: Location) -> StoredModel:
         raise _not_a_model(folder)
     model = parse_manifest(folder, data)
     arrays = folder / ARRAYS_NAME
-    sizes = files.list_files(arrays)
+    sizes: dict[str, int] = {}
+    with suppress(DataError):  # the right to read a model need not cover listing it
+        sizes = files.list_files(arrays)
     for part in model.parts.values():
         for file in part.arrays.values():
             if sizes.get(file.name) != file.size:  # it may yet be a link to the right file

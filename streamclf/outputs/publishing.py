@@ -22,10 +22,10 @@ def can_rename(output: Location) -> bool:
 
 
 def work_folder(output: Location) -> Location:
-    """Beside the output; inside it where nothing can be put beside it."""
-    if _is_fixed(output):
-        return output / WORK_NAME
-    return output.parent / f".{output.name}{WORK_NAME}"
+    """Beside an output that it is renamed to; else inside, which any right to write it covers."""
+    return (
+        output.parent / f".{output.name}{WORK_NAME}" if can_rename(output) else output / WORK_NAME
+    )
 
 
 def rename_in(output: Location, sources: StagedLocations, record: PredictionsRecord) -> None:
@@ -64,9 +64,7 @@ def copy_in(
 
 
 def _is_fixed(output: Location) -> bool:
-    """A bucket or a mount point cannot be renamed, and the current folder should not be."""
-    if not output.is_local:
-        return "/" not in output.path
+    """A mount point cannot be renamed, and the current folder should not be."""
     if not os.path.isdir(output.path):
         return False
     import psutil

@@ -21,6 +21,8 @@ _PASSING_ERRNOS = {
 }
 # Known by name, since the libraries behind the stores are optional and slow to import.
 _PASSING_CLASSES = {
+    "ChecksumError",
+    "ChunkedEncodingError",
     "ClientConnectionError",
     "ClientPayloadError",
     "ConnectionError",
@@ -30,9 +32,15 @@ _PASSING_CLASSES = {
     "ResponseParserError",
     "ServiceRequestError",
     "ServiceResponseError",
+    "Timeout",
     "TimeoutError",
+    "TransportError",
+    "error_temp",
     "gaierror",
 }
+_DENYING_CLASSES = ("Credential", "Authentication", "RefreshError")  # parts of their names
+# gcsfs raises these as a plain OSError and a plain ValueError.
+_GCS_DENIAL, _GCS_BAD_REQUEST = "Forbidden: ", "Bad Request: "
 _STORE_LIBRARIES = {
     "adlfs",
     "aiobotocore",
@@ -40,6 +48,7 @@ _STORE_LIBRARIES = {
     "azure",
     "botocore",
     "fsspec",
+    "ftplib",
     "gcsfs",
     "google",
     "paramiko",
@@ -59,9 +68,12 @@ _REMEDIES = {
 
 def is_store_fault(error: BaseException) -> bool:
     """Whether the store raised this, rather than a parser or a bug of ours."""
-    library = type(error).__module__.partition(".")[0]
-    is_ours = isinstance(error, StreamclfError)
-    return not is_ours and (isinstance(error, OSError) or library in _STORE_LIBRARIES)
+    if isinstance(error, StreamclfError):
+        return False
+    # adlfs and gcsfs wrap some of their faults in a RuntimeError or a ValueError.
+    libraries = {type(cause).__module__.partition(".")[0] for cause in _causes(error)}
+    is_bad_request = isinstance(error, ValueError) and str(error).startswith(_GCS_BAD_REQUEST)
+    return isinstance(error, OSError) or is_bad_request or bool(libraries & _STORE_LIBRARIES)
 
 
 def is_passing(error: BaseException) -> bool:
@@ -81,8 +93,8 @@ def is_passing(error: BaseException) -> bool:
 
 def is_absence(error: BaseException) -> bool:
     """Whether the store answered that there is no such file."""
-    absent = isinstance(error, FileNotFoundError | NotADirectoryError)
-    return absent and not is_passing(error) and not _is_denial(error)
+    absent = isinstance(error, FileNotFoundError | NotADirectoryError) or _http_status(error) == 404
+    return absent and not is_passing(error) and not is_denial(error)
 
 
 def reason(error: BaseException) -> str:
@@ -103,7 +115,7 @@ def reason(error: BaseException) -> str:
 
 def remedy(error: BaseException, is_local: bool) -> str:
     """What to do about a fault that stays, in a sentence; empty if we cannot tell."""
-    if _is_denial(error):
+    if is_denial(error):
         if is_local:
             return "Check its permissions."
         return "Check the store's credentials, on every worker too, and what they allow."
@@ -112,11 +124,12 @@ def remedy(error: BaseException, is_local: bool) -> str:
     return _REMEDIES.get(getattr(error, "errno", None) or 0, "")
 
 
-def _is_denial(error: BaseException) -> bool:
+def is_denial(error: BaseException) -> bool:
     return any(
         isinstance(cause, PermissionError)
         or _http_status(cause) in (401, 403)
-        or "Credential" in type(cause).__name__
+        or any(part in type(cause).__name__ for part in _DENYING_CLASSES)
+        or (isinstance(cause, OSError) and str(cause).startswith(_GCS_DENIAL))
         for cause in _causes(error)
     )
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from streamclf.arrays import Json
-from streamclf.stores.faults import is_absence
+from streamclf.stores.faults import is_absence, is_denial
 from streamclf.stores.locations import Location, attempt
 
 T = TypeVar("T")
@@ -46,8 +46,18 @@ def read_file(url: str | os.PathLike[str]) -> bytes:
 
 def describe(location: Location) -> Json | None:
     """The `type` and `size` of what is at a path now, through any link; None if nothing is."""
-    location.fs.invalidate_cache(location.path)
-    return unless_absent(lambda: location.fs.info(location.path), location, "read")
+
+    def look() -> Json:
+        location.fs.invalidate_cache(location.path)
+        try:
+            return dict(location.fs.info(location.path))
+        except Exception as error:
+            # Rights on `prefix/*` do not cover asking about `prefix`, but they do listing it.
+            if location.is_object_store and is_denial(error) and entries(location):
+                return {"type": "directory", "size": 0}
+            raise
+
+    return unless_absent(look, location, "read")
 
 
 def size_of(file: Location) -> int | None:
@@ -65,7 +75,12 @@ def children(folder: Location) -> list[str]:
 def entries(folder: Location) -> dict[str, Json]:
     """What `describe` gives for each name in a folder. Call it within `attempt`."""
     folder.fs.invalidate_cache(folder.path)
-    listed = {each["name"].rstrip("/"): each for each in folder.fs.ls(folder.path, detail=True)}
+    found = folder.fs.ls(folder.path, detail=True)
+    if not found and folder.fs.protocol == "ftp":  # fsspec gives no names for a failed listing
+        folder.fs.ftp.dir(folder.path, lambda line: None)
+    # An empty object may stand for the folder of the same name, and must not hide it.
+    folders_last = sorted(found, key=lambda each: each["type"] == "directory")
+    listed = {each["name"].rstrip("/"): each for each in folders_last}
     return {path.rpartition("/")[2]: each for path, each in listed.items() if path != folder.path}
 
 
@@ -122,7 +137,10 @@ def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None)
 
 
 def write_bytes(file: Location, data: bytes, scratch: Location | None = None) -> None:
-    write_whole(file, lambda: [data], scratch)
+    if file.is_object_store:  # one request; s3fs would abort an empty upload, which takes a right
+        attempt(lambda: file.fs.pipe_file(file.path, data), file, "write")
+    else:
+        write_whole(file, lambda: [data], scratch)
 
 
 def blocks_of(file: Location, size: int) -> Iterator[bytes]:
@@ -191,15 +209,25 @@ def remove_if_empty(folder: Location) -> None:
 
 
 def unless_absent(action: Callable[[], T], location: Location, doing: str) -> T | None:
+    """`attempt`, but None if the store says that nothing is there."""
+
     def tolerant() -> T | None:
         try:
             return action()
-        except OSError as error:
-            if is_absence(error):
+        except Exception as error:
+            if is_absence(error) or (is_denial(error) and _is_unlisted(location)):
                 return None
             raise
 
     return attempt(tolerant, location, doing)
+
+
+def _is_unlisted(location: Location) -> bool:
+    """To those who may list only a part of a bucket, S3 denies what it does not have."""
+    try:
+        return location.is_object_store and not location.fs.ls(location.path)
+    except FileNotFoundError:
+        return True
 
 
 def _walk(folder: Location, prefix: str) -> Iterator[tuple[str, Json]]:

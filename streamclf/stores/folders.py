@@ -45,7 +45,9 @@ class FolderCache:
 
     def _scan(self, folder: Location) -> dict[str, bool]:
         if not folder.is_local:
-            return {name: e["type"] == "directory" for name, e in files.entries(folder).items()}
+            kinds = {name: entry["type"] for name, entry in files.entries(folder).items()}
+            self.links.update((folder / name).path for name in kinds if kinds[name] == "link")
+            return {name: kinds[name] == "directory" for name in kinds}
         with os.scandir(folder.path or "/") as scan:
             entries = list(scan)
         self.links.update(entry.path for entry in entries if entry.is_symlink())

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
 from streamclf.stores import faults
@@ -17,6 +20,7 @@ T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
 _OBJECT_STORES = (*_S3, "gs", "gcs", "az", "abfs", "abfss")
+_WEB_URL = re.compile(r"(|[^?]*?::)(https?://)([^/?]*@|)([^?]*)(.*)", re.DOTALL)
 RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
 _RETRY_SECONDS = 30.0
 _FIRST_PAUSE = 0.1
@@ -54,6 +58,10 @@ class Location:
         return (protocol if isinstance(protocol, str) else protocol[0]) in _OBJECT_STORES
 
     @property
+    def is_web(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
+
+    @property
     def real_path(self) -> str:
         return os.path.realpath(self.path or "/") if self.is_local else self.path
 
@@ -70,9 +78,7 @@ class Location:
         return Location(self.fs, path)
 
     def __truediv__(self, name: str) -> Location:
-        is_web = self.path.startswith(("http://", "https://"))  # whose query stays at the end
-        folder, mark, query = self.path.partition("?") if is_web else (self.path, "", "")
-        return self.at(f"{folder.rstrip('/')}/{name}{mark}{query}")
+        return self.at(f"/{name}" if self.path == "/" else f"{self.path}/{name}")
 
     def __str__(self) -> str:
         return self.path if self.is_local else redact_url(self.fs.unstrip_protocol(self.path))
@@ -141,7 +147,15 @@ def _retry_seconds() -> float:
 def _open_store(url: str) -> Any:
     import fsspec
 
-    shown = redact_url(url)
+    shown, web = redact_url(url), _WEB_URL.fullmatch(url)
+    if web:  # a query is no part of a path, whatever signs it holds
+        links, scheme, user, rest, query = web.groups()
+        if not links:
+            _store_options("http", shown)  # says so if the driver is missing
+            from streamclf.stores.web import WebFileSystem, plain_keys
+
+            return WebFileSystem(user, query, secrets.token_hex(8)), scheme + plain_keys(rest)
+        url = links + scheme + user + rest
     protocols = [link.partition("://")[0] for link in url.split("::")]
     if protocols[-1] in _S3 and _has_user(url):
         raise UsageError(
@@ -149,6 +163,8 @@ def _open_store(url: str) -> Any:
             "AWS_SECRET_ACCESS_KEY or use an AWS profile."
         )
     options = {protocol: _store_options(protocol, shown) for protocol in protocols}
+    if web and query:
+        options[protocols[-1]]["params"] = parse_qsl(query[1:], keep_blank_values=True)
     chosen = options if len(protocols) > 1 else options[protocols[0]]
     try:
         return fsspec.core.url_to_fs(url, **chosen)

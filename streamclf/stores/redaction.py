@@ -17,7 +17,8 @@ def redact_url(text: str) -> str:
     """The text, with each URL in it cut free of its user, password and query."""
     if "://" not in text:
         return text
-    return _SIGNED.sub("", _QUERY.sub(r"\1", _USER.sub("", text)))
+    text = _QUERY.sub(r"\1", _USER.sub("", text))
+    return _SIGNED.sub("", text) if "?" in text else text  # a folder may be named `a&key=1`
 
 
 def redact(text: str) -> str:

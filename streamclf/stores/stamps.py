@@ -6,10 +6,20 @@ from typing import Any
 
 from streamclf.errors import DataError
 from streamclf.stores import file_operations as files
+from streamclf.stores.faults import is_absence
 from streamclf.stores.locations import Location, attempt
 
 Status = tuple[int, str]  # a size, and a stamp
-_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_STAMP_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "Last-Modified",
+    "created",
+)
 
 
 def local_status(stat: os.stat_result) -> Status:
@@ -38,7 +48,8 @@ def statuses_under(folder: Location) -> dict[str, Status]:
     if sample is None or status(folder.at(sample)) == listed[sample]:
         return listed
     # Some stores word a stamp one way in a listing, and another way for a single file.
-    return {path: each for path in listed if (each := status(folder.at(path)))}
+    statuses = files.for_each(status, [folder.at(path) for path in listed], folder)
+    return {path: each for path, each in zip(listed, statuses, strict=True) if each}
 
 
 def changed(location: Location) -> DataError:
@@ -56,10 +67,8 @@ def fetch_ranges(
     def fetch() -> list[bytes]:
         parts = location.fs.cat_ranges(paths, starts, stops, on_error="return")
         for part in parts:
-            if isinstance(part, FileNotFoundError):
-                raise changed(location) from part
             if isinstance(part, BaseException):
-                raise part
+                raise changed(location) if is_absence(part) else part
         # A plain web server ignores the range, and sends the whole file.
         asked = zip(parts, starts, stops, strict=True)
         return [

@@ -1,16 +1,20 @@
 import itertools
+from urllib.parse import parse_qs
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import s3fs
 import zarr
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 
 from streamclf.errors import DataError, TransientError, UsageError
 from streamclf.outputs.manifest import open_model
 from streamclf.outputs.single_file import check_writable, write_file
 from streamclf.stores.file_operations import read_file
 from tests.outputs.outputs import model_output, prediction_output, save_model, save_numbers
+from tests.sources.reading import catalog_of, read
 from tests.stores.s3 import running_s3
 
 PREDICTION_FILES = ["_SUCCESS", "_streamclf.json", "part-00000.parquet"]
@@ -117,3 +121,42 @@ def test_a_store_that_is_away_is_transient(monkeypatch):
         server.stop()
         with pytest.raises(TransientError, match=r"Cannot read s3://lake/m/manifest\.json"):
             open_model("s3://lake/m")
+
+
+@pytest.mark.parametrize("hides_absence", [False, True])
+def test_rights_on_a_prefix_alone_and_none_to_abort_are_enough(
+    server, bucket, tmp_path, hides_absence
+):
+    """A right to list that is limited to a prefix may turn S3's 404 into 403."""
+    store = s3_backends[DEFAULT_ACCOUNT_ID]["aws"].get_bucket(bucket.removeprefix("s3://")).keys
+
+    def policy(method, path):
+        key, _, query = path.partition("?")
+        key, query = key.strip("/").partition("/")[2], parse_qs(query)
+        is_ours = (key or query.get("prefix", [""])[0]).startswith(("m/", "out/", "g/"))
+        is_hidden = hides_absence and key and method in ("GET", "HEAD") and key not in store
+        is_abort = method == "DELETE" and "uploadId" in query
+        return (not is_ours or is_hidden or is_abort) and (403, "AccessDenied")
+
+    group = zarr.open_group(tmp_path / "g", mode="w")  # its first chunk is not written
+    group.create_array("n", data=np.array([0, 0, 1, 2]), chunks=(2,))
+    server.fs.put(str(tmp_path / "g"), f"{bucket}/g", recursive=True)
+    server.fault = policy
+    assert save_model(f"{bucket}/m") == open_model(f"{bucket}/m")
+    save_numbers(f"{bucket}/out")
+    for pattern in ("", "/*.parquet"):
+        assert read(catalog_of(f"{bucket}/out{pattern}"))["n"] == [1, 2, 3]
+    assert read(catalog_of(f"{bucket}/g"))["n"] == [0, 0, 1, 2]
+    with pytest.raises(DataError, match="credentials"):
+        catalog_of(f"{bucket}/theirs")
+    server.fs.pipe(f"{bucket}/out/_delta_log/0.json", b"{}")
+    with pytest.raises(DataError, match="Delta"):
+        catalog_of(f"{bucket}/out/part-00000.parquet")
+
+
+def test_a_forbidden_chunk_is_not_an_absent_one(server, bucket):
+    zarr.open_group(f"{bucket}/g", mode="w").create_array("n", data=np.arange(1, 5))
+    catalog = catalog_of(f"{bucket}/g")
+    server.fault = lambda method, path: "/n/c/0?" in path and (403, "AccessDenied")
+    with pytest.raises(DataError, match="credentials"):
+        read(catalog)

@@ -172,3 +172,27 @@ def test_an_output_that_has_lost_a_part_is_refused(tmp_path):
     with pytest.raises(DataError, match=r"lacks 'part-00001\.parquet'"):
         catalog_of(tmp_path)
     assert len(catalog_of(tmp_path / "out/*.parquet").files) == 1
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*", "/**/*", "/**"])
+def test_rules_for_files_and_for_folders_stay_apart(tmp_path, pattern):
+    root = tmp_path / ".cache/_data.json"
+    kept = ["k=a.crc/a.parquet", "k=b.csv/a.parquet", "k=c.md/a.parquet", "k=d_$folder$/a.parquet"]
+    numbered(root, *kept, "k=a.crc/_k=1.parquet")
+    catalog = catalog_of(f"{root}{pattern}")
+    assert (read(catalog)["n"], catalog.warnings) == ([0, 1, 2, 3], [])
+
+
+def test_a_hidden_name_is_matched_only_where_the_pattern_spells_it(tmp_path):
+    numbered(tmp_path, "a/_new/a.parquet", "_new/_new/a.parquet")
+    assert read(catalog_of(tmp_path / "*/_new/*.parquet"))["n"] == [0]
+
+
+@pytest.mark.parametrize("pattern", ["k=*/*.parquet", "**/*.parquet"])
+def test_a_glob_names_a_partition_whose_link_leads_nowhere(tmp_path, pattern):
+    numbered(tmp_path, "k=1/a.parquet")
+    for name in ("k=2", ".hidden"):
+        (tmp_path / name).symlink_to("unmounted")
+    (warning,) = catalog_of(tmp_path / pattern).warnings
+    assert warning.endswith("k=2'.")
+    assert "hidden" not in warning

@@ -5,6 +5,7 @@ import os
 import threading
 import uuid
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 import pytest
 
@@ -12,7 +13,10 @@ SECRET = "dummy-secret-that-must-not-leak"
 
 
 class S3Server:
-    """`fault(method, path)` may give an HTTP status and an S3 error code to answer with."""
+    """`fault(method, path)` may give an HTTP status and an S3 error code to answer with.
+
+    The path ends in the query, unescaped.
+    """
 
     def __init__(self):
         from moto.server import create_backend_app
@@ -35,10 +39,13 @@ class S3Server:
         }
 
     def _answer(self, request, respond):
-        fault = self.fault and self.fault(request["REQUEST_METHOD"], request["PATH_INFO"])
+        path = f"{request['PATH_INFO']}?{unquote(request['QUERY_STRING'])}"
+        fault = self.fault and self.fault(request["REQUEST_METHOD"], path)
         if not fault:
             return self._moto(request, respond)
         respond(f"{fault[0]} Fault", [("Content-Type", "application/xml")])
+        if request["REQUEST_METHOD"] == "HEAD":
+            return []
         return [f"<Error><Code>{fault[1]}</Code><Message>{fault[1]}</Message></Error>".encode()]
 
     def stop(self):

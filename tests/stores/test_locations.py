@@ -90,9 +90,13 @@ def test_credentials_leave_a_url_and_nothing_else_does(url, shown):
     assert redact_url(url) == shown
 
 
-def test_a_signature_stays_at_the_end_of_a_web_address():
-    manifest = Location(fsspec.filesystem("http"), "http://127.0.0.1/m?sig=1") / "manifest.json"
-    assert manifest.path == "http://127.0.0.1/m/manifest.json?sig=1"
+@pytest.mark.parametrize("query", ["", "?sig=a/k=1/*::b://c.json"])
+def test_a_web_address_keeps_its_secrets_out_of_its_path(query):
+    manifest = Location.parse(f"http://me:a=b@127.0.0.1/m/{query}") / "manifest.json"
+    assert manifest.path == "http://127.0.0.1/m/manifest.json"
+    sent = manifest.fs.encode_url(manifest.path)
+    assert (sent.password, sent.path) == ("a=b", "/m/manifest.json")
+    assert sent.query_string == query[1:]
 
 
 def test_no_credential_reaches_a_message(monkeypatch):
@@ -103,3 +107,48 @@ def test_no_credential_reaches_a_message(monkeypatch):
         attempt(failing(OSError(f"'{url}' refused hunter2hunter2")), location, "read")
     assert "hunter2" not in f"{caught.value} {location} {location!r} {redact(url)}"
     assert caught.value.__cause__ is None
+
+
+def raised_by(module, name, *bases, **attributes):
+    """An error like one of a client that is not installed."""
+    return type(name, bases or (Exception,), {"__module__": module, **attributes})("no")
+
+
+def wrapped(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+AZURE = "azure.core.exceptions"
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "remedy"),
+    [
+        (OSError("Forbidden: b/lake/o\nNo access"), DataError, "credentials"),
+        (ValueError("Bad Request: b/lake\ninvalid name"), DataError, "invalid name"),
+        (raised_by("gcsfs.retry", "HttpError", code=401), DataError, "credentials"),
+        (raised_by("gcsfs.retry", "HttpError", code=429), TransientError, "again"),
+        (raised_by("gcsfs.retry", "ChecksumError"), TransientError, "again"),
+        (raised_by("google.auth.exceptions", "RefreshError"), DataError, "credentials"),
+        (raised_by("google.auth.exceptions", "TransportError"), TransientError, "again"),
+        (raised_by("requests.exceptions", "Timeout", OSError), TransientError, "again"),
+        (
+            wrapped(ValueError("requester pays"), raised_by("gcsfs.retry", "HttpError", code=400)),
+            DataError,
+            "requester pays",
+        ),
+        (raised_by(AZURE, "ClientAuthenticationError"), DataError, "credentials"),
+        (raised_by(AZURE, "ResourceNotFoundError", status_code=404), DataError, "the path"),
+        *(
+            (wrapped(RuntimeError("Failed"), raised_by(AZURE, "Error", status_code=code)), *outcome)
+            for code, *outcome in [(503, TransientError, "again"), (403, DataError, "credentials")]
+        ),
+    ],
+)
+def test_faults_of_gcs_and_azure_are_classed_as_their_clients_raise_them(
+    pauses, error, kind, remedy
+):
+    with pytest.raises(kind, match=remedy):
+        attempt(failing(*[error] * 99), Location.parse("memory://lake/a"), "read")
+    assert bool(pauses) == (kind is TransientError)

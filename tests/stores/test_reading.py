@@ -1,13 +1,17 @@
+import ftplib
 import itertools
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+import re
+from unittest.mock import Mock
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
+from fsspec.implementations.ftp import FTPFileSystem
 
 from streamclf.errors import DataError, TransientError
+from streamclf.stores.folders import FolderCache
+from streamclf.stores.locations import Location
 from tests.sources.reading import catalog_of, read, write
 from tests.stores.s3 import running_s3
 
@@ -71,14 +75,53 @@ def test_a_store_whose_listings_word_stamps_differently(tmp_path):
     assert read(catalog_of(url)) == {"n": [1, 2, 3, 4]}
 
 
-def test_a_web_server_that_knows_no_ranges(tmp_path):
-    write(tmp_path / "k=1/a.parquet", {"n": NUMBERS})
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
-        threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
-        found = read(catalog_of(f"http://127.0.0.1:{web.server_port}/k=1/a.parquet"), ["n"])
-        web.shutdown()
-    assert found["n"] == NUMBERS.tolist()
+@pytest.mark.parametrize("pattern", ["", "/*/*.parquet", "/k=*/*.parquet", "/**/*.parquet"])
+def test_a_listing_is_whole_or_an_error(server, lake, pattern):
+    def fail_with(*faults):
+        left = list(faults)
+        is_hit = re.compile(r"prefix=lake/(k=2/)?&").search
+        server.fault = lambda method, path: (
+            left and is_hit(f"{path}&") and "max-keys" not in path and left.pop()
+        )
+
+    whole = catalog_of(lake + pattern).files
+    fail_with((500, "InternalError"), None, (500, "InternalError"))
+    assert catalog_of(lake + pattern).files == whole
+    fail_with(*[(403, "AccessDenied")] * 99)
+    with pytest.raises(DataError, match="Cannot list"):
+        catalog_of(lake + pattern)
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*", "/**/*.parquet", "/g.zarr"])
+def test_a_store_that_is_listed_by_folder_drops_none(tmp_path, monkeypatch, pattern):
+    url = f"memory://{tmp_path}"
+    zarr.open_group(f"{url}/g.zarr", mode="w").create_array("n", data=np.arange(1, 5))
+    store = fsspec.filesystem("memory")
+    for key in (1, 2):
+        store.pipe(f"{url}/k={key}/a.parquet", write(tmp_path / "a", {"n": [key]}).read_bytes())
+    working = type(store).ls
+
+    def ls(self, path, **options):
+        if path.endswith(("k=2", "n/c")):
+            raise OSError("Failure")
+        return working(self, path, **options)
+
+    monkeypatch.setattr(type(store), "ls", ls)
+    with pytest.raises(DataError, match=r"Cannot list .*(k=2|n/c): Failure"):
+        catalog_of(url + pattern)
+
+
+def test_a_folder_that_ftp_refuses_to_list_is_not_empty():
+    class Refusing(FTPFileSystem):
+        def _connect(self):
+            refusal = Mock(side_effect=ftplib.error_perm("550 Permission denied"))
+            self.ftp = Mock(mlsd=refusal, dir=refusal)
+
+        def info(self, path):
+            return {"type": "directory"}
+
+    with pytest.raises(DataError, match="550"):
+        FolderCache().contents(Location(Refusing("127.0.0.1"), "/lake"))
 
 
 def test_a_delta_table_on_a_store_is_refused(server, lake):
@@ -87,3 +130,39 @@ def test_a_delta_table_on_a_store_is_refused(server, lake):
     for url in (lake, f"{lake}/k=1", f"{lake}/*/*.parquet"):
         with pytest.raises(DataError, match="Delta"):
             catalog_of(url)
+
+
+def test_a_folder_that_looks_like_a_secret_is_a_folder(tmp_path):
+    url, data = f"memory://{tmp_path}", write(tmp_path / "a", {"n": [1]}).read_bytes()
+    paths = [f"{url}/q=a&key={key}/a.parquet" for key in (1, 2)]
+    fsspec.filesystem("memory").pipe(dict.fromkeys(paths, data))
+    assert [file.path for file in catalog_of(url).files] == paths
+
+
+def test_gcs_may_forbid_all_above_the_data(tmp_path, monkeypatch):
+    store = fsspec.filesystem("memory")
+    store.pipe(f"{tmp_path}/ours/a.parquet", write(tmp_path / "a", {"n": [1]}).read_bytes())
+    working = type(store).info
+
+    def info(self, path, **options):
+        if "/ours/" not in path:
+            raise OSError("Forbidden: b/lake/o\nCaller does not have storage.objects.list access")
+        return working(self, path, **options)
+
+    monkeypatch.setattr(type(store), "info", info)
+    monkeypatch.setattr(Location, "is_object_store", True)
+    assert read(catalog_of(f"memory://{tmp_path}/ours/a.parquet")) == {"n": [1]}
+
+
+def test_a_glob_names_a_linked_folder_on_a_server(tmp_path, monkeypatch):
+    url, data = f"memory://{tmp_path}", write(tmp_path / "a", {"n": [1]}).read_bytes()
+    store = fsspec.filesystem("memory")
+    store.pipe({f"{url}/k={key}/a.parquet": data for key in (1, 2)})
+    working = type(store).ls
+
+    def ls(self, path, **options):  # as sftp's
+        found = working(self, path, **options)
+        return [each | {"type": "link"} if each["name"][-3:] == "k=2" else each for each in found]
+
+    monkeypatch.setattr(type(store), "ls", ls)
+    assert catalog_of(f"{url}/*/*.parquet").warnings[0].endswith("k=2'.")

@@ -5,16 +5,20 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.sources.files import globs, hive, refusals
+from streamclf.sources.files.commits import CommitFilter
 from streamclf.sources.files.contract import Keys
-from streamclf.stores.file_operations import describe
+from streamclf.stores.file_operations import describe, list_files, size_of
 from streamclf.stores.folders import FolderCache
 from streamclf.stores.locations import Location
+from streamclf.stores.stamps import fetch_ranges
 
 # Notes and job records that people and tools leave beside the data. They are skipped aloud.
 _NOTES = (".md", ".txt", ".rst", ".json", ".yaml", ".yml", ".toml", ".xml", ".html", ".log", ".sql")
+_COMPARED_BYTES = 64 << 10
 
 
 class ListedInput(NamedTuple):
@@ -34,18 +38,26 @@ def find_inputs(
     if not paths:
         raise UsageError("No data was given. Name Parquet files, folders, globs or Zarr groups.")
     lister = _InputLister(markers)
-    inputs: dict[str, ListedInput] = {}
-    repeated = []
+    inputs, repeated, ending = [], [], cache(_ending)
+    namesakes: dict[str, list[Location]] = {}
     for path in paths:
         for found in sorted(lister.expand(path), key=lambda each: os.fsencode(each.location.path)):
-            if inputs.setdefault(lister.identity(found.location), found) is not found:
-                repeated.append(str(found.location))
-    warnings = []
+            new, others = found.location, namesakes.setdefault(lister.identity(found.location), [])
+            # A query or a host may choose another file under the same name, or only sign for it.
+            if any(new.fs == old.fs or ending(new) == ending(old) for old in others):
+                repeated.append(str(new))
+            else:
+                others.append(new)
+                inputs.append(found)
+    warnings = [*lister.warnings, *lister.commits.warnings(lister.searched)]
+    if not inputs:
+        remedy = "Let Spark's job finish, or copy the files that you trust to another folder."
+        raise DataError(f"No file is left to read. {' '.join(warnings)} {remedy}")
     if repeated:
         warnings.append(f"Given more than once, and read only once: {listing(repeated, 3)}.")
     if lister.notes:
         warnings.append(f"Skipped, as they are not data: {listing(sorted(lister.notes), 3)}.")
-    return list(inputs.values()), warnings
+    return inputs, warnings
 
 
 def is_note(name: str) -> bool:
@@ -56,7 +68,10 @@ class _InputLister:
     def __init__(self, markers: Mapping[str, Collection[str]]) -> None:
         self.markers = markers
         self.file_format = next(name for name, marks in markers.items() if not marks)
+        self.commits = CommitFilter()
+        self.warnings: list[str] = []
         self.notes: set[str] = set()
+        self.searched: set[str] = set()  # folders that were taken whole
         self.cleared: set[str] = set()  # folders that are known to be in no table
         self.real_folder = cache(os.path.realpath)
 
@@ -64,44 +79,69 @@ class _InputLister:
         if not os.fspath(path):
             raise UsageError("A data path is empty. Name a file, a folder, a glob or a URL.")
         root, self.cache = Location.parse(path), FolderCache()
-        if root.is_local and os.path.islink(root.path):
-            self.cache.links.add(root.path)
-            found = list(self.named(root, os.path.isdir(root.path), root.path))
-        elif entry := describe(root):  # so a name with brackets is itself before it is a pattern
-            found = list(self.named(root, entry["type"] == "directory", root.path))
-        elif glob.has_magic(root.path):
-            found = list(self.matches(*globs.split(root)))
-        else:
-            raise DataError(f"There is no file or folder {root}. Check the path.")
-        if not found:
-            raise DataError(f"There is no Parquet file or Zarr group at {root}. Check the path.")
-        return found
+        try:
+            found = list(self.search(root))
+            if not found:
+                raise DataError(
+                    f"There is no Parquet file or Zarr group at {root}. Check the path."
+                )
+        except DataError:
+            refusals.check_web_folder(root)
+            raise
+        plain = [each for each in found if each.format == self.file_format]
+        if root.is_web and plain and self.cache.listed:
+            self.warnings.append(
+                f"{root} is read by the links on the server's index pages. "
+                f"Check that they lead to all its files: they gave {len(plain):,}."
+            )
+        return [each for each in found if self.is_committed(each)]
+
+    def search(self, given: Location) -> Iterator[ListedInput]:
+        self.root = given.path  # where the search begins
+        if given.is_local and os.path.islink(given.path):
+            self.cache.links.add(given.path)
+            return self.named(given, os.path.isdir(given.path))
+        if entry := describe(given):  # so a name with brackets is itself before it is a pattern
+            return self.named(given, entry["type"] == "directory")
+        if not glob.has_magic(given.path):
+            raise DataError(f"There is no file or folder {given}. Check the path.")
+        root, parts = globs.split(given)
+        self.root = root.path
+        return self.matches(root, parts)
 
     def identity(self, location: Location) -> str:
         """A text that is the same however the input was reached."""
         if not location.is_local:
-            return str(location)
+            return str(location.fs.unstrip_protocol(location.path))
         if location.path in self.cache.links:
             return location.real_path
         folder, _, name = location.path.rpartition("/")
         return f"{self.real_folder(folder or '/').rstrip('/')}/{name}"
 
     def matches(self, root: Location, parts: Sequence[str]) -> Iterator[ListedInput]:
-        if not root.is_local and describe(root) is None:
-            return
         taken: set[str] = set()  # a pattern may match a folder and also what is in it
         for path, is_folder in sorted(set(globs.match(root, parts, self.cache))):
             if taken.isdisjoint(_ancestors(path)) and (is_folder or self.is_data(root.at(path))):
                 taken.add(path)
-                yield from self.named(root.at(path), is_folder, root.path)
+                yield from self.named(root.at(path), is_folder)
+        # A link to nothing, or to a folder on a server, may stand for a partition.
+        pattern = [*root.path.split("/"), *parts]
+        lost = [
+            str(root.at(link))
+            for link in sorted(self.cache.links - taken)
+            if not (os.path.exists(link) if root.is_local else size_of(root.at(link)))
+            and globs.reaches(pattern[: link.count("/") + 1], link.split("/"))
+        ]
+        if lost:
+            self.warnings.append(f"Skipped, as the links cannot be followed: {listing(lost, 3)}.")
 
-    def named(self, location: Location, is_folder: bool, root: str) -> Iterator[ListedInput]:
+    def named(self, location: Location, is_folder: bool) -> Iterator[ListedInput]:
         self.check_above(location)
         if is_folder:
-            yield from self.walk(location, root, frozenset())
+            yield from self.walk(location, frozenset())
         else:
             refusals.check_suffix(location)
-            yield ListedInput(location, self.file_format, hive.keys_of(location.parent.path, root))
+            yield ListedInput(location, self.file_format, self.keys(location.parent))
 
     def check_above(self, location: Location) -> None:
         """Refuse a part of a table, also where a link leads to it."""
@@ -113,14 +153,15 @@ class _InputLister:
                 refusals.check_folder(folder, self.cache.listed.get(folder.path))
                 self.cleared.add(str(folder))
 
-    def walk(self, folder: Location, root: str, above: frozenset[str]) -> Iterator[ListedInput]:
+    def walk(self, folder: Location, above: frozenset[str]) -> Iterator[ListedInput]:
         if (real := folder.real_path) in above:  # a link back up the tree
             return
         self.cache.prefetch(folder)
         contents = self.cache.contents(folder)
         refusals.check_folder(folder, contents)
         refusals.check_parts(folder, contents.files)
-        keys = hive.keys_of(folder.path, root)
+        self.searched.add(str(folder))
+        keys = self.keys(folder)
         for name, marks in self.markers.items():
             if not contents.files.isdisjoint(marks):
                 yield ListedInput(folder, name, keys)
@@ -131,12 +172,29 @@ class _InputLister:
                 yield ListedInput(file, self.file_format, keys)
         for name in contents.folders:
             if not globs.is_hidden(name, True):
-                yield from self.walk(folder / name, root, above | {real})
+                yield from self.walk(folder / name, above | {real})
+
+    def keys(self, folder: Location) -> Keys:
+        path = folder.path
+        if folder.is_web:  # a URL escapes a folder's name once more
+            path = "/".join(unquote(name).replace("/", "%2F") for name in path.split("/"))
+        return hive.keys_of(path, self.root)
+
+    def is_committed(self, found: ListedInput) -> bool:
+        is_plain = found.format == self.file_format
+        return not is_plain or self.commits.passes(found.location, self.root, self.cache)
 
     def is_data(self, file: Location) -> bool:
         if skipped := is_note(file.path):
             self.notes.add(str(file))
         return not skipped
+
+
+def _ending(location: Location) -> object:
+    """Enough to tell two inputs apart: a file's size and last bytes, or a folder's files."""
+    if not (size := size_of(location)):
+        return list_files(location)
+    return size, fetch_ranges(location, [location.path], [max(0, size - _COMPARED_BYTES)], [size])
 
 
 def _ancestors(path: str) -> Iterator[str]:

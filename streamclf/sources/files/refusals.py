@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
-from streamclf.stores.file_operations import children, describe
+from streamclf.stores.file_operations import children, describe, size_of
 from streamclf.stores.folders import FolderContents
 from streamclf.stores.locations import Location
 
@@ -35,7 +35,7 @@ def check_folder(folder: Location, contents: FolderContents | None) -> None:
     """Refuse a table or an unfinished output. An unlisted folder may be huge, so it is probed."""
     files, folders = contents or (
         {RECORD_NAME} if _exists(folder / RECORD_NAME) else set(),
-        {name for name in (*_TABLE_LOGS, "metadata") if _exists(folder / name)},
+        {name for name in (*_TABLE_LOGS, "metadata") if has_folder(folder, name)},
     )
     for log, table in _TABLE_LOGS.items():
         if log in folders:
@@ -60,12 +60,29 @@ def check_parts(folder: Location, files: Collection[str]) -> None:
         )
 
 
+def has_folder(folder: Location, name: str) -> bool:
+    """A web server may answer every path with one page or file, and that is no folder."""
+    inner = folder / name
+    return _exists(inner) and not (inner.is_web and size_of(inner) is not None)
+
+
 def _exists(location: Location) -> bool:
     if location.is_local:  # quicker, which counts with a folder for each of many files
         return os.path.exists(location.path)
     with suppress(DataError):  # access is often granted to the data's own prefix only
         return describe(location) is not None
     return False
+
+
+def check_web_folder(folder: Location) -> None:
+    """Say why a Zarr group that is on a web server cannot be found there."""
+    marks = ("zarr.json", ".zgroup", ".zarray")
+    if folder.is_web and any(_exists(folder / name) for name in marks):
+        raise DataError(
+            f"{folder} is a Zarr group on a web server that does not list its folders, and HTTP "
+            "itself serves only single files. Download the group, or give its URL on the store "
+            "behind the server, such as s3://bucket/key."
+        )
 
 
 def _has_iceberg_records(folder: Location) -> bool:

@@ -11,7 +11,7 @@ from fsspec.utils import merge_offset_ranges
 
 from streamclf.errors import DataError, LimitError
 from streamclf.sources.contract import InputFile
-from streamclf.sources.files.refusals import CONVERT_CSV
+from streamclf.sources.files.refusals import CONVERT_CSV, check_web_folder
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
 from streamclf.stores.stamps import fetch_ranges
@@ -145,6 +145,12 @@ def _not_parquet(location: Location, size: int, tail: bytes) -> DataError:
         return DataError(
             f"{location} is cut short: its {size:,} bytes do not end in a Parquet footer. "
             "Wait until it is completely written, or copy it again."
+        )
+    if location.is_web and head.lstrip()[:1] == b"<":
+        check_web_folder(location)
+        return DataError(
+            f"{location} is a web page, and HTTP itself serves only single files. Give the URL "
+            "from which each file is downloaded."
         )
     if b"\0" not in head and any(sign in head.partition(b"\n")[0] for sign in (b",", b"\t", b";")):
         return DataError(f"{location} is not Parquet, and looks like CSV. {CONVERT_CSV}")

@@ -1,5 +1,6 @@
 """One array of a Zarr group, and the stored objects (chunks, or shards of them) that hold it."""
 
+import asyncio
 import hashlib
 import json
 import math
@@ -11,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, StorePath
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from streamclf.errors import DataError
 from streamclf.sources.zarr.values import CFDecoding, UnreadableArray, decoding_of
+from streamclf.stores.file_operations import describe
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import Status, fetch_ranges
 
@@ -99,10 +101,24 @@ class ZarrArray:
         return int(np.count_nonzero(offsets[within] != _NO_CHUNK))
 
 
+class _RemoteStore(WrapperStore[FsspecStore]):
+    """To those who may list only a prefix, S3 denies a chunk that was never written."""
+
+    def __init__(self, group: Location) -> None:
+        super().__init__(FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True))
+        self._group = group
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        try:
+            return await super().get(key, prototype, byte_range)
+        except PermissionError:
+            if await asyncio.to_thread(describe, self._group / key):
+                raise
+            return None
+
+
 def open_store(group: Location) -> Any:
-    if group.is_local:
-        return LocalStore(group.path, read_only=True)
-    return FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True)
+    return LocalStore(group.path, read_only=True) if group.is_local else _RemoteStore(group)
 
 
 def describe_array(name: str, document: dict[str, Any], store: Any) -> ZarrArray:
