@@ -27,7 +27,7 @@ def fit(
     """A `provisional` fit is the first of many updates, and may not have met every class."""
     log, settings = JobLog("fit"), settings.checked()
     log.warn_all(settings.warnings())
-    with start(execution) as runtime:
+    with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         with destination.open(scan.job("fit", settings.to_json()), scan.inputs) as output:
             if output and output.finished is not None:

@@ -12,12 +12,12 @@ from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
-from streamclf.errors import StreamclfError, TransientError
+from streamclf.errors import DataError, StreamclfError, TransientError
 from streamclf.runtime import tasks
-from streamclf.runtime.budget import machine_memory
 from streamclf.runtime.graph import TaskGraph
+from streamclf.runtime.machine import machine_memory
+from streamclf.runtime.versions import Versions
 from streamclf.sources.deferred import Deferred
-from streamclf.version import __version__
 
 _WORKER_WAIT = "60s"
 _STOP_WAIT_SECONDS = 3
@@ -31,11 +31,12 @@ class ClusterBackend:
         self._client = client
         self._address = client.scheduler.address
         self._patience = parse_timedelta(dask.config.get("streamclf.worker-wait", _WORKER_WAIT))
-        self._checked: set[str] = set()
+        self._versions = Versions(client)
         with self._explaining():
-            self._check_version("The scheduler", client.run_on_scheduler(_version_probe()))
-            self._wait_for_workers(least_workers)
-            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+            client.sync(self._versions.check_scheduler)
+            with self._demanding():
+                self._wait_for_workers(least_workers)
+                workers = client.scheduler_info(n_workers=-1)["workers"].values()
         threads = [worker["nthreads"] for worker in workers] or [1]  # the last may just have left
         self.slots, self.threads = sum(threads), max(threads)
         # A worker pauses at four fifths of its limit.
@@ -50,6 +51,16 @@ class ClusterBackend:
         """Leave the results on the workers. A lost one is computed again."""
         with self._running(graph, advance) as results:
             return [Deferred(future, {}) for future in results]
+
+    @contextmanager
+    def _demanding(self) -> Iterator[None]:
+        """An adaptive cluster starts a worker only for a task, and keeps one that has a result."""
+        demand = None if self._client.nthreads() else self._client.submit(abs, 0, pure=False)
+        try:
+            yield
+        finally:
+            if demand is not None:
+                demand.release()
 
     @contextmanager
     def _running(self, graph: TaskGraph, advance: Callable[[int], None]) -> Iterator[list[Any]]:
@@ -108,9 +119,13 @@ class ClusterBackend:
     def _stop(self, graph: TaskGraph) -> None:
         """Tell running tasks to end, and give them a moment to."""
         deadline = time.monotonic() + _STOP_WAIT_SECONDS
+
+        async def stop() -> Any:
+            return await self._client.run(tasks.stop, graph.name, on_error="ignore")
+
         with suppress(Exception):  # the cluster itself may be what failed
             while self._is_connected() and (left := deadline - time.monotonic()) > 0:
-                if not any(self._ask_workers(left, tasks.stop, graph.name).values()):
+                if not any(self._ask(left, stop).values()):
                     break
                 time.sleep(0.05)
 
@@ -118,15 +133,21 @@ class ClusterBackend:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except KilledWorker as error:
-            raise TransientError(
-                "Workers kept dying on one task. Most likely they lack memory: give a lower "
-                "--memory-limit, or the workers more. A worker that joins without streamclf "
-                "installed dies too."
-            ) from error
+        except (StreamclfError, MemoryError):
+            raise
         except Exception as error:
-            was_lost = isinstance(error, CancelledError | CommClosedError)
-            if isinstance(error, StreamclfError) or (self._is_connected() and not was_lost):
+            if difference := self._versions.difference:
+                raise DataError(
+                    f"The job failed on the cluster ({type(error).__name__}), most likely because "
+                    f"{difference}. Install the same versions everywhere."
+                ) from error
+            if isinstance(error, KilledWorker):
+                raise TransientError(
+                    "Workers kept dying on one task. Most likely they lack memory: give a lower "
+                    "--memory-limit, or the workers more. A worker that joins without streamclf "
+                    "installed dies too."
+                ) from error
+            if self._is_connected() and not isinstance(error, CancelledError | CommClosedError):
                 raise
             raise TransientError(
                 f"The scheduler at {self._address} was lost, or it dropped the job. "
@@ -143,39 +164,18 @@ class ClusterBackend:
                 had = f"{len(workers)} of the {least} workers wanted" if workers else "no workers"
                 raise TransientError(
                     f"The cluster at {self._address} had {had} for {self._patience:g} s. "
-                    "Start them, and run the same command again."
+                    "Start them, or wait longer with DASK_STREAMCLF__WORKER_WAIT=10m, and run the "
+                    "same command again."
+                    + (" An adaptive cluster needs no --workers." if least > 1 else "")
                 )
+        self.slots = max(1, sum(workers.values()))
         self._check_workers(list(workers))
 
     def _check_workers(self, addresses: list[str]) -> None:
         """One that is too busy to answer is asked again later; each task also checks for itself."""
-        if new := [address for address in addresses if address not in self._checked]:
-            with suppress(TimeoutError):
-                answers = self._ask_workers(_STOP_WAIT_SECONDS, _version_probe(), workers=new)
-                for address, installed in answers.items():
-                    self._check_version(f"The worker {address}", installed)
-                    self._checked.add(address)
+        with suppress(TimeoutError):
+            self._ask(_STOP_WAIT_SECONDS, self._versions.check_workers, addresses)
 
-    def _ask_workers(self, seconds: float, *call: Any, **options: Any) -> dict[str, Any]:
+    def _ask(self, seconds: float, *call: Any) -> Any:
         """A worker that has just died gives no answer, and would hold up the others' for long."""
-
-        async def ask() -> Any:
-            return await self._client.run(*call, on_error="ignore", **options)
-
-        return dict(self._client.sync(ask, callback_timeout=seconds))
-
-    @staticmethod
-    def _check_version(who: str, installed: str | None) -> None:
-        if installed != __version__:
-            raise tasks.wrong_version(who, installed, __version__)
-
-
-def _version_probe() -> Callable[[], str | None]:
-    def version() -> str | None:  # nested, so that it travels by value
-        try:
-            from streamclf.version import __version__ as installed
-        except ImportError:
-            return None
-        return installed
-
-    return version
+        return self._client.sync(*call, callback_timeout=seconds)

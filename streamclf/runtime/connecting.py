@@ -4,17 +4,30 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from multiprocessing import resource_tracker
+from multiprocessing import current_process, resource_tracker
 
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, rejoin, secede
 from distributed.comm.core import FatalCommClosedError
 
 from streamclf.errors import TransientError, UsageError
-from streamclf.runtime.budget import machine_memory
 from streamclf.runtime.cluster import ClusterBackend
+from streamclf.runtime.machine import machine_memory
 from streamclf.stores.redaction import redact
 
 _LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def seceded() -> Iterator[None]:
+    """Inside a Dask task, gives up its thread: the tasks that it waits for may need that one."""
+    with ExitStack() as stack:
+        try:
+            secede()
+        except (ValueError, AttributeError, KeyError):
+            pass  # this is no task, or not its own thread, or it has seceded already
+        else:
+            stack.callback(rejoin)
+        yield
 
 
 @contextmanager
@@ -60,6 +73,10 @@ def _unusable(address: str, error: Exception) -> str:
 
 @contextmanager
 def local_processes(count: int) -> Iterator[ClusterBackend]:
+    if current_process().daemon:
+        raise UsageError(
+            "This process, like a Dask worker's, may start no others. Use --scheduler threads."
+        )
     with ExitStack() as stack:
         with _deaf_to_ctrl_c():
             processes = stack.enter_context(_local_cluster(count))

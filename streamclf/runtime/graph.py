@@ -1,13 +1,14 @@
-"""The one shape of graph that jobs need: a task for each item, and perhaps a tree of merges."""
+"""The one shape of graph that jobs need: a task for each run of items, and perhaps their merges."""
 
-import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
 from streamclf.runtime import tasks
+from streamclf.runtime.runs import merged
+from streamclf.runtime.sealed import Sealed
 from streamclf.sources.deferred import Deferred
 
 
@@ -20,7 +21,16 @@ class _Nodes(dict[Any, Any]):
 normalize_token.register(_Nodes, lambda nodes: nodes.name)
 
 
+class _Argument(NamedTuple):
+    """Marks the place in an item of something that Dask hands to the task."""
+
+    position: int
+    member: int | None
+
+
 class TaskGraph:
+    """A leaf gives the merge of its run's results, or with `as_lists` all of them."""
+
     def __init__(
         self,
         title: str,
@@ -28,49 +38,72 @@ class TaskGraph:
         items: Sequence[Any],
         amounts: Sequence[int],
         blas_threads: int = 1,
+        run_length: int = 1,
+        as_lists: bool = False,
     ) -> None:
-        self._token = uuid.uuid4().hex
-        self.name = f"{title.lower().split()[0]}-{self._token}"
-        self.amounts = amounts
-        self.leaves = [(self.name, index) for index in range(len(items))]
+        shared = tasks.SharedFunction.of(title, function, blas_threads)
+        self.name, self._token = shared.graph_name, shared.graph_name.rpartition("-")[2]
+        runs = [slice(start, start + run_length) for start in range(0, len(items), run_length)]
+        self.amounts = [sum(amounts[run]) for run in runs]
+        self.leaves = [(self.name, index) for index in range(len(runs))]
         self.results: list[Any] = list(self.leaves)
         work = f"work-{self._token}"
-        self.nodes = _Nodes(
-            {work: DataNode(work, tasks.SharedFunction(function, self.name, blas_threads))}
-        )
+        self.nodes = _Nodes({work: DataNode(work, shared)})
         self.nodes.name = self.name
         self._included: set[int] = set()
-        for key, item, amount in zip(self.leaves, items, amounts, strict=True):
-            self.nodes[key] = Task(key, tasks.run, TaskRef(work), self._argument(item), amount)
+        for key, run in zip(self.leaves, runs, strict=True):
+            marked, arguments = self._mark_deferred(list(items[run]))
+            sealed = Sealed((marked, list(amounts[run])))
+            self.nodes[key] = Task(key, _run, TaskRef(work), sealed, as_lists, *arguments)
 
-    def merge_results(self) -> None:
-        """Merge neighbours pairwise, so that the order of rounding is fixed by the items'."""
+    def merge_results(self, fan_in: int = 2) -> None:
+        """Any power of two gives the tree of `merged`, so the items' order fixes the rounding."""
         depth = 0
         while len(self.results) > 1:
             level, depth, self.results = self.results, depth + 1, []
-            for index in range(0, len(level) - 1, 2):
-                key = (f"merge-{self._token}", depth, index)
-                self.nodes[key] = Task(key, _merge, *map(TaskRef, level[index : index + 2]))
-                self.results.append(key)
-            self.results += level[len(level) // 2 * 2 :]
+            for index in range(0, len(level), fan_in):
+                key, group = (f"merge-{self._token}", depth, index), level[index : index + fan_in]
+                if len(group) > 1:
+                    self.nodes[key] = Task(key, _merge, *map(TaskRef, group))
+                self.results.append(key if len(group) > 1 else group[0])
 
-    def _argument(self, item: Any) -> Any:
-        """The item as it is, unless it holds something that the graph must make first."""
-        if not _holds_deferred(item):
-            return item
-        if not isinstance(item, Deferred):
-            return List(*map(self._argument, item))
-        if id(item.graph) not in self._included:
-            self._included.add(id(item.graph))
-            self.nodes.update(item.graph)
-        return item.node
+    def _mark_deferred(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The items with marks for what the graph must make first, and the nodes that make it."""
+        nodes: dict[int, tuple[int, Any]] = {}
 
+        def mark(item: Deferred) -> _Argument:
+            if id(item.graph) not in self._included:
+                self._included.add(id(item.graph))
+                self.nodes.update(item.graph)
+            position, _ = nodes.setdefault(id(item.node), (len(nodes), item.node))
+            return _Argument(position, item.member)
 
-def _holds_deferred(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return any(map(_holds_deferred, item))
-    return isinstance(item, Deferred)
+        return _replaced(items, Deferred, mark), [node for _, node in nodes.values()]
 
 
-def _merge(first: Any, second: Any) -> Any:
-    return first.merge(second)
+def is_computed(item: Any) -> bool:
+    """Whether it holds a block of a Dask collection, which its task must hold from the start."""
+    if type(item) in (list, tuple):
+        return any(map(is_computed, item))
+    return isinstance(item, Deferred) and bool(item.graph)
+
+
+def _replaced(item: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)([_replaced(each, kind, replace) for each in item])
+    return replace(item) if isinstance(item, kind) else item
+
+
+def _run(work: tasks.SharedFunction, run: Sealed, as_list: bool, *arguments: Any) -> Any:
+    def value(mark: _Argument) -> Any:
+        argument = arguments[mark.position]
+        return argument if mark.member is None else argument[mark.member]
+
+    work.check_versions()
+    items, amounts = run.open()
+    items = _replaced(items, _Argument, value) if arguments else items
+    return tasks.run_all(work, items, amounts, as_list)
+
+
+def _merge(*summaries: Any) -> Any:
+    return merged(summaries)

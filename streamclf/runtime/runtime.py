@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -12,14 +12,21 @@ import dask
 
 from streamclf.errors import UsageError
 from streamclf.options import check_count
-from streamclf.runtime.budget import MemoryBudget, machine_memory, parse_limit
-from streamclf.runtime.graph import TaskGraph
+from streamclf.runtime import tasks
+from streamclf.runtime.budget import MemoryBudget, parse_limit
+from streamclf.runtime.graph import TaskGraph, is_computed
+from streamclf.runtime.machine import machine_memory, usable_cores
 from streamclf.runtime.progress import Progress
+from streamclf.runtime.runs import run_length
 from streamclf.runtime.threads import ThreadBackend
 from streamclf.sources.contract import Mapper
+from streamclf.sources.deferred import Deferred
+from streamclf.sources.memory import MemoryCatalog
 
 T = TypeVar("T")
 _ROWS_FOR_BLAS_THREADS = 20_000
+_SMALL_BYTES = 4 << 20  # one shard
+_CLUSTER_FAN_IN = 8
 Rows = Sequence[int | None] | None  # each item's rows, for the progress bar
 
 
@@ -45,10 +52,15 @@ class Backend(Protocol):
 
 
 class Runtime:
-    """Items, or lists within them, may be `Deferred`: the work then gets their values."""
+    """Items, or lists within them, may be `Deferred`: the work then gets their values.
 
-    def __init__(self, backend: Backend, memory_limit: int | None, progress: Progress) -> None:
-        self._backend = backend
+    Many items are joined into runs, a task each, which changes no result.
+    """
+
+    def __init__(
+        self, backend: Backend, memory_limit: int | None, progress: Progress, small: bool = False
+    ) -> None:
+        self._backend, self._small = backend, small and not backend.distributed
         self.slots, self.distributed = backend.slots, backend.distributed
         self.budget = MemoryBudget(memory_limit or backend.memory, backend.threads)
         self.progress = progress
@@ -61,7 +73,10 @@ class Runtime:
     def reduce(
         self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Rows = None
     ) -> T:
-        """The merge of the summaries of one or more items."""
+        """The merge of the summaries of one or more items.
+
+        With more items than slots, a task must have room for about ten summaries.
+        """
         return self._run(self._backend.compute, work, items, title, rows, merge=True)[0]
 
     def persist(
@@ -87,28 +102,60 @@ class Runtime:
         # Cores that no task would use go to BLAS, unless its threads would cost more than the work.
         spare = not self.distributed and sum(amounts) >= _ROWS_FOR_BLAS_THREADS
         blas_threads = max(1, self.slots // len(items)) if spare else 1
-        graph = TaskGraph(title, work, items, amounts, blas_threads)
-        if merge:
-            graph.merge_results()
+        # The rows of small data are only shared out where the work on them is dear.
+        shared_out = counted and len(items) > 1 and self.slots > 1
         with self.progress.stage(title, sum(amounts), "rows" if counted else "tasks") as advance:
+            if self._small and not shared_out:
+                function = tasks.SharedFunction.of(title, work, blas_threads)
+                with tasks.listening(function.graph_name, advance):
+                    result = tasks.run_all(function, items, amounts, as_list=not merge)
+                return [result] if merge else result
+            # The backend's slots, and not ours, follow a cluster that grows.
+            length = run_length(len(items), self._backend.slots)
+            length = 1 if length > 1 and any(map(is_computed, items)) else length
+            graph = TaskGraph(title, work, items, amounts, blas_threads, length, as_lists=not merge)
+            if not merge:
+                return _members(run(graph, advance), length)[: len(items)]
+            wide = self.distributed and len(items) > self.slots
+            graph.merge_results(_CLUSTER_FAN_IN if wide else 2)
             return run(graph, advance)
 
 
+def _members(runs: Sequence[Any], length: int) -> list[Any]:
+    members: list[Any] = []
+    for run in runs:
+        is_held = isinstance(run, Deferred)
+        members += [replace(run, member=index) for index in range(length)] if is_held else run
+    return members
+
+
 @contextmanager
-def start(execution: RunOptions) -> Iterator[Runtime]:
+def start(execution: RunOptions, source: object = None) -> Iterator[Runtime]:
+    """If the job's `source` is small and in memory, the work stays in the caller's thread."""
     limit = parse_limit(execution.memory_limit)
     if execution.workers is not None:
         check_count("--workers", execution.workers, 1, 100_000)
-    with _backend(execution.scheduler, execution.workers) as backend:
-        yield Runtime(backend, limit, execution.progress)
+    size = source.table.get_total_buffer_size() if isinstance(source, MemoryCatalog) else None
+    small = size is not None and size <= _SMALL_BYTES
+    # Rows that a Dask task holds are on the cluster already.
+    stays = small or (size is not None and _from_distributed("get_worker") is not None)
+    with _backend(execution.scheduler, execution.workers, stays) as backend:
+        yield Runtime(backend, limit, execution.progress, small)
 
 
 @contextmanager
-def _backend(scheduler: str | None, workers: int | None) -> Iterator[Backend]:
-    client = _active_client() if scheduler is None else None
-    scheduler = scheduler or _configured_address() or "threads"
-    if client is None and scheduler == "threads":
-        yield ThreadBackend(workers or _usable_cores(), machine_memory())
+def _backend(scheduler: str | None, workers: int | None, stays: bool) -> Iterator[Backend]:
+    """A job that `stays` uses a cluster only if it is given as the `scheduler`."""
+    client = None
+    if scheduler is None and not stays:
+        client, scheduler = _from_distributed("default_client"), _configured_address()
+    if client is None and (not scheduler or scheduler == "threads"):
+        worker = None if scheduler else _from_distributed("get_worker")
+        if worker is None:
+            yield ThreadBackend(workers or usable_cores(), machine_memory())
+        else:  # this task's share of the worker, which pauses at four fifths of its limit
+            memory = int(0.8 * (worker.memory_manager.memory_limit or 0)) or machine_memory()
+            yield ThreadBackend(workers or 1, memory, worker.state.nthreads)
         return
     if client is None and scheduler != "processes" and ":" not in str(scheduler):
         raise UsageError(
@@ -117,30 +164,25 @@ def _backend(scheduler: str | None, workers: int | None) -> Iterator[Backend]:
         )
     from streamclf.runtime import cluster, connecting
 
-    if client is not None:
-        yield cluster.ClusterBackend(client, workers or 1)
-    elif scheduler == "processes":
-        with connecting.local_processes(workers or _usable_cores()) as backend:
-            yield backend
-    else:
-        with connecting.connect(scheduler, workers or 1) as backend:
-            yield backend
+    with connecting.seceded():
+        if client is not None:
+            yield cluster.ClusterBackend(client, workers or 1)
+        elif scheduler == "processes":
+            with connecting.local_processes(workers or usable_cores()) as backend:
+                yield backend
+        else:
+            with connecting.connect(str(scheduler), workers or 1) as backend:
+                yield backend
 
 
 def _configured_address() -> str | None:
     return os.environ.get("DASK_SCHEDULER_ADDRESS") or dask.config.get("scheduler-address", None)
 
 
-def _active_client() -> Any:
-    if "distributed" not in sys.modules:
-        return None
+def _from_distributed(finder: str) -> Any:
+    """The active client or the running task's worker. Without the slow import there is neither."""
+    find = getattr(sys.modules.get("distributed"), finder, None)
     try:
-        return sys.modules["distributed"].default_client()
+        return find and find()
     except ValueError:
         return None
-
-
-def _usable_cores() -> int:
-    from dask.system import cpu_count
-
-    return int(cpu_count())

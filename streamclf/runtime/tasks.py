@@ -1,14 +1,20 @@
 """What surrounds every task, in whichever process runs it: one BLAS thread, and a way to stop."""
 
+import sys
 import threading
+import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from streamclf.errors import DataError
+from streamclf.runtime.runs import merged
+from streamclf.runtime.sealed import Sealed
 from streamclf.version import __version__
+
+PYTHON = "{}.{}".format(*sys.version_info)
 
 _lock = threading.Lock()
 _running: Counter[str] = Counter()  # tasks by the name of their graph
@@ -16,7 +22,7 @@ _stopped: set[str] = set()
 _blas_limits: list[Any] = []
 _current = threading.local()
 # Only a graph that runs in the client's own process has a listener.
-listeners: dict[str, Callable[[int], None]] = {}
+_listeners: dict[str, Callable[[int], None]] = {}
 
 
 class StoppedError(Exception):
@@ -27,31 +33,57 @@ class StoppedError(Exception):
 class SharedFunction:
     """The function that a graph's tasks share. It is one node, so a worker unpickles it once."""
 
-    function: Callable[[Any], Any]
+    function: Sealed
     graph_name: str
     blas_threads: int = 1
     version: str = __version__  # the client's
+    python: str = PYTHON  # likewise
+
+    @classmethod
+    def of(cls, title: str, function: Callable[[Any], Any], blas_threads: int) -> Self:
+        return cls(Sealed(function), f"{title.lower().split()[0]}-{uuid.uuid4().hex}", blas_threads)
+
+    def check_versions(self) -> None:
+        require_version("A worker", "Python", PYTHON, self.python)
+        require_version("A worker", "streamclf", __version__, self.version)
+
+
+def require_version(who: str, name: str, installed: str | None, wanted: str) -> None:
+    if installed != wanted:
+        has = f"has {name} {installed}" if installed else f"lacks {name}"
+        raise DataError(f"{who} {has}. Install {name} {wanted} there, as on this machine.")
+
+
+def run_all(
+    work: SharedFunction, items: Sequence[Any], amounts: Sequence[int], as_list: bool
+) -> Any:
+    """The results for a run of items, or their merge."""
+    work.function.open()  # first, since it may load a further BLAS
+    with _counted(work):
+        results = (run(work, *pair) for pair in zip(items, amounts, strict=True))
+        return list(results) if as_list else merged(results)
 
 
 def run(work: SharedFunction, item: Any, amount: int) -> Any:
     """Apply the work to one item, which stands for `amount` of the stage's progress."""
-    if work.version != __version__:
-        raise wrong_version("A worker", __version__, work.version)
     outer = getattr(_current, "task", None)
     _current.task = task = {"graph": work.graph_name, "left": amount}
     try:
-        with _counted(work):
-            checkpoint()
-            result = work.function(item)
+        checkpoint()
+        result = work.function.open()(item)
         checkpoint(task["left"])
         return result
     finally:
         _current.task = outer
 
 
-def wrong_version(who: str, installed: str | None, wanted: str) -> DataError:
-    has = f"has streamclf {installed}" if installed else "lacks streamclf"
-    return DataError(f"{who} {has}. Install streamclf {wanted} there, as on this machine.")
+@contextmanager
+def listening(graph_name: str, advance: Callable[[int], None]) -> Iterator[None]:
+    _listeners[graph_name] = advance
+    try:
+        yield
+    finally:
+        del _listeners[graph_name]
 
 
 def checkpoint(done: Any = 0) -> None:
@@ -62,7 +94,7 @@ def checkpoint(done: Any = 0) -> None:
     if task["graph"] in _stopped:
         raise StoppedError
     done = min(done, task["left"])
-    if done and (listener := listeners.get(task["graph"])):
+    if done and (listener := _listeners.get(task["graph"])):
         task["left"] -= done
         listener(done)
 
@@ -97,8 +129,6 @@ _controllers: dict[bool, Any] = {}
 
 def _blas() -> Any:
     """Finding the loaded libraries is slow, and only SciPy brings a further one."""
-    import sys
-
     from threadpoolctl import ThreadpoolController
 
     with_scipy = "scipy.linalg" in sys.modules

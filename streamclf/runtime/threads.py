@@ -11,22 +11,22 @@ from streamclf.runtime.graph import TaskGraph
 class ThreadBackend:
     distributed = False
 
-    def __init__(self, count: int, memory: int) -> None:
-        self.slots = self.threads = count
-        self.memory = memory
+    def __init__(self, count: int, memory: int, jobs: int = 1) -> None:
+        """`jobs` such as this one share the process."""
+        self.slots, self.threads, self.memory = count, count * jobs, memory
 
     def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         from dask.local import get_async
 
-        tasks.listeners[graph.name] = advance
         # Leaving this block waits for running tasks, so none is still writing after a failure.
-        with ThreadPoolExecutor(self.slots, "streamclf") as pool:
+        with (
+            tasks.listening(graph.name, advance),
+            ThreadPoolExecutor(self.slots, "streamclf") as pool,
+        ):
             try:
                 return list(get_async(pool.submit, self.slots, graph.nodes, graph.results))
             except BaseException:
                 tasks.stop(graph.name)
                 raise
-            finally:
-                del tasks.listeners[graph.name]
 
     persist = compute

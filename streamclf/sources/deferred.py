@@ -12,6 +12,7 @@ class Deferred:
     node: Any  # a Dask task, or a future
     graph: Mapping[Any, Any]  # what the node depends on, shared among its siblings
     rows: int | None = None
+    member: int | None = None  # its place in the list that the node makes, if it makes several
 
     def batches(self) -> Any:
         raise TypeError("A deferred shard can only be read inside a task")

@@ -12,6 +12,7 @@ from streamclf.features import values
 from streamclf.features.classes import Classes, class_weights
 from streamclf.fitted.drift import Drift, no_sums
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.running import start_scoring
 from streamclf.fitted.scoring import Scorer, fitted_rows_in
 from streamclf.jobs.evaluate.metrics import Metrics
 from streamclf.jobs.evaluate.tasks import (
@@ -30,7 +31,7 @@ from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
 from streamclf.rows.tasks import CHANGED
-from streamclf.runtime.runtime import RunOptions, start
+from streamclf.runtime.runtime import RunOptions
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
@@ -65,7 +66,7 @@ def evaluate(
     """A gate that fails is only recorded: `gates.enforce` raises it."""
     log, metrics = JobLog("evaluate"), _metrics(model, asked)
     label, gates = model.label(asked.label), _gates(model, metrics, asked)
-    with start(execution) as runtime:
+    with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.text_columns)
         run = _plan(model, scan, Target.bind(scan, label, asked.weight), metrics, asked, log)
         found = run(None)
