@@ -115,6 +115,8 @@ TARGETS: list[Target] = [
         ("time", "seconds"), ("client CPU", "cpu"), ("client memory", MEMORY),
         ("scheduler CPU", "scheduler_cpu"), ("scheduler memory", "scheduler_peak_bytes"),
         ("bytes moved", "moved_bytes"), ("tasks", "tasks")]),
+    T("100,000 shards, tasks", "plan/streamclf-100k", figure="tasks", within=5000),
+    T("100,000 shards, scheduler CPU", "plan/streamclf-100k", figure="scheduler_cpu", within=25),
     T("dense fit on a cluster, bytes moved", "workers/streamclf-2", figure="moved_bytes"),
 ]
 # fmt: on

@@ -6,6 +6,9 @@ x-image: &image
     context: ..
     dockerfile: docker/Dockerfile
   init: true
+  read_only: true
+  tmpfs:
+    - /tmp
   volumes:
     - data:/data
 

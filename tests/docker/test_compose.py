@@ -116,5 +116,5 @@ def test_the_build_context_holds_what_the_image_copies(name):
         assert source.split("/")[0] in admitted
 
 
-def test_the_image_does_not_run_as_root():
-    assert re.findall(r"^USER (.+)", DOCKERFILE, re.MULTILINE)[-1] not in ("root", "0")
+def test_the_user_is_a_number_and_not_root():
+    assert int(re.findall(r"^USER ([^:\n]+)", DOCKERFILE, re.MULTILINE)[-1]) > 0
