@@ -136,23 +136,22 @@ class ClusterBackend:
         except (StreamclfError, MemoryError):
             raise
         except Exception as error:
-            if difference := self._versions.difference:
-                raise DataError(
-                    f"The job failed on the cluster ({type(error).__name__}), most likely because "
-                    f"{difference}. Install the same versions everywhere."
-                ) from error
+            difference = self._versions.difference
+            note = f" Note that {difference}: install the same everywhere." if difference else ""
             if isinstance(error, KilledWorker):
                 raise TransientError(
                     "Workers kept dying on one task. Most likely they lack memory: give a lower "
                     "--memory-limit, or the workers more. A worker that joins without streamclf "
-                    "installed dies too."
+                    f"installed dies too.{note}"
                 ) from error
-            if self._is_connected() and not isinstance(error, CancelledError | CommClosedError):
-                raise
-            raise TransientError(
-                f"The scheduler at {self._address} was lost, or it dropped the job. "
-                "Run the same command again when the cluster is back."
-            ) from error
+            if not self._is_connected() or isinstance(error, CancelledError | CommClosedError):
+                raise TransientError(
+                    f"The scheduler at {self._address} was lost, or it dropped the job. "
+                    f"Run the same command again when the cluster is back.{note}"
+                ) from error
+            if difference:
+                raise DataError(f"The job failed on the cluster with {error!r}.{note}") from error
+            raise
 
     def _is_connected(self) -> bool:
         return bool(self._client.status == "running")
