@@ -48,15 +48,19 @@ class JoinedCatalog(Catalog):
                 )
         sources = [shards, *(pieces for pieces, _ in arrays.values())]
         graph = dict(ChainMap(*(getattr(each[0], "graph", {}) for each in sources if each)))
-        joined = []
+        joined: list[Shard] = []
         for shard, (start, stop) in zip(shards, pairwise(edges), strict=True):
             starts, parts = {}, []
             for name, (pieces, ends) in arrays.items():
                 first = bisect_right(ends, start) - 1
                 starts[name] = start - ends[first]
-                parts.append(List(*map(_node, pieces[first : bisect_left(ends, stop)])))
+                parts.append(pieces[first : bisect_left(ends, stop)])
             make = partial(_JoinedShard, request, stop - start, starts)
-            joined.append(Deferred(Task(None, make, _node(shard), List(*parts)), graph, shard.rows))
+            if graph:
+                nodes = _node(shard), List(*(List(*map(_node, part)) for part in parts))
+                joined.append(Deferred(Task(None, make, *nodes), graph, shard.rows))
+            else:
+                joined.append(make(shard, parts))
         return joined
 
     def decoded_bytes(self, columns: Sequence[str]) -> int | None:
@@ -86,16 +90,20 @@ def _count(shard: Shard) -> int:
 @dataclass(frozen=True)
 class _JoinedShard:
     request: Request
-    rows: int
+    length: int
     starts: Mapping[str, int]  # of each array, within its pieces
     shard: Shard
     pieces: Sequence[Sequence[Shard]]
+
+    @property
+    def rows(self) -> int | None:
+        return self.shard.rows
 
     def batches(self) -> Iterator[Batch]:
         arrays = {}
         for (name, start), pieces in zip(self.starts.items(), self.pieces, strict=True):
             chunks = [batch.table.column(0) for piece in pieces for batch in piece.batches()]
-            arrays[name] = pa.chunked_array(chunks or [[]]).slice(start, self.rows)
+            arrays[name] = pa.chunked_array(chunks or [[]]).slice(start, self.length)
         done, first_rows = 0, self.request.first_rows
         for batch in self.shard.batches():
             if (done := done + len(batch)) > min(map(len, arrays.values())):
@@ -109,5 +117,5 @@ class _JoinedShard:
                 batch = batch.filter(batch.row_numbers() >= firsts[of_row])
             if len(batch):
                 yield batch
-        if done != self.rows:
+        if done != self.length:
             raise DataError(_CHANGED)

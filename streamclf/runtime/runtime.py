@@ -105,7 +105,7 @@ class Runtime:
         # The rows of small data are only shared out where the work on them is dear.
         shared_out = counted and len(items) > 1 and self.slots > 1
         with self.progress.stage(title, sum(amounts), "rows" if counted else "tasks") as advance:
-            if self._small and not shared_out:
+            if self._small and not shared_out and not any(map(is_computed, items)):
                 function = tasks.SharedFunction.of(title, work, blas_threads)
                 with tasks.listening(function.graph_name, advance):
                     result = tasks.run_all(function, items, amounts, as_list=not merge)
