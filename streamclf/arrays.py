@@ -25,6 +25,13 @@ def returnable(shape: tuple[int, int], dtype: type) -> Array:
     return np.empty(max(count, _MAPPED_BYTES // size), dtype)[:count].reshape(shape)
 
 
+def read_only(array: Array) -> Array:
+    """A view in C order. numba compiles anew for each mix of writable and read-only arguments."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def scramble(values: Array, seed: int) -> NDArray[np.uint64]:
     """Hash 64-bit integers with the SplitMix64 finaliser, alike on every machine."""
     mixed = values.astype(np.uint64)

@@ -70,6 +70,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
     categorical: Names | None = None
     max_levels: int = 1000
     time_parts: Names = ("weekday", "hour")
+    hash: Names | None = None
+    text: Names | None = None
+    hash_bits: int | None = None
     standardize: bool = True
     class_weight: str | Mapping[Any, float] | None = None
     positive: Any = None

@@ -9,6 +9,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries.sparse import Sparse
 
 # Up to this many columns, BLAS is about twice as fast on the transpose of a product.
 _THIN = 32
@@ -121,10 +122,11 @@ class OneHot:
 
 @dataclass(frozen=True)
 class FeatureBlock:
-    """X = [numbers | categories]: a `Block` that is made of blocks."""
+    """X = [numbers | categories | slots]: a `Block` that is made of blocks."""
 
     numbers: Dense
     categories: OneHot
+    sparse: Sparse | None = None
 
     @staticmethod
     def of(dense: Array, codes: Array | None = None, levels: int = 0) -> FeatureBlock:
@@ -137,7 +139,9 @@ class FeatureBlock:
         if len(blocks) == 1:
             return blocks[0]
         dense = np.concatenate([block.dense for block in blocks])
-        return FeatureBlock.of(dense, np.hstack([b.codes for b in blocks]), blocks[0].levels)
+        codes = OneHot(np.hstack([block.codes for block in blocks]), blocks[0].levels)
+        sparse = [block.sparse for block in blocks if block.sparse is not None]
+        return FeatureBlock(Dense(dense), codes, Sparse.join(sparse) if sparse else None)
 
     @property
     def dense(self) -> Floats:
@@ -152,8 +156,13 @@ class FeatureBlock:
         return self.categories.width
 
     @property
+    def slots(self) -> int:
+        return 0 if self.sparse is None else self.sparse.width
+
+    @property
     def _parts(self) -> list[Block]:
-        return [self.numbers, *([self.categories] if self.levels else [])]
+        others: list[Block | None] = [self.categories if self.levels else None, self.sparse]
+        return [self.numbers, *(part for part in others if part is not None)]
 
     def __len__(self) -> int:
         return len(self.categories)
@@ -164,7 +173,8 @@ class FeatureBlock:
 
     @property
     def nbytes(self) -> int:
-        return self.numbers.nbytes + self.categories.nbytes
+        parts = (self.numbers, self.categories, self.sparse)
+        return sum(part.nbytes for part in parts if part is not None)
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
         for part in self._parts:
@@ -176,13 +186,15 @@ class FeatureBlock:
         return np.concatenate([part.transpose_dot(residuals) for part in self._parts])
 
     def squared(self) -> FeatureBlock:
-        return FeatureBlock(self.numbers.squared(), self.categories.squared())
+        sparse = None if self.sparse is None else self.sparse.squared()
+        return FeatureBlock(self.numbers.squared(), self.categories.squared(), sparse)
 
     def extents(self) -> Floats:
         return np.concatenate([part.extents() for part in self._parts])
 
     def take(self, rows: Array | slice) -> FeatureBlock:
-        return FeatureBlock(self.numbers.take(rows), self.categories.take(rows))
+        sparse = None if self.sparse is None else self.sparse.take(rows)
+        return FeatureBlock(self.numbers.take(rows), self.categories.take(rows), sparse)
 
     def with_dense(self, dense: Array) -> FeatureBlock:
         return replace(self, numbers=Dense(dense))
@@ -208,4 +220,6 @@ class FeatureBlock:
         for column in self.codes:
             rows = np.flatnonzero(column >= 0)
             full[rows, split + column[rows]] = 1
+        if self.sparse is not None:
+            full[:, split + self.levels :] = self.sparse.to_scipy().toarray()
         return full

@@ -1,6 +1,6 @@
 """Choosing from a schema the steps that make each column into features."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -8,10 +8,13 @@ import pyarrow as pa
 
 from streamclf.errors import DataError, suggestion
 from streamclf.features import values
+from streamclf.features.hashing import Hashed, HashingStep
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
+from streamclf.features.options import SparseUse
 from streamclf.features.step import distinct
+from streamclf.features.text import COUNTS, UNIT, Text
 
 
 def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> list[str]:
@@ -37,6 +40,23 @@ class CandidateColumn:
     named: bool  # asked for by its own name, and so never left out
     categorical: bool  # asked for with --categorical
     is_index: bool
+
+
+def hashing_steps(
+    hashed: Mapping[str, pa.DataType], texts: Mapping[str, pa.DataType], use: SparseUse
+) -> list[HashingStep]:
+    for name, kind in hashed.items():
+        if not Hashed.takes(kind):
+            raise DataError(
+                f"--hash takes text, integers or lists of either, but {name!r} holds {kind}."
+            )
+    for name, kind in texts.items():
+        if not Text.takes(kind):
+            raise DataError(
+                f"--text takes text, but {name!r} holds {kind}. For ids or lists, use --hash."
+            )
+    weighting = COUNTS if use == "counts" else UNIT
+    return [*map(Hashed, hashed), *(Text(name, weighting=weighting) for name in texts)]
 
 
 def draft_layout(

@@ -10,21 +10,23 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.features.block import Dense, FeatureBlock, OneHot
 from streamclf.features.fourier import RandomFeatures
+from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
 from streamclf.features.scaling import DeferredScaling, Scaling
 from streamclf.features.step import ColumnStep, Feature, Step, distinct
+from streamclf.features.text import Text
 from streamclf.summaries.raw import RawBlock, ratio
 
 STEPS: dict[str, type[Step]] = {
-    step.kind: step for step in (Numeric, Categorical, Scaling, RandomFeatures)
+    step.kind: step for step in (Numeric, Categorical, Hashed, Text, Scaling, RandomFeatures)
 }
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """x is the numbers, then the null indicators, then the levels; or random features of that."""
+    """x is the numbers, the null indicators, the levels and the slots; or random features."""
 
     steps: tuple[Step, ...]
 
@@ -54,11 +56,16 @@ class Encoder:
         return 0 if self.random_features else self.layout.levels
 
     @property
+    def slots(self) -> int:
+        return self.layout.slots
+
+    @property
     def width(self) -> int:
-        return self.dense_width + self.levels
+        return self.dense_width + self.levels + self.slots
 
     @cached_property
     def features(self) -> list[Feature]:
+        """Up to the slots. An entry of those is from `layout.sparse[its origin].column`."""
         features: list[Feature] = []
         for step in self.steps:
             features = step.features(features)
@@ -66,22 +73,23 @@ class Encoder:
 
     @cached_property
     def names(self) -> list[str]:
-        """For each entry of x, a name that no other has."""
+        """For each of the `features`, a name that no other has."""
         return distinct(feature.name for feature in self.features)
 
     def encode(self, raw: RawBlock, deferred: bool = False) -> FeatureBlock:
         """`deferred` suits a block that is used once, perhaps only for Xθ."""
         scaling, random = self.scaling, self.random_features
         numbers = DeferredScaling(scaling, raw) if deferred else Dense(scaling.scaled(raw))
-        block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels))
+        block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels), raw.sparse)
         return random.transform(block) if random else block
 
     def translate(self, theta: Floats, intercept: Floats, old: Encoder) -> tuple[Floats, Floats]:
         """A linear form in the old φ, rewritten in this one. New features get the weight 0."""
         if self.random_features:
             return theta, intercept
-        by_key = {feature.key: row for feature, row in zip(old.features, theta, strict=True)}
-        moved = np.array([by_key.get(feature.key, 0 * intercept) for feature in self.features])
+        by_key = {feature.key: row for feature, row in zip(old.features, theta, strict=False)}
+        listed = [by_key.get(feature.key, 0 * intercept) for feature in self.features]
+        moved = np.vstack([*listed, theta[len(old.features) :]])
         now, then = self.scaling, old.scaling
         p, stretch = len(now.fill), ratio(then.gain, now.gain)
         shift = (now.fill - then.fill) * then.gain + then.rest - now.rest * stretch

@@ -1,6 +1,7 @@
 """The options of φ."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
@@ -8,6 +9,8 @@ from streamclf.options import Options, check_choice, count, number, option, swit
 
 TIME_PARTS = ("month", "weekday", "hour")
 Names = tuple[str, ...]
+# What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
+SparseUse = Literal["weights", "counts"] | None
 
 
 def _check_time_parts(flag: str, parts: Names) -> None:
@@ -34,6 +37,22 @@ class ColumnOptions(Options):
         _check_time_parts,
         names,
     )
+    hash: Names = option(
+        (), "A,B", "Ids, or lists of tags, to hash into slots.", parse=names, repeats=True
+    )
+    text: Names = option(
+        (), "A,B", "Text, whose words and pairs of words are hashed.", parse=names, repeats=True
+    )
+    hash_bits: int | None = count(None, "Hash into 2^N slots [20; fewer past 8 classes].", high=28)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hash_bits and not (self.hash or self.text):
+            raise UsageError("--hash-bits applies only with --hash or --text.")
+
+    @property
+    def sparse_use(self) -> SparseUse:
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +67,8 @@ class FeatureOptions(ColumnOptions):
         super().__post_init__()
         if self.random_features is None and self.bandwidth is not None:
             raise UsageError("--bandwidth applies only with --random-features N.")
+        if self.random_features and (self.hash or self.text):
+            raise UsageError("--random-features takes no hashed columns (--hash, --text).")
 
 
 def is_table(embedding: object) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import pyarrow as pa
@@ -15,8 +16,9 @@ import pyarrow as pa
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
 from streamclf.features.options import ColumnOptions
-from streamclf.features.raw_builder import RawBuilder
+from streamclf.features.raw_builder import Locate, RawBuilder
 from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.sparse import Sparse
 
 
 class Feature(NamedTuple):
@@ -33,9 +35,9 @@ class Step(ABC):
     stored_values: ClassVar[StoredKeys] = StoredKeys()
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
 
-    @abstractmethod
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
-        """The entries of x after this step, given those before it."""
+        """The numbers and levels of x after this step, given those before it."""
+        return list(earlier)
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
@@ -64,8 +66,8 @@ class ColumnStep(Step):
     @abstractmethod
     def columns(self) -> tuple[str, ...]: ...
 
-    @abstractmethod
-    def add_to(self, raw: RawBuilder) -> None: ...
+    def add_to(self, raw: RawBuilder) -> None:
+        """Add its numbers or its category, if it has any."""
 
     @abstractmethod
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
@@ -78,6 +80,27 @@ class ColumnStep(Step):
     def learned(self, summary: Any, options: ColumnOptions) -> ColumnStep | LeftOut:
         """The step as the merged summary of its surveyors makes it."""
         return self
+
+
+@dataclass(frozen=True)
+class SparseStep(ColumnStep):
+    """Makes one column into entries of x's slots, which are too many to be listed as features."""
+
+    column: str
+
+    use: ClassVar[str]  # as `inspect` says it
+    row_values: ClassVar[int]  # a guess at the room that a row takes, in numbers
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse: ...
 
 
 def require_type(

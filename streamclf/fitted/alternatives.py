@@ -36,6 +36,8 @@ def models_that_fit(rows: SurveyedRows, settings: FitSettings) -> list[str]:
         kind = predictor_class(name)
         if name == settings.model or (settings.random_features and not kind.takes_random_features):
             continue
+        if rows.counts.layout.slots and not kind.sparse_use:
+            continue
         try:
             passes = TrainingPasses(rows, settings.row_options, MemoryStore(), JobLog("fit"))
             kind.fit(Training(passes.facts, passes, passes.job), options_class(name)())

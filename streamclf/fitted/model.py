@@ -64,6 +64,7 @@ class FittedModel:
                 else {"positive": classes.to_json()[classes.positive]}
             ),
             "features": self.encoder.width,
+            **({"slots": self.encoder.slots} if self.encoder.slots else {}),
             **({"bandwidth": random.bandwidth} if random else {}),
             **self.predictor.facts(),
         }

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from streamclf.arrays import Json
-from streamclf.errors import UsageError
+from streamclf.errors import UsageError, listing
 from streamclf.features.constellations import vectors_of
-from streamclf.features.options import is_table
+from streamclf.features.options import SparseUse, is_table
 from streamclf.features.values import text_of
-from streamclf.models.table import DEFAULT_MODEL, model_options, predictor_class
+from streamclf.models.table import DEFAULT_MODEL, MODELS, model_options, predictor_class
 from streamclf.results import plain
 from streamclf.rows.options import RowOptions
 
@@ -36,6 +36,10 @@ class FitSettings(RowOptions):
         """With no scaling for a model that only orders values, since scaling rounds them."""
         return replace(self, standardize=False) if predictor_class(self.model).scale_free else self
 
+    @property
+    def sparse_use(self) -> SparseUse:
+        return None if self.random_features else predictor_class(self.model).sparse_use
+
     def checked(self) -> FitSettings:
         """The same settings as plain JSON values, with any table file read; else a usage error."""
         options, by_class = dict(self.options), self.class_weight
@@ -48,6 +52,12 @@ class FitSettings(RowOptions):
             raise UsageError(
                 f"--random-features does not apply to --model {self.model}. Use least-squares or "
                 "logistic."
+            )
+        if (self.hash or self.text) and not self.sparse_use:
+            takers = [name for name in MODELS if predictor_class(name).sparse_use]
+            raise UsageError(
+                f"--model {self.model} takes no hashed columns (--hash, --text). Leave them out, "
+                f"or choose from {listing(takers)}."
             )
         if options.get("embedding") is not None:
             options["embedding"] = _embedding(options["embedding"])

@@ -32,6 +32,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         survey = take_survey(scan, target, layout, settings.max_levels)
     layout, identifiers = layout.learned(survey.of_steps, settings)
     classes = Classes.of(survey.labels.values)
+    layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
     grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
@@ -51,7 +52,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         "shards": len(
             scan.shards([*layout.columns, *(target.columns if target else ())], row_values)
         ),
-        "features": layout.numbers + layout.levels,
+        "features": layout.numbers + layout.levels + layout.slots,
         "memory_bytes": peak,
         "columns": _columns(scan, target, layout, left_out | identifiers),
     }
@@ -66,6 +67,8 @@ def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[s
         earlier, width = uses.get(item.column, ("", 0))
         use = item.time_part or ("category, rare values pooled" if item.pooled else "category")
         uses[item.column] = (f"{earlier} and {use}" if earlier else use, width + item.width)
+    for step in layout.sparse:
+        uses[step.column] = (step.use, step.width)
     if target:
         uses |= dict.fromkeys(target.label_columns, ("label", 0))
     described = {}

@@ -51,5 +51,5 @@ def _linear_form(model: FittedModel) -> Json:
     return {
         "outputs": outputs,
         "intercept": intercept,
-        "coefficients": dict(zip(model.encoder.names, theta, strict=True)),
+        "coefficients": dict(zip(model.encoder.names, theta, strict=False)),  # up to the slots
     }

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streamclf.features.block import FeatureBlock
     from streamclf.features.classes import Classes
     from streamclf.features.encoder import Encoder
+    from streamclf.features.options import SparseUse
     from streamclf.models.training import Training
 
 
@@ -37,6 +38,7 @@ class Predictor(ABC):
     # old φ, "refit" is given all the rows and `previous`; None refuses.
     updates: ClassVar[str | None] = None
     takes_random_features: ClassVar[bool] = False
+    sparse_use: ClassVar[SparseUse] = None
     # Whether only the order of a column's values matters, so that φ need not scale and round them.
     scale_free: ClassVar[bool] = False
     # How many times its stored size it takes while it scores, unless it loads its parts in turn.

@@ -71,7 +71,7 @@ class Passes(Protocol):
     def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
         """First and second moments of x. In an update they cover the old rows too."""
 
-    def column_moments(self) -> ColumnMoments:
+    def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
         """Moments of each raw column by class. In an update they cover the old rows too."""
 
     def reduce(

@@ -26,7 +26,7 @@ class RegionPlot:
 def decision_regions(model: FittedModel) -> RegionPlot | None:
     """Over the training rows' range, for a model of two numbers. Marks are the class means."""
     layout, profile = model.encoder.layout, model.profile
-    if layout.numbers != 2 or layout.categorical or profile.constant.any():
+    if layout.numbers != 2 or layout.categorical or layout.slots or profile.constant.any():
         return None
     if len(model.classes) > MAX_CLASSES:
         return None

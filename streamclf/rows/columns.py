@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.errors import UsageError, listing
-from streamclf.features.choice import CandidateColumn, draft_layout, expand
+from streamclf.features.choice import CandidateColumn, draft_layout, expand, hashing_steps
 from streamclf.features.layout import Layout
 from streamclf.features.options import ColumnOptions
 from streamclf.rows.scan import Scan, with_leaves
@@ -34,6 +34,16 @@ def draft_features(
     wanted = scan.selected if settings.features is None else chosen(settings.features, "--features")
     excluded = set(chosen(settings.exclude, "--exclude")) | (reserved - named) | set(skip)
     categorical = set(chosen(settings.categorical, "--categorical"))
+
+    def to_hash(patterns: Sequence[str], option: str) -> dict[str, pa.DataType]:
+        if barred := excluded.intersection(patterns) - {target.group if target else None}:
+            raise UsageError(f"{option} names {listing(sorted(barred))}, which is not a feature.")
+        found = [n for n in chosen(patterns, option) if n in patterns or n not in excluded]
+        types = {name: catalog.column(name, option).type for name in found}
+        return {name: kind for name, kind in types.items() if not pa.types.is_struct(kind)}
+
+    hashed, texts = to_hash(settings.hash, "--hash"), to_hash(settings.text, "--text")
+    excluded |= {*hashed, *texts}
     names = [
         name
         for name in dict.fromkeys(wanted)
@@ -48,7 +58,8 @@ def draft_features(
         CandidateColumn(c.name, c.type, c.name in named, c.name in categorical, c.is_index)
         for c in columns
     ]
-    return draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
+    layout, left_out = draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
+    return Layout((*layout.steps, *hashing_steps(hashed, texts, settings.sparse_use))), left_out
 
 
 def _list_lengths(scan: Scan, column: str) -> set[int]:

@@ -178,7 +178,7 @@ def survey_rows(
             f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
         )
     layout, identifiers = layout.learned(survey.of_steps, settings)
-    left_out |= identifiers
+    layout, left_out = layout.hashing_for(len(classes), settings), left_out | identifiers
     reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
     if not layout.columns:
         error = DataError if reasons else UsageError

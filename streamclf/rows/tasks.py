@@ -10,6 +10,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Generic
 
+import numpy as np
+
 from streamclf.arrays import Array
 from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
@@ -153,11 +155,16 @@ def grouped_moments(
 def column_moments(reader: ExampleReader, shards: Sequence[Shard]) -> CountedSummary[ColumnMoments]:
     levels, classes = reader.layout.levels, len(reader.classes)
     moments = ColumnMoments.empty(reader.layout.numbers, levels, classes)
+    slot_sums = np.zeros((reader.layout.slots, classes))
     counts: list[int] = []
     for rows in _counting(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         moments = moments.merge(ColumnMoments.of(raw, y, rows.weights, levels, classes))
-    return CountedSummary(moments, tuple(counts))
+        if raw.sparse is not None:
+            raw.sparse.counted(reader.layout.hashed_slots).add_class_sums(
+                y, rows.weights, slot_sums
+            )
+    return CountedSummary(replace(moments, slot_sums=slot_sums), tuple(counts))
 
 
 def summarise(

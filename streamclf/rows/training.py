@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array
-from streamclf.errors import either
+from streamclf.errors import LimitError, either
 from streamclf.features.classes import FEWER_CLASSES, class_weights
 from streamclf.features.encoder import Encoder
 from streamclf.features.fourier import BANDWIDTH_ROWS, RandomFeatures, median_bandwidth
@@ -73,16 +73,22 @@ class TrainingPasses(RowPasses):
         )
         self.summaries: dict[str, Any] = {}  # the last of each kind, for the model to keep
         self._grouped: dict[Any, GroupedMoments] = {}
+        if slots := self._layout.slots:
+            what = f"A model of {slots:,} slots for each of {len(classes):,} classes"
+            self.job.require_memory(2 * 8 * slots * (len(classes) - 1), what, self.how_to_shrink)
 
     @property
     def width(self) -> int:
         if self._reader.encoder:
             return self._reader.encoder.width
-        return self._options.random_features or self._layout.numbers + self._layout.levels
+        layout = self._layout
+        return self._options.random_features or layout.numbers + layout.levels + layout.slots
 
     @property
     def how_to_shrink(self) -> str:
         layout = self._layout
+        if layout.hashed_slots > layout.numbers + layout.levels:
+            return "Use fewer slots (--hash-bits) or fewer classes."
         if len(self.facts.classes) > self.width:
             return FEWER_CLASSES
         if self._options.random_features:
@@ -125,6 +131,8 @@ class TrainingPasses(RowPasses):
         return self.column_moments().profile()
 
     def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
+        if self._layout.slots:
+            raise LimitError("A scatter matrix cannot take hashed or sparse columns.")
         grouping = self.grouping(by_class, by_fold)
         key = (grouping.folds, grouping.class_groups.tobytes())
         if key not in self._grouped:
@@ -168,13 +176,14 @@ class TrainingPasses(RowPasses):
             )
         return moments
 
-    def column_moments(self) -> ColumnMoments:
-        if "columns" not in self.summaries:
-            layout, count, old = self._layout, len(self.facts.classes), self._earlier
-            size = 8 * count * (3 * layout.numbers + layout.levels)
+    def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
+        layout, known = self._layout if of_slots else self._layout.without_slots(), self.summaries
+        if "columns" not in known or len(known["columns"].slot_sums) < layout.slots:
+            count, old = len(self.facts.classes), self._earlier
+            size = 8 * count * (3 * layout.numbers + layout.levels + layout.slots)
             what = f"Summing the columns by class, for {self._shape},"
             self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
-            work = partial(tasks.column_moments, self._reader)
+            work = partial(tasks.column_moments, replace(self._reader, layout=layout))
             moments = self._pass(work, self._shards, "Measuring columns", size)
             self.job.reserved_bytes += size // self._runtime.budget.threads
             if old.summaries and "columns" in old.summaries:

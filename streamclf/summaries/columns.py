@@ -32,6 +32,7 @@ class ColumnMoments:
     high: Floats
     nullable: Array
     level_weights: Floats  # (L, K)
+    slot_sums: Floats  # (S, K) Σ w·value; S is 0 unless they were asked for
 
     @staticmethod
     def empty(numbers: int, levels: int, classes: int) -> ColumnMoments:
@@ -40,6 +41,7 @@ class ColumnMoments:
             *(np.zeros(classes), zeros, np.zeros(numbers), zeros, zeros, unknown, unknown),
             nullable=np.zeros(0, np.int64),
             level_weights=np.zeros((levels, classes)),
+            slot_sums=np.zeros((0, classes)),
         )
 
     @staticmethod
@@ -57,6 +59,7 @@ class ColumnMoments:
             *(totals, observed, origin, offset, np.maximum(squares, 0), raw.low, raw.high),
             nullable=raw.nullable,
             level_weights=level_class_weights(raw.codes, y, w, levels, classes),
+            slot_sums=np.zeros((0, classes)),
         )
 
     @property
@@ -81,6 +84,7 @@ class ColumnMoments:
             high=np.fmax(self.high, other.high),
             nullable=np.union1d(self.nullable, other.nullable),
             level_weights=self.level_weights + other.level_weights,
+            slot_sums=self.slot_sums + other.slot_sums,
         )
 
     def profile(self) -> ColumnProfile:
@@ -116,4 +120,5 @@ class ColumnMoments:
             *(spread(self.offset), spread(self.squares), self.low, self.high),
             nullable=self.nullable,
             level_weights=level_weights,
+            slot_sums=np.ascontiguousarray(spread(self.slot_sums.T).T),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries.sparse import Sparse
 
 # Up to here a product with the classes' indicators beats a scatter-add, and needs no numba.
 FEW_CLASSES = 24
@@ -20,6 +21,7 @@ class RawBlock:
     low: Floats  # (p,) the least value that is not null; NaN where there is none
     high: Floats
     nullable: Array  # the numbers that have a null
+    sparse: Sparse | None = None  # as in a feature block
 
     @staticmethod
     def of(numbers: Array, codes: Array) -> RawBlock:

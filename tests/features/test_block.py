@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from streamclf.features.block import FeatureBlock
 from streamclf.features.gram import Gram, quadratic_form
+from streamclf.summaries.sparse import Sparse
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -31,3 +34,26 @@ def test_products_equal_those_of_the_full_matrix(order, numbers, columns):
     assert (x.extents() >= np.abs(full).max(axis=0)).all()
     gaps = full - centre
     assert_allclose(quadratic_form(x, matrix, centre), (gaps @ matrix * gaps).sum(axis=1))
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_products_with_sparse_rows(kind):
+    random = np.random.default_rng(0)
+    full, parts = np.zeros((30, 9)), []
+    full[:, :2] = random.normal(size=(30, 2))
+    for first in (0, 0, 4):  # slots repeat within a row, and the first two blocks share theirs
+        counts = random.integers(0, 4, 30)
+        slots = random.integers(0, 3, counts.sum(), np.int32)
+        parts.append(Sparse.of(counts, slots, random.normal(size=len(slots)).astype(kind), 3))
+        np.add.at(full, (np.arange(30).repeat(counts), 2 + first + slots), parts[-1].values)
+    x = replace(FeatureBlock.of(full[:, :2]), sparse=Sparse.beside(parts, [0, 0, 4], 7))
+
+    for outputs in (1, 3):
+        theta, residuals = (random.normal(size=(rows, outputs)) for rows in (9, 30))
+        assert_allclose(x.dot(theta), full @ theta)
+        assert_allclose(x.transpose_dot(residuals), full.T @ residuals)
+        assert_allclose(x.squared().transpose_dot(residuals), (full**2).T @ residuals)
+    assert_allclose(x.extents(), np.abs(full).max(axis=0))
+    cuts = [slice(4, 9), slice(9, 9), slice(None, None, 7), np.array([5, 2]), full[:, 0] > 0]
+    joined = FeatureBlock.join([x.take(rows) for rows in cuts])
+    assert_allclose(joined.to_dense(), np.vstack([full[rows] for rows in cuts]))

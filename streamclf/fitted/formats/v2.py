@@ -27,14 +27,17 @@ from streamclf.summaries.profile import ColumnProfile
 _MODEL = StoredKeys("columns text_columns where closed_levels result")
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
-    "class_weight positive folds group seed random_features bandwidth"
+    "class_weight positive folds group seed random_features bandwidth "
+    "hash text hash_bits"
 )
+# Keys that a model lacks if it was stored before they were known, and what that means.
+_LATER_SETTINGS: Json = {"hash": (), "text": (), "hash_bits": None}
 _FILE = StoredKeys("path fingerprint where first_row end_row")
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
 _COLUMN_MOMENTS = StoredKeys(
-    "class_totals observed origin offset squares low high nullable level_weights"
+    "class_totals observed origin offset squares low high nullable level_weights slot_sums"
 )
 _MOMENTS = StoredKeys("origin nullable classes dense cross pairs")
 # For each piece of a policy, by kind: its type, its JSON values and its arrays.
@@ -92,7 +95,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
 
 
 def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
-    settings = FitSettings.from_json(_SETTINGS.read(description["settings"]))
+    settings = FitSettings.from_json(_SETTINGS.read(_LATER_SETTINGS | description["settings"]))
     predictor, by_class = predictor_class(settings.model), parts["classes"].load()
     policy_arrays = parts["policy"].load() if "policy" in parts else {}
     return FittedModel(
@@ -124,7 +127,8 @@ def write_summary(summary: GroupedMoments | ColumnMoments) -> Part:
 
 def read_summary(part: Part) -> GroupedMoments | ColumnMoments:
     if "cells" not in (arrays := part.load()):
-        return ColumnMoments(**_COLUMN_MOMENTS.read(arrays))
+        no_slots = {"slot_sums": np.zeros((0, len(arrays["class_totals"])))}
+        return ColumnMoments(**_COLUMN_MOMENTS.read({**no_slots, **arrays}))
     cells = {
         (fold, group): Moments(**_MOMENTS.read(arrays, f"{{}}_{index}"))
         for index, (fold, group) in enumerate(arrays["cells"].tolist())

@@ -182,7 +182,7 @@ class HeldOutScores:
         fitted, sample = model.profile, self.first.sample
         if not np.array_equal(sample.class_rows, model.class_rows):
             return False
-        reader = ExampleReader(target, model.classes, model.encoder.layout)
+        reader = ExampleReader(target, model.classes, model.encoder.layout.without_slots())
         work = partial(column_moments, reader)
         found = self._scan.reduce(work, self._shards, "Comparing").summary.profile()
         self.passes += 1

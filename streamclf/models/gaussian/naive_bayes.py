@@ -1,13 +1,17 @@
-"""Naive Bayes: columns are independent within a class; numbers are Gaussian, levels are counted."""
+"""Naive Bayes: columns are independent within a class; numbers are Gaussian, levels are counted.
+
+The slots of x are counts too, and together are one multinomial.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
@@ -15,6 +19,7 @@ from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import ROUNDING
 from streamclf.models.gaussian.options import NaiveBayesOptions
 from streamclf.models.log_odds import with_priors
+from streamclf.models.parts import Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
@@ -35,14 +40,27 @@ class NaiveBayes(Predictor):
     nullable: Array  # (q,) the numbers that have an indicator
     null_shares: Floats  # (q, K)
     level_shares: Floats  # (L, K)
+    slot_shares: Floats  # (S, K)
+    hashed_slots: int = 0  # in these an entry counts once, whatever weight a shared φ gives it
 
     updates = "summary"
     copies_in_use = 3
-    stored_arrays = StoredKeys("priors centre offsets variances nullable null_shares level_shares")
+    sparse_use = "counts"
+    stored_values = StoredKeys("hashed_slots")
+    stored_arrays = StoredKeys(
+        "priors centre offsets variances nullable null_shares level_shares slot_shares"
+    )
+
+    @classmethod
+    def restore(cls, state: Json, parts: Mapping[str, Part]) -> NaiveBayes:
+        arrays = parts["parameters"].load()
+        no_slots = {"slot_shares": np.zeros((0, len(arrays["priors"])))}
+        return cls(**cls.stored_arrays.read({**no_slots, **arrays}), **state)
 
     @classmethod
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
-        moments, encoder = training.passes.column_moments(), training.passes.encoder()
+        moments = training.passes.column_moments(of_slots=True)
+        encoder, slot_counts = training.passes.encoder(), moments.slot_sums + 1
         totals, gain = moments.class_totals, encoder.scaling.gain[:, None]
         offsets, variances = _gaussians(moments, encoder.scaling.fill)
         nulls = np.maximum(totals - moments.observed.T[encoder.scaling.nullable], 0)
@@ -55,6 +73,8 @@ class NaiveBayes(Predictor):
             nullable=encoder.scaling.nullable,
             null_shares=np.minimum((nulls + 1) / (totals + 2), _BELOW_ONE),
             level_shares=_level_shares(moments.level_weights, encoder),
+            slot_shares=slot_counts / slot_counts.sum(axis=0),
+            hashed_slots=encoder.layout.hashed_slots,
         )
 
     @property
@@ -64,6 +84,8 @@ class NaiveBayes(Predictor):
     def score(self, x: FeatureBlock) -> Floats:
         p, (squared, linear, constant) = len(self.centre), self._polynomial
         x = x.less(self.centre)
+        if x.sparse is not None:
+            x = replace(x, sparse=x.sparse.counted(self.hashed_slots))
         log_densities = x.dot(linear) + np.square(x.dense[:, :p]) @ squared + constant
         return with_priors(log_densities, self.priors)
 
@@ -76,7 +98,8 @@ class NaiveBayes(Predictor):
         present = np.log1p(-self.null_shares)
         # A null sits at the centre, so its indicator takes back what the Gaussian gives there.
         absent = np.log(self.null_shares) - present - at_centre[self.nullable]
-        linear = np.vstack([precisions * self.offsets, absent, np.log(self.level_shares)])
+        counted = np.log(self.level_shares), np.log(self.slot_shares)
+        linear = np.vstack([precisions * self.offsets, absent, *counted])
         return -precisions / 2, linear, at_centre.sum(axis=0) + present.sum(axis=0)
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:

@@ -1,0 +1,90 @@
+"""The step that gives each value of a column, or of its lists, a slot chosen by a hash."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, read_only
+from streamclf.features import values
+from streamclf.features.raw_builder import Locate
+from streamclf.features.step import SparseStep, require_type
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.sparse import Sparse
+
+_BITS = (12, 20)  # the default's range
+_PARAMETER_BITS = 23  # within it, slots × classes stays under this power of 2
+_NULL = pa.scalar(b"\xff", pa.large_binary())  # no text is this in UTF-8
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
+
+
+def default_bits(classes: int) -> int:
+    return int(np.clip(_PARAMETER_BITS - (max(classes, 2) - 1).bit_length(), *_BITS))
+
+
+@dataclass(frozen=True)
+class HashingStep(SparseStep):
+    """All such steps of a φ have the same `bits`, and share their slots."""
+
+    bits: int = 0  # until the classes are counted
+
+    @property
+    def width(self) -> int:
+        return 1 << self.bits
+
+    @property
+    def seed_and_mask(self) -> tuple[np.uint64, np.uint64]:
+        digest = hashlib.blake2b(f"{self.kind} {self.column}".encode(), digest_size=8).digest()
+        return np.uint64(int.from_bytes(digest, "little")), np.uint64(self.width - 1)
+
+
+@dataclass(frozen=True)
+class Hashed(HashingStep):
+    """Values go by their text, as levels do. A null is a value, and an empty list has none."""
+
+    kind = "hash"
+    stored_values = StoredKeys("column bits")
+    use = "hashed"
+    row_values = 4
+
+    @staticmethod
+    def takes(kind: pa.DataType) -> bool:
+        item = kind.value_type if isinstance(kind, _LISTS + _LIST_VIEWS) else kind
+        return values.is_discrete(item) or pa.types.is_null(item)
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        require_type(self.column, type_of(self.column), self.takes, "values or their lists", where)
+        yield from ()
+
+    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
+        column = table.column(self.column)
+        if isinstance(column.type, _LISTS):
+            counts = column.value_lengths().fill_null(0).to_numpy()
+            slots = self._slots(column.flatten())
+            if (missing := values.is_missing(column)) is not None:
+                slots = np.insert(slots, counts.cumsum()[missing], self._slots(pa.nulls(1))[0])
+                counts = counts + missing
+        else:
+            counts, slots = np.ones(len(column), np.int64), self._slots(column)
+        return Sparse.of(counts, slots, np.ones(len(slots), np.float32), self.width)
+
+    def _slots(self, array: pa.Array) -> Array:
+        from streamclf.features import hashing_kernels
+
+        distinct, indices = values.factorise(array)
+        texts = values.texts_of(distinct).cast(pa.large_binary()).fill_null(_NULL)
+        slots = np.empty(len(texts), np.int32)
+        hashing_kernels.hash_texts(*bytes_of(texts), *self.seed_and_mask, slots)
+        return slots.take(indices)
+
+
+def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
+    """The bytes of large strings without nulls, and where each string starts."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts)

@@ -1,0 +1,91 @@
+"""From UTF-8 to slots. Stored models depend on every bit of this, so it never changes.
+
+A token's hash is 64-bit FNV-1a over its bytes, started from its column's seed, and then mixed by
+the SplitMix64 finaliser. A pair's is the mix of its first word's hash times FNV's prime, plus its
+second's. The slot is the hash's low bits.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.compiling import kernel
+
+# What a character is to the splitting of words.
+GAP, LETTER, ALONE, MARK = range(4)
+_PRIME = np.uint64(0x100000001B3)
+
+
+@kernel
+def _mixed(state: Any) -> Any:
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def hash_texts(data: Array, offsets: Array, seed: Any, mask: Any, slots: Array) -> None:
+    """The slot of each text, whole."""
+    for row in range(len(slots)):
+        state = seed
+        for at in range(offsets[row], offsets[row + 1]):
+            state = (state ^ np.uint64(data[at])) * _PRIME
+        slots[row] = _mixed(state) & mask
+
+
+@kernel
+def hash_words(
+    data: Array, offsets: Array, kinds: Array, seed: Any, mask: Any, counts: Array, slots: Array
+) -> int:
+    """The slots of each text's words and pairs of words, and how many it has. Returns their sum.
+
+    `kinds` is by code point, and its last stands for all later ones. `slots` has room for two a
+    byte.
+    """
+    end = 0
+    for row in range(len(counts)):
+        at, stop, first = offsets[row], offsets[row + 1], end
+        word, state, previous = GAP, seed, seed
+        while at <= stop:  # one step past the text, which ends its last word
+            size, kind = 1, GAP
+            if at < stop:
+                point = np.int64(data[at])
+                if point >= 0xC0:
+                    size = min(2 + (point >= 0xE0) + (point >= 0xF0), stop - at)
+                    point &= np.int64(0x7F >> size)
+                    for following in range(at + 1, at + size):
+                        point = point << 6 | np.int64(data[following] & 0x3F)
+                kind = np.int64(kinds[min(point, len(kinds) - 1)])
+            if kind != MARK and not (kind == LETTER and word == LETTER):
+                if word != GAP:
+                    state = _mixed(state)
+                    if end > first:
+                        slots[end] = _mixed(previous * _PRIME + state) & mask
+                        end += 1
+                    slots[end] = state & mask
+                    previous, end = state, end + 1
+                word, state = kind, seed
+            if word != GAP:
+                for each in range(at, at + size):
+                    state = (state ^ np.uint64(data[each])) * _PRIME
+            at += size
+        counts[row] = end - first
+    return end
+
+
+@kernel
+def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
+    """A slot that a row has c times gets 1 + ln c between its entries; then the row has norm 1."""
+    for row in range(len(starts) - 1):
+        squares = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[slots[entry]] += 1
+        for entry in range(starts[row], starts[row + 1]):
+            count = zeros[slots[entry]]
+            share = 1.0 if count == 1 else (1 + np.log(count)) / count
+            values[entry] = share
+            squares += share * share * count
+        for entry in range(starts[row], starts[row + 1]):
+            values[entry] /= np.sqrt(squares)
+            zeros[slots[entry]] = 0

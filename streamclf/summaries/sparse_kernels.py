@@ -1,0 +1,51 @@
+"""Products with sparse rows. Unsigned indices spare numba its test for negative ones."""
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.compiling import kernel
+
+
+@kernel
+def add_products(starts: Array, slots: Array, values: Array, theta: Floats, out: Floats) -> None:
+    """out[i] += value * theta[slot], for each entry of row i."""
+    for row in range(len(out)):
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        if theta.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
+            total = 0.0
+            for entry in entries:
+                total += values[entry] * theta[np.uint32(slots[entry]), 0]
+            out[row, 0] += total
+            continue
+        for entry in entries:
+            slot, value = np.uint32(slots[entry]), values[entry]
+            for j in range(theta.shape[1]):
+                out[row, j] += value * theta[slot, j]
+
+
+@kernel
+def add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, out: Floats) -> None:
+    """out[slot] += value * by_row[i], for each entry of row i."""
+    for row in range(len(by_row)):
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        if by_row.shape[1] == 1:
+            factor = by_row[row, 0]
+            for entry in entries:
+                out[np.uint32(slots[entry]), 0] += values[entry] * factor
+            continue
+        for entry in entries:
+            slot, value = np.uint32(slots[entry]), values[entry]
+            for j in range(by_row.shape[1]):
+                out[slot, j] += value * by_row[row, j]
+
+
+@kernel
+def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: Floats) -> None:
+    """out[entry] = the sum of the values in its row and slot. `zeros` has one for each slot."""
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[slots[entry]] += values[entry]
+        for entry in range(starts[row], starts[row + 1]):
+            out[entry] = zeros[slots[entry]]
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[slots[entry]] = 0
