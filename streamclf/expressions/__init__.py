@@ -1,1 +1,1 @@
-"""The language of `--where` and `--label`."""
+"""The language of `--where`, `--label` and `--derive`."""

@@ -24,13 +24,13 @@ _KERNELS = {
     ">": ("greater", operator.gt),
     ">=": ("greater_equal", operator.ge),
 }
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FRACTION_OF_SECOND = re.compile(r"(?<=:\d\d)[.,](\d{1,30})")
 _EXACT_IN_FLOAT64 = 2**53
 
 
 class Mismatch(Exception):
-    """Two things cannot be compared. The message is the remedy."""
+    """An operation does not take these types. The message is the remedy."""
 
 
 def on_values(array: pa.Array, test: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -39,7 +39,7 @@ def on_values(array: pa.Array, test: Callable[[pa.Array], pa.Array]) -> pa.Array
         return on_values(array.dictionary, test).take(array.indices)
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), pa.bool_())
-    return test(_plain(array))
+    return test(plain(array))
 
 
 def constant(array: pa.Array, value: bool) -> pa.Array:
@@ -57,19 +57,28 @@ def is_among(array: pa.Array, literals: Sequence[Literal]) -> pa.Array:
 
 
 def compare_columns(left: pa.Array, op: str, right: pa.Array) -> pa.Array:
-    left, right = _plain(left), _plain(right)
+    left, right = plain(left), plain(right)
     if pa.types.is_null(left.type) or pa.types.is_null(right.type):
         return pa.nulls(len(left), pa.bool_())
-    if _is_number(left.type) and _is_number(right.type) and left.type != right.type:
+    if is_number(left.type) and is_number(right.type) and left.type != right.type:
         return _compare_numbers(left, op, right)
-    if _is_zoned(left.type) != _is_zoned(right.type):
+    if is_zoned(left.type) != is_zoned(right.type):
         raise Mismatch("A time with a zone compares only with another such time.")
-    if _is_zoned(left.type):
+    if is_zoned(left.type):
         right = right.view(pa.timestamp(right.type.unit, left.type.tz))
     try:
         return _kernel(op, left, right)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid) as error:
         raise Mismatch("Compare columns that hold the same kind of value.") from error
+
+
+def moment_of(text: str, kind: pa.DataType) -> pa.Scalar:
+    """ISO text as a value of a type of dates or timestamps."""
+    steps, bits = _in_steps(text, kind), pa.int32() if kind.bit_width == 32 else pa.int64()
+    low, high = _extent(bits)
+    if steps.denominator > 1 or not low <= steps <= high:
+        raise Mismatch(f"Its type cannot hold {text!r}. Put the column in timestamp(…).")
+    return pa.array([int(steps)], bits).view(kind)[0]
 
 
 _NULL = pa.nulls(1, pa.bool_())[0]
@@ -79,13 +88,13 @@ def _kernel(op: str, left: Any, right: Any) -> pa.Array:
     return pc.call_function(_KERNELS[op][0], [left, right])
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def plain(array: pa.Array) -> pa.Array:
     """The same values in a type that the kernels take."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return _plain(array.dictionary).take(array.indices)
+        return plain(array.dictionary).take(array.indices)
     if isinstance(kind, pa.BaseExtensionType):
-        return _plain(array.cast(pa.bool_()) if kind == pa.bool8() else array.storage)
+        return plain(array.cast(pa.bool_()) if kind == pa.bool8() else array.storage)
     if pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
     if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
@@ -102,7 +111,7 @@ def _plain(array: pa.Array) -> pa.Array:
 def _compare(array: pa.Array, op: str, literal: Literal) -> pa.Array:
     if pa.types.is_floating(array.type):
         return _kernel(op, array.cast(pa.float64()), pa.scalar(_nearest(literal, array.type)))
-    if _is_text(array.type):
+    if is_text(array.type):
         return _kernel(op, array, pa.scalar(_text(literal), array.type))
     steps, exact = _as_steps(array), _in_steps(literal, array.type)
     low, high = _extent(steps.type)
@@ -118,7 +127,7 @@ def _is_among(array: pa.Array, literals: Sequence[Literal]) -> pa.Array:
         wanted = [_nearest(literal, array.type) for literal in literals]
         wanted += [0.0, -0.0] if 0 in wanted else []  # a hash tells the two zeros apart
         values = array.cast(pa.float64())
-    elif _is_text(array.type):
+    elif is_text(array.type):
         values, wanted = array, [_text(literal) for literal in literals]
     else:
         values = _as_steps(array)
@@ -131,7 +140,7 @@ def _is_among(array: pa.Array, literals: Sequence[Literal]) -> pa.Array:
 
 def _compare_numbers(left: pa.Array, op: str, right: pa.Array) -> pa.Array:
     """Compare in float64, then settle exactly the ties that its rounding may have made."""
-    first, second = _as_float64(left), _as_float64(right)
+    first, second = as_float64(left), as_float64(right)
     result = _kernel(op, first, second)
     floating = [pa.types.is_floating(side.type) for side in (left, right)]
     decimal = any(pa.types.is_decimal(side.type) for side in (left, right))
@@ -147,7 +156,7 @@ def _compare_numbers(left: pa.Array, op: str, right: pa.Array) -> pa.Array:
     return pc.replace_with_mask(result, doubtful, settled)
 
 
-def _as_float64(array: pa.Array) -> pa.Array:
+def as_float64(array: pa.Array) -> pa.Array:
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.string())  # Arrow's direct cast does not give the nearest float
     return array.cast(pa.float64(), safe=False)
@@ -191,7 +200,7 @@ def _in_steps(literal: Literal, kind: pa.DataType) -> Fraction:
     if pa.types.is_date(kind):
         return _seconds(literal, kind) * (Fraction(1, 86_400) if kind.bit_width == 32 else 1000)
     if pa.types.is_temporal(kind):
-        return _seconds(literal, kind) * _TICKS_A_SECOND[kind.unit]
+        return _seconds(literal, kind) * TICKS_A_SECOND[kind.unit]
     if pa.types.is_boolean(kind) and isinstance(literal, str):
         raise Mismatch("Compare it with True or False, without quotes.")
     return Fraction(_number(literal)) * Fraction(10) ** getattr(kind, "scale", 0)
@@ -215,8 +224,8 @@ def _seconds(literal: Literal, kind: pa.DataType) -> Fraction:
     except ValueError as error:
         raise remedy from error
     if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=_zone(kind.tz) if _is_zoned(kind) else UTC)
-    elif not _is_zoned(kind):
+        moment = moment.replace(tzinfo=_zone(kind.tz) if is_zoned(kind) else UTC)
+    elif not is_zoned(kind):
         raise Mismatch("The column has no time zone, so write the time without one.")
     whole = (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(seconds=1)
     return whole + Fraction(f"0.{digits[1]}" if digits else 0)
@@ -243,14 +252,14 @@ def _text(literal: Literal) -> str:
     return literal
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(kind) for test in tests)
 
 
-def _is_zoned(kind: pa.DataType) -> bool:
+def is_zoned(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) and bool(kind.tz)

@@ -1,27 +1,21 @@
-"""The parts of an expression. Each can be written out, evaluated on rows, or judged on ranges."""
+"""The parts of an expression that are true or false. They can also be judged on ranges."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array
-from streamclf.errors import UsageError
 from streamclf.expressions import comparisons
 from streamclf.expressions.comparisons import Literal, Mismatch
+from streamclf.expressions.terms import AND, NOT, OR, SUM, TEST, Column, Rows, Term, Value, spell
 
-NAME = r"[^\W\d]\w*(?:\.\w+)*"
-BOOLEANS = {"True": True, "true": True, "False": False, "false": False}
-KEYWORDS = frozenset({"and", "or", "not", "in", "is", "None", *BOOLEANS})
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _MOST_VALUES_JUDGED = 256  # of a list; past it, only a range of one value is ruled out
-
-Lookup = Callable[[str], pa.Array]
 
 
 class Ranges(NamedTuple):
@@ -38,12 +32,11 @@ Outcomes = tuple[Array | np.bool_, Array | np.bool_]
 _UNKNOWN: Outcomes = (np.True_, np.True_)
 
 
-class Condition(Protocol):
-    def names(self) -> Iterator[str]: ...
+class Condition(Term):
+    binding = TEST
 
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array: ...
-
-    def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes: ...
+    def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
+        return _UNKNOWN
 
 
 def truth(array: pa.Array) -> Array:
@@ -57,44 +50,27 @@ def truth(array: pa.Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Constant:
-    value: bool
+class _OnValue(Condition):
+    """A test of one value, which is null where that is. Only a column's ranges are known."""
 
-    def __str__(self) -> str:
-        return str(self.value)
+    operand: Term
 
-    def names(self) -> Iterator[str]:
-        return iter(())
+    @property
+    def parts(self) -> Sequence[Term]:
+        return (self.operand,)
 
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array:
-        return pa.nulls(rows).is_null() if self.value else pa.nulls(rows).is_valid()
-
-    def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
-        return np.bool_(self.value), np.bool_(not self.value)
-
-
-@dataclass(frozen=True)
-class _OnColumn:
-    """A test of one column, which is null where the column is."""
-
-    name: str
-
-    def names(self) -> Iterator[str]:
-        yield self.name
-
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array:
-        array = column(self.name)
-        try:
-            return self._test(array)
-        except Mismatch as remedy:
-            raise _unfit(self, {self.name: array.type}, remedy) from None
+    def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
+        return self._test(arrays[0])
 
     def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
-        known = ranges.get(self.name)
+        known = self._range(ranges)
         if known is None:
             return _UNKNOWN
         true, false = self._judge(known)
         return true & known.may_have_value, false & known.may_have_value
+
+    def _range(self, ranges: Mapping[str, Ranges]) -> Ranges | None:
+        return ranges.get(self.operand.name) if isinstance(self.operand, Column) else None
 
     def _test(self, array: pa.Array) -> pa.Array:
         raise NotImplementedError
@@ -104,16 +80,21 @@ class _OnColumn:
 
 
 @dataclass(frozen=True)
-class Flag(_OnColumn):
+class IsTrue(_OnValue):
+    """A value that stands where a condition should."""
+
     def __str__(self) -> str:
-        return _spell_name(self.name)
+        return str(self.operand)
+
+    def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
+        if isinstance(self.operand, Value):
+            return np.bool_(self.operand.literal), np.bool_(not self.operand.literal)
+        return super().outcomes(ranges)
 
     def _test(self, array: pa.Array) -> pa.Array:
         def as_it_is(values: pa.Array) -> pa.Array:
             if not pa.types.is_boolean(values.type):
-                raise Mismatch(
-                    f"Only a boolean column can stand alone: compare it, as in {self} == …"
-                )
+                raise Mismatch(f"Only a boolean can stand alone: compare it, as in {self} == …")
             return values
 
         return comparisons.on_values(array, as_it_is)
@@ -123,12 +104,12 @@ class Flag(_OnColumn):
 
 
 @dataclass(frozen=True)
-class Comparison(_OnColumn):
+class Comparison(_OnValue):
     op: str
     literal: Literal
 
     def __str__(self) -> str:
-        return f"{_spell_name(self.name)} {self.op} {_spell(self.literal)}"
+        return f"{self.operand.within(SUM)} {self.op} {spell(self.literal)}"
 
     def _test(self, array: pa.Array) -> pa.Array:
         return comparisons.compare(array, self.op, self.literal)
@@ -139,11 +120,11 @@ class Comparison(_OnColumn):
 
 
 @dataclass(frozen=True)
-class Membership(_OnColumn):
+class Membership(_OnValue):
     literals: tuple[Literal, ...]
 
     def __str__(self) -> str:
-        return f"{_spell_name(self.name)} in [{', '.join(map(_spell, self.literals))}]"
+        return f"{self.operand.within(SUM)} in [{', '.join(map(spell, self.literals))}]"
 
     def _test(self, array: pa.Array) -> pa.Array:
         return comparisons.is_among(array, self.literals)
@@ -158,53 +139,52 @@ class Membership(_OnColumn):
 
 
 @dataclass(frozen=True)
-class IsNull(_OnColumn):
+class IsNull(_OnValue):
     def __str__(self) -> str:
-        return f"{_spell_name(self.name)} is None"
+        return f"{self.operand.within(SUM)} is None"
 
     def _test(self, array: pa.Array) -> pa.Array:
         return comparisons.on_values(array, lambda each: comparisons.constant(each, True)).is_null()
 
     def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
-        known = ranges.get(self.name)
+        known = self._range(ranges)
         return _UNKNOWN if known is None else (known.may_be_null, known.may_have_value)
 
 
 @dataclass(frozen=True)
-class ColumnComparison:
-    left: str
+class RowComparison(Condition):
+    """Of two values that may both differ from row to row."""
+
+    left: Term
     op: str
-    right: str
+    right: Term
 
     def __str__(self) -> str:
-        return f"{_spell_name(self.left)} {self.op} {_spell_name(self.right)}"
+        return f"{self.left.within(SUM)} {self.op} {self.right.within(SUM)}"
 
-    def names(self) -> Iterator[str]:
-        yield from (self.left, self.right)
+    @property
+    def parts(self) -> Sequence[Term]:
+        return self.left, self.right
 
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array:
-        left, right = column(self.left), column(self.right)
-        try:
-            return comparisons.compare_columns(left, self.op, right)
-        except Mismatch as remedy:
-            raise _unfit(self, {self.left: left.type, self.right: right.type}, remedy) from None
-
-    def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
-        return _UNKNOWN
+    def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
+        return comparisons.compare_columns(arrays[0], self.op, arrays[1])
 
 
 @dataclass(frozen=True)
-class Negation:
+class Negation(Condition):
     part: Condition
 
+    binding = NOT
+
     def __str__(self) -> str:
-        return f"not {_spell_part(self.part)}"
+        return f"not {self.part.within(NOT)}"
 
-    def names(self) -> Iterator[str]:
-        return self.part.names()
+    @property
+    def parts(self) -> Sequence[Term]:
+        return (self.part,)
 
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array:
-        return pc.invert(self.part.evaluate(column, rows))
+    def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
+        return pc.invert(arrays[0])
 
     def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
         true, false = self.part.outcomes(ranges)
@@ -212,38 +192,45 @@ class Negation:
 
 
 @dataclass(frozen=True)
-class Junction:
+class Junction(Condition):
     word: str  # "and" or "or"
-    parts: tuple[Condition, ...]
+    conditions: tuple[Condition, ...]
+
+    binding = OR  # at the loosest, so that it is in brackets within anything but "or"
 
     @staticmethod
     def of(word: str, parts: list[Condition]) -> Condition:
         """Join the parts, dropping brackets that change nothing."""
         flat: list[Condition] = []
         for part in parts:
-            flat += part.parts if isinstance(part, Junction) and part.word == word else [part]
+            flat += part.conditions if isinstance(part, Junction) and part.word == word else [part]
         return Junction(word, tuple(flat)) if len(flat) > 1 else flat[0]
 
     def __str__(self) -> str:
-        return f" {self.word} ".join(map(_spell_part if self.word == "and" else str, self.parts))
+        binding = AND if self.word == "and" else OR
+        return f" {self.word} ".join(part.within(binding) for part in self.conditions)
 
-    def names(self) -> Iterator[str]:
-        for part in self.parts:
-            yield from part.names()
+    @property
+    def parts(self) -> Sequence[Term]:
+        return self.conditions
 
-    def evaluate(self, column: Lookup, rows: int) -> pa.Array:
+    def evaluate(self, rows: Rows) -> pa.Array:
         join = pc.and_kleene if self.word == "and" else pc.or_kleene
-        return reduce(join, (part.evaluate(column, rows) for part in self.parts))
+        return reduce(join, (part.evaluate(rows) for part in self.conditions))
 
     def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
-        true, false = self.parts[0].outcomes(ranges)
-        for part in self.parts[1:]:
+        true, false = self.conditions[0].outcomes(ranges)
+        for part in self.conditions[1:]:
             also_true, also_false = part.outcomes(ranges)
             if self.word == "and":
                 true, false = true & also_true, false | also_false
             else:
                 true, false = true | also_true, false & also_false
         return true, false
+
+
+def as_condition(term: Term) -> Condition:
+    return term if isinstance(term, Condition) else IsTrue(term)
 
 
 def _may_be(known: Ranges, op: str, literal: Literal) -> Array:
@@ -254,27 +241,3 @@ def _may_be(known: Ranges, op: str, literal: Literal) -> Array:
         return _may_be(known, "<", literal) | _may_be(known, ">", literal)
     bound = known.low if op in ("<", "<=") else known.high
     return ~truth(comparisons.compare(bound, _OPPOSITE[op], literal))
-
-
-def _unfit(condition: object, types: Mapping[str, pa.DataType], remedy: Mismatch) -> UsageError:
-    held = " and ".join(
-        f"column {name!r} holds {kind.value_type if pa.types.is_dictionary(kind) else kind}"
-        for name, kind in types.items()
-    )
-    return UsageError(f"Cannot test {str(condition)[:200]!r}: {held}. {remedy}")
-
-
-def _spell_part(part: Condition) -> str:
-    return f"({part})" if isinstance(part, Junction) else str(part)
-
-
-def _spell_name(name: str) -> str:
-    if re.fullmatch(NAME, name) and name not in KEYWORDS:
-        return name
-    return "`" + name.replace("`", "``") + "`"
-
-
-def _spell(literal: Literal) -> str:
-    if isinstance(literal, str):
-        return "'" + literal.replace("\\", "\\\\").replace("'", "\\'") + "'"
-    return str(literal)

@@ -1,62 +1,83 @@
-"""Conditions on rows, as `--where` and `--label` take them. Nulls behave as in SQL."""
+"""Expressions, as `--where`, `--label` and `--derive` take them. Nulls behave as in SQL."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, suggestion
-from streamclf.expressions.conditions import Condition, Junction, Ranges, truth
-from streamclf.expressions.parser import parse_condition
+from streamclf.expressions import faults
+from streamclf.expressions.conditions import IsNull, Junction, Ranges, as_condition, truth
+from streamclf.expressions.parser import parse_term
+from streamclf.expressions.terms import Call, Rows, Term
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A parsed condition. Two are equal when their canonical texts are."""
+    """A parsed condition or value. Two are equal when their canonical texts are."""
 
     text: str = field(compare=False)  # as the user wrote it
-    canonical: str  # normalised, and parses back to the same condition
+    canonical: str  # normalised, and parses back to the same terms
     columns: tuple[str, ...]  # in order of first use
-    condition: Condition = field(compare=False, repr=False)
+    root: Term = field(compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.text
 
     def __and__(self, other: Expression) -> Expression:
-        both = Junction.of("and", [self.condition, other.condition])
+        both = Junction.of("and", [as_condition(self.root), as_condition(other.root)])
         return _expression(str(both), both)
 
-    def evaluate(self, table: pa.RecordBatch) -> pa.BooleanArray:
-        """True, false or null for each row. Struct leaves must be columns of their own."""
-        return self.condition.evaluate(table.column, table.num_rows)
+    @cached_property
+    def null_tested(self) -> frozenset[str]:
+        """The columns whose nulls it provides for, with `is None` or `coalesce`."""
+        return frozenset(
+            name
+            for term in self.root.walk()
+            if isinstance(term, IsNull) or (isinstance(term, Call) and term.function == "coalesce")
+            for name in term.names()
+        )
+
+    def evaluate(self, table: pa.RecordBatch) -> pa.Array:
+        """Its value in each row. Struct leaves must be columns of their own."""
+        rows = Rows(table.column, table.num_rows, {})
+        values = self.root.evaluate(rows)
+        faults.record(self.canonical, rows.faults)
+        return values
 
     def mask(self, table: pa.RecordBatch) -> Array:
         """Which rows pass: those where the condition is true, and not null."""
         return truth(self.evaluate(table))
 
-    def check(self, types: Mapping[str, pa.DataType]) -> None:
-        """Raise, before any row is read, what evaluating on columns of these types would."""
+    def check(self, types: Mapping[str, pa.DataType]) -> pa.DataType:
+        """Its type. Raises, before any row is read, what evaluating on these types would."""
         for name in self.columns:
             if name not in types:
                 raise DataError(
                     f"There is no column {name!r} (in {self.text[:200]!r}). "
                     f"{suggestion(name, types)} A text value needs quotes."
                 )
-        self.condition.evaluate(lambda name: pa.nulls(0, types[name]), 0)
+        return self.root.evaluate(Rows(lambda name: pa.nulls(0, types[name]), 0, {})).type
 
     def may_match(self, ranges: Mapping[str, Ranges], groups: int) -> Array:
         """For each group of rows, False only if no row can pass. Any column may be left out."""
-        return np.broadcast_to(self.condition.outcomes(ranges)[0], groups)
+        return np.broadcast_to(as_condition(self.root).outcomes(ranges)[0], groups)
 
 
 def parse(text: str) -> Expression:
     """Parse a condition, or raise a `UsageError` that says where it goes wrong."""
-    return _expression(text, parse_condition(text))
+    return _expression(text, parse_term(text, is_condition=True))
 
 
-def _expression(text: str, condition: Condition) -> Expression:
-    return Expression(text, str(condition), tuple(dict.fromkeys(condition.names())), condition)
+def parse_value(text: str) -> Expression:
+    """As `parse`, for an expression of any type."""
+    return _expression(text, parse_term(text, is_condition=False))
+
+
+def _expression(text: str, root: Term) -> Expression:
+    return Expression(text, str(root), tuple(dict.fromkeys(root.names())), root)

@@ -1,23 +1,25 @@
-"""From text to conditions, by recursive descent. Numbers stay exact, as decimals."""
+"""From text to terms, by recursive descent. Numbers stay exact, as decimals."""
 
 import re
-from decimal import Decimal
+from decimal import Context, Decimal, DecimalException, Inexact, Subnormal
 from typing import NamedTuple
 
-from streamclf.errors import UsageError
+from streamclf.errors import UsageError, suggestion
 from streamclf.expressions import conditions as c
+from streamclf.expressions import terms as t
 from streamclf.expressions.comparisons import Literal
+from streamclf.expressions.operations import FUNCTIONS, OF_SEVERAL
 
 MOST_CHARACTERS = 1_000_000
 MOST_NESTING = 50
 _MOST_DIGITS = 308  # float64's range; it also keeps exact arithmetic on a literal cheap
 
 _TOKEN = re.compile(
-    rf"""(?P<number>[-+]?\s*+(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{{1,9}})?(?![\w.]))
-    |(?P<name>{c.NAME})
+    rf"""(?P<number>(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{{1,9}})?(?![\w.]))
+    |(?P<name>{t.NAME})
     |(?P<odd_name>`(?:[^`]|``)++`)
     |(?P<text>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")
-    |(?P<sign>[=!<>]=|<>|\w+|\S)""",
+    |(?P<sign>[=!<>]=|<>|\*\*|//|\w+|\S)""",
     re.VERBOSE | re.DOTALL,
 )
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
@@ -31,8 +33,11 @@ _REMEDIES = {
     "null": "Test for nulls with 'is None' or 'is not None'.",
     **dict.fromkeys("!~", "Write 'not'."),
     **dict.fromkeys("'\"`", "Close the quote."),
-    **dict.fromkeys("+-*/%", "There is no arithmetic. If it is part of a name, use `backticks`."),
+    **dict.fromkeys(("**", "^"), "There are no powers: write a * a, or sqrt(a)."),
+    "//": "Write floor(a / b).",
 }
+_EXACT = Context(_MOST_DIGITS // 2, Emin=-100, Emax=100, traps=[Inexact, Subnormal])
+_FOLDED = {"+": _EXACT.add, "-": _EXACT.subtract, "*": _EXACT.multiply}
 
 
 class _Token(NamedTuple):
@@ -41,11 +46,7 @@ class _Token(NamedTuple):
     position: int
 
 
-class _Name(NamedTuple):
-    name: str
-
-
-def parse_condition(text: str) -> c.Condition:
+def parse_term(text: str, is_condition: bool) -> t.Term:
     if len(text) > MOST_CHARACTERS:
         raise UsageError(
             f"The expression has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
@@ -53,7 +54,7 @@ def parse_condition(text: str) -> c.Condition:
         )
     if re.search("[\ud800-\udfff]", text):
         raise UsageError(f"The expression {text[:80]!r} is not valid Unicode. Write it in UTF-8.")
-    return _Parser(text).whole()
+    return _Parser(text).whole(is_condition)
 
 
 class _Parser:
@@ -67,72 +68,112 @@ class _Parser:
     def next(self) -> _Token:
         return self.tokens[self.at]
 
-    def whole(self) -> c.Condition:
-        condition = self.either(0)
+    def whole(self, is_condition: bool) -> t.Term:
+        term = self.joined("or", 0)
         if self.next.kind != "end":
             raise self.fault("a comparison, 'and', 'or' or the end")
-        return condition
+        return self.condition(term) if is_condition else term
 
-    def either(self, depth: int) -> c.Condition:
-        parts = [self.both(depth)]
-        while self.take("or"):
-            parts.append(self.both(depth))
-        return c.Junction.of("or", parts)
+    def condition(self, term: t.Term) -> c.Condition:
+        if isinstance(term, t.Value) and not isinstance(term.literal, bool):
+            raise self.fault("a comparison")
+        return c.as_condition(term)
 
-    def both(self, depth: int) -> c.Condition:
-        parts = [self.term(depth)]
-        while self.take("and"):
-            parts.append(self.term(depth))
-        return c.Junction.of("and", parts)
+    def joined(self, word: str, depth: int) -> t.Term:
+        parts: list[c.Condition] = []
+        while True:
+            term = self.joined("and", depth) if word == "or" else self.test(depth)
+            if not parts and self.next.text != word:
+                return term
+            parts.append(self.condition(term))
+            if not self.take(word):
+                return c.Junction.of(word, parts)
 
-    def term(self, depth: int) -> c.Condition:
-        if depth > MOST_NESTING:
+    def deeper(self, depth: int) -> int:
+        if depth >= MOST_NESTING:
             raise self.fault(f"at most {MOST_NESTING} levels of nesting", "Use fewer brackets.")
-        if self.take("not"):
-            return c.Negation(self.term(depth + 1))
-        if self.take("("):
-            inner = self.either(depth + 1)
-            self.expect(")")
-            return inner
-        left = self.operand()
-        if self.next.text in _MIRRORED:
-            return self.chain(left)
-        if isinstance(left, _Name):
-            return self.test_of(left.name)
-        if isinstance(left, bool):
-            return c.Constant(left)
-        raise self.fault("a comparison")
+        return depth + 1
 
-    def test_of(self, name: str) -> c.Condition:
+    def test(self, depth: int) -> t.Term:
+        if self.take("not"):
+            return c.Negation(self.condition(self.test(self.deeper(depth))))
+        left = self.arithmetic("+-", depth)
+        if self.next.text in _MIRRORED:
+            return self.chain(left, depth)
+        if isinstance(left, t.Value) or self.next.text not in ("is", "in", "not"):
+            return left
         test: c.Condition
         if self.take("is"):
             negated = self.take("not")
             self.expect("None")
-            test = c.IsNull(name)
-        elif self.next.text in ("in", "not"):
+            test = c.IsNull(left)
+        else:
             negated = self.take("not")
             self.expect("in")
-            test = c.Membership(name, self.values())
-        else:
-            return c.Flag(name)
+            test = c.Membership(left, self.values())
         return c.Negation(test) if negated else test
 
-    def chain(self, left: _Name | Literal) -> c.Condition:
+    def chain(self, left: t.Term, depth: int) -> c.Condition:
         parts: list[c.Condition] = []
         while (op := self.next.text) in _MIRRORED:
             self.at += 1
-            right = self.operand()
-            if isinstance(left, _Name) and isinstance(right, _Name):
-                parts.append(c.ColumnComparison(left.name, op, right.name))
-            elif isinstance(left, _Name) and not isinstance(right, _Name):
-                parts.append(c.Comparison(left.name, op, right))
-            elif isinstance(right, _Name) and not isinstance(left, _Name):
-                parts.append(c.Comparison(right.name, _MIRRORED[op], left))
-            else:
+            right = self.arithmetic("+-", depth)
+            if isinstance(left, t.Value) and isinstance(right, t.Value):
                 self.at -= 1
                 raise self.fault("a column on one side", "Quotes make text; `backticks` a name.")
+            if isinstance(right, t.Value):
+                parts.append(c.Comparison(left, op, right.literal))
+            elif isinstance(left, t.Value):
+                parts.append(c.Comparison(right, _MIRRORED[op], left.literal))
+            else:
+                parts.append(c.RowComparison(left, op, right))
+            if len(parts) > 1 and any(isinstance(term, c.Condition) for term in left.walk()):
+                # It would be written out twice, and so double with each level of nesting.
+                raise self.fault("no condition amid two comparisons", "Join them with 'and'.")
             left = right
         return c.Junction.of("and", parts)
+
+    def arithmetic(self, among: str, depth: int) -> t.Term:
+        operands, signs = [], []
+        while True:
+            operands.append(self.arithmetic("*/%", depth) if among == "+-" else self.signed(depth))
+            if len(signs) == 1 and (value := _folded(operands[0], signs[0], operands[1])):
+                operands, signs = [value], []
+            if self.next.text not in tuple(among):
+                chain = t.Sum if among == "+-" else t.Product
+                return chain(tuple(operands), "".join(signs)) if signs else operands[0]
+            signs.append(self.next.text)
+            self.at += 1
+
+    def signed(self, depth: int) -> t.Term:
+        if self.take("-"):
+            term = self.signed(self.deeper(depth))
+            if isinstance(term, t.Value) and isinstance(term.literal, Decimal):
+                return t.Value(term.literal.copy_negate())
+            return t.Negative(term)
+        if self.take("("):
+            term = self.joined("or", self.deeper(depth))
+            self.expect(")")
+            return term
+        kind, text, _ = self.next
+        if kind == "name" and text not in t.KEYWORDS and self.tokens[self.at + 1].text == "(":
+            return self.call(text, self.deeper(depth))
+        if kind == "odd_name" or (kind == "name" and text not in t.KEYWORDS):
+            self.at += 1
+            return t.Column(text if kind == "name" else text[1:-1].replace("``", "`"))
+        return t.Value(self.literal("a column or a value"))
+
+    def call(self, name: str, depth: int) -> t.Call:
+        if name not in FUNCTIONS:
+            raise self.fault("a function", suggestion(name, FUNCTIONS))
+        self.at += 2
+        arguments = [self.joined("or", depth)]
+        while name in OF_SEVERAL and self.take(","):
+            arguments.append(self.joined("or", depth))
+        if name in OF_SEVERAL and len(arguments) < 2:
+            raise self.fault("','", f"{name} picks among two or more values of the same row.")
+        self.expect(")")
+        return t.Call(name, tuple(arguments))
 
     def values(self) -> tuple[Literal, ...]:
         closing = ")" if self.next.text == "(" else "]"
@@ -144,26 +185,21 @@ class _Parser:
                 raise self.fault(f"',' or {closing!r}")
         return tuple(values)
 
-    def operand(self) -> _Name | Literal:
-        kind, text, _ = self.next
-        if kind == "odd_name" or (kind == "name" and text not in c.KEYWORDS):
-            self.at += 1
-            return _Name(text if kind == "name" else text[1:-1].replace("``", "`"))
-        return self.literal("a column or a value")
-
     def literal(self, expected: str) -> Literal:
+        sign = self.next.text if self.next.text in ("+", "-") else ""
+        self.at += bool(sign and self.tokens[self.at + 1].kind == "number")
         kind, text, _ = self.next
         value: Literal
         if kind == "number":
-            value = Decimal("".join(text.split()))
+            value = Decimal(sign + text)
             if len(text) > _MOST_DIGITS or abs(value.adjusted()) > _MOST_DIGITS:
                 raise self.fault(
                     "a number", f"Keep it between 1e-{_MOST_DIGITS} and 1e{_MOST_DIGITS}."
                 )
         elif kind == "text":
             value = re.sub(r"""\\([\\'"])""", r"\1", text[1:-1])
-        elif text in c.BOOLEANS:
-            value = c.BOOLEANS[text]
+        elif text in t.BOOLEANS:
+            value = t.BOOLEANS[text]
         else:
             raise self.fault(expected)
         self.at += 1
@@ -180,9 +216,9 @@ class _Parser:
 
     def fault(self, expected: str, remedy: str | None = None) -> UsageError:
         kind, text, position = self.next
-        if text not in c.KEYWORDS and text.lower() in c.KEYWORDS:
+        if text not in t.KEYWORDS and text.lower() in t.KEYWORDS:
             remedy = remedy or f"Write {text.lower()!r} in lower case."
-        remedy = remedy or _REMEDIES.get(text[0] if kind == "number" else text.lower(), _EXAMPLE)
+        remedy = remedy or _REMEDIES.get(text.lower(), _EXAMPLE)
         start = max(0, position - 60)
         shown = "…" * (start > 0) + self.text[start : position + 60]
         shown += "…" * (position + 60 < len(self.text))
@@ -191,3 +227,13 @@ class _Parser:
             f"Cannot parse {shown!r}: expected {expected} at character {position + 1}, "
             f"and found {found}. {remedy}"
         )
+
+
+def _folded(left: t.Term, sign: str, right: t.Term) -> t.Value | None:
+    """Two numbers as one, where that is exact, so that files can be ruled out by it."""
+    numbers = [term.literal for term in (left, right) if isinstance(term, t.Value)]
+    exact = [number for number in numbers if isinstance(number, Decimal)]
+    try:
+        return t.Value(_FOLDED[sign](*exact)) if len(exact) == 2 and sign in _FOLDED else None
+    except DecimalException:
+        return None

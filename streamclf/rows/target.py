@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, UsageError
-from streamclf.expressions.conditions import Condition, IsNull, Junction, Negation
-from streamclf.expressions.expression import Expression, parse
+from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
@@ -24,7 +23,7 @@ from streamclf.sources.contract import Batch
 ARRAY_COLUMNS = LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
 NULL_LABEL, ZERO_WEIGHT = "null_label", "zero_weight"
 MAX_WEIGHT = 1e100  # leaves float64 room for sums of squares
-_EXPRESSION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
+_CONDITION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class LabelledBatch:
 
 @dataclass(frozen=True)
 class Target:
-    label: str | Expression  # a column's name, or a condition
+    label: str | Expression  # a column's name, or an expression
     label_type: pa.DataType
     weight: str | None = None
     group: str | None = None
@@ -79,19 +78,19 @@ class Target:
             raise DataError(f"--group needs plain values, but {group!r} holds {found}.")
         if re.fullmatch(r"`[^`]*`", label) and label not in catalog.columns:
             label = label[1:-1]
-        if label not in catalog.columns and _EXPRESSION_SIGNS.search(label):
-            condition = parse(label)
-            scan.check(condition, "--label")
-            if not condition.columns:
-                raise UsageError(f"--label {label!r} uses no column. Name one.")
-            return Target(condition, pa.bool_(), weight, group, seed, split)
-        kind = values.value_type(catalog.column(label, "--label").type)
+        bound = label if label in catalog.columns else _as_expression(label, catalog.columns)
+        if isinstance(bound, str):
+            kind = values.value_type(catalog.column(label, "--label").type)
+        elif bound.columns:
+            kind = values.value_type(scan.check(bound, "--label"))
+        else:
+            raise UsageError(f"--label {label!r} uses no column. Name one.")
         if not (values.is_discrete(kind) or pa.types.is_null(kind)):
             raise DataError(
                 f"The label {label!r} holds {kind}, which cannot be classes. Use a column of "
                 "numbers, strings, booleans or dates, or an expression."
             )
-        return Target(label, kind, weight, group, seed, split)
+        return Target(bound, kind, weight, group, seed, split)
 
     @property
     def label_columns(self) -> tuple[str, ...]:
@@ -132,7 +131,8 @@ class Target:
             labels, operands = batch.table.column(self.label), []
         else:
             labels = self.label.evaluate(batch.table)
-            operands = [batch.table.column(name) for name in _compared_columns(self.label)]
+            needed = (name for name in self.label.columns if name not in self.label.null_tested)
+            operands = [batch.table.column(name) for name in needed]
         gaps = [gap for gap in map(values.is_missing, [labels, *operands]) if gap is not None]
         rows = LabelledBatch(batch, labels, None)
         if not gaps:
@@ -157,15 +157,13 @@ class Target:
         return LabelledBatch(rows.batch, rows.labels, weights).filter(weights > 0)
 
 
-def _compared_columns(label: Expression) -> tuple[str, ...]:
-    """The operands whose nulls drop a row: all but those that the label tests for null."""
-    tested = set(_null_tested(label.condition))
-    return tuple(name for name in label.columns if name not in tested)
-
-
-def _null_tested(condition: Condition) -> Iterator[str]:
-    if isinstance(condition, IsNull):
-        yield from condition.names()
-    elif isinstance(condition, Negation | Junction):
-        for part in condition.parts if isinstance(condition, Junction) else [condition.part]:
-            yield from _null_tested(part)
+def _as_expression(label: str, columns: Collection[str]) -> str | Expression:
+    """The text itself if it is more likely a mistyped name, such as fraud-flag or price (usd)."""
+    if _CONDITION_SIGNS.search(label):
+        return parse_value(label)
+    try:
+        expression = parse_value(label)
+    except UsageError:
+        return label
+    is_meant = "(" in label or any(name in columns for name in expression.columns)
+    return expression if is_meant else label

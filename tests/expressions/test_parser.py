@@ -22,13 +22,18 @@ from streamclf.expressions.expression import parse
         ("class == true and µ != 1e3", "class == True and µ != 1E+3", ("class", "µ")),
         (r"path == 'C:\new'", r"path == 'C:\\new'", ("path",)),
         ("True", "True", ()),
+        ("a-1>-b*(c+2)", "a - 1 > -b * (c + 2)", ("a", "b", "c")),
+        ("(a - (b - c)) / 2 in [-1, +2]", "(a - (b - c)) / 2 in [-1, 2]", ("a", "b", "c")),
+        ("a > 60 * 60 - 0.5", "a > 3599.5", ("a",)),
+        ("(a>1)+(b or c)==2", "(a > 1) + (b or c) == 2", ("a", "b", "c")),
+        ("min(min,date(date))is None", "min(min, date(date)) is None", ("min", "date")),
     ],
 )
 def test_canonical_text_parses_back(text, canonical, columns):
     expression = parse(text)
     assert (expression.text, expression.canonical) == (text, canonical)
     assert expression.columns == (("air time", "in", "a`b") if columns is None else columns)
-    assert parse(canonical).condition == expression.condition
+    assert parse(canonical).root == expression.root
     assert pickle.loads(pickle.dumps(expression)) == parse(canonical)  # noqa: S301
 
 
@@ -46,12 +51,17 @@ def test_joining_keeps_each_side_whole():
         ("a == None", "is None"),
         ("a in [1, None]", "is None"),
         ("air time > 3", "character 5.*`air time`"),
-        ("a + 1 > 2", "no arithmetic"),
-        ("a-1 > 2", "no arithmetic"),
+        ("a ** 2 > 2", "no powers"),
+        ("LOG(a) > 2", "Did you mean 'log'"),
+        ("a > max(a)", "two or more values of the same row"),
+        ("log(a, 2) > 1", r"expected '\)'"),
+        ("0 < (0 < a < 1) < 1", "Join them with 'and'"),
+        pytest.param("-" * 9999 + "a", "levels of nesting", id="signs"),
+        pytest.param("abs(" * 9999 + "a", "levels of nesting", id="calls"),
         ("s == 'open", "Close the quote"),
         ("'month' == 3", "a column on one side"),
         ("(a > 1", r"expected '\)'"),
-        ("__import__('os').getcwd()", "character 11"),
+        ("__import__('os').getcwd()", "expected a function"),
         ("a > 1e999999999", "Keep it between"),
         pytest.param("(" * 9999 + "a" + ")" * 9999, "levels of nesting", id="brackets"),
         pytest.param("not " * 9999 + "a", "levels of nesting", id="nots"),
@@ -69,10 +79,10 @@ WORDS = ["a", "`", "'", "\\", " ", "1", ".", "e", "-", "<", "==", "(", ")", "[",
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*WORDS, " in ", " not ", " or ", "a<1"]), max_size=7).map("".join))
+@given(st.lists(st.sampled_from([*WORDS, " in ", " not ", " or ", "a<1", "+", "*", "abs(a)", "a-1"]), max_size=7).map("".join))
 def test_any_text_parses_back_or_is_refused(text):
     try:
         expression = parse(text)
     except UsageError:
         return
-    assert parse(expression.canonical).condition == expression.condition
+    assert parse(expression.canonical).root == expression.root
