@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.payments import ROWS_A_DAY, write_payments
+
 FILES = 16
 ROWS_PER_FILE = 500_000
 ROW_GROUP = 125_000
@@ -189,6 +191,8 @@ WRITERS: dict[str, Writer] = {
     "mixed": _mixed,
     "clusters": _clusters,
     "fashion": _fashion,
+    "payments": lambda data, folder: write_payments(folder, data.scaled(ROWS_A_DAY)),
+    "payments-10": lambda data, folder: write_payments(folder, data.scaled(10 * ROWS_A_DAY)),
     "thousand": _thousand,
     "small-files": _small_files,
     "groups-10k": _row_groups(10_000),

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import dask
 import numpy as np
+import pyarrow as pa
 from dask.utils import parse_bytes
 
 from streamclf.errors import DataError
@@ -83,8 +84,10 @@ class Scan:
                 self.check(segment.where, "--where")
         return replace(self, segments=tuple(segments))
 
-    def check(self, expression: Expression, option: str) -> None:
-        expression.check({n: self.catalog.column(n, option).type for n in expression.columns})
+    def check(self, expression: Expression, option: str) -> pa.DataType:
+        return expression.check(
+            {n: self.catalog.column(n, option).type for n in expression.columns}
+        )
 
     @property
     def where(self) -> Expression | None:

@@ -79,7 +79,12 @@ WORDS = ["a", "`", "'", "\\", " ", "1", ".", "e", "-", "<", "==", "(", ")", "[",
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*WORDS, " in ", " not ", " or ", "a<1", "+", "*", "abs(a)", "a-1"]), max_size=7).map("".join))
+@given(
+    st.lists(
+        st.sampled_from([*WORDS, " in ", " not ", " or ", "a<1", "+", "*", "abs(a)", "a-1"]),
+        max_size=7,
+    ).map("".join)
+)
 def test_any_text_parses_back_or_is_refused(text):
     try:
         expression = parse(text)
