@@ -12,6 +12,7 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
+from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.results import JobLog
@@ -23,6 +24,7 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
+_Part = tuple[Array, Counter[str], Faults]  # with the unseen values by column
 _UNSEEN = "{} rows have a value of {!r} that the fit never saw."
 
 
@@ -48,24 +50,25 @@ def answer(
         parts = runtime.map(work, shards, "Predicting", rows)
     for name, count in sum((part[1] for part in parts), Counter()).items():
         log.warn(_UNSEEN.format(f"{count:,}", name))
+    log.warn_all(fault_warnings(sum((part[2] for part in parts), Counter())))
     return np.concatenate([empty, *(part[0] for part in parts)])
 
 
-def _of_shard(
-    scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard
-) -> tuple[Array, Counter[str]]:
+def _of_shard(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> _Part:
     answers, unseen = [empty], Counter[str]()
     watched = [item.name for item in scorer.encoder.layout.categorical if not item.pooled]
-    for scored in scorer.score(batches_of([shard]), lambda batch: batch):
-        answers.append(of_rows(scorer, scored))
-        unseen += Counter({name: scored.unseen.get(name, 0) for name in watched})
-    return np.concatenate(answers), unseen
+    with counting_faults() as faults:
+        for scored in scorer.score(batches_of([shard]), lambda batch: batch):
+            answers.append(of_rows(scorer, scored))
+            unseen += Counter({name: scored.unseen.get(name, 0) for name in watched})
+    return np.concatenate(answers), unseen, faults
 
 
-def _chunk(work: Callable[[Shard], tuple[Array, Counter[str]]], shard: Shard) -> Array:
+def _chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
     """No chunk knows the whole count, so all say the same. A worker passes it on to its clients."""
-    answers, unseen = work(shard)
-    for message in (_UNSEEN.format("Some", name) for name in unseen):
+    answers, unseen, faults = work(shard)
+    messages = [_UNSEEN.format("Some", name) for name in unseen]
+    for message in [*messages, *fault_warnings(faults, counted=False)]:
         sys.modules.get("distributed", warnings).warn(message, StreamclfWarning)
     return answers
 

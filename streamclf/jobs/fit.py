@@ -42,5 +42,5 @@ def fit(
                 others = " or ".join(models_that_fit(rows, settings))
                 hint = f" Within this limit, --model {others} would fit." if others else ""
                 raise LimitError(f"{refusal}{hint}") from None
-            log.warn_all(leak_warnings(passes))
+            log.warn_all([*scan.fault_warnings(), *leak_warnings(passes)])
             return conclude(model, log, output)

@@ -30,6 +30,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         log.warn_all([*catalog.warnings, *unreadable.values()])
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
         survey = take_survey(scan, target, layout, settings.max_levels)
+    log.warn_all(scan.fault_warnings())
     layout, identifiers = layout.learned(survey.of_steps, settings)
     classes = Classes.of(survey.labels.values)
     layout = layout.hashing_for(len(classes), settings)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
+from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.fitted.drift import Drift, no_sums, watched_codes
 from streamclf.fitted.model import FittedModel
@@ -131,9 +132,11 @@ def _write_part(
             yield pa.RecordBatch.from_arrays(columns, names)
 
     def receipt() -> Json:
-        return {"counts": counts.tolist(), "unseen": dict(unseen), "sums": sums.to_json()}
+        counted = {"unseen": dict(unseen), "faults": [[*key, n] for key, n in faults.items()]}
+        return {"counts": counts.tolist(), "sums": sums.to_json(), **counted}
 
-    return writer.write(item[0], tables(), receipt)
+    with counting_faults() as faults:
+        return writer.write(item[0], tables(), receipt)
 
 
 def _numbers(scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns) -> list[pa.Array]:
@@ -149,12 +152,14 @@ def _numbers(scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns) 
 def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:
     counts, sums = np.zeros(len(model.classes) + 1, np.int64), no_sums(model.encoder.layout)
     unseen: Counter[str] = Counter()
+    faults: Faults = Counter()
     for receipt in receipts:
+        faults.update({(whole, part, why): n for whole, part, why, n in receipt["faults"]})
         counts += receipt["counts"]
         unseen.update(receipt["unseen"])
         sums = sums.merge(ColumnSums.from_json(receipt["sums"]))
     drift = Drift(model, sums)
-    log.warn_all(drift.warnings())
+    log.warn_all([*fault_warnings(faults), *drift.warnings()])
     if not counts.any():
         log.warn("No rows were selected, so the output is empty.")
     return {

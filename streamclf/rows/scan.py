@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import dask
@@ -16,6 +18,7 @@ from dask.utils import parse_bytes
 
 from streamclf.errors import DataError
 from streamclf.expressions.expression import Expression
+from streamclf.expressions.faults import Faults, WithFaults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
 from streamclf.rows.joined import JoinedCatalog
@@ -53,6 +56,7 @@ class Scan:
     segments: tuple[FilteredFiles, ...]
     selected: tuple[str, ...]  # the columns that may be features
     arguments: tuple[str, ...]
+    faults: Faults = field(default_factory=Counter)  # of each, the most that any pass has met
 
     @staticmethod
     def open(data: Selection, runtime: Runtime, text_keys: Collection[str] = ()) -> Scan:
@@ -145,7 +149,13 @@ class Scan:
         edges = [len(shards) * index // count for index in range(count + 1)]
         runs = [slice(*edges[index : index + 2]) for index in range(count)]
         totals = [None if None in rows[run] else sum(filter(None, rows[run])) for run in runs]
-        return self.runtime.reduce(summarise, [list(shards[run]) for run in runs], title, totals)
+        work = partial(WithFaults.of, summarise)
+        found = self.runtime.reduce(work, [list(shards[run]) for run in runs], title, totals)
+        self.faults.update(found.faults - self.faults)
+        return found.summary
+
+    def fault_warnings(self) -> Iterator[str]:
+        return fault_warnings(self.faults)
 
     def _task_count(self, shards: int, shard_bytes: float, summary_bytes: int) -> int:
         slots = self.runtime.slots

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streamclf
+from streamclf.expressions.faults import WithFaults
 from streamclf.features.block import FeatureBlock
 from streamclf.features.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
@@ -180,6 +181,11 @@ def survey(rows):
 @law()
 def counted_summary(rows):
     return CountedSummary(array_sums(rows), tuple(INDEX[rows]))
+
+
+@law()
+def with_faults(rows):
+    return WithFaults(array_sums(rows), Counter(str(k) for k in Y[rows]))
 
 
 @law()

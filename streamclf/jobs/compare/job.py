@@ -154,7 +154,7 @@ def _contest(
         weighted = shared.weight is not None or bool(np.ptp(any_model.kappa))
         low = _bayes_floor(error, len(classes), ranking[0], weighted, log)
         values["bayes_risk_asymptotic"] = [low, ranking[0]["error"]]
-    log.warn_all(_warnings(values, errors, classes.texts))
+    log.warn_all([*scan.fault_warnings(), *_warnings(values, errors, classes.texts)])
     return values
 
 

@@ -66,6 +66,7 @@ def _store(
             model = restore(output.finished)
             return model, log.reused(_facts(model))
         policy = _with_data(model, scan, asked, log) if scan else model.policy
+        log.warn_all(scan.fault_warnings() if scan else ())
         policy = replace(policy, record=plain(policy.record | {"warnings": log.warnings}))
         model = replace(model, policy=policy, checksum=None, folder=None)
         return commit(model, output) if output else model, log.result(_facts(model))

@@ -80,7 +80,7 @@ def evaluate(
     if asked.by is not None:
         numeric = values.is_number(scan.catalog.columns[asked.by].type)
         report |= {"by": asked.by, "slices": _in_order(figures, numeric)}
-    log.warn_all(_warnings(model, report))
+    log.warn_all([*scan.fault_warnings(), *_warnings(model, report)])
     log.warn_all(Drift(model, found.columns[ALL]).warnings())
     return log.result(report | gates.applied(log.result(report)))
 

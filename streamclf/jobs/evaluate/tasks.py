@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, LimitError, listing
+from streamclf.expressions.faults import counting_faults
 from streamclf.features.classes import Classes
 from streamclf.features.values import factorise, texts_of
 from streamclf.fitted.drift import no_sums, watched_codes
@@ -133,7 +134,8 @@ class _SumsBuilder:
             before = self._dropped[NULL_LABEL]
             yield from self._task.target.read([batch], self._dropped)
             if slicing and self._dropped[NULL_LABEL] > before:
-                self._note_unlabelled(batch, slicing)
+                with counting_faults():  # so that this second reading is not counted
+                    self._note_unlabelled(batch, slicing)
 
     def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
         """A slice with no labels at all must still be reported, or its gates would pass unseen."""

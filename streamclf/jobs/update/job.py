@@ -107,7 +107,7 @@ def _take_in(
     model = learn(rows, TrainingPasses(rows, settings.row_options, store, log, earlier), settings)
     same_classes = len(model.classes) == len(old.classes)
     policy, void = old.policy.after_update(model.kappa, model.profile.class_totals, same_classes)
-    log.warn_all([void] if void else [])
+    log.warn_all([*scan.fault_warnings(), *([void] if void else [])])
     taken_in = {
         "dropped": dict(Counter(old.result["dropped"]) + new.dropped),
         "new_rows": new.rows,
