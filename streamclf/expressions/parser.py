@@ -134,7 +134,8 @@ class _Parser:
         return c.Junction.of("and", parts)
 
     def arithmetic(self, among: str, depth: int) -> t.Term:
-        operands, signs = [], []
+        operands: list[t.Term] = []
+        signs: list[str] = []
         while True:
             operands.append(self.arithmetic("*/%", depth) if among == "+-" else self.signed(depth))
             if len(signs) == 1 and (value := _folded(operands[0], signs[0], operands[1])):

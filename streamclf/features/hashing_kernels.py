@@ -48,9 +48,10 @@ def hash_words(
         at, stop, first = offsets[row], offsets[row + 1], end
         word, state, previous = GAP, seed, seed
         while at <= stop:  # one step past the text, which ends its last word
-            size, kind = 1, GAP
+            size: Any = 1
+            kind: Any = GAP
             if at < stop:
-                point = np.int64(data[at])
+                point: Any = np.int64(data[at])
                 if point >= 0xC0:
                     size = min(2 + (point >= 0xE0) + (point >= 0xF0), stop - at)
                     point &= np.int64(0x7F >> size)
