@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numba
@@ -50,3 +51,17 @@ def _warning_once(cache: Any) -> Iterator[None]:
 
 caching.CacheImpl._locator_classes += [_ReadOnlyCacheDir, _ReadOnlyInTree]
 caching.Cache._guard_against_spurious_io_errors = _warning_once
+
+
+def _spare_scipy() -> None:
+    """numba imports SciPy's BLAS only to see that it is there, which costs time and memory."""
+    from numba.np import linalg
+
+    check, linalg.ensure_blas = linalg.ensure_blas, lambda: None
+    try:
+        import_module("numba.np.arraymath")
+    finally:
+        linalg.ensure_blas = check
+
+
+_spare_scipy()

@@ -87,7 +87,8 @@ def test_only_a_graph_loads_pynndescent(tmp_path):
     script = (
         "import sys; from streamclf.cli.app import app;"
         "app(sys.argv[1:], standalone_mode=False);"
-        "assert 'numba' in sys.modules and not {'pynndescent', 'sklearn'} & set(sys.modules)"
+        "assert 'numba' in sys.modules;"
+        "assert not {'pynndescent', 'sklearn', 'scipy.linalg'} & set(sys.modules)"
     )
     subprocess.run(
         [sys.executable, "-c", script, *FIT, "--index", "cells"], cwd=tmp_path, check=True
