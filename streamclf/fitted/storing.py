@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError, StreamclfError
@@ -9,7 +10,7 @@ from streamclf.fitted.footprint import require_room_to_load
 from streamclf.fitted.formats import v1
 from streamclf.fitted.formats import v2 as current
 from streamclf.fitted.model import FittedModel
-from streamclf.models.parts import Part
+from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.manifest import FORMAT_VERSION, StoredModel, open_model
 from streamclf.outputs.model_folder import ModelOutput
@@ -24,7 +25,13 @@ _MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {1: v1.
 def commit(model: FittedModel, output: ModelOutput) -> FittedModel:
     """Store the model, and return it as it now stands in its folder."""
     description, parts = current.write(model)
-    return restore(output.commit(plain(description), parts))
+    stored = output.commit(plain(description), parts)
+    held: dict[str, Any] = {  # read back, these would be in memory twice
+        name: part
+        for name, part in parts.items()
+        if isinstance(part, MemoryPart) and name.startswith(("predictor.", "summary."))
+    }
+    return restore(replace(stored, parts=stored.parts | held))
 
 
 def save_model(model: FittedModel, url: str, overwrite: bool = False) -> FittedModel:
