@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
+from streamclf.expressions.clock import wall_clock
 from streamclf.features import values
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
@@ -85,7 +85,7 @@ def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
     for item in layout.categorical:
         if item.time_part:
             moments = values.decoded(batch.table.column(item.column))
-            clock = pc.local_timestamp(moments) if item.zone else moments
+            clock = wall_clock(moments)
             clock = clock.cast(pa.timestamp("us"), safe=False)
             records[item.column] = clock.to_numpy(zero_copy_only=False)
         else:

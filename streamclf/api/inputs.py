@@ -43,6 +43,8 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInpu
         X = read(paths)
     if hasattr(X, "collect_schema") and hasattr(X, "collect"):
         raise UsageError("X is a lazy Polars frame. Give X.collect(), or `read` its files.")
+    if hasattr(X, "data_vars"):
+        raise UsageError("X is an xarray Dataset. Give X.to_dataframe(), or `read` its Zarr group.")
     data = X._rows if isinstance(X, Dataset) else Selection(_catalog(X, arrays))
     columns = data.source.columns if isinstance(data.source, Catalog) else {}
     data = replace(data, arrays={n: _one_column(a) for n, a in arrays.items() if n not in columns})

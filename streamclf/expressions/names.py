@@ -8,6 +8,6 @@ def names(given: list[str] | str | None) -> tuple[str, ...]:
     found: list[str] = []
     for text in [given] if isinstance(given, str) else given or []:
         for token in re.findall(r"\s*`[^`]*`\s*|[^,]+", text):
-            name = token.strip()
-            found.append(name[1:-1] if re.fullmatch(r"`.*`", name, re.DOTALL) else name)
-    return tuple(name for name in found if name)
+            if name := token.strip():
+                found.append(name[1:-1] if re.fullmatch(r"`.*`", name, re.DOTALL) else name)
+    return tuple(found)

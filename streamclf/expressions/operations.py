@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
+from streamclf.expressions.clock import wall_clock
 from streamclf.expressions.comparisons import (
     TICKS_A_SECOND,
     Mismatch,
@@ -106,7 +107,7 @@ def _has_wrapped(exact: Array, rough: Floats) -> Array:
 
 def _seconds_between(left: pa.Array, right: pa.Array) -> Floats:
     if types.is_date(left.type) or types.is_date(right.type):
-        left, right = _on_the_clock(left), _on_the_clock(right)
+        left, right = wall_clock(left), wall_clock(right)
     elif is_zoned(left.type) != is_zoned(right.type):
         raise Mismatch("Only one has a time zone. timestamp(…) takes the other to be in UTC.")
     (whole, part), (other_whole, other_part) = _seconds(left), _seconds(right)
@@ -118,12 +119,6 @@ def _seconds(moments: pa.Array) -> tuple[Array, Floats]:
     ticks = TICKS_A_SECOND[moments.type.unit]
     whole, rest = np.divmod(_wrapped(moments.view(pa.int64())), ticks)
     return whole, rest / ticks
-
-
-def _on_the_clock(moments: pa.Array) -> pa.Array:
-    if types.is_date(moments.type):
-        return moments.cast(pa.timestamp("ms"))
-    return pc.local_timestamp(moments) if is_zoned(moments.type) else moments
 
 
 def _of_floats(function: np.ufunc, cause: str, array: pa.Array) -> Computed:
@@ -190,7 +185,7 @@ def _timestamp(array: pa.Array) -> Computed:
     if is_zoned(array.type):
         return Computed(array)
     if is_moment(array.type):
-        return Computed(_on_the_clock(array).cast(_INSTANT, safe=False))
+        return Computed(wall_clock(array).cast(_INSTANT, safe=False))
     if not is_number(array.type):
         return _parsed(array, _INSTANT, lambda moment: moment)
     seconds = _floats(array)
@@ -203,7 +198,7 @@ def _timestamp(array: pa.Array) -> Computed:
 def _date(array: pa.Array) -> Computed:
     """The day on the time's own clock."""
     if is_moment(array.type):
-        return Computed(_on_the_clock(array).cast(pa.date32(), safe=False))
+        return Computed(wall_clock(array).cast(pa.date32(), safe=False))
     if is_number(array.type):
         raise Mismatch("For seconds from 1970, write date(timestamp(…)).")
     return _parsed(array, pa.date32(), datetime.date)

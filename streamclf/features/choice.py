@@ -40,6 +40,8 @@ class CandidateColumn:
     named: bool  # asked for by its own name, and so never left out
     categorical: bool  # asked for with --categorical
     is_index: bool
+    is_category: bool = False  # says its writer
+    spellings: values.Spellings = ()
 
 
 def hashing_steps(
@@ -99,7 +101,10 @@ def _use_of(
     if column.categorical or values.is_string(kind):
         if not values.is_discrete(kind):
             return f"its type, {kind}, cannot be a category"
-        return [Categorical(name, name, may_be_identifier=not (column.named or column.categorical))]
+        chosen = column.named or column.categorical
+        return [Categorical(name, name, may_be_identifier=not chosen, spellings=column.spellings)]
+    if column.is_category and values.is_discrete(kind):
+        return [Categorical(name, name, spellings=column.spellings)]
     if values.is_number(kind):
         return [Categorical(name, name) if pa.types.is_dictionary(column.type) else Numeric(name)]
     if values.is_moment(kind):
@@ -116,6 +121,8 @@ def _use_of(
         if column.named or pa.types.is_dictionary(column.type):
             return [Categorical(name, name)]
         return "it holds raw bytes (name it in --features to use them as categories)"
+    if values.is_spark_matrix(kind):
+        return "it holds Spark ML matrices (write them as arrays of numbers)"
     if pa.types.is_null(kind):
         return "it holds only nulls"
     return f"its type, {kind}, has no meaning as a feature"

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import LimitError
 from streamclf.features import calendar, values
 from streamclf.features.options import ColumnOptions
@@ -34,9 +34,16 @@ class Categorical(ColumnStep):
     levels: tuple[str | None, ...] = ()  # by their text; None is the null level
     pooled: bool = False  # whether a last level stands for all other values
     may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
+    spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
+    literal: bool = False  # as `calendar.time_part` has it
 
     kind = "levels"
-    stored_values = StoredKeys("column name time_part zone levels pooled")
+    stored_values = StoredKeys("column name time_part zone levels pooled spellings literal")
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        pairs = [tuple(pair) for pair in values.get("spellings", ())]
+        return super().restore({"literal": False} | values | {"spellings": pairs}, arrays)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -69,9 +76,9 @@ class Categorical(ColumnStep):
         """Some texts, and each row's index among them."""
         array = table.column(self.column)
         if self.time_part:
-            array = calendar.time_part(array, self.time_part, self.zone)
+            array = calendar.time_part(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
-        return values.texts_of(found), indices
+        return values.spelt(found, self.spellings), indices
 
     def add_to(self, raw: RawBuilder) -> None:
         texts, indices = self.texts(raw.table)
@@ -129,7 +136,15 @@ class Categorical(ColumnStep):
         order = np.array(_sorted_places(texts), np.int64)
         frequent = np.sort(np.argsort(-frequencies(summary)[order], kind="stable")[:most])
         levels = tuple(texts[index] for index in order[frequent])
-        return replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
+        learned = replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
+        kept = set(levels)
+        return replace(learned, spellings=tuple(pair for pair in self.spellings if pair[1] in kept))
+
+    def knowing(self, spellings: values.Spellings) -> Categorical:
+        """With these spellings too, for values that have no level yet."""
+        known = {*self.levels, *dict(self.spellings)}
+        more = [pair for pair in spellings if pair[0] not in known or pair[1] in known]
+        return replace(self, spellings=tuple(sorted((dict(more) | dict(self.spellings)).items())))
 
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
         """With the new rows' values as levels too; None if that passes `max_levels`."""

@@ -11,6 +11,7 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError
 from streamclf.features import values
 from streamclf.features.raw_builder import Locate, RawBuilder
+from streamclf.features.spark_vectors import densified, vector_lengths
 from streamclf.features.step import ColumnStep, Feature, require_type
 from streamclf.features.values import as_floats, is_missing
 from streamclf.stored_keys import StoredKeys
@@ -50,14 +51,16 @@ def _vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array
     """(n, length) floats; a null vector is null throughout."""
     if array.null_count == len(array):
         return np.full((len(array), length), np.nan)
-    wrong = pc.not_equal(pc.list_value_length(array), length)
+    wrong = pc.not_equal(lengths := vector_lengths(array), length)
     if pc.any(wrong).as_py():
         row = pc.index(wrong, True).as_py()
         raise DataError(
-            f"Column {column!r} holds a vector of {len(array[row])} numbers at {locate(row)}, "
+            f"Column {column!r} holds a vector of {lengths[row]} numbers at {locate(row)}, "
             f"where {length} are expected. Give every vector that length, or fit without the "
             "column (--exclude)."
         )
+    if values.is_spark_vector(array.type):
+        return densified(array, column, length, locate)
     flat = array.flatten()
     exact_in_float32 = flat.type == pa.float32() or pa.types.is_uint8(flat.type)
     flat = as_floats(flat, pa.float32() if exact_in_float32 else pa.float64())

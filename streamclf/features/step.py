@@ -103,14 +103,20 @@ class SparseStep(ColumnStep):
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse: ...
 
 
+class ColumnTypeError(DataError):
+    column: str
+
+
 def require_type(
     name: str, kind: pa.DataType, fits: Callable[[pa.DataType], bool], expected: str, where: str
 ) -> None:
     if not fits(kind) and not pa.types.is_null(kind):
-        raise DataError(
+        error = ColumnTypeError(
             f"Column {name!r} has the type {kind}{where}, but the model was fitted on "
             f"{expected}. Convert the column, or fit a new model."
         )
+        error.column = name
+        raise error
 
 
 def distinct(names: Iterable[str]) -> list[str]:

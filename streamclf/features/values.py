@@ -15,6 +15,7 @@ from streamclf.arrays import Array
 TEXT = pa.large_string()
 types = pa.types
 _DENSE_RANGE = 256
+Spellings = tuple[tuple[str, str], ...]  # a value's text, and how a folder spells it: 501, 00501
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -41,7 +42,23 @@ def is_moment(kind: pa.DataType) -> bool:
     return bool(types.is_timestamp(value_type(kind)) or types.is_date(value_type(kind)))
 
 
+def is_spark_vector(kind: pa.DataType) -> bool:
+    """Spark ML's, by its fields: a rewrite by another tool drops the note that names it."""
+    return (
+        types.is_struct(kind)
+        and sorted(kind.names) == ["indices", "size", "type", "values"]
+        and is_number(kind["type"].type)
+        and is_vector(kind["values"].type)
+    )
+
+
+def is_spark_matrix(kind: pa.DataType) -> bool:
+    return types.is_struct(kind) and {"colPtrs", "rowIndices", "isTransposed"} <= {*kind.names}
+
+
 def is_vector(kind: pa.DataType) -> bool:
+    if types.is_struct(kind):
+        return is_spark_vector(kind)
     lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
     views = (types.is_list_view, types.is_large_list_view)
     return any(check(kind) for check in lists + views) and is_number(kind.value_type)
@@ -109,6 +126,15 @@ def texts_of(values: pa.Array) -> pa.Array:
         instants = values.cast(pa.timestamp(kind.unit, kind.tz and "UTC")).cast(TEXT)
         return _without_trailing_zeros(instants)
     return values if kind == TEXT else values.cast(TEXT)
+
+
+def spelt(values: pa.Array, spellings: Spellings) -> pa.Array:
+    """The text of each value, as the folders spell it."""
+    texts = texts_of(values)
+    if not spellings or is_string(values.type):
+        return texts
+    plain, written = (pa.array(side, TEXT) for side in zip(*spellings, strict=True))
+    return pc.coalesce(written.take(pc.index_in(texts, plain)), texts)
 
 
 def text_of(value: Any) -> str | None:

@@ -38,7 +38,7 @@ def answer(
 ) -> Any:
     """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime, model.text_columns)
+        scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
         # A shard's answers are held in pieces, and then whole.
         most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))

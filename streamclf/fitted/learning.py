@@ -57,6 +57,7 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
         ],
         where=where.canonical if where else None,
         closed_levels=[],
+        literal_columns=list(rows.scan.fitted.literal),
         result={
             "dropped": dict(rows.survey.dropped),
             "left_out": rows.left_out,

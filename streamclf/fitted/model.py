@@ -16,7 +16,7 @@ from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import Part
 from streamclf.rows.target import LABEL_COLUMN
-from streamclf.sources.contract import Catalog
+from streamclf.sources.contract import AsFitted, Catalog
 from streamclf.summaries.profile import ColumnProfile
 
 
@@ -39,6 +39,11 @@ class FittedModel:
     result: Json  # of the job that made it
     checksum: str | None = None  # once stored
     folder: str | None = None
+    literal_columns: Sequence[str] = ()  # as in `AsFitted`
+
+    @property
+    def as_fitted(self) -> AsFitted:
+        return AsFitted(tuple(self.text_columns), tuple(self.literal_columns))
 
     def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
         """The label that was given, else the fit's own."""

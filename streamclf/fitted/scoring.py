@@ -17,6 +17,7 @@ from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
+from streamclf.features.step import ColumnTypeError
 from streamclf.features.values import is_vector
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
@@ -148,13 +149,24 @@ def reading(encoder: Encoder, scan: Scan) -> Encoder:
 
 def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
     catalog = scan.catalog
-    for name in layout.columns:
-        catalog.column(name, "a feature of the model")
-        if name not in scan.selected:
-            raise DataError(f"The model needs column {name!r}, which is dropped. Select it.")
     where = f" in {catalog.files[0].path}" if catalog.files else ""
+    for name in layout.columns:
+        if name not in catalog.columns:  # a struct that is all null may have been given no fields
+            holder = next((top for top in scan.selected if name.startswith(f"{top}.")), None)
+            if holder is not None and scan.blank_if_null(name, holder):
+                continue
+        if (
+            not catalog.column(name, "a feature of the model").is_blank
+            and name not in scan.selected
+        ):
+            raise DataError(f"The model needs column {name!r}, which is dropped. Select it.")
     log.warn_all(catalog.warnings)
-    log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
+    while True:
+        try:
+            return log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
+        except ColumnTypeError as error:  # writers give a column of nulls any type
+            if not scan.blank_if_null(error.column, error.column):
+                raise
 
 
 def no_probabilities() -> UsageError:

@@ -75,6 +75,6 @@ def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[s
     described = {}
     for name, column in scan.catalog.columns.items():
         use, width = uses.get(name, ("unreadable" if column.problem else "not chosen", 0))
-        if not pa.types.is_struct(column.type):
+        if name in uses or not pa.types.is_struct(column.type):
             described[name] = {"type": str(column.type), "use": use, "features": width}
     return described

@@ -13,6 +13,7 @@ from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
+from streamclf.features.values import is_number
 from streamclf.fitted.drift import Drift, no_sums, watched_codes
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
@@ -23,7 +24,7 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.contract import AS_WRITTEN, Batch, Column, Shard
 from streamclf.summaries.column_sums import ColumnSums
 
 
@@ -50,9 +51,9 @@ def predict(
     log = JobLog("predict")
     gates = Gates.parse(require, _blank(model) if require else {})
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime, model.text_columns)
+        scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
-        keep = _kept(wanted.keep, scan)
+        keep = _kept(wanted.keep, scan, model)
         schema = _schema(scorer, scan, keep, wanted)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
@@ -82,11 +83,23 @@ def _blank(model: FittedModel) -> Json:
     return _totals(model, [], JobLog("predict")) | {"unseen": unseen}
 
 
-def _kept(patterns: Sequence[str], scan: Scan) -> list[str]:
-    """A glob takes a struct whole, and not its leaves as well."""
+def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
+    """The names to request. A glob takes a struct whole, and not its leaves as well."""
     columns = scan.catalog.columns
     found = expand(patterns, columns, "--keep")
-    return [name for name in found if name in patterns or columns[name].parent not in found]
+    spelt = {
+        step.column
+        for step in model.encoder.layout.categorical
+        if not (step.time_part or step.literal)
+        and (step.spellings or columns[step.column].spellings)
+    }
+
+    def is_recast(column: Column) -> bool:
+        is_spelt = column.name in spelt or (column.is_category and bool(column.spellings))
+        return bool(column.meaning or column.is_text_key or (is_spelt and is_number(column.type)))
+
+    names = [name for name in found if name in patterns or columns[name].parent not in found]
+    return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
 
 
 def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColumns) -> pa.Schema:
@@ -100,12 +113,16 @@ def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColum
         if psi is None:
             raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
         fields.append(("embedded", pa.list_(pa.float64(), psi.shape[1])))
-    if clash := [name for name, _ in fields if name in keep]:
+    kept = {}
+    for name in keep:
+        column = scan.catalog.column(name.removesuffix(AS_WRITTEN), "--keep")
+        kept[column.name] = column.type if name == column.name else column.written_type
+    if clash := [name for name, _ in fields if name in kept]:
         raise UsageError(
             f"--keep names {listing(clash)}, which the output has a column of its own for. "
             "Leave it out, or rename it in the data."
         )
-    return pa.schema([(name, scan.catalog.column(name, "--keep").type) for name in keep] + fields)
+    return pa.schema([*kept.items(), *fields])
 
 
 def _write_part(

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dask.task_spec import List, Task
 
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Catalog, Mapper, Request, Shard
+from streamclf.sources.contract import Batch, Catalog, Column, Mapper, Request, Shard
 from streamclf.sources.deferred import Deferred
 from streamclf.sources.memory import MATRIX_COLUMN
 
@@ -62,6 +62,10 @@ class JoinedCatalog(Catalog):
             else:
                 joined.append(make(shard, parts))
         return joined
+
+    def amend(self, column: Column) -> None:
+        super().amend(column)
+        self._rows.amend(column)
 
     def decoded_bytes(self, columns: Sequence[str]) -> int | None:
         return self._rows.decoded_bytes([name for name in columns if name not in self._arrays])

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -20,12 +20,13 @@ from streamclf.errors import DataError
 from streamclf.expressions.expression import Expression
 from streamclf.expressions.faults import Faults, WithFaults, fault_warnings
 from streamclf.features.choice import expand
-from streamclf.features.values import is_number
+from streamclf.features.values import is_missing, is_number
 from streamclf.rows.joined import JoinedCatalog
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
 from streamclf.runtime.tasks import checkpoint
-from streamclf.sources.contract import Batch, Catalog, Request, Shard
+from streamclf.sources.contract import AS_WRITTEN, AsFitted, Batch, Catalog, Column, Request, Shard
+from streamclf.sources.meanings import Period
 from streamclf.sources.opening import open_files
 from streamclf.version import __version__
 
@@ -56,20 +57,24 @@ class Scan:
     segments: tuple[FilteredFiles, ...]
     selected: tuple[str, ...]  # the columns that may be features
     arguments: tuple[str, ...]
+    fitted: AsFitted
     faults: Faults = field(default_factory=Counter)  # of each, the most that any pass has met
 
     @staticmethod
-    def open(data: Selection, runtime: Runtime, text_keys: Collection[str] = ()) -> Scan:
-        """`text_keys` are hive keys that stay text even if all their values look like numbers."""
+    def open(data: Selection, runtime: Runtime, fitted: AsFitted | None = None) -> Scan:
+        fitted = fitted or AsFitted()
         source = data.source
         arguments = () if isinstance(source, Catalog) else source
         if isinstance(source, Catalog):
             catalog = source
         else:
-            catalog = open_files(source, runtime.mapper("Reading footers"), text_keys)
+            catalog = open_files(source, runtime.mapper("Reading footers"), fitted)
+        for column in (catalog.columns.get(name) for name in fitted.literal):
+            if column and isinstance(column.meaning, Period):
+                catalog.amend(column.meant(None))
         if data.arrays:
             catalog = JoinedCatalog(catalog, data.arrays, runtime.mapper("Counting"))
-        for name in text_keys:
+        for name in fitted.text_keys:
             if name in catalog.columns and is_number(catalog.columns[name].type):
                 catalog.warnings.append(
                     f"Column {name!r} held text in training and holds numbers here. They are "
@@ -79,7 +84,7 @@ class Scan:
         for verb, patterns in data.choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))
             selected = [name for name in selected if (name in named) == (verb == "select")]
-        scan = Scan(runtime, catalog, (), tuple(selected), arguments)
+        scan = Scan(runtime, catalog, (), tuple(selected), arguments, fitted)
         return scan.over([FilteredFiles(data.where)])
 
     def over(self, segments: Sequence[FilteredFiles]) -> Scan:
@@ -121,7 +126,8 @@ class Scan:
         """The cut depends on the data alone, so the number of workers never changes a result."""
         columns = tuple(dict.fromkeys(columns))
         rows, task_bytes = self.batch_rows(row_values), self.runtime.budget.task_bytes
-        share = (self.catalog.decoded_bytes(columns) or 0) // _SHARDS_WANTED
+        own = [name.removesuffix(AS_WRITTEN) for name in columns]
+        share = (self.catalog.decoded_bytes(own) or 0) // _SHARDS_WANTED
         shard_bytes = dask.config.get("streamclf.shard-bytes", int(np.clip(share, *_SHARD_BYTES)))
         request = Request(
             columns,
@@ -155,7 +161,9 @@ class Scan:
         return found.summary
 
     def fault_warnings(self) -> Iterator[str]:
-        return fault_warnings(self.faults)
+        """With the catalog's, which grow as a job asks for doubtful columns."""
+        yield from self.catalog.warnings
+        yield from fault_warnings(self.faults)
 
     def _task_count(self, shards: int, shard_bytes: float, summary_bytes: int) -> int:
         slots = self.runtime.slots
@@ -173,6 +181,16 @@ class Scan:
         filters = [segment.where and segment.where.canonical for segment in self.segments]
         return digest([__version__, command, options, filters, self.selected, files])
 
+    def blank_if_null(self, name: str, holder: str) -> bool:
+        """Whether `holder` has only nulls. If so its type says nothing, and `name` is blank too."""
+        shards = self.shards([holder], 1)
+        if any(self.runtime.map(_has_values, shards[:1], "Looking for values")) or any(
+            self.runtime.map(_has_values, shards[1:], "Looking for values")
+        ):
+            return False
+        self.catalog.amend(Column(name, pa.null(), is_blank=True))
+        return True
+
     def no_rows(self, dropped: Mapping[str, int]) -> DataError:
         if dropped:
             reasons = ", ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
@@ -180,6 +198,11 @@ class Scan:
         if self.where:
             return DataError(f"No rows pass --where {self.where.text!r}. Loosen the filter.")
         return DataError("The data has no rows. Give files that hold some.")
+
+
+def _has_values(shard: Shard) -> bool:
+    gaps = (is_missing(batch.table.column(0)) for batch in batches_of([shard]))
+    return any(missing is None or not missing.all() for missing in gaps)
 
 
 def digest(value: Any) -> str:

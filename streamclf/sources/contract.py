@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,12 +11,24 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, scramble
 from streamclf.errors import DataError, suggestion
+from streamclf.features.values import Spellings, decoded, spelt
+from streamclf.sources.meanings import Meaning
 
 if TYPE_CHECKING:
     from streamclf.expressions.expression import Expression
 
 # Applies a picklable function to each item on the job's scheduler, keeping their order.
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+# After a column's name in a request: its values as the writer gave them, for `--keep`.
+AS_WRITTEN = "\0as written"
+
+
+@dataclass(frozen=True)
+class AsFitted:
+    """What a stored model needs, to read its columns as it did when it was fitted."""
+
+    text_keys: Collection[str] = ()  # a model that knows `007` and `A12` must not see 7
+    literal: Collection[str] = ()  # columns that release 0.1 read, which knew fewer meanings
 
 
 @dataclass(frozen=True)
@@ -27,10 +39,35 @@ class Column:
     """
 
     name: str
-    type: pa.DataType  # what `--keep` writes: the files' own type where they agree
+    type: pa.DataType  # the files' own where they agree, or the plain one that it means
     problem: str | None = None  # why it cannot be read, naming the file; raised only on use
     is_index: bool = False  # a pandas index or an xarray coordinate, rather than data
     parent: str | None = None  # the top-level struct that holds this leaf
+    meaning: Meaning | None = None
+    storage: pa.DataType | None = None  # what a `meaning` is read from
+    is_category: bool = False  # says its writer, whatever its values look like
+    is_text_key: bool = False  # a hive key that was written from text
+    spellings: Spellings = ()  # of a hive key, where a folder's differs from its value's text
+    is_blank: bool = False  # it is known to hold only nulls, and so is not read
+    doubt: str | None = None  # about its values: a warning for any job that uses it
+    category_doubt: str | None = None  # one for a fit that is left to take it as a number
+
+    @property
+    def stored_type(self) -> pa.DataType:
+        return self.type if self.storage is None else self.storage
+
+    @property
+    def written_type(self) -> pa.DataType:
+        """That of the column `AS_WRITTEN`."""
+        return self.meaning.written if self.meaning else pa.string()
+
+    def meant(self, meaning: Meaning | None) -> Column:
+        """The column as its stored values are read under that meaning, or under none."""
+        stored = self.stored_type
+        if meaning is None or pa.types.is_null(stored):
+            return replace(self, type=stored, meaning=None, storage=None)
+        kind, is_category = meaning.of(pa.nulls(0, stored)).type, meaning.is_category
+        return replace(self, type=kind, meaning=meaning, storage=stored, is_category=is_category)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +101,32 @@ class Request:
         """A batch that is found to decode to more than this is cut smaller."""
         return self.batch_bytes + min((self.memory or 2 << 30) // 32, 64 << 20)
 
-    def batch(self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...]) -> Batch:
-        """The wanted rows and columns, from a table of the columns in `Catalog.needed`."""
+    def batch(
+        self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...], columns: Sequence[Column]
+    ) -> Batch:
+        """The wanted rows and columns, from the stored values of `Catalog.needed`."""
+        names, filtered = (
+            list(dict.fromkeys(self.columns)),
+            self.where.columns if self.where else (),
+        )
+        names += [name for name in filtered if name not in names]
+        if names != [column.name for column in columns if not column.meaning]:
+            known = {column.name: column for column in columns}
+            table = pa.record_batch([_values(name, known, table) for name in names], names)
         if self.where is None:
             return Batch(table, runs)
         wanted = table.select(range(len(set(self.columns))))
         return Batch(wanted, runs).filter(self.where.mask(table))
+
+
+def _values(name: str, columns: Mapping[str, Column], table: pa.RecordBatch) -> pa.Array:
+    column = columns.get(name.removesuffix(AS_WRITTEN))
+    if column is None:
+        return pa.nulls(table.num_rows)
+    stored, meaning = table.column(column.name), column.meaning
+    if name == column.name:
+        return meaning.of(stored) if meaning else stored
+    return stored if meaning else spelt(decoded(stored), column.spellings)
 
 
 @dataclass(frozen=True)
@@ -164,10 +221,16 @@ class Catalog:
         return self.files[file].fingerprint
 
     def needed(self, request: Request) -> tuple[Column, ...]:
-        """The columns of a request, then any more that its filter needs."""
+        """The columns of a request, then any more that its filter needs, less the blank ones."""
         filtered = dict.fromkeys(request.where.columns if request.where else (), "in the filter")
-        purposes = dict.fromkeys(request.columns, "to read") | filtered
-        return tuple(self.column(name, purpose) for name, purpose in purposes.items())
+        own = (name.removesuffix(AS_WRITTEN) for name in request.columns)
+        purposes = dict.fromkeys(own, "to read") | filtered
+        columns = (self.column(name, purpose) for name, purpose in purposes.items())
+        return tuple(column for column in columns if not column.is_blank)
+
+    def amend(self, column: Column) -> None:
+        """Read the column of that name in this way from now on."""
+        self.columns[column.name] = column
 
     def column(self, name: str, purpose: str) -> Column:
         """The column of that name, or an error that says what it was wanted for."""
@@ -179,4 +242,6 @@ class Catalog:
             )
         if found.problem:
             raise DataError(found.problem)
+        if found.doubt and found.doubt not in self.warnings:
+            self.warnings.append(found.doubt)
         return found

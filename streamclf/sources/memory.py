@@ -30,12 +30,14 @@ def to_table(data: Any) -> pa.Table:
         if data.dtype.names:
             return pa.table({name: to_array(data[name], name) for name in data.dtype.names})
         return pa.table({MATRIX_COLUMN: to_array(data, "X")})
-    if not hasattr(data, "iloc"):
+    is_pandas = hasattr(data, "iloc")
+    if not (is_pandas or hasattr(data, "to_series")):  # Polars has types that Arrow has not
         return pa.table(data)
     fields, arrays = [], []
     for index, name in enumerate(map(str, data.columns)):
         try:
-            array, problem = to_array(data.iloc[:, index], name), None
+            column = data.iloc[:, index] if is_pandas else data.to_series(index)
+            array, problem = to_array(column, name), None
         except DataError as error:  # which matters only if the column is used
             array, problem = pa.nulls(len(data)), {_PROBLEM: str(error)}
         fields.append(pa.field(name, array.type, metadata=problem))
@@ -67,7 +69,9 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         holds_objects = getattr(values, "dtype", None) == np.dtype(object)
         return pa.array(values, from_pandas=holds_objects or hasattr(values, "iloc"))
     except (pa.ArrowException, OverflowError) as error:
-        raise DataError(f"{name!r} cannot be read: {error}. Give it one plain type.") from error
+        raise DataError(
+            f"{name!r} cannot be read: {error}. Give it one plain type, or leave it out."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class MemoryShard:
             for chunk in self.table.slice(start, step).combine_chunks().to_batches():
                 run = RowOrigin(-1, self.place, self.salt, first_row, chunk.num_rows)
                 first_row += chunk.num_rows
-                if batch := self.request.batch(project(chunk, self.columns), (run,)):
+                if batch := self.request.batch(project(chunk, self.columns), (run,), self.columns):
                     yield batch
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,30 +8,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.errors import DataError
+from streamclf.features.values import is_vector
 from streamclf.sources.contract import Column
+from streamclf.sources.meanings import Meaning, meaning_of, stored_type, stored_values
 
 Path = tuple[str, ...]  # a top-level name, then the names of the struct fields within it
 _LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
 CAST_FAULTS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
-def walk(schema: pa.Schema) -> Iterator[tuple[Path, pa.DataType]]:
-    """Each top-level column, with a struct followed by its leaves."""
+def walk(schema: pa.Schema) -> Iterator[tuple[Path, pa.DataType, Meaning | None]]:
+    """Each top-level column, with a struct followed by its leaves; the types are as stored."""
     for field in schema:
-        yield (field.name,), field.type
-        if pa.types.is_struct(field.type):
-            yield from _leaves((field.name,), field.type)
+        kind = stored_type(field.type)
+        yield (field.name,), kind, meaning_of(field)
+        if pa.types.is_struct(kind):
+            for inner in kind:
+                yield from _leaves((field.name,), inner)
 
 
 def columns_of(schema: pa.Schema) -> dict[str, Column]:
     """The columns by name. A name that stands for two things has a `problem`."""
     index = pandas_index(schema)
     columns: dict[str, Column] = {}
-    for path, kind in walk(schema):
+    for path, kind, meaning in walk(schema):
         name = ".".join(path)
         problem = f"There are two columns named {name!r}. Rename one." if name in columns else None
         parent = path[0] if len(path) > 1 else None
-        columns[name] = Column(name, kind, problem, path[0] in index, parent)
+        column = Column(name, kind, problem, path[0] in index, parent)
+        columns[name] = column.meant(meaning) if meaning else column
     return columns
 
 
@@ -53,7 +58,7 @@ def project(table: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
     for column in columns:
         array = extract(table, _path_of(column, table.schema))
         try:
-            arrays.append(working_form(array, column.type))
+            arrays.append(working_form(array, column.stored_type))
         except CAST_FAULTS as error:
             raise DataError(
                 f"Column {column.name!r} holds {array.type}, which cannot be read as "
@@ -64,11 +69,11 @@ def project(table: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
 
 def extract(table: pa.RecordBatch, path: Path) -> pa.Array:
     """A column or a struct's leaf, which is null wherever a struct around it is."""
-    array = table.column(path[0])
+    array = stored_values(table.column(path[0]))
     for name in path[1:]:
-        if pa.types.is_null(array.type):
+        if not pa.types.is_struct(array.type):  # in some writer's type for a column of nulls
             break
-        array = pc.struct_field(array, [array.type.get_field_index(name)])
+        array = stored_values(pc.struct_field(array, [array.type.get_field_index(name)]))
     return array
 
 
@@ -162,21 +167,21 @@ def _working_field(field: pa.Field) -> pa.Field:
     return field.with_type(working_type(field.type))
 
 
-def _leaves(path: Path, kind: pa.DataType) -> Iterator[tuple[Path, pa.DataType]]:
-    if pa.types.is_struct(kind):
-        for field in kind:
-            yield from _leaves((*path, field.name), field.type)
-    else:
-        yield path, kind
+def _leaves(path: Path, field: pa.Field) -> Iterator[tuple[Path, pa.DataType, Meaning | None]]:
+    """A struct that is one value, such as a vector, is listed before its own leaves."""
+    path, kind, meaning = (*path, field.name), stored_type(field.type), meaning_of(field)
+    if meaning or is_vector(kind) or not pa.types.is_struct(kind):
+        yield path, kind, meaning
+    for inner in kind if pa.types.is_struct(kind) else ():
+        yield from _leaves(path, inner)
 
 
 def _path_of(column: Column, schema: pa.Schema) -> Path:
     top = column.parent or column.name
     if schema.get_field_index(top) >= 0:
-        kind = schema.field(top).type
-        if column.parent is None or pa.types.is_null(kind):
+        if column.parent is None or pa.types.is_null(schema.field(top).type):
             return (top,)
-        for path, _ in _leaves((top,), kind):
+        for path, *_ in _leaves((), schema.field(top)):
             if ".".join(path) == column.name:
                 return path
     raise DataError(f"Column {column.name!r} is missing from part of the data. Add it throughout.")

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from streamclf.errors import DataError, UsageError
+from streamclf.sources.contract import AsFitted
 from streamclf.sources.opening import open_files
 from tests.outputs.outputs import save_numbers
 from tests.sources.reading import catalog_of, mapper, read, write
@@ -150,7 +151,7 @@ def test_two_spellings_of_a_number_stay_apart(tmp_path, texts):
 
 def test_a_key_can_be_asked_for_as_text(tmp_path):
     numbered(tmp_path, "store=007/month=01/a.parquet")
-    catalog = open_files([str(tmp_path)], mapper, text_keys=["store"])
+    catalog = open_files([str(tmp_path)], mapper, AsFitted(text_keys=["store"]))
     assert read(catalog) == {"n": [0], "store": ["007"], "month": [1]}
 
 

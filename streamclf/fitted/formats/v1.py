@@ -20,10 +20,11 @@ def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping
     ]
     for name, item in zip(distinct(names)[len(steps) :], layout["categorical"], strict=True):
         kept = {key: item[key] for key in ("column", "time_part", "zone", "levels", "pooled")}
-        steps.append({"kind": "levels", "name": name, **kept})
+        steps.append({"kind": "levels", "name": name, "literal": True, **kept})
     arrays = {f"{len(steps)}.{key}": old[key] for key in ("fill", "gain", "rest", "nullable")}
     steps.append({"kind": "scaling"})
     if "frequencies" in old:
         arrays |= {f"{len(steps)}.{key}": old[key] for key in ("frequencies", "phases")}
         steps.append({"kind": "random-features", "bandwidth": float(old["bandwidth"][0])})
-    return description | {"steps": steps}, {**parts, "encoder": MemoryPart(arrays)}
+    added = {"steps": steps, "literal_columns": description["columns"]}
+    return description | added, {**parts, "encoder": MemoryPart(arrays)}

@@ -24,7 +24,7 @@ from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 from streamclf.summaries.profile import ColumnProfile
 
-_MODEL = StoredKeys("columns text_columns where closed_levels result")
+_MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
     "class_weight positive folds group seed random_features bandwidth "
@@ -112,7 +112,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
             for kind, part in _under("summary.", parts).items()
         },
         files=[FittedFile(**_FILE.read(file)) for file in description["files"]],
-        **_MODEL.read(description),
+        **_MODEL.read({"literal_columns": []} | description),
     )
 
 

@@ -43,9 +43,7 @@ def decide(
             log.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
         return _store(old, model, None, asked, destination, log)
     with start(execution) as runtime:
-        return _store(
-            old, model, Scan.open(data, runtime, old.text_columns), asked, destination, log
-        )
+        return _store(old, model, Scan.open(data, runtime, old.as_fitted), asked, destination, log)
 
 
 def _store(

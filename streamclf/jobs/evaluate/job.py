@@ -67,7 +67,7 @@ def evaluate(
     log, metrics = JobLog("evaluate"), _metrics(model, asked)
     label, gates = model.label(asked.label), _gates(model, metrics, asked)
     with start_scoring(model, data, execution) as runtime:
-        scan = Scan.open(data, runtime, model.text_columns)
+        scan = Scan.open(data, runtime, model.as_fitted)
         run = _plan(model, scan, Target.bind(scan, label, asked.weight), metrics, asked, log)
         found = run(None)
         if ALL not in found.outcomes:

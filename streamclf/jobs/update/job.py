@@ -77,11 +77,13 @@ def _take_in(
 ) -> FittedModel | None:
     """The model with the scan's rows too; None if there are none."""
     own, old = old.encoder, replace(old, encoder=reading(old.encoder, scan))
-    settings, layout = old.settings, old.encoder.layout
+    settings, is_renamed = old.settings, own is not old.encoder
     if not scan.shards([], 1):
         return None
     hold_model(old, scan.runtime, updating=True)
     target = _bind(old, scan, log)
+    layout = _with_spellings(old, scan)
+    old = replace(old, encoder=Encoder((*layout.steps, *old.encoder.steps[len(layout.steps) :])))
     new = survey = take_survey(scan, target, layout, settings.max_levels)
     if not new.files:
         return None
@@ -114,7 +116,7 @@ def _take_in(
         "new_files": len(new.files - {-1}),
         "files_read": len(survey.files - {-1}),
     }
-    if own is not old.encoder:  # the vector keeps its name, whatever stood for it
+    if is_renamed:  # the vector keeps its name, whatever stood for it
         model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
     model = model if model.files else replace(model, columns=old.columns)
     files = model.files if refit else [*old.files, *model.files]
@@ -132,6 +134,18 @@ def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
         )
     check_columns(old.encoder.layout, scan, log)
     return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
+
+
+def _with_spellings(old: FittedModel, scan: Scan) -> Layout:
+    """A key that is new to a category takes its folder's spelling, as in a fit."""
+    return Layout(
+        tuple(
+            step.knowing(scan.catalog.columns[step.column].spellings)
+            if isinstance(step, Categorical) and not (step.time_part or step.literal)
+            else step
+            for step in old.encoder.layout.steps
+        )
+    )
 
 
 def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:

@@ -28,7 +28,7 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
         data = replace(data, source=replace(data.source, first_row=rows_before))
-    scan = Scan.open(data, runtime, old.text_columns)
+    scan = Scan.open(data, runtime, old.as_fitted)
     if not scan.arguments:
         return scan
     # An array goes with just the rows that are given, whatever earlier calls read.
@@ -133,7 +133,7 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     if absent:
         try:
             scan = Scan.open(
-                Selection.of_paths([*new.arguments, *absent]), new.runtime, old.text_columns
+                Selection.of_paths([*new.arguments, *absent]), new.runtime, old.as_fitted
             )
         except DataError as error:
             raise DataError(f"{needs}. {error}") from error

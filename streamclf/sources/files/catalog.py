@@ -87,14 +87,14 @@ class FileCatalog(Catalog):
         """The inputs that may have rows that pass, each with such row groups (None: all)."""
         if where in self._matching:
             return self._matching[where]
-        columns = [self.columns[name] for name in where.columns]
-        where.check({column.name: column.type for column in columns})
+        where.check({name: self.columns[name].type for name in where.columns})
+        columns = [column for name in where.columns if not (column := self.columns[name]).is_blank]
         matching: dict[int, bytes | None] = {}
         queries: list[pruning.StatisticsQuery] = []
         for group in self._groups:
             members = self._match_keys(where, group)
             matching |= dict.fromkeys(members)
-            if any(name in group.paths for name in where.columns):
+            if any(column.name in group.paths for column in columns):
                 queries += self._queries(group, members, columns)
         answers = self._mapper(partial(pruning.may_match, where), queries) if queries else []
         for query, answer in zip(queries, answers, strict=True):
@@ -109,7 +109,7 @@ class FileCatalog(Catalog):
                 self.columns[name].type,
             )
             for name in where.columns
-            if name not in group.paths
+            if name not in group.paths and not self.columns[name].is_blank
         }
         return list(np.array(group.members)[where.may_match(ranges, len(group.members))].tolist())
 

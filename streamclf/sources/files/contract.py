@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.meanings import Meaning
 from streamclf.sources.schema import Path
 from streamclf.stores.locations import Location
 
 Keys = Mapping[str, str | None]  # a file's hive keys, as text
+KeyType = Any  # what a writer says that a key was: an Arrow type, or "category"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class FileLayout:
     index: frozenset[str] = frozenset()
     problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be read
     has_statistics: bool = True  # whether `RowReader.ranges` has anything to tell
+    meanings: tuple[tuple[Path, Meaning], ...] = ()
+    categories: frozenset[Path] = frozenset()  # by the writer's word, though stored as numbers
+    key_types: tuple[tuple[str, KeyType], ...] = ()
+    doubts: tuple[tuple[str, str], ...] = ()  # a column, and a warning for a job that uses it
 
 
 class Span(NamedTuple):

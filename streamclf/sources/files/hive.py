@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from urllib.parse import unquote_to_bytes
 
@@ -10,13 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges, truth
-from streamclf.sources.files.contract import Keys
+from streamclf.features.values import Spellings, is_number, texts_of
+from streamclf.sources.contract import Column
+from streamclf.sources.files.contract import Keys, KeyType
 from streamclf.sources.schema import CAST_FAULTS, is_text, value_type, working_type
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _NULL_UNLESS_TEXT = "NULL"  # as older versions of DuckDB wrote it
 _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d+)?"
+_ZONED_TIME = rf"{_TIME}(Z|[-+]\d\d(:?\d\d)?)"
 # A key has the first type that all its values are written as, and otherwise is text.
 _SPELLINGS = (
     (r"-?\d+", pa.int64()),
@@ -24,8 +28,11 @@ _SPELLINGS = (
     (r"true|false|True|False", pa.bool_()),
     (_DAY, pa.date32()),
     (_TIME, pa.timestamp("us")),
-    (rf"{_TIME}(Z|\+00(:?00)?)", pa.timestamp("us", "UTC")),
+    (_TIME, pa.timestamp("ns")),
+    (_ZONED_TIME, pa.timestamp("us", "UTC")),
+    (_ZONED_TIME, pa.timestamp("ns", "UTC")),
 )
+_INFINITY = re.compile(r"-?(inf|Infinity)")
 
 
 def keys_of(folder: str, root: str) -> Keys:
@@ -50,6 +57,9 @@ def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | N
     if not texts:
         return pa.null(), None
     texts = [text for text in texts if text != _NULL_UNLESS_TEXT] or texts
+    finite = [text for text in texts if not _INFINITY.fullmatch(text)]
+    if 0 < len(finite) < len(texts) and infer_type(finite)[0] in (pa.int64(), pa.float64()):
+        return pa.float64(), None
     for pattern, kind in _SPELLINGS:
         if all(re.fullmatch(pattern, text, re.ASCII) for text in texts) and fits(texts, kind):
             clash = _clash(texts) if kind in (pa.int64(), pa.float64()) else None
@@ -63,6 +73,35 @@ def fits(texts: Collection[str], kind: pa.DataType) -> bool:
     except CAST_FAULTS:
         return False
     return True
+
+
+def as_declared(column: Column, texts: Sequence[str], declared: KeyType, fixed: bool) -> Column:
+    """A key with what its writer says of it. Filters still see text such as `09` as a number."""
+    kind, name = column.type, column.name
+    was_text = declared == pa.string()
+    if fixed or not texts or (was_text and (is_text(kind) or _NULL_UNLESS_TEXT in texts)):
+        return replace(column, type=pa.string()) if texts else column
+    if isinstance(declared, pa.DataType) and not was_text and fits(texts, declared):
+        return replace(column, type=kind if kind == pa.int64() else declared)
+    spelt = _spellings(texts, kind)
+    if was_text or (declared == "category" and is_number(kind)):
+        return replace(column, spellings=spelt, is_category=True, is_text_key=was_text)
+    doubt = None
+    if padded := next((text for _, text in spelt if re.fullmatch(r"0\d\d+", text)), None):
+        doubt = (
+            f"The key {name!r} is taken as a number, though it has values such as {padded!r}. "
+            "If it is a code, name it in --categorical."
+        )
+    return replace(column, spellings=spelt, category_doubt=doubt)
+
+
+def _spellings(texts: Sequence[str], kind: pa.DataType) -> Spellings:
+    texts = sorted(texts)  # so that of `1.0` and `1.00`, no order of files decides
+    plain = texts_of(_typed(texts, kind)).to_pylist()
+    pairs = zip(plain, texts, strict=True)
+    return tuple(
+        sorted({value: text for value, text in pairs if value not in (None, text)}.items())
+    )
 
 
 def key_column(texts: Sequence[str | None], rows: Sequence[int], kind: pa.DataType) -> pa.Array:

@@ -34,7 +34,7 @@ def may_match(where: Expression, query: StatisticsQuery) -> list[bytes]:
             texts = [span.keys[column.name] for span in query.spans]
             by_group = np.repeat(np.array(texts, object), query.row_groups).tolist()
             ranges[column.name] = hive.key_ranges(by_group, column.type)
-        elif known is not None:
+        elif known is not None and not column.meaning:
             ranges[column.name] = _as_type(known, value_type(column.type))
     return [
         part.tobytes() for part in _by_input(where.may_match(ranges, sum(query.row_groups)), query)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from streamclf.features.values import is_number
 from streamclf.sources.contract import Column
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
 from streamclf.sources.files.promotion import common_type
+from streamclf.sources.meanings import Meaning
 from streamclf.sources.schema import Path, is_text, value_type, walk
 
 # Given a column's name and a group, the first of its inputs that holds a value there, if any.
@@ -26,6 +28,7 @@ class AlikeInputs:
     types: dict[str, pa.DataType] = field(default_factory=dict)
     key_names: dict[str, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    meanings: dict[str, Meaning] = field(default_factory=dict)
 
 
 class SchemaReconciler:
@@ -44,6 +47,7 @@ class SchemaReconciler:
                 groups[kind] = AlikeInputs(layout)
             groups[kind].members.append(number)
         self.groups = list(groups.values())
+        self.doubts = dict(doubt for group in self.groups for doubt in group.layout.doubts)
         self._bind_names()
 
     def columns(self, first_filled: FirstFilled) -> dict[str, Column]:
@@ -57,7 +61,7 @@ class SchemaReconciler:
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         distinct = set()
         for group, entry in zip(self.groups, entries, strict=True):
-            names = {".".join(path) for path, _ in entry} | set(self.keys[group.members[0]])
+            names = {".".join(path) for path, *_ in entry} | set(self.keys[group.members[0]])
             folded = Counter(name.casefold() for name in names)
             distinct |= {name for name, count in folded.items() if count > 1}
             for name in names:
@@ -74,7 +78,8 @@ class SchemaReconciler:
         for group, entry in zip(self.groups, entries, strict=True):
             group.problems = {usual(name): problem for name, problem in group.layout.problems}
             group.key_names = {usual(key): key for key in self.keys[group.members[0]]}
-            for path, kind in entry:
+            group.meanings = {usual(".".join(p)): each for p, each in group.layout.meanings}
+            for path, kind, _ in entry:
                 name = usual(".".join(path))
                 if name in group.paths:
                     twice = f"has two columns named {name!r}. Rename one of them."
@@ -92,10 +97,14 @@ class SchemaReconciler:
                 is_index=any(group.paths[name][0] in group.layout.index for group in holders),
                 parent=self._name_of(path[:1], holders[0]) if len(path) > 1 else None,
             )
+            if name in self.doubts:
+                column = replace(column, doubt=self.doubts[name])
         if keyed := [group for group in others if name in group.key_names]:
             column = self._with_keys(column, keyed)
         problem = next((group.problems[name] for group in holders if name in group.problems), None)
-        if lacking := [group for group in others if not self._supplies(group, column)]:
+        if lacking := [
+            group for group in others if not self._supplies(group, column, first_filled)
+        ]:
             count = sum(len(group.members) for group in lacking)
             problem = (
                 f"Column {name!r} is in {self._first((holders or keyed)[0])} but is missing from "
@@ -105,10 +114,16 @@ class SchemaReconciler:
             )
         return replace(column, problem=problem) if problem else column
 
-    def _supplies(self, group: AlikeInputs, column: Column) -> bool:
+    def _supplies(self, group: AlikeInputs, column: Column, first_filled: FirstFilled) -> bool:
         """Whether a group without the column has it as a key, or as part of an all-null struct."""
-        if column.parent in group.paths and pa.types.is_null(group.types[column.parent]):
-            group.paths[column.name] = group.paths[column.parent]
+        kind = group.types.get(parent := column.parent or "")
+        if (
+            column.parent
+            and kind is not None
+            and not pa.types.is_struct(kind)
+            and (pa.types.is_null(kind) or first_filled(parent, group) is None)
+        ):
+            group.paths[column.name] = group.paths[parent]
             return True
         return column.name in group.key_names
 
@@ -116,12 +131,15 @@ class SchemaReconciler:
         self, name: str, holders: list[AlikeInputs], first_filled: FirstFilled
     ) -> Column:
         typed = [group for group in holders if not pa.types.is_null(group.types[name])] or holders
-        votes = [(group.types[name], self.inputs[group.members[0]]) for group in typed]
-        kinds = {value_type(kind) for kind, _ in votes}
-        if len(kinds) > 1 and not all(map(is_text, kinds)):
+        voters = {id(group): self.inputs[group.members[0]] for group in typed}
+        kinds = {value_type(group.types[name]) for group in typed}
+        said = {(g.meanings.get(name), g.paths[name] in g.layout.categories) for g in typed}
+        if (len(kinds) > 1 and not all(map(is_text, kinds))) or len(said) > 1:
             # Writers give a column of nulls any type, so only files with values have a say.
-            filled = [(group.types[name], first_filled(name, group)) for group in typed]
-            votes = [(kind, each) for kind, each in filled if each is not None] or votes[:1]
+            filled = {id(g): each for g in typed if (each := first_filled(name, g)) is not None}
+            typed = [group for group in typed if id(group) in filled] or typed[:1]
+            voters |= filled
+        votes = [(group.types[name], voters[id(group)]) for group in typed]
         merged = votes[0][0]
         for kind, each in votes:
             wider = common_type(merged, kind)
@@ -139,7 +157,29 @@ class SchemaReconciler:
         if pa.types.is_dictionary(merged) and len(self.inputs) > 1:
             # Together the files may have more values than any one file's codes can number.
             merged = pa.dictionary(pa.int32(), merged.value_type, merged.ordered)
-        return Column(name, merged)
+        return self._as_declared(Column(name, merged), typed)
+
+    def _as_declared(self, column: Column, groups: Sequence[AlikeInputs]) -> Column:
+        name = column.name
+        meanings = {group.meanings.get(name): group for group in groups}
+        if len(meanings) == 1 and None not in meanings:
+            return column.meant(next(iter(meanings)))
+        if any(each and type(each) is not Meaning for each in meanings):
+            first, second, *_ = map(self._first, meanings.values())
+            problem = (
+                f"Column {name!r} is declared as one thing in {first} and as another in {second}. "
+                "Rewrite one of them with the other's type, or do without the column (--exclude)."
+            )
+            return replace(column, problem=problem)
+        coded = {group.paths[name] in group.layout.categories: group for group in groups}
+        if len(coded) == 2 and is_number(column.type):
+            doubt = (
+                f"Column {name!r} is a category in {self._first(coded[True])} and a number in "
+                f"{self._first(coded[False])}. It is taken as a number: name it in --categorical "
+                "if it is not one."
+            )
+            return replace(column, category_doubt=doubt)
+        return replace(column, is_category=True) if False not in coded else column
 
     def _with_keys(self, column: Column, keyed: Collection[AlikeInputs]) -> Column:
         name = column.name
@@ -150,17 +190,23 @@ class SchemaReconciler:
         }
         texts = [text for text in files if text is not None]
         if pa.types.is_null(column.type):
+            said = {dict(g.layout.key_types).get(g.key_names[name]) for g in keyed} - {None}
+            declared = said.pop() if len(said) == 1 else None
             kind, clash = (pa.string(), None) if name in self.text_keys else hive.infer_type(texts)
-            if clash:
+            if clash and declared is None:
                 self.warnings.append(
                     f"The key {name!r} is {clash[0]!r} for {files[clash[0]]} and {clash[1]!r} for "
                     f"{files[clash[1]]}, so it is read as text and they stay apart. "
                     "If they are one number, spell them alike."
                 )
-            return replace(column, type=kind)
-        if hive.fits(texts, column.type):
+            return hive.as_declared(
+                replace(column, type=kind), texts, declared, name in self.text_keys
+            )
+        if hive.fits(texts, column.type) and not (column.meaning and texts):
             return column
-        odd = next((text for text in texts if not hive.fits([text], column.type)), None)
+        odd = next(
+            (text for text in texts if not hive.fits([text], column.type)), next(iter(files))
+        )
         problem = (
             f"Column {name!r} holds {column.type} where it is stored, but is {odd!r} in the path "
             f"{files[odd]}. Rename that folder, or do without the column (--exclude)."

@@ -142,7 +142,7 @@ class FileShard:
             parts = [part for _, group in alike for part in self._conform(list(group))]
             arrays = parts[0] if len(parts) == 1 else list(map(_join, zip(*parts, strict=True)))
             table = pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
-        return self.request.batch(table, runs)
+        return self.request.batch(table, runs, self.columns)
 
     def _conform(self, pieces: Sequence[_DecodedRows]) -> list[list[pa.Array]]:
         """The columns of pieces that one reader made; joined first, as casts cost by the call."""
@@ -164,7 +164,7 @@ class FileShard:
             array = extract(table, path)
             _check_text(array, column.name, pieces[0].span)
             try:
-                arrays.append(working_form(array, column.type))
+                arrays.append(working_form(array, column.stored_type))
             except CAST_FAULTS as error:
                 raise DataError(
                     f"Column {column.name!r} holds {array.type} in {pieces[0].span.file.path}, "

@@ -1,18 +1,20 @@
 """The Parquet format: what a footer says about a file."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.contract import AsFitted, InputFile, Request
 from streamclf.sources.files.contract import FileLayout
-from streamclf.sources.parquet import opening
+from streamclf.sources.parquet import declared, opening
 from streamclf.sources.parquet.rows import LeafColumn, ParquetRowReader, is_repetitive, open_reader
-from streamclf.sources.schema import Path, pandas_index, value_type
+from streamclf.sources.schema import Path, value_type
 from streamclf.stores.locations import Location
 
 _OFFSET_BYTES = 4
@@ -49,8 +51,14 @@ class ParquetInput:
         return self.file.fingerprint
 
 
-def describe(locations: Sequence[Location]) -> list[ParquetInput]:
-    known: list[tuple[FileLayout, list[LeafColumn]]] = []  # each with its leaves of no fixed width
+class _KnownLayout(NamedTuple):
+    schemas: tuple[pa.Schema, pq.ParquetSchema]
+    layout: FileLayout
+    varying: list[LeafColumn]  # its leaves of no fixed width
+
+
+def describe(locations: Sequence[Location], fitted: AsFitted) -> list[ParquetInput]:
+    known: dict[bytes, list[_KnownLayout]] = defaultdict(list)  # by the writer's notes
     return [_describe(location, known) for location in locations]
 
 
@@ -77,15 +85,18 @@ def _descend(
         yield from _descend((*path, field.name) if named else path, field.type, not named)
 
 
-def _describe(location: Location, known: list[tuple[FileLayout, list[LeafColumn]]]) -> ParquetInput:
+def _describe(location: Location, known: dict[bytes, list[_KnownLayout]]) -> ParquetInput:
     (size, stamp), footer = opening.read_footer(location)
     with opening.naming_faults(location):
         opened = open_reader(pa.BufferReader(footer))
-        schema, metadata = opened.schema_arrow, opened.metadata
-        if not any(layout.schema.equals(schema) for layout, _ in known):
-            varying = [leaf for leaf in leaves_of(schema) if leaf.varies]
-            known.insert(0, (FileLayout(schema.remove_metadata(), pandas_index(schema)), varying))
-        layout, varying = next(each for each in known if each[0].schema.equals(schema))
+        metadata = opened.metadata
+        alike = known[declared.writer_notes(metadata)]
+        schemas = opened.schema_arrow, metadata.schema
+        if (found := next((each for each in alike if each.schemas == schemas), None)) is None:
+            layout = declared.layout_of(opened, footer)
+            varying = [leaf for leaf in leaves_of(layout.schema) if leaf.varies]
+            alike.insert(0, found := _KnownLayout(schemas, layout, varying))
+        _, layout, varying = found
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
         widths = array("f", [_width(leaf, groups) for leaf in varying])

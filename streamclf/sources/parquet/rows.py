@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import Request
 from streamclf.sources.files.contract import Span
 from streamclf.sources.files.shards import even_size
-from streamclf.sources.parquet import opening, pages, statistics
+from streamclf.sources.parquet import opening, pages, statistics, wide_integers
 from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
 
@@ -49,6 +50,16 @@ class LeafColumn(NamedTuple):
 
 
 def open_reader(source: Any, **options: Any) -> pq.ParquetReader:
+    try:
+        return _open_reader(source, **options)
+    except pa.ArrowNotImplementedError:
+        source.seek(-8, os.SEEK_END)
+        source.seek(-8 - int.from_bytes(source.read(4), "little"), os.SEEK_END)
+        footer = pa.BufferReader(wide_integers.narrowed(source.read())[0])
+        return _open_reader(source, **options | {"metadata": _open_reader(footer).metadata})
+
+
+def _open_reader(source: Any, **options: Any) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     reader.open(
         source,
@@ -163,7 +174,7 @@ class ParquetRowReader:
                 tables = pages.in_steps(reader, number, self._numbers, size, request)
             else:
                 tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
-            for table in tables:
+            for table in self._blaming(tables, reader, number, span):
                 first, start = start, start + table.num_rows
                 if first >= span.start and start <= span.stop:
                     yield table
@@ -177,6 +188,25 @@ class ParquetRowReader:
                     f"{span.file.path} is damaged: row group {number} has fewer rows than its "
                     "footer says. Restore it from its source, or write it again."
                 )
+
+    def _blaming(
+        self, tables: Iterator[pa.RecordBatch], reader: pq.ParquetReader, group: int, span: Span
+    ) -> Iterator[pa.RecordBatch]:
+        """The tables; or where one list column is at fault, an error that names it."""
+        try:
+            yield from tables
+        except pa.ArrowInvalid:
+            opening.check_unchanged(span.location, span.file)
+            for leaf in (leaf for leaf in self.leaves if leaf.in_list):
+                try:
+                    deque(reader.iter_batches(1024, [group], [leaf.number], use_threads=False), 0)
+                except pa.ArrowInvalid as error:
+                    raise DataError(
+                        f"Column {'.'.join(leaf.path)!r} of {span.file.path} is damaged: {error}. "
+                        "DuckDB writes a fixed-size array with nulls so: cast FLOAT[n] to FLOAT[] "
+                        "and write the file again, or do without the column (--exclude)."
+                    ) from error
+            raise
 
     def _is_read_whole(
         self,

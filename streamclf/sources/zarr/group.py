@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, LimitError, byte_size, listing
-from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.contract import AsFitted, InputFile, Request
 from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
@@ -84,19 +84,20 @@ class ZarrInput:
             )
 
 
-def describe(locations: Sequence[Location]) -> list[ZarrInput]:
-    return [_describe(location) for location in locations]
+def describe(locations: Sequence[Location], fitted: AsFitted) -> list[ZarrInput]:
+    return [_describe(location, fitted) for location in locations]
 
 
-def _describe(group: Location) -> ZarrInput:
+def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
     listed = digests.list_objects(group)
     documents = _read_documents(group, listed)
     arrays, problems = _open_arrays(group, documents)
+    doubts = _settle_zeros(group, arrays, documents, fitted)
     index = _coordinates(documents)
     rows = _keep_aligned(group, arrays, index, problems)
     fields = [(name, array.decoding.type) for name, array in arrays.items()]
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
-    layout = FileLayout(schema, index, tuple(problems.items()), has_statistics=False)
+    layout = FileLayout(schema, index, tuple(problems.items()), has_statistics=False, doubts=doubts)
     usable = list(arrays.values())
     marks = {
         name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)
@@ -141,8 +142,11 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
                 {"attributes": content} if name == ".zattrs" else content
             )
     if "shape" in documents.get("", {}):
+        version = documents[""].get("zarr_format", 3)
         raise DataError(
-            f"{group} is a single Zarr array. Give a group that holds it, such as the folder above."
+            f"{group} is a single Zarr array. Give a group that holds it. Where arrays lie side by "
+            f"side in no group, zarr.open_group({str(group.parent)!r}, zarr_format={version}) "
+            "makes one of their folder."
         )
     return documents
 
@@ -163,6 +167,31 @@ def _open_arrays(
         remedy = f"Give one of the groups in it: {listing(inner)}." if inner else "Check the path."
         raise DataError(next(iter(problems.values()), f"{group} holds no array of rows. {remedy}"))
     return arrays, problems
+
+
+def _settle_zeros(
+    group: Location, arrays: dict[str, ZarrArray], documents: Documents, fitted: AsFitted
+) -> tuple[tuple[str, str], ...]:
+    """In format 2, xarray's mark for null is the fill value, and zarr-python's default one is 0.
+
+    xarray gives other arrays NaN or none, so where every array has 0, nobody chose it.
+    """
+    fills = [array.metadata.fill_value for array in arrays.values()]
+    is_default = all(fill is not None and not fill for fill in fills)
+    doubts = []
+    for name, array in arrays.items():
+        attributes, decoding = documents[name].get("attributes") or {}, array.decoding
+        stated = {"_FillValue", "missing_value"} & attributes.keys()
+        if stated or len(decoding.missing) != 1 or decoding.missing[0]:
+            continue
+        doubt = "as null, as xarray does. To keep them, set its attribute _FillValue to None"
+        if is_default and not decoding.scaling and name not in fitted.literal:
+            arrays[name] = replace(array, decoding=replace(decoding, missing=()))
+            doubt = "as data, since it is Zarr's default. For null, set its attribute _FillValue"
+        fill = np.asarray(decoding.missing[0]).item()
+        subject = f"Array {name!r} of {group} has the fill value {fill!r}"
+        doubts.append((name, f"{subject}. Such values are read {doubt}."))
+    return tuple(doubts)
 
 
 def _keep_aligned(

@@ -1,0 +1,167 @@
+"""What a writer says that stored values mean: Arrow's extension types, as plain types.
+
+Arrow makes an extension type only if its library happens to be imported, and else leaves its name
+in the field's metadata. Both come to one `Meaning` here, so no import changes a feature.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+
+_NAME, _PARAMETERS = b"ARROW:extension:name", b"ARROW:extension:metadata"
+_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+_WEEKDAYS = "MON TUE WED THU FRI SAT SUN"
+_CLOCKS = {"h": "h", "H": "h", "min": "m", "T": "m", "s": "s", "S": "s"}
+_CLOCKS |= {"ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """As it stands, that of an extension type whose stored values speak for themselves."""
+
+    written: pa.DataType = field(compare=False)  # the type that `--keep` gives back
+
+    @property
+    def is_category(self) -> bool:
+        return False
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        return stored
+
+    def of(self, array: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(array.type):
+            return self.read(array.dictionary).take(array.indices)
+        return self.read(array)
+
+
+@dataclass(frozen=True)
+class _Boolean(Meaning):
+    def read(self, stored: pa.Array) -> pa.Array:
+        return stored.cast(pa.bool_())
+
+
+@dataclass(frozen=True)
+class _Uuid(Meaning):
+    def read(self, stored: pa.Array) -> pa.Array:
+        coded = stored.dictionary_encode()
+        texts = [str(UUID(bytes=each)) for each in coded.dictionary.to_pylist()]
+        return pa.array(texts, pa.string()).take(coded.indices)
+
+
+@dataclass(frozen=True)
+class _Interval(Meaning):
+    """Spelt as pandas does, so it is the same category as its text."""
+
+    closed: str
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        start = "[" if self.closed in ("left", "both") else "("
+        end = "]" if self.closed in ("right", "both") else ")"
+        ends = zip(*(each.to_pylist() for each in stored.flatten()), strict=True)
+        texts = [None if a is None or a != a else f"{start}{a}, {b}{end}" for a, b in ends]
+        return pa.array(texts, pa.string())
+
+
+@dataclass(frozen=True)
+class Period(Meaning):
+    """The moment at which it starts. One longer than a day has no weekday, so it is a category."""
+
+    unit: str
+    anchor: str  # the month or weekday with which it ends
+
+    @property
+    def is_category(self) -> bool:
+        return self.unit in ("Y", "A", "Q", "M", "W")
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        absent = stored.is_null().to_numpy(zero_copy_only=False)
+        return pa.array(self._starts(stored.fill_null(0).to_numpy()), mask=absent)
+
+    def _starts(self, ordinals: Array) -> Array:
+        if clock := _CLOCKS.get(self.unit):
+            moments = ordinals.astype(f"M8[{clock}]")
+            return moments.astype("M8[s]") if clock in "hm" else moments
+        if months := {"Y": 12, "A": 12, "Q": 3, "M": 1}.get(self.unit):
+            early = 11 - _MONTHS.split().index(self.anchor or "DEC")
+            return (ordinals * months - early).astype("M8[M]").astype("M8[D]")
+        if self.unit == "W":
+            ordinals = ordinals * 7 - 10 + (_WEEKDAYS.split().index(self.anchor or "SUN") + 1) % 7
+        elif self.unit == "B":
+            ordinals = (ordinals + 3) // 5 * 7 + (ordinals + 3) % 5 - 3
+        return ordinals.astype("M8[D]")
+
+
+@dataclass(frozen=True)
+class _Tensor(Meaning):
+    """A vector, with the axes flattened in their logical order as those of a NumPy array are."""
+
+    shape: tuple[int, ...]
+    permutation: tuple[int, ...]
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        size, flat = math.prod(self.shape), stored
+        while pa.types.is_fixed_size_list(flat.type):
+            width, valid = flat.type.list_size, flat.is_valid().to_numpy(zero_copy_only=False)
+            flat = flat.values.slice(flat.offset * width, len(flat) * width)
+            if not valid.all():
+                flat = flat.take(pa.array(np.arange(len(flat)), mask=np.repeat(~valid, width)))
+        if self.permutation:
+            order = np.arange(size).reshape(self.shape).transpose(self.permutation).ravel()
+            flat = flat.take((np.arange(len(stored))[:, None] * size + order).ravel())
+        return pa.FixedSizeListArray.from_arrays(flat, size, mask=stored.is_null())
+
+
+def meaning_of(item: pa.Field) -> Meaning | None:
+    kind = item.type.value_type if pa.types.is_dictionary(item.type) else item.type
+    if not isinstance(kind, pa.BaseExtensionType):
+        if (described := item.metadata) and _NAME in described:
+            return _named(described[_NAME].decode(), described.get(_PARAMETERS, b""), kind)
+        shape, inner = [], kind
+        while pa.types.is_fixed_size_list(inner):
+            shape, inner = [*shape, inner.list_size], inner.value_type
+        return _Tensor(kind, tuple(shape), ()) if len(shape) > 1 and all(shape) else None
+    if isinstance(kind, pa.FixedShapeTensorType):
+        order = tuple(kind.permutation or ())
+        if order == tuple(sorted(order)):
+            return Meaning(kind)
+        return _Tensor(kind, tuple(kind.shape), order)
+    serialised = kind.__arrow_ext_serialize__() if isinstance(kind, pa.ExtensionType) else b""
+    return _named(kind.extension_name, serialised, kind)
+
+
+def stored_type(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.DictionaryType) and isinstance(kind.value_type, pa.BaseExtensionType):
+        return pa.dictionary(kind.index_type, kind.value_type.storage_type, kind.ordered)
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def stored_values(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.DictionaryArray) and isinstance(array.dictionary, pa.ExtensionArray):
+        return pa.DictionaryArray.from_arrays(array.indices, array.dictionary.storage, safe=False)
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _named(name: str, serialised: bytes, kind: pa.DataType) -> Meaning:
+    stored = stored_type(kind)
+    if name == "arrow.uuid" and stored == pa.binary(16):
+        return _Uuid(kind)
+    if name == "arrow.bool8":
+        return _Boolean(kind)
+    closed = re.search(rb'"closed": ?"(\w+)"', serialised)
+    if name == "pandas.interval" and closed and stored.num_fields == 2:
+        return _Interval(kind, closed[1].decode())
+    units = "|".join([*_CLOCKS, *"YAQMWBD"])
+    anchors = "|".join([*_MONTHS.split(), *_WEEKDAYS.split()])
+    pattern = rf'"freq": ?"\d*({units})(?:-({anchors}))?"'
+    period = re.search(pattern, serialised.decode(errors="replace"))
+    if name == "pandas.period" and period and stored == pa.int64():
+        return Period(kind, period[1], period[2] or "")
+    return Meaning(kind)
