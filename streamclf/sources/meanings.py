@@ -124,7 +124,8 @@ def meaning_of(item: pa.Field) -> Meaning | None:
     if not isinstance(kind, pa.BaseExtensionType):
         if (described := item.metadata) and _NAME in described:
             return _named(described[_NAME].decode(), described.get(_PARAMETERS, b""), kind)
-        shape, inner = [], kind
+        shape: list[int] = []
+        inner = kind
         while pa.types.is_fixed_size_list(inner):
             shape, inner = [*shape, inner.list_size], inner.value_type
         return _Tensor(kind, tuple(shape), ()) if len(shape) > 1 and all(shape) else None
