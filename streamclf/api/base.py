@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import TransformerTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,11 +19,13 @@ from streamclf.api.inputs import EstimatorInput, interpret
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
+from streamclf.features.options import several
 from streamclf.fitted import answers
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import only_vector
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
+from streamclf.fitted.transforming import transform
 from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.predict import OutputColumns, predict
@@ -70,6 +73,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
     categorical: Names | None = None
     max_levels: int = 1000
     time_parts: Names = ("weekday", "hour")
+    derive: Names | Mapping[str, str] | None = None
+    bins: int | None = None
+    cross: Names | None = None
     hash: Names | None = None
     text: Names | None = None
     hash_bits: int | None = None
@@ -127,6 +133,19 @@ class Estimator(ClassifierMixin, BaseEstimator):
             raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
         return self._answer(X, answers.embedded, np.empty((0, psi.shape[1])))
 
+    def transform(self, X: Any) -> Any:
+        """x = φ(row) for each row: a CSR matrix if there are hashed or sparse columns.
+
+        `transform(X) @ coef_.T + intercept_` is a linear model's output.
+        """
+        data, log = self._given(X).data, JobLog("transform")
+        matrix = transform(self._model, data, self._execution(), log)
+        pass_on(log.warnings)
+        return matrix
+
+    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        return self.fit(X, y, sample_weight).transform(X)
+
     def predict_to(
         self,
         X: Any,
@@ -159,7 +178,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each entry of x = φ(row), which `coef_` is indexed by."""
         check_is_fitted(self)
-        return np.array(self._model.encoder.names, object)
+        encoder = self._model.encoder
+        return np.array([*encoder.names, *encoder.layout.slot_names()], object)
 
     def _fit(self, X: Any, y: Any, weights: Any, provisional: bool, allowed: Any = None) -> Self:
         if y is None:
@@ -234,7 +254,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
             value, default = getattr(self, name), getattr(type(self), name)
             is_default = type(value) is type(default) and value == default
             if not (is_default or (value is None and declared.none_is_default)):
-                options[name] = _names(value) if declared.parse is names else value
+                value = _names(value) if declared.parse is names else value
+                options[name] = several(value) if declared.parse is several else value
         return FitSettings.of(self._name, options)
 
     def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
@@ -297,6 +318,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.transformer_tags = TransformerTags()
         return tags
 
 

@@ -19,7 +19,8 @@ def load(path: Path) -> Classifier:
     model = load_model(os.fspath(path))
     kind = estimator_class(model.settings.model)
     stored = vars(model.settings) | dict(model.settings.options)
-    stored |= {name: stored[name] or None for name in ("exclude", "categorical", "hash", "text")}
+    lists = ("exclude", "categorical", "derive", "cross", "hash", "text")
+    stored |= {name: stored[name] or None for name in lists}
     estimator = kind(
         **{item.name: stored[item.name] for item in fields(kind) if item.name in stored}
     )

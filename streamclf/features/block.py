@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -223,3 +223,13 @@ class FeatureBlock:
         if self.sparse is not None:
             full[:, split + self.levels :] = self.sparse.to_scipy().toarray()
         return full
+
+    def to_scipy(self) -> Any:
+        """X itself, as a CSR matrix."""
+        from scipy.sparse import csr_matrix, hstack
+
+        present = self.codes.T >= 0
+        ones = np.ones(present.sum())
+        levels = Sparse.of(present.sum(axis=1), self.codes.T[present], ones, self.levels)
+        others = (part.to_scipy() for part in (levels, self.sparse) if part is not None)
+        return hstack([csr_matrix(self.dense), *others], "csr")

@@ -8,11 +8,13 @@ import pyarrow as pa
 
 from streamclf.errors import DataError, suggestion
 from streamclf.features import values
+from streamclf.features.bins import Binned
+from streamclf.features.cross import Cross
 from streamclf.features.hashing import Hashed, HashingStep
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
-from streamclf.features.options import SparseUse
+from streamclf.features.options import TIME_PARTS, ColumnOptions, SparseUse
 from streamclf.features.step import distinct
 from streamclf.features.text import COUNTS, UNIT, Text
 
@@ -63,7 +65,8 @@ def hashing_steps(
 
 def draft_layout(
     candidates: Sequence[CandidateColumn],
-    time_parts: Sequence[str],
+    crosses: Sequence[Cross],
+    options: ColumnOptions,
     lengths_of: Callable[[str], Collection[int]],
 ) -> tuple[Layout, dict[str, str]]:
     """The steps, yet to learn, and why any column has none.
@@ -73,7 +76,7 @@ def draft_layout(
     items: list[Numeric | Categorical] = []
     left_out: dict[str, str] = {}
     for column in candidates:
-        use = _use_of(column, time_parts, lengths_of)
+        use = _use_of(column, options.time_parts, lengths_of)
         if not isinstance(use, str):
             items += use
         elif column.named or column.categorical:
@@ -84,11 +87,46 @@ def draft_layout(
             left_out[column.name] = use
     numeric = [item for item in items if isinstance(item, Numeric)]
     categorical = [item for item in items if isinstance(item, Categorical)]
-    # A column keeps its name, and a part of a time that has the same one gives way.
-    by_right = sorted(categorical, key=lambda item: bool(item.time_part))
+    if options.bins:
+        categorical += [_binned(item.column) for item in numeric if item.length is None]
+    categorical += crosses
+    # A column keeps its name, and a part of a time or the like that has the same one gives way.
+    by_right = sorted(categorical, key=lambda item: item.columns != (item.name,))
     names = distinct([*(item.column for item in numeric), *(item.name for item in by_right)])
     name_of = dict(zip(by_right, names[len(numeric) :], strict=True))
     return Layout((*numeric, *(replace(c, name=name_of[c]) for c in categorical))), left_out
+
+
+def _binned(column: str) -> Binned:
+    return Binned(column, f"{column}.bin")
+
+
+def cross_of(
+    names: Sequence[str], types: Mapping[str, pa.DataType], by_value: Collection[str]
+) -> Cross:
+    """Numbers enter by their bins, but for those that go `by_value`."""
+    name = ":".join(names)
+    return Cross(name, name, crossed=tuple(_crossed(part, types, by_value) for part in names))
+
+
+def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[str]) -> Categorical:
+    column, _, part = name.rpartition(".")
+    if name not in types and part in TIME_PARTS and column in types:
+        kind = values.value_type(types[column])
+        if not (pa.types.is_timestamp(kind) if part == "hour" else values.is_moment(kind)):
+            raise DataError(
+                f"--cross names {name!r}, but {column!r} holds {kind}: it has no {part}."
+            )
+        return Categorical(column, name, part, getattr(kind, "tz", None))
+    if name not in types:
+        raise DataError(f"There is no column {name!r} (--cross). {suggestion(name, types)}")
+    kind = types[name]
+    if values.is_moment(kind) and name not in by_value:
+        raise DataError(f"--cross takes a part of a time, such as {name}.weekday, not {name!r}.")
+    if not values.is_discrete(kind):
+        raise DataError(f"--cross takes categories and numbers, but {name!r} holds {kind}.")
+    is_category = name in by_value or pa.types.is_dictionary(kind) or pa.types.is_boolean(kind)
+    return _binned(name) if values.is_number(kind) and not is_category else Categorical(name, name)
 
 
 def _use_of(

@@ -8,7 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Floats
+from streamclf.features.bins import Binned
 from streamclf.features.block import Dense, FeatureBlock, OneHot
+from streamclf.features.cross import Cross
+from streamclf.features.derived import Derived
 from streamclf.features.fourier import RandomFeatures
 from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
@@ -19,9 +22,8 @@ from streamclf.features.step import ColumnStep, Feature, Step, distinct
 from streamclf.features.text import Text
 from streamclf.summaries.raw import RawBlock, ratio
 
-STEPS: dict[str, type[Step]] = {
-    step.kind: step for step in (Numeric, Categorical, Hashed, Text, Scaling, RandomFeatures)
-}
+_OF_COLUMNS = (Derived, Numeric, Categorical, Binned, Cross, Hashed, Text)
+STEPS: dict[str, type[Step]] = {step.kind: step for step in (*_OF_COLUMNS, Scaling, RandomFeatures)}
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError
+from streamclf.features.derived import Derived
 from streamclf.features.hashing import HashingStep, default_bits
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
@@ -24,7 +25,11 @@ from streamclf.summaries.sparse import Sparse
 
 @dataclass(frozen=True)
 class Layout:
-    steps: tuple[ColumnStep, ...]  # in the order of x: numbers, levels, and then slots
+    steps: tuple[ColumnStep, ...]  # derivations, and then as in x: numbers, levels and slots
+
+    @cached_property
+    def derived(self) -> list[Derived]:
+        return [step for step in self.steps if isinstance(step, Derived)]
 
     @cached_property
     def numeric(self) -> list[Numeric]:
@@ -34,13 +39,35 @@ class Layout:
     def categorical(self) -> list[Categorical]:
         return [step for step in self.steps if isinstance(step, Categorical)]
 
+    def goes_by_spelling(self, step: ColumnStep) -> TypeGuard[Categorical]:
+        """Whether its levels are a column's own values, which folders may spell in their way."""
+        plain = type(step) is Categorical and not (step.time_part or step.literal)
+        return plain and step.columns[0] in self.columns
+
     @cached_property
     def sparse(self) -> list[SparseStep]:
         return [step for step in self.steps if isinstance(step, SparseStep)]
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for step in self.steps for name in step.columns))
+        """Those of the data."""
+        read = dict.fromkeys(name for step in self.steps for name in step.columns)
+        made = {step.name for step in self.derived}
+        return tuple(name for name in read if name not in made)
+
+    def only(self, steps: Iterable[ColumnStep]) -> Layout:
+        """Those steps, after the derivations that they need."""
+        kept = [step for step in steps if not isinstance(step, Derived)]
+        for derived in reversed(self.derived):
+            if any(derived.name in step.columns for step in kept):
+                kept.insert(0, derived)
+        return Layout(tuple(kept))
+
+    def derive(self, table: pa.RecordBatch) -> pa.RecordBatch:
+        """The batch with the derived columns too, as the other steps read it."""
+        for step in self.derived:
+            table = step.added_to(table)
+        return table
 
     @cached_property
     def number_names(self) -> list[str]:
@@ -78,17 +105,28 @@ class Layout:
         spans = zip(self.first_slots, self.sparse, strict=True)
         return max((first + step.width for first, step in spans), default=0)
 
+    def slot_names(self) -> list[str]:
+        own = (step for step in self.sparse if not isinstance(step, HashingStep))
+        blocks = [("(hashed)", self.hashed_slots), *((step.column, step.width) for step in own)]
+        return [f"{name}[{slot}]" for name, width in blocks for slot in range(width)]
+
     def without_slots(self) -> Layout:
         """For a pass that need not split text into words."""
-        return Layout(tuple(step for step in self.steps if not isinstance(step, SparseStep)))
+        return self.only(step for step in self.steps if not isinstance(step, SparseStep))
 
     def row_values(self, classes: int, random_features: int | None = None) -> int:
         """How many numbers a pass holds for each row, which sizes its batches."""
         sparse = sum(step.row_values for step in self.sparse)
-        return self.numbers + len(self.categorical) + sparse + classes + (random_features or 0)
+        made = len(self.derived) + classes + (random_features or 0)
+        return self.numbers + len(self.categorical) + sparse + made
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> list[str]:
-        return [warning for step in self.steps for warning in step.check(type_of, where)]
+        types, warnings = {name: type_of(name) for name in self.columns}, list[str]()
+        for step in self.steps:
+            warnings += step.check(types.__getitem__, where)
+            if isinstance(step, Derived):
+                types[step.name] = step.type(types.__getitem__)
+        return warnings
 
     def learned(
         self, summaries: Mapping[int, Any], options: ColumnOptions
@@ -96,7 +134,7 @@ class Layout:
         """Given a survey's summary by step number. Also says why any column is left out."""
         steps = [step.learned(summaries.get(n), options) for n, step in enumerate(self.steps)]
         kept = tuple(step for step in steps if not isinstance(step, LeftOut))
-        return Layout(kept), dict(step for step in steps if isinstance(step, LeftOut))
+        return self.only(kept), dict(step for step in steps if isinstance(step, LeftOut))
 
     def hashing_for(self, classes: int, options: ColumnOptions) -> Layout:
         """With as many hashed slots as the options ask for, or as suit that many classes."""
@@ -106,6 +144,7 @@ class Layout:
 
     def extract(self, table: pa.RecordBatch, locate: Locate) -> tuple[RawBlock, dict[str, int]]:
         """The batch's raw features, and by category the rows whose value has no level."""
+        table = self.derive(table)
         builder = RawBuilder(table, locate, len(self.categorical))
         for step in self.steps:
             step.add_to(builder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,7 @@ class Categorical(ColumnStep):
 
     kind = "levels"
     stored_values = StoredKeys("column name time_part zone levels pooled spellings literal")
+    noun: ClassVar[str] = "Column"
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
@@ -46,8 +47,13 @@ class Categorical(ColumnStep):
         return super().restore({"literal": False} | values | {"spellings": pairs}, arrays)
 
     @property
+    def parts(self) -> tuple[Categorical, ...]:
+        """The categories, each of one column, whose values make its own."""
+        return (self,)
+
+    @property
     def columns(self) -> tuple[str, ...]:
-        return (self.column,)
+        return tuple(part.column for part in self.parts)
 
     @property
     def width(self) -> int:
@@ -55,17 +61,22 @@ class Categorical(ColumnStep):
 
     @property
     def level_names(self) -> list[str]:
+        return [self.level_name(level) for level in self.levels] + ["(other)"] * self.pooled
+
+    def level_name(self, level: str | None) -> str:
         """A text that reads like the null or the pooled level is quoted."""
-        special = {"(null)": None in self.levels, "(other)": self.pooled}
+        if level is None:
+            return "(null)"
+        if self.time_part == "weekday":
+            return calendar.WEEKDAYS[int(level)]
+        clashes = None in self.levels if level == "(null)" else level == "(other)" and self.pooled
+        return repr(level) if clashes else level
 
-        def shown(level: str | None) -> str:
-            if level is None:
-                return "(null)"
-            if self.time_part == "weekday":
-                return calendar.WEEKDAYS[int(level)]
-            return repr(level) if special.get(level) else level
+    def most_levels(self, max_levels: int) -> int:
+        return max_levels
 
-        return [shown(level) for level in self.levels] + ["(other)"] * self.pooled
+    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> Categorical:
+        return self
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         named = zip([*self.levels, ...], self.level_names, strict=False)
@@ -119,7 +130,7 @@ class Categorical(ColumnStep):
         return self.may_be_identifier and bool(tally.overflowed or nearly_unique)
 
     def learned(self, summary: Tally, options: ColumnOptions) -> Categorical | LeftOut:
-        found, most = summary.distinct, options.max_levels
+        found, most = summary.distinct, self.most_levels(options.max_levels)
         if self.names_rows(summary, most):
             count = f"over {summary.limit:,}" if summary.overflowed else f"{found:,}"
             return LeftOut(
@@ -129,8 +140,8 @@ class Categorical(ColumnStep):
             )
         if summary.overflowed:
             raise LimitError(
-                f"Column {self.column!r} has over {summary.limit:,} distinct values, the limit for "
-                "a category. Leave it out, or group its values first."
+                f"{self.noun} {self.column!r} has over {summary.limit:,} distinct values, the "
+                "limit for a category. Leave it out, or group its values first."
             )
         texts = summary.values.to_pylist()
         order = np.array(_sorted_places(texts), np.int64)
@@ -151,7 +162,7 @@ class Categorical(ColumnStep):
         texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))
         if len(texts) == len(self.levels) and not tally.overflowed and not self.pooled:
             return self
-        if tally.overflowed or self.pooled or len(texts) > max_levels:
+        if tally.overflowed or self.pooled or len(texts) > self.most_levels(max_levels):
             return None
         return replace(self, levels=tuple(texts[index] for index in _sorted_places(texts)))
 

@@ -1,13 +1,16 @@
 """The options of φ."""
 
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
 from streamclf.options import Options, check_choice, count, number, option, switch
 
 TIME_PARTS = ("month", "weekday", "hour")
+CROSS_BINS = 16  # of a number in a cross, without --bins
 Names = tuple[str, ...]
 # What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
 SparseUse = Literal["weights", "counts"] | None
@@ -16,6 +19,50 @@ SparseUse = Literal["weights", "counts"] | None
 def _check_time_parts(flag: str, parts: Names) -> None:
     for part in parts:
         check_choice(flag, part, TIME_PARTS)
+
+
+def several(given: Any) -> Any:
+    """One text, some texts, or a mapping from a name to its expression. A check judges the rest."""
+    if isinstance(given, Mapping):
+        return tuple(f"`{name}` = {text}" for name, text in given.items())
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def definition(text: Any) -> tuple[str, str]:
+    """The name and the expression in one --derive."""
+    form = r"\s*(?:`([^`]+)`|([^\W\d][\w.]*))\s*=(?!=)\s*(\S.*)"
+    if not (match := isinstance(text, str) and re.fullmatch(form, text, re.DOTALL)):
+        raise UsageError(
+            f"--derive is NAME = EXPRESSION, as in 'log_amount = log1p(amount)'. {text!r} is not."
+        )
+    return match[1] or match[2], match[3]
+
+
+def crosses(texts: Names) -> list[Names]:
+    """The names in each cross, as in a:b,c:d:e. Backticks keep colons and commas."""
+    found: dict[frozenset[str], Names] = {}
+    for text in texts:
+        for cross in re.findall(r"(?:`[^`]*`|[^,])+", text if isinstance(text, str) else "") or [
+            ""
+        ]:
+            tokens = [token.strip() for token in re.findall(r"(?:`[^`]*`|[^:])+", cross)]
+            parts = tuple(t[1:-1] if re.fullmatch(r"(?s)`.*`", t) else t for t in tokens)
+            if not len(parts) == len(set(parts)) > 1:
+                raise UsageError(
+                    f"--cross is two or more different columns, as in channel:device. {text!r} "
+                    "is not."
+                )
+            found.setdefault(frozenset(parts), parts)
+    return list(found.values())
+
+
+def _check_derive(_: str, texts: Names) -> None:
+    for text in texts:
+        definition(text)
+
+
+def _check_cross(_: str, texts: Names) -> None:
+    crosses(texts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +83,13 @@ class ColumnOptions(Options):
         "What a timestamp becomes, of month, weekday and hour [weekday,hour].",
         _check_time_parts,
         names,
+    )
+    derive: Names = option(
+        (), "'NAME = EXPR'", "A new column, and a feature.", _check_derive, several, repeats=True
+    )
+    bins: int | None = count(None, "Each number also as N quantile bins.", low=2, high=1000)
+    cross: Names = option(
+        (), "A:B", "Their combination, as a category.", _check_cross, several, repeats=True
     )
     hash: Names = option(
         (), "A,B", "Ids, or lists of tags, to hash into slots.", parse=names, repeats=True

@@ -73,6 +73,10 @@ class ColumnStep(Step):
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
         """Refuse columns that can no longer give its features. Yields warnings."""
 
+    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> ColumnStep:
+        """Given those of each column that is binned, which are chosen before the survey."""
+        return self
+
     def surveyor(self, room: int) -> Surveyor | None:
         """None if it has nothing to learn. Its summary keeps within `room` bytes."""
         return None

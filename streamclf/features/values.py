@@ -77,6 +77,11 @@ def as_floats(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array if array.type == kind else pc.cast(decoded(array), kind, safe=False)
 
 
+def numbers_of(array: pa.Array) -> Array:
+    """As float64, with NaN for a null."""
+    return as_floats(array, pa.float64()).to_numpy(zero_copy_only=False)
+
+
 def is_missing(array: pa.Array) -> Array | None:
     """Where the values are null or NaN; None if nowhere."""
     if types.is_dictionary(array.type):

@@ -165,7 +165,8 @@ def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
         try:
             return log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
         except ColumnTypeError as error:  # writers give a column of nulls any type
-            if not scan.blank_if_null(error.column, error.column):
+            name = error.column
+            if name not in layout.columns or not scan.blank_if_null(name, name):
                 raise
 
 

@@ -1,15 +1,20 @@
 """What a fit would make of some data, from its footers and a survey."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import byte_size
+from streamclf.features.bins import Binned
 from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.fitted.settings import FitSettings
 from streamclf.results import JobLog, Result
-from streamclf.rows.columns import draft_features
+from streamclf.rows.columns import draft_features, refuse_derived
+from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import take_survey
@@ -25,10 +30,12 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         catalog = scan.catalog
+        refuse_derived(settings, scan)
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
         log.warn_all([*catalog.warnings, *unreadable.values()])
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
+        layout = with_edges(scan, target, layout, settings.bins)
         survey = take_survey(scan, target, layout, settings.max_levels)
     log.warn_all(scan.fault_warnings())
     layout, identifiers = layout.learned(survey.of_steps, settings)
@@ -61,20 +68,34 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
 
 
 def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[str, str]) -> Json:
-    uses: dict[str, tuple[str, int]] = {n: (f"left out: {why}", 0) for n, why in left_out.items()}
-    for number in layout.numeric:
-        uses[number.column] = ("number", 1) if number.length is None else ("vector", number.length)
-    for item in layout.categorical:
-        earlier, width = uses.get(item.column, ("", 0))
-        use = item.time_part or ("category, rare values pooled" if item.pooled else "category")
-        uses[item.column] = (f"{earlier} and {use}" if earlier else use, width + item.width)
-    for step in layout.sparse:
-        uses[step.column] = (step.use, step.width)
-    if target:
-        uses |= dict.fromkeys(target.label_columns, ("label", 0))
-    described = {}
-    for name, column in scan.catalog.columns.items():
-        use, width = uses.get(name, ("unreadable" if column.problem else "not chosen", 0))
-        if name in uses or not pa.types.is_struct(column.type):
-            described[name] = {"type": str(column.type), "use": use, "features": width}
+    """Those of the data, then the derived ones and the crosses."""
+    columns = scan.catalog.columns
+    types = {name: column.type for name, column in columns.items()}
+    for step in layout.derived:
+        types[step.name] = step.type(types.__getitem__)
+    uses: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    for name, use, width in _uses(layout):
+        uses[name].append((use, width))
+    uses |= {name: [(f"left out: {why}", 0)] for name, why in left_out.items()}
+    uses |= {name: [("label", 0)] for name in (target.label_columns if target else ())}
+    read, described = {name for step in layout.steps for name in step.columns}, {}
+    for name in dict.fromkeys([*types, *uses]):
+        idle = "unreadable" if name in columns and columns[name].problem else "not chosen"
+        own = uses.get(name, [("in a derived column or a cross" if name in read else idle, 0)])
+        if name in uses or not pa.types.is_struct(types[name]):
+            described[name] = {
+                "type": str(types.get(name, "cross")),
+                "use": " and ".join(use for use, _ in own),
+                "features": sum(width for _, width in own),
+            }
     return described
+
+
+def _uses(layout: Layout) -> Iterator[tuple[str, str, int]]:
+    for number in layout.numeric:
+        yield number.column, "number" if number.length is None else "vector", number.length or 1
+    for item in layout.categorical:
+        use = "category, rare values pooled" if item.pooled else "category"
+        yield item.column, "bins" if isinstance(item, Binned) else item.time_part or use, item.width
+    for step in layout.sparse:
+        yield step.column, step.use, step.width

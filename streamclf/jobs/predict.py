@@ -90,7 +90,7 @@ def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
     spelt = {
         step.column
         for step in model.encoder.layout.categorical
-        if not (step.time_part or step.literal)
+        if model.encoder.layout.goes_by_spelling(step)
         and (step.spellings or columns[step.column].spellings)
     }
 

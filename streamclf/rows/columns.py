@@ -5,28 +5,32 @@ from functools import partial
 
 import pyarrow as pa
 
-from streamclf.errors import UsageError, listing
-from streamclf.features.choice import CandidateColumn, draft_layout, expand, hashing_steps
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.features.choice import CandidateColumn, cross_of, draft_layout, expand, hashing_steps
+from streamclf.features.derived import Derived
 from streamclf.features.layout import Layout
-from streamclf.features.options import ColumnOptions
+from streamclf.features.options import ColumnOptions, crosses, definition
 from streamclf.features.spark_vectors import vector_lengths
-from streamclf.features.values import is_spark_matrix, is_spark_vector
+from streamclf.features.values import is_discrete, is_spark_matrix, is_spark_vector
+from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, with_leaves
 from streamclf.rows.target import Target
-from streamclf.sources.contract import Shard
+from streamclf.sources.contract import Catalog, Column, Shard
 
 
 def draft_features(
     scan: Scan, target: Target | None, settings: ColumnOptions, skip: Collection[str] = ()
 ) -> tuple[Layout, dict[str, str]]:
     """The steps for the columns that the options choose, and why any has none."""
-    catalog = scan.catalog
+    derived = Derived.of(settings.derive, scan.catalog.columns)
+    made = [step.name for step in derived]
+    catalog, selected = _with_derived(scan.catalog, derived), [*scan.selected, *made]
 
     def chosen(patterns: Sequence[str], option: str) -> list[str]:
-        return with_leaves(catalog, expand(patterns, scan.selected, option))
+        return with_leaves(catalog, expand(patterns, selected, option))
 
     reserved = set(with_leaves(catalog, target.columns)) if target else set()
-    named = set(settings.features or ()) & set(scan.selected)
+    named = {*(settings.features or ()), *made} & set(selected)
     if clash := named & reserved - {target.group if target else None}:
         raise UsageError(
             f"--features names {listing(sorted(clash))}, which gives the label or the weight and "
@@ -45,7 +49,7 @@ def draft_features(
 
     hashed, texts = to_hash(settings.hash, "--hash"), to_hash(settings.text, "--text")
     excluded |= {*hashed, *texts}
-    kinds = {name: catalog.columns[name].type for name in wanted}
+    kinds = {name: catalog.columns[name].type for name in [*wanted, *made]}
     structs = {name for name, kind in kinds.items() if _has_parts(kind)}
     # A vector or an interval is one value, whose fields are features only when they are named.
     stored = {name for name in kinds if pa.types.is_struct(catalog.columns[name].stored_type)}
@@ -53,7 +57,15 @@ def draft_features(
     inner = {name for name in kinds if catalog.columns[name].parent and name.startswith(wholes)}
     excluded |= structs | (inner - named)
     names = [name for name in kinds if name not in excluded]
-    if idle := (set(settings.categorical) & set(catalog.columns)) - set(names):
+    types = {name: catalog.columns[name].type for name in selected}
+    by_value = {
+        *categorical,
+        *hashed,
+        *(name for name in selected if catalog.columns[name].is_category),
+    }
+    crossed = [cross_of(parts, types, by_value) for parts in crosses(settings.cross)]
+    in_crosses = {catalog.column(name, "--cross").name for c in crossed for name in c.columns}
+    if idle := (set(settings.categorical) & set(catalog.columns)) - {*names, *in_crosses}:
         raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
     # An index is left out anyway, so it does not matter if some files lack it.
     unused = {name for name in names if catalog.columns[name].is_index} - named
@@ -73,8 +85,39 @@ def draft_features(
     settled = named | categorical
     doubts = (c.category_doubt for c in columns if c.category_doubt and c.name not in settled)
     catalog.warnings.extend(doubts)
-    layout, left_out = draft_layout(candidates, settings.time_parts, partial(_list_lengths, scan))
-    return Layout((*layout.steps, *hashing_steps(hashed, texts, settings.sparse_use))), left_out
+    layout, left_out = draft_layout(candidates, crossed, settings, partial(_list_lengths, scan))
+    steps = [*layout.steps, *hashing_steps(hashed, texts, settings.sparse_use)]
+    layout = Layout(tuple(derived)).only(steps)
+    if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:
+        raise UsageError(
+            f"--derive or --cross makes a feature of {listing(sorted(leaked))}, which gives the "
+            "label or the weight. Leave it out."
+        )
+    if dropped := set(layout.columns) - set(selected):
+        raise DataError(f"--derive needs {listing(sorted(dropped))}, which is dropped. Select it.")
+    return layout, left_out
+
+
+def _with_derived(catalog: Catalog, derived: Sequence[Derived]) -> Catalog:
+    """A list of the columns, which holds no rows."""
+    wider = Catalog(dict(catalog.columns), catalog.files, catalog.warnings)
+    for step in derived:
+        kind = step.type(lambda name: wider.column(name, "in --derive").type)
+        if not (is_discrete(kind) or pa.types.is_null(kind)):
+            raise UsageError(
+                f"--derive {step.name!r} gives {kind}, where a number, text or time is expected."
+            )
+        wider.columns[step.name] = Column(step.name, kind)
+    return wider
+
+
+def refuse_derived(settings: RowOptions, scan: Scan) -> None:
+    """Derived columns belong to φ, and labels, weights and groups are read before it."""
+    made = {definition(text)[0] for text in settings.derive} - set(scan.catalog.columns)
+    for option in ("label", "weight", "group"):
+        if (name := getattr(settings, option)) in made:
+            remedy = "Give it the expression itself." if option == "label" else "Name another."
+            raise UsageError(f"--{option} cannot be the derived column {name!r}. {remedy}")
 
 
 def _has_parts(kind: pa.DataType) -> bool:

@@ -20,8 +20,9 @@ from streamclf.features.levels import Categorical
 from streamclf.features.recount import recount
 from streamclf.features.step import Surveyor
 from streamclf.results import JobLog
-from streamclf.rows.columns import draft_features
+from streamclf.rows.columns import draft_features, refuse_derived
 from streamclf.rows.options import RowOptions
+from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import HeldOutFold, Target
 from streamclf.sources.contract import Batch, Shard
@@ -41,7 +42,7 @@ class Survey:
     files: frozenset[int]  # those with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
-    recounts: int = 0  # further passes, each over one column
+    recounts: int = 0  # further passes: over one column each, or for the edges of bins
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -58,13 +59,13 @@ def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: i
     steps = {number: step for number, step in enumerate(layout.steps) if step.surveyor(0)}
     room = min(task_bytes // _SUMMARY_COPIES // max(len(steps), 1), _MOST_SUMMARY_BYTES)
     makers = {number: partial(step.surveyor, room) for number, step in steps.items()}
-    survey = _one_pass(scan, target, Layout(tuple(steps.values())), makers, "Surveying")
+    survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
     of_steps, recounts = dict(survey.of_steps), 0
 
     def again(step: Categorical, make: Callable[[], Surveyor]) -> Any:
         nonlocal recounts
         recounts += 1
-        return _one_pass(scan, target, Layout((step,)), {0: make}, "Recounting").of_steps[0]
+        return _one_pass(scan, target, layout.only([step]), {0: make}, "Recounting").of_steps[0]
 
     for number, step in steps.items():
         if isinstance(step, Categorical) and of_steps[number].crowded:
@@ -76,12 +77,12 @@ def _one_pass(
     scan: Scan, target: Target | None, read: Layout, makers: _Makers, title: str
 ) -> Survey:
     columns = [*(target.columns if target else ()), *read.columns]
-    work = partial(_survey, target, makers, scan.runtime.budget.task_bytes // _SUMMARY_COPIES)
+    work = partial(_survey, target, read, makers, scan.runtime.budget.task_bytes // _SUMMARY_COPIES)
     return scan.reduce(work, scan.shards(columns, len(columns)), title)
 
 
 def _survey(
-    target: Target | None, makers: _Makers, label_room: int, shards: Sequence[Shard]
+    target: Target | None, read: Layout, makers: _Makers, label_room: int, shards: Sequence[Shard]
 ) -> Survey:
     surveyors = {number: make() for number, make in makers.items()}
     label_type = _tallied_type(target.label_type) if target else pa.bool_()
@@ -109,8 +110,9 @@ def _survey(
             labels.add(distinct.cast(label_type), indices, weights)
             if labels.gave_up:
                 break
+        table = read.derive(batch.table)
         for surveyor in surveyors.values():
-            surveyor.add(batch.table, weights)
+            surveyor.add(table, weights)
     of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
     return Survey(rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps)
 
@@ -164,11 +166,14 @@ def survey_rows(
     split: HeldOutFold | None = None,
     provisional: bool = False,
 ) -> SurveyedRows:
+    refuse_derived(settings, scan)
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    layout, left_out = draft_features(scan, target, settings)
+    draft, left_out = draft_features(scan, target, settings)
+    layout = with_edges(scan, target, draft, settings.bins)
     survey = take_survey(scan, target, layout, settings.max_levels)
+    survey = replace(survey, recounts=survey.recounts + (layout is not draft))
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
     classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias
 
 from streamclf.arrays import Array
 from streamclf.runtime.graph import TaskGraph
@@ -22,12 +22,12 @@ def lazy_array(
     import dask.array as da
 
     if not shards:
-        return da.from_array(empty, chunks=-1)
+        return da.from_array(empty, chunks=-1, asarray=False)
     graph = TaskGraph(title, work, shards, [0] * len(shards))
     name = f"chunk-{graph.name}"
     for index, leaf in enumerate(graph.leaves):
         key = (name, index, *[0] * (empty.ndim - 1))
-        graph.nodes[key] = Task(key, np.asarray, TaskRef(leaf))
+        graph.nodes[key] = Alias(key, leaf)
     sizes = tuple(np.nan if count is None else count for count in rows)
     chunks = (sizes, *((size,) for size in empty.shape[1:]))
     return da.Array(graph.nodes, name, chunks, meta=empty)

@@ -22,6 +22,8 @@ VALUES = {
     "features": ["a", "a,gappy,colour", "town,at", "g*,code"],
     "exclude": ["b", "town,at"],
     "categorical": ["code"],
+    "derive": ["r = sqrt(a) / code", ["t = lower(town)", "n = length(t) + gappy"]],
+    "cross": ["colour:town", "gappy:code:at.hour"],
     "hash": ["town", "code,colour"],
     "text": ["town"],
     "hash_bits": [1, 8],

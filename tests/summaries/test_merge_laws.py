@@ -46,6 +46,7 @@ from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
+from streamclf.summaries.table_sample import TableSample
 from streamclf.summaries.tally import Tally
 from streamclf.summaries.top_k import TopK
 
@@ -186,6 +187,17 @@ def counted_summary(rows):
 @law()
 def with_faults(rows):
     return WithFaults(array_sums(rows), Counter(str(k) for k in Y[rows]))
+
+
+@law(lambda sample: (sample.finish().table.to_pydict(), sample.finish().weights))
+def table_sample(rows, most_bytes=10_000):
+    table = pa.record_batch({"text": ["x" * n for n in range(ROWS)]})[rows]
+    return TableSample(12, most_bytes).with_rows(table, KEYS[rows], W[rows])
+
+
+@law(lambda sample: sample.finish().keys)
+def table_sample_within_its_bytes(rows):
+    return table_sample(rows, 300)
 
 
 @law()

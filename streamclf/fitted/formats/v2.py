@@ -28,10 +28,13 @@ _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels re
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
     "class_weight positive folds group seed random_features bandwidth "
-    "hash text hash_bits"
+    "derive bins cross hash text hash_bits"
 )
 # Keys that a model lacks if it was stored before they were known, and what that means.
-_LATER_SETTINGS: Json = {"hash": (), "text": (), "hash_bits": None}
+_LATER_SETTINGS: Json = {
+    **dict.fromkeys(("derive", "cross", "hash", "text"), ()),
+    **dict.fromkeys(("bins", "hash_bits")),
+}
 _FILE = StoredKeys("path fingerprint where first_row end_row")
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"

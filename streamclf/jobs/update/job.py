@@ -141,7 +141,7 @@ def _with_spellings(old: FittedModel, scan: Scan) -> Layout:
     return Layout(
         tuple(
             step.knowing(scan.catalog.columns[step.column].spellings)
-            if isinstance(step, Categorical) and not (step.time_part or step.literal)
+            if old.encoder.layout.goes_by_spelling(step)
             else step
             for step in old.encoder.layout.steps
         )

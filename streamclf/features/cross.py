@@ -1,0 +1,86 @@
+"""The step that makes the combination of some columns' values one more category."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Json
+from streamclf.features import values
+from streamclf.features.bins import Binned
+from streamclf.features.levels import Categorical
+from streamclf.stored_keys import StoredKeys
+
+_NULL = "\\N"
+_PART = StoredKeys("column name time_part zone")
+_BINNED_PART = StoredKeys("column name edges")
+
+
+@dataclass(frozen=True)
+class Cross(Categorical):
+    """A level's text is those of its parts between colons, which they escape. Null is \\N.
+
+    Its `column` is its own name, since it belongs to no one column.
+    """
+
+    crossed: tuple[Categorical, ...] = ()  # these have no levels: they only tell values apart
+
+    kind = "cross"
+    stored_values = StoredKeys("column name levels pooled", crossed="_stored_parts")
+    noun = "The cross"
+
+    @property
+    def _stored_parts(self) -> list[Json]:
+        return [(_BINNED_PART if isinstance(p, Binned) else _PART).write(p) for p in self.crossed]
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        parts = tuple(
+            Binned(**_BINNED_PART.read(part | {"edges": tuple(part["edges"])}))
+            if "edges" in part
+            else Categorical(**_PART.read(part))
+            for part in values["crossed"]
+        )
+        levels, pooled = tuple(values["levels"]), values["pooled"]
+        return cls(values["column"], values["name"], levels=levels, pooled=pooled, crossed=parts)
+
+    @property
+    def parts(self) -> tuple[Categorical, ...]:
+        return self.crossed
+
+    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> Cross:
+        return replace(self, crossed=tuple(part.with_edges(edges) for part in self.crossed))
+
+    def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
+        (texts, indices), *others = (_escaped(*part.texts(table)) for part in self.crossed)
+        colon = pa.scalar(":", values.TEXT)
+        for more, more_indices in others:
+            pairs, indices = values.factorise(
+                pa.array(indices * np.int64(len(more)) + more_indices)
+            )
+            left, right = np.divmod(pairs.to_numpy(), len(more))
+            texts = pc.binary_join_element_wise(texts.take(left), more.take(right), colon)
+        return texts, indices
+
+    def level_name(self, level: str | None) -> str:
+        pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
+        return ":".join(
+            part.level_name(None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece))
+            for part, piece in zip(self.crossed, pieces, strict=True)
+        )
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        for part in self.crossed:
+            yield from part.check(type_of, where)
+
+
+def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
+    for sign in "\\:":
+        texts = pc.replace_substring(texts, sign, "\\" + sign)
+    return texts.fill_null(_NULL), indices.astype(np.int64)

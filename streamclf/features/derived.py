@@ -1,0 +1,81 @@
+"""The step that computes a column from others, for later steps to read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from streamclf.errors import UsageError
+from streamclf.expressions.expression import Expression, parse_value
+from streamclf.features.options import definition
+from streamclf.features.step import ColumnStep, ColumnTypeError
+from streamclf.stored_keys import StoredKeys
+
+
+@dataclass(frozen=True)
+class Derived(ColumnStep):
+    name: str
+    text: str  # its expression, in canonical form
+
+    kind = "derived"
+    stored_values = StoredKeys("name", expression="text")
+
+    @staticmethod
+    def of(definitions: Sequence[str], taken: Collection[str]) -> list[Derived]:
+        """From the texts of `--derive`, for data whose columns are `taken`."""
+        pairs = [definition(text) for text in definitions]
+        names = [name for name, _ in pairs]
+        steps = [Derived(name, parse_value(text).canonical) for name, text in pairs]
+        for place, step in enumerate(steps):
+            if step.name in taken or step.name in names[:place]:
+                raise UsageError(
+                    f"--derive makes {step.name!r}, and there is such a column already. Choose "
+                    "another name."
+                )
+            if not step.columns:
+                raise UsageError(f"--derive {definitions[place]!r} uses no column. Name one.")
+            for name in (name for name in step.columns if name in names[place:]):
+                other = "itself" if name == step.name else f"{name!r}, which is derived after it"
+                raise UsageError(
+                    f"--derive {step.name!r} refers to {other}. It may use the data's columns, "
+                    "and those derived before it."
+                )
+        return steps
+
+    @cached_property
+    def expression(self) -> Expression:
+        return parse_value(self.text)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.expression.columns
+
+    def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
+        return self.expression.check({name: type_of(name) for name in self.columns})
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        try:
+            self.type(type_of)
+        except UsageError as error:  # the expression suited the training data
+            refusal = ColumnTypeError(f"The model cannot derive {self.name!r}{where}. {error}")
+            suspects = (name for name in self.columns if self._works_without(name, type_of))
+            refusal.column = next(suspects, self.name)
+            raise refusal from None
+        yield from ()
+
+    def _works_without(self, column: str, type_of: Callable[[str], pa.DataType]) -> bool:
+        try:
+            self.type(lambda name: pa.null() if name == column else type_of(name))
+        except UsageError:
+            return False
+        return True
+
+    def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
+        """It takes the place of a column of its name, which later data may have."""
+        column, place = self.expression.evaluate(table), table.schema.get_field_index(self.name)
+        if place < 0:
+            return table.append_column(self.name, column)
+        return table.set_column(place, self.name, column)

@@ -1,0 +1,82 @@
+"""A uniform sample of rows as they were read, the same however they are cut into batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats
+
+ALL_KEYS = 2**64 - 1
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+class SampledRows(NamedTuple):
+    table: pa.RecordBatch
+    weights: Floats
+    keys: Array
+    sizes: Array  # about each row's bytes
+
+
+@dataclass(frozen=True)
+class TableSample:
+    """The rows with the least keys, as many as stay within both limits."""
+
+    most_rows: int
+    most_bytes: int
+    bound: int = ALL_KEYS  # every row with a lower key is among the pieces
+    pieces: tuple[SampledRows, ...] = ()
+
+    def with_rows(self, table: pa.RecordBatch, keys: Array, w: Floats | None) -> TableSample:
+        rows = np.flatnonzero(keys < np.uint64(self.bound))
+        if len(rows) > self.most_rows + 1:  # one more, which sets the bound
+            rows = rows[keys[rows] <= np.partition(keys[rows], self.most_rows)[self.most_rows]]
+        if not len(rows):
+            return self
+        weights = np.ones(len(rows)) if w is None else w[rows]
+        piece = _piece(table.take(rows), weights, keys[rows])
+        return self.merge(replace(self, pieces=(piece,)))
+
+    def merge(self, other: TableSample) -> TableSample:
+        both = replace(self, bound=min(self.bound, other.bound), pieces=self.pieces + other.pieces)
+        sizes = np.concatenate([[], *(piece.sizes for piece in both.pieces)])
+        is_large = len(sizes) > 2 * self.most_rows or sizes.sum() > 1.5 * self.most_bytes
+        return both.trimmed() if is_large or len(both.pieces) > 64 else both
+
+    def trimmed(self) -> TableSample:
+        """In one piece at most, in the order of the keys."""
+        if not self.pieces:
+            return self
+        tables, *arrays = zip(*self.pieces, strict=True)
+        weights, keys, sizes = map(np.concatenate, arrays)
+        order = keys.argsort(kind="stable")
+        count = min(self.most_rows, int(sizes[order].cumsum().searchsorted(self.most_bytes)))
+        bound = min([self.bound, *keys[order[count : count + 1]].tolist()])
+        kept = order[keys[order] < np.uint64(bound)]
+        if not len(kept):
+            return replace(self, bound=bound, pieces=())
+        table = pa.concat_batches(tables).take(kept)
+        piece = SampledRows(table, weights[kept], keys[kept], sizes[kept])
+        return replace(self, bound=bound, pieces=(piece,))
+
+    def finish(self) -> SampledRows | None:
+        return next(iter(self.trimmed().pieces), None)
+
+
+def _piece(table: pa.RecordBatch, weights: Floats, keys: Array) -> SampledRows:
+    """Without dictionaries, which differ from batch to batch and may be large."""
+    sizes = np.full(len(keys), 8 * table.num_columns)
+    for place, kind in enumerate(table.schema.types):
+        if isinstance(kind, pa.DictionaryType):
+            plain, kind = table.column(place).dictionary_decode(), kind.value_type
+            table = table.set_column(place, table.schema.field(place).name, plain)
+        if isinstance(kind, _LISTS):
+            sizes += 8 * table.column(place).value_lengths().fill_null(0).to_numpy().astype(int)
+        elif not pa.types.is_primitive(kind) and kind in _STRINGS:
+            sizes += pc.binary_length(table.column(place)).fill_null(0).to_numpy()
+    return SampledRows(table, weights, keys, sizes)
