@@ -97,6 +97,19 @@ def clusters_table(seed: int, rows: int) -> pa.Table:
     return pa.table({"point": as_vectors(points.astype(np.float32)), "label": label})
 
 
+def probe_table(seed: int, rows: int, classes: int = 1000) -> pa.Table:
+    """Unit vectors like a network's embeddings: the classes lie round topics, 20 to each."""
+    world, rng = np.random.default_rng(6), np.random.default_rng([7, seed])
+    topics = world.standard_normal((max(classes // 20, 1), 32))
+    centres = topics[world.integers(0, len(topics), classes)] + world.normal(0, 0.55, (classes, 32))
+    mapping, shares = world.normal(0, 32**-0.5, (32, 128)), 1 / (100 + np.arange(classes))
+    label = rng.choice(classes, rows, p=shares / shares.sum())
+    points = (centres[label] + rng.normal(0, 0.85, (rows, 32))) @ mapping
+    points += rng.normal(0, 0.3, points.shape)
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    return pa.table({"embedding": as_vectors(points.astype(np.float32)), "label": label})
+
+
 def as_vectors(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
@@ -123,6 +136,12 @@ def _clusters(data: Workloads, folder: Path) -> None:
     _write(clusters_table(0, data.scaled(1_000_000)), folder / "train.parquet")
     _write(clusters_table(1, data.scaled(10_000)), folder / "test.parquet")
     _write(clusters_table(2, data.scaled(1_000_000)), folder / "million.parquet")
+
+
+def _probe(data: Workloads, folder: Path) -> None:
+    classes = max(data.scaled(1000), 40)
+    _write(probe_table(0, data.scaled(200_000), classes), folder / "train.parquet", 25_000)
+    _write(probe_table(1, data.scaled(50_000), classes), folder / "test.parquet")
 
 
 def _fashion(data: Workloads, folder: Path) -> None:
@@ -190,6 +209,7 @@ WRITERS: dict[str, Writer] = {
     "dense.zarr": _dense_zarr,
     "mixed": _mixed,
     "clusters": _clusters,
+    "probe": _probe,
     "fashion": _fashion,
     "payments": lambda data, folder: write_payments(folder, data.scaled(ROWS_A_DAY)),
     "payments-10": lambda data, folder: write_payments(folder, data.scaled(10 * ROWS_A_DAY)),

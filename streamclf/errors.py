@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+# The note that is added to whatever ends a job, if some of its work has been saved.
+RESUMES = "The same command resumes the job."
+
 
 class StreamclfError(Exception):
     """A fault whose message names the cause and the remedy."""

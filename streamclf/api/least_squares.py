@@ -17,6 +17,7 @@ class LeastSquaresClassifier(Classifier):
     ----------
     l2 : λ; None for 1/W, or "auto" to cross-validate over `folds`, which `group` keeps together.
     penalize_intercept : add λ‖b‖².
+    max_passes, tol : end a fit by passes sooner; a warning says if it had not converged.
     embedding : ψ, as `--embedding` takes it, or a mapping from class to vector.
     random_features, bandwidth : fit on this many random Fourier features, of that RBF width.
 
@@ -25,6 +26,8 @@ class LeastSquaresClassifier(Classifier):
 
     l2: float | str | None = None
     penalize_intercept: bool = False
+    max_passes: int | None = None
+    tol: float | None = None
     embedding: Path | Mapping[Any, Any] = "one-hot"
     folds: int | None = None
     group: str | None = None

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 from streamclf.cli.signals import STOPPED, interruptible
-from streamclf.errors import DataError, LimitError, StreamclfError
+from streamclf.errors import RESUMES, DataError, LimitError, StreamclfError
 
 if TYPE_CHECKING:
     from streamclf.results import Result
@@ -89,7 +89,8 @@ def running(
         say("Error: the machine ran out of memory. Give a lower --memory-limit or fewer --workers.")
         raise typer.Exit(LimitError.exit_code) from None
     except KeyboardInterrupt as interrupt:
-        say(STOPPED)
+        saved = RESUMES in getattr(interrupt, "__notes__", ())
+        say(f"{STOPPED} {RESUMES if saved else 'The same command runs the job again.'}")
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
 
 

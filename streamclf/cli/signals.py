@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-STOPPED = "Stopped. No output is half written; the same command resumes the job."
+STOPPED = "Stopped. No output is half written."
 _GRACE_SECONDS = 5.0
 
 
@@ -43,6 +43,7 @@ def interruptible() -> Iterator[None]:
 def _end_now(number: int) -> None:
     try:
         # A progress bar hides the cursor.
-        os.write(2, b"\x1b[?25h\n" * os.isatty(2) + STOPPED.encode() + b"\n")
+        said = f"{STOPPED} The same command resumes from any work that was saved.\n"
+        os.write(2, b"\x1b[?25h\n" * os.isatty(2) + said.encode())
     finally:
         os._exit(128 + number)

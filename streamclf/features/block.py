@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, read_only
 from streamclf.summaries.sparse import Sparse
 
 # Up to this many columns, BLAS is about twice as fast on the transpose of a product.
@@ -29,11 +29,11 @@ class Block(Protocol):
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
         """Xθ + `plus`, for θ of shape (width, m). It may write into `plus`."""
 
-    def transpose_dot(self, residuals: Floats) -> Floats:
-        """Xᵀr, for r of shape (n, m)."""
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        """Add Xᵀr to `out`, which is in C order, for r of shape (n, m)."""
 
     def squared(self) -> Block:
-        """Each entry squared, so that `squared().transpose_dot(d)` is the diagonal of XᵀDX."""
+        """Each entry squared, so that its product with d is the diagonal of XᵀDX."""
 
     def extents(self) -> Floats:
         """(width,) no less than the largest size of an entry in each column."""
@@ -66,8 +66,9 @@ class Dense:
         product = np.ascontiguousarray((theta.T @ self.values.T).T) if thin else self.values @ theta
         return product if plus is None else np.add(product, plus, out=product)
 
-    def transpose_dot(self, residuals: Floats) -> Floats:
-        return (residuals.T @ self.values).T
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        thin = residuals.shape[1] <= _THIN
+        out += (residuals.T @ self.values).T if thin else self.values.T @ residuals
 
     def squared(self) -> Dense:
         return Dense(np.square(self.values))
@@ -100,15 +101,13 @@ class OneHot:
         from streamclf.summaries import kernels
 
         out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
-        kernels.add_gathered(self.codes, np.array(theta, order="C"), out)
+        kernels.add_gathered(self.codes, read_only(theta), out)
         return out
 
-    def transpose_dot(self, residuals: Floats) -> Floats:
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
         from streamclf.summaries import kernels
 
-        product = np.zeros((self.width, residuals.shape[1]), residuals.dtype)
-        kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), product)
-        return product
+        kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), out)
 
     def squared(self) -> Self:
         return self
@@ -182,8 +181,10 @@ class FeatureBlock:
         assert plus is not None
         return plus
 
-    def transpose_dot(self, residuals: Floats) -> Floats:
-        return np.concatenate([part.transpose_dot(residuals) for part in self._parts])
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        for part in self._parts:
+            part.add_transpose_dot(residuals, out[: part.width])
+            out = out[part.width :]
 
     def squared(self) -> FeatureBlock:
         sparse = None if self.sparse is None else self.sparse.squared()

@@ -11,12 +11,14 @@ class Gram:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._sums: list[Floats] = []  # of numbers with numbers, levels with numbers, and levels
+        # Of numbers with numbers; levels with numbers, and levels; slots with numbers, and the rest.
+        self._sums: list[Floats] = []
 
     def add(self, x: FeatureBlock, diagonal: Floats) -> None:
-        p, levels = x.numbers.width, x.levels
-        self._sums = self._sums or [np.zeros(s) for s in ((p, p), (levels, p), (levels, levels))]
-        dense, cross, pairs = self._sums
+        p, levels, slots = x.numbers.width, x.levels, x.slots
+        shapes = (p, p), (levels, p), (levels, levels), (slots, p), (slots, levels + slots)
+        self._sums = self._sums or [np.zeros(shape) for shape in shapes]
+        dense, cross, pairs, slot_cross, slot_pairs = self._sums
         rooted = x.dense * np.sqrt(diagonal)[:, None]
         dense += rooted.T @ rooted
         if levels:
@@ -25,14 +27,18 @@ class Gram:
             diagonal = np.ascontiguousarray(diagonal)
             kernels.add_tile_sums(x.codes, np.ascontiguousarray(x.dense.T), diagonal, cross)
             kernels.add_pairs(x.codes, diagonal, pairs)
+        if x.sparse is not None:
+            x.sparse.add_transpose_dot(x.dense * diagonal[:, None], slot_cross)
+            x.sparse.add_pairs(x.codes, diagonal, slot_pairs)
 
     def matrix(self) -> Floats:
         if not self._sums:
             return np.zeros((self._width, self._width))
-        dense, cross, upper = self._sums
-        pairs = upper + upper.T
+        dense, cross, upper, *of_slots = self._sums
+        pairs, last = upper + upper.T, np.hstack(of_slots)
         np.fill_diagonal(pairs, upper.diagonal())
-        return np.block([[dense, cross.T], [cross, pairs]])
+        first = np.block([[dense, cross.T], [cross, pairs]])
+        return np.block([[first, last[:, : len(first)].T], [last]]) if len(last) else first
 
 
 def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamclf.decisions.policy import Policy
-from streamclf.errors import DataError, listing
+from streamclf.errors import DataError, TransientError, listing
 from streamclf.features.values import is_string
 from streamclf.fitted import provenance
 from streamclf.fitted.formats.v2 import write_summary
@@ -13,6 +13,7 @@ from streamclf.fitted.storing import commit
 from streamclf.models.table import predictor_class
 from streamclf.models.training import Training
 from streamclf.outputs.model_folder import ModelOutput
+from streamclf.outputs.workspace import tidying
 from streamclf.results import JobLog, Result
 from streamclf.rows.survey import SurveyedRows
 from streamclf.rows.training import TrainingPasses
@@ -34,6 +35,10 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
         raise DataError(
             f"The fit's arithmetic overflowed float64 ({error}). Scale the weights or columns down."
         ) from error
+    except (KeyboardInterrupt, TransientError):
+        with tidying():
+            passes.job.checkpoint.flush()
+        raise
     encoder, profile = passes.encoder(), passes.profile()
     summaries = passes.summaries if kind.updates in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))

@@ -95,7 +95,7 @@ class Predictor(ABC):
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> Self:
         arrays = cls.stored_arrays.read({"psi": None} | parts["parameters"].load())
-        return cls(**cls.stored_values.read(state), **arrays)
+        return cls(**cls.stored_values.read({"outcome": None} | state), **arrays)
 
     def facts(self) -> Json:
         """This model's keys in the result of `fit` and `show`, such as the chosen `l2`."""

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError, listing
 from streamclf.models.training import Training
 
-L2_GRID = 10.0 ** (np.arange(-21, 9) / 3)
+STEPS_A_DECADE = 3
+
+
+def l2_at(steps: Array) -> Floats:
+    """The grid starts at step 0, and a search may go on below it."""
+    return 10.0 ** ((steps - 21) / STEPS_A_DECADE)
+
+
+L2_GRID = l2_at(np.arange(30))
 
 
 def choose_l2(grid: Sequence[float] | Floats, losses: Floats) -> tuple[float, list[Json]]:

@@ -10,6 +10,8 @@ from streamclf.arrays import Array, Floats
 
 Pairs = Sequence[tuple[int, int]]
 
+_MANY_OUTPUTS = 64
+
 
 class Loss(Protocol):
     """Each method gives one answer a row, unweighted, in the precision of z."""
@@ -103,6 +105,6 @@ class LogisticLoss:
 
 def _below_best(z: Floats) -> Floats:
     """zᵀ less each row's greatest. NumPy reduces along a short last axis slowly."""
-    shifted = np.array(z.T, order="C")
+    shifted = np.array(z.T, order="C" if z.shape[1] < _MANY_OUTPUTS else "F")
     shifted -= shifted.max(axis=0)
     return shifted

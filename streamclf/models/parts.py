@@ -21,6 +21,23 @@ class Part(Protocol):
         """The arrays, not to be changed. A missing or damaged part raises `DataError`."""
 
 
+class Checkpoint:
+    """The state from which a later run of this job goes on, if this one is cut short.
+
+    This one keeps nothing: a job that has no output folder is never resumed.
+    """
+
+    def load(self) -> dict[str, Array] | None:
+        """What an earlier run saved last."""
+        return None
+
+    def save(self, arrays: Mapping[str, Array]) -> None:
+        """Replace the state. The arrays must not change afterwards: they may be written later."""
+
+    def flush(self) -> None:
+        """Write the last state now."""
+
+
 class PartStore(Protocol):
     """Where a task puts the parts that it builds. Picklable; saving twice is harmless."""
 
@@ -28,6 +45,8 @@ class PartStore(Protocol):
 
     def find(self, name: str) -> Part | None:
         """The part that an interrupted run of the same job saved under this name."""
+
+    def checkpoint(self) -> Checkpoint: ...
 
 
 @dataclass(frozen=True)
@@ -54,3 +73,6 @@ class MemoryStore:
 
     def find(self, name: str) -> Part | None:
         return None
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamclf.errors import UsageError
-from streamclf.options import ModelOptions, choice, number, option, switch
+from streamclf.options import ModelOptions, choice, count, number, option, switch
 
 _FORMS = "one-hot, reduced-one-hot[:CLASS], boolean, ordinal:A,B,C or a table file."
 
@@ -14,6 +14,10 @@ _FORMS = "one-hot, reduced-one-hot[:CLASS], boolean, ordinal:A,B,C or a table fi
 class PenaltyOptions(ModelOptions):
     l2: float | str | None = number(None, "λ|auto", "The penalty on ‖θ‖².", auto=True)
     penalize_intercept: bool = switch(False, "Penalise the constant feature too.")
+    max_passes: int | None = count(None, "Stop an iterative fit here, and save it as it stands.")
+    tol: float | None = number(
+        None, "T", "End it when the loss can fall by about this share.", low=1e-15, high=1
+    )
 
     @property
     def uses_folds(self) -> bool:

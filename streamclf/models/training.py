@@ -12,7 +12,7 @@ from streamclf.features.constellations import Embedding, constellation
 from streamclf.features.encoder import Encoder
 from streamclf.features.scatter import Scatter
 from streamclf.models.examples import Examples
-from streamclf.models.parts import Part
+from streamclf.models.parts import Checkpoint, Part
 from streamclf.summaries.columns import ColumnMoments
 
 
@@ -117,6 +117,7 @@ class Services(Protocol):
     distributed: bool  # whether tasks run in other processes
     warn: Callable[[str], None]  # adds to the result's warnings
     tell: Callable[[str], None]  # says something now, beside the progress bars
+    checkpoint: Checkpoint
 
     @property
     def task_memory(self) -> int:

@@ -18,7 +18,8 @@ from numpy.lib import format as npy
 
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError
-from streamclf.models.parts import Part
+from streamclf.models.parts import Checkpoint, Part
+from streamclf.outputs.checkpoint import FileCheckpoint
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 
@@ -90,6 +91,9 @@ class FolderStore:
         except (ValueError, TypeError, KeyError, AttributeError):
             return None
         return part if self.is_intact(part) else None
+
+    def checkpoint(self) -> Checkpoint:
+        return FileCheckpoint(self.run) if self.run else Checkpoint()
 
     def is_intact(self, part: StoredPart) -> bool:
         try:

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Generic, Self, TypeVar
 
-from streamclf.errors import StreamclfError, TransientError
+from streamclf.errors import RESUMES, StreamclfError, TransientError
 from streamclf.outputs import guards, locks
+from streamclf.outputs.checkpoint import CHECKPOINT_NAME
 from streamclf.outputs.stored_parts import OPEN_MARK
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, without_retries
@@ -68,6 +69,8 @@ class FolderOutput(ABC, Generic[T]):
                     files.remove_files(self._run, [OPEN_MARK])
                 if not (self._job and _may_resume(error) and self._has_saved_work()):
                     self._tidy()
+                elif error is not None and self._run:
+                    error.add_note(RESUMES)
 
     def _confirm_lock(self) -> None:
         if not (self._lock and self._lock.is_held()):
@@ -91,7 +94,8 @@ class FolderOutput(ABC, Generic[T]):
 
     def _has_saved_work(self) -> bool:
         """Until a run is opened, what is there is an earlier run's, and stays."""
-        return self._run is None or any(n.endswith(".json") for n in files.children(self._run))
+        saved = (".json", CHECKPOINT_NAME)
+        return self._run is None or any(n.endswith(saved) for n in files.children(self._run))
 
 
 def _may_resume(error: BaseException | None) -> bool:

@@ -50,7 +50,7 @@ class RowPasses(ABC):
         self._scan, self._runtime, self._reader, self._store = scan, scan.runtime, reader, store
         self._rows, self._row_values = rows, row_values
         self._shards = scan.shards([*reader.layout.columns, *reader.target.columns], row_values)
-        self.job = JobServices(scan.runtime, log, scan.batch_bytes(row_values))
+        self.job = JobServices(scan.runtime, log, scan.batch_bytes(row_values), store.checkpoint())
         self.count = 1  # of the passes that read the files; the survey was one
         self._cached: list[Any] | None = None
         self._builds = 0

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamclf.errors import LimitError
+from streamclf.models.parts import Checkpoint
 from streamclf.results import JobLog
 from streamclf.runtime.runtime import Runtime
 
@@ -15,7 +16,8 @@ class PlanError(LimitError):
 class JobServices:
     """Implements `models.training.Services`."""
 
-    def __init__(self, runtime: Runtime, log: JobLog, reserved_bytes: int) -> None:
+    def __init__(self, runtime: Runtime, log: JobLog, reserved_bytes: int, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
         self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
         self.warn: Callable[[str], None] = log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell

@@ -73,11 +73,6 @@ class Sparse:
         sparse_kernels.add_products(*self._entries, read_only(theta), out)
         return out
 
-    def transpose_dot(self, residuals: Floats) -> Floats:
-        product = np.zeros((self.width, residuals.shape[1]), residuals.dtype)
-        self.add_transpose_dot(residuals, product)
-        return product
-
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
         """Add Xᵀr to `out`, which is in C order."""
         from streamclf.summaries import sparse_kernels
@@ -105,6 +100,21 @@ class Sparse:
         is_run = isinstance(rows, slice) and rows.step is None and len(firsts)
         kept = slice(firsts[0], firsts[0] + starts[-1]) if is_run else _places(firsts, starts)
         return Sparse(starts, self.slots[kept], self.values[kept], self.width, self.origins[kept])
+
+    def renumbered(self, places: Array, first: int, width: int) -> Sparse:
+        """Each entry in the slot `places[slot] - first`, or left out where that place is -1."""
+        slots = places.take(self.slots)
+        kept = np.flatnonzero(slots >= 0)
+        if len(kept) == len(slots):
+            return replace(self, slots=slots - np.int32(first), width=width)
+        starts, slots = np.searchsorted(kept, self.starts), slots[kept] - np.int32(first)
+        return Sparse(starts, slots, self.values[kept], width, self.origins[kept])
+
+    def add_pairs(self, codes: Array, weights: Floats, out: Floats) -> None:
+        """Add XᵀD[C | X] to `out`, where C is the one-hot matrix of these rows' codes."""
+        from streamclf.summaries import sparse_kernels
+
+        sparse_kernels.add_pairs(*self._entries, read_only(codes), read_only(weights), out)
 
     def counted(self, slots: int) -> Sparse:
         """With the value 1 for every entry in that many leading slots."""

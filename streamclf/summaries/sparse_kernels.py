@@ -49,3 +49,19 @@ def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: 
             out[entry] = zeros[slots[entry]]
         for entry in range(starts[row], starts[row + 1]):
             zeros[slots[entry]] = 0
+
+
+@kernel
+def add_pairs(
+    starts: Array, slots: Array, values: Array, codes: Array, weights: Floats, out: Floats
+) -> None:
+    """out[slot] += weights[i] * value * (row i's levels, then its slots), for each of its entries."""
+    levels = out.shape[1] - len(out)
+    for row in range(len(weights)):
+        for entry in range(starts[row], starts[row + 1]):
+            slot, value = np.uint32(slots[entry]), values[entry] * weights[row]
+            for column in range(len(codes)):
+                if codes[column, row] >= 0:
+                    out[slot, np.uint32(codes[column, row])] += value
+            for other in range(starts[row], starts[row + 1]):
+                out[slot, np.uint32(levels + slots[other])] += value * values[other]

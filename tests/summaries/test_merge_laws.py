@@ -27,9 +27,9 @@ from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
 from streamclf.models.examples import Examples
-from streamclf.models.logistic.moments import _PowerSums
-from streamclf.models.logistic.objective import LossDerivatives
-from streamclf.models.logistic.path import _FoldWeights
+from streamclf.models.iterative.moments import _PowerSums
+from streamclf.models.iterative.objective import LossDerivatives
+from streamclf.models.iterative.path import _FoldWeights
 from streamclf.models.logistic.separation import _LargestMove
 from streamclf.models.network.holdout import HoldoutRows
 from streamclf.models.sample import _sample
@@ -246,12 +246,12 @@ def node_summaries(rows):
 @law()
 def loss_derivatives(rows):
     x = SCORES[rows]
-    return LossDerivatives(W[rows].sum(), x.sum(), W[rows] @ x, x.T @ x)
+    return LossDerivatives(W[rows].sum(), x.sum(), W[rows] @ x, (x.T @ x,))
 
 
 @law()
 def power_sums(rows):
-    return _PowerSums(W[rows] @ SCORES[rows], np.abs(SCORES[rows]).max(axis=0))
+    return _PowerSums(W[rows] @ SCORES[rows], np.abs(SCORES[rows]).max(axis=0), W[rows].nbytes)
 
 
 @law()

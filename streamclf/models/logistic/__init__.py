@@ -1,1 +1,1 @@
-"""Logistic regression, by Newton and quasi-Newton steps that each cost one pass."""
+"""Logistic regression, as a problem for the solver in `iterative`."""

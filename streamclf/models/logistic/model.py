@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Json
 from streamclf.errors import UsageError
+from streamclf.models.iterative.outcome import conclude
+from streamclf.models.iterative.path import cross_validate
+from streamclf.models.iterative.problem import SharedSetup
 from streamclf.models.log_odds import LinearOdds
 from streamclf.models.logistic.options import LogisticOptions
-from streamclf.models.logistic.path import cross_validate
-from streamclf.models.logistic.problem import Minimisation, SharedSetup
+from streamclf.models.logistic.problem import LogisticProblem
 from streamclf.models.logistic.separation import fit_unpenalised
+from streamclf.models.losses import LogisticLoss
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
-
-# The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
-# row's loss, so that a level with few rows among many is fitted as well as the others.
-_TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,46 +26,34 @@ class Logistic(LinearOdds):
 
     l2: float
     curve: list[Json] | None = None
+    outcome: Json | None = None
 
     updates = "refit"
     takes_random_features = True
-    stored_values = StoredKeys("classes l2 curve")
+    sparse_use = "weights"
+    stored_values = StoredKeys("classes l2 curve outcome")
     stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
     def fit(cls, training: Training, options: LogisticOptions) -> Logistic:
-        if np.count_nonzero(training.facts.kappa) < 2:
+        facts, curve = training.facts, None
+        if (classes := int(np.count_nonzero(facts.kappa))) < 2:
             raise UsageError(
                 "A logistic fit needs two classes with a weight above 0. Check --class-weight."
             )
-        auto, curve = options.l2 == "auto", None
-        rows = SharedSetup(
-            training, options.penalize_intercept, training.facts.folds if auto else 1
-        )
-        if auto:
-            l2, curve = cross_validate(rows)
+        rows = SharedSetup(training, options, LogisticLoss(classes), gaussian_start=True)
+        problem = LogisticProblem(rows, facts.class_totals)
+        if options.l2 == "auto":
+            l2, curve = cross_validate(problem)
         else:
-            l2 = float(0.5 / training.facts.weight if options.l2 is None else options.l2)
-        problem = Minimisation(rows, training.facts.class_totals)
-        tolerance = problem.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / training.facts.rows)
+            l2 = float(0.5 / facts.weight if options.l2 is None else options.l2)
         if l2:
-            guess = _previous(training) or rows.spread.discriminant(l2)
-            point = problem.descent(l2, guess).run(tolerance, rows.spread.extents)
+            descent = problem.descent(l2, rows.journal.point)
+            point = problem.run(descent, l2)
         else:
-            point = fit_unpenalised(problem, tolerance)
-        return cls(*problem.form(point), len(training.facts.classes), l2, curve)
+            descent, point = fit_unpenalised(problem)
+        return cls(*problem.form(point), len(facts.classes), l2, curve, conclude(rows, descent))
 
     def facts(self) -> Json:
-        return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
-
-
-def _previous(training: Training) -> tuple[Floats, Floats] | None:
-    """The form that an update starts from, with a column for each class that has weight."""
-    previous, old_phi = training.facts.previous, training.facts.previous_encoder
-    if old_phi is None:
-        return None
-    phi = training.passes.encoder()
-    columns = np.vstack(phi.translate(previous.theta, previous.intercept, old_phi))
-    if len(training.facts.classes) == 2:
-        columns = columns * [0, 1]
-    return columns[:-1, training.facts.kappa > 0], columns[-1, training.facts.kappa > 0]
+        curve = {"l2_curve": self.curve} if self.curve else {}
+        return {"l2": self.l2, **curve, **(self.outcome or {})}

@@ -1,3 +1,4 @@
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from streamclf.models.shared_options import PenaltyOptions
@@ -5,4 +6,6 @@ from streamclf.models.shared_options import PenaltyOptions
 
 @dataclass(frozen=True, kw_only=True)
 class LogisticOptions(PenaltyOptions):
-    pass
+    def warnings(self, given: Collection[str]) -> Iterator[str]:
+        if self.l2 == 0 and self.tol is not None:
+            yield "--tol has no effect at --l2 0: only the last digits show if a best fit exists."

@@ -15,26 +15,31 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.errors import DataError, listing
 from streamclf.models.examples import Examples
-from streamclf.models.logistic.objective import EmpiricalLoss
-from streamclf.models.logistic.problem import Minimisation
+from streamclf.models.iterative.descent import Descent
+from streamclf.models.iterative.objective import EmpiricalLoss
+from streamclf.models.iterative.problem import Minimisation
 
 _LAST_DIGITS = 1e4  # the log odds of separated rows move by 4 to 9 while these are gained
 _FAR = 2.0
 
 
-def fit_unpenalised(problem: Minimisation, tolerance: float) -> Floats:
+def fit_unpenalised(problem: Minimisation) -> tuple[Descent, Floats]:
+    """It always goes to the last digits, whatever `--tol` is, since only they tell."""
+    tolerance = problem.strict_tolerance
     # A first fit under a slight penalty leaves no row so far out that it has ceased to move.
-    slight = 1e3 * tolerance
-    descent = problem.descent(slight)
+    descent = problem.descent(1e3 * tolerance)
     descent.run(_LAST_DIGITS * tolerance)
     descent.set_penalty(problem.penalty(0))
     descent.run(_LAST_DIGITS * tolerance)
+    problem.require_convergence(descent, 0)
     mark = descent.point
     point = descent.run(tolerance)
+    problem.require_convergence(descent, 0)
     travel = point - mark
-    if problem.rows.reduce(partial(_furthest, problem.risk, travel)).distance > _FAR:
+    furthest = partial(_furthest, problem.risk, travel)
+    if descent.converged and problem.rows.reduce(furthest, "Checking the fit").distance > _FAR:
         raise _separable(problem, travel)
-    return point
+    return descent, point
 
 
 @dataclass(frozen=True)
@@ -47,21 +52,22 @@ class _LargestMove:
 
 def _furthest(risk: EmpiricalLoss, travel: Floats, batches: Iterator[Examples]) -> _LargestMove:
     distance = 0.0
-    for batch in batches:
-        moved = (batch.x.less(risk.centre).dot(travel[1:]) + travel[0])[risk.factors[batch.y] > 0]
+    for x, rows in risk.tiles(batches):
+        moved = (x.dot(travel[1:]) + travel[0])[risk.factors[rows.y] > 0]
         gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
         distance = max(distance, float(gaps.max(initial=0)))
     return _LargestMove(distance)
 
 
 def _separable(problem: Minimisation, travel: Floats) -> DataError:
-    spread, features = problem.rows.spread, problem.rows.training.passes.encoder().features
+    spread, phi = problem.rows.spread, problem.rows.training.passes.encoder()
     units = np.sqrt(spread.variances)
     units[len(spread.centre) :] = 1
-    reach = np.abs(travel[1:]).max(axis=1) * units
-    columns = dict.fromkeys(
-        features[j].column for j in np.argsort(-reach) if reach[j] > reach.max() / 3
-    )
+    reach = np.abs(problem.rows.form_of(travel * np.append(1, units)[:, None])[0]).max(axis=1)
+    order = np.argsort(-reach)[: np.count_nonzero(reach > reach.max() / 3)]
+    listed = [phi.features[j].column for j in order[order < len(phi.features)]]
+    hashed = [step.column for step in phi.layout.sparse] if len(listed) < len(order) else []
+    columns = dict.fromkeys([*listed, *hashed])
     return DataError(
         "At --l2 0 there is no best fit: the classes are separable or all but, wholly or "
         "in part (as by a level that only one class has), so the coefficients of "

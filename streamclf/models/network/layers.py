@@ -83,7 +83,7 @@ class Layers:
 
 
 def _transpose_dot(x: FeatureBlock, slope: Array, out: Array) -> None:
-    """As `FeatureBlock.transpose_dot`, but in place and in the precision of `out`."""
+    """As `FeatureBlock.add_transpose_dot`, but replacing, and in the precision of `out`."""
     split = x.dense.shape[1]
     np.matmul(x.dense.T, slope, out=out[:split])
     if x.levels:

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from streamclf import DataError, LogisticClassifier, UsageError
-from streamclf.models.logistic import curvature, descent, model, moments, problem
+from streamclf.models.iterative import curvature, descent, moments, problem
 from streamclf.rows.training import TrainingPasses
 from tests.tables import mixed_frame, phi
 
@@ -221,7 +221,7 @@ def test_one_row_with_nearly_all_the_weight(passes):
 
 
 def test_a_fit_that_gains_nothing_gives_up_soon(monkeypatch, passes):
-    monkeypatch.setattr(model, "_TOLERANCE", -1)
+    monkeypatch.setattr(problem, "_TOLERANCE", -1)
     monkeypatch.setattr(descent, "_MOST_IDLE_PASSES", 10)
     with pytest.raises(DataError, match="did not converge"):
         Ours().fit(*_two_numbers(2))

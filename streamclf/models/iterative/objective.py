@@ -8,13 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.features.block import FeatureBlock
+from streamclf.features.subset import ColumnSubset
 from streamclf.models.examples import Examples
-from streamclf.models.logistic.blocks import HessianPlan, HessianSums
 from streamclf.models.losses import Loss
+
+Sums = tuple[Floats, ...]
+
+_TILE_OUTPUTS = 1 << 19  # at once: enough for BLAS, and few enough for the loss to stay in cache
 
 
 @dataclass(frozen=True)
@@ -25,15 +31,15 @@ class Penalty:
     origin: Floats | None = None  # (1 + d,) b = origin·point; None leaves b free
 
     def gradient(self, point: Floats) -> Floats:
-        pull = point.copy()
+        pull = 2 * self.l2 * point
         pull[0] = 0
         if self.origin is not None:
-            pull += np.outer(self.origin, self.origin @ point)
-        return 2 * self.l2 * pull
+            pull += np.outer(2 * self.l2 * self.origin, self.origin @ point)
+        return pull
 
     def value(self, point: Floats) -> float:
         intercepts = 0 if self.origin is None else np.square(self.origin @ point).sum()
-        return float(self.l2 * (np.square(point[1:]).sum() + intercepts))
+        return float(self.l2 * (np.vdot(point[1:], point[1:]) + intercepts))
 
     def add_curvature(self, block: Floats, damping: Floats) -> None:
         """Add the second derivatives for one output, and `damping` to their diagonal."""
@@ -43,6 +49,32 @@ class Penalty:
             block += np.outer(2 * self.l2 * self.origin, self.origin)
 
 
+class MeasuredRows(NamedTuple):
+    """Some rows, as a pass has just found them."""
+
+    x: FeatureBlock
+    y: Array  # as the loss numbers the classes
+    z: Floats  # (n, m) outputs
+    weights: Floats
+    slopes: Floats  # (n, m) of the weighted loss, by z
+    keys: Array
+
+
+class CurvatureSums(Protocol):
+    def add(self, rows: MeasuredRows) -> None: ...
+
+    def finish(self) -> Sums: ...
+
+
+class CurvaturePlan(Protocol):
+    """What a pass sums so that the Hessian can be approximated."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def start(self, loss: Loss) -> CurvatureSums: ...
+
+
 @dataclass(frozen=True)
 class LossDerivatives:
     """The weighted loss of some rows at a point, and its derivatives."""
@@ -50,12 +82,12 @@ class LossDerivatives:
     value: float
     held_out: float
     gradient: Floats
-    blocks: Floats | None  # of the Hessian, if they were asked for
+    curvature: Sums = ()  # if it was asked for
 
     def merge(self, other: LossDerivatives) -> LossDerivatives:
-        blocks = None if self.blocks is None or other.blocks is None else self.blocks + other.blocks
+        curvature = tuple(map(np.add, self.curvature, other.curvature))
         value, held_out = self.value + other.value, self.held_out + other.held_out
-        return LossDerivatives(value, held_out, self.gradient + other.gradient, blocks)
+        return LossDerivatives(value, held_out, self.gradient + other.gradient, curvature)
 
 
 @dataclass(frozen=True)
@@ -65,6 +97,7 @@ class EmpiricalLoss:
     loss: Loss
     factors: Floats  # (K,) κ over the row weight W; 0 for a class that takes no part
     centre: Floats  # (p,) of the dense features
+    used: ColumnSubset | None = None  # the features that a point covers, if not all
     held_out: tuple[int, int] | None = None  # a fold, and the number of folds
 
     @property
@@ -72,25 +105,34 @@ class EmpiricalLoss:
         """The number that the loss knows each class by."""
         return np.maximum(np.cumsum(self.factors > 0) - 1, 0).astype(np.int32)
 
+    def tiles(self, batches: Iterator[Examples]) -> Iterator[tuple[FeatureBlock, Examples]]:
+        """Runs of rows, each with its x as a point sees it."""
+        most = max(_TILE_OUTPUTS // self.loss.outputs, 256)
+        for batch in batches:
+            for start in range(0, len(batch), most):
+                rows = batch if len(batch) <= most else batch.take(slice(start, start + most))
+                x = rows.x.less(self.centre)
+                yield self.used.of(x) if self.used else x, rows
+
     def measure(
-        self, point: Floats, plan: HessianPlan | None, batches: Iterator[Examples]
+        self, point: Floats, plan: CurvaturePlan | None, batches: Iterator[Examples]
     ) -> LossDerivatives:
         value = held_out = 0.0
-        gradient, numbering = np.zeros_like(point), self.numbering
-        blocks = None if plan is None else HessianSums(plan)
-        for batch in batches:
-            x, weights = batch.x.less(self.centre), batch.weights(self.factors)
+        gradient, numbering = np.zeros(point.shape), self.numbering
+        curvature = plan.start(self.loss) if plan else None
+        for x, rows in self.tiles(batches):
+            y, weights = numbering[rows.y], rows.weights(self.factors)
             z = x.dot(point[1:])
             z += point[0]
-            losses, slopes = self.loss.value_and_gradient(z, numbering[batch.y])
+            losses, slopes = self.loss.value_and_gradient(z, y)
             if self.held_out:
                 fold, folds = self.held_out
-                apart = weights * (batch.folds(folds) == fold)
+                apart = weights * (rows.folds(folds) == fold)
                 held_out, weights = held_out + float(losses @ apart), weights - apart
             value += float((losses * weights).sum())  # summed pairwise, which a product is not
             slopes *= weights[:, None]
             gradient[0] += slopes.sum(axis=0)
-            gradient[1:] += x.transpose_dot(slopes)
-            if blocks:
-                blocks.add(x, self.loss.curvature(z, blocks.plan.pairs), weights, batch.keys)
-        return LossDerivatives(value, held_out, gradient, blocks.finish() if blocks else None)
+            x.add_transpose_dot(slopes, gradient[1:])
+            if curvature:
+                curvature.add(MeasuredRows(x, y, z, weights, slopes, rows.keys))
+        return LossDerivatives(value, held_out, gradient, curvature.finish() if curvature else ())

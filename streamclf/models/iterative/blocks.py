@@ -1,0 +1,146 @@
+"""Blocks of the Hessian: for a pair of outputs, Σ weight·|curvature|·[1, x][1, x]ᵀ over the rows.
+
+They only steer the steps. The gradient is always exact, so a thinned block changes how many passes
+a fit takes and never where it ends.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError
+from streamclf.features.block import Block, FeatureBlock
+from streamclf.features.gram import Gram
+from streamclf.models.iterative.history import Solve
+from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
+from streamclf.models.losses import Loss, Pairs
+from streamclf.summaries.raw import ratio
+
+_JITTERS = 10.0 ** np.arange(-13, 1, 2)
+
+
+@dataclass(frozen=True)
+class RowSampling:
+    """Keeps about `share` of the rows, favouring those of high curvature or rare features."""
+
+    share: float
+    rarity: Floats  # (d,) 1 over each feature's mean square
+
+    def leverage(self, x: Block) -> Floats:
+        return 1 + x.squared().dot(self.rarity[:, None])[:, 0]
+
+    def choose(self, diagonal: Floats, leverage: Floats, draws: Floats) -> tuple[Array, Floats]:
+        """The rows kept, and their entries of the diagonal, raised to leave the sum unbiased."""
+        # Without a floor, a rare feature would vanish once its rows are fitted well.
+        chances = (diagonal + diagonal.mean() / 8) * leverage
+        bar = chances.mean() / self.share
+        rows = np.flatnonzero(chances > draws * bar)
+        return rows, diagonal[rows] * np.maximum(bar / chances[rows], 1)
+
+
+@dataclass(frozen=True)
+class HessianPlan:
+    pairs: Pairs
+    width: int = 0  # with no features, a block is the single number for the intercept
+    thinning: RowSampling | None = None
+
+    @property
+    def size(self) -> int:
+        return 1 + self.width
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self.pairs) * self.size**2
+
+    def start(self, loss: Loss) -> "HessianSums":
+        return HessianSums(self, loss)
+
+
+class HessianSums:
+    """Adds batches into the blocks of a plan."""
+
+    def __init__(self, plan: HessianPlan, loss: Loss) -> None:
+        self.plan, self._loss = plan, loss
+        self._grams = [Gram(plan.size) for _ in plan.pairs]
+
+    def add(self, rows: MeasuredRows) -> None:
+        curvatures = self._loss.curvature(rows.z, self.plan.pairs)
+        self.add_diagonals(rows.x, (np.abs(each) * rows.weights for each in curvatures), rows.keys)
+
+    def add_diagonals(self, x: FeatureBlock, diagonals: Iterable[Floats], keys: Array) -> None:
+        thinning = self.plan.thinning
+        if self.plan.size == 1:
+            x = FeatureBlock.of(np.empty((len(x), 0)))
+        rows = x.with_constant(by_row=thinning is not None)
+        if thinning is None:
+            for gram, diagonal in zip(self._grams, diagonals, strict=True):
+                gram.add(rows, diagonal)
+            return
+        leverage, draws = thinning.leverage(x), np.random.default_rng(keys[:1]).random(len(x))
+        for gram, diagonal in zip(self._grams, diagonals, strict=True):
+            kept, raised = thinning.choose(diagonal, leverage, draws)
+            gram.add(rows.take(kept), raised)
+
+    def finish(self) -> Sums:
+        blocks = np.empty((len(self._grams), self.plan.size, self.plan.size))
+        for block in blocks:
+            block[:] = self._grams.pop(0).matrix()
+        return (blocks,)
+
+
+def invert_joint(
+    squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float
+) -> Solve:
+    """Each pair of classes pulls its two outputs together, as the edges of a graph do."""
+    (blocks,) = sums
+    size, classes = blocks.shape[1], (1 + int(np.sqrt(1 + 8 * len(blocks)))) // 2
+    hessian = np.zeros((classes, size, classes, size))
+    for (a, b), block in zip(combinations(range(classes), 2), blocks, strict=True):
+        hessian[a, :, b] = hessian[b, :, a] = -block
+        hessian[a, :, a] += block
+        hessian[b, :, b] += block
+    # A shift of all classes alike changes no loss, so stiffening it changes no step.
+    stiffness = np.einsum("kiki->ki", hessian).min(axis=0) / classes
+    entries = np.arange(size)
+    hessian[:, entries, :, entries] += stiffness[:, None, None]
+    for k in range(classes):
+        penalty.add_curvature(hessian[k, :, k], damping * squared_extents)
+    solve = _factor(hessian.reshape(classes * size, -1))
+    return lambda gradient: solve(gradient.T.ravel()).reshape(classes, size).T
+
+
+def invert_each(squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float) -> Solve:
+    """A block for each output, or one that all of them share."""
+    solvers = []
+    for block in map(np.array, sums[0]):
+        penalty.add_curvature(block, damping * squared_extents)
+        solvers.append(_factor(block))
+    return lambda gradient: np.column_stack(
+        [solvers[k % len(solvers)](column) for k, column in enumerate(gradient.T)]
+    )
+
+
+def _factor(matrix: Floats) -> Solve:
+    """Takes over the matrix. Dependent features get the least stiffness that lets it factor."""
+    scale = ratio(np.ones(1), np.sqrt(matrix.diagonal()))
+    matrix *= scale
+    matrix *= scale[:, None]
+    for jitter in _JITTERS:
+        np.fill_diagonal(matrix, 1 + jitter)
+        try:
+            lower = np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            continue
+        return partial(_substitute, lower, scale)
+    raise DataError("The curvature overflowed float64. Scale the weights or columns down.")
+
+
+def _substitute(lower: Array, scale: Floats, side: Floats) -> Floats:
+    # Only these two are SciPy's: a second BLAS's threads would fight NumPy's over a factorisation.
+    from scipy.linalg.blas import dtrsv
+
+    return scale * dtrsv(lower.T, dtrsv(lower.T, scale * side, trans=1))

@@ -1,0 +1,241 @@
+"""Minimising by L-BFGS steps around a Hessian that is measured anew whenever that pays.
+
+Where a Hessian costs little beside a pass, every step has a new one, and this is Newton's method.
+Where the loss is quadratic, a step ends at the least point of its line, and this is the method of
+preconditioned conjugate gradients.
+"""
+
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+
+from streamclf.arrays import Floats
+from streamclf.models.iterative.curvature import Preconditioner
+from streamclf.models.iterative.history import History, Solve
+from streamclf.models.iterative.objective import CurvaturePlan, LossDerivatives, Penalty
+
+MOST_STEPS = 2000  # unless the passes are limited instead
+_MOST_BACKTRACKS = 40
+_MOST_IDLE_PASSES = 200  # in a row, that lower the objective by no more than its rounding
+_SUFFICIENT = 1e-4  # of the fall that the slope promises
+_ROUNDING = 1e-14
+_NOISE = 1e-8  # of the objective, where the terms of the log odds all but cancel
+_SETTLED_ODDS, _SETTLED_SHARE = 0.1, 1e-3
+_FAST = 1e-2  # a step that cuts the decrement to this share needs no better Hessian
+_STALE = 1e-3  # a fall of the objective by this share has changed the Hessian
+_PARABOLIC = 0.03  # how far a step's fall may be from a parabola's, as a share of its promise
+_RESCALE_STEPS = 3
+# Curvature far out in a feature can grow a thousandfold within one step. Once a step has overshot,
+# the Hessian is stiffened by this share of the decrement, times each feature's extent squared.
+_CAUTION = 1e-2
+
+
+class OutOfPassesError(Exception):
+    """Raised in place of a pass that is over the limit."""
+
+
+class Measurer(Protocol):
+    @property
+    def limited(self) -> bool:
+        """Whether `measure` will run out of passes."""
+
+    def measure(self, point: Floats, plan: CurvaturePlan | None) -> LossDerivatives: ...
+
+    def reached(self, point: Floats, value: float) -> None:
+        """Told of each new best point."""
+
+
+class Descent:
+    def __init__(
+        self,
+        passes: Measurer,
+        curvature: Preconditioner,
+        penalty: Penalty,
+        guess: Floats,
+        fallback: tuple[Floats, float],
+    ) -> None:
+        """Starts at the guess, or nearer the fallback point if that one's loss is lower."""
+        self._passes, self._curvature, self._penalty = passes, curvature, penalty
+        self._history = History(curvature.history, guess.size)
+        self._solve: Solve | None = None
+        self._scale = 1.0
+        self._steps = self._renewed_at = self._scaled_at = self._idle_passes = 0
+        self._slow = self._overshot = self._too_stiff = self._parabolic = self._inferred = False
+        self.converged, self.decrement = False, np.inf
+        safe, bound = fallback[0], fallback[1] + penalty.value(fallback[0])
+        with suppress(OutOfPassesError):
+            for share in (1, 1 / 4, 1 / 32, 0):
+                point = safe + share * (guess - safe)
+                self._stand_at(point, passes.measure(point, curvature.plan))
+                if self.value <= bound * (1 + 1e-9):
+                    break
+        passes.reached(self.point, self.value)
+        self._sums, self._renewed_value = self.here.curvature, self.value
+        self._caution = _CAUTION * curvature.cautious
+        self._damping = self._caution * self.value / 4
+
+    @property
+    def is_newton(self) -> bool:
+        return self._curvature.joint
+
+    def set_penalty(self, penalty: Penalty) -> None:
+        self._penalty, self._solve = penalty, None
+        self._history.clear()
+        self._stand_at(self.point, self.here)
+
+    def run(self, tolerance: float, extents: Floats | None = None) -> Floats:
+        """Descend until the Newton decrement is within the tolerance; then the next point.
+
+        One value far out in a feature can lend it a curvature that hides all other rows' slope,
+        and that fades a few steps on. Given the features' extents, such a row must settle too.
+        If that is not reached, `converged` is false, and the point is the best so far.
+        """
+        self.converged = False
+        with suppress(OutOfPassesError):
+            return self._descend(tolerance, extents)
+        return self.point
+
+    def _descend(self, tolerance: float, extents: Floats | None) -> Floats:
+        self.decrement, self._idle_passes = np.inf, 0
+        lowest, last_step = self.value, np.inf if self._passes.limited else self._steps + MOST_STEPS
+        while self._steps < last_step:
+            step = self._direction()
+            before, self.decrement = self.decrement, -float(np.vdot(self._gradient, step))
+            close = abs(self.decrement) <= tolerance
+            done = close and (extents is None or _settled(self.point, step, extents))
+            self._slow = self.decrement > _FAST * before
+            hopeful = 0 < self.decrement < np.inf and self._idle_passes < _MOST_IDLE_PASSES
+            if done or not (hopeful and self._advance(step)):
+                if self._inferred:
+                    self._confirm()
+                elif not close:
+                    break
+                elif extents is None or not self._release():
+                    self.converged = True
+                    return self.point + step if done else self.point
+            if self.value < lowest * (1 - 10 * _ROUNDING):
+                lowest, self._idle_passes = self.value, 0
+        return self.point
+
+    def _stand_at(self, point: Floats, here: LossDerivatives) -> None:
+        self.point, self.here = point, here
+        self.value = here.value + self._penalty.value(point)
+        self._gradient = self._penalty.gradient(point)
+        self._gradient += here.gradient
+
+    def _confirm(self) -> None:
+        """Nothing ends on a gradient that was only inferred."""
+        self._stand_at(self.point, self._passes.measure(self.point, None))
+        self._inferred = False
+
+    def _release(self) -> bool:
+        """Drop whatever stiffens the Hessian, if anything does: it can feign convergence."""
+        stale = self._curvature.joint and self._too_stiff and bool(self._history)
+        if stale:
+            self._history.clear()
+        if not self._damping:
+            return stale
+        self._caution, self._damping, self._solve = 0, 0, None
+        return True
+
+    def _advance(self, step: Floats) -> bool:
+        """Move as far along the step as lowers the objective enough, if any length does."""
+        self._steps += 1
+        value, decrement = self.value, self.decrement
+        length = min(1, 2 * value / decrement)  # no loss falls below 0
+        if length < 1:
+            self._take_care()
+        renew = self._is_renewal_due()
+        for _ in range(_MOST_BACKTRACKS):
+            point, promise = self.point + length * step, length * decrement
+            there = self._passes.measure(point, self._curvature.plan if renew else None)
+            rise = there.value + self._penalty.value(point) - value
+            slope = np.vdot(there.gradient, step) + np.vdot(self._penalty.gradient(point), step)
+            self._idle_passes += 1
+            off_parabola = abs(rise - length * (slope - decrement) / 2)
+            self._parabolic = off_parabola <= _PARABOLIC * promise + _ROUNDING * value
+            best = decrement / max(decrement + slope, decrement / 100)  # as a share of the length
+            if self._may_infer(best):
+                lower = value + rise + length * slope * (best - 1) / 2
+                self._accept(*self._inferred_at(best, point, there, lower), promise, inferred=True)
+                return True
+            fell = rise <= _ROUNDING * value - _SUFFICIENT * promise
+            # Where noise hides the fall, the slope still shows it (Hager and Zhang, 2005).
+            if fell or (rise <= _NOISE * value and slope <= decrement / 2):
+                # The Hessian promised a flat end, so it cannot resolve this direction.
+                self._too_stiff |= length == 1 and not self._damping and slope < -0.8 * decrement
+                self._accept(point, there, promise, inferred=False)
+                return True
+            if self._inferred:
+                self._confirm()
+                return True
+            parabola = promise / (2 * (rise + promise))
+            length *= min(parabola, 0.5) if parabola > 0.05 else 0.05
+            renew = renew or self._curvature.cost < 3
+            self._take_care()
+        return False
+
+    def _take_care(self) -> None:
+        self._overshot, self._caution = True, _CAUTION * (self._curvature.cost < np.inf)
+
+    def _is_renewal_due(self) -> bool:
+        cost, joint = self._curvature.cost, self._curvature.joint
+        # Steps stay conjugate only under one preconditioner, so a rough one is left while it can be.
+        changed = not self._parabolic or self.value < self._renewed_value * (1 - _STALE)
+        due = self._steps - self._renewed_at >= min(cost, 2 + self._renewed_at)
+        return (joint or changed) and cost < np.inf and (cost < 0.5 or (self._slow and due))
+
+    def _may_infer(self, best: float) -> bool:
+        """Past twice the length, the errors of inferred gradients would grow from step to step."""
+        return self._parabolic and not self._curvature.joint and 0.1 < abs(best - 1) < 1
+
+    def _inferred_at(
+        self, share: float, point: Floats, there: LossDerivatives, value: float
+    ) -> tuple[Floats, LossDerivatives]:
+        """That share of the way to a measured point, along which the gradient is linear."""
+        point = self.point + share * (point - self.point)
+        gradient = self.here.gradient + share * (there.gradient - self.here.gradient)
+        loss = value - self._penalty.value(point)
+        return point, LossDerivatives(loss, there.held_out, gradient, there.curvature)
+
+    def _accept(
+        self, point: Floats, there: LossDerivatives, promise: float, *, inferred: bool
+    ) -> None:
+        step, gradient, self._inferred = point - self.point, self._gradient, inferred
+        self._stand_at(point, there)
+        self._history.add(step, self._gradient - gradient)
+        self._passes.reached(point, self.value)
+        if there.curvature:
+            self._sums, self._solve = there.curvature, None
+            self._renewed_at, self._renewed_value = self._steps, self.value
+            self._caution /= 1 if self._overshot or self._curvature.cautious else 4
+            self._overshot = False
+            if self._curvature.joint and not self._too_stiff:
+                self._history.clear()
+        wanted = self._caution * promise
+        if self._solve is None or not self._damping / 4 <= wanted <= self._damping * 8:
+            self._damping, self._solve = wanted, None
+
+    def _direction(self) -> Floats:
+        if self._solve is None:
+            self._solve = self._curvature.invert(self._sums, self._penalty, self._damping)
+        solve = self._solve
+        due = self._steps < _RESCALE_STEPS or self._steps >= self._scaled_at + _RESCALE_STEPS
+        if self._history and not self._curvature.joint and (due or not self._parabolic):
+            self._scale, self._scaled_at = self._history.scale(solve, self.point.shape), self._steps
+        return self._history.solve(lambda side: self._scale * solve(side), -self._gradient)
+
+
+def _settled(point: Floats, step: Floats, extents: Floats) -> bool:
+    """Whether each feature's step is slight: in any row's log odds, or beside its coefficients."""
+    for j in np.flatnonzero(np.abs(step[1:]).max(axis=1) * extents > _SETTLED_ODDS):
+        far = _gaps(step[1 + j]) * extents[j] > _SETTLED_ODDS
+        if (far & (_gaps(step[1 + j]) > _SETTLED_SHARE * _gaps(point[1 + j]))).any():
+            return False
+    return True
+
+
+def _gaps(outputs: Floats) -> Floats:
+    """The size of each class's output against each other's."""
+    return np.abs(outputs if len(outputs) == 1 else outputs[:, None] - outputs)

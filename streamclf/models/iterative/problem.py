@@ -1,0 +1,220 @@
+"""A fit's rows, ready to be minimised over: whole, or with a fold held out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError
+from streamclf.features.subset import ColumnSubset
+from streamclf.models.examples import Examples
+from streamclf.models.iterative.curvature import (
+    LEAST_HISTORY,
+    TASK_COPIES,
+    Planner,
+    Preconditioner,
+)
+from streamclf.models.iterative.descent import Descent, OutOfPassesError
+from streamclf.models.iterative.journal import Journal
+from streamclf.models.iterative.moments import cheap_scatter, measure_features
+from streamclf.models.iterative.objective import (
+    CurvaturePlan,
+    EmpiricalLoss,
+    LossDerivatives,
+    Penalty,
+)
+from streamclf.models.losses import Loss
+from streamclf.models.shared_options import PenaltyOptions
+from streamclf.models.training import S, Training
+
+# The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
+# row's loss, so that a level with few rows among many is fitted as well as the others.
+_TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
+_SOLVER_COPIES = 12  # of a point, that are alive during a step
+_MODEL_COPIES = 4  # of θ, as it is made whole and stored
+# Holding the rows costs a pass and much memory, so large ones wait until the fit proves long.
+_SMALL_ROWS_BYTES = 256_000_000
+_SHORT_FIT_PASSES = 8
+_SMALLER = "Use fewer features (--features, --exclude), levels (--max-levels) or slots (--hash-bits)."
+
+
+class SharedSetup:
+    """What all the minimisations of one fit share."""
+
+    def __init__(
+        self,
+        training: Training,
+        options: PenaltyOptions,
+        loss: Loss,
+        gaussian_start: bool,
+    ) -> None:
+        self.training, self.options, self.journal = training, options, Journal(training.job.checkpoint)
+        facts, passes, job = training.facts, training.passes, training.job
+        what = f"A model of {passes.width:,} features and {len(facts.classes):,} classes"
+        require = partial(job.require_memory, what=what, remedy=_SMALLER)
+        feature_bytes = 8 * loss.outputs
+        require(feature_bytes * passes.width * _MODEL_COPIES / job.slots)
+        kept = 2 * LEAST_HISTORY + 2 * facts.folds * options.uses_folds
+        feature_bytes *= TASK_COPIES + (_SOLVER_COPIES + kept) / job.slots
+        scatter = cheap_scatter(training) if gaussian_start else None
+        phi = passes.encoder()
+        require(feature_bytes * (phi.dense_width + phi.levels))
+        self.spread, self.used = measure_features(training, scatter), None
+        if 2 * np.count_nonzero(used := self._occurring()) < phi.width:
+            self.spread, self.used = self.spread.of(used), ColumnSubset(used)
+        self.origin = np.zeros(1 + len(self.spread.mean))
+        self.origin[: 1 + phi.dense_width] = np.append(1, -self.spread.centre)
+        self._room = job.task_memory - feature_bytes * len(self.origin)
+        widest = self.curvature(loss, facts.kappa > 0)
+        self._spare_bytes = int(feature_bytes * len(self.origin) + widest.task_bytes)
+        require(self._spare_bytes)
+        row_bytes = 8 * (phi.dense_width + self.spread.entries)
+        small = row_bytes * facts.rows <= _SMALL_ROWS_BYTES
+        long = options.uses_folds or phi.random_features or not widest.joint
+        self._passes_before_holding = 0 if small or long else _SHORT_FIT_PASSES
+        if self.journal.passes:
+            job.tell(f"Resuming after pass {self.journal.passes:,}")
+
+    def _occurring(self) -> Array:
+        """A slot that no row fills keeps the weight 0, and needs no place in a point."""
+        is_dense = np.arange(len(self.spread.extents)) < len(self.spread.centre)
+        return is_dense | (self.spread.extents > 0)
+
+    def curvature(self, loss: Loss, weighted: Array) -> Preconditioner:
+        facts, job = self.training.facts, self.training.job
+        return Planner(self.spread, loss, weighted, facts.rows, job.slots).choose(self._room)
+
+    def reduce(
+        self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
+    ) -> S:
+        if not self._passes_before_holding:
+            self.training.passes.keep_in_memory(self._spare_bytes)
+        self._passes_before_holding -= 1
+        return self.training.passes.reduce(summarise, title, summary_bytes)
+
+    def point_of(self, theta: Floats, intercept: Floats) -> Floats:
+        theta = theta[self.used.kept] if self.used else theta
+        return np.vstack([intercept - self.origin[1:] @ theta, theta])
+
+    def form_of(self, point: Floats) -> tuple[Floats, Floats]:
+        """θ over all the features, and b."""
+        theta = point[1:]
+        if self.used:
+            theta = np.zeros((len(self.used.kept), point.shape[1]))
+            theta[self.used.kept] = point[1:]
+        return theta, self.origin @ point
+
+    def previous_form(self) -> tuple[Floats, Floats] | None:
+        """θ and b of the model that an update starts from, in this fit's φ."""
+        previous, old_phi = self.training.facts.previous, self.training.facts.previous_encoder
+        if old_phi is None:
+            return None
+        return self.training.passes.encoder().translate(previous.theta, previous.intercept, old_phi)
+
+
+@dataclass(frozen=True)
+class Minimisation(ABC):
+    rows: SharedSetup
+    class_totals: Floats  # (K,) Σ w of the rows to learn from
+    held_out: tuple[int, int] | None = None
+
+    @property
+    @abstractmethod
+    def weighted(self) -> Array:
+        """Marks the classes that take part."""
+
+    @property
+    @abstractmethod
+    def loss(self) -> Loss: ...
+
+    @property
+    @abstractmethod
+    def null_outputs(self) -> Floats:
+        """The best intercepts alone."""
+
+    def guess(self, l2: float) -> Floats | None:
+        """A point to start from."""
+        return None
+
+    @property
+    def shares(self) -> Floats:
+        return self.rows.training.facts.kappa * self.class_totals / self.class_totals.sum()
+
+    @property
+    def risk(self) -> EmpiricalLoss:
+        rows = self.rows
+        factors = rows.training.facts.kappa * self.weighted / self.class_totals.sum()
+        return EmpiricalLoss(self.loss, factors, rows.spread.centre, rows.used, self.held_out)
+
+    @property
+    @abstractmethod
+    def null_loss(self) -> float:
+        """That of the best intercepts alone."""
+
+    @property
+    def strict_tolerance(self) -> float:
+        return self.null_loss * min(_TOLERANCE, _ROW_TOLERANCE / self.rows.training.facts.rows)
+
+    def penalty(self, l2: float) -> Penalty:
+        return Penalty(l2, self.rows.origin if self.rows.options.penalize_intercept else None)
+
+    def descent(self, l2: float, guess: Floats | None = None) -> Descent:
+        """From where an earlier run stopped, else from the guess, else from its own."""
+        rows, null = self.rows, np.zeros((len(self.rows.origin), self.loss.outputs))
+        null[0] = self.null_outputs
+        resumed = rows.journal.begin((l2, self.held_out[0] if self.held_out else -1))
+        start = next((p for p in (resumed, guess) if np.shape(p) == null.shape), None)
+        start = self.guess(l2) if start is None else start
+        return Descent(
+            *(_Passes(rows, self.risk), rows.curvature(self.loss, self.weighted), self.penalty(l2)),
+            guess=null if start is None else start,
+            fallback=(null, self.null_loss),
+        )
+
+    def run(self, descent: Descent, l2: float, rough: float = 0) -> Floats:
+        """To `--tol`, or to `rough` if that is looser. Both are shares of the null loss."""
+        spread, asked = self.rows.spread, max(self.rows.options.tol or 0, rough)
+        if asked:
+            rows = self.rows.training.facts.rows
+            point = descent.run(asked * self.null_loss, spread.outlying_extents(rows))
+        else:
+            point = descent.run(self.strict_tolerance, spread.extents)
+        self.require_convergence(descent, l2)
+        return point
+
+    def require_convergence(self, descent: Descent, l2: float) -> None:
+        """Only a user who has limited the passes accepts less, and never a NaN."""
+        limited = self.rows.options.max_passes is not None
+        if not (descent.converged or (limited and np.isfinite(descent.value))):
+            raise DataError(
+                f"The fit did not converge at --l2 {l2:.3g}: its loss of {descent.value:.6g} could "
+                f"still fall by {abs(descent.decrement) / 2:.1g} or more. The classes may be all "
+                "but separable, some columns all but equal, or the columns or weights of very "
+                "different sizes. Give a larger --l2, or --l2 auto, and leave out "
+                "--no-standardize. Or give --tol or --max-passes, to accept a rougher fit."
+            )
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """Implements `Measurer`."""
+
+    rows: SharedSetup
+    risk: EmpiricalLoss
+
+    @property
+    def limited(self) -> bool:
+        return self.rows.options.max_passes is not None
+
+    def measure(self, point: Floats, plan: CurvaturePlan | None) -> LossDerivatives:
+        journal = self.rows.journal
+        if journal.stage_passes >= (self.rows.options.max_passes or np.inf):
+            raise OutOfPassesError
+        size = point.nbytes + (plan.nbytes if plan else 0)
+        return self.rows.reduce(partial(self.risk.measure, point, plan), journal.next_title(), size)
+
+    def reached(self, point: Floats, value: float) -> None:
+        self.rows.journal.reached(point, value)
