@@ -208,7 +208,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
             if new not in (None, old, *ARRAY_COLUMNS) and old not in ARRAY_COLUMNS:
                 raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
         named = {fitted.label, fitted.weight, given.label, given.weight}
-        if self._model.predictor.updates == "refit" and named & set(ARRAY_COLUMNS):
+        if self._model.predictor.update_method == "refit" and named & set(ARRAY_COLUMNS):
             raise DataError(
                 "An update of this model reads all its rows again, so it needs files that hold y "
                 "and sample_weight as columns. Fit it again on all the rows."

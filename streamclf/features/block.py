@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -206,10 +206,10 @@ class FeatureBlock:
             return self
         return self.with_dense(self.dense - np.pad(centre, (0, self.numbers.width - len(centre))))
 
-    def with_constant(self, by_row: bool = False) -> FeatureBlock:
-        """[1 | X]; `by_row` makes it quick to take rows from."""
-        by_row = by_row or self.dense.flags.c_contiguous
-        dense = np.empty((len(self), 1 + self.numbers.width), order="C" if by_row else "F")
+    def with_constant(self) -> FeatureBlock:
+        """[1 | X]."""
+        order: Literal["C", "F"] = "C" if self.dense.flags.c_contiguous else "F"
+        dense = np.empty((len(self), 1 + self.numbers.width), order=order)
         dense[:, 0], dense[:, 1:] = 1, self.dense
         return self.with_dense(dense)
 

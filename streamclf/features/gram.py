@@ -11,7 +11,7 @@ class Gram:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        # Of numbers with numbers; levels with numbers, and levels; slots with numbers, and the rest.
+        # Numbers by numbers; levels by numbers and by levels; slots by numbers and by the rest.
         self._sums: list[Floats] = []
 
     def add(self, x: FeatureBlock, diagonal: Floats) -> None:

@@ -40,7 +40,7 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
             passes.job.checkpoint.flush()
         raise
     encoder, profile = passes.encoder(), passes.profile()
-    summaries = passes.summaries if kind.updates in ("summary", "append") else {}
+    summaries = passes.summaries if predictor.update_method in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))
     where = rows.scan.where
     return FittedModel(

@@ -57,6 +57,11 @@ class Predictor(ABC):
         """(n, K) scores; the largest wins, and the first on a tie."""
 
     @property
+    def update_method(self) -> str | None:
+        """`updates`, unless this fit has kept less than others of its kind."""
+        return self.updates
+
+    @property
     def has_probabilities(self) -> bool:
         return False
 

@@ -37,8 +37,7 @@ class Examples:
 
     def draws(self, salt: int, by_group: bool = False) -> Floats:
         """A number in [0, 1) for each row, independent of its fold and of other salts."""
-        keys = self.fold_keys if by_group else self.keys
-        return (scramble(keys, salt) >> np.uint64(11)) * 2.0**-53
+        return draws_of(self.fold_keys if by_group else self.keys, salt)
 
     @property
     def _by_row(self) -> list[Any]:
@@ -79,3 +78,7 @@ class Examples:
 
 def folds_of(keys: Array, count: int) -> Array:
     return ((keys >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).astype(np.int32)
+
+
+def draws_of(keys: Array, salt: int) -> Floats:
+    return (scramble(keys, salt) >> np.uint64(11)) * 2.0**-53

@@ -101,8 +101,11 @@ class Passes(Protocol):
     def stage(self, title: str) -> AbstractContextManager[None]:
         """Show the rounds within it, which go over the rows once between them, as one pass."""
 
-    def keep_in_memory(self, spare_bytes: int = 0) -> bool:
-        """Hold the encoded rows for later passes, if they fit beside `spare_bytes` a task."""
+    def cache(self, spare_bytes: int, summary_bytes: int) -> None:
+        """Keep the encoded rows for `reduce`: in memory, if they fit beside `spare_bytes` a task.
+
+        Else on each worker's disk, where encoding them again would cost more.
+        """
 
     def packed(
         self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
@@ -114,6 +117,7 @@ class Services(Protocol):
     """What the job offers beside the rows."""
 
     slots: int  # tasks that run at once, over all processes
+    threads: int  # those of them that share one process, and its memory
     distributed: bool  # whether tasks run in other processes
     warn: Callable[[str], None]  # adds to the result's warnings
     tell: Callable[[str], None]  # says something now, beside the progress bars

@@ -18,13 +18,16 @@ from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.models.training import S, Stream, T
 from streamclf.results import JobLog
 from streamclf.rows import tasks
+from streamclf.rows.cache import CachePlan
 from streamclf.rows.scan import Scan
 from streamclf.rows.services import JobServices
 from streamclf.rows.spill import ScratchFile
+from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
 from streamclf.summaries.columns import ColumnMoments
 
 _MOST_RUNS_IN_PLACE = 3  # of a shard, which is then decoded twice on average
+_LEAST_CACHE_BYTES = 8 << 20
 _LEAST_SKIPPED_BYTES = 256 << 20
 
 
@@ -53,6 +56,7 @@ class RowPasses(ABC):
         self.job = JobServices(scan.runtime, log, scan.batch_bytes(row_values), store.checkpoint())
         self.count = 1  # of the passes that read the files; the survey was one
         self._cached: list[Any] | None = None
+        self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # and their rows
         self._builds = 0
         self._shard_rows: Sequence[int] | None = None  # that are usable, once a pass has told
         self._runs: list[tuple[Any, int, int]] | None = None  # once the shards are cut anew
@@ -67,6 +71,9 @@ class RowPasses(ABC):
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
     ) -> S:
         work = partial(tasks.summarise, self._encoding_reader(), summarise)
+        if self._cached is None and self._cached_runs is not None:
+            runs, rows = self._cached_runs
+            return self._checked(self._runtime.reduce(work, runs, title, rows))
         spans = [(source, 0, None) for source in self._cached or self._shards]
         return self._pass(work, spans, title, summary_bytes)
 
@@ -81,11 +88,14 @@ class RowPasses(ABC):
         rows = self._shard_rows if from_memory else [shard.rows for shard in self._shards]
         shard_bytes = 8 * self._row_values * self._rows / len(items)
         counted = self._scan.reduce(work, items, title, size, rows, shard_bytes)
+        self._shard_rows = counted.rows
+        self.count += not from_memory
+        return self._checked(counted)
+
+    def _checked(self, counted: tasks.CountedSummary[S]) -> S:
         if sum(counted.rows) != self._rows:
             found = f"{self._rows:,} rows in one, {sum(counted.rows):,} in the next"
             raise DataError(f"{tasks.CHANGED} There were {found}.")
-        self._shard_rows = counted.rows
-        self.count += not from_memory
         return counted.summary
 
     def build(
@@ -141,11 +151,28 @@ class RowPasses(ABC):
             finally:
                 self._runtime.progress = outer
 
-    def keep_in_memory(self, spare_bytes: int = 0) -> bool:
-        if self._cached is not None:
-            return True
-        phi = self.encoder()
-        return self._cache(8 * phi.dense_width + 4 * len(phi.layout.categorical), spare_bytes)
+    def cache(self, spare_bytes: int, summary_bytes: int) -> None:
+        if self._cached is not None or self._cached_runs is not None:
+            return
+        phi, job = self.encoder(), self.job
+        room = job.task_memory - max(spare_bytes, job.task_memory // 3)
+        row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
+        # Runs are only roughly even, and the entries in slots are not known beforehand.
+        share = room if phi.slots else 5 * row_bytes * self._rows // job.slots // 4 + (1 << 20)
+        # Plain numbers are decoded as fast as a disk gives them back.
+        dear = bool(phi.slots or phi.levels)
+        # The block of a Dask collection would have to stay in memory, to be read again.
+        if (share > room and not dear) or (share >= room and any(map(is_computed, self._shards))):
+            return
+        share = max(min(share, room), _LEAST_CACHE_BYTES)
+        shard_bytes = 8 * self._row_values * self._rows / len(self._shards)
+        runs, rows = self._scan.runs(self._shards, None, summary_bytes, shard_bytes)
+        plan = CachePlan(share // -(-len(runs) // job.slots))
+        work = partial(tasks.cache, self._encoding_reader(), plan)
+        cached = self._runtime.persist(work, list(enumerate(runs)), "Encoding", rows)
+        self._cached_runs = [[(run, 0, None)] for run in cached], rows
+        self.count += 1
+        job.reserved_bytes += share
 
     @contextmanager
     def packed(

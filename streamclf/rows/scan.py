@@ -150,15 +150,25 @@ class Scan:
         shard_bytes: float = _SHARD_BYTES[0],
     ) -> T:
         """One pass. A task summarises a run of shards, longer where summaries are large."""
+        runs, totals = self.runs(shards, rows, summary_bytes, shard_bytes)
+        found = self.runtime.reduce(partial(WithFaults.of, summarise), runs, title, totals)
+        self.faults.update(found.faults - self.faults)
+        return found.summary
+
+    def runs(
+        self,
+        shards: Sequence[Any],
+        rows: Sequence[int | None] | None,
+        summary_bytes: int,
+        shard_bytes: float,
+    ) -> tuple[list[list[Any]], list[int | None]]:
+        """The shards that each task of a pass gets, and their rows."""
         rows = [shard.rows for shard in shards] if rows is None else rows
         count = self._task_count(len(shards), shard_bytes, summary_bytes)
         edges = [len(shards) * index // count for index in range(count + 1)]
         runs = [slice(*edges[index : index + 2]) for index in range(count)]
         totals = [None if None in rows[run] else sum(filter(None, rows[run])) for run in runs]
-        work = partial(WithFaults.of, summarise)
-        found = self.runtime.reduce(work, [list(shards[run]) for run in runs], title, totals)
-        self.faults.update(found.faults - self.faults)
-        return found.summary
+        return [list(shards[run]) for run in runs], totals
 
     def fault_warnings(self) -> Iterator[str]:
         """With the catalog's, which grow as a job asks for doubtful columns."""

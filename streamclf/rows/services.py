@@ -16,8 +16,10 @@ class PlanError(LimitError):
 class JobServices:
     """Implements `models.training.Services`."""
 
-    def __init__(self, runtime: Runtime, log: JobLog, reserved_bytes: int, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
+    def __init__(
+        self, runtime: Runtime, log: JobLog, reserved_bytes: int, checkpoint: Checkpoint
+    ) -> None:
+        self.checkpoint, self.threads = checkpoint, runtime.budget.threads
         self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
         self.warn: Callable[[str], None] = log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,27 +13,35 @@ import numpy as np
 from streamclf.arrays import Array
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.parts import Part
+from streamclf.models.parts import Checkpoint, Part
 from streamclf.stores.locations import Location, attempt
+from streamclf.summaries.sparse import Sparse
 
 _BY_ROW = ("y", "w", "keys", "group_keys")
+_SPARSE = ("starts", "slots", "values", "origins")
 
 
 @dataclass(frozen=True)
 class SpilledRun:
     pieces: tuple[Part, ...]  # each is at most a batch
     levels: int
+    slots: int = 0
 
     @staticmethod
     def arrays(batch: Examples) -> dict[str, Array]:
         by_row = {name: getattr(batch, name) for name in _BY_ROW}
         present = {name: array for name, array in by_row.items() if array is not None}
+        if (sparse := batch.x.sparse) is not None:
+            present |= {name: getattr(sparse, name) for name in _SPARSE}
         return {"dense": batch.x.dense, "codes": batch.x.codes, **present}
 
     def load(self, piece: Part) -> Examples:
         arrays = piece.load()
         by_row: list[Any] = [arrays.get(name) for name in _BY_ROW]
-        return Examples(FeatureBlock.of(arrays["dense"], arrays["codes"], self.levels), *by_row)
+        x = FeatureBlock.of(arrays["dense"], arrays["codes"], self.levels)
+        if self.slots:
+            x = replace(x, sparse=Sparse(width=self.slots, **{n: arrays[n] for n in _SPARSE}))
+        return Examples(x, *by_row)
 
 
 class ScratchFile:
@@ -64,6 +72,9 @@ class ScratchFile:
 
     def find(self, name: str) -> None:
         return None
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint()
 
     def read(self, start: int, names: tuple[str, ...]) -> dict[str, Array]:
         with self._lock:

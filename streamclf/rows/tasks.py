@@ -21,6 +21,7 @@ from streamclf.features.layout import Layout
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
 from streamclf.models.training import S, Stream, T
+from streamclf.rows.cache import CachedRun, CachePlan
 from streamclf.rows.scan import batches_of
 from streamclf.rows.spill import SpilledRun
 from streamclf.rows.target import LabelledBatch, Target
@@ -46,7 +47,7 @@ class CachedShard:
 
 
 # A shard, and a range among its usable rows.
-RowRange = tuple[Shard | CachedShard | SpilledRun, int, int | None]
+RowRange = tuple[Shard | CachedShard | CachedRun | SpilledRun, int, int | None]
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,19 @@ class ExampleReader:
         for batch in self._encoded(span):
             yield replace(batch, x=pack(batch.x)) if pack else batch
 
+    def whole(self, shard: Shard) -> Iterator[Examples]:
+        return self._encoded((shard, 0, None))
+
     def _encoded(self, span: RowRange) -> Iterator[Examples]:
         shard, start, stop = span
-        if isinstance(shard, CachedShard | SpilledRun):
-            held = (
-                shard.batches if isinstance(shard, CachedShard) else map(shard.load, shard.pieces)
-            )
+        if isinstance(shard, CachedShard | CachedRun | SpilledRun):
+            held: Iterable[Examples]
+            if isinstance(shard, CachedRun):
+                held = shard.batches(self.whole)
+            elif isinstance(shard, SpilledRun):
+                held = map(shard.load, shard.pieces)
+            else:
+                held = shard.batches
             for batch, part in _within(held, start, stop):
                 yield batch if part is None else batch.take(part)
                 checkpoint(len(batch))
@@ -176,6 +184,12 @@ def summarise(
 
 def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
     return CachedShard(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
+
+
+def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard]]) -> CachedRun:
+    cached = CachedRun(plan, *run)
+    cached.fill(reader.whole)
+    return cached
 
 
 def spill(

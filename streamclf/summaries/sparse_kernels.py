@@ -5,6 +5,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.compiling import kernel
 
+_SHORT_ROW = 20
+
 
 @kernel
 def add_products(starts: Array, slots: Array, values: Array, theta: Floats, out: Floats) -> None:
@@ -43,6 +45,14 @@ def add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, ou
 def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: Floats) -> None:
     """out[entry] = the sum of the values in its row and slot. `zeros` has one for each slot."""
     for row in range(len(starts) - 1):
+        first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        if end - first <= _SHORT_ROW:  # comparing all pairs is quicker than missing the cache
+            for entry in range(first, end):
+                total = 0.0
+                for other in range(first, end):
+                    total += values[other] * (slots[other] == slots[entry])
+                out[entry] = total
+            continue
         for entry in range(starts[row], starts[row + 1]):
             zeros[slots[entry]] += values[entry]
         for entry in range(starts[row], starts[row + 1]):
@@ -55,7 +65,7 @@ def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: 
 def add_pairs(
     starts: Array, slots: Array, values: Array, codes: Array, weights: Floats, out: Floats
 ) -> None:
-    """out[slot] += weights[i] * value * (row i's levels, then its slots), for each of its entries."""
+    """out[slot] += weights[i] * value * (row i's levels, then its slots), for its entries."""
     levels = out.shape[1] - len(out)
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):

@@ -87,12 +87,12 @@ def _take_in(
     new = survey = take_survey(scan, target, layout, settings.max_levels)
     if not new.files:
         return None
-    refit = old.predictor.updates == "refit"
+    refit = old.predictor.update_method == "refit"
     if refit:
         scan = with_fitted_rows(old, scan)
         survey = take_survey(scan, _bind(old, scan, log), layout, settings.max_levels)
         log.warn(
-            f"A {settings.model} model keeps no summary, "
+            f"This {settings.model} model keeps no summary, "
             f"so all its {len(survey.files):,} files were read."
         )
     fixed = old.predictor.updates == "append" or bool(settings.random_features)

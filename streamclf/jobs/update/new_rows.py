@@ -124,7 +124,7 @@ def _first_seen_file(seen: dict[int, list[FittedFile]], shard: Shard) -> int | N
 
 def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     """The new rows and all the old, each file under its own filter."""
-    needs = f"A {old.settings.model} model needs all its files for an update"
+    needs = f"This {old.settings.model} model needs all its files for an update"
     if not old.files or not new.arguments:
         raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
     found = {entries[0].path for entries in _recognised(old, new).values()}

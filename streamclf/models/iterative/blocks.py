@@ -5,7 +5,7 @@ a fit takes and never where it ends.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
@@ -15,31 +15,38 @@ from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.features.block import Block, FeatureBlock
 from streamclf.features.gram import Gram
+from streamclf.models.examples import draws_of
 from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
 from streamclf.models.losses import Loss, Pairs
 from streamclf.summaries.raw import ratio
 
+_FLOOR, _SALT = 1 / 8, 0x4E
 _JITTERS = 10.0 ** np.arange(-13, 1, 2)
 
 
 @dataclass(frozen=True)
 class RowSampling:
-    """Keeps about `share` of the rows, favouring those of high curvature or rare features."""
+    """Favours rows of high curvature or rare features. No row's chance depends on its batch."""
 
-    share: float
+    kept: float  # about this many rows
     rarity: Floats  # (d,) 1 over each feature's mean square
+    totals: Floats  # (pairs,) of all the rows' curvature, when it was last measured
+    rows: int
 
     def leverage(self, x: Block) -> Floats:
-        return 1 + x.squared().dot(self.rarity[:, None])[:, 0]
+        """1 on average."""
+        return (1 + x.squared().dot(self.rarity[:, None])[:, 0]) / (1 + (self.rarity > 0).sum())
 
-    def choose(self, diagonal: Floats, leverage: Floats, draws: Floats) -> tuple[Array, Floats]:
+    def choose(
+        self, pair: int, diagonal: Floats, leverage: Floats, draws: Floats
+    ) -> tuple[Array, Floats]:
         """The rows kept, and their entries of the diagonal, raised to leave the sum unbiased."""
         # Without a floor, a rare feature would vanish once its rows are fitted well.
-        chances = (diagonal + diagonal.mean() / 8) * leverage
-        bar = chances.mean() / self.share
-        rows = np.flatnonzero(chances > draws * bar)
-        return rows, diagonal[rows] * np.maximum(bar / chances[rows], 1)
+        shares = diagonal / (self.totals[pair] + 1e-100) + _FLOOR / self.rows
+        chances = self.kept * shares * leverage
+        rows = np.flatnonzero(chances > draws)
+        return rows, diagonal[rows] / np.minimum(chances[rows], 1)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,11 @@ class HessianPlan:
     def start(self, loss: Loss) -> "HessianSums":
         return HessianSums(self, loss)
 
+    def after(self, sums: Sums) -> "HessianPlan":
+        if self.thinning is None:
+            return self
+        return replace(self, thinning=replace(self.thinning, totals=sums[0][:, 0, 0].copy()))
+
 
 class HessianSums:
     """Adds batches into the blocks of a plan."""
@@ -73,17 +85,17 @@ class HessianSums:
 
     def add_diagonals(self, x: FeatureBlock, diagonals: Iterable[Floats], keys: Array) -> None:
         thinning = self.plan.thinning
-        if self.plan.size == 1:
-            x = FeatureBlock.of(np.empty((len(x), 0)))
-        rows = x.with_constant(by_row=thinning is not None)
         if thinning is None:
+            rows = x.with_constant()
             for gram, diagonal in zip(self._grams, diagonals, strict=True):
                 gram.add(rows, diagonal)
             return
-        leverage, draws = thinning.leverage(x), np.random.default_rng(keys[:1]).random(len(x))
-        for gram, diagonal in zip(self._grams, diagonals, strict=True):
-            kept, raised = thinning.choose(diagonal, leverage, draws)
-            gram.add(rows.take(kept), raised)
+        if len(self._grams) > 1:
+            x = x.with_dense(np.ascontiguousarray(x.dense))  # quicker to take rows from
+        leverage, draws = thinning.leverage(x), draws_of(keys, _SALT)
+        for pair, (gram, diagonal) in enumerate(zip(self._grams, diagonals, strict=True)):
+            kept, raised = thinning.choose(pair, diagonal, leverage, draws)
+            gram.add(x.take(kept).with_constant(), raised)
 
     def finish(self) -> Sums:
         blocks = np.empty((len(self._grams), self.plan.size, self.plan.size))
@@ -92,9 +104,7 @@ class HessianSums:
         return (blocks,)
 
 
-def invert_joint(
-    squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float
-) -> Solve:
+def invert_joint(squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float) -> Solve:
     """Each pair of classes pulls its two outputs together, as the edges of a graph do."""
     (blocks,) = sums
     size, classes = blocks.shape[1], (1 + int(np.sqrt(1 + 8 * len(blocks)))) // 2

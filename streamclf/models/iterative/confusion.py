@@ -34,6 +34,9 @@ class ConfusionPlan:
     def start(self, loss: Loss) -> "_ConfusionSums":
         return _ConfusionSums(self.classes)
 
+    def after(self, sums: Sums) -> "ConfusionPlan":
+        return self
+
 
 class _ConfusionSums:
     """Off its diagonal, the probability that the rows of each class give to each other class."""

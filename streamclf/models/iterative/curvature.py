@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Floats
 from streamclf.features.subset import ColumnSubset
 from streamclf.models.iterative.blocks import HessianPlan, RowSampling, invert_each, invert_joint
 from streamclf.models.iterative.confusion import ConfusionPlan, invert_confusion
@@ -26,6 +26,7 @@ _MOST_BLOCK_BYTES = 320_000_000
 _MOST_CONFUSED_CLASSES = 5000
 _MOST_COMMON_FEATURES = 512
 TASK_COPIES = 4  # of a task's sums: those being summed, two that merge, and their sum
+DIAGONAL_COPIES = 2 * (TASK_COPIES + 2)  # of a point, at most
 _ROWS_A_FEATURE = 20  # that a thinned block keeps at least
 _BLOCK_PASSES = 2  # what the blocks may cost beyond that, in passes
 LEAST_HISTORY, _SHORT_HISTORY, _MOST_HISTORY = 3, 6, 20
@@ -48,16 +49,16 @@ class Planner:
 
     spread: FeatureMoments
     loss: Loss
-    weighted: Array  # marks the classes that take part
+    shares: Floats  # (K,) Σ wκ / W
     rows: int
-    slots: int
+    threads: int
 
     def choose(self, room: float) -> Preconditioner:
         """`room` is a task's free bytes, beside the least history."""
         best = next((each for each in self._choices() if each.task_bytes <= room), None)
         best = best or self._diagonal(room)
         size = (1 + len(self.spread.mean)) * self.loss.outputs
-        step_bytes, free = 16 * size / self.slots, max(room - best.task_bytes, 0)
+        step_bytes, free = 16 * size / self.threads, max(room - best.task_bytes, 0)
         worthwhile = np.clip(self._pass_time / (8 * size), _SHORT_HISTORY, _MOST_HISTORY)
         history = int(min(worthwhile, LEAST_HISTORY + free / 3 / step_bytes))
         task_bytes = best.task_bytes + (history - LEAST_HISTORY) * step_bytes
@@ -79,7 +80,9 @@ class Planner:
 
     @property
     def _own_pairs(self) -> Pairs:
-        return [(k, k) for k in range(1 if isinstance(self.loss, SquareLoss) else self.loss.outputs)]
+        return [
+            (k, k) for k in range(1 if isinstance(self.loss, SquareLoss) else self.loss.outputs)
+        ]
 
     def _blocks(self, pairs: Pairs, joint: bool) -> Iterator[Preconditioner]:
         plan, cost = self._hessian(pairs, self.spread.mean_squares)
@@ -91,7 +94,7 @@ class Planner:
             yield Preconditioner(
                 *(plan, partial(invert, self.spread.squared_extents)),
                 cost=cost + systems * self._factoring(unknowns),
-                task_bytes=TASK_COPIES * plan.nbytes + held / self.slots,
+                task_bytes=TASK_COPIES * plan.nbytes + held / self.threads,
                 joint=joint,
             )
 
@@ -103,9 +106,9 @@ class Planner:
             plan = ConfusionPlan(classes)
             held = 8 * plan.nbytes + 80 * classes * len(spread.mean)
             yield Preconditioner(
-                *(plan, partial(invert_confusion, spread, self.weighted)),
+                *(plan, partial(invert_confusion, spread, self.shares > 0)),
                 cost=0.1 + 12 * self._factoring(classes),
-                task_bytes=TASK_COPIES * plan.nbytes + held / self.slots,
+                task_bytes=TASK_COPIES * plan.nbytes + held / self.threads,
                 cautious=True,
             )
 
@@ -122,7 +125,7 @@ class Planner:
         return Preconditioner(
             *(plan, partial(invert_diagonal, common, self.spread.squared_extents)),
             cost=2 + cost + len(pairs) * self._factoring(blocks.size),
-            task_bytes=plan.nbytes * (TASK_COPIES + 2 / self.slots),
+            task_bytes=plan.nbytes * (TASK_COPIES + 2 / self.threads),
         )
 
     def _hessian(self, pairs: Pairs, squares: Floats) -> tuple[HessianPlan, float]:
@@ -133,8 +136,15 @@ class Planner:
         cost = time / self._pass_time
         share = max(_ROWS_A_FEATURE * plan.size / self.rows, _BLOCK_PASSES / cost)
         if share < 0.5 and plan.width:
-            plan = replace(plan, thinning=RowSampling(share, ratio(np.ones(1), squares)))
+            rarity, totals = ratio(np.ones(1), squares), self._first_totals(pairs)
+            plan = replace(plan, thinning=RowSampling(share * self.rows, rarity, totals, self.rows))
         return plan, min(share, 1) * cost
+
+    def _first_totals(self, pairs: Pairs) -> Floats:
+        """The curvature that the rows have under the class shares alone."""
+        logs = np.log(self.shares[None, self.shares > 0])
+        curvatures = self.loss.curvature(np.diff(logs) if self.loss.outputs == 1 else logs, pairs)
+        return np.abs(np.concatenate(list(curvatures))) * self.shares.sum()
 
     def _factoring(self, unknowns: int) -> float:
         return (unknowns**3 / 60 + 10 * unknowns**2) / self._pass_time

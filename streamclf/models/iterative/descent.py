@@ -149,7 +149,8 @@ class Descent:
         renew = self._is_renewal_due()
         for _ in range(_MOST_BACKTRACKS):
             point, promise = self.point + length * step, length * decrement
-            there = self._passes.measure(point, self._curvature.plan if renew else None)
+            plan = self._curvature.plan.after(self._sums) if renew else None
+            there = self._passes.measure(point, plan)
             rise = there.value + self._penalty.value(point) - value
             slope = np.vdot(there.gradient, step) + np.vdot(self._penalty.gradient(point), step)
             self._idle_passes += 1
@@ -181,7 +182,7 @@ class Descent:
 
     def _is_renewal_due(self) -> bool:
         cost, joint = self._curvature.cost, self._curvature.joint
-        # Steps stay conjugate only under one preconditioner, so a rough one is left while it can be.
+        # Steps stay conjugate only under one preconditioner, so a rough one is kept if it can be.
         changed = not self._parabolic or self.value < self._renewed_value * (1 - _STALE)
         due = self._steps - self._renewed_at >= min(cost, 2 + self._renewed_at)
         return (joint or changed) and cost < np.inf and (cost < 0.5 or (self._slow and due))

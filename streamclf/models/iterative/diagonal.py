@@ -29,6 +29,9 @@ class DiagonalPlan:
     def start(self, loss: Loss) -> "_DiagonalSums":
         return _DiagonalSums(self, loss)
 
+    def after(self, sums: Sums) -> "DiagonalPlan":
+        return replace(self, blocks=self.blocks.after(sums))
+
 
 class _DiagonalSums:
     def __init__(self, plan: DiagonalPlan, loss: Loss) -> None:

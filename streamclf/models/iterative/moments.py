@@ -107,7 +107,10 @@ def cheap_scatter(training: Training) -> Scatter | None:
     """With it, φ needs no pass of its own."""
     width, classes = training.passes.width, len(training.facts.classes)
     most = min(max(_MOST_FEATURES, _MOST_FEATURES * classes // 25), _MOST_FEATURES_EVER)
-    if width > most or _SCATTER_COPIES * 8 * width**2 > training.job.task_memory * training.job.slots:
+    if (
+        width > most
+        or _SCATTER_COPIES * 8 * width**2 > training.job.task_memory * training.job.threads
+    ):
         return None
     try:
         return training.passes.scatter()

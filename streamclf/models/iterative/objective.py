@@ -74,6 +74,9 @@ class CurvaturePlan(Protocol):
 
     def start(self, loss: Loss) -> CurvatureSums: ...
 
+    def after(self, sums: Sums) -> CurvaturePlan:
+        """The plan for the next time."""
+
 
 @dataclass(frozen=True)
 class LossDerivatives:

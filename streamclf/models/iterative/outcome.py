@@ -9,8 +9,12 @@ def conclude(rows: SharedSetup, descent: Descent) -> Json:
     """The keys that the fit adds to its result."""
     if not descent.converged:
         rows.training.job.warn(
-            f"The fit had not converged when it stopped after {rows.journal.stage_passes:,} passes "
-            f"of --max-passes {rows.options.max_passes:,}, at a loss of {descent.value:.6g}. The "
-            "model is saved as it stood."
+            f"The fit stopped at pass {rows.journal.stage_passes:,} (--max-passes "
+            f"{rows.options.max_passes:,}) with a loss of {descent.value:.6g}, before it had "
+            "converged. The model is saved as it stood."
         )
-    return {"converged": descent.converged, "solver_passes": rows.journal.passes}
+    return {
+        "solver": "newton" if descent.is_newton else "preconditioned passes",
+        "solver_passes": rows.journal.passes,
+        "converged": descent.converged,
+    }

@@ -12,12 +12,14 @@ from streamclf.errors import DataError
 from streamclf.features.subset import ColumnSubset
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.curvature import (
+    DIAGONAL_COPIES,
     LEAST_HISTORY,
     TASK_COPIES,
     Planner,
     Preconditioner,
 )
 from streamclf.models.iterative.descent import Descent, OutOfPassesError
+from streamclf.models.iterative.diagonal import DiagonalPlan
 from streamclf.models.iterative.journal import Journal
 from streamclf.models.iterative.moments import cheap_scatter, measure_features
 from streamclf.models.iterative.objective import (
@@ -35,10 +37,9 @@ from streamclf.models.training import S, Training
 _TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
 _SOLVER_COPIES = 12  # of a point, that are alive during a step
 _MODEL_COPIES = 4  # of θ, as it is made whole and stored
-# Holding the rows costs a pass and much memory, so large ones wait until the fit proves long.
+# Caching the rows costs a pass and much memory, so large ones wait until the fit proves long.
 _SMALL_ROWS_BYTES = 256_000_000
 _SHORT_FIT_PASSES = 8
-_SMALLER = "Use fewer features (--features, --exclude), levels (--max-levels) or slots (--hash-bits)."
 
 
 class SharedSetup:
@@ -51,48 +52,60 @@ class SharedSetup:
         loss: Loss,
         gaussian_start: bool,
     ) -> None:
-        self.training, self.options, self.journal = training, options, Journal(training.job.checkpoint)
+        self.training, self.options, self.journal = (
+            training,
+            options,
+            Journal(training.job.checkpoint),
+        )
         facts, passes, job = training.facts, training.passes, training.job
         what = f"A model of {passes.width:,} features and {len(facts.classes):,} classes"
-        require = partial(job.require_memory, what=what, remedy=_SMALLER)
-        feature_bytes = 8 * loss.outputs
-        require(feature_bytes * passes.width * _MODEL_COPIES / job.slots)
+        require = partial(job.require_memory, what=what, remedy=passes.how_to_shrink)
+        output_bytes = 8 * loss.outputs
+        require(output_bytes * passes.width * _MODEL_COPIES / job.threads)
         kept = 2 * LEAST_HISTORY + 2 * facts.folds * options.uses_folds
-        feature_bytes *= TASK_COPIES + (_SOLVER_COPIES + kept) / job.slots
+        feature_bytes = output_bytes * (TASK_COPIES + (_SOLVER_COPIES + kept) / job.threads)
         scatter = cheap_scatter(training) if gaussian_start else None
         phi = passes.encoder()
         require(feature_bytes * (phi.dense_width + phi.levels))
+        if self.journal.passes:
+            job.tell(f"Resuming after pass {self.journal.passes:,}")
+        if scatter is None:  # the next pass splits any text, which no other need do again
+            most = phi.width * (feature_bytes + output_bytes * DIAGONAL_COPIES)
+            passes.cache(int(most + job.task_memory) // 2, output_bytes * phi.width)
         self.spread, self.used = measure_features(training, scatter), None
         if 2 * np.count_nonzero(used := self._occurring()) < phi.width:
             self.spread, self.used = self.spread.of(used), ColumnSubset(used)
         self.origin = np.zeros(1 + len(self.spread.mean))
         self.origin[: 1 + phi.dense_width] = np.append(1, -self.spread.centre)
         self._room = job.task_memory - feature_bytes * len(self.origin)
-        widest = self.curvature(loss, facts.kappa > 0)
+        widest = self.curvature(loss, facts.kappa * facts.class_totals / facts.weight)
         self._spare_bytes = int(feature_bytes * len(self.origin) + widest.task_bytes)
         require(self._spare_bytes)
         row_bytes = 8 * (phi.dense_width + self.spread.entries)
         small = row_bytes * facts.rows <= _SMALL_ROWS_BYTES
         long = options.uses_folds or phi.random_features or not widest.joint
-        self._passes_before_holding = 0 if small or long else _SHORT_FIT_PASSES
-        if self.journal.passes:
-            job.tell(f"Resuming after pass {self.journal.passes:,}")
+        self._passes_before_caching = 0 if small or long else _SHORT_FIT_PASSES
+        if isinstance(widest.plan, DiagonalPlan):
+            job.tell(
+                f"A matrix of {phi.width:,} by {phi.width:,} features is not built: this fit goes "
+                "by preconditioned passes, to the same objective."
+            )
 
     def _occurring(self) -> Array:
         """A slot that no row fills keeps the weight 0, and needs no place in a point."""
         is_dense = np.arange(len(self.spread.extents)) < len(self.spread.centre)
         return is_dense | (self.spread.extents > 0)
 
-    def curvature(self, loss: Loss, weighted: Array) -> Preconditioner:
+    def curvature(self, loss: Loss, shares: Floats) -> Preconditioner:
         facts, job = self.training.facts, self.training.job
-        return Planner(self.spread, loss, weighted, facts.rows, job.slots).choose(self._room)
+        return Planner(self.spread, loss, shares, facts.rows, job.threads).choose(self._room)
 
     def reduce(
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
     ) -> S:
-        if not self._passes_before_holding:
-            self.training.passes.keep_in_memory(self._spare_bytes)
-        self._passes_before_holding -= 1
+        if not self._passes_before_caching:
+            self.training.passes.cache(self._spare_bytes, summary_bytes)
+        self._passes_before_caching -= 1
         return self.training.passes.reduce(summarise, title, summary_bytes)
 
     def point_of(self, theta: Floats, intercept: Floats) -> Floats:
@@ -169,7 +182,7 @@ class Minimisation(ABC):
         start = next((p for p in (resumed, guess) if np.shape(p) == null.shape), None)
         start = self.guess(l2) if start is None else start
         return Descent(
-            *(_Passes(rows, self.risk), rows.curvature(self.loss, self.weighted), self.penalty(l2)),
+            *(_Passes(rows, self.risk), rows.curvature(self.loss, self.shares), self.penalty(l2)),
             guess=null if start is None else start,
             fallback=(null, self.null_loss),
         )

@@ -1,1 +1,1 @@
-"""Regularised least squares, solved exactly from one pass of moments."""
+"""Regularised least squares, solved exactly from one pass of moments, or if wide by passes."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json, identity, is_identity
 from streamclf.decisions.nearest import nearness
-from streamclf.errors import DataError, listing
+from streamclf.errors import DataError, LimitError, listing
 from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
@@ -30,16 +30,29 @@ class LeastSquares(Predictor):
     psi: Floats | None  # None for one-hot among many classes, which would dwarf θ
     l2: float
     curve: list[Json] | None = None
+    outcome: Json | None = None  # of a fit by passes
 
     updates = "summary"
     takes_random_features = True
-    stored_values = StoredKeys("l2 curve")
+    sparse_use = "weights"
+    stored_values = StoredKeys("l2 curve outcome")
     stored_arrays = StoredKeys("theta intercept psi")
 
     @classmethod
     def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
         psi = training.constellation(options.embedding)
-        scatter = training.passes.scatter(by_fold=options.l2 == "auto")
+        kept = None if len(psi) > _MANY_CLASSES and is_identity(psi) else psi
+        try:
+            scatter = training.passes.scatter(by_fold=options.l2 == "auto")
+        except LimitError:
+            if training.facts.previous and training.facts.previous.update_method == "summary":
+                raise  # the passes would see only the new rows
+            from streamclf.models.least_squares.wide import fit_by_passes
+
+            theta, intercept, l2, curve, outcome = fit_by_passes(training, options, psi)
+            return cls(theta, intercept, kept, l2, curve, outcome)
+        if (options.max_passes, options.tol) != (None, None):
+            training.job.warn("--max-passes and --tol had no effect: this fit is solved exactly.")
         curve = None
         # The first batches of a `partial_fit` may be too few to hold any out.
         if options.l2 == "auto" and (
@@ -62,8 +75,11 @@ class LeastSquares(Predictor):
                 f"The system is singular: the features of {listing(columns)} are constant or "
                 "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."
             )
-        kept = None if len(psi) > _MANY_CLASSES and is_identity(psi) else psi
         return cls(solution.theta, solution.intercept, kept, l2, curve)
+
+    @property
+    def update_method(self) -> str:
+        return "refit" if self.outcome else "summary"
 
     @property
     def constellation(self) -> Floats:
@@ -86,4 +102,5 @@ class LeastSquares(Predictor):
         return self.theta, self.intercept
 
     def facts(self) -> Json:
-        return {"l2": self.l2} | ({"l2_curve": self.curve} if self.curve else {})
+        curve = {"l2_curve": self.curve} if self.curve else {}
+        return {"l2": self.l2, **curve, **(self.outcome or {})}

@@ -26,7 +26,7 @@ LIMITS = {
     "newton": [],
     "blocks": NO_JOINT,
     "thinned": [(curvature, "_BLOCK_PASSES")],
-    "moments": NO_BLOCKS,
+    "confusion": NO_BLOCKS,
     "diagonal": [*NO_BLOCKS, (moments, "_MOST_FEATURES")],
 }
 

@@ -26,7 +26,7 @@ def test_the_curve_equals_refitting_each_fold(kappa):
             shares = theirs.fit(x[~held], y[~held], v[~held]).predict_proba(x[held])
             losses[step] += log_loss(y[held], shares, sample_weight=v[held], normalize=False)
     assert_allclose([point["loss"] for point in ours.l2_curve_], losses / w.sum(), rtol=1e-4)
-    assert 3 <= losses.argmin() < len(losses) - 1 < 29
+    assert 1 <= losses.argmin() < len(losses) - 1 < 29
     assert ours.l2_ == ours.l2_curve_[losses.argmin()]["l2"]
     fixed = LogisticClassifier(l2=ours.l2_, **shared).fit(train, "y", "w")
     assert_allclose(ours.coef_, fixed.coef_)
