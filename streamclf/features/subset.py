@@ -19,13 +19,15 @@ class ColumnSubset:
 
     def of(self, x: FeatureBlock) -> FeatureBlock:
         split, end = x.numbers.width, x.numbers.width + x.levels
-        numbers, levels = (np.count_nonzero(self.kept[a:b]) for a, b in ((0, split), (split, end)))
+        numbers, levels, slots = (
+            int(np.count_nonzero(k)) for k in np.split(self.kept, [split, end])
+        )
         dense = x.numbers if numbers == split else Dense(x.dense[:, self.kept[:split]])
         codes = x.codes
         if levels < x.levels:
             table = np.append(np.maximum(self._places[split:end] - numbers, -1), -1)
             codes = table.astype(np.int32).take(codes)
         sparse = None
-        if x.sparse is not None and (slots := np.count_nonzero(self.kept[end:])):
+        if x.sparse is not None and slots:
             sparse = x.sparse.renumbered(self._places[end:], numbers + levels, slots)
         return FeatureBlock(dense, OneHot(codes, levels), sparse)

@@ -109,10 +109,9 @@ def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tu
         < passes.facts.class_totals.sum() * 0.9
     ):
         return
+    allowed = _allowed_error(np.bincount(y, w).astype(float))
     for entry, values in zip(suspects, x.T, strict=True):
-        if (error := _threshold_error(values, y, w)) <= _allowed_error(
-            np.bincount(y, w).astype(float)
-        ):
+        if (error := _threshold_error(values, y, w, allowed)) <= allowed:
             is_number = entry < len(phi.scaling.fill)
             name = phi.names[entry] if is_number else phi.features[entry].column
             what = "a threshold on it" if is_number else "whether it is null"
@@ -125,11 +124,18 @@ def _first_rows(entries: list[int], _: int, streams: Sequence[Stream]) -> _Colum
     return batch.x.dense[:, entries], batch.y, batch.weights()
 
 
-def _threshold_error(values: Floats, y: Array, w: Floats) -> float:
-    """The error of cutting the line into a stretch for each class, in the order of their ranks."""
+def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> float:
+    """The error of cutting the line into a stretch for each class, in the order of their ranks.
+
+    Where it is plainly over `allowed`, a lower bound, which is far quicker among many classes.
+    """
     order = values.argsort()
     values, y, w = values[order], y[order], w[order]
     present = np.unique(y)
+    # Of two neighbours that differ in class one is wrong, unless a cut lies between them.
+    clashes = np.sort(np.minimum(w[1:], w[:-1])[y[1:] != y[:-1]])[: -len(present)]
+    if (least := float(clashes.sum() / 2 / w.sum())) > allowed:
+        return least
     ranks = np.bincount(y, values.searchsorted(values))[present] / np.bincount(y)[present]
     between_values = np.concatenate([[True], values[1:] > values[:-1], [True]])
     right = np.zeros(len(y) + 1)  # the most weight that can be right before each cut

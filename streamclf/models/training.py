@@ -96,7 +96,10 @@ class Passes(Protocol):
         groups: Sequence[Sequence[int]],
         title: str,
     ) -> list[T]:
-        """One task for each group of shard numbers: `work(its index, its shards' streams)`."""
+        """One task for each group of shard numbers: `work(its index, its shards' streams)`.
+
+        Their x has no slots, so no text is split for it.
+        """
 
     def stage(self, title: str) -> AbstractContextManager[None]:
         """Show the rounds within it, which go over the rows once between them, as one pass."""

@@ -132,10 +132,8 @@ class RowPasses(ABC):
         groups: Sequence[Sequence[int]],
         title: str,
     ) -> list[T]:
-        play, spans = (
-            partial(tasks.run_on_streams, self._encoding_reader(), work),
-            self._spans(),
-        )
+        reader = replace(self._encoding_reader(), layout=self._reader.layout.without_slots())
+        play, spans = partial(tasks.run_on_streams, reader, work), self._spans()
         dealt = [(index, [spans[shard] for shard in group]) for index, group in enumerate(groups)]
         rows = [sum(stop - start for _, start, stop in group) for _, group in dealt]
         return self._runtime.map(play, dealt, title, rows)

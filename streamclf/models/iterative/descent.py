@@ -152,7 +152,7 @@ class Descent:
             plan = self._curvature.plan.after(self._sums) if renew else None
             there = self._passes.measure(point, plan)
             rise = there.value + self._penalty.value(point) - value
-            slope = np.vdot(there.gradient, step) + np.vdot(self._penalty.gradient(point), step)
+            slope = float(np.vdot(there.gradient + self._penalty.gradient(point), step))
             self._idle_passes += 1
             off_parabola = abs(rise - length * (slope - decrement) / 2)
             self._parabolic = off_parabola <= _PARABOLIC * promise + _ROUNDING * value

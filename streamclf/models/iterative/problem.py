@@ -179,7 +179,7 @@ class Minimisation(ABC):
         rows, null = self.rows, np.zeros((len(self.rows.origin), self.loss.outputs))
         null[0] = self.null_outputs
         resumed = rows.journal.begin((l2, self.held_out[0] if self.held_out else -1))
-        start = next((p for p in (resumed, guess) if np.shape(p) == null.shape), None)
+        start = next((p for p in (resumed, guess) if p is not None and p.shape == null.shape), None)
         start = self.guess(l2) if start is None else start
         return Descent(
             *(_Passes(rows, self.risk), rows.curvature(self.loss, self.shares), self.penalty(l2)),

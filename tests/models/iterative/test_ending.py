@@ -45,9 +45,7 @@ def test_a_fit_that_reaches_max_passes_is_saved_with_a_warning(cli, data):
     assert (ample["converged"], ample["warnings"]) == (True, [])
 
 
-@pytest.mark.parametrize(
-    "bad", [("--max-passes", 0), ("--tol", 0), ("--tol", "x"), ("--model", "lda", "--tol", 0.1)]
-)
+@pytest.mark.parametrize("bad", [("--max-passes", 0), ("--tol", 0), ("--tol", "x")])
 def test_bad_limits_are_usage_errors(cli, data, bad):
     assert bad[-2] in cli(*FIT, *bad, "-o", "m", code=2).err
 

@@ -2,11 +2,13 @@
 
 import pickle  # as Dask moves a result between workers
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from streamclf import LeastSquaresClassifier, LogisticClassifier, StreamclfWarning, load
@@ -37,11 +39,11 @@ def test_hashed_fits_equal_scikit_learn(classes):
     frame, kappa = notes(classes), {"c00": 2}
     weights = frame.w * np.where(frame.y == "c00", 2, 1)
     logistic = LogisticClassifier(class_weight=kappa, **HASHED).fit(frame, "y", "w")
-    x = features(logistic, frame)
+    x = csr_matrix(features(logistic, frame))
     theirs = LogisticRegression(solver="newton-cg", tol=1e-10).fit(x, frame.y, weights)
     assert_allclose(logistic.coef_, theirs.coef_, atol=2e-5)
     squares = LeastSquaresClassifier(class_weight=kappa, **HASHED).fit(frame, "y", "w")
-    ridge = Ridge().fit(x, pd.get_dummies(frame.y), weights)
+    ridge = Ridge(tol=1e-12).fit(x, pd.get_dummies(frame.y), weights)
     assert_allclose(squares.coef_, ridge.coef_, atol=1e-5)
     assert_allclose(squares.intercept_, ridge.intercept_, atol=1e-5)
     assert (squares.result_.solver, squares.result_.converged) == ("preconditioned passes", True)
@@ -55,7 +57,13 @@ def test_hashed_fits_equal_scikit_learn(classes):
 def test_least_squares_past_the_limit_equals_the_closed_form(options):
     frame = notes(3, 2500).drop(columns=["memo", "w"])
     frame["user"] = [f"u{user}-{row % 9}" for row, user in enumerate(frame.user)]
-    options = {"max_levels": 5000, "class_weight": {"c01": 0}, "workers": 1, **options}
+    options = {
+        "max_levels": 5000,
+        "folds": 2 if "l2" in options else None,
+        "class_weight": {"c01": 0},
+        "workers": 1,
+        **options,
+    }
     exact = LeastSquaresClassifier(**options).fit(frame, "y")
     wide = LeastSquaresClassifier(memory_limit="300MB", **options).fit(frame, "y")
     assert "solver" in wide.result_
@@ -84,15 +92,13 @@ def test_an_exact_fit_says_that_a_limit_on_passes_does_nothing():
 def test_too_many_classes_times_slots_are_refused(cli, tmp_path):
     write(notes(40), tmp_path / "d.parquet")
     wide = ["--model", "logistic", "--hash-bits", 26, "--memory-limit", "2GB"]
-    said = cli("fit", "d.parquet", *FLAGS, *wide, "-o", "m", code=2).err
+    said = cli("fit", "d.parquet", *FLAGS[:6], *wide, "-o", "m", code=2).err
     assert "40 classes" in said
     assert "--hash-bits" in said
 
 
 @pytest.mark.parametrize("limit", [[], ["--max-passes", 6]], ids=["converged", "stopped"])
 def test_any_cut_and_a_cluster_give_one_fit(cli, tmp_path, cluster, limit):
-    import dask
-
     write(notes(2, 3000), tmp_path / "d.parquet", row_group_size=400)
     command = ["fit", "d.parquet", *FLAGS, "--model", "logistic", *limit]
     cli(*command, "--workers", 1, "-o", "whole")
@@ -115,7 +121,7 @@ def test_text_is_split_once_and_a_lost_cache_is_rebuilt(place, monkeypatch):
         if sum(split) == len(frame):
             sent = pickle.dumps(self)
             cache._disks.clear()
-            vars(self).update(vars(pickle.loads(sent)))
+            vars(self).update(vars(pickle.loads(sent)))  # noqa: S301
         return batches(self, read)
 
     monkeypatch.setattr(Text, "entries", counting)
