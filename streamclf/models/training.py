@@ -62,6 +62,10 @@ class Passes(Protocol):
         """The width of x as far as is known yet: null indicators may add to it."""
 
     @property
+    def slots(self) -> int:
+        """How much of that width is hashed or sparse."""
+
+    @property
     def how_to_shrink(self) -> str:
         """For a refusal: how to have less of what there is most of, classes, levels or numbers."""
 

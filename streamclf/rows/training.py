@@ -85,6 +85,10 @@ class TrainingPasses(RowPasses):
         return self._options.random_features or layout.numbers + layout.levels + layout.slots
 
     @property
+    def slots(self) -> int:
+        return self._layout.slots
+
+    @property
     def how_to_shrink(self) -> str:
         layout = self._layout
         if layout.hashed_slots > layout.numbers + layout.levels:

@@ -112,7 +112,11 @@ BAD_FITS = [
     (["text.parquet", "--label", "y"], 3, "text.parquet"),
     (["data", "--label", "y", "--where", "a >"], 2, "a >"),
     (["data", "--label", "a > > 1"], 2, "a > > 1"),
-    (["wide.parquet", "--label", "y", "--memory-limit", "1GB"], 2, "9,000 features needs about"),
+    (
+        ["wide.parquet", "--label", "y", "--model=lda", "--memory-limit=1GB"],
+        2,
+        "9,000 features needs about",
+    ),
     (["many.parquet", "--label", "y"], 2, "over 10,000 distinct values"),
     (["data", "--label", "y", "--k", "3"], 2, "--k does not apply"),
     (["data", "--label", "y", "--folds", "3"], 2, "--folds"),
@@ -192,7 +196,8 @@ def test_null_indicators_count_against_the_memory_limit(cli, tmp_path):
     vectors = [[0.0] * 1500, [1.0] * 1500, None]
     write(pa.table({"v": vectors, "y": [0, 1, 1]}), tmp_path / "wide.parquet")
     fit = ("fit", "wide.parquet", "--label", "y", "--memory-limit", "500MB", "--workers", 1)
-    assert "1,500 numbers with nulls" in cli(*fit, "-o", "model", code=2).err
+    assert "1,500 numbers with nulls" in cli(*fit, "--model", "lda", "-o", "model", code=2).err
+    assert "preconditioned passes" in cli(*fit, "-o", "by-passes").err
     cli(*fit, "--where", "v is not None", "-o", "model")
 
 

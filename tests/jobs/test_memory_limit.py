@@ -8,6 +8,7 @@ import zarr
 
 from streamclf import (
     KNNClassifier,
+    LDAClassifier,
     LeastSquaresClassifier,
     LimitError,
     NaiveBayesClassifier,
@@ -79,13 +80,13 @@ def test_levels_or_classes_too_long_to_hold_are_refused():
 
 
 def test_a_refusal_names_its_cause_and_the_models_that_fit():
-    x, y = many_classes(1200)
-    with pytest.raises(LimitError, match=r"1,200 classes.*fewer classes.*naive-bayes would fit"):
+    x, y = many_classes(1800)
+    with pytest.raises(LimitError, match=r"1,800 classes.*fewer classes.*naive-bayes would fit"):
         LeastSquaresClassifier(**TIGHT).fit(x, y)
     NaiveBayesClassifier(**TIGHT).fit(x, y)
     table = pa.table({"shop": (np.arange(2400) % 950).astype(str), "y": y % 2})
-    with pytest.raises(LimitError, match=r"950 of them of 'shop'.*--model logistic or naive-bayes"):
-        LeastSquaresClassifier(**TIGHT).fit(table, "y")
+    with pytest.raises(LimitError, match=r"950 of them of 'shop'.*least-squares or logistic"):
+        LDAClassifier(**TIGHT).fit(table, "y")
 
 
 def test_many_classes_need_no_square_matrix_to_predict(tmp_path):

@@ -64,14 +64,14 @@ class SharedSetup:
         require(output_bytes * passes.width * _MODEL_COPIES / job.threads)
         kept = 2 * LEAST_HISTORY + 2 * facts.folds * options.uses_folds
         feature_bytes = output_bytes * (TASK_COPIES + (_SOLVER_COPIES + kept) / job.threads)
+        least = feature_bytes + output_bytes * DIAGONAL_COPIES
+        require(least * (passes.width - passes.slots))  # how many slots occur is not known yet
         scatter = cheap_scatter(training) if gaussian_start else None
         phi = passes.encoder()
-        require(feature_bytes * (phi.dense_width + phi.levels))
         if self.journal.passes:
             job.tell(f"Resuming after pass {self.journal.passes:,}")
         if scatter is None:  # the next pass splits any text, which no other need do again
-            most = phi.width * (feature_bytes + output_bytes * DIAGONAL_COPIES)
-            passes.cache(int(most + job.task_memory) // 2, output_bytes * phi.width)
+            passes.cache(int(least * phi.width + job.task_memory) // 2, output_bytes * phi.width)
         self.spread, self.used = measure_features(training, scatter), None
         if 2 * np.count_nonzero(used := self._occurring()) < phi.width:
             self.spread, self.used = self.spread.of(used), ColumnSubset(used)

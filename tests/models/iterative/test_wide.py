@@ -51,7 +51,7 @@ def test_hashed_fits_equal_scikit_learn(classes):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"l2": "auto"}, {"penalize_intercept": True, "standardize": False}],
+    [{}, {"l2": "auto", "folds": 2}, {"penalize_intercept": True, "standardize": False}],
     ids=str,
 )
 def test_least_squares_past_the_limit_equals_the_closed_form(options):
