@@ -84,7 +84,7 @@ def test_a_refusal_names_its_cause_and_the_models_that_fit():
     with pytest.raises(LimitError, match=r"1,800 classes.*fewer classes.*naive-bayes would fit"):
         LeastSquaresClassifier(**TIGHT).fit(x, y)
     NaiveBayesClassifier(**TIGHT).fit(x, y)
-    table = pa.table({"shop": (np.arange(2400) % 950).astype(str), "y": y % 2})
+    table = pa.table({"shop": (np.arange(3600) % 950).astype(str), "y": y % 2})
     with pytest.raises(LimitError, match=r"950 of them of 'shop'.*least-squares or logistic"):
         LDAClassifier(**TIGHT).fit(table, "y")
 
