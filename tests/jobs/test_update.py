@@ -229,7 +229,7 @@ def test_a_job_in_place_never_undoes_one_that_overtook_it(
     (tmp_path / "link").symlink_to("model")
     slow = (command[0], "model", command[1], "-o", "link", *flags)
     with monkeypatch.context() as patch:
-        patch.setattr("streamclf.fitted.storing.load_model", lambda url: stale)
+        patch.setattr("streamclf.fitted.storing.load_model", lambda *_: stale)
         assert "Another job changed the model" in cli(*slow, code=75).err
     assert cli("show", "model", "--json").json["rows"] == 600
     cli(*slow)
