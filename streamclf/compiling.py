@@ -1,11 +1,12 @@
 """How numba kernels are declared. Importing this loads numba, so do it late.
 
+A kernel that neither allocates nor raises starts sooner as `native.function.native`.
+
 numba refuses to declare a cached function when it finds no folder to write to, and fails the call
 when a write fails. pynndescent's functions are cached too, and numba has no option for either, so
 this module changes its cache for the whole process: what is there is read, and writing may fail.
 """
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +16,7 @@ from typing import Any
 import numba
 from numba.core import caching
 
-from streamclf.errors import StreamclfWarning
+from streamclf.native.linking import warn_unkept
 
 # As `@kernel`, or with more of numba's options as `@kernel(error_model="numpy")`.
 kernel: Any = partial(numba.njit, nogil=True, cache=True)  # noqa: TID251
@@ -31,22 +32,12 @@ class _ReadOnlyInTree(caching.InTreeCacheLocator):
         pass
 
 
-_faults: list[OSError] = []
-
-
 @contextmanager
 def _warning_once(cache: Any) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not _faults:
-            _faults.append(error)
-            warnings.warn(
-                f"Compiled code cannot be kept in {cache.cache_path}: {error.strerror}. Each run "
-                "will compile it again. Set NUMBA_CACHE_DIR to a writable folder.",
-                StreamclfWarning,
-                stacklevel=1,
-            )
+        warn_unkept(cache.cache_path, error)
 
 
 caching.CacheImpl._locator_classes += [_ReadOnlyCacheDir, _ReadOnlyInTree]

@@ -75,7 +75,7 @@ def _features(target: Target, layout: Layout, empty: Array, shard: Shard) -> Arr
 
 def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
     def numbers(*items: Numeric) -> Array:
-        return Layout(items).extract(batch.table, batch.locate)[0].numbers.T
+        return Layout(items).extract(batch.table, batch.locate)[0].numbers.matrix()
 
     if not layout.categorical:
         return numbers(*layout.numeric)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -148,15 +148,15 @@ class Layout:
         builder = RawBuilder(table, locate, len(self.categorical))
         for step in self.steps:
             step.add_to(builder)
-        raw = builder.finish()
-        for number in np.flatnonzero(np.isinf(raw.low) | np.isinf(raw.high))[:1]:
-            row = int(np.isinf(raw.numbers[number]).argmax())
-            raise DataError(
-                f"Column {self.number_names[number]!r} holds an infinity at {locate(row)}, "
-                "where a finite number or a null is expected. Replace it, or leave such rows out "
-                "with --where, or fit without the column (--exclude)."
-            )
+        raw = builder.finish(partial(self.infinity, locate))
         if self.sparse:
             blocks = [step.entries(table, locate) for step in self.sparse]
             raw = replace(raw, sparse=Sparse.beside(blocks, self.first_slots, self.slots))
         return raw, builder.unseen
+
+    def infinity(self, locate: Locate, number: int, row: int) -> DataError:
+        return DataError(
+            f"Column {self.number_names[number]!r} holds an infinity at {locate(row)}, "
+            "where a finite number or a null is expected. Replace it, or leave such rows out "
+            "with --where, or fit without the column (--exclude)."
+        )

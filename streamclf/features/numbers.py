@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array
 from streamclf.errors import DataError
 from streamclf.features import values
-from streamclf.features.raw_builder import Locate, RawBuilder
+from streamclf.features.raw_builder import Locate, RawBuilder, as_plain_numbers
 from streamclf.features.spark_vectors import densified, vector_lengths
 from streamclf.features.step import ColumnStep, Feature, require_type
-from streamclf.features.values import as_floats, is_missing
+from streamclf.features.values import is_missing
 from streamclf.stored_keys import StoredKeys
 
 
@@ -48,7 +48,7 @@ class Numeric(ColumnStep):
 
 
 def _vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
-    """(n, length) floats; a null vector is null throughout."""
+    """(n, length) numbers; a null vector is null throughout."""
     if array.null_count == len(array):
         return np.full((len(array), length), np.nan)
     wrong = pc.not_equal(lengths := vector_lengths(array), length)
@@ -61,13 +61,10 @@ def _vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array
         )
     if values.is_spark_vector(array.type):
         return densified(array, column, length, locate)
-    flat = array.flatten()
-    exact_in_float32 = flat.type == pa.float32() or pa.types.is_uint8(flat.type)
-    flat = as_floats(flat, pa.float32() if exact_in_float32 else pa.float64())
-    present = flat.to_numpy(zero_copy_only=False).reshape(-1, length)
+    present = as_plain_numbers(array.flatten()).to_numpy(zero_copy_only=False).reshape(-1, length)
     missing = is_missing(array)
     if missing is None:
         return present
-    vectors = np.full((len(array), length), np.nan, present.dtype)
+    vectors = np.full((len(array), length), np.nan, np.promote_types(present.dtype, np.float32))
     vectors[~missing] = present
     return vectors

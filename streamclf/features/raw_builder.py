@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.features.values import as_floats
+from streamclf.summaries.numbers import ARROW_TYPES, Numbers, Part, Refusal
 from streamclf.summaries.raw import RawBlock
 
 Locate = Callable[[int], str]  # says where a row of the batch came from
@@ -16,18 +17,16 @@ class RawBuilder:
     def __init__(self, table: pa.RecordBatch, locate: Locate, categories: int) -> None:
         self.table, self.locate = table, locate
         self.unseen: dict[str, int] = {}  # by category, the rows whose value has no level
-        self._numbers: list[Array] = []
-        self._scalars: list[pa.Array] = []
+        self._numbers: list[Part] = []
         self._codes = np.empty((categories, table.num_rows), np.int32)
         self._category = self._first_level = 0
 
     def add_number(self, column: pa.Array) -> None:
-        self._scalars.append(column)
+        self._numbers.append(as_plain_numbers(column))
 
     def add_vectors(self, vectors: Array) -> None:
-        """(n, length) floats."""
-        self._stack_scalars()
-        self._numbers.append(vectors.T)
+        """(n, length) numbers, with NaN for a null."""
+        self._numbers.append(vectors)
 
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
         """Row i has level `levels[indices[i]]` of this category's `width`; -1 is none."""
@@ -35,22 +34,12 @@ class RawBuilder:
         codes.take(indices, out=self._codes[self._category], mode="clip")
         self._category, self._first_level = self._category + 1, self._first_level + width
 
-    def finish(self) -> RawBlock:
-        self._stack_scalars()
-        numbers = self._numbers or [np.empty((0, self.table.num_rows))]
-        return RawBlock.of(
-            numbers[0] if len(numbers) == 1 else np.concatenate(numbers), self._codes
-        )
-
-    def _stack_scalars(self) -> None:
-        if self._scalars:
-            self._numbers.append(_stack(self._scalars))
-            self._scalars = []
+    def finish(self, refusal: Refusal) -> RawBlock:
+        return RawBlock(Numbers(self._numbers, self.table.num_rows, refusal), self._codes)
 
 
-def _stack(columns: list[pa.Array]) -> Array:
-    """(columns, n) floats. float32 stays narrow, since it is widened later, a tile at a time."""
-    narrow = pa.float32()
-    if any(column.type != narrow for column in columns):
-        columns = [as_floats(column, pa.float64()) for column in columns]
-    return pa.concat_arrays(columns).to_numpy(zero_copy_only=False).reshape(len(columns), -1)
+def as_plain_numbers(array: pa.Array) -> pa.Array:
+    """The same values in a type that `Numbers` reads, as most have already."""
+    if array.type.id in ARROW_TYPES:
+        return array
+    return as_floats(array, pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())

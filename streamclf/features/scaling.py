@@ -13,11 +13,11 @@ from streamclf.errors import DataError, listing
 from streamclf.features.block import Dense
 from streamclf.features.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.numbers import Centring
 from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import RawBlock, centre_into, ratio, tile_like
+from streamclf.summaries.raw import RawBlock, ratio
 
-_TILE_VALUES = 100_000  # as float64, within one core's cache
-_NEAR_ZERO = 64  # deviations; centring after the product then costs under two digits of sixteen
+_THIN = 32  # columns of θ, past which BLAS repays the building of X
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,11 @@ class Scaling(Step):
         return len(self.fill) + len(self.nullable)
 
     @cached_property
-    def shift(self) -> Floats:
-        """What the value 0 becomes."""
-        return self.rest - self.fill * self.gain
+    def centring(self) -> Centring:
+        zeros = np.zeros_like(self.fill)
+        if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
+            return Centring(zeros, self.fill, self.nullable)
+        return Centring(self.fill, zeros, self.nullable)
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         gappy = (earlier[j] for j in self.nullable)
@@ -65,17 +67,7 @@ class Scaling(Step):
 
     def scaled(self, raw: RawBlock) -> Floats:
         """(n, width)."""
-        p = len(self.fill)
-        tile = tile_like(raw.numbers, self.width)
-        if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
-            tile[:p] = raw.numbers
-            for j in raw.nullable:
-                tile[j, np.isnan(tile[j])] = self.fill[j]
-        else:
-            centre_into(tile[:p], raw.numbers, self.fill, raw.nullable)
-            tile[:p] *= self.gain[:, None]
-        tile[p:] = np.isnan(raw.numbers[self.nullable])
-        return tile.T
+        return raw.numbers.read(self.centring, self.gain)
 
     def unscaled(self, scaled: Floats) -> Floats:
         """The columns' values that these (..., p) numbers of x stand for."""
@@ -98,20 +90,7 @@ class DeferredScaling(Dense):
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
         scaling, numbers = self._scaling, self._raw.numbers
-        p, rows = numbers.shape
-        if not p or plus is not None or np.abs(scaling.shift).max() > _NEAR_ZERO:
+        if not numbers.are_many or plus is not None or theta.shape[1] > _THIN:
             return super().dot(theta, plus)
-        folded = (theta[:p] * scaling.gain[:, None]).T.copy()
-        product = np.empty((theta.shape[1], rows))
-        step = max(_TILE_VALUES // p, 256)
-        room = tile_like(numbers[:, :step], p)
-        for start in range(0, rows, step):
-            tile = room[:, : rows - start]
-            tile[:] = numbers[:, start : start + step]
-            if len(self._raw.nullable):
-                np.copyto(tile, scaling.fill[:, None], where=np.isnan(tile))
-            np.matmul(folded, tile, out=product[:, start : start + step])
-        product += (scaling.shift @ theta[:p])[:, None]
-        if len(scaling.nullable):
-            product += theta[p:].T @ np.isnan(numbers[scaling.nullable])
-        return product.T
+        gain = np.concatenate([scaling.gain, np.ones(len(scaling.nullable))])
+        return numbers.dot(scaling.centring, theta * gain[:, None])

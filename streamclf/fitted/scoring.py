@@ -105,6 +105,7 @@ class Scorer:
         if np.isnan(scores).any():
             raise DataError("Some rows hold values too large to score in float64. Rescale them.")
         for item, raw, unseen, x in waiting:
+            raw.numbers.check()
             end += len(x)
             yield ScoredBatch(item, raw, unseen, x, scores[end - len(x) : end])
 

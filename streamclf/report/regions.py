@@ -39,7 +39,7 @@ def decision_regions(model: FittedModel) -> RegionPlot | None:
     scorer = Scorer(model.encoder, model.classes, model.predictor, model.policy)
     decided = []
     for points in np.array_split(_grid(low, high, side), 1 if model.predictor.block_rows else 128):
-        raw = RawBlock.of(np.ascontiguousarray(points.T), np.empty((0, len(points)), np.int32))
+        raw = RawBlock.of(points, np.empty((0, len(points)), np.int32))
         decided.append(scorer.decide(model.predictor.score(model.encoder.encode(raw))))
     across, up = layout.number_names
     return RegionPlot((across, up), low, high, np.concatenate(decided).reshape(side, side), marks)

@@ -29,7 +29,8 @@ from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import Shard
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedBuilder, GroupedMoments, Grouping
+from streamclf.summaries.groups import GroupedMoments, Grouping
+from streamclf.summaries.moments_builder import MomentsBuilder
 from streamclf.summaries.raw import RawBlock
 
 CHANGED = (
@@ -139,20 +140,19 @@ def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: li
 def grouped_moments(
     reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
 ) -> CountedSummary[GroupedMoments]:
-    builder = GroupedBuilder(grouping)
-    nullable: set[int] = set()
+    def require_room(nullable: int) -> None:  # which no plan could foresee
+        wider = replace(grouping, numbers=grouping.numbers + nullable)
+        what = f"A scatter matrix with indicators for the {nullable:,} numbers with nulls"
+        remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
+        budget.require(wider.peak_bytes, what, remedy)
+
+    builder = MomentsBuilder(grouping, require_room)
     counts: list[int] = []
     for rows in _counting(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         if reader.encoder and reader.encoder.random_features:
             x = reader.encoder.encode(raw)
-            raw = RawBlock.of(x.dense.T, x.codes)
-        if not nullable.issuperset(raw.nullable.tolist()):  # which no plan could foresee
-            nullable.update(raw.nullable.tolist())
-            wider = replace(grouping, numbers=grouping.numbers + len(nullable))
-            what = f"A scatter matrix with indicators for the {len(nullable):,} numbers with nulls"
-            remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
-            budget.require(wider.peak_bytes, what, remedy)
+            raw = RawBlock.of(x.dense, x.codes)
         folds = None
         if grouping.folds > 1:
             folds = folds_of(reader.target.keys(rows.batch, by_group=True), grouping.folds)

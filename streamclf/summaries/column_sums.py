@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.summaries.numbers import Centring
 from streamclf.summaries.raw import RawBlock
 
 NO_CODE = -2  # watches for a code that no row has
-_RUN_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class ColumnSums:
     @staticmethod
     def of(raw: RawBlock, watched: Array, w: Floats | None = None) -> ColumnSums:
         """`watched` is (2, C): two codes of each category to look out for."""
-        numbers = np.zeros((2, len(raw.numbers)))
-        numbers[0] = _plain_sums(raw) if w is None else np.einsum("ij,j->i", raw.numbers, w)
-        for column in raw.nullable:
-            missing = np.isnan(raw.numbers[column])
-            present = raw.numbers[column, ~missing].astype(np.float64)
-            numbers[0, column] = present.sum() if w is None else present @ w[~missing]
-            numbers[1, column] = _weight(missing, w)
+        own = raw.numbers
+        if w is None:
+            numbers = np.array([own.totals, own.nulls])
+        else:
+            numbers = np.zeros((2, own.width))
+            sums = w @ own.read(Centring(numbers[0], numbers[0], own.nullable))
+            numbers[0], numbers[1, own.nullable] = sums[: own.width], sums[own.width :]
         codes = np.zeros(watched.shape)
         for kind, column in zip(*np.nonzero(watched != NO_CODE), strict=True):
             found = raw.codes[column] == int(watched[kind, column])
             codes[kind, column] = _weight(found, w)
         totals = np.array([len(raw)] * 2 if w is None else [w.sum(), w @ w], np.float64)
-        return ColumnSums(totals, numbers, codes, np.fmax([-raw.low, raw.high], -np.inf))
+        return ColumnSums(totals, numbers, codes, np.fmax([-own.low, own.high], -np.inf))
 
     def merge(self, other: ColumnSums) -> ColumnSums:
         return ColumnSums(
@@ -62,17 +62,3 @@ class ColumnSums:
 
 def _weight(chosen: Array, w: Floats | None) -> float:
     return float(np.count_nonzero(chosen) if w is None else w[chosen].sum())
-
-
-def _plain_sums(raw: RawBlock) -> Floats:
-    """Adding in float32 is several times faster, and enough for a short run that lies near 0."""
-    if raw.numbers.dtype != np.float32:
-        return np.einsum("ij->i", raw.numbers, dtype=np.float64)
-    sums = np.zeros(len(raw.numbers))
-    with np.errstate(invalid="ignore"):
-        for start in range(0, len(raw), _RUN_ROWS):
-            sums += np.einsum("ij->i", raw.numbers[:, start : start + _RUN_ROWS])
-    far = (np.abs(raw.low) > raw.high - raw.low) | ~np.isfinite(sums)
-    far[raw.nullable] = False  # the caller sums those again
-    sums[far] = np.einsum("ij->i", raw.numbers[far], dtype=np.float64)
-    return sums

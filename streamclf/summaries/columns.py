@@ -7,15 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries.numbers import Centring
 from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import (
-    RawBlock,
-    centre_into,
-    class_sums,
-    level_class_weights,
-    observed_means,
-    ratio,
-)
+from streamclf.summaries.raw import RawBlock, class_sums, level_class_weights, ratio
 
 
 @dataclass(frozen=True)
@@ -47,17 +41,19 @@ class ColumnMoments:
     @staticmethod
     def of(raw: RawBlock, y: Array, w: Floats | None, levels: int, classes: int) -> ColumnMoments:
         totals = np.bincount(y, w, classes).astype(np.float64)
-        origin = np.nan_to_num(observed_means(raw.numbers))
-        centred = np.empty_like(raw.numbers, np.float64)
-        missing = centre_into(centred, raw.numbers, origin, raw.nullable)
+        numbers, origin = raw.numbers, np.zeros(raw.numbers.width)
+        means = ratio(numbers.totals, numbers.rows - numbers.nulls)
+        np.copyto(origin, means.clip(numbers.low, numbers.high), where=numbers.nulls < numbers.rows)
+        read = numbers.read(Centring(origin, np.zeros_like(origin), numbers.nullable)).T
+        centred, missing = read[: len(origin)], read[len(origin) :]
         observed = np.repeat(totals[:, None], len(origin), axis=1)
-        observed[:, raw.nullable] = class_sums(1.0 - missing, y, w, classes)
+        observed[:, numbers.nullable] = class_sums(1.0 - missing, y, w, classes)
         sums = class_sums(centred, y, w, classes)
         offset = ratio(sums, observed)
         squares = class_sums(np.square(centred, out=centred), y, w, classes) - sums * offset
         return ColumnMoments(
-            *(totals, observed, origin, offset, np.maximum(squares, 0), raw.low, raw.high),
-            nullable=raw.nullable,
+            *(totals, observed, origin, offset, np.maximum(squares, 0), numbers.low, numbers.high),
+            nullable=numbers.nullable,
             level_weights=level_class_weights(raw.codes, y, w, levels, classes),
             slot_sums=np.zeros((0, classes)),
         )

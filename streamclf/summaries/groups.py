@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.moments import Moments, MomentsBuilder, common_frame
+from streamclf.summaries.moments import Moments, common_frame
 from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import RawBlock
 
 Cell = tuple[int, int]  # a fold, and a group of classes
 
@@ -77,48 +76,3 @@ class GroupedMoments:
             cell = (fold, int(grouping.class_groups[moments.classes[0]]))
             result = result.merge(GroupedMoments({cell: moments}, self.low, self.high))
         return result
-
-
-class GroupedBuilder:
-    """Deals each batch's rows to the builders of their cells."""
-
-    def __init__(self, grouping: Grouping) -> None:
-        self._grouping = grouping
-        self._builders: dict[Cell, MomentsBuilder] = {}
-        self._low = self._high = np.full(grouping.numbers, np.nan)
-        self._members = [np.flatnonzero(grouping.class_groups == g) for g in range(grouping.groups)]
-        self._rank = np.zeros(len(grouping.class_groups), np.int32)
-        for members in self._members:
-            self._rank[members] = np.arange(len(members))
-
-    def add(self, raw: RawBlock, y: Array, w: Floats | None, folds: Array | None) -> None:
-        self._low, self._high = np.fmin(self._low, raw.low), np.fmax(self._high, raw.high)
-        if folds is None and len(self._members) == 1:
-            self._builder((0, 0)).add(raw.numbers, raw.nullable, raw.codes, y, w)
-            return
-        for cell, rows in self._deal(y, folds):
-            # Gathering along the contiguous axis is several times faster through `take`.
-            by_column = raw.numbers.flags.c_contiguous
-            numbers = raw.numbers.take(rows, 1, mode="clip") if by_column else raw.numbers.T[rows].T
-            codes, weights = raw.codes.take(rows, 1, mode="clip"), None if w is None else w[rows]
-            self._builder(cell).add(numbers, raw.nullable, codes, self._rank[y[rows]], weights)
-
-    def finish(self) -> GroupedMoments:
-        cells = {cell: self._builders[cell].finish() for cell in sorted(self._builders)}
-        return GroupedMoments(cells, self._low, self._high)
-
-    def _deal(self, y: Array, folds: Array | None) -> Iterator[tuple[Cell, Array]]:
-        groups = len(self._members)
-        cells = self._grouping.class_groups[y] + (0 if folds is None else folds * groups)
-        narrow = np.min_scalar_type(groups * self._grouping.folds)  # lets NumPy sort by radix
-        order = np.argsort(cells.astype(narrow), kind="stable")
-        counts = np.bincount(cells)
-        ends = counts.cumsum()
-        for cell in np.flatnonzero(counts).tolist():
-            yield divmod(cell, groups), order[ends[cell] - counts[cell] : ends[cell]]
-
-    def _builder(self, cell: Cell) -> MomentsBuilder:
-        if cell not in self._builders:
-            numbers, levels = self._grouping.numbers, self._grouping.levels
-            self._builders[cell] = MomentsBuilder(numbers, levels, self._members[cell[1]])
-        return self._builders[cell]

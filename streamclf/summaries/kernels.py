@@ -1,15 +1,12 @@
-"""Products with one-hot columns, taken straight from their codes. A code of -1 adds nothing.
-
-Importing this module loads numba, so callers import it only when they have categories.
-"""
+"""Products with one-hot columns, taken straight from their codes. A code of -1 adds nothing."""
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.compiling import kernel
+from streamclf.native.function import native
 
 
-@kernel
+@native
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
     """out[i] += table[level], for each level of row i."""
     if table.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
@@ -26,7 +23,7 @@ def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
                     out[row, j] += table[level, j]
 
 
-@kernel
+@native
 def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
     """out[level] += values[i], for each level of row i."""
     if values.shape[1] == 1:
@@ -44,7 +41,7 @@ def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
                     out[level, j] += values[row, j]
 
 
-@kernel
+@native
 def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     for first in range(codes.shape[0]):
@@ -55,21 +52,18 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
                     out[np.uint32(a), np.uint32(b)] += weights[row]
 
 
-@kernel
+@native
 def add_tile_sums(codes: Array, tile: Floats, weights: Floats, out: Floats) -> None:
     """out[level] += weights[i] * tile[:, i], for each level of row i."""
-    values = np.empty(len(tile))
     for row in range(codes.shape[1]):
-        for j in range(len(values)):
-            values[j] = tile[j, row] * weights[row]
         for column in range(codes.shape[0]):
             level = codes[column, row]
             if level >= 0:
-                for j in range(len(values)):
-                    out[np.uint32(level), j] += values[j]
+                for j in range(len(tile)):
+                    out[np.uint32(level), j] += tile[j, row] * weights[row]
 
 
-@kernel
+@native
 def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> None:
     """out[i] += table[start + a, start + b], for all levels a, b of row i. It is symmetric."""
     for first in range(codes.shape[0]):

@@ -15,19 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.raw import (
-    FEW_CLASSES,
-    centre_into,
-    class_sums,
-    level_class_weights,
-    observed_means,
-    ratio,
-    tile_like,
-)
-
-# A builder re-centres whenever its weight has grown this much, which bounds the cancellation.
-_RECENTRE_GROWTH = 64
-_TILE_ROWS = 8192  # stays in cache; any shorter, and NumPy copies through its own buffers
+from streamclf.summaries.raw import ratio
 
 
 @dataclass(frozen=True)
@@ -103,90 +91,3 @@ def common_frame(groups: Sequence[Moments]) -> tuple[Floats, Array, Array]:
         np.unique(np.concatenate([group.nullable for group in groups])),
         np.unique(np.concatenate([group.classes for group in groups])),
     )
-
-
-class MomentsBuilder:
-    """Adds batches into one `Moments` in place."""
-
-    def __init__(self, numbers: int, levels: int, classes: Array) -> None:
-        width = numbers + len(classes)
-        self._sums = Moments(
-            *(np.zeros(numbers), np.zeros(0, np.int64), classes),
-            *(np.zeros((width, width)), np.zeros((levels, width)), np.zeros((levels, levels))),
-        )
-        self._unplaced = np.arange(numbers)  # numbers with no value yet, and so no origin
-        self._weight = 0.0
-        self._recentre_at = 0.0
-
-    def add(
-        self, numbers: Array, nullable: Array, codes: Array, y: Array, w: Floats | None
-    ) -> None:
-        """`y` counts within this group's classes."""
-        tiles = max(1, len(y) // _TILE_ROWS)
-        for index in range(tiles):
-            rows = slice(len(y) * index // tiles, len(y) * (index + 1) // tiles)
-            self._make_room(numbers[:, rows], nullable)
-            self._add_tile(
-                numbers[:, rows], codes[:, rows], y[rows], None if w is None else w[rows]
-            )
-
-    def _add_tile(self, numbers: Array, codes: Array, y: Array, w: Floats | None) -> None:
-        sums, start = self._sums, self._sums.class_start
-        few = len(sums.classes) <= FEW_CLASSES
-        tile = self._tile(numbers, y if few else None)
-        if not few:
-            self._add_classes(tile, codes, y, w)
-        if len(codes):
-            self._add_levels(tile, codes, w)
-        if w is not None:
-            tile *= np.sqrt(w)
-        width = len(sums.dense) if few else start
-        sums.dense[:width, :width] += tile @ tile.T
-        self._recentre(len(y) if w is None else float(w.sum()))
-
-    def finish(self) -> Moments:
-        return self._sums
-
-    def _make_room(self, numbers: Array, nullable: Array) -> None:
-        sums = self._sums
-        if len(self._unplaced):
-            fresh = len(self._unplaced) == len(numbers)
-            means = observed_means(numbers if fresh else numbers[self._unplaced])
-            sums.origin[self._unplaced] = np.nan_to_num(means)
-            self._unplaced = self._unplaced[np.isnan(means)]
-        if len(nullable) and not np.isin(nullable, sums.nullable).all():
-            self._sums = sums.moved(sums.origin, np.union1d(sums.nullable, nullable), sums.classes)
-
-    def _tile(self, numbers: Array, y: Array | None) -> Floats:
-        """The rows' u as columns, with the class marks only if `y` is given."""
-        sums, p, start = self._sums, len(numbers), self._sums.class_start
-        tile = tile_like(numbers, start if y is None else len(sums.dense))
-        tile[p:start] = ~centre_into(tile[:p], numbers, sums.origin, sums.nullable)
-        if y is not None:
-            tile[start:] = np.arange(len(sums.classes), dtype=y.dtype)[:, None] == y
-        return tile
-
-    def _add_classes(self, tile: Floats, codes: Array, y: Array, w: Floats | None) -> None:
-        sums, start, count = self._sums, len(tile), len(self._sums.classes)
-        by_class = class_sums(tile, y, w, count)
-        sums.dense[start:, :start] += by_class
-        sums.dense[:start, start:] += by_class.T
-        diagonal = np.arange(start, start + count)
-        sums.dense[diagonal, diagonal] += np.bincount(y, w, count)
-        sums.cross[:, start:] += level_class_weights(codes, y, w, len(sums.cross), count)
-
-    def _add_levels(self, tile: Floats, codes: Array, w: Floats | None) -> None:
-        from streamclf.summaries import kernels
-
-        codes = np.ascontiguousarray(codes)
-        weights = np.ones(codes.shape[1]) if w is None else np.array(w)
-        kernels.add_tile_sums(codes, np.ascontiguousarray(tile), weights, self._sums.cross)
-        kernels.add_pairs(codes, weights, self._sums.pairs)
-
-    def _recentre(self, added: float) -> None:
-        first = self._weight == 0
-        self._weight += added
-        if self._weight > self._recentre_at:
-            self._recentre_at = self._weight * _RECENTRE_GROWTH
-            if not first:
-                self._sums = self._sums.moved(*common_frame([self._sums]))

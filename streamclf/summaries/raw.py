@@ -7,82 +7,51 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries import kernels
+from streamclf.summaries.numbers import Numbers
 from streamclf.summaries.sparse import Sparse
 
-# Up to here a product with the classes' indicators beats a scatter-add, and needs no numba.
-FEW_CLASSES = 24
-_FOLD = 128
+# Up to here a product with the classes' indicators beats a scatter-add, and needs no kernel.
+_FEW_CLASSES = 24
 
 
 @dataclass(frozen=True)
 class RawBlock:
-    numbers: Array  # (p, n) float32 or float64, NaN where null
+    numbers: Numbers
     codes: Array  # (columns, n) int32, as in a feature block
-    low: Floats  # (p,) the least value that is not null; NaN where there is none
-    high: Floats
-    nullable: Array  # the numbers that have a null
     sparse: Sparse | None = None  # as in a feature block
 
     @staticmethod
-    def of(numbers: Array, codes: Array) -> RawBlock:
-        low, high = _extreme(np.minimum, numbers), _extreme(np.maximum, numbers)
-        nullable = np.flatnonzero(np.isnan(low))
-        if len(nullable):
-            gappy = numbers[nullable]
-            low[nullable] = np.fmin.reduce(gappy, axis=1)
-            high[nullable] = np.fmax.reduce(gappy, axis=1)
-        return RawBlock(numbers, codes, low.astype(np.float64), high.astype(np.float64), nullable)
+    def of(numbers: Floats, codes: Array) -> RawBlock:
+        """Of (n, p) numbers, with NaN for a null."""
+        return RawBlock(Numbers([numbers], len(numbers)), codes)
 
     def __len__(self) -> int:
-        return self.numbers.shape[1]
+        return self.numbers.rows
 
 
-def _extreme(pick: np.ufunc, numbers: Array) -> Array:
-    count, rows = numbers.shape
-    folded = rows // _FOLD * _FOLD
-    if numbers.flags.f_contiguous and count and folded:
-        # Row-major input reduces in short, slow steps, unless many rows are taken as one.
-        best = pick.reduce(numbers.T[:folded].reshape(-1, _FOLD * count)).reshape(_FOLD, count)
-        numbers = np.concatenate([best, numbers.T[folded:]]).T
-    return pick.reduce(numbers, axis=1)
+def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
+    """Take the origin from (n, p) values, and put 0 for a null. Returns where the nulls were.
 
-
-def observed_means(numbers: Array) -> Floats:
-    """Each row's mean over its values that are not NaN; NaN where there are none."""
-    means = numbers.mean(axis=1, dtype=np.float64)
-    gappy = np.flatnonzero(np.isnan(means))
-    if len(gappy):
-        counts = (~np.isnan(numbers[gappy])).sum(axis=1)
-        sums = np.nansum(numbers[gappy], axis=1, dtype=np.float64)
-        means[gappy] = np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
-    return means
-
-
-def tile_like(numbers: Array, height: int) -> Floats:
-    """Room for that many numbers of each row, in the input's memory order to spare a transpose."""
-    rows = numbers.shape[1]
-    by_column = len(numbers) < 2 or numbers.strides[1] <= numbers.strides[0]
-    return np.empty((height, rows)) if by_column else np.empty((rows, height)).T
-
-
-def centre_into(out: Floats, numbers: Array, origin: Floats, nullable: Array) -> Array:
-    """Write numbers - origin, with 0 for a null. Returns where the nullable ones are null."""
-    out[:] = numbers  # widening first, then subtracting in place, avoids NumPy's cast buffers
-    out -= origin[:, None]
-    missing = np.isnan(numbers[nullable])
-    for column, gaps in zip(nullable, missing, strict=True):
-        out[column, gaps] = 0
+    A number whose origin is NaN is first given its mean: exactly, if its values are all alike.
+    """
+    missing = np.isnan(values)
+    if len(new := np.flatnonzero(np.isnan(origin))):
+        present, weights = ~missing[:, new], np.ones(len(values)) if w is None else w
+        base = values[present.argmax(axis=0), new]
+        offsets = np.where(present, values[:, new] - base, 0)
+        origin[new] = base + ratio(weights @ offsets, weights @ present)
+    values -= origin
+    np.copyto(values, 0, where=missing)
     return missing
 
 
 def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floats:
     """(K, p) weighted sums of (p, n) values."""
-    if classes <= FEW_CLASSES:
+    if classes <= _FEW_CLASSES:
         members = np.zeros((len(y), classes))
         members[np.arange(len(y)), y] = 1 if w is None else w
         return (values @ members).T
-    from streamclf.summaries import kernels
-
     sums = np.zeros((classes, len(values)))
     by_row = np.multiply(values.T, 1 if w is None else w[:, None], order="C")
     kernels.add_level_sums(np.array(y[None, :], np.int32), by_row, sums)

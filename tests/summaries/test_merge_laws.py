@@ -40,7 +40,8 @@ from streamclf.rows.survey import Survey
 from streamclf.rows.tasks import CountedSummary
 from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedBuilder, Grouping
+from streamclf.summaries.groups import Grouping
+from streamclf.summaries.moments_builder import MomentsBuilder
 from streamclf.summaries.order import BitPrefix
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.raw import RawBlock
@@ -73,7 +74,7 @@ def law(view=lambda summary: summary):
 
 
 def raw(rows):
-    return RawBlock.of(NUMBERS[:, rows].copy(), CODES[:, rows].copy())
+    return RawBlock.of(NUMBERS[:, rows].T, CODES[:, rows].copy())
 
 
 def examples(rows):
@@ -108,7 +109,7 @@ def column_moments(rows):
 
 @law(lambda each: ({key: in_one_frame(m) for key, m in each.cells.items()}, each.low, each.high))
 def grouped_moments(rows, groups=(0, 1, 0), folds=2):
-    builder = GroupedBuilder(Grouping(3, LEVELS, np.array(groups), folds))
+    builder = MomentsBuilder(Grouping(3, LEVELS, np.array(groups), folds))
     builder.add(raw(rows), Y[rows], W[rows], INDEX[rows] % folds)
     return builder.finish()
 

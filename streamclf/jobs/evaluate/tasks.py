@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -202,9 +203,10 @@ class _SumsBuilder:
             yield keys[number], order[ends[number] - counts[number] : ends[number]]
 
     def _add_columns(self, raw: RawBlock, w: Array | None, slices: Array | None) -> None:
+        numbers = cache(raw.numbers.matrix)
         for key, rows in self._groups(slices):
             whole = isinstance(rows, slice)
-            part = raw if whole else RawBlock.of(raw.numbers[:, rows], raw.codes[:, rows])
+            part = raw if whole else RawBlock.of(numbers()[rows], raw.codes[:, rows])
             sums = ColumnSums.of(part, self._watched, None if w is None else w[rows])
             self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
 

@@ -1,0 +1,54 @@
+"""`@native`: a kernel that is kept as object code, which loads in a tenth of numba's time.
+
+It takes arrays, ints and floats and returns None or an int. It may not allocate or raise, and no
+index is checked. The plain functions that it calls are compiled with it, and may use `lanes`.
+"""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any
+
+import numpy as np
+
+# For each argument "int" or "float", or an array's dtype, axes and whether it is in C order.
+Signature = tuple[str | tuple[str, int, bool], ...]
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)  # which lets go of the GIL
+_loading = threading.Lock()
+
+
+class NativeFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        update_wrapper(self, function)
+        self._function = function
+        self._entries: dict[Signature, Callable[[bytes], int]] = {}
+
+    def __call__(self, *arguments: Any) -> int:
+        """The arguments travel as 8-byte words: of an array, its address, shape and strides."""
+        kinds: list[Any] = []
+        words: list[int] = []
+        for value in arguments:
+            if isinstance(value, np.ndarray):
+                kinds.append((value.dtype.str, value.ndim, value.flags.c_contiguous))
+                words += (value.ctypes.data, *value.shape, *value.strides)
+            elif isinstance(value, float | np.floating):
+                kinds.append("float")
+                words += struct.unpack("q", struct.pack("d", value))
+            else:
+                kinds.append("int")
+                words.append(value)
+        entry = self._entries.get(signature := tuple(kinds)) or self._load(signature)
+        return entry(struct.pack(f"{len(words)}q", *words))
+
+    def _load(self, signature: Signature) -> Callable[[bytes], int]:
+        from streamclf.native import linking
+
+        with _loading:
+            if signature not in self._entries:
+                self._entries[signature] = _ENTRY(linking.address_of(self._function, signature))
+        return self._entries[signature]
+
+
+native = NativeFunction

@@ -1,0 +1,124 @@
+"""Finds a kernel's object code, or has it built and keeps it, and links it into the process."""
+
+import hashlib
+import os
+import uuid
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from streamclf.errors import StreamclfWarning
+
+_DIGEST_BYTES = 32
+_faults: list[OSError] = []
+
+
+@cache
+def processor() -> tuple[str, str]:
+    """The name and the features to compile for, which numba's two variables override."""
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None and name != "generic":
+        with suppress(RuntimeError):  # on a system where LLVM cannot tell
+            features = llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features or ""
+
+
+def target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(*processor(), opt=3, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+
+
+def address_of(function: Callable[..., Any], signature: Any) -> int:
+    functions = _with_callees(function)
+    own = Path(__file__).parent.glob("*.py")
+    sources = {*own, *(Path(each.__code__.co_filename) for each in functions)}
+    target = (llvmlite.__version__, llvm.get_process_triple(), processor())
+    identity = repr((signature, target, sorted(_digest(path) for path in sources)))
+    symbol = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+    paths = [folder / f"{symbol}.o" for folder in _folders(function)]
+    code = next(filter(None, map(_read, paths)), None)
+    if code is None:
+        from streamclf.native.building import build
+
+        code = build(functions, signature, symbol, target_machine(), "+avx512f" in processor()[1])
+        _keep(code, paths)
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))
+
+
+def warn_unkept(folder: object, error: OSError) -> None:
+    """Once in a process, for these kernels and numba's own."""
+    if not _faults:
+        _faults.append(error)
+        warnings.warn(
+            f"Compiled code cannot be kept in {folder}: {error.strerror}. Each run "
+            "will compile it again. Set NUMBA_CACHE_DIR to a writable folder.",
+            StreamclfWarning,
+            stacklevel=1,
+        )
+
+
+def _with_callees(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    found = [function]
+    for caller in found:
+        named = (caller.__globals__.get(name) for name in caller.__code__.co_names)
+        found += [each for each in named if isinstance(each, FunctionType) and each not in found]
+    return found
+
+
+@cache
+def _digest(source: Path) -> str:
+    return hashlib.sha256(source.read_bytes()).hexdigest()
+
+
+def _folders(function: Callable[..., Any]) -> list[Path]:
+    """The places of numba's own cache, in its order."""
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [
+        *([Path(chosen, "streamclf")] if chosen else []),
+        Path(function.__code__.co_filename).with_name("__pycache__"),
+        *([Path(user, "numba", "streamclf")] if os.path.isabs(user) else []),
+    ]
+
+
+def _read(path: Path) -> bytes | None:
+    """Damaged code would end the process, so each file begins with a digest of the rest."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    code = stored[_DIGEST_BYTES:]
+    return code if hashlib.sha256(code).digest() == stored[:_DIGEST_BYTES] else None
+
+
+def _keep(code: bytes, paths: list[Path]) -> None:
+    faults = []
+    for path in paths:
+        staged = path.with_suffix(f".tmp.{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged.write_bytes(hashlib.sha256(code).digest() + code)
+            staged.replace(path)
+            return
+        except OSError as error:
+            faults.append(error)
+            with suppress(OSError):
+                staged.unlink()
+    warn_unkept(paths[0].parent, faults[0])

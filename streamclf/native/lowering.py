@@ -1,0 +1,138 @@
+"""Teaches numba the functions of `lanes.py`, as LLVM's vector instructions."""
+
+import operator
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
+
+from streamclf.native import lanes
+from streamclf.native.lanes import LANES
+
+_INT32, _DOUBLES = ir.IntType(32), ir.VectorType(ir.DoubleType(), LANES)
+_OPERATORS = {
+    "fadd": (operator.add, operator.iadd),
+    "fsub": (operator.sub, operator.isub),
+    "fmul": (operator.mul, operator.imul),
+}
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+
+
+@cache
+def register(roomy: bool) -> None:
+    _define(lanes.spread, _LANES, lambda c, b, kinds, value: _spread(c, b, kinds[0], value))
+    _define(lanes.load, _LANES, _load)
+    _define(lanes.store, types.none, _store)
+    _define(lanes.lesser, _LANES, partial(_better, "<"))
+    _define(lanes.greater, _LANES, partial(_better, ">"))
+    _define(lanes.if_nan, _LANES, _if_nan)
+    _define(lanes.transposed, types.UniTuple(_LANES, LANES), _transposed)
+    _define(lanes.pointer, lambda address, dtype: types.CPointer(dtype.dtype), _pointer)
+    _define(lanes.prefetch, types.none, _prefetch)
+    _define(lanes.many_registers, types.boolean, lambda *_: ir.IntType(1)(roomy))
+    for instruction, functions in _OPERATORS.items():
+        for function in functions:
+            lower = partial(_arithmetic, instruction)
+            _define(function, _of_lanes, lower, (_LanesType, types.Any))
+
+
+def _define(
+    function: Any, result: Any, lower: Callable[..., Any], takes: tuple[Any, ...] = ()
+) -> None:
+    """`result` is a type, or a function from the arguments' types to one."""
+
+    @infer_global(function)
+    class Template(AbstractTemplate):
+        def generic(self, kinds: Any, named: Any) -> Any:
+            kind = result if isinstance(result, types.Type) else result(*kinds)
+            return None if kind is None else kind(*kinds)
+
+    @lower_builtin(function, *(takes or [types.VarArg(types.Any)]))
+    def implement(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = lower(context, builder, signature.args, *values)
+        return context.get_dummy_value() if value is None else value
+
+
+def _of_lanes(*kinds: Any) -> Any:
+    return _LANES if kinds[0] == _LANES else None
+
+
+def _mask(places: list[int]) -> Any:
+    return ir.Constant(ir.VectorType(_INT32, LANES), places)
+
+
+def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    value, empty = context.cast(builder, value, kind, types.float64), _DOUBLES(ir.Undefined)
+    first = builder.insert_element(empty, value, _INT32(0))
+    return builder.shuffle_vector(first, empty, _mask([0] * LANES))
+
+
+def _arithmetic(name: str, context: Any, builder: Any, kinds: Any, left: Any, right: Any) -> Any:
+    right = right if kinds[1] == _LANES else _spread(context, builder, kinds[1], right)
+    return getattr(builder, name)(left, right, flags=["contract"])  # a·b + c may round only once
+
+
+def _place(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> Any:
+    if isinstance(kinds[0], types.CPointer):
+        first = builder.gep(memory, [index])
+    else:
+        array = context.make_array(kinds[0])(context, builder, memory)
+        indices = cgutils.unpack_tuple(builder, index) if kinds[0].ndim > 1 else [index]
+        first = cgutils.get_item_pointer(context, builder, kinds[0], array, indices)
+    item = context.get_data_type(kinds[0].dtype)
+    return builder.bitcast(first, ir.VectorType(item, LANES).as_pointer())
+
+
+def _load(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> Any:
+    values = builder.load(_place(context, builder, kinds, memory, index), align=1)
+    if isinstance(dtype := kinds[0].dtype, types.Integer):
+        return (builder.sitofp if dtype.signed else builder.uitofp)(values, _DOUBLES)
+    return builder.fpext(values, _DOUBLES)
+
+
+def _store(context: Any, builder: Any, kinds: Any, memory: Any, index: Any, values: Any) -> None:
+    builder.store(values, _place(context, builder, kinds, memory, index), align=8)
+
+
+def _better(sign: str, context: Any, builder: Any, kinds: Any, values: Any, best: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(sign, values, best), values, best)
+
+
+def _if_nan(context: Any, builder: Any, kinds: Any, values: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_unordered("uno", values, values), then, otherwise)
+
+
+def _transposed(context: Any, builder: Any, kinds: Any, packed: Any) -> Any:
+    """Each round swaps the two corners off the diagonal, in squares of 2, 4 and then 8."""
+    rows = cgutils.unpack_tuple(builder, packed)
+    for bit in (1, 2, 4):
+        upper = _mask([LANES + j - bit if j & bit else j for j in range(LANES)])
+        lower = _mask([LANES + j if j & bit else j + bit for j in range(LANES)])
+        rows = [
+            builder.shuffle_vector(rows[i & ~bit], rows[i | bit], lower if i & bit else upper)
+            for i in range(LANES)
+        ]
+    return context.make_tuple(builder, kinds[0], rows)
+
+
+def _pointer(context: Any, builder: Any, kinds: Any, address: Any, dtype: Any) -> Any:
+    return builder.inttoptr(address, context.get_data_type(kinds[1].dtype).as_pointer())
+
+
+def _prefetch(context: Any, builder: Any, kinds: Any, address: Any) -> None:
+    line = builder.inttoptr(address, cgutils.voidptr_t)
+    form = ir.FunctionType(ir.VoidType(), [line.type, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+    builder.call(function, [line, _INT32(0), _INT32(2), _INT32(1)])  # to read, into L2, as data

@@ -1,0 +1,177 @@
+"""Adds batches into the moments of each cell, in place. `moments.py` has the algebra.
+
+A slot is a class within a fold. The slots of one cell are numbered together.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.native.lanes import aligned, padded
+from streamclf.summaries import kernels
+from streamclf.summaries.groups import GroupedMoments, Grouping
+from streamclf.summaries.moment_tiles import add_moments
+from streamclf.summaries.moments import Moments, common_frame
+from streamclf.summaries.numbers import TILE_ROWS, Numbers
+from streamclf.summaries.raw import (
+    RawBlock,
+    centre_in_place,
+    class_sums,
+    level_class_weights,
+    ratio,
+)
+
+_WIDE = 512  # numbers, past which BLAS forms the products sooner than our kernel
+_CELL_ROWS = 64  # in a tile, which repay the writing of a cell's products
+
+
+class MomentsBuilder:
+    def __init__(
+        self, grouping: Grouping, before_marking: Callable[[int], None] = lambda count: None
+    ) -> None:
+        """`before_marking` is told how many numbers have nulls, before room is made for more."""
+        self._grouping, self._before_marking = grouping, before_marking
+        self._classes = np.argsort(grouping.class_groups, kind="stable")  # of a fold's slots
+        self._slot_of = self._classes.argsort().astype(np.int32)
+        sizes = np.tile(np.bincount(grouping.class_groups), grouping.folds)
+        self._cells = len(sizes)
+        self._slot_cells = np.repeat(np.arange(self._cells), sizes)
+        self._first_slots = np.concatenate([[0], sizes.cumsum()])
+        self._slot_levels = np.zeros((len(self._slot_cells), grouping.levels))
+        self._pairs = np.zeros((self._cells, grouping.levels, grouping.levels))
+        self._low = self._high = np.full(grouping.numbers, np.nan)
+        self._make_room(np.zeros(0, np.int64))
+
+    def add(self, raw: RawBlock, y: Array, w: Floats | None, folds: Array | None) -> None:
+        slots, codes = self._slot_of.take(y), np.ascontiguousarray(raw.codes, np.int32)
+        if folds is not None:
+            slots += (folds * len(self._classes)).astype(np.int32)
+        w = None if w is None else np.ascontiguousarray(w, np.float64)
+        if raw.numbers.width <= _WIDE and (raw.numbers.are_many or len(codes)):
+            self._add_by_tiles(raw.numbers, codes, slots, w)
+        else:
+            self._add_by_blas(raw.numbers, codes, slots, w)
+        for cell, rows in self._deal(slots) if len(codes) else ():
+            own = np.ascontiguousarray(codes[:, rows])
+            weights = np.ones(own.shape[1]) if w is None else w[rows]
+            kernels.add_pairs(own, weights, self._pairs[cell])
+        self._low = np.fmin(self._low, raw.numbers.low)
+        self._high = np.fmax(self._high, raw.numbers.high)
+        self._recentre()
+
+    def finish(self) -> GroupedMoments:
+        groups = self._grouping.groups
+        cells = {divmod(cell, groups): self._moments(cell) for cell in self._filled_cells()}
+        return GroupedMoments(cells, self._low, self._high)
+
+    def _add_by_tiles(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
+        start, rows = 0, padded(max(TILE_ROWS, min(_CELL_ROWS * self._cells, len(slots))))
+        while start < len(slots):
+            # Summed apart from the earlier batches', which keeps the rounding of long sums small.
+            width, sums = self._origins.shape[1], np.zeros_like(self._slot_sums)
+            stop, measures = numbers.visit(
+                *(add_moments, width, start, self._nullable, np.zeros(width)),
+                *(codes, slots, np.zeros(0) if w is None else w, self._slot_cells),
+                *(np.zeros(self._cells + 1, np.int64), np.zeros(rows)),
+                *(self._origins, self._products, self._cross, sums, self._slot_levels),
+                tile_rows=rows,
+            )
+            self._slot_sums += sums
+            if stop < len(slots):
+                self._mark(numbers.nullable)
+            elif not start:
+                numbers.note(measures)
+            start = stop
+
+    def _add_by_blas(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
+        values, p = numbers.matrix(), numbers.width
+        self._mark(numbers.nullable)
+        width = p + len(self._nullable)
+        for cell, rows in self._deal(slots):
+            own, weights, u = self._slots(cell), None if w is None else w[rows], values[rows]
+            missing = centre_in_place(u, self._origins[cell, :p], weights)
+            if width > p:
+                u = np.hstack([u, ~missing[:, self._nullable]])
+            y, count = slots[rows] - own.start, own.stop - own.start
+            self._slot_sums[own, :width] += class_sums(u.T, y, weights, count)
+            self._slot_sums[own, -1] += np.bincount(y, weights, count)
+            if len(codes):
+                chosen, levels = np.ascontiguousarray(codes[:, rows]), self._grouping.levels
+                weighted = np.multiply(u, 1 if weights is None else weights[:, None], order="C")
+                kernels.add_level_sums(chosen, weighted, self._cross[cell])
+                self._slot_levels[own] += level_class_weights(chosen, y, weights, levels, count).T
+            if weights is not None:
+                u *= np.sqrt(weights)[:, None]
+            self._products[cell, :width, :width] += u.T @ u
+
+    def _deal(self, slots: Array) -> Iterator[tuple[int, Array | slice]]:
+        if self._cells == 1:
+            yield 0, slice(None)
+            return
+        cells = self._slot_cells.astype(np.min_scalar_type(self._cells)).take(slots)
+        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)  # sorted by radix
+        ends = counts.cumsum()
+        for cell in np.flatnonzero(counts).tolist():
+            yield cell, order[ends[cell] - counts[cell] : ends[cell]]
+
+    def _recentre(self) -> None:
+        """Move an origin that its mean has left by a deviation, which bounds the cancellation."""
+        p = self._grouping.numbers
+        sums = np.add.reduceat(self._slot_sums, self._first_slots[:-1])
+        observed = np.repeat(sums[:, -1:], p, axis=1)
+        observed[:, self._nullable] = sums[:, p : p + len(self._nullable)]
+        offsets = ratio(sums[:, :p], observed)
+        with np.errstate(over="ignore", invalid="ignore"):  # which the scaling will refuse
+            far = 2 * offsets * sums[:, :p] > self._products.diagonal(0, 1, 2)[:, :p]
+            far &= np.abs(offsets) > np.spacing(np.abs(self._origins[:, :p]))
+        for cell in np.flatnonzero(far.any(axis=1)).tolist():
+            moments = self._moments(cell)
+            self._set(cell, moments.moved(*common_frame([moments])))
+
+    def _mark(self, nullable: Array) -> None:
+        if not np.isin(nullable, self._nullable).all():
+            nullable = np.union1d(self._nullable, nullable)
+            self._before_marking(len(nullable))
+            earlier = {cell: self._moments(cell) for cell in self._filled_cells()}
+            self._make_room(nullable)
+            for cell, moments in earlier.items():
+                self._set(cell, moments.moved(moments.origin, nullable, moments.classes))
+
+    def _make_room(self, nullable: Array) -> None:
+        """For u without its class marks, padded to whole lanes."""
+        cells, p = self._cells, self._grouping.numbers
+        self._nullable, width = nullable, padded(p + len(nullable))
+        self._origins = np.zeros((cells, width))
+        self._origins[:, :p] = np.nan  # until a value is met
+        self._products = aligned(cells, width, width)  # whole only on and above the diagonal
+        self._cross = aligned(cells, self._grouping.levels, width)
+        self._slot_sums = np.zeros((len(self._slot_cells), width + 1))  # the last is Σ w
+
+    def _slots(self, cell: int) -> slice:
+        return slice(*self._first_slots[cell : cell + 2].tolist())
+
+    def _filled_cells(self) -> list[int]:
+        return np.unique(self._slot_cells[self._slot_sums[:, -1] > 0]).tolist()
+
+    def _moments(self, cell: int) -> Moments:
+        own, p = self._slots(cell), self._grouping.numbers
+        width, sums = p + len(self._nullable), self._slot_sums[own]
+        dense = np.diag(np.concatenate([np.zeros(width), sums[:, -1]]))
+        products, upper = self._products[cell, :width, :width], np.tri(width, dtype=bool).T
+        np.copyto(dense[:width, :width], products.T)
+        np.copyto(dense[:width, :width], products, where=upper)
+        dense[width:, :width], dense[:width, width:] = sums[:, :width], sums[:, :width].T
+        cross = np.hstack([self._cross[cell, :, :width], self._slot_levels[own].T])
+        classes = self._classes.take(np.arange(own.start, own.stop), mode="wrap")
+        origin = np.where(np.isnan(self._origins[cell, :p]), 0, self._origins[cell, :p])
+        return Moments(origin, self._nullable, classes, dense, cross, self._pairs[cell])
+
+    def _set(self, cell: int, moments: Moments) -> None:
+        own, width = self._slots(cell), moments.class_start
+        origin = np.where(moments.observed() > 0, moments.origin, np.nan)
+        self._origins[cell, : len(origin)] = origin
+        self._products[cell, :width, :width] = moments.dense[:width, :width]
+        self._cross[cell, :, :width] = moments.cross[:, :width]
+        self._slot_sums[own, :width] = moments.dense[width:, :width]
+        self._slot_sums[own, -1] = moments.dense.diagonal()[width:]
