@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 
 from streamclf.arrays import Array, Floats, read_only
+from streamclf.summaries import kernels
 from streamclf.summaries.sparse import Sparse
 
 # Up to this many columns, BLAS is about twice as fast on the transpose of a product.
@@ -98,15 +99,11 @@ class OneHot:
         return self.codes.nbytes
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
-        from streamclf.summaries import kernels
-
         out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
         kernels.add_gathered(self.codes, read_only(theta), out)
         return out
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
-        from streamclf.summaries import kernels
-
         kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), out)
 
     def squared(self) -> Self:

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.features.block import FeatureBlock
+from streamclf.summaries import kernels
 
 
 class Gram:
@@ -22,8 +23,6 @@ class Gram:
         rooted = x.dense * np.sqrt(diagonal)[:, None]
         dense += rooted.T @ rooted
         if levels:
-            from streamclf.summaries import kernels
-
             diagonal = np.ascontiguousarray(diagonal)
             kernels.add_tile_sums(x.codes, np.ascontiguousarray(x.dense.T), diagonal, cross)
             kernels.add_pairs(x.codes, diagonal, pairs)
@@ -48,8 +47,6 @@ def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
     product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))
     form = np.einsum("ij,ij->i", product, dense)
     if x.levels:
-        from streamclf.summaries import kernels
-
         pull = matrix[:, split:] @ centre[split:]
         gathered = x.categories.dot(np.column_stack([matrix[split:, :split], -pull[split:]]))
         form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - pull[:split], dense)

@@ -4,14 +4,15 @@ Lanes take `+`, `-` and `*`, with each other or with a float on the right. LLVM 
 processor: one register under AVX-512, two under AVX2 and four on ARM.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from streamclf.arrays import Floats
 
 LANES = 8
-Lanes = Pointer = Any
+Lanes: TypeAlias = Any
+Pointer: TypeAlias = Any
 
 
 def spread(value: float) -> Lanes:

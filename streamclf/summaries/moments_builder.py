@@ -13,7 +13,7 @@ from streamclf.summaries import kernels
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.moment_tiles import add_moments
 from streamclf.summaries.moments import Moments, common_frame
-from streamclf.summaries.numbers import TILE_ROWS, Numbers
+from streamclf.summaries.numbers import MANY_VALUES, TILE_ROWS, Numbers
 from streamclf.summaries.raw import (
     RawBlock,
     centre_in_place,
@@ -48,7 +48,7 @@ class MomentsBuilder:
         if folds is not None:
             slots += (folds * len(self._classes)).astype(np.int32)
         w = None if w is None else np.ascontiguousarray(w, np.float64)
-        if raw.numbers.width <= _WIDE and (raw.numbers.are_many or len(codes)):
+        if raw.numbers.width <= _WIDE and (raw.numbers.are_many or codes.size >= MANY_VALUES):
             self._add_by_tiles(raw.numbers, codes, slots, w)
         else:
             self._add_by_blas(raw.numbers, codes, slots, w)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ ARROW_TYPES = {pa.from_numpy_dtype(t).id: (n, t.itemsize) for t, n in _NUMPY_TYP
 _NONE = np.zeros(0, np.int64)
 
 # A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `tiles.TYPES`.
-Part = pa.Array | Array
+Part: TypeAlias = pa.Array | Array
 Refusal = Callable[[int, int], Exception]  # for an infinity in that number and row
 
 

@@ -22,8 +22,6 @@ TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 @pytest.fixture(params=["kernels", "numpy"], autouse=True)
 def way(request, monkeypatch):
     monkeypatch.setattr(numbers, "MANY_VALUES", 1 if request.param == "kernels" else 10**9)
-    if request.param == "numpy":
-        monkeypatch.setattr(moments_builder, "_WIDE", 0)
 
 
 def drawn(rng, dtype, *shape):

@@ -10,6 +10,7 @@ import numpy as np
 from streamclf.arrays import Array
 from streamclf.features.block import FeatureBlock
 from streamclf.models.losses import Loss
+from streamclf.summaries import kernels
 
 _ACTIVATIONS = 1 << 20  # values of one layer that scoring holds at a time
 
@@ -87,7 +88,5 @@ def _transpose_dot(x: FeatureBlock, slope: Array, out: Array) -> None:
     split = x.dense.shape[1]
     np.matmul(x.dense.T, slope, out=out[:split])
     if x.levels:
-        from streamclf.summaries import kernels
-
         out[split:] = 0
         kernels.add_level_sums(x.codes, slope, out[split:])
