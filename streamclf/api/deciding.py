@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from streamclf.api.base import Estimator
 from streamclf.errors import UsageError
+from streamclf.fitted import answers
 from streamclf.jobs.decide.job import decide
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.outputs.model_folder import ModelDestination
@@ -25,16 +27,21 @@ class DecideMixin(Estimator):
         error_weights: str | Mapping[Any, float] | None = None,
         minimax: bool = False,
         max_false_alarm: float | None = None,
+        min_precision: float | None = None,
+        max_alerts: float | None = None,
         confidence: float | None = None,
+        threshold: float | None = None,
         positive: Any = None,
         calibrate: bool = False,
         abstain_below: float | None = None,
+        coverage: float | None = None,
+        per_class: bool = False,
         sample_weight: Any = None,
     ) -> Self:
         """A new estimator with the same predictor under another rule, as `streamclf decide`.
 
-        Its `result_` reports the rule. X and y are rows that were not in the fit, and only
-        `minimax`, `max_false_alarm` and `calibrate` need them.
+        Its `result_` reports the rule. X and y are rows that were not in the fit: the guarantees,
+        `minimax` and `calibrate` need them, and `max_alerts` only X.
 
         Parameters
         ----------
@@ -42,7 +49,11 @@ class DecideMixin(Estimator):
         priors : "uniform", or each class's share; it may join `costs`.
         error_weights : "balanced", or Cₖ by class, to minimise Σ Cₖ·P[wrong | class k].
         minimax : make the worst class's error rate least.
-        max_false_alarm, confidence, positive : Neyman-Pearson; `confidence` is 0.95 by default.
+        max_false_alarm, min_precision, max_alerts : a threshold that keeps this rate or share.
+        confidence : of those guarantees, 0.95 by default.
+        threshold : flag where the positive class's probability is above this.
+        positive : the class that a threshold flags.
+        coverage, per_class : sets that hold the true class this often; see `predict_set`.
         calibrate : fit probabilities to the scores.
         abstain_below : predict None where the likeliest class is less likely than this.
         """
@@ -53,7 +64,12 @@ class DecideMixin(Estimator):
             error_weights=error_weights,
             minimax=minimax,
             max_false_alarm=max_false_alarm,
+            min_precision=min_precision,
+            max_alerts=max_alerts,
             confidence=confidence,
+            threshold=threshold,
+            coverage=coverage,
+            per_class=per_class,
             calibrate=calibrate,
             abstain_below=abstain_below,
             positive=positive,
@@ -61,7 +77,8 @@ class DecideMixin(Estimator):
         data = None
         if X is not None:
             given = self._given(X, y, sample_weight)
-            data, asked = given.data, replace(asked, label=self._label(given), weight=given.weight)
+            label = self._label(given) if asked.needs_labels else given.label
+            data, asked = given.data, replace(asked, label=label, weight=given.weight)
         elif y is not None or sample_weight is not None:
             raise UsageError("y and sample_weight apply only to X, and none is given.")
         model, result = decide(self._model, data, asked, self._execution(), ModelDestination())
@@ -70,3 +87,10 @@ class DecideMixin(Estimator):
             decided.positive = positive
         decided._adopt(model, result)
         return decided
+
+    def predict_set(self, X: Any) -> Any:
+        """(n, K) booleans: which of `classes_` each row's set holds, after `decide(coverage=)`."""
+        check_is_fitted(self)
+        if self._model.policy.sets is None:
+            raise UsageError("The model has no sets. Get some with decide(X, y, coverage=0.9).")
+        return self._answer(X, answers.members, np.empty((0, len(self.classes_)), bool))

@@ -9,7 +9,7 @@ from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.errors import UsageError
 from streamclf.jobs.decide.options import DecideOptions
 
-_DATA = "Labelled rows that were not in the fit, for the rules that need them."
+_DATA = "Rows that were not in the fit, for the rules that need them."
 
 
 def command(

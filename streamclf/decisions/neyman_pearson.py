@@ -7,14 +7,9 @@ negatives' scores, the one of least rank k with P[Binomial(n, 1 - α) ≥ k] ≤
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from typing import ClassVar
 
-import numpy as np
-
-from streamclf.arrays import Array, Floats, Json
-
-# Equal rows can score a few last bits apart in batches of other shapes. They must stay tied.
-_ROUNDING = 2.0**-40
+from streamclf.arrays import Json
+from streamclf.decisions.thresholds import MarginThreshold
 
 
 def rank(negatives: int, alpha: float, delta: float) -> int | None:
@@ -33,29 +28,14 @@ def negatives_needed(alpha: float, delta: float) -> int:
     return max(1, math.ceil(min(math.log(delta) / math.log1p(-alpha), 1e300)))
 
 
-def margins(scores: Floats, positive: int) -> Floats:
-    """The positive class's score less the other's, with infinities as the largest floats."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.nan_to_num(scores[:, positive] - scores[:, 1 - positive])
-
-
 @dataclass(frozen=True)
-class Threshold:
-    """Flags the rows whose margin is strictly above `threshold`."""
-
-    threshold: float
-    positive: int
+class Threshold(MarginThreshold):
     max_false_alarm: float
     confidence: float
     negatives: int
     rank: int
 
-    name: ClassVar[str] = "neyman-pearson"
-
-    def decide(self, scores: Floats) -> Array:
-        size = 1 + np.abs(np.nan_to_num(scores, posinf=0, neginf=0)).max(axis=1, initial=0)
-        flagged = margins(scores, self.positive) > self.threshold + _ROUNDING * size
-        return np.where(flagged, self.positive, 1 - self.positive)
+    name = "neyman-pearson"
 
     def facts(self, classes: list[str]) -> Json:
         positive, negative = classes[self.positive], classes[1 - self.positive]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -9,14 +10,15 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.calibration import Calibration
+from streamclf.decisions.conformal import ConformalSets
 from streamclf.decisions.least_cost import LeastCost, reweighted
 from streamclf.decisions.minimax import MinimaxOffsets
 from streamclf.decisions.nearest import first_largest
-from streamclf.decisions.neyman_pearson import Threshold
+from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
 
 # The predictor's own map from scores to probabilities, if it has one.
 Link = Callable[[Floats], Floats] | None
-Rule = LeastCost | MinimaxOffsets | Threshold
+Rule = LeastCost | MinimaxOffsets | MarginThreshold | ProbabilityThreshold
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Policy:
     rule: Rule | None = None
     abstain_below: float | None = None
     record: Json = field(default_factory=dict)  # what the job that made it counted
+    sets: ConformalSets | None = None
 
     @property
     def calibrated(self) -> bool:
@@ -67,6 +70,11 @@ class Policy:
             return np.exp(self.calibration.log_probabilities(scores))
         return link(scores) if link else None
 
+    def members(self, scores: Floats, link: Link) -> Array:
+        """(n, K) which classes each row's set holds."""
+        assert self.sets
+        return self.sets.members(link(scores) if link else scores, link is not None)
+
     def merits(self, scores: Floats) -> Floats:
         """What minimax offsets are added to."""
         return self.calibration.log_probabilities(scores) if self.calibration else scores
@@ -76,6 +84,10 @@ class Policy:
             return self.rule.decide(self._posteriors(scores, link, self.rule.class_weights))
         if isinstance(self.rule, MinimaxOffsets):
             return self.rule.decide(self.merits(scores))
+        if isinstance(self.rule, ProbabilityThreshold):
+            probabilities = self.probabilities(scores, link)
+            assert probabilities is not None
+            return self.rule.decide(probabilities)
         if self.rule:
             return self.rule.decide(scores)
         if self.calibration and self.fitted:
@@ -99,12 +111,17 @@ class Policy:
         if self.fitted is None:
             return self, None
         usable = self.fitted.has_probabilities and bool((kappa > 0).all())
-        rule = self.rule if usable and same_classes and isinstance(self.rule, LeastCost) else None
+        # A threshold on calibrated probabilities would mean another thing on the model's own.
+        lasts = isinstance(self.rule, LeastCost) or (
+            isinstance(self.rule, ProbabilityThreshold) and not self.calibrated
+        )
+        rule = self.rule if usable and same_classes and lasts else None
         abstain_below = self.abstain_below if usable else None
         lost = [
             *(["calibration"] if self.calibration else []),
             *([f"{self.rule.name} rule"] if self.rule and not rule else []),
             *(["--abstain-below"] if self.abstains and not usable else []),
+            *(["prediction sets"] if self.sets else []),
         ]
         policy = Policy()
         if rule or abstain_below:
@@ -114,16 +131,46 @@ class Policy:
         changed = "scores" if same_classes else "classes"
         warning = (
             f"The update changed the {changed}, so the model lost its {' and its '.join(lost)}; "
-            f"its rule is now {policy.facts()['rule']}. Run `streamclf decide` again."
+            f"its rule is now {policy.name}. Run `streamclf decide` again."
         )
         return policy, warning if lost else None
 
-    def facts(self) -> Json:
-        facts: Json = {"rule": "most-probable" if self.calibration else "largest-score"}
+    @property
+    def name(self) -> str:
+        if self.rule:
+            return self.rule.name
+        return "most-probable" if self.calibration else "largest-score"
+
+    def facts(self, link: Link) -> Json:
+        facts: Json = {"rule": self.name}
         if self.rule and self.fitted:
-            facts = {"rule": self.rule.name, **self.rule.facts(self.fitted.classes)}
+            facts |= self.rule.facts(self.fitted.classes)
+        if isinstance(self.rule, MarginThreshold):
+            found = self._probability_at(self.rule.threshold, self.rule.positive, link)
+            facts["threshold_probability"] = found
+        if isinstance(self.rule, ProbabilityThreshold):
+            facts["threshold"] = self._margin_at(self.rule, link)
         if self.calibration:
             facts["calibration"] = self.calibration.method
         if self.abstains:
             facts["abstain_below"] = self.abstain_below
+        for key, fact in self.sets.facts().items() if self.sets else ():
+            facts[key] = f"{facts[key]} {fact}" if facts.get(key, fact) != fact else fact
         return facts
+
+    def _probability_at(self, margin: float, positive: int, link: Link) -> float | None:
+        """Scores are log odds, of which only the margin counts, or shares, which add up to 1."""
+        scores = 0.5 + margin * np.where(np.arange(2) == positive, 0.5, -0.5)
+        probabilities = self.probabilities(scores[None], link)
+        return None if probabilities is None else float(probabilities[0, positive])
+
+    def _margin_at(self, rule: ProbabilityThreshold, link: Link) -> float | None:
+        """None where no threshold on the margin flags the same rows."""
+        steps, unit = range(-(2**61), 2**61), 2.0**-50
+
+        def flags(step: int) -> bool:
+            return (self._probability_at(step * unit, rule.positive, link) or 0) > rule.probability
+
+        if flags(steps[0]) or not flags(steps[-1]):
+            return None
+        return round(steps[bisect_left(steps, True, key=flags)] * unit, 12)

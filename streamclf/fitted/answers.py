@@ -90,5 +90,9 @@ def probabilities(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
     return scorer.probabilities(scored.scores)
 
 
+def members(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scorer.members(scored.scores)
+
+
 def embedded(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
     return scorer.predictor.embed(scored.x)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.decisions.policy import Link, Policy
+from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
@@ -110,18 +110,17 @@ class Scorer:
             yield ScoredBatch(item, raw, unseen, x, scores[end - len(x) : end])
 
     @property
-    def link(self) -> Link:
-        return self.predictor.probabilities if self.predictor.has_probabilities else None
-
-    @property
     def has_probabilities(self) -> bool:
         return self.predictor.has_probabilities or self.policy.calibrated
 
     def decide(self, scores: Floats) -> Array:
-        return self.policy.decide(scores, self.link)
+        return self.policy.decide(scores, self.predictor.link)
+
+    def members(self, scores: Floats) -> Array:
+        return self.policy.members(scores, self.predictor.link)
 
     def probabilities(self, scores: Floats) -> Floats:
-        probabilities = self.policy.probabilities(scores, self.link)
+        probabilities = self.policy.probabilities(scores, self.predictor.link)
         if probabilities is None:
             raise no_probabilities()
         return probabilities

@@ -27,7 +27,7 @@ def describe(model: FittedModel) -> Json:
         "dropped": model.result.get("dropped", {}),
         "class_weight": dict(zip(classes.texts, model.kappa, strict=True)),
         "embedding": None if psi is None else dict(zip(classes.texts, psi, strict=True)),
-        "decision": model.policy.facts(),
+        "decision": model.policy.facts(model.predictor.link),
         **_linear_form(model),
         "tables": [asdict(table) for table in model.predictor.tables(model.encoder, classes)],
         "settings": settings.to_json(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -69,6 +69,10 @@ class Predictor(ABC):
         """(n, K) probabilities of the κ-weighted fit. By default scores are log odds."""
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
+
+    @property
+    def link(self) -> Callable[[Floats], Floats] | None:
+        return self.probabilities if self.has_probabilities else None
 
     @property
     def constellation(self) -> Floats | None:

@@ -9,11 +9,18 @@ from streamclf.stores.redaction import redact
 
 _MOST_COLUMNS = 12
 _APART = {"classes", "class_counts", "costs", "warnings", "seconds", "reused"}
+_SHARES = {"alert_share", "precision", "recall", "false_alarm", "miss"}
+_LAST = ("guarantee", "assumes")
 
 
 def decision_facts(decision: Mapping[str, Any]) -> dict[str, Any]:
     """What fits on a line."""
-    return {key.replace("_", " "): value for key, value in decision.items() if key not in _APART}
+    keys = sorted((key for key in decision if key not in _APART), key=_LAST.__contains__)
+    return {key.replace("_", " "): _fact(key, decision[key]) for key in keys}
+
+
+def _fact(key: str, value: Any) -> Any:
+    return f"{100 * value:.4g}%" if key in _SHARES and value is not None else value
 
 
 def print_costs(decision: Mapping[str, Any]) -> None:

@@ -126,7 +126,8 @@ class Target:
         digests = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)
         return scramble(np.frombuffer(b"".join(digests), "<u8"), self.seed).take(indices)
 
-    def _labelled(self, batch: Batch, dropped: Counter[str]) -> LabelledBatch:
+    def labels_of(self, batch: Batch) -> tuple[pa.Array, Array | None]:
+        """Every row's label, and which rows have none if any."""
         if isinstance(self.label, str):
             labels, operands = batch.table.column(self.label), []
         else:
@@ -134,10 +135,13 @@ class Target:
             needed = (name for name in self.label.columns if name not in self.label.null_tested)
             operands = [batch.table.column(name) for name in needed]
         gaps = [gap for gap in map(values.is_missing, [labels, *operands]) if gap is not None]
+        return labels, np.logical_or.reduce(gaps) if gaps else None
+
+    def _labelled(self, batch: Batch, dropped: Counter[str]) -> LabelledBatch:
+        labels, missing = self.labels_of(batch)
         rows = LabelledBatch(batch, labels, None)
-        if not gaps:
+        if missing is None:
             return rows
-        missing = np.logical_or.reduce(gaps)
         dropped[NULL_LABEL] += int(missing.sum())
         return rows.filter(~missing)
 

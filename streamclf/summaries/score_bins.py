@@ -15,6 +15,19 @@ from streamclf.arrays import Array, Floats
 from streamclf.summaries.raw import ratio
 
 
+def sortable_keys(scores: Floats) -> Array:
+    """Integers in the order of the floats."""
+    return _flipped((np.asarray(scores, np.float64) + 0.0).view(np.int64))  # 0 turns -0 into 0
+
+
+def key_values(keys: Array) -> Floats:
+    return _flipped(keys).view(np.float64)
+
+
+def _flipped(bits: Array) -> Array:
+    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+
+
 @dataclass(frozen=True)
 class BinGrid:
     """Cells between given edges; or else the finest binary cells of which `most` are occupied."""
@@ -44,8 +57,10 @@ class ScoreBins:
 
     @staticmethod
     def of(scores: Floats, is_positive: Array, weights: Floats, grid: BinGrid) -> ScoreBins:
-        bits = (scores + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-        keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+        return ScoreBins.of_keys(sortable_keys(scores), is_positive, weights, grid)
+
+    @staticmethod
+    def of_keys(keys: Array, is_positive: Array, weights: Floats, grid: BinGrid) -> ScoreBins:
         order = keys.argsort()
         keys, weights, is_positive = keys[order], weights[order], is_positive[order]
         return ScoreBins(keys, keys, weights * ~is_positive, weights * is_positive, grid)._joined()
@@ -121,6 +136,10 @@ class ScoreBins:
         roots = np.sqrt(np.maximum(self.auc.slack, self.average_precision.slack))
         wanted = min(max(3 * roots.sum() ** 2 / tolerance, most / 16), most)
         cuts = np.diff(np.floor(roots.cumsum() * (wanted / roots.sum())), prepend=0).astype(int)
+        return self.cut(cuts)
+
+    def cut(self, cuts: Array) -> BinGrid:
+        """These bins, each cut evenly in that many places."""
         owners = np.repeat(np.arange(len(cuts)), cuts)
         steps = np.arange(len(owners)) - (cuts.cumsum() - cuts)[owners] + 1
         spans = (self.high - self.low).view(np.uint64)[owners]

@@ -44,6 +44,10 @@ class ScoredRows:
     def take(self, rows: Array) -> ScoredRows:
         return ScoredRows(*(values[rows] for values in vars(self).values()))
 
+    def labelled(self) -> ScoredRows:
+        """Without the rows whose y is -1."""
+        return self if self.y.min(initial=0) >= 0 else self.take(self.y >= 0)
+
     def class_rows(self) -> Array:
         return np.bincount(self.y, minlength=self.scores.shape[1])
 
@@ -84,6 +88,8 @@ class ScoreSample:
 
 
 def _least(size: int, rows: ScoredRows) -> ScoredRows:
+    if not size:
+        return ScoredRows.empty(rows.scores.shape[1])
     crowded = np.flatnonzero(rows.class_rows() > size)
     keep = np.ones(len(rows), bool)
     for k in crowded:

@@ -18,7 +18,7 @@ from streamclf import (
     UsageError,
     load,
 )
-from streamclf.jobs.decide import passes
+from streamclf.jobs.decide import guarantees
 from streamclf.summaries.order import BitPrefix
 
 MEANS = np.array([0.0, 1.5, 3.5])
@@ -121,7 +121,7 @@ def lda():
 def test_the_threshold_is_the_order_statistic_in_further_passes_too(
     lda, monkeypatch, positive, decimals
 ):
-    monkeypatch.setattr(passes, "BitPrefix", lambda: BitPrefix(kept=3))
+    monkeypatch.setattr(guarantees, "BitPrefix", lambda: BitPrefix(kept=3))
     X = np.random.default_rng(1).normal(size=(2000, 1)).round(decimals)
     y = np.arange(2000) % 2
     with dask.config.set({"streamclf.shard-bytes": 1}):
@@ -170,6 +170,9 @@ def test_vote_shares_take_every_rule():
         {"error_weights": "balanced"},
         {"minimax": True},
         {"max_false_alarm": 0.1, "positive": 0},
+        {"min_precision": 0.4},
+        {"max_alerts": 0.05},
+        {"threshold": 0.2},
     ],
 )
 def test_a_rule_is_saved_and_loaded(lda, tmp_path, asked):
@@ -218,6 +221,8 @@ def test_an_update_recomputes_a_rule_for_the_new_class_totals():
     [
         ({"max_false_alarm": 0.05}, "neyman-pearson rule"),
         ({"minimax": True}, "minimax rule"),
+        ({"min_precision": 0.3, "coverage": 0.9}, "min-precision rule and its prediction sets"),
+        ({"calibrate": True, "threshold": 0.3}, "calibration and its threshold rule"),
         ({"calibrate": True, "priors": "uniform"}, "calibration and its priors rule"),
         ({"calibrate": True, "abstain_below": 0.9}, "calibration and its --abstain-below"),
     ],

@@ -21,6 +21,8 @@ def answers(estimator, rows):
     found = {"prediction": estimator.predict(rows), "scores": estimator.decision_function(rows)}
     if hasattr(estimator, "predict_proba"):
         found["proba"] = estimator.predict_proba(rows)
+    if estimator._model.policy.sets:
+        found["sets"] = estimator.predict_set(rows).astype(int)
     return {name: values.tolist() for name, values in found.items()}
 
 
@@ -43,6 +45,10 @@ def models(train, held_out):
         "calibrated": fit(s.LeastSquaresClassifier).decide(held_out, calibrate=True),
         "logistic": fit(s.LogisticClassifier, class_weight={"c00": 2}),
         "neyman-pearson": fit(s.LogisticClassifier, two).decide(held_out, max_false_alarm=0.1),
+        "min-precision": fit(s.LDAClassifier, two).decide(held_out, min_precision=0.2),
+        "max-alerts": fit(s.LDAClassifier, two).decide(held_out, max_alerts=0.3, coverage=0.8),
+        "threshold": fit(s.LDAClassifier, two).decide(threshold=0.3),
+        "sets": fit(s.LDAClassifier).decide(held_out, coverage=0.8, per_class=True),
         "lda": fit(s.LDAClassifier).decide(costs=costs, abstain_below=0.3),
         "qda": fit(s.QDAClassifier),
         "naive-bayes": fit(s.NaiveBayesClassifier).decide(held_out, minimax=True),

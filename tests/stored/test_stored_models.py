@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 RULES = {
     "calibrated": "most-probable",
     "neyman-pearson": "neyman-pearson",
+    **{rule: rule for rule in ("min-precision", "max-alerts", "threshold")},
     "lda": "costs",
     "naive-bayes": "minimax",
 }

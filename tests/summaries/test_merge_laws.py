@@ -24,7 +24,7 @@ from streamclf.expressions.faults import WithFaults
 from streamclf.features.block import FeatureBlock
 from streamclf.features.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
-from streamclf.jobs.decide.passes import ScoreSurvey
+from streamclf.jobs.decide.reading import ScoreSurvey
 from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
@@ -211,9 +211,11 @@ def evaluation_sums(rows):
     return EvaluationSums(Slicing("y", CLASSES), *sums, counted(rows), counted(rows), len(Y[rows]))
 
 
-@law(lambda s: (by_key(s.sample), in_order(s.negatives), s.dropped, s.fitted_rows))
+@law(lambda s: (by_key(s.sample), in_order(s.summaries["a"]), s.rows, s.dropped, s.fitted_rows))
 def score_survey(rows):
-    return ScoreSurvey(score_sample(rows), top_values(rows), counted(rows), len(Y[rows]))
+    return ScoreSurvey(
+        score_sample(rows), {"a": top_values(rows)}, len(Y[rows]), counted(rows), len(Y[rows])
+    )
 
 
 @law()

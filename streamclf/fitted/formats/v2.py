@@ -7,10 +7,13 @@ import numpy as np
 
 from streamclf.arrays import Array, Json
 from streamclf.decisions.calibration import Calibration
+from streamclf.decisions.conformal import ConformalSets
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import MinimaxOffsets
 from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import FittedClasses, Policy
+from streamclf.decisions.precision import PrecisionFloor
+from streamclf.decisions.thresholds import AlertLimit, ProbabilityThreshold
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import STEPS, Encoder
 from streamclf.fitted.model import FittedModel
@@ -67,6 +70,20 @@ _POLICY: dict[str, dict[str, tuple[type, StoredKeys, StoredKeys]]] = {
             StoredKeys("threshold positive max_false_alarm confidence negatives rank"),
             StoredKeys(),
         ),
+        "min-precision": (
+            PrecisionFloor,
+            StoredKeys("threshold positive min_precision confidence rows"),
+            StoredKeys(),
+        ),
+        "max-alerts": (
+            AlertLimit,
+            StoredKeys("threshold positive max_alerts confidence rows"),
+            StoredKeys(),
+        ),
+        "probability": (ProbabilityThreshold, StoredKeys("probability positive"), StoredKeys()),
+    },
+    "sets": {
+        "conformal": (ConformalSets, StoredKeys("coverage per_class rows"), StoredKeys("floors"))
     },
 }
 # Only an update needs a summary, so a larger one is left in its folder until then.

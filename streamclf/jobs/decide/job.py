@@ -7,21 +7,23 @@ import numpy as np
 from streamclf.arrays import Json
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import MinimaxOffsets
-from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import FittedClasses, Policy
+from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, restore
-from streamclf.jobs.decide import rules
+from streamclf.jobs.decide import guarantees, rules
 from streamclf.jobs.decide.costs import least_cost
-from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
-from streamclf.jobs.decide.passes import FITTED_ROWS, HeldOutScores
+from streamclf.jobs.decide.figures import measure
+from streamclf.jobs.decide.options import DecideOptions
+from streamclf.jobs.decide.passes import HeldOutScores
+from streamclf.jobs.decide.reading import FITTED_ROWS
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result, plain
 from streamclf.rows.scan import Scan, digest
 from streamclf.rows.selection import Selection
-from streamclf.rows.target import Target
+from streamclf.rows.target import LABEL_COLUMN, Target
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.version import __version__
 
@@ -38,7 +40,7 @@ def decide(
     model = _with_positive(old, asked)
     model = replace(model, policy=_without_data(model, asked, log))
     _warn_of_abstentions(model.policy, asked, log)
-    if data is None or not asked.reading:
+    if data is None or not (asked.reading or asked.flagging):
         if data is not None:
             log.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
         return _store(old, model, None, asked, destination, log)
@@ -72,7 +74,7 @@ def _store(
 
 def _facts(model: FittedModel) -> Json:
     shared = {key: value for key, value in model.facts().items() if key in ("classes", "positive")}
-    decision = model.policy.facts() | model.policy.record
+    decision = model.policy.facts(model.predictor.link) | model.policy.record
     return {"model": model.settings.model, **shared, **decision, "reused": False}
 
 
@@ -80,9 +82,9 @@ def _with_positive(model: FittedModel, asked: DecideOptions) -> FittedModel:
     classes = model.classes
     if len(classes) < 2:
         raise UsageError("The model has met only one class, so there is nothing to decide.")
-    if asked.max_false_alarm is not None and len(classes) > 2:
+    if asked.flagging and len(classes) > 2:
         raise UsageError(
-            f"--max-false-alarm needs two classes, and the model has {len(classes):,}: "
+            f"{asked.flagging[0]} needs two classes, and the model has {len(classes):,}: "
             f"{listing(classes.texts)}. Fit on a label such as \"kind == 'a'\", or use --minimax."
         )
     if asked.positive is None:
@@ -98,6 +100,8 @@ def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Poli
     rule, abstain_below = old.rule, old.abstain_below
     if asked.rules:
         rule, abstain_below = least_cost(asked, model.classes, log), None
+        if asked.threshold is not None and model.classes.positive is not None:
+            rule = ProbabilityThreshold(float(asked.threshold), model.classes.positive)
         if old.abstains and asked.abstain_below is None:
             log.warn("The new rule replaces --abstain-below too. Give it again to keep it.")
     if asked.abstain_below is not None:
@@ -105,64 +109,87 @@ def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Poli
     totals = model.profile.class_totals
     fitted = FittedClasses(model.classes.texts, model.kappa, totals, predictor.has_probabilities)
     record = {"rows": 0, "dropped": {}, "passes": 0}
-    policy = Policy(fitted, old.calibration, rule, abstain_below, record)
-    if policy.needs_probabilities and not (policy.calibrated or asked.calibrate):
+    policy = Policy(fitted, old.calibration, rule, abstain_below, record, old.sets)
+    if policy.calibrated or asked.calibrate:
+        return policy
+    if asked.threshold is not None:
+        _require_probabilities(model, "--threshold", unweighted=False)
+    if policy.needs_probabilities:
         by_cost = asked.rules and isinstance(rule, LeastCost)
         _require_probabilities(model, asked.rules[0] if by_cost else "--abstain-below")
     return policy
 
 
 def _warn_of_abstentions(policy: Policy, asked: DecideOptions, log: JobLog) -> None:
-    on_scores = isinstance(policy.rule, MinimaxOffsets | Threshold)
-    if policy.abstains and (on_scores or asked.minimax or asked.max_false_alarm is not None):
+    on_scores = isinstance(policy.rule, MinimaxOffsets | MarginThreshold)
+    if policy.abstains and (on_scores or set(asked.rules) & set(asked.reading)):
         log.warn(
             "This rule's limit and error rates are those before any abstention. `evaluate` counts "
             "an abstention as an error, in false_alarm too, so it will report higher ones."
         )
 
 
-def _require_probabilities(model: FittedModel, flag: str) -> None:
+def _require_probabilities(model: FittedModel, flag: str, unweighted: bool = True) -> None:
     remedy = "Add --calibrate and labelled DATA"
     if not model.predictor.has_probabilities:
         raise UsageError(
             f"{flag} needs probabilities, and this {model.settings.model} model's scores are not. "
             f"{remedy}, or fit --model logistic."
         )
-    if len(unweighted := np.flatnonzero(model.kappa == 0)):
+    if unweighted and len(ignored := np.flatnonzero(model.kappa == 0)):
         raise UsageError(
             f"{flag} must divide out the class weights, and the fit gave "
-            f"{listing(model.classes.texts[k] for k in unweighted)} the weight 0. {remedy}."
+            f"{listing(model.classes.texts[k] for k in ignored)} the weight 0. {remedy}."
         )
 
 
 def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Policy:
-    policy, alpha = model.policy, asked.max_false_alarm
+    policy, classes = model.policy, model.classes
     # Offsets belong to one calibration, so a new one needs new offsets.
     balances = asked.minimax or (asked.calibrate and isinstance(policy.rule, MinimaxOffsets))
-    rows = HeldOutScores(model, scan, _target(model, scan, asked, log), alpha is not None, log)
+    target, summarisers = _target(model, scan, asked, log), guarantees.summarisers(model, asked)
+    rows = HeldOutScores(model, scan, target, asked, summarisers, log)
     _check_held_out(model, scan, rows, asked, log)
-    outcome: Json = {}
-    if alpha is not None:
-        confidence = float(asked.confidence or DEFAULT_CONFIDENCE)
-        rule, outcome = rules.fit_threshold(model, rows, float(alpha), confidence, log)
+    figures: Json = {}
+    if set(asked.rules) & set(asked.guarantees):
+        rule, figures = guarantees.fit_threshold(model, rows, asked)
         policy = replace(policy, rule=rule)
+    if asked.coverage is not None:
+        policy = replace(policy, sets=guarantees.fit_sets(model, rows, asked, log))
     if asked.calibrate or balances:
         rules.require_every_class(model, rows, asked.reading[-1], log)
     if asked.calibrate:
         policy = replace(policy, calibration=rules.fit_calibration(model, rows))
     if balances:
         policy = replace(policy, rule=rules.fit_offsets(policy, rows))
-    counts = dict(zip(model.classes.texts, rows.first.sample.class_rows, strict=True))
+    alerts = len(classes) == 2 and bool(asked.rules) and not figures
+    figures |= measure(model, policy, rows, alerts, asked.coverage is not None)
+    if asked.flagging and 0 in (figures["recall"], figures["alert_share"]):
+        log.warn(
+            f"No row of class {classes.texts[classes.positive or 0]!r} scores above the threshold, "
+            "so all are missed. Loosen the rule, or use a model whose scores are better or tie "
+            "less (a larger --k)."
+        )
+    counts = dict(zip(classes.texts, rows.first.sample.class_rows, strict=True))
     record = {"rows": rows.rows, "class_counts": counts, "dropped": dict(rows.first.dropped)}
-    return replace(policy, record=outcome | record | {"passes": rows.passes})
+    if rows.labelled < rows.rows:
+        record["unlabelled_rows"] = rows.rows - rows.labelled
+    return replace(policy, record=figures | record | {"passes": rows.passes})
 
 
-def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Target:
-    label = model.label(asked.label)
+def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Target | None:
+    """None where the rule can do without labels, and the data has none."""
     if model.settings.weight is not None and asked.weight is None:
-        remedy = "" if asked.max_false_alarm else " Give --weight to weight them here too."
+        remedy = "" if asked.guarantees else " Give --weight to weight them here too."
         log.warn(f"The fit weighted its rows, but here each counts once.{remedy}")
-    return Target.bind(scan, label, asked.weight)
+    if asked.needs_labels or asked.label is not None or asked.weight is not None:
+        return Target.bind(scan, model.label(asked.label), asked.weight)
+    try:
+        return (
+            None if model.settings.label == LABEL_COLUMN else Target.bind(scan, model.label(None))
+        )
+    except DataError:
+        return None
 
 
 def _check_held_out(
@@ -174,10 +201,10 @@ def _check_held_out(
             "the others. Make sure that none is among those used here."
         )
     fitted = rows.first.fitted_rows or rows.rows * rows.are_the_training_rows()
-    if fitted and asked.max_false_alarm is not None:
+    if fitted and asked.guarantees:
         raise DataError(f"These {fitted:,} rows are the very ones of the fit. {FITTED_ROWS}")
     if fitted:
         log.warn(
             f"{fitted:,} of the {rows.rows:,} rows were in the fit, where the model looks better "
-            f"than it is. {asked.reading[0]} is truer on other rows."
+            f"than it is. {[*asked.reading, *asked.rules][0]} is truer on other rows."
         )

@@ -9,6 +9,7 @@ from streamclf.errors import UsageError
 from streamclf.options import ByClass, Options, by_class, number, number_or_word, option, switch
 
 DEFAULT_CONFIDENCE = 0.95
+_CONFIDENT = ("--max-false-alarm", "--min-precision", "--max-alerts")
 
 
 def _check_share(example: str, flag: str, value: Any) -> None:
@@ -41,12 +42,29 @@ class DecideOptions(Options):
     max_false_alarm: float | None = _share(
         "α", "Hold false alarms under α, with a guarantee (two classes; needs DATA).", "0.05 for 5%"
     )
-    confidence: float | None = _share("C", "Of that guarantee [0.95].", "0.95 for 95%")
+    min_precision: float | None = _share(
+        "P", "Hold precision over P, with a guarantee (two classes; needs DATA).", "0.3 for 30%"
+    )
+    max_alerts: float | None = _share(
+        "R",
+        "Flag at most the share R of rows, with a guarantee (two classes; needs DATA, no labels).",
+        "0.004 for 200 rows in 50,000",
+    )
+    confidence: float | None = _share("C", "Of those guarantees [0.95].", "0.95 for 95%")
+    threshold: float | None = _share(
+        "P", "Flag where the positive class's probability is above P.", "0.2 for 20%"
+    )
     positive: Any = option(None, "CLASS", "The class that is an alarm [the model's].")
     calibrate: bool = switch(False, "Fit probabilities to the scores (needs DATA), with any rule.")
     abstain_below: float | None = number(
         None, "P", "Predict null where the best class is less likely than P; 0 ends this.", high=1
     )
+    coverage: float | None = _share(
+        "C",
+        "Add sets that hold the true class with probability C (needs DATA), with any rule.",
+        "0.9 for 90%",
+    )
+    per_class: bool = switch(False, "Give that coverage to every class.")
     label: str | None = option(None, "LABEL", "In DATA [the fit's].")
     weight: str | None = option(None, "COL", "A column of row weights.")
 
@@ -59,20 +77,40 @@ class DecideOptions(Options):
             "--error-weights": self.error_weights is not None,
             "--minimax": self.minimax,
             "--max-false-alarm": self.max_false_alarm is not None,
+            "--min-precision": self.min_precision is not None,
+            "--max-alerts": self.max_alerts is not None,
+            "--threshold": self.threshold is not None,
         }
         return [flag for flag, given in asked.items() if given]
 
     @property
+    def flagging(self) -> list[str]:
+        """Those of them that are a threshold between two classes."""
+        return [flag for flag in self.rules if flag in (*_CONFIDENT, "--threshold")]
+
+    @property
+    def guarantees(self) -> list[str]:
+        confident = [flag for flag in self.rules if flag in _CONFIDENT]
+        return confident + ["--coverage"] * (self.coverage is not None)
+
+    @property
     def reading(self) -> list[str]:
         """The flags that need data."""
-        fitted = [flag for flag in self.rules if flag in ("--minimax", "--max-false-alarm")]
-        return fitted + ["--calibrate"] * bool(self.calibrate)
+        fitted = ["--minimax"] * bool(self.minimax) + ["--calibrate"] * bool(self.calibrate)
+        return self.guarantees + fitted
+
+    @property
+    def needs_labels(self) -> bool:
+        return any(flag != "--max-alerts" for flag in self.reading)
 
     def check(self, has_data: bool) -> None:
-        if not (self.rules or self.calibrate or self.abstain_below is not None):
+        if self.per_class and self.coverage is None:
+            raise UsageError("--per-class applies only with --coverage. Give that too.")
+        if not (self.rules or self.reading or self.abstain_below is not None):
             raise UsageError(
-                "Give a rule: --costs, --priors, --error-weights, --minimax, --max-false-alarm, "
-                "--calibrate or --abstain-below."
+                "Give a rule: --min-precision, --max-alerts, --max-false-alarm, --threshold, "
+                "--costs, --priors, --error-weights, --minimax, --coverage, --calibrate or "
+                "--abstain-below."
             )
         if len(self.rules) > 1 and self.rules != ["--costs", "--priors"]:
             raise UsageError(
@@ -80,15 +118,22 @@ class DecideOptions(Options):
                 "join --costs."
             )
         if self.reading and not has_data:
-            raise UsageError(f"{self.reading[0]} needs labelled DATA that was not in the fit.")
+            labelled = "labelled " * self.needs_labels
+            raise UsageError(f"{self.reading[0]} needs {labelled}DATA that was not in the fit.")
         for flag, value in (("--label", self.label), ("--weight", self.weight)):
             if value is not None and not has_data:
                 raise UsageError(f"{flag} applies only to DATA, and none is given. Leave it out.")
-        for flag, given in (("--confidence", self.confidence), ("--positive", self.positive)):
-            if given is not None and self.max_false_alarm is None:
-                raise UsageError(f"{flag} applies only with --max-false-alarm. Leave it out.")
-        if self.weight is not None and self.max_false_alarm is not None:
+        for flag, given, owners in (
+            ("--confidence", self.confidence, _CONFIDENT),
+            ("--positive", self.positive, (*_CONFIDENT, "--threshold")),
+        ):
+            if given is not None and not set(owners) & set(self.rules):
+                raise UsageError(
+                    f"{flag} applies only with {', '.join(owners[:-1])} or {owners[-1]}. "
+                    "Leave it out."
+                )
+        if self.weight is not None and self.guarantees:
             raise UsageError(
-                "--max-false-alarm counts each row once, and its guarantee does not hold for "
+                f"{self.guarantees[0]} counts each row once, and its guarantee does not hold for "
                 "weighted rows. Leave --weight out."
             )

@@ -282,7 +282,7 @@ def _no_better_than_baseline(model: FittedModel, report: Json) -> str | None:
         return costly if cost >= baseline else None
     if report["accuracy_low"] > report["baseline_accuracy"]:
         return None
-    if np.ptp(model.kappa) > 0 or model.policy.facts()["rule"] != "largest-score":
+    if np.ptp(model.kappa) > 0 or model.policy.name != "largest-score":
         margins = [report["recall"][text] - report["recall_low"][text] for text in present]
         if sum(report["recall"][text] for text in present) - np.linalg.norm(margins) > 1:
             return None

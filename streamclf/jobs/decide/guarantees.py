@@ -1,0 +1,175 @@
+"""The rules with a guarantee, which are set on the raw scores of held-out rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamclf.arrays import Json
+from streamclf.decisions import conformal, neyman_pearson, precision
+from streamclf.decisions.conformal import ConformalSets, ConformityGroups
+from streamclf.decisions.neyman_pearson import Threshold
+from streamclf.decisions.policy import Link
+from streamclf.decisions.precision import PrecisionFloor
+from streamclf.decisions.thresholds import AlertLimit, MarginThreshold, margins
+from streamclf.errors import DataError, listing
+from streamclf.fitted.model import FittedModel
+from streamclf.jobs.decide.figures import AlertCounts
+from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
+from streamclf.jobs.decide.passes import HeldOutScores
+from streamclf.jobs.decide.reading import Summariser
+from streamclf.results import JobLog
+from streamclf.rows.tasks import CHANGED
+from streamclf.summaries import order
+from streamclf.summaries.order import BitPrefix, TopValues
+from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
+from streamclf.summaries.scores import ScoredRows
+
+_BINS, _CUTS = 1 << 17, 1 << 16
+
+
+def _positive(model: FittedModel) -> int:
+    assert model.classes.positive is not None
+    return model.classes.positive
+
+
+def summarisers(model: FittedModel, asked: DecideOptions) -> dict[str, Summariser]:
+    """What each guarantee needs of the first pass."""
+    wanted: dict[str, Summariser] = {}
+    for flag in asked.guarantees:
+        if flag == "--coverage":
+            wanted[flag] = partial(_conformities, _groups(model, asked), model.predictor.link)
+        elif flag == "--min-precision":
+            wanted[flag] = partial(_binned, _positive(model), BinGrid(_BINS))
+        else:
+            wanted[flag] = partial(_highest, _positive(model), flag == "--max-alerts", BitPrefix())
+    return wanted
+
+
+def _highest(positive: int, of_all: bool, within: BitPrefix, rows: ScoredRows) -> TopValues:
+    scores = rows.scores if of_all else rows.scores[rows.y != positive]
+    return within.summarise(margins(scores, positive))
+
+
+def _binned(positive: int, grid: BinGrid, rows: ScoredRows) -> ScoreBins:
+    return ScoreBins.of(margins(rows.scores, positive), rows.y == positive, rows.weights, grid)
+
+
+def _groups(model: FittedModel, asked: DecideOptions) -> ConformityGroups:
+    return ConformityGroups(len(model.classes) if asked.per_class else 1)
+
+
+def _conformities(groups: ConformityGroups, link: Link, rows: ScoredRows) -> ScoreBins:
+    rows = rows.labelled()
+    conformities = link(rows.scores) if link else rows.scores
+    return groups.bins(conformities[np.arange(len(rows)), rows.y], rows.y)
+
+
+def fit_threshold(
+    model: FittedModel, rows: HeldOutScores, asked: DecideOptions
+) -> tuple[MarginThreshold, Json]:
+    """The rule, and its figures on these rows if the search has told them."""
+    confidence = float(asked.confidence or DEFAULT_CONFIDENCE)
+    if asked.min_precision is not None:
+        return _min_precision(model, rows, float(asked.min_precision), confidence)
+    positive, sample, flag = _positive(model), rows.first.sample, asked.guarantees[0]
+    limit, of_all = float(asked.max_alerts or asked.max_false_alarm or 0), bool(asked.max_alerts)
+    count = rows.rows if of_all else int(sample.class_rows[1 - positive])
+    rank = neyman_pearson.rank(count, limit, 1 - confidence)
+    if rank is None:
+        negatives = f"negatives (rows of class {model.classes.texts[1 - positive]!r})"
+        raise DataError(
+            f"{flag} {limit:g} at confidence {confidence:g} needs at least "
+            f"{neyman_pearson.negatives_needed(limit, 1 - confidence):,} "
+            f"{'rows' if of_all else negatives}, and the data has {count:,}. Give more data, a "
+            "higher limit or a lower --confidence."
+        )
+    found = _order_statistic(rows, flag, positive, count - rank + 1)
+    if of_all:
+        figures = {} if rows.labelled else AlertCounts(count, found.above, 0, 0, 0, 0).figures()
+        return AlertLimit(found.value, positive, limit, confidence, count), figures
+    rule = Threshold(found.value, positive, limit, confidence, count, rank)
+    caught = rule.decide(sample.rows.scores[sample.rows.y == positive]) == positive
+    positives = rows.rows - count
+    hits = caught.mean() * positives if positives else 0
+    return rule, AlertCounts.of_labelled(count, found.above, positives, hits).figures()
+
+
+def _order_statistic(
+    rows: HeldOutScores, flag: str, positive: int, place: int
+) -> order.OrderStatistic:
+    """The margin that is `place`-th from the top."""
+    largest, above = rows.first.summaries[flag], 0
+    while isinstance(found := largest.find(place - above), order.NextPrefix):
+        above += found.above
+        of_rows = partial(_highest, positive, flag == "--max-alerts", found.within)
+        largest = rows.reduce(of_rows, "Ranking", order.BYTES, every_row=True)
+        if largest.counts.sum() != found.inside:
+            raise DataError(CHANGED)
+    return replace(found, above=above + found.above)
+
+
+def _min_precision(
+    model: FittedModel, rows: HeldOutScores, wanted: float, confidence: float
+) -> tuple[PrecisionFloor, Json]:
+    positive, delta = _positive(model), 1 - confidence
+    positives = int(rows.first.sample.class_rows[positive])
+    asked = f"--min-precision {wanted:g} at confidence {confidence:g}"
+    if positives < (needed := precision.positives_needed(rows.rows, wanted, delta)):
+        raise DataError(
+            f"{asked} needs at least {needed:,} positives (rows of class "
+            f"{model.classes.texts[positive]!r}), and the data has {positives:,}. Give more data, "
+            "a lower precision or a lower --confidence."
+        )
+    bins, counts = rows.first.summaries["--min-precision"], precision.candidates(rows.rows)
+    while True:
+        hits, alarms = (np.append(0, w[::-1].cumsum()) for w in (bins.positive, bins.negative))
+        above = (hits + alarms).searchsorted(counts, "right") - 1  # bins above each candidate
+        hits, alarms, places = hits[above], alarms[above], len(bins.low) - 1 - above
+        bounds = precision.lower_bounds(hits, alarms, delta)
+        if not (bounds >= wanted).any():
+            raise _out_of_reach(asked, float(bounds.max()), rows.rows)
+        best = np.flatnonzero(bounds >= wanted)[-1]
+        place = places[best]
+        if hits[best] + alarms[best] == counts[best] or bins.low[place] == bins.high[place]:
+            break
+        # The candidate lies somewhere inside its bin, and the bound is for its exact value.
+        grid = bins.cut(_CUTS * (np.arange(len(bins.low)) == place))
+        bins = rows.reduce(partial(_binned, positive, grid), "Ranking", order.BYTES)
+    rule = PrecisionFloor(
+        float(key_values(bins.high)[place]), positive, wanted, confidence, rows.rows
+    )
+    found = AlertCounts.of_labelled(rows.rows - positives, alarms[best], positives, hits[best])
+    return rule, found.figures()
+
+
+def _out_of_reach(asked: str, most: float, rows: int) -> DataError:
+    return DataError(
+        f"No threshold reaches {asked}: the most that these {rows:,} rows can promise is "
+        f"{np.floor(1000 * most) / 1000:g}. Ask for less, give more rows, or fit a better model."
+    )
+
+
+def fit_sets(
+    model: FittedModel, rows: HeldOutScores, asked: DecideOptions, log: JobLog
+) -> ConformalSets:
+    coverage, counts = float(asked.coverage or 0), rows.first.sample.class_rows
+    needed, texts = conformal.rows_needed(coverage), np.array(model.classes.texts, object)
+    if (most := counts.max() if asked.per_class else rows.labelled) < needed:
+        raise DataError(
+            f"--coverage {coverage:g} needs at least {needed:,} rows"
+            f"{' of a class' * bool(asked.per_class)}, and the data has {most:,}. Give more data, "
+            "or a lower coverage."
+        )
+    if asked.per_class and (counts < needed).any():
+        log.warn(
+            f"The data has under {needed:,} rows of class {listing(texts[counts < needed])}, so "
+            "every set holds such a class. Give more data."
+        )
+    elif not counts.all():
+        log.warn(
+            f"The data has no row of class {listing(texts[counts == 0])}. Coverage is an average "
+            "over rows like these, so it says nothing of such a class; --per-class does."
+        )
+    floors = _groups(model, asked).floors(rows.first.summaries["--coverage"], coverage)
+    return ConformalSets(coverage, bool(asked.per_class), rows.labelled, floors)
