@@ -155,6 +155,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
         proba: bool = False,
         scores: bool = False,
         embedded: bool = False,
+        top: int | None = None,
+        reasons: int | None = None,
         require: Names = (),
         overwrite: bool = False,
     ) -> Result:
@@ -162,7 +164,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
         switches = {"proba": proba, "scores": scores, "embedded": embedded, "overwrite": overwrite}
         for name, value in switches.items():
             check_switch(flag(name), value)
-        data, wanted = self._given(X).data, OutputColumns(_names(keep), proba, scores, embedded)
+        data = self._given(X).data
+        wanted = OutputColumns(_names(keep), proba, scores, embedded, top=top, reasons=reasons)
         url, execution = os.fspath(path), self._execution()
         result = predict(self._model, data, url, wanted, execution, overwrite, require)
         pass_on(result.warnings)

@@ -8,6 +8,7 @@ from streamclf.cli.judging import Require
 from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.expressions.names import names
 
+_REASONS = "Add the N columns that add most to each row's margin."
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
 
 
@@ -20,6 +21,8 @@ def command(
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
     embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
+    top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
+    reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
     require: Require = None,
     overwrite: o.Overwrite = False,
     *,
@@ -33,7 +36,8 @@ def command(
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
-        rows, wanted = dataset(data, where), OutputColumns(names(keep), proba, scores, embedded)
+        rows = dataset(data, where)
+        wanted = OutputColumns(names(keep), proba, scores, embedded, top=top, reasons=reasons)
         result = predict(
             load_model(model, run.memory_limit),
             rows,

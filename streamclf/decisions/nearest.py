@@ -5,6 +5,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 
 _FEW_COLUMNS = 64
+_FEW_PLACES = 100  # up to here, taking the largest again and again beats a sort
+_TILE_VALUES = 1 << 15
 
 
 def score_offsets(constellation: Floats) -> Floats:
@@ -26,3 +28,24 @@ def first_largest(scores: Floats) -> Array:
         behind &= column != best
         index += behind.view(np.uint8)
     return index.astype(np.intp)
+
+
+def largest_first(values: Floats, count: int) -> Array:
+    """(n, count) the places of each row's largest values, and of equal ones the first."""
+    if count > _FEW_PLACES:
+        return np.argsort(-values, axis=1, kind="stable")[:, :count]
+    places = np.empty((len(values), count), np.intp)
+    for rows in tiles(values):
+        # A taken value becomes -inf, so none may be that to begin with.
+        tile = np.maximum(values[rows], np.finfo(np.float64).min, order="C")
+        starts = np.arange(0, tile.size, tile.shape[1])
+        for place in range(count):
+            places[rows, place] = best = tile.argmax(axis=1)
+            tile.put(starts + best, -np.inf)
+    return places
+
+
+def tiles(values: Floats) -> list[slice]:
+    """Runs of rows that stay in a core's cache."""
+    step = max(_TILE_VALUES // max(values.shape[1], 1), 1)
+    return [slice(start, start + step) for start in range(0, len(values), step)]

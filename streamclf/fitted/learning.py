@@ -1,7 +1,10 @@
 """From surveyed rows to a fitted model: the part that fit, update and compare share."""
 
+from functools import partial
+
 import numpy as np
 
+from streamclf.arrays import Floats
 from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, TransientError, listing
 from streamclf.features.values import is_string
@@ -10,6 +13,7 @@ from streamclf.fitted.formats.v2 import write_summary
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import commit
+from streamclf.models.contract import Predictor
 from streamclf.models.table import predictor_class
 from streamclf.models.training import Training
 from streamclf.outputs.model_folder import ModelOutput
@@ -40,6 +44,7 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
             passes.job.checkpoint.flush()
         raise
     encoder, profile = passes.encoder(), passes.profile()
+    sparse_means = _sparse_means(predictor, passes, profile.total)
     summaries = passes.summaries if predictor.update_method in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))
     where = rows.scan.where
@@ -63,12 +68,25 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
         where=where.canonical if where else None,
         closed_levels=[],
         literal_columns=list(rows.scan.fitted.literal),
+        sparse_means=sparse_means,
         result={
             "dropped": dict(rows.survey.dropped),
             "left_out": rows.left_out,
             "passes": passes.count,
         },
     )
+
+
+def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) -> Floats:
+    """Hashed columns share their slots, so no profile of x tells what each adds on average."""
+    layout = passes.encoder().layout
+    if not layout.sparse or (form := predictor.additive_form()) is None:
+        return np.zeros((0, 0))
+    if predictor.sparse_use == "counts":
+        sums = passes.column_moments(of_slots=True).origin_sums()
+        return sums.T @ form.theta[-layout.slots :] / total
+    work = partial(form.sparse_sums, len(layout.sparse))
+    return passes.reduce(work, "Averaging").arrays[0] / total
 
 
 def conclude(

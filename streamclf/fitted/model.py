@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.policy import Policy
@@ -40,6 +42,7 @@ class FittedModel:
     checksum: str | None = None  # once stored
     folder: str | None = None
     literal_columns: Sequence[str] = ()  # as in `AsFitted`
+    sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`
 
     @property
     def as_fitted(self) -> AsFitted:

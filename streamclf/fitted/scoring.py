@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.decisions.nearest import largest_first, tiles
 from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.block import FeatureBlock
@@ -23,6 +24,7 @@ from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.models.contract import Predictor
+from streamclf.options import check_count
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import ARRAY_COLUMNS
@@ -116,6 +118,17 @@ class Scorer:
     def decide(self, scores: Floats) -> Array:
         return self.policy.decide(scores, self.predictor.link)
 
+    def top(self, scores: Floats, count: int) -> tuple[Array, Floats]:
+        """Each row's best classes, and their probabilities or else their scores."""
+        best, values = np.empty((len(scores), count), np.intp), np.empty((len(scores), count))
+        for rows in tiles(scores):
+            tile = np.ascontiguousarray(scores[rows])
+            # Probabilities that underflow would tie, but a calibration may change the order.
+            best[rows] = largest_first(self.policy.merits(tile), count)
+            tile = self.probabilities(tile) if self.has_probabilities else tile
+            values[rows] = np.take_along_axis(tile, best[rows], axis=1)
+        return best, values
+
     def members(self, scores: Floats) -> Array:
         return self.policy.members(scores, self.predictor.link)
 
@@ -168,6 +181,15 @@ def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
             name = error.column
             if name not in layout.columns or not scan.blank_if_null(name, name):
                 raise
+
+
+def check_top(top: int | None, classes: Classes) -> None:
+    if top is not None:
+        check_count("--top", top)
+        if top > len(classes):
+            raise UsageError(
+                f"--top {top:,} asks for more classes than the model's {len(classes):,}. Lower it."
+            )
 
 
 def no_probabilities() -> UsageError:

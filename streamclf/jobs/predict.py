@@ -15,11 +15,12 @@ from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
 from streamclf.fitted.drift import Drift, no_sums, watched_codes
+from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
 from streamclf.jobs.gates import Gates, passed
 from streamclf.outputs.parquet_writing import most_file_rows
-from streamclf.outputs.predictions import PredictionOutput
+from streamclf.outputs.predictions import PredictionOutput, is_zarr
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
@@ -36,6 +37,8 @@ class OutputColumns:
     proba: bool = False
     scores: bool = False
     embedded: bool = False
+    top: int | None = None
+    reasons: int | None = None
 
 
 def predict(
@@ -54,7 +57,8 @@ def predict(
         scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
         keep = _kept(wanted.keep, scan, model)
-        schema = _schema(scorer, scan, keep, wanted)
+        lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
+        schema = _schema(scorer, scan, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
             url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema
@@ -67,7 +71,7 @@ def predict(
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
-            work = partial(_write_part, scorer, keep, wanted, schema.names, output.writer)
+            work = partial(_write_part, scorer, keep, wanted, lists, schema.names, output.writer)
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
@@ -102,7 +106,9 @@ def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
     return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
 
 
-def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColumns) -> pa.Schema:
+def _schema(
+    scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColumns, lists: ListColumns
+) -> pa.Schema:
     classes, psi = scorer.classes, scorer.predictor.constellation
     if wanted.proba and not scorer.has_probabilities:
         raise no_probabilities()
@@ -113,6 +119,7 @@ def _schema(scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColum
         if psi is None:
             raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
         fields.append(("embedded", pa.list_(pa.float64(), psi.shape[1])))
+    fields += lists.fields(scorer)
     kept = {}
     for name in keep:
         column = scan.catalog.column(name.removesuffix(AS_WRITTEN), "--keep")
@@ -129,6 +136,7 @@ def _write_part(
     scorer: Scorer,
     keep: Sequence[str],
     wanted: OutputColumns,
+    lists: ListColumns,
     names: Sequence[str],
     writer: Any,
     item: tuple[int, Shard],
@@ -146,6 +154,7 @@ def _write_part(
             sums = sums.merge(ColumnSums.of(scored.raw, watched))
             columns = [scored.rows.table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
+            columns += lists.columns(scorer, scored, decided)
             yield pa.RecordBatch.from_arrays(columns, names)
 
     def receipt() -> Json:

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Floats, Json, is_identity
+from streamclf.decisions.nearest import nearness
 from streamclf.errors import UsageError
+from streamclf.models.additive import AdditiveForm, Explainer
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
+    from streamclf.features.attribution import FeatureColumns
     from streamclf.features.block import FeatureBlock
     from streamclf.features.classes import Classes
     from streamclf.features.encoder import Encoder
@@ -113,6 +116,23 @@ class Predictor(ABC):
     def linear_form(self) -> tuple[Floats, Floats] | None:
         """θ (d, m) and b (m,), where the predictor is θᵀx + b."""
         return None
+
+    def additive_form(self) -> AdditiveForm | None:
+        """The classes' scores as a sum over the features, where they are one."""
+        if (form := self.linear_form()) is None:
+            return None
+        (theta, intercept), psi = form, self.constellation
+        if psi is None and len(intercept) == 1:
+            psi = np.array([[0.0], [1.0]])  # the log odds of class 1
+            return AdditiveForm(theta @ psi.T, psi @ intercept)
+        if psi is None or is_identity(psi):
+            return AdditiveForm(theta, intercept)
+        return AdditiveForm(theta @ psi.T, nearness(intercept, psi))
+
+    def explainer(self, columns: FeatureColumns) -> Explainer | None:
+        """What splits a row's margin among its columns, for `--reasons`. It must be picklable."""
+        form = self.additive_form()
+        return None if form is None else form.explainer(columns)
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         """What `show` prints beyond the facts and the linear form."""

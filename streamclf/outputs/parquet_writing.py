@@ -116,9 +116,21 @@ def _options(schema: pa.Schema) -> dict[str, Any]:
     """Floats neither repeat nor compress, and trying costs more than writing them."""
     flat = [field for field in schema if not pa.types.is_nested(field.type)]
     repetitive = [field.name for field in flat if not pa.types.is_floating(field.type)]
+    in_lists = [path for field in schema for path in _texts_in_list(field)]
     return {
-        "use_dictionary": repetitive,
+        "use_dictionary": repetitive + in_lists,
         "write_statistics": repetitive,
-        "compression": dict.fromkeys(repetitive, "snappy"),
+        "compression": dict.fromkeys(repetitive + in_lists, "snappy"),
         "write_page_checksum": True,
     }
+
+
+def _texts_in_list(field: pa.Field) -> list[str]:
+    """Parquet's paths to the strings of a list, or of a list of structs."""
+    if not pa.types.is_list(field.type):
+        return []
+    item, path = field.type.value_type, f"{field.name}.list.element"
+    leaves = (
+        {f"{path}.{f.name}": f.type for f in item} if pa.types.is_struct(item) else {path: item}
+    )
+    return [path for path, kind in leaves.items() if kind in (pa.string(), pa.large_string())]

@@ -19,6 +19,14 @@ from streamclf.stores import file_operations as files
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".feather", ".arrow", ".npy")
 
 
+def is_zarr(url: str | os.PathLike[str]) -> bool:
+    return _ending(url) == ".zarr"
+
+
+def _ending(url: str | os.PathLike[str]) -> str:
+    return os.path.splitext(os.fspath(url).rstrip("/").lower())[1]
+
+
 class PredictionOutput(FolderOutput[Json]):
     def __init__(
         self,
@@ -32,13 +40,12 @@ class PredictionOutput(FolderOutput[Json]):
         super().__init__(url, job, inputs, overwrite)
         self._work = publishing.work_folder(self.location)
         self._schema = storable_schema(schema)
-        ending = os.path.splitext(os.fspath(url).rstrip("/").lower())[1]
-        if ending in _OTHER_FORMATS:
+        if (ending := _ending(url)) in _OTHER_FORMATS:
             raise UsageError(
                 f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
                 "or a Zarr group if the name ends in .zarr."
             )
-        self._is_zarr = ending == ".zarr"
+        self._is_zarr = is_zarr(url)
         if self._is_zarr:
             from streamclf.outputs.zarr_encoding import check_schema
 

@@ -163,14 +163,14 @@ def grouped_moments(
 def column_moments(reader: ExampleReader, shards: Sequence[Shard]) -> CountedSummary[ColumnMoments]:
     levels, classes = reader.layout.levels, len(reader.classes)
     moments = ColumnMoments.empty(reader.layout.numbers, levels, classes)
-    slot_sums = np.zeros((reader.layout.slots, classes))
+    slot_sums = np.zeros((reader.layout.slots, classes + len(reader.layout.sparse[1:])))
     counts: list[int] = []
     for rows in _counting(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         moments = moments.merge(ColumnMoments.of(raw, y, rows.weights, levels, classes))
         if raw.sparse is not None:
             raw.sparse.counted(reader.layout.hashed_slots).add_class_sums(
-                y, rows.weights, slot_sums
+                y, rows.weights, classes, slot_sums
             )
     return CountedSummary(replace(moments, slot_sums=slot_sums), tuple(counts))
 

@@ -185,6 +185,7 @@ class TrainingPasses(RowPasses):
         if "columns" not in known or len(known["columns"].slot_sums) < layout.slots:
             count, old = len(self.facts.classes), self._earlier
             size = 8 * count * (3 * layout.numbers + layout.levels + layout.slots)
+            size += 8 * layout.slots * len(layout.sparse[1:])
             what = f"Summing the columns by class, for {self._shape},"
             self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
             work = partial(tasks.column_moments, replace(self._reader, layout=layout))

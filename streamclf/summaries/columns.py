@@ -26,7 +26,8 @@ class ColumnMoments:
     high: Floats
     nullable: Array
     level_weights: Floats  # (L, K)
-    slot_sums: Floats  # (S, K) Σ w·value; S is 0 unless they were asked for
+    # (S, K + origins - 1) Σ w·value by class, and by origin but the first. S is 0 unless asked for.
+    slot_sums: Floats
 
     @staticmethod
     def empty(numbers: int, levels: int, classes: int) -> ColumnMoments:
@@ -62,6 +63,11 @@ class ColumnMoments:
     def mean(self) -> Floats:
         """(K, p); it means nothing where a class has no observed value."""
         return self.origin + self.offset
+
+    def origin_sums(self) -> Floats:
+        """(S, origins) Σ w·value of the entries that each sparse step made."""
+        by_class, others = np.split(self.slot_sums, [len(self.class_totals)], axis=1)
+        return np.column_stack([by_class.sum(axis=1) - others.sum(axis=1), others])
 
     def merge(self, other: ColumnMoments) -> ColumnMoments:
         origin = np.where(np.isnan(self.low), other.origin, self.origin)
@@ -109,6 +115,7 @@ class ColumnMoments:
             wider[class_map] = by_class
             return wider
 
+        by_class, by_origin = np.split(self.slot_sums, [len(class_map)], axis=1)
         level_weights = np.zeros((levels, classes))
         level_weights[np.ix_(level_map, class_map)] = self.level_weights
         return ColumnMoments(
@@ -116,5 +123,5 @@ class ColumnMoments:
             *(spread(self.offset), spread(self.squares), self.low, self.high),
             nullable=self.nullable,
             level_weights=level_weights,
-            slot_sums=np.ascontiguousarray(spread(self.slot_sums.T).T),
+            slot_sums=np.ascontiguousarray(np.hstack([spread(by_class.T).T, by_origin])),
         )

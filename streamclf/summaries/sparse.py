@@ -120,11 +120,17 @@ class Sparse:
         """With the value 1 for every entry in that many leading slots."""
         return replace(self, values=np.where(self.slots < slots, 1, self.values))
 
-    def add_class_sums(self, y: Array, w: Floats | None, out: Floats) -> None:
-        """out[slot, class] += w·value, for (width, K) sums in C order."""
+    def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
+        """out[slot, class] += w·value, for sums in C order.
+
+        From column `classes` on, `out` has the same sums for the origins from 1 on.
+        """
         cells = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))
         np.add.at(out.reshape(-1), cells, weighted)
+        if out.shape[1] > classes:
+            cells = self.slots * np.int64(out.shape[1]) + (classes - 1) + self.origins
+            np.add.at(out.reshape(-1), cells, weighted * (self.origins > 0))
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_matrix

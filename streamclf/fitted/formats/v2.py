@@ -107,7 +107,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
     return description, {
         "classes": MemoryPart(by_class),
         "encoder": MemoryPart(encoder_arrays),
-        "profile": MemoryPart(_PROFILE.write(model.profile)),
+        "profile": MemoryPart(_PROFILE.write(model.profile) | {"sparse_means": model.sparse_means}),
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
         **{f"predictor.{name}": part for name, part in predictor_parts.items()},
@@ -118,6 +118,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
     settings = FitSettings.from_json(_SETTINGS.read(_LATER_SETTINGS | description["settings"]))
     predictor, by_class = predictor_class(settings.model), parts["classes"].load()
     policy_arrays = parts["policy"].load() if "policy" in parts else {}
+    profile = parts["profile"].load()
     return FittedModel(
         settings=settings,
         classes=Classes.from_array(by_class["values"], description["positive"]),
@@ -126,7 +127,8 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         policy=_read_policy(description["policy"], policy_arrays),
         kappa=by_class["kappa"],
         class_rows=by_class["rows"],
-        profile=ColumnProfile(**_PROFILE.read(parts["profile"].load())),
+        profile=ColumnProfile(**_PROFILE.read(profile)),
+        sparse_means=profile.get("sparse_means", np.zeros((0, 0))),
         summaries={
             kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()

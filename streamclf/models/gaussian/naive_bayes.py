@@ -15,6 +15,7 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.models.additive import AdditiveForm
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import ROUNDING
 from streamclf.models.gaussian.options import NaiveBayesOptions
@@ -60,7 +61,8 @@ class NaiveBayes(Predictor):
     @classmethod
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
         moments = training.passes.column_moments(of_slots=True)
-        encoder, slot_counts = training.passes.encoder(), moments.slot_sums + 1
+        encoder = training.passes.encoder()
+        slot_counts = moments.slot_sums[:, : len(moments.class_totals)] + 1
         totals, gain = moments.class_totals, encoder.scaling.gain[:, None]
         offsets, variances = _gaussians(moments, encoder.scaling.fill)
         nulls = np.maximum(totals - moments.observed.T[encoder.scaling.nullable], 0)
@@ -88,6 +90,12 @@ class NaiveBayes(Predictor):
             x = replace(x, sparse=x.sparse.counted(self.hashed_slots))
         log_densities = x.dot(linear) + np.square(x.dense[:, :p]) @ squared + constant
         return with_priors(log_densities, self.priors)
+
+    def additive_form(self) -> AdditiveForm:
+        squared, linear, constant = self._polynomial
+        varies = np.count_nonzero(self.priors) > 1  # else the margin is that to an impossible class
+        intercept = with_priors(constant[None] * varies, self.priors)[0]
+        return AdditiveForm(linear * varies, intercept, squared * varies, self.hashed_slots)
 
     @cached_property
     def _polynomial(self) -> tuple[Floats, Floats, Floats]:

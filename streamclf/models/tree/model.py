@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json, is_identity
 from streamclf.decisions.nearest import nearness
+from streamclf.features.attribution import FeatureColumns
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.models.additive import Explainer
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.training import Training
@@ -99,6 +102,25 @@ class Tree(Predictor):
 
     def embed(self, x: FeatureBlock) -> Floats:
         return super().embed(x) if self.psi is None else self.shares[self.leaves(x)] @ self.psi
+
+    def explainer(self, columns: FeatureColumns) -> Explainer:
+        of_features = np.append(columns.of_dense[: self.columns.numbers], columns.of_categories)
+        return partial(self._explain, of_features, len(columns.names))
+
+    def _explain(
+        self, of_features: Array, count: int, x: FeatureBlock, first: Any, second: Any
+    ) -> tuple[Floats, Floats]:
+        """Each split on a row's path gives its column the change in the margin that it makes."""
+        parts, rows, scores = np.zeros((count, len(x))), np.arange(len(x)), self._scores
+        parents, splits = np.zeros(len(scores), np.int64), np.flatnonzero(self.nodes.feature >= 0)
+        parents[self.nodes.left_child[splits, None] + np.arange(2)] = splits[:, None]
+        nodes = self.leaves(x)
+        margins = scores[nodes, first] - scores[nodes, second]
+        for _ in range(self.depth):
+            nodes, below = parents[nodes], margins
+            margins = scores[nodes, first] - scores[nodes, second]
+            parts[of_features[self.nodes.feature[nodes]], rows] += below - margins
+        return parts, margins
 
     def facts(self) -> Json:
         return {
