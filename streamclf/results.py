@@ -63,6 +63,7 @@ class JobLog:
         self._command = command
         self._start = time.perf_counter()
         self.warnings: list[str] = []
+        self.table_versions: Mapping[str, int] | None = None  # once the job has opened its data
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -74,6 +75,8 @@ class JobLog:
 
     def result(self, values: Mapping[str, Any]) -> Result:
         seconds = round(time.perf_counter() - self._start, 3)
+        if self.table_versions is not None:
+            values = {**values, "table_versions": self.table_versions}
         return Result(self._command, {**values, "seconds": seconds, "warnings": self.warnings})
 
     def reused(self, stored: Mapping[str, Any]) -> Result:

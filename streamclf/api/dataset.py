@@ -56,10 +56,14 @@ class Dataset:
         paths = rows.source if isinstance(rows.source, tuple) else ()
         steps = [f".{verb}({', '.join(map(repr, names))})" for verb, names in rows.choices]
         where = f".where({rows.where.text!r})" if rows.where else ""
-        return f"read({[redact(path) for path in paths]}){where}{''.join(steps)}"
+        version = "" if rows.table_version is None else f", table_version={rows.table_version}"
+        return f"read({[redact(path) for path in paths]}{version}){where}{''.join(steps)}"
 
 
-def read(paths: Paths, *more: str | os.PathLike[str]) -> Dataset:
-    """Parquet files, folders (hive partitions too), globs, Zarr groups or fsspec URLs."""
+def read(paths: Paths, *more: str | os.PathLike[str], table_version: int | None = None) -> Dataset:
+    """Parquet files, folders, globs, Zarr groups, Delta or Iceberg tables, or fsspec URLs.
+
+    Without `table_version`, each job reads the version that is current when it starts.
+    """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    return Dataset(Selection.of_paths([*given, *more]))
+    return Dataset(Selection.of_paths([*given, *more], None, table_version))

@@ -21,6 +21,7 @@ def command(
     models: Annotated[list[str], Option(metavar="A,B,C", help="Names as for fit's --model.")],
     output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help=_OUT)] = None,
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     work_dir: Annotated[str | None, Option(metavar="DIR", help=_WORK)] = None,
     html: Html = None,
     overwrite: o.Overwrite = False,
@@ -45,6 +46,8 @@ def command(
         write_page = page_writer(html, run.report, inputs, outputs)
         shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
         destination = ModelDestination(output, overwrite, work_dir)
-        result = compare(dataset(data, where), shared, names(models), run.options(), destination)
+        result = compare(
+            dataset(data, where, table_version), shared, names(models), run.options(), destination
+        )
         write_page(partial(comparison_page, result))
         run.finish(result, partial(print_comparison, url=output))

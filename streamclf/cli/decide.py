@@ -17,6 +17,7 @@ def command(
     output: o.ModelOut,
     data: Annotated[list[str] | None, Argument(metavar="[DATA...]", help=_DATA)] = None,
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     overwrite: o.Overwrite = False,
     *,
     options: DecideFlags,
@@ -29,10 +30,11 @@ def command(
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.decisions import print_decide
 
-        if where is not None and not data:
-            raise UsageError("--where applies only to DATA, and none is given. Leave it out.")
+        for name, value in (("--where", where), ("--table-version", table_version)):
+            if value is not None and not data:
+                raise UsageError(f"{name} applies only to DATA, and none is given. Leave it out.")
         asked = DecideOptions(**options.values())
-        rows = dataset(data, where) if data else None
+        rows = dataset(data, where, table_version) if data else None
         _, result = decide(
             load_model(model, run.memory_limit),
             rows,

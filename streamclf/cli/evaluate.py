@@ -17,6 +17,7 @@ def command(
     model: o.ModelPath,
     data: o.Data,
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     label: Annotated[str | None, Option("--label", metavar="LABEL", help=_LABEL)] = None,
     weight: o.Weight = None,
     class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
@@ -45,7 +46,7 @@ def command(
         kappa = by_class(class_weight, "--class-weight", "balanced")
         asked = EvaluateOptions(label, weight, kappa, costs, positive, by, require or ())
         fitted, execution = load_model(model, run.memory_limit), run.options()
-        result = evaluate(fitted, dataset(data, where), asked, execution)
+        result = evaluate(fitted, dataset(data, where, table_version), asked, execution)
         write_page(partial(evaluation_page, result, fitted))
         run.finish(result, print_evaluation)
         enforce(result)

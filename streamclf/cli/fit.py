@@ -14,6 +14,7 @@ def command(
     label: o.Label,
     output: o.ModelOut,
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     model: Annotated[
         str, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")
     ] = DEFAULT_MODEL,
@@ -31,6 +32,9 @@ def command(
 
         settings = FitSettings.of(model, {"label": label, **options.values()})
         _, result = fit(
-            dataset(data, where), settings, run.options(), ModelDestination(output, overwrite)
+            dataset(data, where, table_version),
+            settings,
+            run.options(),
+            ModelDestination(output, overwrite),
         )
         run.finish(result, partial(print_fit, url=output))

@@ -7,6 +7,7 @@ def command(
     data: o.Data,
     label: o.MaybeLabel = None,
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     *,
     options: InspectFlags,
     run: RunFlags,
@@ -18,4 +19,6 @@ def command(
         from streamclf.report.models import print_inspect
 
         settings = FitSettings(label=label or "", **options.values())
-        run.finish(inspect(dataset(data, where), settings, run.options()), print_inspect)
+        run.finish(
+            inspect(dataset(data, where, table_version), settings, run.options()), print_inspect
+        )

@@ -17,6 +17,7 @@ def command(
     data: o.Data,
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
     where: o.Where = None,
+    table_version: o.TableVersion = None,
     keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
@@ -36,7 +37,7 @@ def command(
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
-        rows = dataset(data, where)
+        rows = dataset(data, where, table_version)
         wanted = OutputColumns(names(keep), proba, scores, embedded, top=top, reasons=reasons)
         result = predict(
             load_model(model, run.memory_limit),

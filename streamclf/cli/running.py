@@ -94,10 +94,10 @@ def running(
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
 
 
-def dataset(paths: Sequence[str], where: str | None) -> "Selection":
+def dataset(paths: Sequence[str], where: str | None, table_version: int | None) -> "Selection":
     from streamclf.rows.selection import Selection
 
-    return Selection.of_paths(paths, where)
+    return Selection.of_paths(paths, where, table_version)
 
 
 def say(message: str) -> None:

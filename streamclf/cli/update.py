@@ -14,6 +14,7 @@ def command(
     data: o.Data,
     output: o.ModelOut,
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None,
+    table_version: o.TableVersion = None,
     overwrite: o.Overwrite = False,
     *,
     run: RunFlags,
@@ -25,6 +26,6 @@ def command(
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_fit
 
-        rows, destination = dataset(data, where), ModelDestination(output, overwrite)
+        rows, destination = dataset(data, where, table_version), ModelDestination(output, overwrite)
         _, result = update(load_model(model, run.memory_limit), rows, run.options(), destination)
         run.finish(result, partial(print_fit, url=output))

@@ -25,11 +25,15 @@ class FittedFile:
     where: str | None
     first_row: int
     end_row: int
+    table: str | None = None  # the id of its table, if it is in one
+    version: int | None = None  # of that table
+    partition: str | None = None  # in that table
 
 
 def record(scan: Scan, used: Collection[int], columns: Sequence[str]) -> list[FittedFile]:
     """An entry for each used file, under the filter that it was read with."""
     files, entries = scan.catalog.files, []
+    versions = {table.id: table.version for table in scan.catalog.tables}
     for segment in scan.segments:
         whole = segment.first_rows is None
         first_rows = dict.fromkeys(range(len(files)), 0) if whole else segment.first_rows or {}
@@ -38,7 +42,10 @@ def record(scan: Scan, used: Collection[int], columns: Sequence[str]) -> list[Fi
             if index in used:
                 file = files[index]
                 fingerprint = scan.catalog.range_digest(index, file.rows, columns)
-                entries.append(FittedFile(file.path, fingerprint, where, first_row, file.rows))
+                place = file.table, versions.get(file.table or ""), file.partition
+                entries.append(
+                    FittedFile(file.path, fingerprint, where, first_row, file.rows, *place)
+                )
     return entries
 
 

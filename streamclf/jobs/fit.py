@@ -29,6 +29,7 @@ def fit(
     log.warn_all(settings.warnings())
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
+        log.table_versions = scan.catalog.table_versions
         with destination.open(scan.job("fit", settings.to_json()), scan.inputs) as output:
             if output and output.finished is not None:
                 model = restore(output.finished)

@@ -29,6 +29,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     log, settings = JobLog("inspect"), settings.checked()
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
+        log.table_versions = scan.catalog.table_versions
         catalog = scan.catalog
         refuse_derived(settings, scan)
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None

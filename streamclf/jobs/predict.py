@@ -55,6 +55,7 @@ def predict(
     gates = Gates.parse(require, _blank(model) if require else {})
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
+        log.table_versions = scan.catalog.table_versions
         scorer = Scorer.bind(model, scan, log)
         keep = _kept(wanted.keep, scan, model)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))

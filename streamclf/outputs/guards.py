@@ -10,6 +10,7 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.outputs.manifest import MANIFEST_NAME, is_manifest
 from streamclf.sources.files import globs
 from streamclf.sources.files.record import RECORD_NAME
+from streamclf.sources.files.table_marks import CATALOG_SCHEME
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 
@@ -102,6 +103,8 @@ def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, 
     """Each input as it is shown, with each path by which it could be reached."""
     real_folder = cache(os.path.realpath)
     for given in inputs:
+        if given.startswith(CATALOG_SCHEME):  # its folder is among the inputs too
+            continue
         shown = given if given.startswith("/") else str(Location.parse(given))
         if not (output.is_local and shown.startswith("/")):
             yield shown, shown

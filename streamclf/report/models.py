@@ -19,7 +19,8 @@ def _simple(result: Result) -> dict[str, Any]:
         key.replace("_", " "): value
         for key, value in result.items()
         if key not in _APART
-        and (key in ("dropped", "unseen") or not isinstance(value, list | dict))
+        and (key in ("dropped", "unseen", "table_versions") or not isinstance(value, list | dict))
+        and (value or key != "table_versions")
     }
 
 

@@ -26,7 +26,7 @@ class JoinedCatalog(Catalog):
 
     def __init__(self, rows: Catalog, arrays: Mapping[str, Catalog], mapper: Mapper) -> None:
         more = {name: replace(a.columns[MATRIX_COLUMN], name=name) for name, a in arrays.items()}
-        super().__init__(rows.columns | more, rows.files, rows.warnings)
+        super().__init__(rows.columns | more, rows.files, rows.warnings, rows.tables)
         self._rows, self._mapper = rows, mapper
         self._counts: dict[tuple[Any, ...], list[Any]] = {}
         self._arrays = {name: self._cut(array, _PIECES) for name, array in arrays.items()}

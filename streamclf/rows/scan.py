@@ -68,7 +68,8 @@ class Scan:
         if isinstance(source, Catalog):
             catalog = source
         else:
-            catalog = open_files(source, runtime.mapper("Reading footers"), fitted)
+            mapper = runtime.mapper("Reading footers")
+            catalog = open_files(source, mapper, fitted, data.where, data.table_version)
         for column in (catalog.columns.get(name) for name in fitted.literal):
             if column and isinstance(column.meaning, Period):
                 catalog.amend(column.meant(None))
@@ -105,7 +106,8 @@ class Scan:
     @property
     def inputs(self) -> list[str]:
         """Every path that an output must stay clear of."""
-        return [*self.arguments, *(file.path for file in self.catalog.files)]
+        roots = (str(table.root) for table in self.catalog.tables)
+        return [*self.arguments, *roots, *(file.path for file in self.catalog.files)]
 
     def batch_rows(self, row_values: int) -> int:
         """Rows in a batch, when each takes up that many numbers while it is worked on."""
@@ -189,7 +191,8 @@ class Scan:
             return None
         files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
         filters = [segment.where and segment.where.canonical for segment in self.segments]
-        return digest([__version__, command, options, filters, self.selected, files])
+        tables = self.catalog.table_versions
+        return digest([__version__, command, options, filters, self.selected, files, tables])
 
     def blank_if_null(self, name: str, holder: str) -> bool:
         """Whether `holder` has only nulls. If so its type says nothing, and `name` is blank too."""

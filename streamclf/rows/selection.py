@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse
+from streamclf.options import check_count
 from streamclf.sources.contract import Catalog
 
 
@@ -17,12 +18,22 @@ class Selection:
     where: Expression | None = None
     choices: tuple[tuple[str, tuple[str, ...]], ...] = ()  # "select" or "drop", and the names
     arrays: Mapping[str, Catalog] = field(default_factory=dict)  # further columns, such as y
+    table_version: int | Mapping[str, int] | None = None  # of the one table, or of each
 
     @staticmethod
-    def of_paths(paths: Iterable[str | os.PathLike[str]], where: str | None = None) -> Selection:
+    def of_paths(
+        paths: Iterable[str | os.PathLike[str]],
+        where: str | None = None,
+        table_version: int | None = None,
+    ) -> Selection:
         texts = tuple(os.fspath(path) for path in paths)
         if not texts or not all(texts):
             raise UsageError(
                 "No data was given, or a path is empty. Give a file, folder, glob or URL."
             )
-        return Selection(texts, None if where is None else parse(where))
+        if table_version is not None:
+            check_count("--table-version", table_version, low=-(2**63), high=2**63 - 1)
+            table_version = int(table_version)
+        return Selection(
+            texts, None if where is None else parse(where), table_version=table_version
+        )

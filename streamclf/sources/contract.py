@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -16,6 +18,7 @@ from streamclf.sources.meanings import Meaning
 
 if TYPE_CHECKING:
     from streamclf.expressions.expression import Expression
+    from streamclf.stores.locations import Location
 
 # Applies a picklable function to each item on the job's scheduler, keeping their order.
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -70,6 +73,49 @@ class Column:
         return replace(self, type=kind, meaning=meaning, storage=stored, is_category=is_category)
 
 
+class Deletions(Protocol):
+    """Where a table records the rows that it has deleted from a file. Small and picklable."""
+
+    @property
+    def stamp(self) -> str: ...
+
+    def positions(self) -> Any:
+        """Their numbers, as a Roaring bitmap."""
+
+
+@dataclass(frozen=True, slots=True)
+class TableFile:
+    location: Location
+    size: int
+    partition: str  # such as day=2026-03-01
+    keys: Mapping[str, str | None]  # values that the log holds for whole columns
+    deletions: Deletions | None = None
+
+    @property
+    def state(self) -> str:
+        """Changes when the same bytes stand for other rows."""
+        stamp = self.deletions.stamp if self.deletions else ""
+        return hashlib.sha256(json.dumps([self.partition, stamp]).encode()).hexdigest()[:16]
+
+
+class Snapshot(Protocol):
+    """One version of a table, as its log describes it."""
+
+    address: str  # as results name it
+    root: Location
+    id: str  # the table's own, which every version and copy shares
+    version: int
+    schema: pa.Schema
+    files: Sequence[TableFile]
+    keys_come_first: bool  # even where a file holds the column too
+
+    def may_match(self, where: Expression) -> Array:
+        """For each file, False if its partition rules out every row."""
+
+    def rewrote(self, names: set[str], since: int) -> bool | None:
+        """Whether a later commit put others in the place of such files; None if it cannot tell."""
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     """One Parquet file or Zarr group."""
@@ -81,6 +127,10 @@ class InputFile:
     size: int
     # Zarr only: a group grows by rows, so it is taken in by ranges. See `Catalog.range_digest`.
     appendable: bool = False
+    # For a file of a table. `rows` counts its deleted rows too.
+    table: str | None = None  # its `Snapshot.id`
+    partition: str | None = None
+    deletions: Deletions | None = None
 
 
 @dataclass(frozen=True)
@@ -101,10 +151,9 @@ class Request:
         """A batch that is found to decode to more than this is cut smaller."""
         return self.batch_bytes + min((self.memory or 2 << 30) // 32, 64 << 20)
 
-    def batch(
-        self, table: pa.RecordBatch, runs: tuple[RowOrigin, ...], columns: Sequence[Column]
-    ) -> Batch:
+    def batch(self, stored: Batch, columns: Sequence[Column]) -> Batch:
         """The wanted rows and columns, from the stored values of `Catalog.needed`."""
+        table = stored.table
         names, filtered = (
             list(dict.fromkeys(self.columns)),
             self.where.columns if self.where else (),
@@ -114,9 +163,9 @@ class Request:
             known = {column.name: column for column in columns}
             table = pa.record_batch([_values(name, known, table) for name in names], names)
         if self.where is None:
-            return Batch(table, runs)
+            return replace(stored, table=table)
         wanted = table.select(range(len(set(self.columns))))
-        return Batch(wanted, runs).filter(self.where.mask(table))
+        return replace(stored, table=wanted).filter(self.where.mask(table))
 
 
 def _values(name: str, columns: Mapping[str, Column], table: pa.RecordBatch) -> pa.Array:
@@ -194,7 +243,7 @@ class Shard(Protocol):
 
     @property
     def rows(self) -> int | None:
-        """Rows before the filter, if known."""
+        """Rows before the filter, if known: deleted ones are not counted until they are read."""
 
     def batches(self) -> Iterator[Batch]:
         """The rows that pass the request's filter, in order. No batch is empty."""
@@ -207,6 +256,11 @@ class Catalog:
     columns: dict[str, Column]
     files: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    tables: Sequence[Snapshot] = ()
+
+    @property
+    def table_versions(self) -> dict[str, int]:
+        return {table.address: table.version for table in self.tables}
 
     def shards(self, request: Request) -> Sequence[Shard]:
         """Cut the rows into shards, in input order, less those that the filter rules out."""

@@ -98,7 +98,9 @@ class MemoryShard:
             for chunk in self.table.slice(start, step).combine_chunks().to_batches():
                 run = RowOrigin(-1, self.place, self.salt, first_row, chunk.num_rows)
                 first_row += chunk.num_rows
-                if batch := self.request.batch(project(chunk, self.columns), (run,), self.columns):
+                if batch := self.request.batch(
+                    Batch(project(chunk, self.columns), (run,)), self.columns
+                ):
                     yield batch
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,13 +1,19 @@
 """Opening the files that a job reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from itertools import chain, groupby
+from operator import call
+from typing import Any
 
-from streamclf.sources.contract import AsFitted, Catalog, Mapper
+from streamclf.errors import UsageError
+from streamclf.expressions.expression import Expression
+from streamclf.sources.contract import AsFitted, Catalog, Mapper, Snapshot
 from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, portions
-from streamclf.sources.files.contract import DescribedInput, FileLayout
+from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
 from streamclf.sources.files.listing import find_inputs
+from streamclf.sources.files.table_marks import ListedTable
 from streamclf.stores.locations import Location
 
 # The module of each format, imported only when an input needs it, and the files that make a
@@ -18,29 +24,65 @@ FORMATS = {
 }
 
 
-def open_files(paths: Sequence[str], mapper: Mapper, fitted: AsFitted | None = None) -> Catalog:
+def open_files(
+    paths: Sequence[str],
+    mapper: Mapper,
+    fitted: AsFitted | None = None,
+    where: Expression | None = None,
+    table_version: int | Mapping[str, int] | None = None,
+) -> Catalog:
     """Describe the inputs at these paths, folders, globs and URLs, without reading their rows.
 
-    `mapper` must stay usable for as long as the catalog is asked for shards.
+    `mapper` must stay usable for as long as the catalog is asked for shards. A table's files in
+    partitions that `where` rules out are not opened, and are not in the catalog.
     """
     fitted = fitted or AsFitted()
     found, warnings = find_inputs(paths, FORMATS)
-    if len(found) <= (FEW_FILES if all(each.location.is_local for each in found) else 2):
+    _check_version(table_version, sum(isinstance(each, ListedTable) for each in found))
+    tasks: list[Callable[[], Sequence[DescribedInput]]] = []
+    keys: list[Keys] = []
+    places: list[Location] = []
+    snapshots: list[Snapshot] = []
+    for format, run in groupby(found, key=lambda each: getattr(each, "format", None)):
+        listed: list[Any] = list(run)
+        if format:
+            keys += [each.keys for each in listed]
+            places += (locations := [each.location for each in listed])
+            tasks += [partial(_describe, format, each, fitted) for each in portions(locations)]
+            continue
+        from streamclf.sources.tables import inputs as table_inputs
+        from streamclf.sources.tables import opening as tables
+
+        for snapshot in (tables.resolve(each, table_version) for each in listed):
+            if tables.is_repeated(snapshot, snapshots):
+                warnings.append(f"Given more than once, and read only once: {snapshot.address!r}.")
+                continue
+            snapshots.append(snapshot)
+            for portion in tables.planned(snapshot, where):
+                keys += [file.keys for file in portion.files]
+                places += [file.location for file in portion.files]
+                tasks.append(partial(table_inputs.describe, portion))
+    if len(places) <= (FEW_FILES if all(each.is_local for each in places) else 2):
         mapper = inline
-    tasks = [
-        (name, portion, fitted)
-        for name, run in groupby(found, key=lambda each: each.format)
-        for portion in portions([each.location for each in run])
-    ]
-    inputs = list(chain.from_iterable(mapper(_describe, tasks)))
+    inputs = list(chain.from_iterable(mapper(call, tasks)))
     _share_layouts(inputs)
-    catalog = FileCatalog(inputs, [each.keys for each in found], mapper, fitted.text_keys)
+    catalog = FileCatalog(inputs, keys, mapper, fitted.text_keys)
     catalog.warnings[:0] = warnings
+    catalog.tables = snapshots
     return catalog
 
 
-def _describe(task: tuple[str, Sequence[Location], AsFitted]) -> Sequence[DescribedInput]:
-    module, locations, fitted = task
+def _check_version(version: int | Mapping[str, int] | None, tables: int) -> None:
+    if isinstance(version, int) and tables != 1:
+        raise UsageError(
+            f"--table-version is for one Delta or Iceberg table, and the data has {tables}. "
+            "Leave it out."
+        )
+
+
+def _describe(
+    module: str, locations: Sequence[Location], fitted: AsFitted
+) -> Sequence[DescribedInput]:
     return import_module(module).describe(locations, fitted)
 
 

@@ -66,8 +66,8 @@ def test_side_files_are_skipped(tmp_path, pattern):
 @pytest.mark.parametrize(
     ("marker", "message"),
     [
-        ("_delta_log/00000000000000000000.json", "t is a Delta table.*Export"),
-        ("metadata/00001-abc.metadata.json", "t is an Iceberg table"),
+        ("_delta_log/00000000000000000000.json", "t is a Delta table.*own folder|log of the table"),
+        ("metadata/00001-abc.metadata.json", "t is an Iceberg table|log of the table"),
         (".hoodie/hoodie.properties", "t is a Hudi table"),
         ("_streamclf.json", "t is an unfinished output"),
     ],

@@ -39,6 +39,7 @@ _LATER_SETTINGS: Json = {
     **dict.fromkeys(("bins", "hash_bits")),
 }
 _FILE = StoredKeys("path fingerprint where first_row end_row")
+_TABLE_FILE = StoredKeys("table version partition")  # only for a file of a table
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
@@ -101,7 +102,10 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
         "steps": steps,
         "predictor": predictor,
         "policy": policy,
-        "files": [_FILE.write(file) for file in model.files],
+        "files": [
+            _FILE.write(file) | (_TABLE_FILE.write(file) if file.table else {})
+            for file in model.files
+        ],
     }
     by_class = {"values": model.classes.to_array(), "rows": model.class_rows, "kappa": model.kappa}
     return description, {
@@ -133,7 +137,10 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
             kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()
         },
-        files=[FittedFile(**_FILE.read(file)) for file in description["files"]],
+        files=[
+            FittedFile(**_FILE.read(file), **(_TABLE_FILE.read(file) if "table" in file else {}))
+            for file in description["files"]
+        ],
         **_MODEL.read({"literal_columns": []} | description),
     )
 

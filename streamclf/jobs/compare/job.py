@@ -59,6 +59,7 @@ def compare(
     described = [shared.folds, shared.group, [each.to_json() for each in candidates.values()]]
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
+        log.table_versions = scan.catalog.table_versions
         with destination.open(scan.job("compare", described), scan.inputs) as output:
             if output and output.finished is not None:
                 return log.reused(restore(output.finished).result["comparison"])
@@ -255,6 +256,7 @@ def _save(
 ) -> Json:
     """Fit the winner again on all the rows. It keeps the comparison, for a run that finds it."""
     own_log = JobLog("fit")
+    own_log.table_versions = log.table_versions
     settings = replace(best, folds=shared.folds, group=shared.group)
     rows = survey_rows(scan, settings, own_log)
     passes = TrainingPasses(rows, settings.row_options, output.store, own_log)

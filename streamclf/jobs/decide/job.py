@@ -61,6 +61,7 @@ def _store(
     options = [old.checksum, plain(vars(replace(asked, costs=None))), plain(tables)]
     job = scan.job("decide", options) if scan else digest([__version__, "decide", options])
     inputs = scan.inputs if scan else []
+    log.table_versions = scan.catalog.table_versions if scan else {}
     with destination.open(old.checksum and job, inputs, old.checksum, old.folder) as output:
         if output and output.finished is not None:
             model = restore(output.finished)

@@ -68,6 +68,7 @@ def evaluate(
     label, gates = model.label(asked.label), _gates(model, metrics, asked)
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
+        log.table_versions = scan.catalog.table_versions
         run = _plan(model, scan, Target.bind(scan, label, asked.weight), metrics, asked, log)
         found = run(None)
         if ALL not in found.outcomes:

@@ -47,6 +47,7 @@ def update(
         )
     with start(execution) as runtime:
         scan = new_rows(old, data, runtime, log)
+        log.table_versions = scan.catalog.table_versions
         job = scan.job("update", old.checksum) if old.checksum else None
         with destination.open(job, scan.inputs, old.checksum, old.folder) as output:
             if output and output.finished is not None:

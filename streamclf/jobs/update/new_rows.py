@@ -14,13 +14,20 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
-from streamclf.sources.contract import Shard
+from streamclf.sources.contract import InputFile, Shard, Snapshot
 from streamclf.sources.memory import MemoryCatalog
 from streamclf.stores.file_operations import describe
 from streamclf.stores.locations import Location
 
-_REFIT = "The model cannot take its old rows back out, so fit it afresh."
+_REFIT = "Give --sync, with all the data that the model should hold, or fit it afresh."
 _MOST_LOOKUPS = 20
+
+
+def under_last_filter(old: FittedModel, data: Selection) -> Selection:
+    """An array goes with just the rows that are given, whatever earlier calls read."""
+    if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
+        return data
+    return replace(data, where=parse(old.where))
 
 
 def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -> Scan:
@@ -28,12 +35,11 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
         data = replace(data, source=replace(data.source, first_row=rows_before))
-    scan = Scan.open(data, runtime, old.as_fitted)
+    scan = Scan.open(under_last_filter(old, data), runtime, old.as_fitted)
     if not scan.arguments:
         return scan
-    # An array goes with just the rows that are given, whatever earlier calls read.
-    where = scan.where or (parse(old.where) if old.where and not data.arrays else None)
-    text, files = where.canonical if where else None, scan.catalog.files
+    where, files = scan.where, scan.catalog.files
+    text = where.canonical if where else None
     if data.arrays:
         known = recognise([f for f in old.files if f.where == text], scan.catalog, old.columns)[0]
         unknown = {file.path for index, file in enumerate(files) if index not in known}
@@ -61,8 +67,39 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
             scan.over([FilteredFiles(where, dict.fromkeys(refiltered, 0))]), refiltered
         )
     accounted = {entries[0].path for entries in known.values()}
-    _warn_of_replacements(old, accounted, [files[index].path for index in first_rows], log)
+    for table in scan.catalog.tables:
+        own = [files[index] for index in first_rows if files[index].table == table.id]
+        _check_log(table, [f for f in old.files if f.path not in accounted], own, log)
+    plain = [files[index].path for index in first_rows if not files[index].table]
+    _warn_of_replacements(old, accounted, plain, log)
     return scan.over([FilteredFiles(where, first_rows)])
+
+
+def _check_log(
+    table: Snapshot, seen: Sequence[FittedFile], new: Sequence[InputFile], log: JobLog
+) -> None:
+    """Refuse where the table has moved seen rows into new files, and warn where it deleted some."""
+    live = {(file.partition, file.location.name): file.state for file in table.files}
+    gone = [
+        entry
+        for entry in seen
+        if entry.table == table.id
+        and live.get((entry.partition, basename(entry.path))) not in entry.fingerprint.split("+")
+    ]
+    if not gone:
+        return
+    since = gone[0].version or 0  # entries are in the order in which they were taken in
+    rewritten = new and table.rewrote({basename(entry.path) for entry in gone}, since)
+    if rewritten is None:
+        rewritten = bool({entry.partition for entry in gone} & {file.partition for file in new})
+    change = (
+        f"Since version {since}, the table {table.address} has "
+        f"{'rewritten' if rewritten else 'deleted'} rows that the model took in, from "
+        f"{listing([basename(entry.path) for entry in gone], 2)}."
+    )
+    if rewritten:
+        raise DataError(f"{change} They would count twice. {_REFIT}")
+    log.warn(f"{change} They stay counted: --sync forgets them.")
 
 
 def _warn_of_replacements(
@@ -82,7 +119,7 @@ def _warn_of_replacements(
     if gone := [path for path in suspects[:_MOST_LOOKUPS] if not _exists(path)]:
         log.warn(
             f"{listing(gone, 3)} is gone but stays counted. If a new file holds the same rows, as "
-            "after a partition is rewritten, they now count twice: fit afresh."
+            "after a partition is rewritten, they now count twice: give --sync, or fit afresh."
         )
 
 
@@ -108,7 +145,8 @@ def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
             before, now = seen[index][-1].where or "none", scan.where or "none"
             raise DataError(
                 f"{scan.catalog.files[index].path} was taken in under the filter ({before}) and is "
-                f"now given ({now}). Give a filter that selects only new files, or fit afresh."
+                f"now given ({now}). Give a filter that selects only new files, or --sync, or "
+                "fit afresh."
             )
 
 
@@ -128,15 +166,18 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     if not old.files or not new.arguments:
         raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
     found = {entries[0].path for entries in _recognised(old, new).values()}
-    absent = sorted({entry.path for entry in old.files} - found)
+    absent = {entry.path: entry for entry in old.files if entry.path not in found}
     scan = new
-    if absent:
+    if absent:  # a table's are found by opening it under no filter
+        paths = (*new.arguments, *sorted(path for path in absent if not absent[path].table))
         try:
-            scan = Scan.open(
-                Selection.of_paths([*new.arguments, *absent]), new.runtime, old.as_fitted
-            )
+            data = Selection(paths, table_version=new.catalog.table_versions)
+            scan = Scan.open(data, new.runtime, old.as_fitted)
         except DataError as error:
-            raise DataError(f"{needs}. {error}") from error
+            raise DataError(f"{needs}. {error} To forget its rows, give --sync.") from error
+        found = {entries[0].path for entries in _recognised(old, scan).values()}
+        if lost := [path for path in absent if absent[path].table and path not in found]:
+            raise DataError(f"{needs}, and no table in the data has {listing(lost, 3)}. {_REFIT}")
     fresh = {new.catalog.files[index].path for index in new.segments[0].first_rows or {}}
     known, text = _recognised(old, scan), new.where.canonical if new.where else None
     by_filter: dict[str | None, dict[int, int]] = defaultdict(dict)

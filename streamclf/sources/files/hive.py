@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges, truth
-from streamclf.features.values import Spellings, is_number, texts_of
+from streamclf.features.values import Spellings, is_moment, is_number, texts_of
 from streamclf.sources.contract import Column
 from streamclf.sources.files.contract import Keys, KeyType
 from streamclf.sources.schema import CAST_FAULTS, is_text, value_type, working_type
@@ -50,6 +50,17 @@ def keys_of(folder: str, root: str) -> Keys:
         for name, sign, value in pairs
         if sign and name
     }
+
+
+def folder_of(keys: Keys) -> str:
+    """The inverse of `keys_of`."""
+    texts = {name: _NULL if text is None else quote(text, safe="") for name, text in keys.items()}
+    return "/".join(f"{quote(name, safe='')}={text}" for name, text in texts.items())
+
+
+def is_key_type(kind: pa.DataType) -> bool:
+    """Whether its values can be read back from their text."""
+    return is_number(kind) or is_moment(kind) or is_text(kind)
 
 
 def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | None]:

@@ -11,6 +11,13 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.sources.files import globs, hive, refusals
 from streamclf.sources.files.commits import CommitFilter
 from streamclf.sources.files.contract import Keys
+from streamclf.sources.files.table_marks import (
+    CATALOG_SCHEME,
+    ICEBERG_METADATA,
+    MARKS,
+    ListedTable,
+    table_kind,
+)
 from streamclf.stores.file_operations import describe, list_files, size_of
 from streamclf.stores.folders import FolderCache
 from streamclf.stores.locations import Location
@@ -29,7 +36,7 @@ class ListedInput(NamedTuple):
 
 def find_inputs(
     paths: Sequence[str], markers: Mapping[str, Collection[str]]
-) -> tuple[list[ListedInput], list[str]]:
+) -> tuple[list[ListedInput | ListedTable], list[str]]:
     """The inputs and any warnings.
 
     `markers` has, for each format, the files that mark a folder as one input of that format;
@@ -38,9 +45,13 @@ def find_inputs(
     if not paths:
         raise UsageError("No data was given. Name Parquet files, folders, globs or Zarr groups.")
     lister = _InputLister(markers)
-    inputs, repeated, ending = [], [], cache(_ending)
+    inputs: list[ListedInput | ListedTable] = []
+    repeated, ending = [], cache(_ending)
     namesakes: dict[str, list[Location]] = {}
     for path in paths:
+        if table := _as_table(path):
+            inputs.append(table)
+            continue
         for found in sorted(lister.expand(path), key=lambda each: os.fsencode(each.location.path)):
             new, others = found.location, namesakes.setdefault(lister.identity(found.location), [])
             # A query or a host may choose another file under the same name, or only sign for it.
@@ -58,6 +69,18 @@ def find_inputs(
     if lister.notes:
         warnings.append(f"Skipped, as they are not data: {listing(sorted(lister.notes), 3)}.")
     return inputs, warnings
+
+
+def _as_table(path: str) -> ListedTable | None:
+    """A table is given by itself. It is probed, since listing all its files would be in vain."""
+    if path.startswith(CATALOG_SCHEME):
+        return ListedTable("Iceberg", path)
+    if not path or (given := Location.parse(path)).is_web or _is_file_name(given):
+        return None
+    if ICEBERG_METADATA.search(given.name) and size_of(given) is not None:
+        return ListedTable("Iceberg", given)
+    kind = table_kind(given, [name for name in MARKS if refusals.has_folder(given, name)])
+    return ListedTable(kind, given) if kind in ("Delta", "Iceberg") else None
 
 
 def is_note(name: str) -> bool:
@@ -188,6 +211,11 @@ class _InputLister:
         if skipped := is_note(file.path):
             self.notes.add(str(file))
         return not skipped
+
+
+def _is_file_name(location: Location) -> bool:
+    """Spares a store the probes for each of a long list of files."""
+    return not location.is_local and location.name.endswith(".parquet")
 
 
 def _ending(location: Location) -> object:

@@ -192,6 +192,8 @@ class SchemaReconciler:
         if pa.types.is_null(column.type):
             said = {dict(g.layout.key_types).get(g.key_names[name]) for g in keyed} - {None}
             declared = said.pop() if len(said) == 1 else None
+            if isinstance(declared, pa.DataType) and all(g.layout.binding for g in keyed):
+                return replace(column, type=declared)
             kind, clash = (pa.string(), None) if name in self.text_keys else hive.infer_type(texts)
             if clash and declared is None:
                 self.warnings.append(

@@ -7,12 +7,11 @@ from contextlib import suppress
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
-from streamclf.stores.file_operations import children, describe, size_of
+from streamclf.sources.files.table_marks import MARKS, table_kind
+from streamclf.stores.file_operations import describe, size_of
 from streamclf.stores.folders import FolderContents
 from streamclf.stores.locations import Location
 
-_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
-_ICEBERG_RECORD = re.compile(r"\.metadata\.json(\.gz)?$|^version-hint\.text$")
 _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|psv|json|jsonl|ndjson|xlsx?|orc|avro|feather|arrow)(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
@@ -35,13 +34,10 @@ def check_folder(folder: Location, contents: FolderContents | None) -> None:
     """Refuse a table or an unfinished output. An unlisted folder may be huge, so it is probed."""
     files, folders = contents or (
         {RECORD_NAME} if _exists(folder / RECORD_NAME) else set(),
-        {name for name in (*_TABLE_LOGS, "metadata") if has_folder(folder, name)},
+        {name for name in MARKS if has_folder(folder, name)},
     )
-    for log, table in _TABLE_LOGS.items():
-        if log in folders:
-            raise _table(folder, table)
-    if "metadata" in folders and _has_iceberg_records(folder / "metadata"):
-        raise _table(folder, "an Iceberg")
+    if kind := table_kind(folder, folders):
+        raise _table(folder, kind)
     if RECORD_NAME in files and not _exists(folder / SUCCESS_NAME):
         raise DataError(
             f"{folder} is an unfinished output of streamclf: it has no {SUCCESS_NAME}. "
@@ -85,15 +81,11 @@ def check_web_folder(folder: Location) -> None:
         )
 
 
-def _has_iceberg_records(folder: Location) -> bool:
-    with suppress(DataError):
-        return any(map(_ICEBERG_RECORD.search, children(folder)))
-    return False
-
-
-def _table(folder: Location, table: str) -> DataError:
+def _table(folder: Location, kind: str) -> DataError:
+    remedy = "Give the table's own folder, and choose rows with --where."
+    if kind == "Hudi":
+        remedy = "Export its current version to plain Parquet outside the table, and give that."
     return DataError(
-        f"{folder} is {table} table. Its Parquet files include rows that have been deleted or "
-        "replaced, so they cannot be read as they are. Export the table's current version to "
-        "plain Parquet, in a folder outside the table, and give that."
+        f"{folder} is {'an' if kind == 'Iceberg' else 'a'} {kind} table. Its Parquet files include "
+        f"rows that have been deleted or replaced, so they cannot be read as they are. {remedy}"
     )

@@ -1,16 +1,19 @@
 """Cutting inputs into shards, and turning what a format reads into batches."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from operator import methodcaller
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from streamclf.arrays import Array
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Column, Request, RowOrigin
+from streamclf.sources.contract import Batch, Column, Deletions, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
@@ -78,12 +81,18 @@ class FileShard:
     request: Request
 
     @property
-    def rows(self) -> int:
+    def rows(self) -> int | None:
+        if any(span.file.deletions for span in self.spans):
+            return None
         return sum(span.stop - span.start for span in self.spans)
 
     def batches(self) -> Iterator[Batch]:
+        deleted = lru_cache(1)(methodcaller("positions"))
         for pieces in self._gathered():
             batch = self._batch(pieces)
+            if any(piece.span.file.deletions for piece in pieces):
+                batch = batch.filter(np.concatenate([_alive(each, deleted) for each in pieces]))
+            batch = self.request.batch(batch, self.columns)
             pieces.clear()  # so that the next batch can use their memory
             if len(batch):
                 yield batch
@@ -142,7 +151,7 @@ class FileShard:
             parts = [part for _, group in alike for part in self._conform(list(group))]
             arrays = parts[0] if len(parts) == 1 else list(map(_join, zip(*parts, strict=True)))
             table = pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
-        return self.request.batch(table, runs, self.columns)
+        return Batch(table, runs)
 
     def _conform(self, pieces: Sequence[_DecodedRows]) -> list[list[pa.Array]]:
         """The columns of pieces that one reader made; joined first, as casts cost by the call."""
@@ -172,6 +181,15 @@ class FileShard:
                     f"exactly ({error}). Rewrite the files with one type for it."
                 ) from error
         return arrays
+
+
+def _alive(piece: _DecodedRows, deleted: Callable[[Deletions], Any]) -> Array:
+    alive, first = np.ones(piece.table.num_rows, bool), piece.first_row
+    if deletions := piece.span.file.deletions:
+        rows = deleted(deletions)
+        within = rows & type(rows)(range(first, first + len(alive)))
+        alive[np.array(within.to_array(), np.int64) - first] = False
+    return alive
 
 
 def _check_text(array: pa.Array, name: str, span: Span) -> None:

@@ -1,0 +1,154 @@
+"""A snapshot of an Iceberg table, from `pyiceberg`."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, listing
+from streamclf.expressions.expression import Expression
+from streamclf.sources.contract import TableFile
+from streamclf.sources.files import hive
+from streamclf.sources.tables.snapshot import (
+    FIELD_ID,
+    key_texts,
+    naming_faults,
+    needing,
+    stored_as,
+    unsupported,
+)
+from streamclf.stores.locations import Location
+
+_COMPACT = "Compact the table into Parquet files without them, as rewrite_data_files does."
+
+
+class IcebergSnapshot:
+    keys_come_first = False
+
+    def __init__(self, given: Location | str, version: int | None) -> None:
+        self.address = str(given)
+        with needing("pyiceberg", "iceberg", given):
+            from pyiceberg.io.pyarrow import schema_to_pyarrow
+
+            from streamclf.sources.tables.iceberg_metadata import load, locator
+        with naming_faults(self.address):
+            self._table = table = load(given)
+            self._locate = locator(table.io.properties)
+            self.root, self.id = self._locate(table.location()), str(table.metadata.table_uuid)
+            self.version = self._chosen(version)
+            scan = table.scan(snapshot_id=version)
+            self._schema, mapping = scan.projection(), table.name_mapping()
+            fields = schema_to_pyarrow(self._schema, include_field_ids=True)
+            names = dict(_mapped_names(mapping.root if mapping else []))
+            self.schema = pa.schema([self._named(item, names, True) for item in fields])
+            self._tasks = self._planned(scan)
+            self._partition = cache(self._describe_partition)
+            self.files = [self._file(task) for task in self._tasks]
+
+    def may_match(self, where: Expression) -> Array:
+        from streamclf.sources.tables.iceberg_partitions import may_match
+
+        passes = np.ones(len(self.files), bool)
+        specs = np.array([task.file.spec_id for task in self._tasks])
+        for id, spec in self._table.specs().items():
+            if len(members := np.flatnonzero(specs == id)):
+                partitions = [self._tasks[number].file.partition for number in members]
+                passes[members] = may_match(where, self._schema, self.schema, spec, partitions)
+        return passes
+
+    def rewrote(self, names: set[str], since: int) -> bool | None:
+        """An overwrite may be logged as a delete and an append, so it is never ruled out."""
+        snapshot = self._table.snapshot_by_id(self.version)
+        while snapshot and snapshot.snapshot_id != since:
+            counts = snapshot.summary or {}
+            if all(int(counts.get(f"{done}-data-files") or 0) for done in ("added", "deleted")):
+                for manifest in snapshot.manifests(self._table.io):
+                    if manifest.added_snapshot_id == snapshot.snapshot_id:
+                        entries = manifest.fetch_manifest_entry(self._table.io, False)
+                        gone = (
+                            e.data_file.file_path for e in entries if e.status.name == "DELETED"
+                        )
+                        if any(path.rpartition("/")[2] in names for path in gone):
+                            return True
+            snapshot = self._table.snapshot_by_id(snapshot.parent_snapshot_id)
+        return None
+
+    def _chosen(self, version: int | None) -> int:
+        known = [each.snapshot_id for each in reversed(self._table.snapshots())]
+        if version is not None and version not in known:
+            raise DataError(
+                f"The Iceberg table {self.address} has no snapshot {version}. "
+                f"Its latest are {listing(known, 3) or 'none'}."
+            )
+        if version is None and (version := self._table.metadata.current_snapshot_id) not in known:
+            raise DataError(f"The table {self.address} is empty: nothing has been written to it.")
+        return int(version)
+
+    def _planned(self, scan: Any) -> list[Any]:
+        try:
+            return list(scan.plan_files())
+        except (ValueError, NotImplementedError) as error:
+            if "equality deletes" in str(error):
+                raise unsupported(self.address, "equality deletes", _COMPACT) from None
+            raise
+
+    def _named(self, item: pa.Field, names: dict[int, list[str]], is_top: bool = False) -> pa.Field:
+        kind, id = item.type, int(item.metadata[FIELD_ID])
+        if pa.types.is_struct(kind):
+            kind = pa.struct([self._named(inner, names) for inner in kind])
+        elif pa.types.is_map(kind):
+            kind = pa.map_(*(self._named(f, names).type for f in (kind.key_field, kind.item_field)))
+        elif kind.num_fields:
+            kind = pa.list_(self._named(kind.value_field, names))
+        if not is_top and self._schema.find_field(id).initial_default is not None:
+            raise unsupported(
+                self.address, f"a default for the nested field {item.name!r}", _COMPACT
+            )
+        return stored_as(item.with_type(kind), id, names.get(id, [item.name]))
+
+    def _file(self, task: Any) -> TableFile:
+        from streamclf.sources.tables.deletions import PositionDeletes
+
+        data, deletions = task.file, None
+        for file in (data, *task.delete_files):
+            kind = file.file_format.name
+            if file.key_metadata or kind not in ("PARQUET", "PUFFIN"):
+                what = "encrypted" if file.key_metadata else kind
+                raise unsupported(self.address, f"{what} files", _COMPACT)
+        if deletes := sorted(task.delete_files, key=lambda each: each.file_path):
+            lists, puffins = (
+                tuple(self._locate(f.file_path) for f in deletes if f.file_format.name == kind)
+                for kind in ("PARQUET", "PUFFIN")
+            )
+            deletions = PositionDeletes(data.file_path, lists, puffins)
+        partition, keys = self._partition(data.spec_id, data.partition)
+        location = self._locate(data.file_path)
+        return TableFile(location, data.file_size_in_bytes, partition, keys, deletions)
+
+    def _describe_partition(self, spec_id: int, record: Any) -> tuple[str, dict[str, str | None]]:
+        """Its name, and the values that stand in for columns that a file may lack."""
+        values = {f.name: f.initial_default for f in self._schema.fields}
+        values = {name: value for name, value in values.items() if value is not None}
+        top = {item.field_id: item.name for item in self._schema.fields}
+        parts: dict[str, str | None] = {}
+        for place, part in enumerate(self._table.specs()[spec_id].fields):
+            parts[part.name] = None if record[place] is None else str(record[place])
+            if str(part.transform) == "identity" and part.source_id in top:
+                values[top[part.source_id]] = record[place]
+        kinds = {name: self.schema.field(name).type for name in values}
+        keys = {
+            name: key_texts(pa.array([values[name]], kind))[0]
+            for name, kind in kinds.items()
+            if hive.is_key_type(kind)
+        }
+        return hive.folder_of(parts), keys
+
+
+def _mapped_names(fields: list[Any]) -> Iterator[tuple[int, list[str]]]:
+    """What files that were added without field ids call each field."""
+    for item in fields:
+        yield item.field_id, list(item.names)
+        yield from _mapped_names(item.fields)

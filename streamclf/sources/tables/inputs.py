@@ -1,0 +1,149 @@
+"""A table's Parquet files as inputs that have the table's columns."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from streamclf.errors import DataError
+from streamclf.expressions.conditions import Ranges
+from streamclf.sources.contract import AsFitted, InputFile, Request, TableFile
+from streamclf.sources.files.contract import FileLayout, Span
+from streamclf.sources.parquet import footers
+from streamclf.sources.parquet.rows import ParquetRowReader
+from streamclf.sources.schema import Path, walk
+from streamclf.sources.tables.binding import Bound, bind, renamed, stored_path
+from streamclf.stores.file_operations import size_of
+from streamclf.stores.locations import Location
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    """Some files of a table, for a task to describe."""
+
+    address: str
+    id: str
+    version: int
+    schema: pa.Schema
+    keys_come_first: bool
+    files: Sequence[TableFile]
+
+
+@dataclass(frozen=True)
+class TableRowReader:
+    paths: tuple[Path | None, ...]
+    columns: tuple[Bound, ...]  # the top-level ones of those paths
+    stored: ParquetRowReader
+
+    def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
+        names = [column.name for column in self.columns]
+        if not self.stored.leaves:
+            for row in range(span.start, span.stop, rows):
+                yield pa.record_batch([pa.nulls(min(rows, span.stop - row))] * len(names), names)
+            return
+        for table in self.stored.read(span, rows, request):
+            held = dict(zip(table.schema.names, table.columns, strict=True))
+            arrays = [
+                renamed(held[c.stored], c.inner) if c.stored in held else pa.nulls(len(table))
+                for c in self.columns
+            ]
+            yield pa.record_batch(arrays, names)
+
+    def ranges(self, spans: Sequence[Span]) -> Sequence[Ranges | None]:
+        return self.stored.ranges(spans)
+
+
+@dataclass(slots=True)
+class TableInput:
+    location: Location
+    file: InputFile
+    layout: FileLayout
+    salt: int
+    parquet: footers.ParquetInput
+    warnings: tuple[str, ...] = ()
+
+    def reader(self, paths: tuple[Path | None, ...]) -> TableRowReader:
+        by_name = {each.name: each for each in self.layout.binding[0]}
+        stored = tuple(path and stored_path(path, [by_name[path[0]]]) for path in paths)
+        tops = dict.fromkeys(by_name[path[0]] for path in paths if path)
+        return TableRowReader(paths, tuple(tops), self.parquet.reader(stored))
+
+    def row_groups(self, reader: TableRowReader, request: Request) -> Sequence[int]:
+        return self.parquet.groups
+
+    def row_bytes(self, reader: TableRowReader) -> float:
+        return self.parquet.row_bytes(reader.stored)
+
+    def row_stamps(self, reader: TableRowReader, start: int, stop: int) -> None:
+        return None
+
+    def range_digest(self, reader: TableRowReader, rows: int) -> str:
+        """A column that is dropped and added again has other values in the same file."""
+        sources = repr([path for path in reader.stored.paths if path])
+        return f"{self.file.fingerprint}+{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
+
+
+def describe(table: TableFiles) -> list[TableInput]:
+    try:
+        described = footers.describe([each.location for each in table.files], AsFitted())
+    except DataError:
+        for entry in table.files:
+            if size_of(entry.location) is None:
+                raise DataError(
+                    f"Version {table.version} of the table {table.address} needs the file "
+                    f"{entry.location}, which is missing: it may have been vacuumed, or the table "
+                    "moved. Restore it, or read a later version."
+                ) from None
+        raise
+    layouts: dict[tuple[int, tuple[str, ...]], FileLayout] = {}
+    inputs = []
+    for entry, parquet in zip(table.files, described, strict=True):
+        if parquet.file.size != entry.size:
+            raise DataError(
+                f"{entry.location} has {parquet.file.size:,} bytes, where the log of its table "
+                f"says {entry.size:,}. It was changed outside the table: restore it."
+            )
+        if (alike := (id(parquet.layout), tuple(entry.keys))) not in layouts:
+            layouts[alike] = _layout(table, parquet.layout.schema, entry)
+        file = replace(
+            parquet.file,
+            fingerprint=f"{parquet.file.fingerprint}+{entry.state}",
+            table=table.id,
+            partition=entry.partition,
+            deletions=entry.deletions,
+        )
+        inputs.append(TableInput(entry.location, file, layouts[alike], parquet.salt, parquet))
+    return inputs
+
+
+def _layout(table: TableFiles, in_file: pa.Schema, entry: TableFile) -> FileLayout:
+    bound = bind(table.schema, list(in_file))
+    is_unknown = not any(each.stored for each in bound) and len(entry.keys) < len(bound)
+    if is_unknown and not any(item.metadata for item in in_file):
+        raise DataError(
+            f"{entry.location} has no field ids, and no column that the table {table.address} "
+            "knows by name. Write the file again through the table."
+        )
+    keyed = {
+        b.name for b in bound if b.name in entry.keys and (table.keys_come_first or not b.stored)
+    }
+    schema = pa.schema([_bare(item) for item in table.schema if item.name not in keyed])
+    return FileLayout(
+        schema,
+        meanings=tuple((path, meaning) for path, _, meaning in walk(schema) if meaning),
+        key_types=tuple((name, table.schema.field(name).type) for name in sorted(keyed)),
+        binding=(bound, in_file),
+    )
+
+
+def _bare(item: pa.Field) -> pa.Field:
+    """Without ids, which `--keep` must not write into another file."""
+    kind = item.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct([_bare(inner) for inner in kind])
+    elif pa.types.is_map(kind):
+        kind = pa.map_(_bare(kind.key_field).type, _bare(kind.item_field).type)
+    elif kind.num_fields:
+        kind = pa.list_(_bare(kind.value_field))
+    return pa.field(item.name, {pa.large_string(): pa.string()}.get(kind, kind))
