@@ -106,7 +106,7 @@ class Snapshot(Protocol):
     id: str  # the table's own, which every version and copy shares
     version: int
     schema: pa.Schema
-    files: Sequence[TableFile]
+    files: list[TableFile]
     keys_come_first: bool  # even where a file holds the column too
 
     def may_match(self, where: Expression) -> Array:

@@ -84,7 +84,8 @@ def _check_log(
         entry
         for entry in seen
         if entry.table == table.id
-        and live.get((entry.partition, basename(entry.path))) not in entry.fingerprint.split("+")
+        and live.get((entry.partition or "", basename(entry.path)), "")
+        not in entry.fingerprint.split("+")
     ]
     if not gone:
         return

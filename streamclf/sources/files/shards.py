@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Column, Deletions, Request, RowOrigin
+from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
@@ -183,7 +183,7 @@ class FileShard:
         return arrays
 
 
-def _alive(piece: _DecodedRows, deleted: Callable[[Deletions], Any]) -> Array:
+def _alive(piece: _DecodedRows, deleted: Callable[..., Any]) -> Array:
     alive, first = np.ones(piece.table.num_rows, bool), piece.first_row
     if deletions := piece.span.file.deletions:
         rows = deleted(deletions)

@@ -83,9 +83,10 @@ class IcebergSnapshot:
                 f"The Iceberg table {self.address} has no snapshot {version}. "
                 f"Its latest are {listing(known, 3) or 'none'}."
             )
-        if version is None and (version := self._table.metadata.current_snapshot_id) not in known:
+        chosen = self._table.metadata.current_snapshot_id if version is None else version
+        if chosen not in known:
             raise DataError(f"The table {self.address} is empty: nothing has been written to it.")
-        return int(version)
+        return int(chosen)
 
     def _planned(self, scan: Any) -> list[Any]:
         try:
