@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import json
+import shutil
 import signal
 import sys
 import time
@@ -15,7 +16,7 @@ from benchmarks.processes import RunError, Sample
 from benchmarks.programs.clock import CORES
 from benchmarks.runs import RUNS
 from benchmarks.targets import TARGETS
-from benchmarks.workloads import UnavailableError, Workloads
+from benchmarks.workloads import GIVEN_FILES, UnavailableError, Workloads
 
 REHEARSAL_SCALE = 0.02
 PACKAGES = "streamclf numpy pyarrow dask scikit-learn polars glum faiss-cpu pynndescent xgboost-cpu"
@@ -28,6 +29,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", help=f"runs such as dense/sklearn, patterns, or groups: {groups}")
     add("--data", type=Path, required=True, help="folder for the workloads and the results")
+    add("--file", action="append", default=[], help="adult=PATH or banking77=PATH, as Parquet")
     add("--repeats", type=int, default=3, help="0 only makes the data and rehearses")
     add("--scale", type=float, default=1.0, help="share of the rows, to try the harness out")
     add("--ours", action="store_true", help="time streamclf only, against the saved peers")
@@ -38,6 +40,10 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for pattern in options.names:
         if not any(_matches(name, pattern) for name in RUNS):
             parser.error(f"no run matches {pattern!r}; the runs are {', '.join(RUNS)}")
+    options.file = dict(text.partition("=")[::2] for text in options.file)
+    for name, path in options.file.items():
+        if name not in GIVEN_FILES or not Path(path).is_file():
+            parser.error(f"--file is {' or '.join(GIVEN_FILES)}, then =, then an existing file")
     if options.repeats < 0 or not options.scale >= 0.01:
         parser.error("--repeats must be 0 or more, and --scale 0.01 or more")
     return options
@@ -113,6 +119,8 @@ def main(arguments: list[str] | None = None) -> int:
     data, names = Workloads(options.data.resolve(), options.scale), select(options)
     results = data.folder / "results"
     results.mkdir(parents=True, exist_ok=True)
+    for name, path in options.file.items():
+        shutil.copyfile(path, data.root / f"{name}.parquet")
     if not options.report:
         samples: dict[str, list[Sample]] = {
             name: [] for name in prepare(names, data, not options.no_rehearsal)

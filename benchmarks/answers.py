@@ -35,20 +35,33 @@ def _leading_rows(folder: Path) -> pa.Table:
     return pq.ParquetFile(min(folder.glob("*.parquet"))).read_row_group(0).slice(0, PROBE_ROWS)
 
 
-def objective(data: Workloads, out: Path) -> Sample:
-    import streamclf
+def objective(workload: str, file: str = "") -> Reader:
+    def read(data: Workloads, out: Path) -> Sample:
+        import streamclf
 
-    model = streamclf.load(out / "model")
-    with warnings.catch_warnings(action="ignore"):  # that these are the training rows
-        result = model.evaluate(streamclf.read(data["mixed"]))
-    return {"objective": result.log_loss + np.square(model.coef_).sum() / (2 * result.rows)}
+        model = streamclf.load(out / "model")
+        with warnings.catch_warnings(action="ignore"):  # that these are the training rows
+            result = model.evaluate(streamclf.read(data[workload] / file))
+        return {"objective": result.log_loss + np.square(model.coef_).sum() / (2 * result.rows)}
+
+    return read
 
 
-def accuracy(data: Workloads, out: Path) -> Sample:
-    import streamclf
+def quality(workload: str, keys: str, file: str = "", where: str | None = None) -> Reader:
+    """These figures of `evaluate`, on rows that the fit did not use."""
 
-    test = streamclf.read(data["fashion"] / "test.parquet")
-    return {"accuracy": streamclf.load(out / "model").evaluate(test).accuracy}
+    def read(data: Workloads, out: Path) -> Sample:
+        import streamclf
+
+        test = streamclf.read(data[workload] / file, where=where)
+        with warnings.catch_warnings(action="ignore"):  # of levels that the fit never saw
+            result = streamclf.load(out / "model").evaluate(test)
+        return {key: result[key] for key in keys.split()}
+
+    return read
+
+
+accuracy = quality("fashion", "accuracy", "test.parquet")
 
 
 def predictions(_: Workloads, out: Path) -> Sample:

@@ -61,7 +61,11 @@ def judge(target: Target, samples: Samples, check_quality: bool = True) -> Verdi
 def _fault(target: Target, samples: Samples, check_quality: bool) -> str | None:
     """A time-out is a lower bound only for a peer that has no target to decide."""
     bounded = target.faster or target.within
-    agree = {key: gap for key, gap in target.agree.items() if check_quality or key != "accuracy"}
+    agree = {
+        key: gap
+        for key, gap in target.agree.items()
+        if check_quality or key not in ("accuracy", "auc")
+    }
     for name in [target.ours, *target.peers.split()]:
         for sample in samples.get(name, ()):
             if "failure" in sample:
@@ -86,6 +90,8 @@ def _middle(samples: list[Sample], figure: str) -> float:
 def _amount(value: float, figure: str) -> str:
     if figure == "tasks":
         return f"{value:,.0f}"
+    if figure in ("accuracy", "auc", "average_precision", "log_loss", "objective"):
+        return f"{value:.4g}"
     if figure.endswith("bytes"):
         return f"{value / 1e9:.2f} GB" if value >= 999e6 else f"{value / 1e6:.3g} MB"
     return f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"
@@ -98,7 +104,11 @@ def _side(samples: list[Sample] | None, figure: str) -> str:
     parts = [_amount(_middle(samples, key), key) for key in shown]
     # evaluate's own result has a recall too, by class.
     qualities = [key for key in ("recall", "accuracy") if isinstance(samples[0].get(key), float)]
-    parts += [f"{key} {_middle(samples, key):.3f}" for key in qualities if figure != "peak_bytes"]
+    parts += [
+        f"{key} {_middle(samples, key):.3f}"
+        for key in qualities
+        if figure not in (key, "peak_bytes")
+    ]
     return ("stopped at " if samples[0].get("timed_out") else "") + ", ".join(parts)
 
 

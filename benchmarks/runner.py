@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from shlex import split
 
 from benchmarks.processes import Sample, cluster, measure
 from benchmarks.runs import Run
@@ -46,7 +47,7 @@ def sample(run: Run, data: Workloads) -> Sample:
 
 
 def _arguments(command: str, places: dict[str, object]) -> list[str]:
-    words = [PLACEHOLDER.sub(lambda name: str(places[name[1]]), word) for word in command.split()]
+    words = [PLACEHOLDER.sub(lambda name: str(places[name[1]]), word) for word in split(command)]
     if words[0] != "streamclf":
         return [sys.executable, "-m", "benchmarks.programs", *words]
     return [sys.executable, "-m", *words] + ([] if "--help" in words else ["--json"])

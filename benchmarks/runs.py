@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks import answers
+from benchmarks.payments import TEST, TRAIN
 from benchmarks.programs.neighbours import RECALL_SLACK
 
 
@@ -69,6 +70,24 @@ def _searches(workload: str, queries: str, programs: Mapping[str, str]) -> dict[
     return runs
 
 
+def _payments(options: str, data: str = "payments", **more: Any) -> Run:
+    fit = f'streamclf fit {{{data}}} --label fraud --where "{TRAIN}" -o {{out}}/model'
+    figures = answers.quality(data, "auc average_precision log_loss", where=TEST)
+    return Run(f"{fit} --model logistic --exclude txn_id,p_true,day {options}", figures, **more)
+
+
+def _split_file(name: str, options: str, figure: str) -> Run:
+    fit = f"streamclf fit {{{name}}} --where \"split == 'train'\" --exclude split -o {{out}}/model"
+    test = answers.quality(name, figure, where="split == 'test'")
+    return Run(f"{fit} --model logistic {options}", test)
+
+
+PROBE = _fit("{probe}/train.parquet", "--model logistic")
+IDS = "--exclude tags,memo --categorical user_id,merchant_id --max-levels 200000"
+HASHED = (
+    "--derive 'log_amount = log1p(amount)' --bins 32 --cross channel:device "
+    "--hash user_id,merchant_id,tags --text memo"
+)
 SMALL_FIT = _fit("{thousand}", "--l2 0")
 DENSE, MIXED = answers.scores("dense"), answers.scores("mixed")
 FASHION = "{fashion}/train.parquet"
@@ -101,9 +120,33 @@ RUNS: dict[str, Run] = {
     "mixed/glum": Run("linear.glum_ridge {mixed}", needs="glum"),
     "mixed/sklearn": Run("linear.sklearn_sparse_ridge {mixed}", slow=True),
     "mixed/spark": Run("linear.spark {mixed}", needs="pyspark", slow=True),
-    "logistic/streamclf": Run(_fit("{mixed}", "--model logistic"), answers.objective),
+    "logistic/streamclf": Run(_fit("{mixed}", "--model logistic"), answers.objective("mixed")),
     "logistic/glum": Run("linear.glum_logistic {mixed}", needs="glum"),
     "logistic/sklearn": Run("linear.sklearn_sparse_logistic {mixed}", slow=True, timeout=150),
+    "probe/streamclf": Run(
+        PROBE, answers.quality("probe", "accuracy", "test.parquet"), timeout=900
+    ),
+    # It is told how many passes reach the peer's objective, as the peer is told its iterations.
+    "probe/streamclf-until": Run(
+        f"{PROBE} --max-passes 3", answers.objective("probe", "train.parquet")
+    ),
+    "probe/sklearn": Run("wide.sklearn_probe {probe}", timeout=900),
+    "ids/streamclf": _payments(IDS),
+    "ids/streamclf-auto": _payments(f"{IDS} --l2 auto"),
+    "ids/full-grid": Run("wide.full_grid {payments}", slow=True, timeout=900),
+    "payments/streamclf-auto": _payments(f"{HASHED} --l2 auto"),
+    "payments/streamclf": _payments(f"{HASHED} --l2 2e-6"),
+    "payments/sklearn": Run("wide.sklearn_payments {payments} 2e-6"),
+    **{
+        f"payments-rows/streamclf-{times}": _payments(
+            f"{HASHED} --l2 2e-6 --memory-limit 1GB", data, timeout=900
+        )
+        for times, data in {"1x": "payments", "10x": "payments-10"}.items()
+    },
+    "adult/streamclf": _split_file("adult", "--label income --bins 32", "auc"),
+    "banking77/streamclf": _split_file(
+        "banking77", "--label category --text text --l2 auto", "accuracy"
+    ),
     **_searches(
         "fashion",
         "test",

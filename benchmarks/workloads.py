@@ -18,6 +18,7 @@ FILES = 16
 ROWS_PER_FILE = 500_000
 ROW_GROUP = 125_000
 LEVELS = (3, 5, 8, 12, 20, 30, 50, 100, 300, 1000)
+GIVEN_FILES = ("adult", "banking77")
 FASHION_SOURCE = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -161,6 +162,17 @@ def _fashion(data: Workloads, folder: Path) -> None:
         pq.write_table(rows, folder / f"{split}.parquet", row_group_size=5_000)
 
 
+def _given(name: str) -> Writer:
+    """A public data set that the user has brought as one Parquet file."""
+
+    def link(data: Workloads, folder: Path) -> None:
+        if not (source := data.root / f"{name}.parquet").exists():
+            raise UnavailableError(f"needs --file {name}=PATH")
+        os.link(source, folder / source.name)
+
+    return link
+
+
 def _dense_zarr(data: Workloads, folder: Path) -> None:
     """The dense rows as one matrix and one label array, under Zarr's default compression."""
     import zarr
@@ -213,6 +225,7 @@ WRITERS: dict[str, Writer] = {
     "fashion": _fashion,
     "payments": lambda data, folder: write_payments(folder, data.scaled(ROWS_A_DAY)),
     "payments-10": lambda data, folder: write_payments(folder, data.scaled(10 * ROWS_A_DAY)),
+    **{name: _given(name) for name in GIVEN_FILES},
     "thousand": _thousand,
     "small-files": _small_files,
     "groups-10k": _row_groups(10_000),

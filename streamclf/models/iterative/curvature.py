@@ -29,6 +29,7 @@ TASK_COPIES = 4  # of a task's sums: those being summed, two that merge, and the
 DIAGONAL_COPIES = 2 * (TASK_COPIES + 2)  # of a point, at most
 _ROWS_A_FEATURE = 20  # that a thinned block keeps at least
 _BLOCK_PASSES = 2  # what the blocks may cost beyond that, in passes
+_DEAR_PASSES = 5
 LEAST_HISTORY, _SHORT_HISTORY, _MOST_HISTORY = 3, 6, 20
 
 
@@ -52,6 +53,7 @@ class Planner:
     shares: Floats  # (K,) Σ wκ / W
     rows: int
     threads: int
+    has_slots: bool
 
     def choose(self, room: float) -> Preconditioner:
         """`room` is a task's free bytes, beside the least history."""
@@ -90,10 +92,13 @@ class Planner:
         unknowns = plan.size * self.loss.outputs // systems
         held = plan.nbytes + 8 * (systems + 2) * unknowns**2
         invert = invert_joint if joint and self.loss.outputs > 1 else invert_each
-        if plan.nbytes <= _MOST_BLOCK_BYTES:
+        cost += systems * self._factoring(unknowns)
+        # Slots seldom meet, so without the blocks a fit on them takes only some tens of passes.
+        needless = self.has_slots and plan.width > _MOST_COMMON_FEATURES and cost > _DEAR_PASSES
+        if plan.nbytes <= _MOST_BLOCK_BYTES and not needless:
             yield Preconditioner(
                 *(plan, partial(invert, self.spread.squared_extents)),
-                cost=cost + systems * self._factoring(unknowns),
+                cost=cost,
                 task_bytes=TASK_COPIES * plan.nbytes + held / self.threads,
                 joint=joint,
             )

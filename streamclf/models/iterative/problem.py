@@ -97,8 +97,9 @@ class SharedSetup:
         return is_dense | (self.spread.extents > 0)
 
     def curvature(self, loss: Loss, shares: Floats) -> Preconditioner:
-        facts, job = self.training.facts, self.training.job
-        return Planner(self.spread, loss, shares, facts.rows, job.threads).choose(self._room)
+        rows, threads = self.training.facts.rows, self.training.job.threads
+        planner = Planner(self.spread, loss, shares, rows, threads, self.training.passes.slots > 0)
+        return planner.choose(self._room)
 
     def reduce(
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
