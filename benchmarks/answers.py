@@ -53,7 +53,8 @@ def quality(workload: str, keys: str, file: str = "", where: str | None = None) 
     def read(data: Workloads, out: Path) -> Sample:
         import streamclf
 
-        test = streamclf.read(data[workload] / file, where=where)
+        test = streamclf.read(data[workload] / file)
+        test = test.where(where) if where else test
         with warnings.catch_warnings(action="ignore"):  # of levels that the fit never saw
             result = streamclf.load(out / "model").evaluate(test)
         return {key: result[key] for key in keys.split()}

@@ -111,7 +111,7 @@ def full_grid(folder: str) -> dict[str, Any]:
     import streamclf
     from streamclf.models.l2_path import L2_GRID
 
-    train, test = (streamclf.read(folder, where=where) for where in (TRAIN, TEST))
+    train, test = (streamclf.read(folder).where(where) for where in (TRAIN, TEST))
     model = streamclf.LogisticClassifier(
         exclude="txn_id,p_true,day,tags,memo",
         categorical="user_id,merchant_id",

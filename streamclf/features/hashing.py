@@ -38,9 +38,9 @@ class HashingStep(SparseStep):
         return 1 << self.bits
 
     @property
-    def seed_and_mask(self) -> tuple[np.uint64, np.uint64]:
+    def seed(self) -> int:
         digest = hashlib.blake2b(f"{self.kind} {self.column}".encode(), digest_size=8).digest()
-        return np.uint64(int.from_bytes(digest, "little")), np.uint64(self.width - 1)
+        return int.from_bytes(digest, "little", signed=True)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Hashed(HashingStep):
         distinct, indices = values.factorise(array)
         texts = values.texts_of(distinct).cast(pa.large_binary()).fill_null(_NULL)
         slots = np.empty(len(texts), np.int32)
-        hashing_kernels.hash_texts(*bytes_of(texts), *self.seed_and_mask, slots)
+        hashing_kernels.hash_texts(*bytes_of(texts), self.seed, self.width, slots)
         return slots.take(indices)
 
 

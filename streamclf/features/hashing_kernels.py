@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array
-from streamclf.compiling import kernel
+from streamclf.native.function import native
 
 # What a character is to the splitting of words.
 GAP, LETTER, ALONE, MARK = range(4)
 _PRIME = np.uint64(0x100000001B3)
 
 
-@kernel
 def _mixed(state: Any) -> Any:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
 
 
-@kernel
-def hash_texts(data: Array, offsets: Array, seed: Any, mask: Any, slots: Array) -> None:
+@native
+def hash_texts(data: Array, offsets: Array, signed_seed: int, width: int, slots: Array) -> None:
     """The slot of each text, whole."""
+    seed, mask = np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(slots)):
         state = seed
         for at in range(offsets[row], offsets[row + 1]):
@@ -34,16 +34,22 @@ def hash_texts(data: Array, offsets: Array, seed: Any, mask: Any, slots: Array) 
         slots[row] = _mixed(state) & mask
 
 
-@kernel
+@native
 def hash_words(
-    data: Array, offsets: Array, kinds: Array, seed: Any, mask: Any, counts: Array, slots: Array
+    data: Array,
+    offsets: Array,
+    kinds: Array,
+    signed_seed: int,
+    width: int,
+    counts: Array,
+    slots: Array,
 ) -> int:
     """The slots of each text's words and pairs of words, and how many it has. Returns their sum.
 
     `kinds` is by code point, and its last stands for all later ones. `slots` has room for two a
     byte.
     """
-    end = 0
+    end, seed, mask = 0, np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(counts)):
         at, stop, first = offsets[row], offsets[row + 1], end
         word, state, previous = GAP, seed, seed
@@ -75,7 +81,7 @@ def hash_words(
     return end
 
 
-@kernel
+@native
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
     """A slot that a row has c times gets 1 + ln c between its entries; then the row has norm 1."""
     for row in range(len(starts) - 1):

@@ -64,7 +64,7 @@ class Text(HashingStep):
         counts = np.empty(len(texts), np.int64)
         room = np.empty(2 * (offsets[-1] - offsets[0]), np.int32)
         kinds = _character_kinds(_ASCII if is_ascii else _LAST_POINT)
-        end = hashing_kernels.hash_words(data, offsets, kinds, *self.seed_and_mask, counts, room)
+        end = hashing_kernels.hash_words(data, offsets, kinds, self.seed, self.width, counts, room)
         block = Sparse.of(counts, room[:end].copy(), np.ones(end, np.float32), self.width)
         if self.weighting == UNIT:
             zeros = np.zeros(self.width, np.int32)

@@ -1,14 +1,24 @@
 """Products with sparse rows. Unsigned indices spare numba its test for negative ones."""
 
+from typing import Any
+
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.compiling import kernel
+from streamclf.native.function import native
+from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
+_AHEAD = 48  # entries
 
 
-@kernel
+def _fetch_ahead(table: Floats, slots: Array, entry: Any) -> None:
+    """A million slots are not in cache, and the end of each row stops the processor's own guess."""
+    later: Any = min(np.int64(entry) + _AHEAD, len(slots) - 1)
+    prefetch(np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0])
+
+
+@native
 def add_products(starts: Array, slots: Array, values: Array, theta: Floats, out: Floats) -> None:
     """out[i] += value * theta[slot], for each entry of row i."""
     for row in range(len(out)):
@@ -16,6 +26,7 @@ def add_products(starts: Array, slots: Array, values: Array, theta: Floats, out:
         if theta.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
             total = 0.0
             for entry in entries:
+                _fetch_ahead(theta, slots, entry)
                 total += values[entry] * theta[np.uint32(slots[entry]), 0]
             out[row, 0] += total
             continue
@@ -25,7 +36,7 @@ def add_products(starts: Array, slots: Array, values: Array, theta: Floats, out:
                 out[row, j] += value * theta[slot, j]
 
 
-@kernel
+@native
 def add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, out: Floats) -> None:
     """out[slot] += value * by_row[i], for each entry of row i."""
     for row in range(len(by_row)):
@@ -33,6 +44,7 @@ def add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, ou
         if by_row.shape[1] == 1:
             factor = by_row[row, 0]
             for entry in entries:
+                _fetch_ahead(out, slots, entry)
                 out[np.uint32(slots[entry]), 0] += values[entry] * factor
             continue
         for entry in entries:
@@ -41,17 +53,18 @@ def add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, ou
                 out[slot, j] += value * by_row[row, j]
 
 
-@kernel
+@native
 def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: Floats) -> None:
     """out[entry] = the sum of the values in its row and slot. `zeros` has one for each slot."""
     for row in range(len(starts) - 1):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
         if end - first <= _SHORT_ROW:  # comparing all pairs is quicker than missing the cache
             for entry in range(first, end):
-                total = 0.0
-                for other in range(first, end):
-                    total += values[other] * (slots[other] == slots[entry])
-                out[entry] = total
+                out[entry] = values[entry]
+                for other in range(first, entry):
+                    if slots[other] == slots[entry]:
+                        out[other] += values[entry]
+                        out[entry] += values[other]
             continue
         for entry in range(starts[row], starts[row + 1]):
             zeros[slots[entry]] += values[entry]
@@ -61,7 +74,7 @@ def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: 
             zeros[slots[entry]] = 0
 
 
-@kernel
+@native
 def add_pairs(
     starts: Array, slots: Array, values: Array, codes: Array, weights: Floats, out: Floats
 ) -> None:
