@@ -1,4 +1,5 @@
 from .api.bayes import BayesClassifier as BayesClassifier
+from .api.boosting import BoostingClassifier as BoostingClassifier
 from .api.dataset import Dataset as Dataset
 from .api.dataset import read as read
 from .api.gaussian import LDAClassifier as LDAClassifier

@@ -45,8 +45,13 @@ class Options:
 class ModelOptions(Options):
     @property
     def uses_folds(self) -> bool:
-        """Whether `--folds` and `--group` mean anything."""
+        """Whether `--folds` means anything."""
         return False
+
+    @property
+    def uses_groups(self) -> bool:
+        """Whether `--group` does."""
+        return self.uses_folds
 
     def warnings(self, given: Collection[str]) -> Iterator[str]:
         """Of the given options that the others leave without effect."""

@@ -40,13 +40,19 @@ class FitSettings(RowOptions):
     def sparse_use(self) -> SparseUse:
         return None if self.random_features else predictor_class(self.model).sparse_use
 
+    def without_unused_folds(self) -> FitSettings:
+        own = self.model_options
+        folds = self.folds if own.uses_folds else None
+        return replace(self, folds=folds, group=self.group if own.uses_groups else None)
+
     def checked(self) -> FitSettings:
         """The same settings as plain JSON values, with any table file read; else a usage error."""
         options, by_class = dict(self.options), self.class_weight
-        if not self.model_options.uses_folds and (self.folds, self.group) != (None, None):
+        used = self.without_unused_folds()
+        if (used.folds, used.group) != (self.folds, self.group):
             raise UsageError(
                 "--folds and --group apply only where a value is chosen by holding rows out, as "
-                "with --l2 auto. Leave them out."
+                "with --l2 auto; boosting takes --group alone. Leave them out."
             )
         if self.random_features and not predictor_class(self.model).takes_random_features:
             raise UsageError(

@@ -21,6 +21,7 @@ ROWS = 600
 
 # The options that reach kernels which a model's defaults do not.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
+    "boosting": [{"sample_rows": ROWS // 2}],
     "knn": [
         {"metric": "manhattan", "partition_rows": ROWS // 2},
         {"index": "cells"},

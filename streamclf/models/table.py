@@ -21,6 +21,7 @@ MODELS = {
     "naive-bayes": ("gaussian.naive_bayes:NaiveBayes", "NaiveBayesOptions"),
     "knn": ("knn.model:NearestNeighbours", "KNNOptions"),
     "tree": ("tree.model:Tree", "TreeOptions"),
+    "boosting": ("boosting.model:Boosting", "BoostingOptions"),
     "network": ("network.model:Network", "NetworkOptions"),
 }
 DEFAULT_MODEL = "least-squares"

@@ -126,6 +126,7 @@ class Services(Protocol):
     slots: int  # tasks that run at once, over all processes
     threads: int  # those of them that share one process, and its memory
     distributed: bool  # whether tasks run in other processes
+    local_cores: int  # for work between passes, in the job's own process
     warn: Callable[[str], None]  # adds to the result's warnings
     tell: Callable[[str], None]  # says something now, beside the progress bars
     checkpoint: Checkpoint
@@ -133,6 +134,9 @@ class Services(Protocol):
     @property
     def task_memory(self) -> int:
         """The bytes that one task may hold."""
+
+    def progress(self, title: str, total: int, unit: str) -> AbstractContextManager[Any]:
+        """A bar for work between passes. It gives the function that advances it."""
 
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
         """Refuse the plan unless every running task can hold that much."""

@@ -1,11 +1,13 @@
 """What a job offers to the model that it fits: memory, tasks and a voice."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from streamclf.errors import LimitError
 from streamclf.models.parts import Checkpoint
 from streamclf.results import JobLog
+from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime
 
 
@@ -21,6 +23,7 @@ class JobServices:
     ) -> None:
         self.checkpoint, self.threads = checkpoint, runtime.budget.threads
         self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
+        self.local_cores = usable_cores() if runtime.distributed else runtime.slots
         self.warn: Callable[[str], None] = log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
         self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows
@@ -28,6 +31,9 @@ class JobServices:
     @property
     def task_memory(self) -> int:
         return self._runtime.budget.task_bytes - self.reserved_bytes
+
+    def progress(self, title: str, total: int, unit: str) -> AbstractContextManager[Any]:
+        return self._runtime.progress.stage(title, total, unit)
 
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
         try:

@@ -21,6 +21,10 @@ class Lake:
         cut = ["--model", "knn", "--index", "exact", "--partition-rows", ROWS_EACH]
         return [*self.fit(output, data), *cut]
 
+    def boosting(self, output, data=None):
+        staged = ["--model", "boosting", "--trees", 60, "--leaves", 3, "--sample-rows", 2000]
+        return [*self.fit(output, data), *staged]
+
     def predict(self, output, data=None, model=None):
         inputs = [model or self.model, data or self.data]
         return ["predict", *inputs, "--keep", "id", "--scores", "-o", output]
@@ -48,6 +52,7 @@ def lake(tmp_path_factory):
         make(*lake.fit(lake.folder / "fit"))
         shutil.copytree(lake.folder / "fit", lake.model)
         make(*lake.knn(lake.folder / "knn"))
+        make(*lake.boosting(lake.folder / "boosting"))
         make(*lake.predict(lake.folder / "predict"))
     return lake
 

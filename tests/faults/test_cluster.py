@@ -47,6 +47,23 @@ def test_a_killed_worker_changes_nothing(lake, farm, out, kind):
     assert_no_litter(out)
 
 
+def test_boosting_outlives_a_worker_and_then_its_client(lake, farm, out):
+    farm.workers.append(farm.add_worker())
+    arguments = [*lake.boosting(out), "--scheduler", farm.address]
+    job = farm.held("boosting", *arguments, "--workers", 2, after=FILES + 2, tasks=2)
+    farm.workers.pop(0).kill()
+    (farm.folder / "hold").write_text(f"stage {2 * FILES + 4} alert")
+    started = farm.folder / "started-stage"
+    wait_until(lambda: started.stat().st_size > 2 * FILES + 4, "a later task")
+    job.kill()
+    farm.release()
+    job = farm.streamclf(*arguments)
+    assert job.result()["stages"] == 3
+    assert "Resuming after stage" in job.stderr
+    assert_as_undisturbed(lake, "boosting", out)
+    assert_no_litter(out)
+
+
 def test_a_killed_client_resumes_on_the_cluster(lake, farm, out):
     arguments = [*lake.predict(out), "--scheduler", farm.address]
     farm.held("predict", *arguments).kill()

@@ -57,6 +57,7 @@ def models(train, held_out):
             for index in ("exact", "cells", "nndescent")
         },
         "tree": fit(s.TreeClassifier, max_depth=4),
+        "boosting": fit(s.BoostingClassifier, trees=4, leaves=5, hash=["town"], hash_bits=6),
         "network": fit(s.NetworkClassifier, hidden=[6]),
     }
 

@@ -26,6 +26,8 @@ from streamclf.features.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.reading import ScoreSurvey
 from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
+from streamclf.models.boosting.sampling import PrioritySample, SampledRows
+from streamclf.models.boosting.target_statistics import SlotCounts
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
@@ -227,6 +229,22 @@ def error_sums(rows):
 @law()
 def row_sample(rows):
     return _sample(9, 0.5, iter([examples(rows)]))
+
+
+def kept_rows(sample):
+    sample = copy.deepcopy(sample).cut()
+    return sample.threshold, sample.column("table"), sample.weights()
+
+
+@law(kept_rows)
+def priority_sample(rows):
+    piece = SampledRows(SCORES, Y, W, SCORES, W, W * 2.0**64 / KEYS).take(rows)
+    return PrioritySample(9, 0, []).merge(PrioritySample(9, 0, [piece]))
+
+
+@law()
+def slot_counts(rows):
+    return SlotCounts(np.bincount(Y[rows], W[rows], CLASSES))
 
 
 @law(HoldoutRows.finish)

@@ -81,9 +81,7 @@ def _candidates(shared: FitSettings, names: Sequence[str]) -> Candidates:
     for name in names:
         options = {key: value for key, value in shared.options.items() if key in known[name]}
         own = replace(shared, model=name, options=options)
-        if not own.model_options.uses_folds:
-            own = replace(own, folds=None, group=None)
-        candidates[name] = own.checked()
+        candidates[name] = own.without_unused_folds().checked()
     return candidates
 
 

@@ -9,14 +9,16 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, either
 from streamclf.models.examples import Examples
+from streamclf.models.holdout import Holdout
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.adam import Adam
-from streamclf.models.network.holdout import Holdout, collect_holdout
+from streamclf.models.network.holdout import collect_holdout
 from streamclf.models.network.layers import Layers, parameter_count
 from streamclf.models.network.rounds import EpochPlan, Objective, Trainer, losses_by_class
 from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
 from streamclf.models.training import Training
 
+_MOST_HELD_OUT = 50_000
 _BATCH_ROWS = (8, 256)
 _LEAST_STEPS = 32  # in an epoch, where the batch size allows
 _BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
@@ -55,9 +57,8 @@ def fit_network(
     row_bytes = x_bytes + 60  # with its class, weight, key and place in the order
     needed = require_room(training, widths, row_bytes)
     objective = Objective(widths, loss, l2, training.facts.kappa * rows / training.facts.weight)
-    holdout = Holdout.plan(
-        training.facts.class_rows, (training.job.task_memory - needed) // 6 // row_bytes
-    )
+    room = (training.job.task_memory - needed) // 6 // row_bytes
+    holdout = Holdout.plan(training.facts.class_rows, min(room, _MOST_HELD_OUT))
     needed += int(holdout.shares @ training.facts.class_rows) * row_bytes
     batch_rows = int(np.clip(rows // _LEAST_STEPS, *_BATCH_ROWS))
     # A buffer draws on every shard, so on a cluster each worker comes to hold them all.

@@ -7,30 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Floats
 from streamclf.models.examples import Examples
+from streamclf.models.holdout import Holdout
 
-_SALT = 0x4E
-_SHARE = 0.1
-_LEAST_ROWS = 500  # a tenth of fewer is too noisy to stop by
-_LEAST_CLASS_ROWS = 20  # a rarer class needs all its rows for training
-_MOST_ROWS = 50_000
 _PIECE_ROWS = 2048
-
-
-@dataclass(frozen=True)
-class Holdout:
-    shares: Floats  # (K,) the chance that a row of each class is held out
-
-    @staticmethod
-    def plan(class_rows: Array, most_rows: int) -> Holdout:
-        eligible = class_rows >= _LEAST_CLASS_ROWS
-        rows = class_rows[eligible].sum()
-        share = min(_SHARE, min(most_rows, _MOST_ROWS) / rows) if rows >= _LEAST_ROWS else 0.0
-        return Holdout(eligible * share)
-
-    def takes(self, batch: Examples) -> Array:
-        return batch.draws(_SALT, by_group=True) < self.shares[batch.y]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.models.examples import Examples
+from streamclf.models.holdout import Holdout
 from streamclf.models.losses import Loss
 from streamclf.models.network.adam import Adam
-from streamclf.models.network.holdout import Holdout
 from streamclf.models.network.layers import Layers
 from streamclf.models.network.shuffling import deal, mini_batches
 from streamclf.models.training import Stream, Training

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.network.holdout import Holdout
+from streamclf.models.holdout import Holdout
 from streamclf.models.training import Stream
 
 _RUNS_IN_MEMORY = 16

@@ -10,6 +10,9 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.features.block import FeatureBlock
 from streamclf.features.encoder import Encoder
+from streamclf.stored_keys import StoredKeys
+
+COLUMN_KEYS = StoredKeys("nullable level_starts")
 
 
 @dataclass(frozen=True)

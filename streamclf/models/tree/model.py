@@ -20,16 +20,16 @@ from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.training import Training
 from streamclf.models.tree.bins import Bins
-from streamclf.models.tree.columns import TreeFeatures
+from streamclf.models.tree.columns import COLUMN_KEYS, TreeFeatures
 from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
 from streamclf.models.tree.nodes import Nodes, descend
 from streamclf.models.tree.options import TreeOptions
 from streamclf.models.tree.rules import rules
+from streamclf.models.tree.shrinking import prior_rows_for, shrunk
 from streamclf.models.tree.splitter import Splitter
 from streamclf.stored_keys import StoredKeys
 
 _NODE_KEYS = StoredKeys("feature left_child threshold default_left level_starts levels")
-_COLUMN_KEYS = StoredKeys("nullable level_starts")
 _RULES_TITLE = "Rules, with the class of the largest score (decide may pick another)"
 _UNSEEN_NOTE = ". A category's unseen values follow its (other) level, or else 'not in'"
 
@@ -48,6 +48,7 @@ class Tree(Predictor):
     rows: Array  # (nodes,)
     depth: int
     psi: Floats | None  # None for logistic loss
+    prior_rows: float  # how far probabilities are shrunk
 
     scale_free = True
 
@@ -75,7 +76,8 @@ class Tree(Predictor):
         totals = np.array([node.total for node in order])
         weights = totals[:, :-1] * training.facts.kappa
         shares, rows = weights / weights.sum(axis=1, keepdims=True), totals[:, -1].astype(np.int64)
-        return cls(bins.columns, flatten(order), shares, rows, order[-1].depth, psi)
+        prior_rows = prior_rows_for(training.facts.rows)
+        return cls(bins.columns, flatten(order), shares, rows, order[-1].depth, psi, prior_rows)
 
     def leaves(self, x: FeatureBlock) -> Array:
         numbers, levels = self.columns.numbers_of(x), self.columns.levels_of(x)
@@ -86,14 +88,16 @@ class Tree(Predictor):
 
     @cached_property
     def _scores(self) -> Floats:
-        return self.shares if self.psi is None else nearness(self.shares @ self.psi, self.psi)
+        if self.psi is None:
+            return shrunk(self.shares, self.rows, self.nodes.left_child, self.prior_rows)
+        return nearness(self.shares @ self.psi, self.psi)
 
     @property
     def has_probabilities(self) -> bool:
         return self.psi is None
 
     def probabilities(self, scores: Floats) -> Floats:
-        """The scores are the leaf's shares, since the log of a pure leaf's would be infinite."""
+        """The scores are the probabilities, since a stored tree's may be 0, which has no log."""
         return scores
 
     @property
@@ -145,18 +149,19 @@ class Tree(Predictor):
 
     def state(self) -> tuple[Json, dict[str, Part]]:
         values = {"shares": self.shares, "rows": self.rows}
-        return {"depth": self.depth, "numbers": self.columns.numbers}, {
-            "columns": MemoryPart(_COLUMN_KEYS.write(self.columns)),
+        sizes = {"depth": self.depth, "numbers": self.columns.numbers}
+        return sizes | {"prior_rows": self.prior_rows}, {
+            "columns": MemoryPart(COLUMN_KEYS.write(self.columns)),
             "nodes": MemoryPart(_NODE_KEYS.write(self.nodes)),
             "values": MemoryPart(values | ({} if self.psi is None else {"psi": self.psi})),
         }
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> Tree:
-        columns = TreeFeatures(state["numbers"], **_COLUMN_KEYS.read(parts["columns"].load()))
+        columns = TreeFeatures(state["numbers"], **COLUMN_KEYS.read(parts["columns"].load()))
         # Copies, since numba would compile again for read-only arrays.
         arrays = {key: np.array(array) for key, array in parts["nodes"].load().items()}
         nodes, values = Nodes(**_NODE_KEYS.read(arrays)), parts["values"].load()
-        return cls(
-            columns, nodes, values["shares"], values["rows"], state["depth"], values.get("psi")
-        )
+        sums = values["shares"], values["rows"]
+        prior_rows = state.get("prior_rows", 0)  # format 1 did not shrink
+        return cls(columns, nodes, *sums, state["depth"], values.get("psi"), prior_rows)

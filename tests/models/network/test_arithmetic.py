@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
+from streamclf.models.holdout import Holdout
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.adam import Adam
-from streamclf.models.network.holdout import Holdout
 from streamclf.models.network.layers import Layers, parameter_count
 from streamclf.models.network.shuffling import deal, mini_batches, narrow
 

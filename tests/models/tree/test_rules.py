@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamclf import load
+from tests.models.tree.leaves import leaf_shares
 from tests.tables import write
 
 
@@ -63,4 +64,4 @@ def test_the_printed_rules_give_the_predictions(cli, tmp_path):
     assert follow(table, train)[0] == [line[1] for line in table]
     _, classes, shares = follow(table, later)
     assert_array_equal(classes, tree.predict(later))
-    assert_allclose(shares, tree.predict_proba(later).max(axis=1))
+    assert_allclose(shares, leaf_shares(tree, later).max(axis=1))

@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from streamclf import LimitError, StreamclfWarning, TreeClassifier, UsageError, load
 from streamclf.models.tree import growing
+from tests.models.tree.leaves import leaf_shares
 from tests.tables import mixed_frame, write
 
 
@@ -49,7 +50,8 @@ def test_logistic_loss_is_scikit_learns(either_way, weighted, min_leaf):
     theirs = DecisionTreeClassifier(
         criterion="log_loss", max_depth=5, min_samples_leaf=min_leaf, class_weight=kappa
     ).fit(X, y, w)
-    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-12)
+    assert_allclose(leaf_shares(ours, X), theirs.predict_proba(X), atol=1e-12)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
     assert ours.leaves_ == theirs.get_n_leaves()
 
 
@@ -82,7 +84,8 @@ def test_nulls_go_where_they_fit_best(either_way):
     X[random.random(len(y)) < 0.6 * (y == 1), 5] = np.nan
     theirs = DecisionTreeClassifier(criterion="log_loss", max_depth=4).fit(X, y)
     ours = TreeClassifier(max_depth=4).fit(X, y)
-    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-12)
+    assert_allclose(leaf_shares(ours, X), theirs.predict_proba(X), atol=1e-12)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
@@ -124,7 +127,7 @@ def test_a_category_splits_into_its_best_two_sets(either_way, levels, classes):
     frame = pd.DataFrame({"town": [f"t{number}" for number in level]})
     sets = (list(s) for size in range(1, levels) for s in combinations(range(1, levels), size))
     best = min(entropy(counts[s].sum(0)) + entropy(counts.sum(0) - counts[s].sum(0)) for s in sets)
-    shares = TreeClassifier(max_depth=1).fit(frame, y).predict_proba(frame)
+    shares = leaf_shares(TreeClassifier(max_depth=1).fit(frame, y), frame)
     assert log_loss(y, shares, normalize=False) == pytest.approx(best)
 
 
@@ -205,3 +208,20 @@ def test_a_depth_that_memory_cannot_hold_is_refused():
 def test_bad_options(options, message):
     with pytest.raises(UsageError, match=message):
         TreeClassifier(**options).fit(*coarse(50))
+
+
+def test_probabilities_are_shrunk_toward_the_parents():
+    X, y = np.repeat([0.0, 1.0], [396, 4])[:, None], np.repeat([0, 1, 1], [296, 100, 4])
+    tree, root = TreeClassifier().fit(X, y), 104 / 400
+    expected = [(100 + 4 * root) / (396 + 4), (4 + 4 * root) / (4 + 4)]
+    assert_allclose(tree.predict_proba([[0.0], [1.0]])[:, 1], expected)
+
+
+def test_small_leaves_of_noise_keep_their_class_and_cost_little():
+    random = np.random.default_rng(5)
+    X, y = random.normal(size=(20_000, 5)), (random.random(20_000) < 0.2).astype(int)
+    tree = TreeClassifier().fit(X[:10_000], y[:10_000])
+    assert_array_equal(tree.predict(X), leaf_shares(tree, X).argmax(axis=1))
+    assert_array_equal(tree.predict(X), tree.predict_proba(X).argmax(axis=1))
+    assert log_loss(y[10_000:], leaf_shares(tree, X[10_000:])) > 0.8
+    assert log_loss(y[10_000:], tree.predict_proba(X[10_000:])) < 0.53  # a constant's is 0.5

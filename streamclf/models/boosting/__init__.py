@@ -1,0 +1,1 @@
+"""Gradient-boosted trees, which LightGBM grows on all the rows or on a sample a stage."""

@@ -1,0 +1,133 @@
+"""The only use of LightGBM: growing trees on a sample, and reading them back as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.errors import DataError
+from streamclf.models.boosting.features import BoostingFeatures
+from streamclf.models.boosting.forest import Forest
+from streamclf.models.boosting.options import BoostingOptions
+from streamclf.models.boosting.sampling import PrioritySample, SampledRows
+
+_BIN_VALUES, _BIN_ROWS = 4_000_000, (10_000, 200_000)  # that bins are chosen from
+# Each sampled row brings a gradient of about τ, so a leaf needs more of them to be believed.
+_SAMPLING_PENALTY = 50
+_CATEGORICAL, _DEFAULT_LEFT, _NULLS_SEEN = 1, 2, 8  # bits of a split's decision type
+
+
+def load_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise DataError(
+            f"LightGBM, which grows the trees, cannot be loaded: {error}. It needs OpenMP: "
+            "`brew install libomp` on macOS, `apt install libgomp1` on Debian."
+        ) from error
+    return lightgbm
+
+
+def parameters(options: BoostingOptions, classes: int, features: int, seed: int) -> Json:
+    """LightGBM's defaults, but for a penalty that keeps a rare class's leaves from blowing up."""
+    return {
+        **({"objective": "multiclass", "num_class": classes} if classes > 2 else {}),
+        **({"objective": "binary"} if classes == 2 else {}),
+        "num_leaves": options.leaves,
+        "learning_rate": options.learning_rate,
+        "min_data_in_leaf": options.min_leaf,
+        "lambda_l2": 1.0,
+        "bin_construct_sample_cnt": bin_rows(features),
+        "seed": seed % 2**31,
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+    }
+
+
+def bin_rows(features: int) -> int:
+    return int(np.clip(_BIN_VALUES // features, *_BIN_ROWS))
+
+
+@dataclass(frozen=True)
+class Grower:
+    parameters: Json
+    features: BoostingFeatures
+    patience: int  # rounds without a gain, after which it stops
+    least_gain: float
+
+    def grow(
+        self,
+        sample: PrioritySample,
+        held_out: SampledRows | None,
+        loss: float,
+        rounds: int,
+        advance: Callable[[int], None],
+    ) -> list[Forest]:
+        """The trees up to the round at which the held-out `loss` was least.
+
+        It empties the sample once LightGBM has binned it.
+        """
+        lightgbm = load_lightgbm()
+        penalty = self.parameters["lambda_l2"] + _SAMPLING_PENALTY * sample.threshold
+        settings = self.parameters | {"lambda_l2": penalty}
+        rows = lightgbm.Dataset(
+            [piece.table for piece in sample.pieces],
+            **_labels(sample.column("y"), sample.weights(), sample.column("scores")),
+            categorical_feature=list(range(self.features.numbers, self.features.width)),
+            params=settings,
+        ).construct()
+        sample.pieces.clear()
+        booster, best = lightgbm.Booster(settings, rows), 0
+        if held_out is not None:
+            labels = _labels(held_out.y, held_out.weights, held_out.scores)
+            judged = rows.create_valid(held_out.table, **labels, params=rows.params)
+            booster.add_valid(judged, "held out")
+        for done in range(1, rounds + 1):
+            if done > best + self.patience or booster.update():
+                break
+            now = loss if held_out is None else booster.eval_valid()[0][2]
+            if held_out is None or now < loss - self.least_gain:
+                best, loss = done, now
+            advance(1)
+        text = booster.model_to_string(num_iteration=best) if best else ""
+        return list(map(_read_tree, text.partition("end of trees")[0].split("\nTree=")[1:]))
+
+
+def _labels(y: Array, weights: Floats, scores: Floats) -> Json:
+    return {
+        "label": y,
+        "weight": None if (weights == 1).all() else weights,
+        "init_score": scores if scores.shape[1] > 1 else scores[:, 0],
+    }
+
+
+def _read_tree(text: str) -> Forest:
+    """From LightGBM's text format, whose split i also makes leaf i + 1 out of its right side."""
+    lines = dict(line.split("=") for line in text.splitlines() if "=" in line)
+
+    def read(key: str, dtype: type = np.int64) -> Array:
+        return np.array(lines.get(key, "").split(), dtype)
+
+    left, kinds, threshold = read("left_child"), read("decision_type"), read("threshold", float)
+    for split in reversed(range(len(left))):  # down to the leftmost leaf, written as ~leaf
+        left[split] = left[left[split]] if left[split] >= 0 else left[split]
+    # Where LightGBM saw no null, it reads one as 0.
+    null_right = np.where(kinds & _NULLS_SEEN, ~kinds & _DEFAULT_LEFT, threshold < 0).astype(bool)
+    bounds, bits = read("cat_boundaries"), read("cat_threshold").astype("<u4")
+    word_counts, words = np.zeros(len(left), np.int64), bytearray()
+    for split in np.flatnonzero(kinds & _CATEGORICAL).tolist():
+        own = bits[slice(*bounds[int(threshold[split]) :][:2])]
+        staying = int.from_bytes(own.tobytes(), "little") << 1
+        word_counts[split] = staying.bit_length() // 64 + 1
+        words += staying.to_bytes(8 * word_counts[split], "little")
+    values = read("leaf_value", float)
+    return Forest(
+        *(np.empty(0), np.array([len(left)]), read("split_feature"), ~left, threshold, null_right),
+        *(word_counts, read("split_gain", float), np.frombuffer(words, "<u8"), values),
+        read("leaf_count") if len(left) else np.ones(1, np.int64),
+    )

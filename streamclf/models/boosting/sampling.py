@@ -1,0 +1,126 @@
+"""Priority sampling: a sample of fixed size that favours the rows with large gradients.
+
+A row's priority is its size over a uniform draw, and the highest are kept. Weighing a kept row by
+max(1, τ/size), where τ is the first priority left out, makes every sum over the sample unbiased.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.boosting.features import BoostingFeatures
+from streamclf.models.boosting.forest import Forest
+from streamclf.models.boosting.score_cache import cached_scores
+from streamclf.models.examples import Examples
+from streamclf.models.holdout import Holdout
+from streamclf.models.losses import LogisticLoss
+
+SLACK = 1.25  # a summary holds up to this many times its size, so that most merges copy nothing
+_SALT = 0xB0057
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    table: Array  # (n, features)
+    y: Array
+    weights: Floats
+    scores: Floats  # (n, outputs)
+    sizes: Floats
+    priorities: Floats
+
+    def take(self, rows: Array) -> SampledRows:
+        return SampledRows(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class PrioritySample:
+    """Every row whose priority is above `threshold`, in row order."""
+
+    size: int
+    threshold: float
+    pieces: list[SampledRows]
+    fits_float32: bool = True  # whether that type holds every value of every row that was seen
+
+    def __len__(self) -> int:
+        return sum(len(piece.y) for piece in self.pieces)
+
+    def merge(self, other: PrioritySample) -> PrioritySample:
+        both = PrioritySample(
+            self.size,
+            max(self.threshold, other.threshold),
+            self.pieces + other.pieces,
+            self.fits_float32 and other.fits_float32,
+        )
+        return both.cut() if len(both) > SLACK * self.size else both
+
+    def cut(self) -> PrioritySample:
+        """To at most `size` rows. It empties this one's list as it goes, to hold no row twice."""
+        threshold, pieces = self.threshold, []
+        if len(self) > self.size:
+            priorities = np.concatenate([piece.priorities for piece in self.pieces])
+            threshold = max(threshold, np.partition(priorities, -self.size - 1)[-self.size - 1])
+        self.pieces.reverse()
+        while self.pieces:
+            piece = self.pieces.pop()
+            if (kept := piece.priorities > threshold).any():
+                pieces.append(piece if kept.all() else piece.take(kept))
+        return replace(self, threshold=float(threshold), pieces=pieces)
+
+    def column(self, name: str) -> Array:
+        return np.concatenate([getattr(piece, name) for piece in self.pieces])
+
+    def weights(self) -> Floats:
+        return self.column("weights") * np.maximum(1, self.threshold / self.column("sizes"))
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """One pass: it scores the held-out rows or the others, and keeps a sample of them."""
+
+    features: BoostingFeatures
+    forest: Forest
+    kappa: Floats  # scaled so that the mean row weighs 1
+    holdout: Holdout
+    held_out: bool
+    size: int
+    dtype: type = np.float64
+    floor: float | None = None  # that is added to a gradient's size; None samples uniformly
+    cutoff: float = 0  # rows up to this priority are dropped at once
+    stage: int = 0
+    fit: str = ""  # names the cache of scores
+
+    def sizes(self, scores: Floats, y: Array, weights: Floats) -> Floats:
+        if self.floor is None:
+            return np.ones(len(y))
+        gradients = LogisticLoss(len(self.kappa)).gradient(scores, y)
+        return weights * (np.abs(gradients).max(axis=1) + self.floor)
+
+    def __call__(self, batches: Iterator[Examples]) -> PrioritySample:
+        sample = PrioritySample(self.size, self.cutoff, [])
+        for batch in batches:
+            sample = sample.merge(self._of_batch(batch, sample.threshold))
+        return sample
+
+    def _of_batch(self, batch: Examples, threshold: float) -> PrioritySample:
+        features, weights = self.features.of(batch.x, batch), batch.weights(self.kappa)
+        if self.forest.rounds:
+            scores = cached_scores(self.fit, self.forest, batch, features).T
+        else:
+            scores = self.forest.scores(features).T
+        sizes = self.sizes(scores, batch.y, weights)
+        priorities = sizes / (1 - batch.draws(_SALT + self.stage))
+        wanted = (self.holdout.takes(batch) == self.held_out) & (weights > 0)
+        rows = np.flatnonzero(wanted & (priorities > threshold))
+        table: Array = features.T[rows].astype(self.dtype, order="C", copy=False)
+        rest = (array[rows] for array in (batch.y, weights, scores, sizes, priorities))
+        pieces = [SampledRows(table, *rest)] if len(rows) else []
+        return PrioritySample(self.size, threshold, pieces, self.held_out and _is_narrow(features))
+
+
+def _is_narrow(values: Floats) -> bool:
+    with np.errstate(over="ignore"):
+        return not any((np.abs(row - row.astype(np.float32)) > 0).any() for row in values)
