@@ -63,8 +63,8 @@ def _merges_rows(estimator: Estimator) -> bool:
 class Estimator(ClassifierMixin, BaseEstimator):
     """Parameters are the options of `streamclf fit`, and are only stored until `fit`.
 
-    X is a `Dataset` or path, a Dask array or data frame, a NumPy array, an Arrow table, or a
-    pandas or Polars frame. y is an array, a column's name, or a condition as in `--label`.
+    X is a `Dataset` or path, a Dask array or data frame, a NumPy array, a SciPy sparse matrix,
+    an Arrow table, or a pandas or Polars frame. y is an array, a column's name, or a condition.
     Predictions are NumPy for data in memory, and a lazy Dask array otherwise.
     """
 
@@ -234,8 +234,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def _adopt(self, model: FittedModel, result: Result | None = None) -> None:
         """Become the fitted face of this model."""
         self._model, self._fitted_with = model, self._fit_parameters()
-        if model.encoder.layout.columns == (MATRIX_COLUMN,) and model.encoder.layout.numbers:
-            self.n_features_in_ = model.encoder.layout.numbers
+        if (vector := only_vector(model.encoder)) and vector.column == MATRIX_COLUMN:
+            self.n_features_in_ = int(vector.length or 0)
         self.result_ = displayed(Result("fit", model.result) if result is None else result)
         self.classes_ = model.classes.values.to_numpy(zero_copy_only=False).copy()
         if (form := model.predictor.linear_form()) is not None:
@@ -320,7 +320,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags = TransformerTags()
         return tags
 

@@ -14,8 +14,8 @@ from streamclf.expressions.clock import wall_clock
 from streamclf.features import values
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
-from streamclf.fitted.settings import FitSettings
 from streamclf.results import JobLog
+from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import survey_rows
@@ -28,9 +28,7 @@ from streamclf.sources.contract import Batch, Shard
 def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
     log = JobLog("read")
     with start(RunOptions()) as runtime:
-        rows = survey_rows(
-            Scan.open(data, runtime), FitSettings(label=label), log, provisional=True
-        )
+        rows = survey_rows(Scan.open(data, runtime), RowOptions(label=label), log, provisional=True)
         layout, target = rows.counts.layout, rows.target
         shards = rows.scan.shards([*layout.columns, *target.columns], layout.numbers + 16)
         counts = runtime.map(partial(_count, target), shards, "Counting")

@@ -53,7 +53,9 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInpu
     own = [c.name for c in columns.values() if not c.parent and c.name not in arrays]
     if hasattr(X, "columns") or getattr(X, "ndim", 2) == 1:
         return EstimatorInput(data, label, weight, len(own), own)
-    return EstimatorInput(data, label, weight, columns[own[0]].type.list_size)
+    kind = columns[own[0]].type
+    width = X.shape[1] if pa.types.is_struct(kind) else kind.list_size
+    return EstimatorInput(data, label, weight, None if np.isnan(width) else width)
 
 
 def _catalog(X: Any, arrays: Mapping[str, Any]) -> Catalog:
@@ -63,7 +65,7 @@ def _catalog(X: Any, arrays: Mapping[str, Any]) -> Catalog:
             raise DataError("X has one axis, where rows and features are expected. Reshape it.")
         return LazyCatalog.of(X, arrays)
     if not (structured or is_frame(X)):
-        X = _with_mask(check_array(X, ensure_all_finite=False, input_name="X"), X)
+        X = _with_mask(check_array(X, "csr", ensure_all_finite=False, input_name="X"), X)
     return MemoryCatalog.of(to_table(X))
 
 
@@ -96,6 +98,8 @@ def _column(values: Any, name: str) -> Any:
     if not typed or is_frame(values):
         values = _with_mask(column_or_1d(values, warn=True), values)
     array = to_array(values, name)
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
     if name == LABEL_COLUMN and pa.types.is_floating(array.type):
         numbers = array.cast(pa.float64())
         fractional = pc.and_(pc.is_finite(numbers), pc.not_equal(numbers, pc.floor(numbers)))

@@ -15,7 +15,7 @@ def command(
     """Say how a fit would use the data, and what memory it needs."""
     with running(run, data):
         from streamclf.fitted.settings import FitSettings
-        from streamclf.jobs.inspect import inspect
+        from streamclf.jobs.inspect.job import inspect
         from streamclf.report.models import print_inspect
 
         settings = FitSettings(label=label or "", **options.values())

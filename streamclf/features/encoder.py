@@ -18,11 +18,12 @@ from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
 from streamclf.features.scaling import DeferredScaling, Scaling
+from streamclf.features.sparse_vectors import SparseVector
 from streamclf.features.step import ColumnStep, Feature, Step, distinct
 from streamclf.features.text import Text
 from streamclf.summaries.raw import RawBlock, ratio
 
-_OF_COLUMNS = (Derived, Numeric, Categorical, Binned, Cross, Hashed, Text)
+_OF_COLUMNS = (Derived, Numeric, Categorical, Binned, Cross, Hashed, Text, SparseVector)
 STEPS: dict[str, type[Step]] = {step.kind: step for step in (*_OF_COLUMNS, Scaling, RandomFeatures)}
 
 

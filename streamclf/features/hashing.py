@@ -50,7 +50,6 @@ class Hashed(HashingStep):
     kind = "hash"
     stored_values = StoredKeys("column bits")
     use = "hashed"
-    row_values = 4
 
     @staticmethod
     def takes(kind: pa.DataType) -> bool:

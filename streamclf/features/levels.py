@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -36,6 +36,7 @@ class Categorical(ColumnStep):
     may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
     literal: bool = False  # as `calendar.time_part` has it
+    pooled_share: float = field(default=0, compare=False)  # of its survey's weight; not stored
 
     kind = "levels"
     stored_values = StoredKeys("column name time_part zone levels pooled spellings literal")
@@ -149,7 +150,9 @@ class Categorical(ColumnStep):
         levels = tuple(texts[index] for index in order[frequent])
         learned = replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
         kept = set(levels)
-        return replace(learned, spellings=tuple(pair for pair in self.spellings if pair[1] in kept))
+        spellings = tuple(pair for pair in self.spellings if pair[1] in kept)
+        share = 1 - float(frequencies(summary)[order[frequent]].sum())
+        return replace(learned, spellings=spellings, pooled_share=share)
 
     def knowing(self, spellings: values.Spellings) -> Categorical:
         """With these spellings too, for values that have no level yet."""

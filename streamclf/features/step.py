@@ -93,7 +93,6 @@ class SparseStep(ColumnStep):
     column: str
 
     use: ClassVar[str]  # as `inspect` says it
-    row_values: ClassVar[int]  # a guess at the room that a row takes, in numbers
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -102,6 +101,11 @@ class SparseStep(ColumnStep):
     @property
     @abstractmethod
     def width(self) -> int: ...
+
+    @property
+    def row_values(self) -> int:
+        """A guess at the room that a row takes, in numbers."""
+        return 4
 
     @abstractmethod
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse: ...

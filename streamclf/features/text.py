@@ -42,7 +42,10 @@ class Text(HashingStep):
     kind = "text"
     stored_values = StoredKeys("column bits weighting")
     use = "hashed words"
-    row_values = 16
+
+    @property
+    def row_values(self) -> int:
+        return 16
 
     @staticmethod
     def takes(kind: pa.DataType) -> bool:

@@ -1,48 +1,50 @@
-"""Features that have moved since training: their means, their nulls and their levels."""
+"""Features that have moved since training: their means, spread, nulls and levels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streamclf.arrays import Array, Json
+from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import listing
-from streamclf.features.layout import Layout
+from streamclf.features.bins import Binned
 from streamclf.fitted.model import FittedModel
-from streamclf.summaries.column_sums import NO_CODE, ColumnSums
+from streamclf.fitted.watch import LEVEL_CELLS, Watch
+from streamclf.sources.files.hive import keys_in
+from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.raw import ratio
 
 # A warning needs a change of this size, on top of all that chance could explain.
 _MEAN_SHIFT = 0.25  # training deviations
 _NULL_SHIFT = 0.05
+_SHARE_SHIFT = 0.15
+_UNSEEN_SHARE = 0.01
 _ROUNDING = 1e-12  # of a mean that is summed about 0
 _STANDARD_ERRORS, _STRAY_ROWS = 5, 3
 _MOST_WARNINGS = 5
-_KEYS = ("mean_shift", "null_shift", "unseen_share")
+_KEYS = ("mean_shift", "null_shift", "unseen_share", "share_shift")
 
 ColumnDrift = tuple[str, Json, list[str]]  # a column, its figures, and what is wrong with it
-
-
-def watched_codes(layout: Layout) -> Array:
-    """For each category, the code of a value with no level of its own, and that of a null."""
-    codes = np.full((2, len(layout.categorical)), NO_CODE)
-    for column, item in enumerate(layout.categorical):
-        start = layout.level_starts[column]
-        codes[0, column] = start + len(item.levels) if item.pooled else -1
-        if None in item.levels:
-            codes[1, column] = start + item.levels.index(None)
-    return codes
-
-
-def no_sums(layout: Layout) -> ColumnSums:
-    return ColumnSums.empty(layout.numbers, len(layout.categorical))
 
 
 class Drift:
     """New rows set beside a model's training rows."""
 
-    def __init__(self, model: FittedModel, sums: ColumnSums) -> None:
+    def __init__(
+        self,
+        model: FittedModel,
+        sums: ColumnSums,
+        watch: Watch | None = None,
+        sliced_by: Collection[str] = (),
+    ) -> None:
+        self._watch, self._deciles = watch or Watch.of(model), model.deciles
+        self._number_cells, self._level_cells = self._watch.cells_in(sums)
+        # Partition keys change every day, and a slice has one value, so their shares say nothing.
+        self._passing = keys_in(file.path for file in model.files[-1:]) | set(sliced_by)
+        for step in model.encoder.layout.derived:
+            self._passing |= {step.name} if self._passing.intersection(step.columns) else set()
         self._layout, self._profile, self._sums = model.encoder.layout, model.profile, sums
         self._total = float(sums.totals[0])
         # As many rows of equal weight would tell as much as these.
@@ -56,7 +58,12 @@ class Drift:
             key: max((c.get(key) or 0.0 for c in columns.values()), default=0) for key in _KEYS
         }
         drifted = sum(bool(faults) for _, _, faults in self._findings)
-        return worst | {"drifted_columns": drifted, "columns": columns}
+        of_scores = self._decile_shifts[0][-1]
+        return worst | {
+            "score_shift": None if np.isnan(of_scores) else of_scores,
+            "drifted_columns": drifted,
+            "columns": columns,
+        }
 
     def warnings(self) -> list[str]:
         drifted = [(name, faults) for name, _, faults in self._findings if faults]
@@ -67,6 +74,12 @@ class Drift:
         if rest := [name for name, _ in drifted[_MOST_WARNINGS:]]:
             messages.append(f"More columns have drifted from training: {listing(rest)}.")
         return messages
+
+    @cached_property
+    def _decile_shifts(self) -> tuple[Floats, Array]:
+        if self._deciles is None:
+            return _share_shifts(self._number_cells, 0 * self._number_cells, 0)
+        return _share_shifts(self._number_cells, self._deciles.weights, self._deciles.rows)
 
     def _numbers(self) -> Iterator[ColumnDrift]:
         old, (value_sums, null_weights) = self._profile, self._sums.numbers
@@ -103,11 +116,15 @@ class Drift:
                 "training_mean": old.mean[j] if old.observed[j] else None,
                 "mean_shift": shifts[entries].max() if has_mean.any() else None,
             }
-            yield item.column, mean_figures | figures, faults
+            if item.column not in self._passing:
+                own = [each[entries] for each in self._decile_shifts]
+                self._shares(*own, "its values are spread differently", figures, faults)
+            yield item.column, {"share_shift": None} | mean_figures | figures, faults
 
     def _categories(self) -> Iterator[ColumnDrift]:
         old_shares = self._profile.level_weights.sum(axis=1) / self._profile.total
-        watched, starts = watched_codes(self._layout), self._layout.level_starts
+        watched, starts = self._watch.codes, self._layout.level_starts
+        least = _UNSEEN_SHARE if self._deciles else 0
         for column, item in enumerate(self._layout.categorical):
             strange, nulls = self._sums.codes[:, column] / (self._total or 1)
             pooled, old_nulls = (old_shares[c] if c >= 0 else 0.0 for c in watched[:, column])
@@ -115,11 +132,26 @@ class Drift:
             # Levels met only once in training tell how often a new one is to be expected (Good).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
-            if strange > usual + (self._chance(usual) + usual / 4 if usual else 0):
+            if strange > usual + least + (self._chance(usual) + usual / 4 if usual else 0):
                 before = f", against {pooled:.2%} in training" if pooled else ""
                 kind = "is new or was rare" if pooled else "was never seen"
                 faults.append(f"{_percent(strange)} of rows hold a value that {kind}{before}")
-            yield item.name, {"unseen_share": max(strange - pooled, 0.0)} | figures, faults
+            passing = any(part.time_part or part.column in self._passing for part in item.parts)
+            if not (passing or isinstance(item, Binned)):  # a number's deciles are tested
+                own = slice(*starts[column : column + 2])
+                old = np.bincount(self._watch.level_cells[own], old_shares[own], LEVEL_CELLS)
+                shifts = _share_shifts(self._level_cells[[column]], old[None], self._training_rows)
+                self._shares(*shifts, "its mix of values has changed", figures, faults)
+            unseen = {"unseen_share": max(strange - pooled, 0.0), "share_shift": None}
+            yield item.name, unseen | figures, faults
+
+    @staticmethod
+    def _shares(shifts: Floats, clear: Array, what: str, figures: Json, faults: list[str]) -> None:
+        """Add the figure, and the fault unless a plainer one tells of the same."""
+        if not np.isnan(shifts).all():
+            figures["share_shift"] = np.nanmax(shifts)
+        if clear.any() and not faults:
+            faults.append(f"{what} ({shifts[clear].max():.0%} of rows would have to move)")
 
     def _nulls(self, share: float, old_share: float) -> tuple[Json, list[str]]:
         shift = abs(share - old_share) if self._total else 0.0
@@ -133,6 +165,17 @@ class Drift:
         rows = max(self._rows, 1)
         variance = max(share * (1 - share), 0) * (1 / rows + 1 / self._training_rows)
         return _STANDARD_ERRORS * math.sqrt(variance) + _STRAY_ROWS / rows
+
+
+def _share_shifts(rows: Floats, old: Floats, old_rows: Any) -> tuple[Floats, Array]:
+    """For each line of cells, the total variation distance, and whether it calls for a warning."""
+    count, old_total = rows.sum(axis=1), old.sum(axis=1)
+    shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
+    shifts = np.where((count > 0) & (old_total > 0), np.abs(shares - old_shares).sum(1) / 2, np.nan)
+    scarcity = 1 / np.maximum(count, 1) + 1 / np.maximum(old_rows, 1)
+    # By chance it has about the first term for its mean, and a deviation of at most a half.
+    chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
+    return shifts, shifts > _SHARE_SHIFT + chance * np.sqrt(scarcity)
 
 
 def _percent(share: float) -> str:

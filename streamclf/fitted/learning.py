@@ -1,5 +1,6 @@
 """From surveyed rows to a fitted model: the part that fit, update and compare share."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,10 +8,15 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, TransientError, listing
+from streamclf.features.layout import Layout
+from streamclf.features.options import SparseUse
+from streamclf.features.sparse_vectors import SparseVector
 from streamclf.features.values import is_string
 from streamclf.fitted import provenance
 from streamclf.fitted.formats.v2 import write_summary
+from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.sampled import ScoredSample
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import commit
 from streamclf.models.contract import Predictor
@@ -19,12 +25,21 @@ from streamclf.models.training import Training
 from streamclf.outputs.model_folder import ModelOutput
 from streamclf.outputs.workspace import tidying
 from streamclf.results import JobLog, Result
+from streamclf.rows.advice import advise, warnings_of
 from streamclf.rows.survey import SurveyedRows
 from streamclf.rows.training import TrainingPasses
 
 
-def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> FittedModel:
-    """Fit the settings' model. Several may learn from the same `passes`, and share them."""
+def learn(
+    rows: SurveyedRows,
+    passes: TrainingPasses,
+    settings: FitSettings,
+    added_to: FittedModel | None = None,
+) -> FittedModel:
+    """Fit the settings' model. Several may learn from the same `passes`, and share them.
+
+    `added_to` is the model whose own rows are not read again.
+    """
     kind, facts = predictor_class(settings.model), passes.facts
     named = [
         *(settings.class_weight if isinstance(settings.class_weight, dict) else ()),
@@ -33,6 +48,7 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
     awaited = [name for name in named if name is not None and facts.classes.find(name) is None]
     if awaited:  # possible only in a provisional fit
         passes.job.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
+    _check_slots(rows.counts.layout, kind.sparse_use)
     try:
         predictor = kind.fit(Training(facts, passes, passes.job), settings.model_options)
     except np.linalg.LinAlgError as error:
@@ -48,7 +64,7 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
     summaries = passes.summaries if predictor.update_method in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))
     where = rows.scan.where
-    return FittedModel(
+    model = FittedModel(
         settings=settings,
         classes=facts.classes.settled(),
         encoder=encoder,
@@ -75,6 +91,12 @@ def learn(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> 
             "passes": passes.count,
         },
     )
+    if added_to and added_to.deciles is None:
+        return model
+    sample = ScoredSample.of(model, passes.sample, rows.target, rows.counts.rows)
+    for warning in () if added_to else sample.masking_warnings(model):
+        passes.job.warn(warning)
+    return replace(model, deciles=sample.deciles(added_to.deciles if added_to else None))
 
 
 def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) -> Floats:
@@ -87,6 +109,27 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
         return sums.T @ form.theta[-layout.slots :] / total
     work = partial(form.sparse_sums, len(layout.sparse))
     return passes.reduce(work, "Averaging").arrays[0] / total
+
+
+def column_warnings(rows: SurveyedRows, passes: TrainingPasses, settings: FitSettings) -> list[str]:
+    """After a fit: of the columns that it made poor use of, and those that give the label away."""
+    leaks, counts = leak_warnings(passes), rows.counts
+    sample = passes.sample.table if passes.sample else None
+    advice = advise(
+        rows.scan, rows.target, counts.layout, rows.left_out, settings, counts.rows, sample
+    )
+    kind = predictor_class(settings.model)
+    return [*leaks, *warnings_of(advice, bool(kind.sparse_use), kind.scale_free)]
+
+
+def _check_slots(layout: Layout, use: SparseUse) -> None:
+    """Models that are compared share one φ, which may have been made for another of them."""
+    for step in layout.sparse:
+        if not use or (use == "counts" and isinstance(step, SparseVector) and len(step.gain)):
+            raise DataError(
+                f"It cannot take the sparse column {step.column!r} as the other models do. Fit it "
+                "on its own."
+            )
 
 
 def conclude(

@@ -19,6 +19,7 @@ from streamclf.models.contract import Predictor
 from streamclf.models.parts import Part
 from streamclf.rows.target import LABEL_COLUMN
 from streamclf.sources.contract import AsFitted, Catalog
+from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.profile import ColumnProfile
 
 
@@ -42,6 +43,7 @@ class FittedModel:
     checksum: str | None = None  # once stored
     folder: str | None = None
     literal_columns: Sequence[str] = ()  # as in `AsFitted`
+    deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none
     sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`
 
     @property

@@ -18,6 +18,7 @@ from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
+from streamclf.features.sparse_vectors import SparseVector
 from streamclf.features.step import ColumnTypeError
 from streamclf.features.values import is_vector
 from streamclf.fitted.footprint import hold_model
@@ -139,16 +140,20 @@ class Scorer:
         return probabilities
 
 
-def only_vector(encoder: Encoder) -> Numeric | None:
+def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
     """φ's one column, if that is a vector: a matrix can stand for it."""
     first, *others = encoder.layout.steps
-    return first if isinstance(first, Numeric) and first.length and not others else None
+    if others or not isinstance(first, Numeric | SparseVector):
+        return None
+    return first if first.length else None
 
 
 def reading(encoder: Encoder, scan: Scan) -> Encoder:
     """φ for this data. A matrix has no name, so it pairs with the other side's only vector."""
     vector, own = only_vector(encoder), [n for n in scan.selected if n not in ARRAY_COLUMNS]
-    found = [name for name in own if is_vector(scan.catalog.columns[name].type)]
+    vectors = {name for name in own if is_vector(scan.catalog.columns[name].type)}
+    own = [name for name in own if scan.catalog.columns[name].parent not in vectors]
+    found = [name for name in own if name in vectors]
     if vector and vector.column not in found and len(found) == 1:
         if vector.column == MATRIX_COLUMN or own == [MATRIX_COLUMN]:
             return Encoder((replace(vector, column=found[0]), *encoder.steps[1:]))

@@ -2,8 +2,7 @@
 
 from streamclf.errors import LimitError
 from streamclf.fitted.alternatives import models_that_fit
-from streamclf.fitted.leaks import leak_warnings
-from streamclf.fitted.learning import conclude, learn
+from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
@@ -43,5 +42,5 @@ def fit(
                 others = " or ".join(models_that_fit(rows, settings))
                 hint = f" Within this limit, --model {others} would fit." if others else ""
                 raise LimitError(f"{refusal}{hint}") from None
-            log.warn_all([*scan.fault_warnings(), *leak_warnings(passes)])
+            log.warn_all([*scan.fault_warnings(), *column_warnings(rows, passes, settings)])
             return conclude(model, log, output)

@@ -14,10 +14,11 @@ from streamclf.errors import UsageError, listing
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
-from streamclf.fitted.drift import Drift, no_sums, watched_codes
+from streamclf.fitted.drift import Drift
 from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
+from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.gates import Gates, passed
 from streamclf.outputs.parquet_writing import most_file_rows
 from streamclf.outputs.predictions import PredictionOutput, is_zarr
@@ -72,7 +73,10 @@ def predict(
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
-            work = partial(_write_part, scorer, keep, wanted, lists, schema.names, output.writer)
+            watch = Watch.of(model, scorer.encoder.layout)
+            work = partial(
+                _write_part, scorer, watch, keep, wanted, lists, schema.names, output.writer
+            )
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
@@ -135,6 +139,7 @@ def _schema(
 
 def _write_part(
     scorer: Scorer,
+    watch: Watch,
     keep: Sequence[str],
     wanted: OutputColumns,
     lists: ListColumns,
@@ -144,7 +149,7 @@ def _write_part(
 ) -> Json:
     counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
     unseen: Counter[str] = Counter()
-    sums, watched = no_sums(scorer.encoder.layout), watched_codes(scorer.encoder.layout)
+    sums = no_sums(scorer.encoder.layout)
 
     def tables() -> Iterator[pa.RecordBatch]:
         nonlocal sums
@@ -152,7 +157,7 @@ def _write_part(
             decided = scorer.decide(scored.scores)
             counts[:] += np.bincount(decided + 1, minlength=len(counts))
             unseen.update(scored.unseen)
-            sums = sums.merge(ColumnSums.of(scored.raw, watched))
+            sums = sums.merge(watch.sums(scored.raw, None, watch.sample(scored.rows, scored, None)))
             columns = [scored.rows.table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
             columns += lists.columns(scorer, scored, decided)

@@ -103,3 +103,6 @@ def print_inspect(result: Result) -> None:
     print_table("Columns", ("column", "type", "use", "features"), rows, most=200)
     if "class_counts" in result:
         _print_classes(result)
+    print()
+    print_line("A fit that suits these columns:")
+    print_line(f"  {result.suggested_command}")

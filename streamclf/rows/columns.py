@@ -9,17 +9,17 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.choice import CandidateColumn, cross_of, draft_layout, expand, hashing_steps
 from streamclf.features.derived import Derived
 from streamclf.features.layout import Layout
-from streamclf.features.options import ColumnOptions, crosses, definition
-from streamclf.features.spark_vectors import vector_lengths
+from streamclf.features.options import crosses, definition
 from streamclf.features.values import is_discrete, is_spark_matrix, is_spark_vector
 from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, with_leaves
 from streamclf.rows.target import Target
-from streamclf.sources.contract import Catalog, Column, Shard
+from streamclf.rows.vectors import as_sparse, list_lengths
+from streamclf.sources.contract import Catalog, Column
 
 
 def draft_features(
-    scan: Scan, target: Target | None, settings: ColumnOptions, skip: Collection[str] = ()
+    scan: Scan, target: Target | None, settings: RowOptions, skip: Collection[str] = ()
 ) -> tuple[Layout, dict[str, str]]:
     """The steps for the columns that the options choose, and why any has none."""
     derived = Derived.of(settings.derive, scan.catalog.columns)
@@ -85,8 +85,10 @@ def draft_features(
     settled = named | categorical
     doubts = (c.category_doubt for c in columns if c.category_doubt and c.name not in settled)
     catalog.warnings.extend(doubts)
-    layout, left_out = draft_layout(candidates, crossed, settings, partial(_list_lengths, scan))
-    steps = [*layout.steps, *hashing_steps(hashed, texts, settings.sparse_use)]
+    layout, left_out = draft_layout(candidates, crossed, settings, partial(list_lengths, scan))
+    sparse = {step: own for step in layout.numeric if (own := as_sparse(scan, step, settings))}
+    steps = [step for step in layout.steps if step not in sparse]
+    steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
     layout = Layout(tuple(derived)).only(steps)
     if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:
         raise UsageError(
@@ -122,21 +124,3 @@ def refuse_derived(settings: RowOptions, scan: Scan) -> None:
 
 def _has_parts(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and not (is_spark_vector(kind) or is_spark_matrix(kind))
-
-
-def _list_lengths(scan: Scan, column: str) -> set[int]:
-    """The lengths of a column's first lists."""
-    shards, step = scan.shards([column], 1024), 1
-    while shards:
-        for lengths in scan.runtime.map(_first_lengths, shards[:step], "Measuring vectors"):
-            if lengths:
-                return lengths
-        shards, step = shards[step:], step * 8
-    return set()
-
-
-def _first_lengths(shard: Shard) -> set[int]:
-    for batch in shard.batches():
-        if batch.table.column(0).null_count < len(batch):
-            return set(vector_lengths(batch.table.column(0)).drop_null().unique().to_pylist())
-    return set()

@@ -1,8 +1,12 @@
 """Samples of a scan's rows, and the edges of bins that are chosen from one."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from streamclf.arrays import Array, scramble
 from streamclf.features.bins import Binned, quantile_edges
@@ -11,11 +15,13 @@ from streamclf.features.numbers import Numeric
 from streamclf.features.options import CROSS_BINS
 from streamclf.features.values import numbers_of
 from streamclf.rows.scan import Scan, batches_of
-from streamclf.rows.target import Target
+from streamclf.rows.target import LabelledBatch, Target
+from streamclf.rows.tasks import CountedSummary, ExampleReader
 from streamclf.sources.contract import Batch, Shard
-from streamclf.summaries.table_sample import SampledRows, TableSample
+from streamclf.summaries.table_sample import ALL_KEYS, SampledRows, TableSample
 
 _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)
+FOR_A_LOOK = TableSample(most_rows=4096, most_bytes=4 << 20)
 _SALT = 0xB1 << 32  # past every seed, so that a sample has nothing to do with the folds
 
 
@@ -23,7 +29,40 @@ def sample_keys(batch: Batch, seed: int) -> Array:
     return scramble(batch.identities(), _SALT + seed)
 
 
-def sample_numbers(
+@dataclass(frozen=True)
+class WithSample:
+    summary: Any
+    sample: TableSample
+
+    def merge(self, other: WithSample) -> WithSample:
+        return WithSample(self.summary.merge(other.summary), self.sample.merge(other.sample))
+
+
+def sample_for(rows: int, numbers: int) -> TableSample:
+    """An empty one that, since the rows are known, passes over all but the likely few."""
+    most = min(FOR_A_LOOK.most_rows, FOR_A_LOOK.most_bytes // (8 * max(numbers, 1)))
+    return replace(FOR_A_LOOK, bound=min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS))
+
+
+def sampling(
+    task: Callable[..., CountedSummary[Any]],
+    reader: ExampleReader,
+    more: Sequence[Any],
+    sample: TableSample,
+    shards: Sequence[Shard],
+) -> CountedSummary[WithSample]:
+    """Run `task(reader, *more, shards)`, and keep a sample of the rows that it reads."""
+
+    def tap(rows: LabelledBatch) -> None:
+        nonlocal sample
+        keys = sample_keys(rows.batch, reader.target.seed)
+        sample = sample.with_rows(rows.batch.table, keys, rows.weights)
+
+    counted = task(replace(reader, tap=tap), *more, shards)
+    return CountedSummary(WithSample(counted.summary, sample.trimmed()), counted.rows)
+
+
+def sample_columns(
     scan: Scan,
     target: Target | None,
     layout: Layout,
@@ -32,13 +71,13 @@ def sample_numbers(
     most_shards: int | None = None,
 ) -> SampledRows | None:
     """Those columns, derived ones too, in a pass over all the shards or some spread among them."""
-    read = layout.only([Numeric(name) for name in names])
+    read = layout.only([Numeric(name) for name in names])  # of any type: they are only read
     columns = [*(target.columns if target else ()), *read.columns]
     shards = scan.shards(columns, len(columns))
     if most_shards and len(shards) > most_shards:
         shards = [shards[(len(shards) - 1) * n // (most_shards - 1)] for n in range(most_shards)]
     work = partial(_sample, target, read, empty)
-    return scan.reduce(work, shards, "Sampling numbers").finish()
+    return scan.reduce(work, shards, "Sampling").finish()
 
 
 def _sample(
@@ -60,7 +99,7 @@ def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | No
     if not names:
         return layout
     edges: dict[str, tuple[float, ...]] = dict.fromkeys(names, ())
-    if rows := sample_numbers(scan, target, layout, names, _FOR_EDGES):
+    if rows := sample_columns(scan, target, layout, names, _FOR_EDGES):
         for name in names:
             numbers = numbers_of(rows.table.column(name))
             edges[name] = quantile_edges(numbers, rows.weights, bins or CROSS_BINS)

@@ -71,9 +71,13 @@ class ExampleReader:
     layout: Layout
     encoder: Encoder | None = None
     pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # a model's own form of x
+    tap: Callable[[LabelledBatch], None] | None = None  # is shown each batch as it is read
 
     def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
-        return self.target.read(batches_of([shard]), Counter())
+        for rows in self.target.read(batches_of([shard]), Counter()):
+            if self.tap:
+                self.tap(rows)
+            yield rows
 
     def raw(self, rows: LabelledBatch) -> tuple[RawBlock, Array]:
         y = self.classes.encode(rows.labels)

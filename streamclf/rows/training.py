@@ -22,11 +22,13 @@ from streamclf.results import JobLog
 from streamclf.rows import tasks
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.passes import RowPasses
+from streamclf.rows.sampling import sample_for, sampling
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.survey import SurveyedRows
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.table_sample import SampledRows
 
 _CELL_BYTES = 6000  # the objects around a cell's arrays, in each copy of a summary together
 
@@ -72,6 +74,7 @@ class TrainingPasses(RowPasses):
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
         self.summaries: dict[str, Any] = {}  # the last of each kind, for the model to keep
+        self.sample: SampledRows | None = None  # of the rows that were read, once moments are taken
         self._grouped: dict[Any, GroupedMoments] = {}
         if slots := self._layout.slots:
             what = f"A model of {slots:,} slots for each of {len(classes):,} classes"
@@ -167,8 +170,8 @@ class TrainingPasses(RowPasses):
         self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
         if self._options.random_features:
             self.encoder()  # these moments are of x itself, so φ comes first
-        work = partial(tasks.grouped_moments, self._reader, grouping, self._runtime.budget)
-        moments = self._pass(work, self._shards, "Summing moments", grouping.nbytes)
+        task = (tasks.grouped_moments, self._reader, (grouping, self._runtime.budget))
+        moments = self._sampling_pass(task, "Summing moments", grouping.nbytes)
         self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
         old = self._earlier
         if old.summaries and "scatter" in old.summaries:
@@ -180,6 +183,12 @@ class TrainingPasses(RowPasses):
             )
         return moments
 
+    def _sampling_pass(self, task: tuple[Any, Any, Any], title: str, size: int) -> Any:
+        work = partial(sampling, *task, sample_for(self._rows, self._layout.numbers))
+        found = self._pass(work, self._shards, title, size)
+        self.sample = found.sample.finish()
+        return found.summary
+
     def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
         layout, known = self._layout if of_slots else self._layout.without_slots(), self.summaries
         if "columns" not in known or len(known["columns"].slot_sums) < layout.slots:
@@ -188,8 +197,8 @@ class TrainingPasses(RowPasses):
             size += 8 * layout.slots * len(layout.sparse[1:])
             what = f"Summing the columns by class, for {self._shape},"
             self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
-            work = partial(tasks.column_moments, replace(self._reader, layout=layout))
-            moments = self._pass(work, self._shards, "Measuring columns", size)
+            task = (tasks.column_moments, replace(self._reader, layout=layout), ())
+            moments = self._sampling_pass(task, "Measuring columns", size)
             self.job.reserved_bytes += size // self._runtime.budget.threads
             if old.summaries and "columns" in old.summaries:
                 renumbering = (old.class_map, count, old.level_map, layout.levels)

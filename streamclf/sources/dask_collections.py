@@ -15,6 +15,7 @@ from streamclf.errors import DataError
 from streamclf.sources.contract import Catalog, Column, Request, Shard
 from streamclf.sources.deferred import Deferred
 from streamclf.sources.memory import MemoryShard, columns_in, to_table
+from streamclf.sources.sparse import is_sparse_matrix
 
 
 def is_lazy(data: Any) -> bool:
@@ -83,6 +84,8 @@ class LazyCatalog(Catalog):
 def _shard(
     request: Request, columns: tuple[Column, ...], index: int, rows: int | None, data: Any
 ) -> MemoryShard:
+    if is_sparse_matrix(data) and not any(pa.types.is_struct(c.type) for c in columns):
+        data = data.toarray() if columns else data  # its array declares dense blocks
     table = to_table(data)
     found = columns_in(table.schema)
     for column in columns:
@@ -104,6 +107,10 @@ def _example(collection: Any) -> Any:
         vague = any(kind == np.dtype(object) or kind == "category" for kind in empty.dtypes)
         return collection.head(1000, npartitions=1) if vague else empty
     array = _whole_rows(collection)
+    if is_sparse_matrix(array._meta):
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix((1, array.shape[1]), dtype=array.dtype)
     if not array.dtype.hasobject:
         return np.zeros((1, *array.shape[1:]), array.dtype)
     for index in range(array.numblocks[0]):

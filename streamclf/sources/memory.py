@@ -13,6 +13,7 @@ from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.schema import columns_of, project
 from streamclf.sources.sizes import holds_text, varying_bytes
+from streamclf.sources.sparse import as_runs, as_vectors, is_sparse_matrix
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
 _PROBLEM = b"streamclf.problem"
@@ -26,7 +27,7 @@ def is_frame(data: Any) -> bool:
 
 def to_table(data: Any) -> pa.Table:
     """A frame, a structured array or a matrix as Arrow, without a copy where that can be."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) or is_sparse_matrix(data):
         if data.dtype.names:
             return pa.table({name: to_array(data[name], name) for name in data.dtype.names})
         return pa.table({MATRIX_COLUMN: to_array(data, "X")})
@@ -49,6 +50,8 @@ def columns_in(schema: pa.Schema) -> dict[str, Column]:
     """The columns of a table that `to_table` made."""
     columns = columns_of(schema)
     for item in schema:
+        if pa.types.is_run_end_encoded(item.type):
+            columns[item.name] = replace(columns[item.name], type=item.type.value_type)
         if problem := (item.metadata or {}).get(_PROBLEM):
             columns[item.name] = replace(columns[item.name], problem=problem.decode())
     return columns
@@ -59,6 +62,10 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     try:
+        if is_sparse_matrix(values):
+            return as_vectors(values)
+        if hasattr(getattr(values, "array", None), "sp_values"):
+            return as_runs(values.array)
         if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
             return pa.chunked_array(values)
         if isinstance(values, np.ndarray) and not values.dtype.isnative:
@@ -105,7 +112,16 @@ class MemoryShard:
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickling a slice would send the whole table that it was cut from.
-        return vars(self) | ({"table": self.table.take(np.arange(self.rows))} if self.rows else {})
+        if not self.rows:
+            return vars(self)
+        rows, schema = np.arange(self.rows), self.table.schema
+        columns = [
+            pa.concat_arrays(own.chunks)
+            if pa.types.is_run_end_encoded(own.type)
+            else own.take(rows)
+            for own in self.table.columns
+        ]
+        return vars(self) | {"table": pa.Table.from_arrays(columns, schema=schema)}
 
 
 @dataclass

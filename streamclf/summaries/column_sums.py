@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class ColumnSums:
     numbers: Floats  # (2, p) Σw·value where it is not null, and Σw where it is
     codes: Floats  # (2, C) Σw of the rows with each watched code
     reach: Floats  # (2, p) the greatest -value and value; -inf where there is none
+    # Σw of sampled rows by decile and by level, as a `Watch` lays them out; or just a 0.
+    cells: Floats = field(default_factory=lambda: np.zeros(1))
 
     @staticmethod
     def empty(numbers: int, categories: int) -> ColumnSums:
@@ -50,6 +52,7 @@ class ColumnSums:
             self.numbers + other.numbers,
             self.codes + other.codes,
             np.maximum(self.reach, other.reach),
+            self.cells + other.cells,
         )
 
     def to_json(self) -> Json:

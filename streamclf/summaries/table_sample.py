@@ -75,8 +75,14 @@ def _piece(table: pa.RecordBatch, weights: Floats, keys: Array) -> SampledRows:
         if isinstance(kind, pa.DictionaryType):
             plain, kind = table.column(place).dictionary_decode(), kind.value_type
             table = table.set_column(place, table.schema.field(place).name, plain)
-        if isinstance(kind, _LISTS):
-            sizes += 8 * table.column(place).value_lengths().fill_null(0).to_numpy().astype(int)
+        if isinstance(kind, pa.StructType) and "values" in kind.names:  # a sparse vector
+            sizes += 16 * _lengths(pc.struct_field(table.column(place), "values"))
+        elif isinstance(kind, _LISTS):
+            sizes += 8 * _lengths(table.column(place))
         elif not pa.types.is_primitive(kind) and kind in _STRINGS:
             sizes += pc.binary_length(table.column(place)).fill_null(0).to_numpy()
     return SampledRows(table, weights, keys, sizes)
+
+
+def _lengths(lists: pa.Array) -> Array:
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)

@@ -9,7 +9,7 @@ def expected_failures(estimator):
         reason = "Weights cannot change a pure leaf: the check needs min_weight_fraction_leaf."
         return {"check_class_weight_classifiers": reason}
     reason = "A row of weight 3 is in one mini-batch, where three copies are in several."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
 @pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")

@@ -1,10 +1,14 @@
+from pathlib import Path
+
+import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamclf import LeastSquaresClassifier
+from streamclf import LeastSquaresClassifier, load, read
 from tests.jobs.judged import rows, written
+from tests.tables import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 
@@ -41,12 +45,12 @@ def test_a_moved_mean_new_nulls_and_new_levels_are_measured_and_named():
     clf = LeastSquaresClassifier().fit(old, "y")
     a, b = np.array(rows(1000, 1)["a"]) + 2, np.array(rows(1000, 1)["b"]).copy()
     b[:300] = np.nan
-    result = clf.evaluate(rows(1000, 1, a=a, b=b, site=["east"] + ["west"] * 999))
+    result = clf.evaluate(rows(1000, 1, a=a, b=b, site=["east"] * 100 + ["west"] * 900))
     assert result.drift["mean_shift"] == pytest.approx(
         (a.mean() - np.mean(old["a"])) / np.std(old["a"])
     )
     assert result.drift["columns"]["b"]["mean"] == pytest.approx(np.nanmean(b))
-    assert (result.drift["null_shift"], result.drift["unseen_share"]) == pytest.approx((0.3, 0.001))
+    assert (result.drift["null_shift"], result.drift["unseen_share"]) == pytest.approx((0.3, 0.1))
     assert [warning.split("'")[1] for warning in drift_warnings(result)] == ["a", "b", "site"]
 
 
@@ -95,3 +99,67 @@ def test_a_failed_gate_on_predict_publishes_nothing(cli, tmp_path):
     again = cli("predict", "m", good, "-o", "out", "--require", "rows > 700", "--json", code=4)
     assert again.json["reused"]
     cli("predict", "m", "absent.parquet", "-o", "out", "--require", "accuracy > 0", code=2)
+
+
+def plain(count, seed, **changed):
+    random = np.random.default_rng(seed)
+    a = random.normal(size=count)
+    columns = {
+        "a": a,
+        "amount": random.lognormal(3, 1.2, count) * (1 + random.pareto(0.8, count)),
+        "kind": random.choice(["p", "q", "r"], count, p=[0.6, 0.3, 0.1]),
+        "shop": random.integers(0, 200, count).astype(str),
+        "y": a + random.normal(size=count) > 0,
+    }
+    return pa.table(columns | {name: change(columns[name]) for name, change in changed.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "shift"),
+    [
+        ("a", lambda a: 2 * a, 0.32),  # the distance between N(0, 1) and N(0, 4)
+        ("amount", np.zeros_like, 0.9),
+        ("kind", lambda kind: np.where(kind == "p", "r", kind), 0.6),
+        ("shop", lambda shop: np.full(len(shop), "7"), 0.97),
+    ],
+)
+def test_a_change_of_spread_or_of_mix(name, change, shift, tmp_path):
+    LeastSquaresClassifier().fit(plain(20_000, 0), "y").save(tmp_path / "m")
+    result = load(tmp_path / "m").evaluate(plain(9000, 1, **{name: change}))
+    assert [warning.split("'")[1] for warning in drift_warnings(result)] == [name]
+    assert result.drift["columns"][name]["share_shift"] == pytest.approx(shift, abs=0.035)
+    assert name != "a" or result.drift["score_shift"] > 0.25
+
+
+def test_a_few_new_values_and_a_new_day_are_healthy_whatever_the_cut(tmp_path):
+    def day(number, table):
+        hours = pa.array(np.arange(len(table)) % (24 // number) * 3600, pa.timestamp("s"))
+        path = tmp_path / f"part={number % 2}" / f"{number}.parquet"
+        return write(table.append_column("at", hours), path, row_group_size=1000)
+
+    clf = LeastSquaresClassifier(categorical="part")
+    clf.fit(read(day(1, plain(3000, 0)), day(2, plain(3000, 1))), "y")
+    new = read(day(4, plain(9000, 2, kind=lambda kind: [*kind[9:], *"s" * 9])))
+    drift = clf.evaluate(new).drift
+    assert (drift["drifted_columns"], drift["unseen_share"]) == (0, pytest.approx(0.001))
+    assert drift["score_shift"] < 0.06
+    with dask.config.set({"streamclf.shard-bytes": 1}):
+        cut = clf.predict_to(new, tmp_path / "out").drift
+    assert cut["share_shift"] == pytest.approx(drift["share_shift"], abs=1e-12)
+
+
+def test_an_update_adds_its_rows_to_the_deciles():
+    wide = {"a": lambda a: 3 * a}
+    clf = LeastSquaresClassifier(features="a").fit(plain(2000, 0), "y")
+    assert clf.evaluate(plain(2000, 1, **wide)).drift["drifted_columns"] == 1
+    assert (
+        clf.update(plain(40_000, 2, **wide)).evaluate(plain(2000, 1, **wide)).drift["share_shift"]
+        < 0.08
+    )
+
+
+def test_a_model_of_format_1_keeps_its_tests():
+    stored = Path(__file__).parents[1] / "stored" / "format-1"
+    table = pq.read_table(stored / "rows.parquet")
+    drift = load(stored / "models" / "lda").update(table).evaluate(table).drift
+    assert (drift["score_shift"], drift["columns"]["a"]["share_shift"]) == (None, None)

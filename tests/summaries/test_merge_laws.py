@@ -38,6 +38,7 @@ from streamclf.models.sample import _sample
 from streamclf.models.tree.binning_kernels import BINS
 from streamclf.models.tree.bins import ValueSample
 from streamclf.models.tree.growing import NodeSummaries
+from streamclf.rows.sampling import WithSample
 from streamclf.rows.survey import Survey
 from streamclf.rows.tasks import CountedSummary
 from streamclf.summaries.column_sums import ColumnSums
@@ -49,6 +50,8 @@ from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
+from streamclf.summaries.slot_moments import SlotMoments
+from streamclf.summaries.sparse import Sparse
 from streamclf.summaries.table_sample import TableSample
 from streamclf.summaries.tally import Tally
 from streamclf.summaries.top_k import TopK
@@ -201,6 +204,17 @@ def table_sample(rows, most_bytes=10_000):
 @law(lambda sample: sample.finish().keys)
 def table_sample_within_its_bytes(rows):
     return table_sample(rows, 300)
+
+
+@law()
+def slot_moments(rows):
+    x = Sparse.of(np.ones(len(W[rows])), CODES[0, rows], NUMBERS[0, rows], LEVELS)
+    return SlotMoments.of(x, W[rows]) if len(x) else SlotMoments.empty(LEVELS)
+
+
+@law(lambda both: (both.summary, both.sample.finish().keys))
+def with_sample(rows):
+    return WithSample(array_sums(rows), table_sample(rows))
 
 
 @law()

@@ -23,6 +23,7 @@ from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import predictor_class
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
+from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 from streamclf.summaries.profile import ColumnProfile
@@ -43,6 +44,7 @@ _TABLE_FILE = StoredKeys("table version partition")  # only for a file of a tabl
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
+_DECILES = StoredKeys("edges weights squares")
 _COLUMN_MOMENTS = StoredKeys(
     "class_totals observed origin offset squares low high nullable level_weights slot_sums"
 )
@@ -112,6 +114,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
         "classes": MemoryPart(by_class),
         "encoder": MemoryPart(encoder_arrays),
         "profile": MemoryPart(_PROFILE.write(model.profile) | {"sparse_means": model.sparse_means}),
+        **({"deciles": MemoryPart(_DECILES.write(model.deciles))} if model.deciles else {}),
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
         **{f"predictor.{name}": part for name, part in predictor_parts.items()},
@@ -133,6 +136,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         class_rows=by_class["rows"],
         profile=ColumnProfile(**_PROFILE.read(profile)),
         sparse_means=profile.get("sparse_means", np.zeros((0, 0))),
+        deciles=Deciles(**_DECILES.read(parts["deciles"].load())) if "deciles" in parts else None,
         summaries={
             kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()

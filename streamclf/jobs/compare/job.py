@@ -14,8 +14,7 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.features.scatter import Scatter
-from streamclf.fitted.leaks import leak_warnings
-from streamclf.fitted.learning import conclude, learn
+from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import Scorer
 from streamclf.fitted.settings import FitSettings
@@ -54,7 +53,10 @@ def compare(
     log, candidates = JobLog("compare"), _candidates(shared, names)
     log.warn_all(warning for each in candidates.values() for warning in each.warnings())
     # All share one φ, which must be scaled if any of them needs that.
-    scaled = min(candidates.values(), key=lambda each: predictor_class(each.model).scale_free)
+    scaled = min(
+        candidates.values(),
+        key=lambda each: (predictor_class(each.model).scale_free, each.sparse_use != "weights"),
+    )
     shared = replace(scaled, folds=shared.folds, group=shared.group)
     described = [shared.folds, shared.group, [each.to_json() for each in candidates.values()]]
     with start(execution) as runtime:
@@ -176,7 +178,7 @@ def _fit_all(
             log.warn(f"{name} could not be fitted, and is not ranked: {fault}")
     if not models:
         raise next(iter(faults.values()))
-    log.warn_all(leak_warnings(passes))
+    log.warn_all(column_warnings(rows, passes, shared))
     return models, {name: str(fault) for name, fault in faults.items()}, passes.count
 
 

@@ -10,10 +10,11 @@ from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.features import values
 from streamclf.features.classes import Classes, class_weights
-from streamclf.fitted.drift import Drift, no_sums
+from streamclf.fitted.drift import Drift
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.running import start_scoring
 from streamclf.fitted.scoring import Scorer, fitted_rows_in
+from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.evaluate.metrics import Metrics
 from streamclf.jobs.evaluate.tasks import (
     ALL,
@@ -134,7 +135,8 @@ def _plan(
     cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
     slicing = None if asked.by is None else _slicing(scan, asked.by, cells, model)
     positive = metrics.classes.positive if asked.ranks else None
-    task = EvaluationTask(scorer, target, positive, slicing, overlap)
+    watch = Watch.of(model, scorer.encoder.layout)
+    task = EvaluationTask(scorer, watch, target, positive, slicing, overlap)
     sliced_by = [] if asked.by is None else [asked.by]
     shards = scorer.shards(scan, [*target.columns, *overlap.columns, *sliced_by])
     size = 8 * cells * (slicing.most if slicing else 1)
@@ -161,7 +163,7 @@ def _slicing(scan: Scan, column: str, cells: int, model: FittedModel) -> Slicing
         raise DataError(f"--by needs plain values, but {column!r} holds {kind}. Choose another.")
     layout, budget = model.encoder.layout, scan.runtime.budget
     size = (
-        _FIGURE_BYTES * (len(model.classes) + len(layout.steps)) + 128 * layout.numbers + 24 * cells
+        _FIGURE_BYTES * (len(model.classes) + len(layout.steps)) + 384 * layout.numbers + 24 * cells
     )
     most, fitting = (
         min(MAX_SLICES, _MOST_CELLS // cells),
@@ -171,10 +173,11 @@ def _slicing(scan: Scan, column: str, cells: int, model: FittedModel) -> Slicing
 
 
 def _figures(model: FittedModel, metrics: Metrics, found: EvaluationSums) -> dict[SliceKey, Json]:
-    unknown_classes = sorted(found.outcomes[ALL].unknown_classes)
+    unknown_classes, watch = sorted(found.outcomes[ALL].unknown_classes), Watch.of(model)
+    by = [found.slicing.column] if found.slicing else []
     return {
         key: metrics.figures(sums.over(unknown_classes))
-        | {"drift": Drift(model, found.columns[key]).figures()}
+        | {"drift": Drift(model, found.columns[key], watch, by if key != ALL else ()).figures()}
         for key, sums in found.outcomes.items()
     }
 

@@ -16,9 +16,9 @@ from streamclf.errors import DataError, LimitError, listing
 from streamclf.expressions.faults import counting_faults
 from streamclf.features.classes import Classes
 from streamclf.features.values import factorise, texts_of
-from streamclf.fitted.drift import no_sums, watched_codes
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.fitted.scoring import ScoredBatch, Scorer
+from streamclf.fitted.watch import Watch, no_sums
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import NULL_LABEL, LabelledBatch, Target
 from streamclf.sources.contract import Batch, Shard
@@ -102,6 +102,7 @@ class EvaluationTask:
     """What a task needs. With `grids` it only bins the scores of those keys again."""
 
     scorer: Scorer
+    watch: Watch
     target: Target
     positive: int | None
     slicing: Slicing | None
@@ -118,7 +119,6 @@ class EvaluationTask:
 class _SumsBuilder:
     def __init__(self, task: EvaluationTask) -> None:
         self._task, self._classes = task, task.scorer.classes
-        self._watched = watched_codes(task.scorer.encoder.layout)
         self._unknown_classes: dict[str, int] = {}
         self._slices: dict[SliceKey, int] = {}
         self._waiting: list[tuple[Outcomes, Array | None]] = []
@@ -151,7 +151,7 @@ class _SumsBuilder:
         slices = self._slice_numbers(scored.rows.batch, slicing) if slicing else None
         self._waiting.append((self._outcomes(scored), slices))
         if self._task.grids is None:
-            self._add_columns(scored.raw, scored.rows.weights, slices)
+            self._add_columns(scored, slices)
             self._unseen.update(scored.unseen)
             self._training_rows += self._task.overlap.rows_in(scored.rows.batch)
         if sum(len(outcomes) for outcomes, _ in self._waiting) >= _GATHERED_ROWS:
@@ -202,12 +202,14 @@ class _SumsBuilder:
         for number in np.flatnonzero(counts):
             yield keys[number], order[ends[number] - counts[number] : ends[number]]
 
-    def _add_columns(self, raw: RawBlock, w: Array | None, slices: Array | None) -> None:
+    def _add_columns(self, scored: ScoredBatch[LabelledBatch], slices: Array | None) -> None:
+        raw, w, watch = scored.raw, scored.rows.weights, self._task.watch
+        sample = watch.sample(scored.rows.batch, scored, w)
         numbers = cache(raw.numbers.matrix)
         for key, rows in self._groups(slices):
             whole = isinstance(rows, slice)
             part = raw if whole else RawBlock.of(numbers()[rows], raw.codes[:, rows])
-            sums = ColumnSums.of(part, self._watched, None if w is None else w[rows])
+            sums = watch.sums(part, None if w is None else w[rows], sample, rows)
             self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
 
     def _sum_waiting(self) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from urllib.parse import quote, unquote_to_bytes
@@ -61,6 +61,11 @@ def folder_of(keys: Keys) -> str:
 def is_key_type(kind: pa.DataType) -> bool:
     """Whether its values can be read back from their text."""
     return is_number(kind) or is_moment(kind) or is_text(kind)
+
+
+def keys_in(paths: Iterable[str]) -> set[str]:
+    """The names that the folders of these files give as keys."""
+    return {name for path in paths for name in keys_of(path.rpartition("/")[0], "")}
 
 
 def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | None]:

@@ -186,7 +186,8 @@ def test_bad_queries_are_refused():
 @parametrize_with_checks(
     [KNNClassifier()],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a weight multiplies one neighbour's vote"
+        f"check_sample_weight_equivalence_on_{x}_data": "a weight multiplies one neighbour's vote"
+        for x in ("dense", "sparse")
     },
     xfail_strict=True,
 )

@@ -12,7 +12,9 @@ from streamclf.features.bins import Binned
 from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.fitted.settings import FitSettings
+from streamclf.jobs.inspect.suggestion import suggested_command
 from streamclf.results import JobLog, Result
+from streamclf.rows.advice import advise, warnings_of
 from streamclf.rows.columns import draft_features, refuse_derived
 from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan
@@ -38,8 +40,9 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
         layout = with_edges(scan, target, layout, settings.bins)
         survey = take_survey(scan, target, layout, settings.max_levels)
-    log.warn_all(scan.fault_warnings())
-    layout, identifiers = layout.learned(survey.of_steps, settings)
+        layout, identifiers = layout.learned(survey.of_steps, settings)
+        advice = advise(scan, target, layout, left_out | identifiers, settings, survey.rows)
+    log.warn_all([*scan.fault_warnings(), *warnings_of(advice, takes_slots=True, scale_free=False)])
     classes = Classes.of(survey.labels.values)
     layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
@@ -64,6 +67,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         "features": layout.numbers + layout.levels + layout.slots,
         "memory_bytes": peak,
         "columns": _columns(scan, target, layout, left_out | identifiers),
+        "suggested_command": suggested_command(scan, settings, advice, layout.numbers),
     }
     return log.result(values | (by_class if target else {}))
 

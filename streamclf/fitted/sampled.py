@@ -1,0 +1,78 @@
+"""What a new model makes of a sample of its training rows: deciles for drift, and any masking."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, is_identity
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.watch import leads
+from streamclf.rows.target import Target
+from streamclf.summaries.deciles import Deciles
+from streamclf.summaries.table_sample import SampledRows
+
+_MOST_SCORES = 1 << 20
+_MASKING_LOSS = 0.05  # of accuracy, beyond chance
+
+
+@dataclass(frozen=True)
+class ScoredSample:
+    numbers: Floats  # (n, p + 1) the last of the scores, and null where there are none
+    weights: Floats  # as of all the rows that it stands for
+    scores: Floats  # of its first rows
+    y: Array
+
+    @staticmethod
+    def of(
+        model: FittedModel, rows: SampledRows | None, target: Target, total: int
+    ) -> "ScoredSample":
+        """`total` is the number of rows that it was drawn from."""
+        encoder, classes = model.encoder, model.classes
+        scores = np.empty((0, len(classes)))
+        if rows is None:
+            return ScoredSample(
+                np.empty((0, encoder.layout.numbers + 1)), np.empty(0), scores, np.empty(0, int)
+            )
+        table, label = rows.table, target.label
+        own = encoder.layout.only(encoder.layout.numeric).extract(table, str)[0]
+        numbers = np.column_stack([own.numbers.matrix(), np.full(len(table), np.nan)])
+        table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
+        # A model that searches its stored rows is slow to start, and would find these among them.
+        if model.predictor.block_rows is None and len(table):
+            scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
+            numbers[: len(scores), -1] = leads(scores)
+        y = classes.encode(table.column(label) if isinstance(label, str) else label.evaluate(table))
+        return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y)
+
+    def deciles(self, earlier: Deciles | None) -> Deciles:
+        return (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
+
+    def masking_warnings(self, model: FittedModel) -> Iterator[str]:
+        """Least squares gives class k the score π(1 + u), and u - var(u)/2 ranks class means."""
+        psi, (rows, classes) = model.predictor.constellation, self.scores.shape
+        is_squares = (
+            model.settings.model == "least-squares" and psi is not None and is_identity(psi)
+        )
+        if not is_squares or classes < 3 or rows < 50:
+            return
+        w, totals = (
+            self.weights[:rows] * model.kappa[self.y],
+            model.profile.class_totals * model.kappa,
+        )
+        if not (totals.all() and w.any()):
+            return
+        w, rival = w / w.sum(), self.scores * (totals.sum() / totals)
+        rival -= (w @ rival**2 - (w @ rival) ** 2) / 2
+        predicted = self.scores.argmax(axis=1)
+        right, rival_right = predicted == self.y, rival.argmax(axis=1) == self.y
+        loss, chance = w @ rival_right - w @ right, 3 * math.sqrt(w**2 @ (right != rival_right))
+        actual, called = (np.bincount(each, minlength=classes) for each in (self.y, predicted))
+        if loss > _MASKING_LOSS + chance and (masked := int((3 * called < actual).sum())):
+            yield (
+                f"Least squares masks classes: among {rows:,} training rows it seldom or never "
+                f"predicts {masked:,} of their {np.count_nonzero(actual):,} classes. It gets "
+                f"{w @ right:.0%} right, and the nearest class mean {w @ rival_right:.0%}. Use "
+                "--model lda, which takes the same single pass, or --model logistic."
+            )
