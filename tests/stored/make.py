@@ -50,6 +50,10 @@ def models(train, held_out):
         "threshold": fit(s.LDAClassifier, two).decide(threshold=0.3),
         "sets": fit(s.LDAClassifier).decide(held_out, coverage=0.8, per_class=True),
         "lda": fit(s.LDAClassifier).decide(costs=costs, abstain_below=0.3),
+        "derived": fit(
+            s.LeastSquaresClassifier, derive="z = abs(a)", bins=3, cross="town:z,colour:at.hour"
+        ),
+        "hashed": fit(s.NaiveBayesClassifier, hash="town", text="colour", hash_bits=5),
         "qda": fit(s.QDAClassifier),
         "naive-bayes": fit(s.NaiveBayesClassifier).decide(held_out, minimax=True),
         **{
