@@ -117,8 +117,8 @@ class Drift:
                 "mean_shift": shifts[entries].max() if has_mean.any() else None,
             }
             if item.column not in self._passing:
-                own = [each[entries] for each in self._decile_shifts]
-                self._shares(*own, "its values are spread differently", figures, faults)
+                apart, clear = (each[entries] for each in self._decile_shifts)
+                self._shares(apart, clear, "its values are spread differently", figures, faults)
             yield item.column, {"share_shift": None} | mean_figures | figures, faults
 
     def _categories(self) -> Iterator[ColumnDrift]:
@@ -167,7 +167,7 @@ class Drift:
         return _STANDARD_ERRORS * math.sqrt(variance) + _STRAY_ROWS / rows
 
 
-def _share_shifts(rows: Floats, old: Floats, old_rows: Any) -> tuple[Floats, Array]:
+def _share_shifts(rows: Floats, old: Array, old_rows: Any) -> tuple[Floats, Array]:
     """For each line of cells, the total variation distance, and whether it calls for a warning."""
     count, old_total = rows.sum(axis=1), old.sum(axis=1)
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])

@@ -18,11 +18,11 @@ def suggested_command(scan: Scan, given: RowOptions, advice: Sequence[Advice], n
     """It has the given options, and those that the advice names."""
     declared = ColumnOptions.flags()
     options = {name: getattr(given, name) for name in declared}
-    for name, value in (option for each in advice for option in each.options):
+    for name, text in (option for each in advice for option in each.options):
         if name != "bins":
-            options[name] = (*options[name], value)
+            options[name] = (*options[name], text)
         elif numbers <= _MOST_BINNED:
-            options[name] = int(value)
+            options[name] = int(text)
     moved = {*options["hash"], *options["text"], *options["exclude"]}
     options["categorical"] = tuple(name for name in options["categorical"] if name not in moved)
     words = ["streamclf", "fit", *map(redact, scan.arguments), "--label", given.label or "LABEL"]
