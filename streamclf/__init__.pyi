@@ -1,5 +1,6 @@
 from .api.bayes import BayesClassifier as BayesClassifier
 from .api.boosting import BoostingClassifier as BoostingClassifier
+from .api.comparing import compare as compare
 from .api.dataset import Dataset as Dataset
 from .api.dataset import read as read
 from .api.gaussian import LDAClassifier as LDAClassifier

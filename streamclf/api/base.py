@@ -165,7 +165,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         for name, value in switches.items():
             check_switch(flag(name), value)
         data = self._given(X).data
-        wanted = OutputColumns(_names(keep), proba, scores, embedded, top=top, reasons=reasons)
+        wanted = OutputColumns(as_names(keep), proba, scores, embedded, top=top, reasons=reasons)
         url, execution = os.fspath(path), self._execution()
         result = predict(self._model, data, url, wanted, execution, overwrite, require)
         pass_on(result.warnings)
@@ -257,7 +257,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
             value, default = getattr(self, name), getattr(type(self), name)
             is_default = type(value) is type(default) and value == default
             if not (is_default or (value is None and declared.none_is_default)):
-                value = _names(value) if declared.parse is names else value
+                value = as_names(value) if declared.parse is names else value
                 options[name] = several(value) if declared.parse is several else value
         return FitSettings.of(self._name, options)
 
@@ -286,10 +286,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return answer
 
     def _execution(self) -> RunOptions:
-        from streamclf.report.progress import TerminalProgress
-
-        progress = TerminalProgress() if self.verbose else Progress()
-        return RunOptions(self.scheduler, self.workers, self.memory_limit, progress)
+        return run_options(self.scheduler, self.workers, self.memory_limit, self.verbose)
 
     def _destination(self) -> ModelDestination:
         return ModelDestination()
@@ -325,6 +322,16 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return tags
 
 
+def run_options(
+    scheduler: str | None, workers: int | None, memory_limit: int | str | None, verbose: bool
+) -> RunOptions:
+    from streamclf.report.progress import TerminalProgress
+
+    return RunOptions(
+        scheduler, workers, memory_limit, TerminalProgress() if verbose else Progress()
+    )
+
+
 def pass_on(messages: Iterable[str]) -> None:
     """A job's warnings, as Python's."""
     for message in messages:
@@ -335,7 +342,7 @@ def _loaded(parts: Mapping[str, Part]) -> dict[str, Part]:
     return {name: MemoryPart(part.load()) for name, part in parts.items()}
 
 
-def _names(given: Names) -> tuple[str, ...]:
+def as_names(given: Names) -> tuple[str, ...]:
     if not isinstance(given, Iterable):
         raise UsageError(f"Give names as a list, or as one text with commas, not {given!r}.")
     return names(given) if isinstance(given, str) else tuple(map(str, given))

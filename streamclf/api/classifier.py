@@ -6,7 +6,8 @@ from typing import Any
 
 from streamclf.api.base import pass_on
 from streamclf.api.deciding import DecideMixin
-from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate, unknown_class_warnings
+from streamclf.jobs.evaluate.advice import unknown_class_warnings
+from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.show import describe
 from streamclf.report.notebook import displayed
@@ -25,13 +26,17 @@ class Classifier(DecideMixin):
         costs: Any = None,
         positive: Any = None,
         by: str | None = None,
+        top: int | None = None,
+        importance: bool = False,
         require: Sequence[str] | str = (),
     ) -> Result:
         """The figures of `streamclf evaluate`. Without y, the label is the fit's own.
 
         A failed `require`, such as "accuracy >= 0.9", raises a `GateError` with the `result`.
         """
-        asked = EvaluateOptions(None, None, class_weight, costs, positive, by, require)
+        asked = EvaluateOptions(
+            None, None, class_weight, costs, positive, by, require, top=top, importance=importance
+        )
         result = self._evaluate(X, y, sample_weight, asked)
         pass_on(result.warnings)
         return enforce(displayed(result))

@@ -4,11 +4,12 @@ from typing import Annotated
 from typer import Option
 
 from streamclf.cli import options as o
-from streamclf.cli.flags import CompareFlags
+from streamclf.cli.flags import CompareFlags, RankingFlags
 from streamclf.cli.judging import Html, page_writer
 from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
+from streamclf.jobs.compare.options import CompareOptions
 from streamclf.models.table import DEFAULT_MODEL
 
 _OUT = "Fit the best model on all the rows, and save it here."
@@ -26,12 +27,14 @@ def command(
     html: Html = None,
     overwrite: o.Overwrite = False,
     *,
+    ranking: RankingFlags,
     options: CompareFlags,
     run: RunFlags,
 ) -> None:
     """Rank models on held-out rows, and save the best.
 
-    One fold of --folds is held out. A model's option goes to the models that have it.
+    One fold of --folds is held out, or the rows of --holdout. A model's option goes to the models
+    that have it.
     """
     inputs, outputs = [*data, *options.files], [] if output is None else [output]
     with running(run, inputs, outputs):
@@ -46,8 +49,7 @@ def command(
         write_page = page_writer(html, run.report, inputs, outputs)
         shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
         destination = ModelDestination(output, overwrite, work_dir)
-        result = compare(
-            dataset(data, where, table_version), shared, names(models), run.options(), destination
-        )
+        rows, asked = dataset(data, where, table_version), CompareOptions(**ranking.values())
+        result = compare(rows, shared, names(models), run.options(), destination, asked)
         write_page(partial(comparison_page, result))
         run.finish(result, partial(print_comparison, url=output))

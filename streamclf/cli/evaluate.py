@@ -10,6 +10,9 @@ from streamclf.options import by_class
 
 _LABEL = "A column or a condition [the model's own]."
 _KAPPA = "κ of weighted_error [the fit's]."
+_BY = "Repeat the figures for each value of a column, or of an expression such as date(ts)."
+_TOP = "Add how often the true class is among the N best."
+_IMPORTANCE = "Add the rise in loss when each column takes other rows' values."
 _COSTS = "A table of costs: true class down, predicted across."
 
 
@@ -25,9 +28,9 @@ def command(
     positive: Annotated[
         str | None, Option(metavar="CLASS", help="The positive one of two classes [the model's].")
     ] = None,
-    by: Annotated[
-        str | None, Option(metavar="COL", help="Repeat the figures for each value.")
-    ] = None,
+    by: Annotated[str | None, Option(metavar="COL|EXPR", help=_BY)] = None,
+    top: Annotated[int | None, Option(metavar="N", help=_TOP)] = None,
+    importance: Annotated[bool, Option("--importance", help=_IMPORTANCE)] = False,
     require: Require = None,
     html: Html = None,
     *,
@@ -44,7 +47,9 @@ def command(
 
         write_page = page_writer(html, run.report, inputs)
         kappa = by_class(class_weight, "--class-weight", "balanced")
-        asked = EvaluateOptions(label, weight, kappa, costs, positive, by, require or ())
+        asked = EvaluateOptions(
+            label, weight, kappa, costs, positive, by, require or (), top=top, importance=importance
+        )
         fitted, execution = load_model(model, run.memory_limit), run.options()
         result = evaluate(fitted, dataset(data, where, table_version), asked, execution)
         write_page(partial(evaluation_page, result, fitted))

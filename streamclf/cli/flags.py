@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 from typer import Option
 
 from streamclf.features.options import ColumnOptions, is_table
+from streamclf.jobs.compare.options import CompareOptions
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import MODELS, options_class
 from streamclf.options import Flag, Options, flag
@@ -106,6 +107,7 @@ def _option_flags(shared: type[Options], models: Collection[str], *left_out: str
 
 InspectFlags = Annotated[GivenOptions, _option_flags(ColumnOptions, ())]
 DecideFlags = Annotated[GivenOptions, _option_flags(DecideOptions, ())]
+RankingFlags = Annotated[GivenOptions, _option_flags(CompareOptions, ())]
 FitFlags = Annotated[GivenOptions, _option_flags(RowOptions, MODELS)]
 CompareFlags = Annotated[
     GivenOptions, _option_flags(RowOptions, MODELS, "random_features", "bandwidth")

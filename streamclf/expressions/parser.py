@@ -191,6 +191,8 @@ class _Parser:
         self.at += bool(sign and self.tokens[self.at + 1].kind == "number")
         kind, text, _ = self.next
         value: Literal
+        if date := re.match(r"\d{4}-\d\d-\d\d(?![\d.])", self.text[self.next.position :][:11]):
+            raise self.fault(expected, f"A date needs quotes: '{date[0]}'.")
         if kind == "number":
             value = Decimal(sign + text)
             if len(text) > _MOST_DIGITS or abs(value.adjusted()) > _MOST_DIGITS:

@@ -154,11 +154,18 @@ def _unknown_key(key: str, blank: Json) -> UsageError:
     needs = {
         "log_loss brier calibration_error": "a model with probabilities",
         "auc average_precision false_alarm false_alarm_low false_alarm_high miss miss_low "
-        "miss_high": "a model of two classes",
+        "miss_high alerts alert_share": "a model of two classes",
         "expected_cost baseline_cost": "--costs",
+        "top_accuracy top_accuracy_low top_accuracy_high": "--top",
+        "importance": "--importance, and a column's name after it",
+        "coverage coverage_low coverage_high mean_set_size": "sets, from decide --coverage",
         "slices": "--by, and a key after the slice's name",
     }
     for keys, need in needs.items():
-        if key.split(".")[0] in keys.split() and "accuracy" in blank and key not in blank:
+        if (
+            key.split(".")[0] in keys.split()
+            and "accuracy" in blank
+            and key.split(".")[0] not in blank
+        ):
             hint = f"It needs {need}."
     return UsageError(f"--require names {key!r}, which is not a number of this result. {hint}")

@@ -81,29 +81,61 @@ def _one_row_each(axes: Axes, names: Sequence[Any]) -> None:
         axes.figure.set_figheight(max(_HEIGHT, 0.7 + _ROW_HEIGHT * len(names)))
 
 
+def _in_log_percent(axes: Axes, which: str, least: float) -> None:
+    """For rates that crowd near 0: logarithmic, but for a last short stretch that holds 0."""
+    least = 10.0 ** np.floor(np.log10(np.clip(least, 1e-6, 0.01)))
+    getattr(axes, f"set_{which}scale")("symlog", linthresh=least, linscale=0.5)
+    getattr(axes, f"{which}axis").set_major_formatter(lambda value, _: f"{100 * value:g}%")
+
+
+def _operating_point(axes: Axes, across: float, up: float) -> None:
+    where = f"operating point: {_rate(across)}, {_rate(up)}"
+    axes.plot(across, up, "o", color=ORANGE, markersize=7, clip_on=False, zorder=5, label=where)
+
+
+def _rate(rate: float) -> str:
+    return f"{100 * rate:.2g}%" if 0 < rate < 0.01 else f"{rate:.1%}"
+
+
 @_chart
-def error_curve(axes: Axes, result: Figures) -> None:
-    curve, point = result["error_curve"], (result["false_alarm"], result["miss"])
-    axes.plot([0, 1], [1, 0], color=GREY, linestyle=":", label="guessing")
-    axes.plot(curve["false_alarm"], curve["miss"], color=BLUE, label="any threshold")
-    where = f"operating point: {point[0]:.1%}, {point[1]:.1%}"
-    axes.plot(*point, "o", color=ORANGE, markersize=7, clip_on=False, zorder=5, label=where)
-    axes.set(xlabel="false alarm", ylabel="miss", xlim=(0, 1), ylim=(0, 1))
+def error_curve(axes: Axes, result: Figures, rare: bool) -> None:
+    false_alarm, miss = result["error_curve"].values()
     _in_percent(axes.xaxis, axes.yaxis)
-    axes.legend(loc="upper right")
+    if rare:
+        curve = result["precision_recall_curve"]
+        false_alarm, miss = [0, *curve["false_alarm"]], 1 - np.array([0, *curve["recall"]])
+        _in_log_percent(axes, "x", curve["precision"][-1] / 100)
+    guesses = np.linspace(0, 1, 100) ** 4
+    axes.plot(guesses, 1 - guesses, color=GREY, linestyle=":", label="guessing")
+    axes.plot(false_alarm, miss, color=BLUE, label="any threshold")
+    _operating_point(axes, result["false_alarm"], result["miss"])
+    axes.set(xlabel="false alarm", ylabel="miss", xlim=(0, 1), ylim=(0, 1))
+    axes.legend(loc="lower left" if rare else "upper right")
 
 
 @_chart
-def calibration(axes: Axes, bins: Sequence[Json], forecast: str) -> None:
-    filled = [each for each in bins if each["rows"]]
+def precision_recall(axes: Axes, curve: Json, recall: float, precision: float | None) -> None:
+    axes.axhline(curve["precision"][-1], color=GREY, linestyle=":", label="guessing")
+    axes.plot(curve["recall"], curve["precision"], ".-", ms=2, color=BLUE, label="any threshold")
+    if precision is not None:
+        _operating_point(axes, recall, precision)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1))
+    _in_percent(axes.xaxis, axes.yaxis)
+    axes.legend()
+
+
+@_chart
+def calibration(axes: Axes, bins: Sequence[Json], forecast: str, rare: bool) -> None:
     predicted, observed, rows = (
-        np.array([each[key] for each in filled]) for key in ("predicted", "observed", "rows")
+        np.array([each[key] for each in bins]) for key in ("predicted", "observed", "rows")
     )
+    _in_percent(axes.xaxis, axes.yaxis)
+    for which in "xy" if rare else "":
+        _in_log_percent(axes, which, max(predicted.min(), 1 / rows.max()))
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     axes.plot(predicted, observed, color=BLUE, linewidth=1)
-    axes.scatter(predicted, observed, 8 + 150 * rows / rows.max(), BLUE, clip_on=False, zorder=5)
+    axes.scatter(predicted, observed, 8 + 60 * rows / rows.max(), BLUE, clip_on=False, zorder=5)
     axes.set(xlabel=forecast, ylabel="how often it came true", xlim=(0, 1), ylim=(0, 1))
-    _in_percent(axes.xaxis, axes.yaxis)
 
 
 @_chart
@@ -146,7 +178,7 @@ def tuning_curve(axes: Axes, curve: Sequence[Json], key: str, chosen: float) -> 
 
 
 @_chart
-def coefficients(axes: Axes, names: Sequence[str], values: Sequence[float], title: str) -> None:
+def bars(axes: Axes, names: Sequence[str], values: Sequence[float], title: str) -> None:
     axes.barh(range(len(names)), values, 0.7, color=[BLUE if v > 0 else ORANGE for v in values])
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.set_xlabel(title)

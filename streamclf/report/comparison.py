@@ -13,9 +13,15 @@ ASYMPTOTIC = (
 )
 
 
+def key_name(key: str) -> str:
+    return "AUC" if key == "auc" else key.replace("_", " ")
+
+
 def headline(result: Figures) -> dict[str, Any]:
     facts = {
         "best": result["best"],
+        "ranked by": key_name(result.get("rank_by", "error")),
+        "held out": result.get("holdout"),
         "rows fitted": result["fit_rows"],
         "rows held out": result["held_out_rows"],
         "baseline error": percent(result["baseline_error"]),
@@ -29,17 +35,21 @@ def headline(result: Figures) -> dict[str, Any]:
 
 
 def ranking_table(result: Figures) -> ReportTable:
+    keys = ("log_loss", "auc", "average_precision")
+    numbers = [key for key in keys if any(e.get(key) is not None for e in result["ranking"])]
     rows = [
         (
             entry["model"],
             percent(entry["error"], *entry["interval"]),
             percent(entry["balanced_error"]),
+            *(entry[key] for key in numbers),
             {key: entry["fit"][key] for key in ("l2", "k", "shrinkage") if key in entry["fit"]},
         )
         for entry in result["ranking"]
     ]
-    title = "Held-out error, with 95% intervals that hold for all the models at once"
-    return ReportTable(title, ("model", "error", "balanced error", "fitted with"), rows)
+    title = "On the held-out rows, with 95% intervals that hold for all the models at once"
+    header = ("model", "error", "balanced error", *map(key_name, numbers), "fitted with")
+    return ReportTable(title, header, rows)
 
 
 def print_comparison(result: Figures, url: str | None) -> None:

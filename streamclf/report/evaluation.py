@@ -5,7 +5,7 @@ from typing import Any
 
 from streamclf.jobs.gates import failures_of
 from streamclf.models.contract import ReportTable
-from streamclf.report.terminal import print_facts, print_line, print_table
+from streamclf.report.terminal import MOST_ROWS, print_facts, print_line, print_table
 from streamclf.report.text import shown
 
 Figures = Mapping[str, Any]
@@ -18,6 +18,7 @@ _NUMBERS = {
     "log_loss": "log loss",
     "brier": "Brier score",
     "calibration_error": "calibration error",
+    "mean_set_size": "mean set size",
     "expected_cost": "expected cost",
     "baseline_cost": "baseline cost",
 }
@@ -36,13 +37,30 @@ def _rate(figures: Figures, key: str, text: str | None = None) -> str:
     return percent(*(part if text is None or part is None else part[text] for part in parts))
 
 
+def positive_text(result: Figures) -> str:
+    return list(result["class_counts"])[result["classes"].index(result["positive"])]
+
+
+def _alerts(figures: Figures, positive: str) -> dict[str, str]:
+    return {
+        "alerts": f"{figures['alerts']:,} ({percent(figures['alert_share'])})",
+        **{key: _rate(figures, key, positive) for key in ("precision", "recall")},
+    }
+
+
 def headline(result: Figures) -> dict[str, Any]:
-    rates = [*_RATES, *(("false_alarm", "miss") if "miss" in result else ())]
+    rates = [*_RATES, *(key for key in ("false_alarm", "miss", "coverage") if key in result)]
     if any(kappa != 1 for kappa in result["class_weight"].values()):
         rates.append("weighted_error")
     return {
         "rows": result["rows"],
         **{key.replace("_", " "): _rate(result, key) for key in rates},
+        **(
+            {f"top {result['top']} accuracy": _rate(result, "top_accuracy")}
+            if "top" in result
+            else {}
+        ),
+        **(_alerts(result, positive_text(result)) if "alerts" in result else {}),
         **{name: shown(result[key]) for key, name in _NUMBERS.items() if key in result},
         "positive class": result.get("positive"),
         "abstained": result["abstained"] or None,
@@ -52,12 +70,24 @@ def headline(result: Figures) -> dict[str, Any]:
 
 
 def class_table(result: Figures) -> ReportTable:
-    keys = ("class_errors", "precision", "recall")
-    rows = [
-        (text, count, *(_rate(result, key, text) for key in keys))
-        for text, count in result["class_counts"].items()
-    ]
-    return ReportTable("Classes, with 95% intervals", ("class", "rows", "error", *keys[1:]), rows)
+    keys = ["class_errors", "precision", "recall", *["class_coverage"] * ("coverage" in result)]
+    counts, title = result["class_counts"], "Classes, with 95% intervals"
+    texts = list(counts)
+    if len(texts) > MOST_ROWS:  # by the low end, or classes of one unlucky row would fill the table
+        texts.sort(key=lambda text: -(result["class_errors_low"][text] or 0) - bool(counts[text]))
+        title += ": those whose errors are surely highest come first"
+    rows = [(text, counts[text], *(_rate(result, key, text) for key in keys)) for text in texts]
+    names = [key.removeprefix("class_") for key in keys[1:]]
+    return ReportTable(title, ("class", "rows", "error", *names), rows)
+
+
+def importance_table(result: Figures) -> ReportTable:
+    title = "Importance: the rise in loss when a column takes other rows' values"
+    return ReportTable(title, ("column", loss_name(result)), list(result["importance"].items()))
+
+
+def loss_name(result: Figures) -> str:
+    return "log loss" if "log_loss" in result else "square loss"
 
 
 def confusion_table(result: Figures) -> ReportTable:
@@ -76,14 +106,21 @@ def confusion_table(result: Figures) -> ReportTable:
 
 
 def slice_table(result: Figures) -> ReportTable:
-    rates = ("accuracy", *(("false_alarm", "miss") if "miss" in result else ("balanced_error",)))
+    positive = positive_text(result) if "alerts" in result else None
+    rates = ["accuracy", "balanced_error"] if positive is None else ["accuracy", "false_alarm"]
+    rates += [key for key in ("top_accuracy", "coverage") if key in result]
     numbers = [key for key in ("auc", "log_loss", "expected_cost") if key in result]
-    rows = [
-        (name, each["rows"], *(_rate(each, key) for key in rates), *(each[key] for key in numbers))
-        for name, each in result["slices"].items()
-    ]
-    names = [key.replace("_", " ") for key in rates] + [_NUMBERS[key] for key in numbers]
-    return ReportTable(f"By {result['by']}", (result["by"], "rows", *names), rows)
+
+    def cells(figures: Figures) -> dict[str, Any]:
+        return {
+            "rows": figures["rows"],
+            **({} if positive is None else _alerts(figures, positive)),
+            **{key.replace("_", " "): _rate(figures, key) for key in rates},
+            **{_NUMBERS[key]: figures[key] for key in numbers},
+        }
+
+    rows = [(name, *cells(each).values()) for name, each in result["slices"].items()]
+    return ReportTable(f"By {result['by']}", (result["by"], *cells(result)), rows)
 
 
 def drift_table(drift: Figures) -> ReportTable:
@@ -125,6 +162,7 @@ def print_evaluation(result: Figures) -> None:
     tables = [class_table(result)]
     tables += [confusion_table(result)] if result["confusion"] else []
     tables += [slice_table(result)] if "slices" in result else []
+    tables += [importance_table(result)] if "importance" in result else []
     for table in [*tables, *gate_tables(result)]:
         if table.rows:
             print_table(table.title, table.header, table.rows)

@@ -9,6 +9,8 @@ class DisplayedResult(Result):
     def _repr_html_(self) -> str:
         if self._command == "evaluate":
             return pages.evaluation_page(self, whole=False)
+        if self._command == "compare":
+            return pages.comparison_page(self, whole=False)
         facts = {k.replace("_", " "): v for k, v in self.items() if not isinstance(v, list | dict)}
         table = ReportTable(
             "Classes", ("class", "rows"), list(self.get("class_counts", {}).items())

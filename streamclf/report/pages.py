@@ -20,6 +20,7 @@ from streamclf.report.text import shown
 from streamclf.version import __version__
 
 _MOST_MATRIX_CLASSES, _MOST_CHART_ROWS, _MOST_COEFFICIENTS = 40, 40, 15
+_RARE = 0.1  # a positive class under this share gets logarithmic axes
 _ENDS = ("", "_low", "_high")
 
 
@@ -88,6 +89,10 @@ def comparison_page(result: Figures, whole: bool = True) -> str:
     note = comparison.ASYMPTOTIC if result["bayes_risk_asymptotic"] else ""
     table = comparison.ranking_table(result)
     cards = [Card(table.title, table=table, wide=True), Card("Ranking", chart, note=note)]
+    if (key := result.get("rank_by", "error")) != "error":
+        found = {entry["model"]: entry[key] for entry in ranking if entry[key] is not None}
+        bars = charts.bars(list(found), list(found.values()), comparison.key_name(key))
+        cards[1:] = [Card("Ranking", bars), replace(cards[1], title="Error")]
     for entry in ranking:
         cards += [
             replace(c, title=f"{c.title} for {entry['model']}") for c in _tuning(entry["fit"])
@@ -129,15 +134,29 @@ def _evaluation_cards(result: Figures) -> Iterator[Card]:
         ]
         note = "True class down, predicted across. The shade is the share of the true class."
         yield Card("Confusion matrix", matrix=matrix, note=note, wide=len(texts) > 8)
+    positive = evaluation.positive_text(result) if "positive" in result else None
+    rare = positive is not None and result["class_counts"][positive] < _RARE * result["rows"]
     if "error_curve" in result:
-        yield Card("False alarm against miss", charts.error_curve(result))
+        point = (result[key][positive] for key in ("recall", "precision"))
+        chart = charts.precision_recall(result["precision_recall_curve"], *point)
+        yield Card("Precision against recall", chart)
+        yield Card("False alarm against miss", charts.error_curve(result, rare))
     if "calibration" in result:
-        named = "the positive class" if "positive" in result else "the likeliest class"
-        chart = charts.calibration(result["calibration"], f"probability given to {named}")
-        yield Card("Calibration", chart, note="A dot's area grows with its rows.")
+        named = f"probability given to the {'likeliest' if positive is None else 'positive'} class"
+        chart = charts.calibration(result["calibration_quantiles"], named, rare)
+        yield Card("Calibration", chart, note="A dot is a tenth of the rows, or less at the top.")
+    if "importance" in result:
+        names = list(result["importance"])[:_MOST_COEFFICIENTS]
+        rises = [result["importance"][name] or 0 for name in names]
+        chart = charts.bars(names, rises, f"rise in {evaluation.loss_name(result)}")
+        yield Card("Importance", chart, note="When the column takes other rows' values.")
     if len(texts) > 2:
         rates = {t: [result[f"class_errors{end}"][t] for end in _ENDS] for t in texts}
         yield _worst_rates("Error by class", rates, "error", result["error"])
+    if "slices" in result and positive is not None and result["alerts"]:
+        slices, title = result["slices"].items(), f"Precision by {result['by']}"
+        rates = {n: [each[f"precision{end}"][positive] for end in _ENDS] for n, each in slices}
+        yield _worst_rates(title, rates, "precision", result["precision"][positive], rising=True)
     if "slices" in result:
         for key in ("false_alarm", "miss") if "miss" in result else ("error",):
             rates = {n: [each[key + end] for end in _ENDS] for n, each in result["slices"].items()}
@@ -145,13 +164,17 @@ def _evaluation_cards(result: Figures) -> Iterator[Card]:
             yield _worst_rates(f"{name.capitalize()} by {result['by']}", rates, name, result[key])
 
 
-def _worst_rates(title: str, rates: Mapping[str, Any], name: str, overall: float | None) -> Card:
+def _worst_rates(
+    title: str, rates: Mapping[str, Any], name: str, overall: float | None, rising: bool = False
+) -> Card:
+    """`rising` is for a rate of which more is better."""
     from streamclf.report import charts
 
     names, note = list(rates), "With 95% intervals."
     if len(names) > _MOST_CHART_ROWS:
-        names = sorted(names, key=lambda n: -(rates[n][1] or 0))[:_MOST_CHART_ROWS]
-        note = f"The {len(names)} of {len(rates):,} whose 95% intervals start highest."
+        names.sort(key=lambda n: (rates[n][2] or 1) if rising else -(rates[n][1] or 0))
+        names, how = names[:_MOST_CHART_ROWS], "end lowest" if rising else "start highest"
+        note = f"The {len(names)} of {len(rates):,} whose 95% intervals {how}."
     marks = [] if overall is None else [("all rows", overall)]
     return Card(title, charts.intervals(names, [rates[n] for n in names], name, marks), note=note)
 
@@ -208,5 +231,5 @@ def _coefficient_card(described: Figures) -> Card:
     else:
         labels, title = [f"{outputs[k][:12]} ← {names[j]}" for j, k in pairs], "weight"
     scale = "standardised" if described["settings"]["standardize"] else "on their own scale"
-    chart = charts.coefficients(labels, theta.ravel()[largest].tolist(), title)
+    chart = charts.bars(labels, theta.ravel()[largest].tolist(), title)
     return Card("Largest coefficients", chart, note=f"Numbers are {scale}.")

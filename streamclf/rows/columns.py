@@ -29,7 +29,7 @@ def draft_features(
     def chosen(patterns: Sequence[str], option: str) -> list[str]:
         return with_leaves(catalog, expand(patterns, selected, option))
 
-    reserved = set(with_leaves(catalog, target.columns)) if target else set()
+    reserved = set(with_leaves(catalog, target.reserved_columns)) if target else set()
     named = {*(settings.features or ()), *made} & set(selected)
     if clash := named & reserved - {target.group if target else None}:
         raise UsageError(

@@ -24,7 +24,7 @@ from streamclf.rows.columns import draft_features, refuse_derived
 from streamclf.rows.options import RowOptions
 from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan, batches_of
-from streamclf.rows.target import HeldOutFold, Target
+from streamclf.rows.target import Split, Target
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.schema import working_type
 from streamclf.summaries.tally import Tally, TallyBuilder
@@ -163,7 +163,7 @@ def survey_rows(
     scan: Scan,
     settings: RowOptions,
     log: JobLog,
-    split: HeldOutFold | None = None,
+    split: Split | None = None,
     provisional: bool = False,
 ) -> SurveyedRows:
     refuse_derived(settings, scan)
@@ -187,7 +187,7 @@ def survey_rows(
     reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
     if not layout.columns:
         error = DataError if reasons else UsageError
-        others = [name for name in scan.selected if name not in target.columns]
+        others = [name for name in scan.selected if name not in target.reserved_columns]
         hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
         raise error(" ".join(["No column is left to be a feature.", *(reasons or [hint])]))
     log.warn_all([*scan.catalog.warnings, *reasons])

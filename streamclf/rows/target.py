@@ -36,6 +36,17 @@ class HeldOutFold:
 
 
 @dataclass(frozen=True)
+class HeldOutRows:
+    """The rows that a condition selects held out: either those, or all the others."""
+
+    condition: Expression
+    held_out: bool
+
+
+Split = HeldOutFold | HeldOutRows
+
+
+@dataclass(frozen=True)
 class LabelledBatch:
     batch: Batch
     labels: pa.Array  # no nulls
@@ -58,7 +69,7 @@ class Target:
     weight: str | None = None
     group: str | None = None
     seed: int = 0
-    split: HeldOutFold | None = None
+    split: Split | None = None
 
     @staticmethod
     def bind(
@@ -67,7 +78,7 @@ class Target:
         weight: str | None = None,
         group: str | None = None,
         seed: int = 0,
-        split: HeldOutFold | None = None,
+        split: Split | None = None,
     ) -> Target:
         catalog = scan.catalog
         if weight is not None and not values.is_number(catalog.column(weight, "--weight").type):
@@ -78,7 +89,7 @@ class Target:
             raise DataError(f"--group needs plain values, but {group!r} holds {found}.")
         if re.fullmatch(r"`[^`]*`", label) and label not in catalog.columns:
             label = label[1:-1]
-        bound = label if label in catalog.columns else _as_expression(label, catalog.columns)
+        bound = column_or_expression(label, catalog.columns)
         if isinstance(bound, str):
             kind = values.value_type(catalog.column(label, "--label").type)
         elif bound.columns:
@@ -97,13 +108,21 @@ class Target:
         return (self.label,) if isinstance(self.label, str) else self.label.columns
 
     @property
-    def columns(self) -> tuple[str, ...]:
+    def reserved_columns(self) -> tuple[str, ...]:
+        """Those that are not features."""
         return self.label_columns + tuple(n for n in (self.weight, self.group) if n is not None)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        splitting = self.split.condition.columns if isinstance(self.split, HeldOutRows) else ()
+        return self.reserved_columns + splitting
 
     def read(self, batches: Iterable[Batch], dropped: Counter[str]) -> Iterator[LabelledBatch]:
         """The usable rows of each batch. The others are counted in `dropped`."""
         for batch in batches:
-            if self.split:
+            if isinstance(self.split, HeldOutRows):
+                batch = batch.filter(self.split.condition.mask(batch.table) == self.split.held_out)
+            elif self.split:
                 in_fold = folds_of(self._keys(batch), self.split.folds) == self.split.fold
                 batch = batch.filter(in_fold == self.split.held_out)
             rows = self._labelled(batch, dropped)
@@ -161,8 +180,10 @@ class Target:
         return LabelledBatch(rows.batch, rows.labels, weights).filter(weights > 0)
 
 
-def _as_expression(label: str, columns: Collection[str]) -> str | Expression:
+def column_or_expression(label: str, columns: Collection[str]) -> str | Expression:
     """The text itself if it is more likely a mistyped name, such as fraud-flag or price (usd)."""
+    if label in columns:
+        return label
     if _CONDITION_SIGNS.search(label):
         return parse_value(label)
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from streamclf.arrays import Array, Floats
 
 MAX_CONFUSION_CLASSES = 1000
 CALIBRATION_EDGES = np.linspace(0, 1, 11)
+# Even in log odds, so that both tails are resolved. They are joined into quantiles at the end.
+FINE_EDGES = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-24, 24, 3073))), [1]])
 _TINY = np.finfo(np.float64).eps  # a probability is kept this far from 0 and 1 in the log loss
 
 
@@ -23,6 +25,7 @@ class Outcomes:
     weights: Floats
     margins: Floats | None = None  # of two classes, the positive one's score less the other's
     beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
+    lists: Array | None = None  # (n, 3): whether the top and the set hold the truth; the set's size
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -39,17 +42,26 @@ class Outcomes:
         return Outcomes(*(None if c[0] is None else np.concatenate(c) for c in columns))  # type: ignore[arg-type]
 
 
+def log_losses(probabilities: Floats, truth: Array) -> Floats:
+    return -np.log(of_truth(probabilities, truth).clip(_TINY, 1 - _TINY))
+
+
+def of_truth(by_class: Array, truth: Array) -> Array:
+    """Each row's entry for its true class; 0 for a class that the model does not know."""
+    classes = by_class.shape[1]
+    return by_class[np.arange(len(truth)), np.minimum(truth, classes - 1)] * (truth < classes)
+
+
 def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Floats:
     """Each row's log loss and Brier score, a forecast, and whether that came true.
 
     The forecast is the positive class's probability, or among more classes the likeliest one's.
     """
-    rows, classes = np.arange(len(truth)), probabilities.shape[1]
-    of_truth = np.where(truth < classes, probabilities[rows, np.minimum(truth, classes - 1)], 0)
-    brier = np.einsum("ij,ij->i", probabilities, probabilities) - 2 * of_truth + 1
+    squares = np.einsum("ij,ij->i", probabilities, probabilities)
+    brier = (squares - 2 * of_truth(probabilities, truth) + 1) * (1 if positive is None else 0.5)
     named = probabilities.argmax(axis=1) if positive is None else positive
-    loss, scale = -np.log(of_truth.clip(_TINY, 1 - _TINY)), 1 if positive is None else 0.5
-    return np.column_stack([loss, scale * brier, probabilities[rows, named], truth == named])
+    forecast = probabilities[np.arange(len(truth)), named]
+    return np.column_stack([log_losses(probabilities, truth), brier, forecast, truth == named])
 
 
 @dataclass(frozen=True)
@@ -57,26 +69,36 @@ class OutcomeSums:
     """The true classes are the model's K, then `unknown_classes`. Sums are of weights."""
 
     unknown_classes: tuple[str, ...]
-    actual: Floats  # (true classes, 5): rows, Σw, Σw², Σw where wrong, rows that abstained
-    predicted: Floats  # (K, 2): Σw, Σw²
+    # (true classes, 8): rows, Σw, Σw², Σw where wrong, rows that abstained, Σw times the `lists`
+    actual: Floats
+    predicted: Floats  # (K, 3): Σw, Σw², rows
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
     calibration: Floats  # (bins, 6): rows, Σw, and Σw times each of the four beliefs
+    fine_calibration: Floats | None = None  # the same, between the `FINE_EDGES`
 
     @staticmethod
-    def of(rows: Outcomes, classes: int, unknown_classes: Sequence[str] = ()) -> OutcomeSums:
+    def of(
+        rows: Outcomes, classes: int, unknown_classes: Sequence[str] = (), fine: bool = False
+    ) -> OutcomeSums:
         truth, decided, w = rows.truth, rows.decided, rows.weights
         count, column = classes + len(unknown_classes), decided.astype(np.int64) + 1
         actual = _sums(truth, count, [None, w, w * w, w * (truth != decided), decided < 0])
-        predicted = _sums(column, classes + 1, [w, w * w])[1:]
+        lists = (
+            np.zeros((count, 3)) if rows.lists is None else _sums(truth, count, rows.lists.T * w)
+        )
+        actual, predicted = (
+            np.hstack([actual, lists]),
+            _sums(column, classes + 1, [w, w * w, None])[1:],
+        )
         confusion = None
         if classes <= MAX_CONFUSION_CLASSES:
             cells = truth.astype(np.int64) * (classes + 1) + column
             confusion = _sums(cells, count * (classes + 1), [w]).reshape(count, -1)[:, 1:]
-        calibration = np.zeros((len(CALIBRATION_EDGES) - 1, 6))
-        if rows.beliefs is not None:
-            bins = CALIBRATION_EDGES[1:-1].searchsorted(rows.beliefs[:, 2])
-            calibration = _sums(bins, len(calibration), [None, w, *(rows.beliefs.T * w)])
-        return OutcomeSums(tuple(unknown_classes), actual, predicted, confusion, calibration)
+        calibration = _calibration(rows, CALIBRATION_EDGES)
+        finely = _calibration(rows, FINE_EDGES) if fine and rows.beliefs is not None else None
+        return OutcomeSums(
+            tuple(unknown_classes), actual, predicted, confusion, calibration, finely
+        )
 
     @staticmethod
     def empty(classes: int) -> OutcomeSums:
@@ -111,8 +133,9 @@ class OutcomeSums:
             unknown_classes,
             a.actual + b.actual,
             a.predicted + b.predicted,
-            None if a.confusion is None or b.confusion is None else a.confusion + b.confusion,
+            _added(a.confusion, b.confusion),
             a.calibration + b.calibration,
+            _added(a.fine_calibration, b.fine_calibration),
         )
 
     @property
@@ -120,5 +143,16 @@ class OutcomeSums:
         return int(self.actual[:, 0].sum())
 
 
-def _sums(groups: Array, count: int, values: Sequence[Array | None]) -> Floats:
+def _added(one: Floats | None, other: Floats | None) -> Floats | None:
+    return None if one is None or other is None else one + other
+
+
+def _calibration(rows: Outcomes, edges: Floats) -> Floats:
+    if rows.beliefs is None:
+        return np.zeros((len(edges) - 1, 6))
+    bins, w = edges[1:-1].searchsorted(rows.beliefs[:, 2]), rows.weights
+    return _sums(bins, len(edges) - 1, [None, w, *(rows.beliefs.T * w)])
+
+
+def _sums(groups: Array, count: int, values: Iterable[Array | None]) -> Floats:
     return np.column_stack([np.bincount(groups, v, count) for v in values]).astype(np.float64)

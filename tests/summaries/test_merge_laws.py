@@ -25,7 +25,8 @@ from streamclf.features.block import FeatureBlock
 from streamclf.features.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.reading import ScoreSurvey
-from streamclf.jobs.evaluate.tasks import ALL, EvaluationSums, Slicing
+from streamclf.jobs.evaluate.slicing import ALL, Slicing
+from streamclf.jobs.evaluate.tasks import EvaluationSums
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
 from streamclf.models.boosting.target_statistics import SlotCounts
 from streamclf.models.examples import Examples
@@ -165,8 +166,8 @@ def outcome_sums(rows):
     unknown = [k for k in np.unique(Y[rows]) if k]
     truth = np.searchsorted([0, *unknown], Y[rows])
     beliefs = beliefs_of(W[rows, None] / 2, truth, None)
-    outcomes = Outcomes(truth, -(CODES[0, rows] % 2), W[rows], None, beliefs)
-    return OutcomeSums.of(outcomes, 1, list(map(str, unknown)))
+    outcomes = Outcomes(truth, -(CODES[0, rows] % 2), W[rows], None, beliefs, SCORES[rows] > 0)
+    return OutcomeSums.of(outcomes, 1, list(map(str, unknown)), fine=True)
 
 
 @law()
@@ -237,7 +238,8 @@ def score_survey(rows):
 @law()
 def error_sums(rows):
     wrong = {str(k): W[rows] @ (SCORES[rows] * (Y[rows, None] == k)) for k in set(Y[rows])}
-    return ErrorSums(W[rows] @ SCORES[rows], wrong, counted(rows))
+    losses, bins = {"a": W[rows].sum()}, {"a": score_bins(rows)}
+    return ErrorSums(W[rows] @ SCORES[rows], wrong, counted(rows), losses, bins)
 
 
 @law()

@@ -1,25 +1,23 @@
 """Several models fitted on the same rows, and ranked on the rest."""
 
-import math
 import tempfile
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
+from streamclf.expressions.expression import Expression, parse
 from streamclf.features.scatter import Scatter
 from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import Scorer
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
-from streamclf.jobs.compare.tasks import NEAREST, ComparisonTask, ErrorSums
+from streamclf.jobs.compare.judging import judge
+from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
+from streamclf.jobs.compare.tasks import count_sides
 from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import flag
@@ -30,14 +28,16 @@ from streamclf.rows.options import DEFAULT_FOLDS
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import SurveyedRows, survey_rows
-from streamclf.rows.target import HeldOutFold
+from streamclf.rows.target import HeldOutFold, HeldOutRows, Split, Target
 from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.stores import file_operations
-from streamclf.summaries.intervals import SIGNIFICANCE, share, wilson
 
 # Moments give φ for nothing, and rows kept in memory would crowd k-NN's partitions out.
 _FIRST = ("least-squares", "lda", "qda", "naive-bayes", "knn")
+# What users of other libraries give as a metric.
+_MEASURES = {*RANK_KEYS, "accuracy", "balanced_accuracy", "f1", "precision", "recall"}
+_MEASURES |= {"ap", "logloss", "pr_auc", "roc_auc"}
 
 Candidates = Mapping[str, FitSettings]
 
@@ -48,9 +48,16 @@ def compare(
     names: Sequence[str],
     execution: RunOptions,
     destination: ModelDestination,
+    asked: CompareOptions,
 ) -> Result:
     """Each of the `shared.options` goes to the models that have it."""
     log, candidates = JobLog("compare"), _candidates(shared, names)
+    uses_folds = any(each.model_options.uses_folds for each in candidates.values())
+    if asked.holdout is not None and (shared.folds or shared.group) and not uses_folds:
+        raise UsageError(
+            "--holdout chooses the held-out rows, so --folds and --group apply only where a model "
+            "holds rows out itself, as with --l2 auto. Leave them out."
+        )
     log.warn_all(warning for each in candidates.values() for warning in each.warnings())
     # All share one φ, which must be scaled if any of them needs that.
     scaled = min(
@@ -58,7 +65,12 @@ def compare(
         key=lambda each: (predictor_class(each.model).scale_free, each.sparse_use != "weights"),
     )
     shared = replace(scaled, folds=shared.folds, group=shared.group)
-    described = [shared.folds, shared.group, [each.to_json() for each in candidates.values()]]
+    described: list[object] = [
+        shared.folds,
+        shared.group,
+        [each.to_json() for each in candidates.values()],
+    ]
+    described.append(vars(asked))
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
@@ -66,7 +78,7 @@ def compare(
             if output and output.finished is not None:
                 return log.reused(restore(output.finished).result["comparison"])
             with _scratch(scan, execution, destination.work_dir, "knn" in candidates) as store:
-                values = _contest(scan, shared, candidates, store, log)
+                values = _contest(scan, shared, candidates, asked, store, log)
             if output:
                 values = _save(scan, shared, candidates[values["best"]], output, values, log)
     return log.result(values)
@@ -76,6 +88,11 @@ def _candidates(shared: FitSettings, names: Sequence[str]) -> Candidates:
     if not names or len(set(names)) < len(names):
         raise UsageError("--models names each model once, as in least-squares,logistic,knn.")
     known = {name: options_class(name).flags() for name in names}
+    if str(metric := shared.options.get("metric")).lower().replace("-", "_") in _MEASURES:
+        raise UsageError(
+            f"--metric is k-NN's distance, and {metric!r} is none. To choose what picks the best "
+            f"model, give --rank-by one of {listing(RANK_KEYS)}."
+        )
     for option in shared.options:
         if not any(option in options for options in known.values()):
             raise UsageError(f"{flag(option)} applies to none of --models. Leave it out.")
@@ -121,42 +138,43 @@ class _SharedPasses(TrainingPasses):
 
 
 def _contest(
-    scan: Scan, shared: FitSettings, candidates: Candidates, store: PartStore, log: JobLog
+    scan: Scan,
+    shared: FitSettings,
+    candidates: Candidates,
+    asked: CompareOptions,
+    store: PartStore,
+    log: JobLog,
 ) -> Json:
-    split = HeldOutFold(shared.folds or DEFAULT_FOLDS, 0, held_out=False)
+    split: Split = HeldOutFold(shared.folds or DEFAULT_FOLDS, 0, held_out=False)
+    if asked.holdout is not None:
+        split = _holdout(scan, shared, parse(asked.holdout))
     rows = survey_rows(scan, shared, log, split)
-    models, failed, passes = _fit_all(rows, shared, candidates, store, log)
-    errors, any_model = _judge(rows, models, split, log), next(iter(models.values()))
-    held_out, kappa = int(errors.totals[0].sum()), np.append(any_model.kappa, 1)
-    if not errors.totals[1] @ kappa:
-        raise DataError(
-            f"No row fell in the held-out fold, of {split.folds}. Give more rows, fewer --folds "
-            "or a --group with more values."
+    if RANK_KEYS[asked.rank_by] < 0 and len(rows.counts.classes) > 2:
+        raise UsageError(
+            f"--rank-by {asked.rank_by} needs two classes, and the label has "
+            f"{len(rows.counts.classes):,}. Rank by log_loss or balanced_error."
         )
-    ranking = _ranking({name: models[name] for name in candidates if name in models}, errors, kappa)
-    weights, classes = errors.totals[1] * kappa, any_model.classes
-    values = {
-        "rows": rows.counts.rows + held_out,
-        "fit_rows": rows.counts.rows,
-        "held_out_rows": held_out,
-        "classes": classes.to_json(),
-        "dropped": dict(Counter(rows.survey.dropped) + errors.dropped),
-        "best": ranking[0]["model"],
-        "ranking": ranking,
-        "failed": failed,
-        "baseline_error": 1 - weights[:-1].max() / weights.sum(),
-        "nn_error": None,
-        "bayes_risk_asymptotic": None,
-        "passes": passes + 1,
-        "reused": False,
-    }
-    if NEAREST in errors.wrong:
-        values["nn_error"] = error = errors.wrong[NEAREST] @ kappa / weights.sum()
-        weighted = shared.weight is not None or bool(np.ptp(any_model.kappa))
-        low = _bayes_floor(error, len(classes), ranking[0], weighted, log)
-        values["bayes_risk_asymptotic"] = [low, ranking[0]["error"]]
-    log.warn_all([*scan.fault_warnings(), *_warnings(values, errors, classes.texts)])
-    return values
+    models, failed, passes = _fit_all(rows, shared, candidates, store, log)
+    values = judge(rows, {name: models[name] for name in candidates if name in models}, asked, log)
+    log.warn_all(scan.fault_warnings())
+    passes += values["passes"] + (asked.holdout is not None)
+    return values | {"failed": failed, "passes": passes, "reused": False}
+
+
+def _holdout(scan: Scan, shared: FitSettings, condition: Expression) -> HeldOutRows:
+    """Both sides are counted first, so that a slip costs no fit."""
+    scan.check(condition, "--holdout")
+    target = Target.bind(scan, shared.label, shared.weight)
+    columns = [*target.columns, *condition.columns]
+    work = partial(count_sides, target, condition)
+    left, selected = scan.reduce(work, scan.shards(columns, len(columns)), "Splitting").arrays[0]
+    if bool(left) != bool(selected):
+        which, lacking = ("none", "judge on") if left else ("all", "fit on")
+        raise DataError(
+            f"--holdout {condition.text!r} selects {which} of the {left + selected:,.0f} usable "
+            f"rows, so there are none to {lacking}. Make it select some of them."
+        )
+    return HeldOutRows(condition, held_out=False)
 
 
 def _fit_all(
@@ -184,66 +202,6 @@ def _fit_all(
 
 def _warn_of(log: JobLog, name: str, message: str) -> None:
     log.warn(f"{name}: {message}")
-
-
-def _judge(
-    rows: SurveyedRows, models: Mapping[str, FittedModel], split: HeldOutFold, log: JobLog
-) -> ErrorSums:
-    scorers = {name: Scorer.bind(model, rows.scan, log) for name, model in models.items()}
-    slowest = max(scorers.values(), key=lambda scorer: scorer.predictor.block_rows or 0)
-    target = replace(rows.target, split=replace(split, held_out=True))
-    predictors = {name: scorer.predictor for name, scorer in scorers.items()}
-    task = ComparisonTask(slowest.encoder, slowest.classes, predictors, target)
-    return rows.scan.reduce(task, slowest.shards(rows.scan, target.columns), "Comparing")
-
-
-def _ranking(models: Mapping[str, FittedModel], errors: ErrorSums, kappa: Floats) -> list[Json]:
-    """By Bonferroni's rule the intervals hold all at once, so the winner's does too."""
-    _, weights, squares = errors.totals
-    total, ranking = weights @ kappa, []
-    for name, model in models.items():
-        error = errors.wrong[name] @ kappa / total
-        entry = {
-            "model": name,
-            "error": error,
-            "interval": wilson(error, total, squares @ kappa**2, SIGNIFICANCE / len(models)),
-            "balanced_error": share(errors.wrong[name], weights)[weights > 0].mean(),
-            "fit": model.predictor.facts(),
-        }
-        ranking.append(entry)
-    return sorted(ranking, key=lambda entry: entry["error"])
-
-
-def _bayes_floor(
-    nn_error: float, classes: int, best: Json, weighted: bool, log: JobLog
-) -> float | None:
-    """Cover and Hart's lower bound on the Bayes risk, where nothing here contradicts it."""
-    if weighted:
-        log.warn("The Bayes risk has no low end here: the bound holds only for unweighted rows.")
-        return None
-    guessing = (classes - 1) / classes
-    low = guessing * (1 - math.sqrt(max(1 - nn_error / guessing, 0)))
-    if best["error"] >= low:
-        return low
-    log.warn(
-        f"The Bayes risk has no low end here: {best['model']} beats the bound of {low:.2%}. "
-        "The bound is asymptotic, and these rows are too few for their dimension."
-    )
-    return None
-
-
-def _warnings(values: Json, errors: ErrorSums, texts: Sequence[str]) -> Iterator[str]:
-    rows, best = errors.totals[0], values["ranking"][0]
-    if rows[-1]:
-        yield f"{rows[-1]:,.0f} held-out rows count as errors: no fitted row has their class."
-    if absent := [text for text, count in zip(texts, rows, strict=False) if not count]:
-        yield f"The held-out fold has no row of class {listing(absent)}. Try fewer --folds."
-    if best["interval"][1] >= values["baseline_error"] > 0:
-        yield (
-            f"The best model is no better than the baseline: {best['model']} has an error of "
-            f"{best['error']:.2%} (up to {best['interval'][1]:.2%}), and always giving one answer "
-            f"has {values['baseline_error']:.2%}."
-        )
 
 
 def _save(

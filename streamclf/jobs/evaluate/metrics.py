@@ -10,8 +10,11 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.features.classes import Classes
 from streamclf.features.values import is_number, number_of
 from streamclf.summaries.intervals import share, wilson
-from streamclf.summaries.outcomes import CALIBRATION_EDGES, OutcomeSums
+from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
 from streamclf.summaries.raw import ratio
+
+# Tenths, of which the last is cut finer: that is where a rare class's alerts lie.
+_QUANTILES = np.append(np.arange(1, 10) / 10, [0.95, 0.98, 0.99, 0.995, 0.999])
 
 
 def _with_interval(name: str, rate: Any, weight: Any, squares: Any) -> Json:
@@ -28,29 +31,36 @@ class Metrics:
     costs: Floats | None
     weighted: bool
     has_probabilities: bool
+    has_top: bool = False
+    has_sets: bool = False
 
     def figures(self, sums: OutcomeSums) -> Json:
-        rows, weight, squares, wrong, abstained = sums.actual.T
+        rows, weight, squares, wrong, abstained, in_top, covered, members = sums.actual.T
         total, errors = weight.sum(), share(wrong, weight)
         present, texts = errors[weight > 0], [*self.classes.texts, *sums.unknown_classes]
         known = len(self.classes)
         kappa = self._kappa(weight)
+
+        def overall(name: str, parts: Floats) -> Json:
+            return _with_interval(name, share(parts.sum(), total), total, squares.sum())
+
         figures = {
             "rows": sums.rows,
             **({"weight": total} if self.weighted else {}),
-            **_with_interval(
-                "accuracy", share((weight - wrong).sum(), total), total, squares.sum()
-            ),
-            **_with_interval("error", share(wrong.sum(), total), total, squares.sum()),
+            **overall("accuracy", weight - wrong),
+            **overall("error", wrong),
             "baseline_accuracy": share(weight.max(), total),
             "balanced_error": share(present.sum(), len(present)),
             "worst_class_error": present.max() if len(present) else None,
             "weighted_error": share(kappa @ wrong, total),
             "abstained": int(abstained.sum()),
             "unknown_class_rows": int(rows[known:].sum()),
-            **self._two_classes(errors, weight, squares),
+            **(overall("top_accuracy", in_top) if self.has_top else {}),
+            **(overall("coverage", covered) if self.has_sets else {}),
+            **({"mean_set_size": share(members.sum(), total)} if self.has_sets else {}),
+            **self._two_classes(errors, sums),
             **self._costs(sums),
-            **(_beliefs(sums.calibration) if self.has_probabilities else {}),
+            **(_beliefs(sums) if self.has_probabilities else {}),
             "classes": [*self.classes.to_json(), *map(self._value, sums.unknown_classes)],
             "confusion": self._confusion(sums),
         }
@@ -59,6 +69,7 @@ class Metrics:
             "class_abstained": abstained.astype(np.int64),
             "class_weight": kappa,
             **_by_class(sums),
+            **({"class_coverage": share(covered, weight)} if self.has_sets else {}),
         }
         return figures | {
             key: dict(zip(texts, v.tolist(), strict=True)) for key, v in by_class.items()
@@ -76,10 +87,12 @@ class Metrics:
             return ratio(weight.sum(), np.count_nonzero(weight) * weight)
         return np.pad(self.kappa, (0, len(weight) - len(self.kappa)), constant_values=1)
 
-    def _two_classes(self, errors: Floats, weight: Floats, squares: Floats) -> Json:
+    def _two_classes(self, errors: Floats, sums: OutcomeSums) -> Json:
         if (positive := self.classes.positive) is None:
             return {}
-        figures: Json = {}
+        weight, squares = sums.actual.T[1:3]
+        flagged, _, alerts = sums.predicted[positive]
+        figures: Json = {"alerts": int(alerts), "alert_share": share(flagged, weight.sum())}
         for name, k in (("false_alarm", 1 - positive), ("miss", positive)):
             figures |= _with_interval(name, errors[k], weight[k], squares[k])
         return figures | {"auc": None, "average_precision": None}
@@ -105,8 +118,8 @@ class Metrics:
 
 
 def _by_class(sums: OutcomeSums) -> dict[str, Floats]:
-    _, weight, squares, wrong, _ = sums.actual.T
-    called, called_squares = np.pad(sums.predicted, ((0, len(sums.unknown_classes)), (0, 0))).T
+    weight, squares, wrong = sums.actual.T[1:4]
+    called, called_squares, _ = np.pad(sums.predicted, ((0, len(sums.unknown_classes)), (0, 0))).T
     right = weight - wrong
     return {
         **_with_interval("class_errors", share(wrong, weight), weight, squares),
@@ -116,18 +129,31 @@ def _by_class(sums: OutcomeSums) -> dict[str, Floats]:
     }
 
 
-def _beliefs(calibration: Floats) -> Json:
-    rows, weight, loss, brier, forecast, came_true = calibration.T
+def _beliefs(sums: OutcomeSums) -> Json:
+    _, weight, loss, brier, forecast, came_true = sums.calibration.T
+    figures = {
+        "log_loss": share(loss.sum(), weight.sum()),
+        "brier": share(brier.sum(), weight.sum()),
+        "calibration_error": share(np.abs(forecast - came_true).sum(), weight.sum()),
+        "calibration": _bins(sums.calibration, CALIBRATION_EDGES.round(6)),
+    }
+    if (fine := sums.fine_calibration) is not None:
+        # A fine bin goes to the quantile that its middle row is in.
+        filled = np.flatnonzero(fine[:, 0])
+        middles = (fine[filled, 0].cumsum() - fine[filled, 0] / 2) / sums.rows
+        starts = np.append(0, filled[1:][np.diff(_QUANTILES.searchsorted(middles)) > 0])
+        edges = np.append(FINE_EDGES[starts], 1)
+        figures["calibration_quantiles"] = _bins(np.add.reduceat(fine, starts), edges)
+    return figures
+
+
+def _bins(sums: Floats, edges: Floats) -> list[Json]:
+    rows, weight, _, _, forecast, came_true = sums.T
     columns = {
-        "low": CALIBRATION_EDGES[:-1].round(6),
-        "high": CALIBRATION_EDGES[1:].round(6),
+        "low": edges[:-1],
+        "high": edges[1:],
         "rows": rows.astype(np.int64),
         "predicted": share(forecast, weight),
         "observed": share(came_true, weight),
     }
-    return {
-        "log_loss": share(loss.sum(), weight.sum()),
-        "brier": share(brier.sum(), weight.sum()),
-        "calibration_error": share(np.abs(forecast - came_true).sum(), weight.sum()),
-        "calibration": [{key: v[b] for key, v in columns.items()} for b in range(len(rows))],
-    }
+    return [{key: v[b] for key, v in columns.items()} for b in range(len(rows))]

@@ -4,53 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from streamclf.arrays import Array
-from streamclf.errors import DataError, LimitError, listing
+from streamclf.arrays import Array, Floats
+from streamclf.decisions.nearest import largest_first
+from streamclf.decisions.thresholds import margins as margins_of
+from streamclf.errors import DataError, listing
 from streamclf.expressions.faults import counting_faults
 from streamclf.features.classes import Classes
 from streamclf.features.values import factorise, texts_of
 from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.fitted.watch import Watch, no_sums
+from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
+from streamclf.rows.sampling import sample_keys
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import NULL_LABEL, LabelledBatch, Target
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.column_sums import ColumnSums
-from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of, of_truth
+from streamclf.summaries.ranking import ALL_BINS, BINS
 from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
+from streamclf.summaries.table_sample import TableSample
 
 MAX_UNKNOWN_CLASSES = 1000
-BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for all the slices together
 _GATHERED_ROWS = 1 << 17  # outcomes are small, and cheaper to sort and slice in bulk
-
-# Which rows a sum is of: all, or else those whose slicing column has that text (or is null).
-SliceKey = tuple[()] | tuple[str | None]
-ALL: SliceKey = ()
 S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins)
-
-
-@dataclass(frozen=True)
-class Slicing:
-    column: str
-    most: int
-    by_memory: bool = False  # whether more memory would allow more
-
-    def check(self, count: int) -> None:
-        if count > self.most:
-            raise LimitError(
-                f"--by {self.column!r} has over {self.most:,} values, which is the limit on slices "
-                "for this model. Slice by a coarser column, or take fewer values with --where."
-                + " Or raise --memory-limit."
-                * self.by_memory
-            )
 
 
 @dataclass(frozen=True)
@@ -62,6 +47,7 @@ class EvaluationSums:
     dropped: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     training_rows: int = 0
+    sample: TableSample | None = None  # of the feature columns
 
     def merge(self, other: EvaluationSums) -> EvaluationSums:
         outcomes, bins = _merged(self.outcomes, other.outcomes), _merged(self.bins, other.bins)
@@ -78,6 +64,7 @@ class EvaluationSums:
             self.dropped + other.dropped,
             self.unseen + other.unseen,
             self.training_rows + other.training_rows,
+            self.sample.merge(other.sample) if self.sample and other.sample else other.sample,
         )
 
 
@@ -107,6 +94,8 @@ class EvaluationTask:
     positive: int | None
     slicing: Slicing | None
     overlap: FittedRowFinder
+    top: int | None = None
+    sample: TableSample | None = None  # an empty one, if one is wanted
     grids: Mapping[SliceKey, BinGrid] | None = None
 
     def __call__(self, shards: Sequence[Shard]) -> EvaluationSums:
@@ -125,7 +114,7 @@ class _SumsBuilder:
         self._evaluation = EvaluationSums(task.slicing)
         self._columns: dict[SliceKey, ColumnSums] = {}
         self._unseen: Counter[str] = Counter()
-        self._training_rows = 0
+        self._training_rows, self._sample = 0, task.sample
         self._dropped: Counter[str] = Counter()
         self._unlabelled: set[SliceKey] = set()  # slices in which some row has no label
 
@@ -140,11 +129,9 @@ class _SumsBuilder:
 
     def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
         """A slice with no labels at all must still be reported, or its gates would pass unseen."""
-        counts = np.bincount(self._slice_numbers(batch, slicing))
-        for rows in replace(self._task.target, weight=None).read([batch], Counter()):
-            counts -= np.bincount(self._slice_numbers(rows.batch, slicing), minlength=len(counts))
+        numbers = self._slice_numbers(batch, slicing)[self._task.target.labels_of(batch)[1]]
         keys = list(self._slices)
-        self._unlabelled.update(keys[number] for number in np.flatnonzero(counts))
+        self._unlabelled.update(keys[number] for number in np.unique(numbers))
 
     def add(self, scored: ScoredBatch[LabelledBatch]) -> None:
         slicing = self._task.slicing
@@ -154,6 +141,10 @@ class _SumsBuilder:
             self._add_columns(scored, slices)
             self._unseen.update(scored.unseen)
             self._training_rows += self._task.overlap.rows_in(scored.rows.batch)
+            if self._sample:
+                batch, columns = scored.rows.batch, self._task.scorer.encoder.layout.columns
+                keys = sample_keys(batch, self._task.target.seed)
+                self._sample = self._sample.with_rows(batch.table.select(columns), keys, None)
         if sum(len(outcomes) for outcomes, _ in self._waiting) >= _GATHERED_ROWS:
             self._sum_waiting()
 
@@ -162,7 +153,7 @@ class _SumsBuilder:
             self._sum_waiting()
         sums = dict.fromkeys(self._unlabelled, OutcomeSums.empty(len(self._classes)))
         columns = dict.fromkeys(self._unlabelled, no_sums(self._task.scorer.encoder.layout))
-        counts = (self._dropped, self._unseen, self._training_rows)
+        counts = (self._dropped, self._unseen, self._training_rows, self._sample)
         return self._evaluation.merge(
             EvaluationSums(None, sums, columns | self._columns, {}, *counts)
         )
@@ -173,15 +164,26 @@ class _SumsBuilder:
         weights = np.ones(len(truth)) if scored.rows.weights is None else scored.rows.weights
         margins = beliefs = None
         if positive is not None:
-            with np.errstate(invalid="ignore", over="ignore"):
-                margins = scores[:, positive] - scores[:, 1 - positive]
-            margins[np.isnan(margins)] = 0  # equal infinities are a tie
+            margins = margins_of(scores, positive)
         if scorer.has_probabilities and self._task.grids is None:
             beliefs = beliefs_of(scorer.probabilities(scores), truth, positive)
-        return Outcomes(truth, scorer.decide(scores), weights, margins, beliefs)
+        lists = self._lists(scores, truth) if self._task.grids is None else None
+        return Outcomes(truth, scorer.decide(scores), weights, margins, beliefs, lists)
+
+    def _lists(self, scores: Floats, truth: Array) -> Array | None:
+        scorer, top = self._task.scorer, self._task.top
+        if not (top or scorer.policy.sets):
+            return None
+        lists = np.zeros((len(truth), 3), np.int32)
+        if top:
+            lists[:, 0] = (truth == largest_first(scorer.policy.merits(scores), top).T).any(axis=0)
+        if scorer.policy.sets:
+            members = scorer.members(scores)
+            lists[:, 1], lists[:, 2] = of_truth(members, truth), members.sum(axis=1)
+        return lists
 
     def _slice_numbers(self, batch: Batch, slicing: Slicing) -> Array:
-        values, indices = factorise(batch.table.column(slicing.column))
+        values, indices = factorise(slicing.values_of(batch.table))
         present = np.flatnonzero(np.bincount(indices.astype(np.intp)))
         numbers, slices = np.zeros(len(values), np.uint16), self._slices
         for index, text in zip(present, texts_of(values.take(present)).to_pylist(), strict=True):
@@ -220,7 +222,8 @@ class _SumsBuilder:
             if grids is not None and key not in grids:
                 continue
             outcomes = joined.take(rows)
-            sums[key] = OutcomeSums.of(outcomes, len(self._classes), list(self._unknown_classes))
+            unknown = list(self._unknown_classes)
+            sums[key] = OutcomeSums.of(outcomes, len(self._classes), unknown, fine=key == ALL)
             if outcomes.margins is not None:
                 grid = BinGrid(BINS if key == ALL else _slice_bins(len(self._slices)))
                 known = outcomes.truth < 2 if self._unknown_classes else slice(None)

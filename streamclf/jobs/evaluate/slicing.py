@@ -1,0 +1,76 @@
+"""`--by`: which slice each row is in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from streamclf.arrays import Json
+from streamclf.errors import DataError, LimitError, UsageError
+from streamclf.expressions.expression import Expression
+from streamclf.features import values
+from streamclf.fitted.model import FittedModel
+from streamclf.rows.scan import Scan
+from streamclf.rows.target import column_or_expression
+
+MAX_SLICES = 1000
+_MOST_CELLS = 4_000_000  # in all the slices' confusion matrices
+_FIGURE_BYTES = 2500  # in a slice, of one class or column: as objects, made plain, and as JSON
+
+# Which rows a sum is of: all, or else those whose value has that text (or is null).
+SliceKey = tuple[()] | tuple[str | None]
+ALL: SliceKey = ()
+
+
+@dataclass(frozen=True)
+class Slicing:
+    by: str | Expression  # a column's name, or an expression
+    most: int
+    by_memory: bool = False  # whether more memory would allow more
+    numeric: bool = False
+
+    @staticmethod
+    def of(scan: Scan, text: str, cells: int, model: FittedModel) -> Slicing:
+        """`cells` are those of one slice's sums."""
+        if not isinstance(text, str):
+            raise UsageError(f"--by is one column's name or an expression, not {text!r}.")
+        by = column_or_expression(text, scan.catalog.columns)
+        kind = (
+            scan.catalog.column(by, "--by").type if isinstance(by, str) else scan.check(by, "--by")
+        )
+        if not (values.is_discrete(kind) or pa.types.is_null(kind)):
+            raise DataError(f"--by needs plain values, but {text!r} holds {kind}. Choose another.")
+        layout, budget = model.encoder.layout, scan.runtime.budget
+        size = _FIGURE_BYTES * (len(model.classes) + len(layout.steps))
+        size += 384 * layout.numbers + 24 * cells
+        most = min(MAX_SLICES, _MOST_CELLS // cells)
+        fitting = budget.task_bytes * budget.threads // size
+        return Slicing(by, min(most, fitting), fitting < most, values.is_number(kind))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.by,) if isinstance(self.by, str) else self.by.columns
+
+    def values_of(self, table: pa.RecordBatch) -> pa.Array:
+        return table.column(self.by) if isinstance(self.by, str) else self.by.evaluate(table)
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise LimitError(
+                f"--by {str(self.by)!r} has over {self.most:,} values, the limit on slices "
+                "for this model. Slice more coarsely, as by date(ts) or floor(amount / 100), or "
+                "take fewer values with --where." + " Or raise --memory-limit." * self.by_memory
+            )
+
+    def in_order(self, figures: Mapping[SliceKey, Json]) -> Json:
+        by_text = {text: each for key, each in figures.items() for text in key}
+        null_name = "(null)"
+        while null_name in by_text:
+            null_name = f"({null_name})"
+        texts = sorted(text for text in by_text if text is not None)
+        if self.numeric:
+            texts.sort(key=lambda text: values.number_of(text) or 0)
+        nulls = {null_name: by_text[None]} if None in by_text else {}
+        return {text: by_text[text] for text in texts} | nulls

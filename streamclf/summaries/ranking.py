@@ -1,0 +1,70 @@
+"""How well scores rank the rows: exact enough figures from bins, and what counts as well."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from streamclf.arrays import Json
+from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
+
+Key = TypeVar("Key", bound=Hashable)
+BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for several together
+BIN_BYTES = 32
+TOLERANCE = 1e-4  # of the AUC and the average precision
+_MOST_REFINEMENTS = 12
+_GOOD_AUC, _GOOD_LOSS = 0.6, 0.9  # the second as a share of the loss of the class shares alone
+
+
+def refined(
+    first: Mapping[Key, ScoreBins],
+    rows: Mapping[Key, int],
+    bin_again: Callable[[Mapping[Key, BinGrid]], Mapping[Key, ScoreBins]],
+    task_bytes: int,
+    warn: Callable[[str], None],
+) -> Iterator[tuple[Key, ScoreBins]]:
+    """The bins that hold both classes, cut finer in further passes until they are close enough."""
+    queue = [(key, bins, 0) for key, bins in first.items() if bins.has_both_classes]
+    while queue:
+        grids: dict[Key, BinGrid] = {}
+        # As many share a pass as leave room to merge their bins.
+        tries, room = {}, min(task_bytes // (8 * BIN_BYTES), 2 * ALL_BINS)
+        while queue and room > 0:
+            key, bins, tried = queue.pop()
+            if bins.slack > TOLERANCE and tried < _MOST_REFINEMENTS:
+                grids[key], tries[key] = bins.finer(TOLERANCE, BINS), tried + 1
+                room -= min(grids[key].most, rows[key])
+                continue
+            if bins.slack > TOLERANCE:
+                warn(f"An AUC or average precision is known only to {bins.slack:.2g}.")
+            yield key, bins
+        if grids:
+            again = bin_again(grids)
+            queue += [(key, again[key], tries[key]) for key in grids]
+
+
+def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
+    """As the threshold falls: at even steps of recall, and at even ratios of the share flagged."""
+    hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
+    alerts = hits + alarms
+    by_recall = hits.searchsorted(np.linspace(0, hits[-1], points))
+    by_share = alerts.searchsorted(np.geomspace(alerts[0], alerts[-1], points))
+    kept = np.unique(np.concatenate([by_recall, by_share]).clip(max=len(hits) - 1))
+    return {
+        "recall": hits[kept] / hits[-1],
+        "precision": hits[kept] / alerts[kept],
+        "alert_share": alerts[kept] / alerts[-1],
+        "false_alarm": alarms[kept] / alarms[-1],
+        "least_margin": key_values(bins.low[::-1][kept]),
+    }
+
+
+def ranks_well(figures: Json, class_rows: Sequence[float], class_weights: Sequence[float]) -> bool:
+    """Whether the scores tell much of the class, whatever a rule makes of them."""
+    if (auc := figures.get("auc")) is not None:
+        chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)  # a guess's deviation
+        return bool(auc > max(_GOOD_AUC, 0.5 + 3 * chance))
+    shares = np.array([weight for weight in class_weights if weight]) / sum(class_weights)
+    loss = figures.get("log_loss")
+    return loss is not None and bool(loss < _GOOD_LOSS * -(shares @ np.log(shares)))
