@@ -136,6 +136,9 @@ RUNS: dict[str, Run] = {
     "ids/full-grid": Run("wide.full_grid {payments}", slow=True, timeout=900),
     "payments/streamclf-auto": _payments(f"{HASHED} --l2 auto"),
     "payments/streamclf": _payments(f"{HASHED} --l2 2e-6"),
+    "payments/streamclf-suggested": Run(
+        "wide.suggested {payments} {out}", answers.quality("payments", "auc", where=TEST)
+    ),
     "payments/sklearn": Run("wide.sklearn_payments {payments} 2e-6"),
     **{
         f"payments-rows/streamclf-{times}": _payments(

@@ -74,6 +74,7 @@ TARGETS: list[Target] = [
     T("payments hashed, AUC", "payments/streamclf-auto", figure="auc", over=0.84),
     T("payments hashed, average precision", "payments/streamclf-auto", figure="average_precision",
       over=0.1),
+    T("payments as inspect suggests, AUC", "payments/streamclf-suggested", figure="auc", over=0.81),
     T("payments hashed, at one λ", "payments/streamclf", "payments/sklearn", "scikit-learn",
       ROWS | {"auc": 0.01}, faster=3),
     T("payments on 10× the rows, time", "payments-rows/streamclf-10x",

@@ -1,5 +1,9 @@
 """Peers for logistic regression on many classes, and on ids, tags and text."""
 
+import json
+import shlex
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -121,3 +125,14 @@ def full_grid(folder: str) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):  # of ids that are new on the test days
         fits = (model.set_params(l2=l2).fit(train, "fraud") for l2 in L2_GRID)
         return {"log_loss": min(fitted.evaluate(test).log_loss for fitted in fits)}
+
+
+def suggested(folder: str, out: str) -> dict[str, Any]:
+    """Run the command that `inspect` suggests, as a user would who has left `p_true` out."""
+
+    def result(*arguments: str) -> dict[str, Any]:
+        command = [sys.executable, "-m", "streamclf", *arguments, "--json", "--quiet"]
+        return json.loads(subprocess.check_output(command, cwd=out))
+
+    found = result("inspect", folder, "--label", "fraud", "--where", TRAIN, "--exclude", "p_true")
+    return {"rows": result(*shlex.split(found["suggested_command"])[1:])["rows"]}

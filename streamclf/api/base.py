@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import TransformerTags
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -60,7 +59,7 @@ def _merges_rows(estimator: Estimator) -> bool:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(ClassifierMixin, BaseEstimator):
+class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     """Parameters are the options of `streamclf fit`, and are only stored until `fit`.
 
     X is a `Dataset` or path, a Dask array or data frame, a NumPy array, a SciPy sparse matrix,
@@ -142,9 +141,6 @@ class Estimator(ClassifierMixin, BaseEstimator):
         matrix = transform(self._model, data, self._execution(), log)
         pass_on(log.warnings)
         return matrix
-
-    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        return self.fit(X, y, sample_weight).transform(X)
 
     def predict_to(
         self,
@@ -318,7 +314,6 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.transformer_tags = TransformerTags()
         return tags
 
 

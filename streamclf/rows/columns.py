@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from streamclf.errors import DataError, UsageError, listing
+from streamclf.features.bins import Binned
 from streamclf.features.choice import CandidateColumn, cross_of, draft_layout, expand, hashing_steps
 from streamclf.features.derived import Derived
 from streamclf.features.layout import Layout
@@ -86,6 +87,10 @@ def draft_features(
     doubts = (c.category_doubt for c in columns if c.category_doubt and c.name not in settled)
     catalog.warnings.extend(doubts)
     layout, left_out = draft_layout(candidates, crossed, settings, partial(list_lengths, scan))
+    if settings.bins and not any(
+        isinstance(p, Binned) for s in layout.categorical for p in s.parts
+    ):
+        catalog.warnings.append("--bins had no effect: it takes no entry of a vector or a matrix.")
     sparse = {step: own for step in layout.numeric if (own := as_sparse(scan, step, settings))}
     steps = [step for step in layout.steps if step not in sparse]
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]

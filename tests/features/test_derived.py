@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from streamclf import DataError, LimitError, UsageError, load, read
 from streamclf import LeastSquaresClassifier as Squares
@@ -168,3 +170,14 @@ def test_the_commands_take_raw_columns(cli, tmp_path):
     write(FRAME.assign(a=None).astype({"a": "string"}), tmp_path / "blank.parquet")
     assert cli("predict", "m", "blank.parquet", "-o", "blank", "--json").json["rows"] == 400
     assert "cannot derive 'z'" in cli("predict", "m", "bad.parquet", "-o", "p", code=3).err
+
+
+def test_bins_say_when_there_is_nothing_to_bin():
+    fitted = Squares(bins=4).fit(FRAME[["a", "b"]].to_numpy(), FRAME.y)
+    assert "--bins had no effect" in fitted.result_.warnings[0]
+
+
+def test_a_pipeline_may_still_ask_for_frames():
+    pipeline = make_pipeline(StandardScaler(), Squares(bins=2)).set_output(transform="pandas")
+    x = pipeline.fit_transform(FRAME[["a"]], FRAME.y)
+    assert list(x.columns) == list(pipeline[-1].get_feature_names_out())
