@@ -37,7 +37,7 @@ class ScoredSample:
             )
         table, label = rows.table, target.label
         own = encoder.layout.only(encoder.layout.numeric).extract(table, str)[0]
-        numbers = np.column_stack([own.numbers.matrix(), np.full(len(table), np.nan)])
+        numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
         table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
         # A model that searches its stored rows is slow to start, and would find these among them.
         if model.predictor.block_rows is None and len(table):

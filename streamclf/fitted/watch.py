@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.expressions.faults import counting_faults
 from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch
@@ -20,7 +19,7 @@ from streamclf.summaries.raw import RawBlock, ratio
 
 LEVEL_CELLS = 32
 # A file's first rows are all counted. Later ones thin out, and each stands for those passed over.
-_WHOLE_ROWS, _THINNEST = 2048, 256
+_WHOLE_ROWS, _THINNEST = 1024, 512
 _GOLDEN = np.uint32(2654435769)  # 2^32/φ, whose multiples fall evenly whatever the data's period
 
 
@@ -44,15 +43,14 @@ class SampledCells(NamedTuple):
 
 @dataclass(frozen=True)
 class Watch:
-    layout: Layout
+    numbers: int
     codes: Array  # (2, C) the code of a value with no level of its own, and that of a null
     edges: Floats | None  # None for a model that stores no deciles
     level_cells: Array  # (levels + 1,) the last for an unseen value
 
     @staticmethod
-    def of(model: FittedModel, layout: Layout | None = None) -> Watch:
-        """`layout` is the model's own, as it reads the data at hand."""
-        layout = layout or model.encoder.layout
+    def of(model: FittedModel) -> Watch:
+        layout = model.encoder.layout
         codes = np.full((2, len(layout.categorical)), NO_CODE)
         for column, (item, start) in enumerate(
             zip(layout.categorical, layout.level_starts, strict=False)
@@ -63,7 +61,9 @@ class Watch:
         weights = model.profile.level_weights.sum(axis=1)
         cells = [_grouped(weights[start:stop]) for start, stop in pairwise(layout.level_starts)]
         edges = model.deciles.edges if model.deciles else None
-        return Watch(layout, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]]))
+        return Watch(
+            model.encoder.layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]])
+        )
 
     def sample(
         self, batch: Batch, scored: ScoredBatch[Any], w: Floats | None
@@ -74,14 +74,9 @@ class Watch:
         reach = numbers.astype(np.float32).clip(_WHOLE_ROWS, _WHOLE_ROWS * _THINNEST)
         draws = (numbers.astype(np.uint32) * _GOLDEN).astype(np.float32)
         rows = np.flatnonzero(draws * reach <= np.float32(_WHOLE_ROWS * 2**32))
-        raw = scored.raw
         if not len(rows):
             return None
-        if len(rows) < len(batch):
-            with counting_faults():  # which the whole batch has had counted
-                own = self.layout.only(self.layout.numeric)
-                raw = own.extract(batch.table.take(rows), batch.locate)[0]
-        values = np.column_stack([raw.numbers.matrix(), leads(scored.scores[rows])])
+        values = np.vstack([scored.raw.numbers.of_rows(rows).T, leads(scored.scores[rows])]).T
         weights = reach[rows].astype(float) / _WHOLE_ROWS * (1 if w is None else w[rows])
         places = np.full(len(batch), -1, np.int32)
         places[rows] = np.arange(len(rows))
@@ -106,8 +101,8 @@ class Watch:
 
     def cells_in(self, sums: ColumnSums) -> tuple[Floats, Floats]:
         """The effective rows in each cell of the numbers and scores, and of the categories."""
-        split = (self.layout.numbers + 1) * CELLS
-        cells = np.broadcast_to(sums.cells, 2 + split + len(self.layout.categorical) * LEVEL_CELLS)
+        split = (self.numbers + 1) * CELLS
+        cells = np.broadcast_to(sums.cells, 2 + split + self.codes.shape[1] * LEVEL_CELLS)
         rows = cells[2:] * ratio(cells[:1], cells[1:2])
         return rows[:split].reshape(-1, CELLS), rows[split:].reshape(-1, LEVEL_CELLS)
 

@@ -73,7 +73,7 @@ def predict(
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
-            watch = Watch.of(model, scorer.encoder.layout)
+            watch = Watch.of(model)
             work = partial(
                 _write_part, scorer, watch, keep, wanted, lists, schema.names, output.writer
             )

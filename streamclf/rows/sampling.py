@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streamclf.arrays import Array, scramble
 from streamclf.features.bins import Binned, quantile_edges
 from streamclf.features.layout import Layout
@@ -22,11 +24,10 @@ from streamclf.summaries.table_sample import ALL_KEYS, SampledRows, TableSample
 
 _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)
 FOR_A_LOOK = TableSample(most_rows=4096, most_bytes=4 << 20)
-_SALT = 0xB1 << 32  # past every seed, so that a sample has nothing to do with the folds
 
 
 def sample_keys(batch: Batch, seed: int) -> Array:
-    return scramble(batch.identities(), _SALT + seed)
+    return batch.identities() ^ scramble(np.array([seed]), 0)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Deciles:
     def _between(edges: Floats, numbers: Floats, w: Floats) -> Deciles:
         cells = cells_of(numbers, edges)
         weights = cell_weights(cells, CELLS + 1, w)[:, :CELLS]
-        return Deciles(edges, weights, w**2 @ (cells < CELLS))
+        return Deciles(edges, weights, cell_weights(cells, CELLS + 1, w**2)[:, :CELLS].sum(axis=1))
 
     @property
     def rows(self) -> Floats:
@@ -63,5 +63,5 @@ def cells_of(numbers: Floats, edges: Floats) -> Array:
 def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
     """(p, count) for (n, p) cells."""
     width = cells.shape[1]
-    places = (cells + count * np.arange(width)).ravel()
-    return np.bincount(places, w.repeat(width), width * count).astype(float).reshape(width, count)
+    places = (cells.T + count * np.arange(width)[:, None]).ravel()
+    return np.bincount(places, np.tile(w, width), width * count).astype(float).reshape(width, count)

@@ -87,6 +87,17 @@ class Numbers:
         """The values as they are, in a new array."""
         return self.read(Centring(np.zeros(self.width), np.full(self.width, np.nan)))
 
+    def of_rows(self, rows: Array) -> Floats:
+        """`matrix()[rows]`, without reading the others."""
+        out, start = np.empty((self.width, len(rows))), 0
+        for part in self._parts:
+            if isinstance(part, np.ndarray):
+                out[start : (start := start + part.shape[1])] = part[rows].T
+                continue
+            own = part.take(rows).to_numpy(False) if part.null_count else part.to_numpy()[rows]
+            out[start], start = own, start + 1
+        return out.T
+
     def read(self, centring: Centring, gain: Floats | None = None) -> Floats:
         """(n, p + marks), the numbers times `gain`: a new array, in the input's memory order."""
         p, width = self.width, self.width + len(centring.marked)

@@ -141,7 +141,7 @@ class _Passes:
         slicing = None if asked.by is None else Slicing.of(scan, asked.by, cells, model)
         positive = metrics.classes.positive if asked.ranks else None
         self._scan, self.count = scan, 0
-        watch = Watch.of(model, scorer.encoder.layout)
+        watch = Watch.of(model)
         self._task = EvaluationTask(scorer, watch, target, positive, slicing, overlap, asked.top)
         sliced_by = slicing.columns if slicing else ()
         self._shards = scorer.shards(scan, [*target.columns, *overlap.columns, *sliced_by])
