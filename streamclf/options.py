@@ -76,8 +76,8 @@ def choice(default: Any, help: str, choices: Collection[str]) -> Any:
     return option(default, "|".join(choices), help, partial(check_choice, choices=choices))
 
 
-def switch(default: bool, help: str) -> Any:
-    """Its flag turns it from its default, and starts with --no- where that is true."""
+def switch(default: bool | None, help: str) -> Any:
+    """Its flag turns it from its default, with --no- where that is true. None has both flags."""
     return option(default, None, help, check_switch)
 
 

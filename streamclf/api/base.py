@@ -153,15 +153,16 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         embedded: bool = False,
         top: int | None = None,
         reasons: int | None = None,
+        neighbors: bool = False,
         require: Names = (),
         overwrite: bool = False,
     ) -> Result:
         """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
-        switches = {"proba": proba, "scores": scores, "embedded": embedded, "overwrite": overwrite}
-        for name, value in switches.items():
+        switches = {"proba": proba, "scores": scores, "embedded": embedded, "neighbors": neighbors}
+        for name, value in (switches | {"overwrite": overwrite}).items():
             check_switch(flag(name), value)
         data = self._given(X).data
-        wanted = OutputColumns(as_names(keep), proba, scores, embedded, top=top, reasons=reasons)
+        wanted = OutputColumns(as_names(keep), top=top, reasons=reasons, **switches)
         url, execution = os.fspath(path), self._execution()
         result = predict(self._model, data, url, wanted, execution, overwrite, require)
         pass_on(result.warnings)

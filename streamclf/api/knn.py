@@ -1,14 +1,19 @@
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamclf.api.base import Path, pass_on
 from streamclf.api.classifier import Classifier
+from streamclf.arrays import Array
+from streamclf.errors import UsageError
 from streamclf.fitted import answers
+from streamclf.fitted.neighbours import numbering_warnings
 from streamclf.models.knn.model import NeighbourLookup
-from streamclf.options import check_count
+from streamclf.options import check_count, check_switch
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog
 
@@ -28,9 +33,13 @@ class KNNClassifier(Classifier):
     index : "exact", "cells", "nndescent", or "auto" for exact up to 100,000 rows.
     recall : the share of the true neighbours that an approximate index must find.
     partition_rows : the most rows in a partition; None sizes them from the memory limit.
+    partition_by_content : whether partitions are regions of the space, so that a query visits few.
+        None does so where the index is approximate.
+    id : a column that names the rows, for `kneighbors`. It is never a feature.
     work_dir : a folder for the partitions, which a cluster needs. None keeps them in memory.
 
-    After a fit, `k_`, `index_`, `partitions_` and `recall_` say what was chosen and measured.
+    After a fit, `k_`, `index_`, `partitions_`, `partitions_visited_` and `recall_` say what was
+    chosen and measured.
     """
 
     k: int | str = 5
@@ -39,6 +48,8 @@ class KNNClassifier(Classifier):
     index: str = "auto"
     recall: float = 0.98
     partition_rows: int | None = None
+    partition_by_content: bool | None = None
+    id: str | None = None
     work_dir: Path | None = None
     folds: int | None = None
     group: str | None = None
@@ -46,18 +57,27 @@ class KNNClassifier(Classifier):
     _name = "knn"
 
     def kneighbors(
-        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: Any,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        return_ids: bool = False,
     ) -> Any:
         """(distances, rows), each (n, n_neighbors), nearest first; or else the rows alone.
 
         Distances are between feature vectors. Rows are numbered from 0 among those that the fit
-        used. For lazy input, compute the two together, or the search runs twice.
+        used; with `return_ids` their values of `id` come instead. For lazy input, compute the two
+        together, or the search runs twice.
         """
         data, log = self._given(X).data, JobLog("predict")
         fitted_k = self._model.predictor.facts()["k"]
         k = fitted_k if n_neighbors is None else n_neighbors
         check_count("n_neighbors", k)
         lookup = NeighbourLookup.of(self._model.predictor, int(k))
+        check_switch("--return-ids", return_ids)
+        if return_ids and lookup.ids is None:
+            raise UsageError("This model holds no ids. Fit it with id=COLUMN.")
         model = replace(self._model, predictor=lookup)
         if lookup.effort is not None and k > fitted_k:
             log.warn(
@@ -66,16 +86,23 @@ class KNNClassifier(Classifier):
             )
         empty = np.empty((0, 2 * k))
         both = answers.answer(model, data, answers.scores, empty, self._execution(), log)
-        if dropped := sum(model.result["dropped"].values()):
-            log.warn(
-                f"The fit dropped {dropped:,} rows, and neighbours are numbered without them: "
-                "their numbers are not positions in the fit's X."
-            )
-        pass_on(log.warnings)
+        pass_on([*log.warnings, *(() if return_ids else numbering_warnings(model))])
         rows = both[:, k:].astype(np.int64)
+        if return_ids and isinstance(rows, np.ndarray):
+            rows = _ids(lookup, rows)
+        elif return_ids:
+            rows = rows.map_blocks(partial(_ids, lookup), meta=_ids(lookup, np.empty((0, k), int)))
         return (both[:, :k], rows) if return_distance else rows
 
     def _destination(self) -> ModelDestination:
         return ModelDestination(
             work_dir=None if self.work_dir is None else os.fspath(self.work_dir)
         )
+
+
+def _ids(lookup: NeighbourLookup, rows: Array) -> Array:
+    ids = lookup.ids_of(rows)
+    if lookup.ids and (lookup.ids.nulls or isinstance(ids, pa.ExtensionArray)):
+        # NumPy would round integers among nulls to floats, and give a UUID as its bytes.
+        return np.array(ids.to_pylist(), object).reshape(rows.shape)
+    return ids.to_numpy(zero_copy_only=False).reshape(rows.shape)

@@ -90,17 +90,19 @@ def _option_flags(shared: type[Options], models: Collection[str], *left_out: str
     parameters = []
     for name, own in declared.items():
         helps = [f"{', '.join(who)}: {text}" if who else text for text, who in owners[name].items()]
-        spelling = flag(f"no_{name}" if defaults[name] is True else name)
-        kind = bool if own.metavar is None else list[str] | None if own.repeats else str | None
-        typed: Any = Annotated[kind, Option(spelling, metavar=own.metavar, help=" ".join(helps))]
-        parameters.append(
-            _parameter(name, default=None if own.metavar else False, annotation=typed)
-        )
+        spelling = flag(name)
+        if own.metavar is None and defaults[name] is not False:
+            spelling = flag(f"no_{name}") if defaults[name] else f"{spelling}/{flag(f'no_{name}')}"
+        kind = bool if own.metavar is None else list[str] if own.repeats else str
+        shown = Option(spelling, metavar=own.metavar, help=" ".join(helps), show_default=False)
+        unset = None if own.metavar or defaults[name] is None else False
+        typed: Any = Annotated[kind if unset is False else kind | None, shown]
+        parameters.append(_parameter(name, default=unset, annotation=typed))
 
     def gather(**values: Any) -> GivenOptions:
-        given = {name: value for name, value in values.items() if value not in (None, False)}
-        switched = {name: not defaults[name] for name in given if declared[name].metavar is None}
-        return GivenOptions(declared, given | switched)
+        given = {p.name: values[p.name] for p in parameters if values[p.name] is not p.default}
+        switched_off = {name: False for name in given if defaults[name] is True}
+        return GivenOptions(declared, given | switched_off)
 
     return FlagGroup(parameters, gather)
 

@@ -10,6 +10,7 @@ from streamclf.expressions.names import names
 
 _REASONS = "Add the N columns that add most to each row's margin."
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
+_NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
 
 
 def command(
@@ -24,6 +25,7 @@ def command(
     embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
     top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
     reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
+    neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,
     require: Require = None,
     overwrite: o.Overwrite = False,
     *,
@@ -38,7 +40,7 @@ def command(
         from streamclf.report.models import print_predict
 
         rows = dataset(data, where, table_version)
-        wanted = OutputColumns(names(keep), proba, scores, embedded, top=top, reasons=reasons)
+        wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors)
         result = predict(
             load_model(model, run.memory_limit),
             rows,

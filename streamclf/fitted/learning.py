@@ -23,7 +23,7 @@ from streamclf.models.contract import Predictor
 from streamclf.models.table import predictor_class
 from streamclf.models.training import Training
 from streamclf.outputs.model_folder import ModelOutput
-from streamclf.outputs.workspace import tidying
+from streamclf.outputs.scratch import tidying
 from streamclf.results import JobLog, Result
 from streamclf.rows.advice import advise, warnings_of
 from streamclf.rows.survey import SurveyedRows

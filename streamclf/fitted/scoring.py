@@ -43,6 +43,7 @@ class ScoredBatch(Generic[Rows]):
     unseen: dict[str, int]  # column → rows whose value has no level of its own
     x: FeatureBlock
     scores: Floats
+    details: dict[str, Array]  # what else the predictor found for each row
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,19 @@ class Scorer:
         hold_model(model, scan.runtime)
         task_bytes = scan.runtime.budget.task_bytes
         free = task_bytes - scan.batch_bytes(_row_values(encoder, model.classes))
-        predictor = model.predictor.within(free)
+        predictor = model.predictor.among(scan.runtime.peers).within(free)
         return Scorer(encoder, model.classes, predictor, model.policy, task_bytes // 8)
 
     def shards(
-        self, scan: Scan, more_columns: Sequence[str] = (), most_rows: float = math.inf
+        self,
+        scan: Scan,
+        more_columns: Sequence[str] = (),
+        most_rows: float = math.inf,
+        more_values: int = 0,
     ) -> list[Shard]:
+        """`more_values` is the room that a row's answer takes beyond its scores, in numbers."""
         columns = [*self.encoder.layout.columns, *more_columns]
-        row_values = _row_values(self.encoder, self.classes) + len(more_columns)
+        row_values = _row_values(self.encoder, self.classes) + len(more_columns) + more_values
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
         if block is not None and any(rows):
@@ -93,7 +99,9 @@ class Scorer:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
             waiting.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
-            wanting = sum(len(entry[1]) for entry in waiting) < (self.predictor.block_rows or 0)
+            # A block is not overfilled: what was left over would cost as much as a whole one.
+            with_next = sum(len(entry[1]) for entry in waiting) + len(batch)
+            wanting = with_next <= (self.predictor.block_rows or 0)
             held += wanting and max(batch.table.nbytes - raw.numbers.nbytes, 0)
             if not wanting or held > self.text_bytes:
                 yield from self._score_together(waiting)
@@ -104,13 +112,16 @@ class Scorer:
     def _score_together(
         self, waiting: Sequence[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]]
     ) -> Iterator[ScoredBatch[Rows]]:
-        scores, end = self.predictor.score(FeatureBlock.join([entry[3] for entry in waiting])), 0
+        block, end = FeatureBlock.join([entry[3] for entry in waiting]), 0
+        scores, details = self.predictor.score_in_detail(block)
+        del block
         if np.isnan(scores).any():
             raise DataError("Some rows hold values too large to score in float64. Rescale them.")
         for item, raw, unseen, x in waiting:
             raw.numbers.check()
-            end += len(x)
-            yield ScoredBatch(item, raw, unseen, x, scores[end - len(x) : end])
+            own, end = slice(end, end + len(x)), end + len(x)
+            found = {name: values[own] for name, values in details.items()}
+            yield ScoredBatch(item, raw, unseen, x, scores[own], found)
 
     @property
     def has_probabilities(self) -> bool:

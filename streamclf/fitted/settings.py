@@ -32,6 +32,10 @@ class FitSettings(RowOptions):
         return model_options(self.model, self.options)
 
     @property
+    def id_column(self) -> str | None:
+        return self.options.get("id")
+
+    @property
     def row_options(self) -> RowOptions:
         """With no scaling for a model that only orders values, since scaling rounds them."""
         return replace(self, standardize=False) if predictor_class(self.model).scale_free else self

@@ -14,6 +14,7 @@ from streamclf.errors import UsageError, listing
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
+from streamclf.fitted import neighbours
 from streamclf.fitted.drift import Drift
 from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
@@ -40,6 +41,7 @@ class OutputColumns:
     embedded: bool = False
     top: int | None = None
     reasons: int | None = None
+    neighbors: bool = False
 
 
 def predict(
@@ -60,6 +62,8 @@ def predict(
         scorer = Scorer.bind(model, scan, log)
         keep = _kept(wanted.keep, scan, model)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
+        if wanted.neighbors:
+            neighbours.check(model, log)
         schema = _schema(scorer, scan, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
@@ -69,7 +73,8 @@ def predict(
                 stored = log.reused(output.finished)
                 return log.result({**stored, **gates.applied(stored)})
             task_bytes = runtime.budget.task_bytes
-            shards = scorer.shards(scan, keep, most_file_rows(schema, task_bytes))
+            more = neighbours.neighbour_values(scorer.predictor) if wanted.neighbors else 0
+            shards = scorer.shards(scan, keep, most_file_rows(schema, task_bytes), more)
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
@@ -124,6 +129,7 @@ def _schema(
         if psi is None:
             raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
         fields.append(("embedded", pa.list_(pa.float64(), psi.shape[1])))
+    fields += neighbours.neighbour_fields(scorer.predictor) if wanted.neighbors else []
     fields += lists.fields(scorer)
     kept = {}
     for name in keep:
@@ -149,14 +155,16 @@ def _write_part(
 ) -> Json:
     counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
     unseen: Counter[str] = Counter()
+    visits = 0  # of rows to a k-NN model's partitions
     sums = no_sums(scorer.encoder.layout)
 
     def tables() -> Iterator[pa.RecordBatch]:
-        nonlocal sums
+        nonlocal sums, visits
         for scored in scorer.score(batches_of([item[1]]), lambda batch: batch):
             decided = scorer.decide(scored.scores)
             counts[:] += np.bincount(decided + 1, minlength=len(counts))
             unseen.update(scored.unseen)
+            visits += int(np.sum(scored.details.get("visited", 0)))
             sums = sums.merge(watch.sums(scored.raw, None, watch.sample(scored.rows, scored, None)))
             columns = [scored.rows.table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
@@ -165,7 +173,7 @@ def _write_part(
 
     def receipt() -> Json:
         counted = {"unseen": dict(unseen), "faults": [[*key, n] for key, n in faults.items()]}
-        return {"counts": counts.tolist(), "sums": sums.to_json(), **counted}
+        return {"counts": counts.tolist(), "sums": sums.to_json(), "visits": visits, **counted}
 
     with counting_faults() as faults:
         return writer.write(item[0], tables(), receipt)
@@ -178,6 +186,8 @@ def _numbers(scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns) 
     if wanted.embedded:
         embedded = scorer.predictor.embed(scored.x)
         columns.append(pa.FixedSizeListArray.from_arrays(embedded.ravel(), embedded.shape[1]))
+    if wanted.neighbors:
+        columns += neighbours.neighbour_columns(scorer.predictor, scored)
     return columns
 
 
@@ -194,10 +204,11 @@ def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:
     log.warn_all([*fault_warnings(faults), *drift.warnings()])
     if not counts.any():
         log.warn("No rows were selected, so the output is empty.")
+    visited = sum(receipt.get("visits", 0) for receipt in receipts) / max(counts.sum(), 1)
     return {
         "rows": counts.sum(),
         "class_counts": dict(zip(model.classes.texts, counts[1:], strict=True)),
         "abstained": counts[0],
         "unseen": dict(sorted(unseen.items())),
         "drift": drift.figures(),
-    }
+    } | ({"partitions_visited": visited} if model.settings.model == "knn" else {})

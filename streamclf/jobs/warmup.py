@@ -24,7 +24,7 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
     "boosting": [{"sample_rows": ROWS // 2}],
     "knn": [
         {"metric": "manhattan", "partition_rows": ROWS // 2},
-        {"index": "cells"},
+        {"index": "cells", "partition_rows": ROWS // 2},
         {"index": "nndescent"},
     ],
 }

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json, is_identity
+from streamclf.arrays import Array, Floats, Json, is_identity
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import UsageError
 from streamclf.models.additive import AdditiveForm, Explainer
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from streamclf.features.options import SparseUse
     from streamclf.models.training import Training
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class ReportTable:
@@ -32,6 +34,15 @@ class ReportTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+
+class Peers(Protocol):
+    """A cluster's workers, as a running task sees them."""
+
+    def __len__(self) -> int: ...
+
+    def map(self, work: Callable[[Any], T], items: Sequence[tuple[int | None, Any]]) -> list[T]:
+        """Work on each item at the worker of that number if possible, and else here."""
 
 
 class Predictor(ABC):
@@ -58,6 +69,10 @@ class Predictor(ABC):
     @abstractmethod
     def score(self, x: FeatureBlock) -> Floats:
         """(n, K) scores; the largest wins, and the first on a tie."""
+
+    def score_in_detail(self, x: FeatureBlock) -> tuple[Floats, dict[str, Array]]:
+        """The scores, and by name what else was found for each row on the way to them."""
+        return self.score(x), {}
 
     @property
     def update_method(self) -> str | None:
@@ -88,6 +103,10 @@ class Predictor(ABC):
 
     def within(self, task_memory: int) -> Self:
         """This predictor, set to score inside that many bytes a task; else a `LimitError`."""
+        return self
+
+    def among(self, peers: Peers | None) -> Self:
+        """This predictor, set to share its loaded parts out among those workers."""
         return self
 
     def notice(self) -> str | None:

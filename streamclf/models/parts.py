@@ -1,14 +1,24 @@
 """A model's arrays come in parts, which may be in memory or stored and loaded on demand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+import numpy as np
 
 from streamclf.arrays import Array
+from streamclf.errors import DataError
+
+T = TypeVar("T")
+_REMEDY = "Restore the model from a copy, or fit it again."
 
 
 class Part(Protocol):
     """A picklable handle to some named arrays of plain numbers."""
+
+    @property
+    def names(self) -> Collection[str]: ...
 
     @property
     def nbytes(self) -> int: ...
@@ -38,6 +48,12 @@ class Checkpoint:
         """Write the last state now."""
 
 
+class RowFile(Protocol):
+    """A picklable handle to an array that was set aside, which gives any run of its rows."""
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
 class PartStore(Protocol):
     """Where a task puts the parts that it builds. Picklable; saving twice is harmless."""
 
@@ -46,12 +62,19 @@ class PartStore(Protocol):
     def find(self, name: str) -> Part | None:
         """The part that an interrupted run of the same job saved under this name."""
 
+    def scratch(self) -> AbstractContextManager[Callable[[Array], RowFile]]:
+        """A picklable function that sets an array aside, for any task, until the block ends."""
+
     def checkpoint(self) -> Checkpoint: ...
 
 
 @dataclass(frozen=True)
 class MemoryPart:
     arrays: Mapping[str, Array]
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.arrays.keys()
 
     @property
     def nbytes(self) -> int:
@@ -76,3 +99,21 @@ class MemoryStore:
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint()
+
+    def scratch(self) -> AbstractContextManager[Callable[[Array], RowFile]]:
+        return nullcontext(np.asarray)
+
+
+def named_part(parts: Mapping[str, Part], name: str) -> Part:
+    if name not in parts:
+        raise DataError(f"The model lacks its {name}. {_REMEDY}")
+    return parts[name]
+
+
+def read_part(part: Part, name: str, read: Callable[[Mapping[str, Array]], T]) -> T:
+    """`read` checks the arrays, and raises a `DataError` that says what is wrong with them."""
+    arrays = part.load()
+    try:
+        return read(arrays)
+    except DataError as fault:
+        raise DataError(f"The model's {name} is damaged: {fault}. {_REMEDY}") from None

@@ -12,7 +12,7 @@ from streamclf.features.constellations import Embedding, constellation
 from streamclf.features.encoder import Encoder
 from streamclf.features.scatter import Scatter
 from streamclf.models.examples import Examples
-from streamclf.models.parts import Checkpoint, Part
+from streamclf.models.parts import Checkpoint, Part, PartStore
 from streamclf.summaries.columns import ColumnMoments
 
 
@@ -82,6 +82,15 @@ class Passes(Protocol):
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
     ) -> S:
         """One pass: summarise each run of batches (perhaps of none), and merge in row order."""
+
+    def store(self) -> PartStore:
+        """Where tasks may put the model's parts."""
+
+    def column_type(self, name: str, option: str) -> Any:
+        """The Arrow type of a column that an option names."""
+
+    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
+        """One pass over a column as it is: `work` gets each shard's Arrow arrays, in row order."""
 
     def build(
         self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str

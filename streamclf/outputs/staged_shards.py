@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.outputs.parquet_writing import conform, write_parquet
-from streamclf.outputs.stored_parts import require_open
-from streamclf.outputs.workspace import tidying
+from streamclf.outputs.scratch import require_open, tidying
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 

@@ -8,7 +8,8 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,13 +19,13 @@ from numpy.lib import format as npy
 
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError
-from streamclf.models.parts import Checkpoint, Part
+from streamclf.models.parts import Checkpoint, Part, RowFile
 from streamclf.outputs.checkpoint import FileCheckpoint
+from streamclf.outputs.scratch import require_open, scratch_folder
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 
 ARRAY_NAME = re.compile(r"[0-9a-f]{64}\.npy")
-OPEN_MARK = "open"  # in a run's folder, for as long as its tasks may write
 _LONGEST_HEADER = 10_000
 
 
@@ -56,6 +57,10 @@ class StoredPart:
 
     def to_json(self) -> Json:
         return {key: {"sha256": f.sha256, "size": f.size} for key, f in self.arrays.items()}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.arrays.keys()
 
     @property
     def nbytes(self) -> int:
@@ -95,6 +100,13 @@ class FolderStore:
     def checkpoint(self) -> Checkpoint:
         return FileCheckpoint(self.run) if self.run else Checkpoint()
 
+    def scratch(self) -> AbstractContextManager[Callable[[Array], RowFile]]:
+        # A run has one name for it, and so clears what a killed attempt has left.
+        folder = (
+            self.run / "scratch" if self.run else self.folder / f"scratch-{files.unique_name()}"
+        )
+        return scratch_folder(folder, self.folder.parent)
+
     def is_intact(self, part: StoredPart) -> bool:
         try:
             for file in part.arrays.values():
@@ -128,15 +140,6 @@ class FolderStore:
         # Written even if the name is taken, which mends a damaged file.
         files.write_whole(self.folder / file.name, lambda: chunks, self.run)
         return file
-
-
-def require_open(run: Location, output: Location) -> None:
-    """Stop a task that cannot see the client's folder, or that has outlived its job."""
-    if files.size_of(run / OPEN_MARK) is None:
-        raise DataError(
-            f"A task cannot see the work folder of {output}. On a cluster, the output must be on "
-            "an object store, or on a file system that every worker mounts at the same path."
-        )
 
 
 def check_size(source: Location, file: ArrayFile) -> None:

@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Generic, Self, TypeVar
 
 from streamclf.errors import RESUMES, StreamclfError, TransientError
 from streamclf.outputs import guards, locks
 from streamclf.outputs.checkpoint import CHECKPOINT_NAME
-from streamclf.outputs.stored_parts import OPEN_MARK
+from streamclf.outputs.scratch import OPEN_MARK, tidying
 from streamclf.stores import file_operations as files
-from streamclf.stores.locations import Location, without_retries
+from streamclf.stores.locations import Location
 
 T = TypeVar("T")
 
@@ -103,10 +103,3 @@ def _may_resume(error: BaseException | None) -> bool:
     return error is not None and (
         isinstance(error, TransientError) or not isinstance(error, StreamclfError)
     )
-
-
-@contextmanager
-def tidying() -> Iterator[None]:
-    """A failure to tidy up must not hide or delay the job's outcome; the next run tidies again."""
-    with suppress(StreamclfError), without_retries():
-        yield

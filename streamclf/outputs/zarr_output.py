@@ -15,8 +15,8 @@ from zarr.storage import MemoryStore
 from streamclf.arrays import Array
 from streamclf.errors import LimitError, byte_size
 from streamclf.outputs.parquet_writing import conform
+from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard
-from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
 from streamclf.sources.sizes import give_back

@@ -105,6 +105,19 @@ def draft_features(
     return layout, left_out
 
 
+def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
+    """The column of `--id`, if there is one. It is never a feature."""
+    if (name := settings.id_column) is None:
+        return []
+    if not is_discrete(kind := scan.catalog.column(name, "--id").type):
+        raise DataError(
+            f"--id needs plain values, but {name!r} holds {kind}. Name a column of keys."
+        )
+    if name in (settings.features or ()):
+        raise UsageError(f"--features names {name!r}, which is the --id. Leave it out.")
+    return [name]
+
+
 def _with_derived(catalog: Catalog, derived: Sequence[Derived]) -> Catalog:
     """A list of the columns, which holds no rows."""
     wider = Catalog(dict(catalog.columns), catalog.files, catalog.warnings)

@@ -25,3 +25,7 @@ class RowOptions(FeatureOptions):
     folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
     group: str | None = option(None, "COL", "Rows that share it share a fold.")
     seed: int = count(0, "For folds, samples and random starts [0].", low=0, high=2**32 - 1)
+
+    @property
+    def id_column(self) -> str | None:
+        return None

@@ -24,6 +24,7 @@ from streamclf.rows.services import JobServices
 from streamclf.rows.spill import ScratchFile
 from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
+from streamclf.sources.contract import AS_WRITTEN
 from streamclf.summaries.columns import ColumnMoments
 
 _MOST_RUNS_IN_PLACE = 3  # of a shard, which is then decoded twice on average
@@ -98,13 +99,31 @@ class RowPasses(ABC):
             raise DataError(f"{tasks.CHANGED} There were {found}.")
         return counted.summary
 
+    def store(self) -> PartStore:
+        if self.job.distributed and isinstance(self._store, MemoryStore):
+            raise UsageError("On a cluster this model needs a work_dir that all workers can reach.")
+        return self._store
+
+    def column_type(self, name: str, option: str) -> Any:
+        column = self._scan.catalog.column(name, option)
+        return column.written_type if column.meaning else column.type
+
+    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
+        target = self._reader.target
+        name += AS_WRITTEN * bool(self._scan.catalog.columns[name].meaning)
+        shards = self._scan.shards([name, *target.columns], 1 + len(target.columns))
+        each = partial(tasks.on_column, target, name, work)
+        results = self._runtime.map(each, shards, title, [shard.rows for shard in shards])
+        if sum(rows for _, rows in results) != self._rows:
+            raise DataError(tasks.CHANGED)
+        self.count += 1
+        return [result for result, _ in results]
+
     def build(
         self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
     ) -> list[Part]:
-        if self.job.distributed and isinstance(self._store, MemoryStore):
-            raise UsageError("On a cluster this model needs a work_dir that all workers can reach.")
         self._builds += 1
-        work = partial(tasks.build_part, self._encoding_reader(), make, self._store)
+        work = partial(tasks.build_part, self._encoding_reader(), make, self.store())
         total, stem = self._rows, f"build{self._builds}"
         count = -(-total // rows)
         edges = [total * index // count for index in range(count + 1)]
@@ -238,7 +257,7 @@ class RowPasses(ABC):
             own[:] = [(run, 0, span[2] - span[1]) for run, span in zip(runs, own, strict=True)]
         return [span for own in shards for span in own]
 
-    def _spill_store(self, size: int) -> PartStore | None:
+    def _spill_store(self, size: int) -> PartStore | ScratchFile | None:
         if self.job.distributed and not isinstance(self._store, MemoryStore):
             return self._store
         if not self.job.distributed and ScratchFile.has_room(size):

@@ -13,7 +13,7 @@ import numpy as np
 from streamclf.arrays import Array
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.parts import Checkpoint, Part
+from streamclf.models.parts import Part
 from streamclf.stores.locations import Location, attempt
 from streamclf.summaries.sparse import Sparse
 
@@ -45,7 +45,7 @@ class SpilledRun:
 
 
 class ScratchFile:
-    """A `PartStore` for the threads of one process. It has no name, so no crash leaves it."""
+    """Holds parts for the threads of one process. It has no name, so no crash leaves it."""
 
     def __init__(self) -> None:
         self._folder, self._lock = Location.parse(tempfile.gettempdir()), threading.Lock()
@@ -69,12 +69,6 @@ class ScratchFile:
         with self._lock:
             start = attempt(append, self._folder, "write")
         return _ScratchPart(self, start, tuple(arrays), sum(a.nbytes for a in arrays.values()))
-
-    def find(self, name: str) -> None:
-        return None
-
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint()
 
     def read(self, start: int, names: tuple[str, ...]) -> dict[str, Array]:
         with self._lock:

@@ -20,7 +20,7 @@ from streamclf.features.levels import Categorical
 from streamclf.features.recount import recount
 from streamclf.features.step import Surveyor
 from streamclf.results import JobLog
-from streamclf.rows.columns import draft_features, refuse_derived
+from streamclf.rows.columns import draft_features, id_columns, refuse_derived
 from streamclf.rows.options import RowOptions
 from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan, batches_of
@@ -170,7 +170,7 @@ def survey_rows(
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    draft, left_out = draft_features(scan, target, settings)
+    draft, left_out = draft_features(scan, target, settings, id_columns(scan, settings))
     layout = with_edges(scan, target, draft, settings.bins)
     survey = take_survey(scan, target, layout, settings.max_levels)
     survey = replace(survey, recounts=survey.recounts + (layout is not draft))

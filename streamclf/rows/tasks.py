@@ -23,7 +23,7 @@ from streamclf.models.parts import Part, PartStore
 from streamclf.models.training import S, Stream, T
 from streamclf.rows.cache import CachedRun, CachePlan
 from streamclf.rows.scan import batches_of
-from streamclf.rows.spill import SpilledRun
+from streamclf.rows.spill import ScratchFile, SpilledRun
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.tasks import checkpoint
@@ -197,7 +197,7 @@ def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard
 
 
 def spill(
-    reader: ExampleReader, store: PartStore, item: tuple[str, Shard, Sequence[int]]
+    reader: ExampleReader, store: PartStore | ScratchFile, item: tuple[str, Shard, Sequence[int]]
 ) -> list[SpilledRun]:
     """A shard's rows as the runs that end at these rows, from one reading."""
     name, shard, stops = item
@@ -218,6 +218,15 @@ def run_on_streams(
     group: tuple[int, Sequence[RowRange]],
 ) -> T:
     return work(group[0], [partial(reader.examples, span) for span in group[1]])
+
+
+def on_column(
+    target: Target, name: str, work: Callable[[Iterator[Any]], T], shard: Shard
+) -> tuple[T, int]:
+    """What `work` makes of a column of the shard's usable rows, and their number."""
+    counts: list[int] = []
+    batches = _counting(lambda each: target.read(batches_of([each]), Counter()), [shard], counts)
+    return work(rows.batch.table.column(name) for rows in batches), sum(counts)
 
 
 def build_part(

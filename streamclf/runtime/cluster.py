@@ -16,6 +16,7 @@ from streamclf.errors import DataError, StreamclfError, TransientError
 from streamclf.runtime import tasks
 from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.machine import machine_memory
+from streamclf.runtime.peers import WorkerPeers
 from streamclf.runtime.versions import Versions
 from streamclf.sources.deferred import Deferred
 
@@ -36,7 +37,9 @@ class ClusterBackend:
             client.sync(self._versions.check_scheduler)
             with self._demanding():
                 self._wait_for_workers(least_workers)
-                workers = client.scheduler_info(n_workers=-1)["workers"].values()
+                by_address = client.scheduler_info(n_workers=-1)["workers"]
+        workers = by_address.values()
+        self.peers = WorkerPeers(tuple(sorted(by_address))) if len(workers) > 1 else None
         threads = [worker["nthreads"] for worker in workers] or [1]  # the last may just have left
         self.slots, self.threads = sum(threads), max(threads)
         # A worker pauses at four fifths of its limit.

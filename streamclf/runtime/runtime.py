@@ -45,6 +45,7 @@ class Backend(Protocol):
     slots: int  # tasks at once, in all
     threads: int  # tasks at once in one process
     memory: int  # a process's bytes, unless the user says otherwise
+    peers: Any  # a cluster's workers, if it has several
 
     def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]: ...
 
@@ -63,7 +64,7 @@ class Runtime:
         self._backend, self._small = backend, small and not backend.distributed
         self.slots, self.distributed = backend.slots, backend.distributed
         self.budget = MemoryBudget(memory_limit or backend.memory, backend.threads)
-        self.progress = progress
+        self.progress, self.peers = progress, backend.peers
 
     def map(
         self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Rows = None

@@ -10,6 +10,7 @@ from streamclf.runtime.graph import TaskGraph
 
 class ThreadBackend:
     distributed = False
+    peers = None
 
     def __init__(self, count: int, memory: int, jobs: int = 1) -> None:
         """`jobs` such as this one share the process."""

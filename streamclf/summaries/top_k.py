@@ -49,6 +49,12 @@ class TopK:
         _merge(_writable(self), _writable(other), merged.columns)
         return merged
 
+    def absorb(self, queries: Array | slice, other: TopK) -> None:
+        """Merge in place, where the other has lists for only these queries."""
+        merged = TopK(*(column[queries] for column in self.columns)).merge(other)
+        for column, better in zip(self.columns, merged.columns, strict=True):
+            column[queries] = better
+
 
 def _writable(lists: TopK) -> tuple[Array, ...]:
     # Arrays that crossed a network may be read-only, which numba would compile for anew.

@@ -100,6 +100,8 @@ def _candidates(shared: FitSettings, names: Sequence[str]) -> Candidates:
     for name in names:
         options = {key: value for key, value in shared.options.items() if key in known[name]}
         own = replace(shared, model=name, options=options)
+        if shared.id_column and not own.id_column:
+            own = replace(own, exclude=(*own.exclude, shared.id_column))
         candidates[name] = own.without_unused_folds().checked()
     return candidates
 

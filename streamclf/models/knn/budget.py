@@ -3,7 +3,8 @@
 SCAN_BYTES = 16 << 20  # the tiles of one search
 DEFAULT_TASK_MEMORY = 2 << 30
 LEAST_BLOCK_ROWS = 64
-MOST_BLOCK_ROWS = 1 << 17
+MOST_BLOCK_ROWS = 1 << 18
+MOST_SENT_BLOCKS = 3  # of queries, that a task sends to other workers or serves for them
 
 
 def library_bytes(index: str) -> int:
@@ -16,11 +17,14 @@ def build_row_bytes(width: int, index: str) -> int:
     return 24 * width + 200 + (8 * width + 1500) * (index == "nndescent")
 
 
-def open_bytes(stored: int, rows: int, width: int, index: str) -> int:
-    """A partition that is being searched. A graph adds float32 points and padded edge lists."""
-    return stored + rows * (24 + (5 * width + 280) * (index == "nndescent"))
+def open_bytes(stored: int, rows: int, width: int, index: str, widens: bool) -> int:
+    """A partition that is being searched, perhaps with its values widened to float64 points.
+
+    A graph adds float32 points and padded edge lists.
+    """
+    return stored + rows * (24 + 8 * width * widens + (5 * width + 280) * (index == "nndescent"))
 
 
 def query_bytes(width: int, k: int, classes: int) -> int:
-    """A query: its features and its point, three lists of neighbours, and its scores."""
-    return 24 * width + 120 * k + 32 * classes + 100
+    """A query: its features, its point and a routed copy, lists of neighbours, and its scores."""
+    return 32 * width + 150 * k + 32 * classes + 100

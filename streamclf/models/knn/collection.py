@@ -1,34 +1,35 @@
-"""All of a model's partitions, searched one at a time."""
+"""All of a model's partitions, and which of them a query goes to."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamclf.arrays import Array, Json
-from streamclf.errors import DataError
+from streamclf.arrays import Array, Floats, Json
 from streamclf.models.knn import budget, cache
-from streamclf.models.knn.options import SearchEffort
-from streamclf.models.parts import Part
+from streamclf.models.parts import MemoryPart, Part, named_part, read_part
 
 if TYPE_CHECKING:
-    from streamclf.models.knn.partition import Partition, Queries, SeededDraw, StoredRows
-    from streamclf.summaries.top_k import TopK
+    from streamclf.models.knn.handle import PartitionHandle, Visits
+    from streamclf.models.knn.options import SearchEffort
+    from streamclf.models.knn.partition import Queries, StoredRows
+    from streamclf.models.knn.records import SeededDraw
 
 
 @dataclass(frozen=True)
 class PartitionSet:
-    """The partitions that one fit or update made. They are never written again."""
+    """Partitions that were made together."""
 
     parts: tuple[Part, ...]
     index: str
     rows: int
     partition_rows: int  # the most in any of them
     class_numbers: Array  # today's number for each class number that they hold
+    regions: Part | None = None  # without them, a query goes to every partition
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,19 @@ class Partitions:
     def rows(self) -> int:
         return sum(intake.rows for intake in self.intakes)
 
+    @property
+    def by_content(self) -> bool:
+        return any(intake.regions is not None for intake in self.intakes)
+
+    @property
+    def are_stored(self) -> bool:
+        """Whether all are in a folder, so that their handles are small."""
+        return not any(isinstance(part, MemoryPart) for _, part in self._places)
+
     @cached_property
     def largest(self) -> int:
         """The bytes that the largest partition takes while it is searched."""
-        return max(map(self._open_bytes, range(len(self))))
+        return max(self._open_bytes(*place) for place in self._places)
 
     def leaving(self, spare: int, task_memory: int) -> Partitions:
         """The same partitions, cached in what a task has beyond `spare` bytes."""
@@ -61,59 +71,79 @@ class Partitions:
         room = task_memory - self.largest - budget.SCAN_BYTES
         # All of a process's tasks share the libraries, so these never starve a block.
         room = max(room - self._library_bytes, min(room, self.largest))
+        row_bytes += len(self) * self.by_content  # a mark for each
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
 
-    def search(
-        self,
-        queries: Queries,
-        k: int,
-        effort: SearchEffort | None,
-        group: Sequence[int] | None = None,
-    ) -> TopK:
-        """The best k rows, by gap, of these partitions or of all. With no `effort`, exactly."""
-        best = None
-        for number in self._open_first(group):
-            limits = None if best is None else best.distances[:, -1]
-            numbers = self._places[number][0].class_numbers
-            found = self._open(number).search(queries, k, self.metric, effort, limits, numbers)
-            best = found if best is None else best.merge(found)
-        assert best is not None
-        return best
+    def handles(self) -> list[PartitionHandle]:
+        from streamclf.models.knn.handle import PartitionHandle
+
+        return [
+            PartitionHandle(
+                (self.owner.name, _name(number)),
+                *(part, intake.class_numbers, self.width, self.metric),
+                *(self._open_bytes(intake, part), self.capacity),
+            )
+            for number, (intake, part) in enumerate(self._places)
+        ]
+
+    def route(self, points: Floats, reach: int | None) -> Array:
+        """(partitions, points): those that hold each one's `reach` nearest cells, or all."""
+        from streamclf.models.knn.regions import Regions
+
+        if reach is None or not self.by_content:
+            return np.broadcast_to(True, (len(self), len(points)))
+        wanted, end = np.ones((len(self), len(points)), bool), 0
+        for number, intake in enumerate(self.intakes):
+            start, end, name = end, end + len(intake.parts), _regions_name(number)
+            if (part := intake.regions) is not None:
+                kind = partial(Regions, width=self.width, partitions=end - start)
+                load = partial(read_part, part, name, kind)
+                regions = cache.fetch((self.owner.name, name), part.nbytes, self.capacity, load)
+                regions.route(points, reach, wanted[start:end])
+        return wanted
+
+    def visits(self, queries: Queries, effort: SearchEffort | None) -> Visits:
+        """With no `effort`, every query goes to every partition."""
+        from streamclf.models.knn.handle import Visits
+
+        wanted = self.route(queries.points, effort.reach if effort else None)
+        return Visits(queries, self.handles(), wanted)
 
     def sample(self, draw: SeededDraw, group: Sequence[int]) -> list[StoredRows]:
-        return [
-            self._open(number).sample(draw, self._places[number][0].class_numbers)
-            for number in self._open_first(group)
-        ]
+        handles = self.handles()
+        own = sorted((handles[number] for number in group), key=lambda h: not cache.holds(h.key))
+        return [handle.open().sample(draw, handle.class_numbers) for handle in own]
 
     def state(self) -> tuple[list[Json], dict[str, Part]]:
-        intakes = [
-            {
-                "partitions": len(intake.parts),
-                "index": intake.index,
-                "rows": intake.rows,
-                "partition_rows": intake.partition_rows,
-                "class_numbers": intake.class_numbers.tolist(),
-            }
-            for intake in self.intakes
-        ]
-        return intakes, {_name(number): part for number, (_, part) in enumerate(self._places)}
+        parts = {_name(number): part for number, (_, part) in enumerate(self._places)}
+        entries = []
+        for number, intake in enumerate(self.intakes):
+            if intake.regions is not None:
+                parts[_regions_name(number)] = intake.regions
+            entries.append(
+                {
+                    "partitions": len(intake.parts),
+                    "index": intake.index,
+                    "rows": intake.rows,
+                    "partition_rows": intake.partition_rows,
+                    "class_numbers": intake.class_numbers.tolist(),
+                    "regions": intake.regions is not None,
+                }
+            )
+        return entries, parts
 
     @staticmethod
     def restore(
         entries: list[Json], parts: Mapping[str, Part], width: int, metric: str
     ) -> Partitions:
-        intakes, first = [], 0
-        for entry in entries:
-            names = [_name(first + number) for number in range(entry["partitions"])]
-            first += len(names)
-            if missing := [name for name in names if name not in parts]:
-                raise DataError(f"The model lacks its {missing[0]}. {_REMEDY}")
-            own = tuple(parts[name] for name in names)
+        intakes, end = [], 0
+        for number, entry in enumerate(entries):
+            start, end = end, end + entry["partitions"]
+            own = tuple(named_part(parts, _name(each)) for each in range(start, end))
             numbers = np.array(entry["class_numbers"], np.int32)
-            intakes.append(
-                PartitionSet(own, entry["index"], entry["rows"], entry["partition_rows"], numbers)
-            )
+            regions = named_part(parts, _regions_name(number)) if entry.get("regions") else None
+            sizes = entry["rows"], entry["partition_rows"]
+            intakes.append(PartitionSet(own, entry["index"], *sizes, numbers, regions))
         return Partitions(tuple(intakes), width, metric)
 
     @cached_property
@@ -124,32 +154,14 @@ class Partitions:
     def _library_bytes(self) -> int:
         return max(budget.library_bytes(intake.index) for intake in self.intakes)
 
-    def _open_first(self, group: Sequence[int] | None) -> list[int]:
-        # In a fixed order, each sweep would evict what the next one is about to need.
-        numbers = range(len(self)) if group is None else group
-        return sorted(numbers, key=lambda number: not cache.holds((self.owner.name, number)))
-
-    def _open_bytes(self, number: int) -> int:
-        intake, part = self._places[number]
-        return budget.open_bytes(part.nbytes, intake.partition_rows, self.width, intake.index)
-
-    def _open(self, number: int) -> Partition:
-        key, size = (self.owner.name, number), self._open_bytes(number)
-        return cache.fetch(key, size, self.capacity, lambda: self._load(number))
-
-    def _load(self, number: int) -> Partition:
-        from streamclf.models.knn.partition import Partition
-
-        intake, part = self._places[number]
-        arrays = part.load()
-        try:
-            return Partition(arrays, self.width, len(intake.class_numbers))
-        except DataError as fault:
-            raise DataError(f"The model's {_name(number)} is damaged: {fault}. {_REMEDY}") from None
-
-
-_REMEDY = "Restore the model from a copy, or fit it again."
+    def _open_bytes(self, intake: PartitionSet, part: Part) -> int:
+        rows, widens = intake.partition_rows, "values" in part.names
+        return budget.open_bytes(part.nbytes, rows, self.width, intake.index, widens)
 
 
 def _name(number: int) -> str:
     return f"partition-{number:05}"
+
+
+def _regions_name(number: int) -> str:
+    return f"regions-{number:05}"

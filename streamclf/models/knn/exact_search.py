@@ -55,6 +55,7 @@ class ExactSearch:
         tags: Array = NO_TAGS,
     ) -> None:
         self.queries, self.k = frozen(queries), k
+        self.compared = 0  # pairs of a query and a point that went through a product
         self.bars_copies = bool((barred == kernels.COPIES).any())
         self.gaps = np.empty((len(queries), k))
         self.gaps[:] = np.inf if limits is None else limits[:, None]
@@ -81,6 +82,7 @@ class ExactSearch:
     def sweep(self, start: int, stop: int, askers: Array | None = None) -> None:
         """Offer all the points from `start` to `stop` to these queries, by default to all."""
         askers = np.arange(len(self.queries)) if askers is None else askers
+        self.compared += len(askers) * (stop - start)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
             for first in range(start, stop, self._tile_points):
                 self._sweep_tile(first, min(stop, first + self._tile_points), askers)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError
 from streamclf.models.knn import kernels
 from streamclf.models.knn.exact_search import ExactSearch, frozen
@@ -56,6 +56,12 @@ def framed(points: Array, chosen: Array, origin: Floats, scale: float) -> Array:
     out = np.empty((len(chosen), points.shape[1]), np.float32)
     kernels.reframe(frozen(points), frozen(chosen, np.int64), frozen(origin), scale, out)
     return out
+
+
+def first_copies(points: Array) -> Array:
+    """For each point, the first that equals it."""
+    words = frozen(points).view(np.uint32)
+    return kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
 
 
 def checked(

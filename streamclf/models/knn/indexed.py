@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from streamclf.arrays import Floats, Json
 from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.options import SearchEffort
 
 
@@ -19,3 +20,6 @@ class IndexedRows:
     curve: list[Json] | None = None
     effort: SearchEffort | None = None  # None searches every partition exactly
     recall: float = 1.0
+    visited: float | None = None  # partitions, by a query on average; None is all
+    reason: str | None = None  # why `--index auto` chose this index
+    ids: Ids | None = None

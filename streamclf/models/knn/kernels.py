@@ -211,6 +211,28 @@ def group(labels: Array, count: int) -> tuple[Array, Array]:
 
 
 @kernel
+def move_to_means(points: Array, cells: Array, centres: Array) -> None:
+    """Put each centre that has points at their mean."""
+    sums, counts = np.zeros(centres.shape), np.zeros(len(centres))
+    for row, cell in enumerate(cells):
+        counts[cell] += 1
+        for column in range(points.shape[1]):
+            sums[cell, column] += points[row, column]
+    for cell in range(len(centres)):
+        for column in range(points.shape[1] if counts[cell] else 0):
+            centres[cell, column] = sums[cell, column] / counts[cell]
+
+
+@borrower
+def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
+    """Set out[p, i] for each partition p in the span of one of query i's cells."""
+    for query in range(len(cells)):
+        for cell in cells[query]:
+            for partition in range(spans[cell, 0], spans[cell, 1] + 1):
+                out[partition, query] = True
+
+
+@kernel
 def first_copies(words: Array, multipliers: Array) -> Array:
     """For each row of `words`, the first row that equals it."""
     count, width = words.shape

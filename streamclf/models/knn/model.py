@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError, LimitError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
-from streamclf.models.contract import Predictor, ReportTable
+from streamclf.models.contract import Peers, Predictor, ReportTable
 from streamclf.models.knn import budget, votes
 from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions, SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder
     from streamclf.summaries.top_k import TopK
 
-_EFFORT_KEYS = StoredKeys("probes epsilon leaves")
+_EFFORT_KEYS = StoredKeys("probes epsilon leaves reach")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class NearestNeighbours(IndexedRows, Predictor):
     """
 
     task_memory: int = budget.DEFAULT_TASK_MEMORY
+    peers: Peers | None = None
 
     updates = "append"
     loads_on_demand = True
@@ -49,18 +52,22 @@ class NearestNeighbours(IndexedRows, Predictor):
 
     def neighbours(self, x: FeatureBlock, k: int | None = None) -> TopK:
         """Each row's k nearest training rows, with their distances, classes and weights."""
-        from streamclf.summaries.top_k import TopK
-
-        k = self.k if k is None else k
-        self._check_width(x)
-        self._check_count(k)
-        step = self._block_rows(k)
-        starts = range(0, len(x), step)
-        lists = [self._search(x.take(slice(start, start + step)), k) for start in starts]
-        return lists[0] if len(lists) == 1 else TopK.stack([TopK.empty(0, k), *lists])
+        return self._search(x, self.k if k is None else k)[0]
 
     def score(self, x: FeatureBlock) -> Floats:
         return self.tally(self.neighbours(x))
+
+    def score_in_detail(self, x: FeatureBlock) -> tuple[Floats, dict[str, Array]]:
+        found, visited = self._search(x, self.k)
+        details = {"rows": found.rows, "distances": found.distances, "visited": visited}
+        return self.tally(found), details
+
+    def ids_of(self, rows: Array) -> pa.Array:
+        """The ids of these training rows, flat; without ids, their numbers."""
+        if self.ids is None:
+            return pa.array(rows.ravel())
+        capacity = self._cached(self.block_rows, self.k).capacity
+        return self.ids.take(rows.ravel(), self.partitions.owner, capacity)
 
     def tally(self, found: TopK) -> Floats:
         """The scores that these neighbours give."""
@@ -85,6 +92,10 @@ class NearestNeighbours(IndexedRows, Predictor):
             )
         return replace(self, task_memory=task_memory)
 
+    def among(self, peers: Peers | None) -> NearestNeighbours:
+        routed = self.effort is not None and self.partitions.by_content
+        return replace(self, peers=peers if routed and self.partitions.are_stored else None)
+
     def notice(self) -> str | None:
         from streamclf.models.knn import nndescent
 
@@ -96,14 +107,16 @@ class NearestNeighbours(IndexedRows, Predictor):
         return self._block_rows(self.k)
 
     def facts(self) -> Json:
+        occasional = {"index_reason": self.reason, "k_curve": self.curve}
         return {
             "k": self.k,
             "vote": self.vote,
             "metric": self.partitions.metric,
             "index": self.index,
             "partitions": len(self.partitions),
+            "partitions_visited": self.visited or float(len(self.partitions)),
             "recall": self.recall,
-        } | ({"k_curve": self.curve} if self.curve else {})
+        } | {key: value for key, value in occasional.items() if value}
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         rows = [(point["k"], point["error"]) for point in self.curve or []]
@@ -111,6 +124,7 @@ class NearestNeighbours(IndexedRows, Predictor):
 
     def state(self) -> tuple[Json, dict[str, Part]]:
         intakes, parts = self.partitions.state()
+        ids, id_parts = self.ids.state() if self.ids else (None, {})
         return {
             "k": self.k,
             "vote": self.vote,
@@ -124,10 +138,14 @@ class NearestNeighbours(IndexedRows, Predictor):
             "metric": self.partitions.metric,
             "width": self.partitions.width,
             "intakes": intakes,
-        }, parts
+            "visited": self.visited,
+            "reason": self.reason,
+            "ids": ids,
+        }, parts | id_parts
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> NearestNeighbours:
+        effort = state["effort"] and _EFFORT_KEYS.read({"reach": None} | state["effort"])
         return cls(
             Partitions.restore(state["intakes"], parts, state["width"], state["metric"]),
             state["k"],
@@ -137,8 +155,11 @@ class NearestNeighbours(IndexedRows, Predictor):
             state["index"],
             state["seed"],
             state["curve"],
-            SearchEffort(**_EFFORT_KEYS.read(state["effort"])) if state["effort"] else None,
+            SearchEffort(**effort) if effort else None,
             state["recall"],
+            state.get("visited"),
+            state.get("reason"),
+            Ids.restore(state["ids"], parts) if state.get("ids") else None,
         )
 
     def _check_width(self, x: FeatureBlock) -> None:
@@ -157,25 +178,48 @@ class NearestNeighbours(IndexedRows, Predictor):
             )
 
     def _query_bytes(self, k: int) -> int:
-        return budget.query_bytes(self.partitions.width, k, len(self.classes))
+        copies = 1 + budget.MOST_SENT_BLOCKS * (self.peers is not None)
+        return copies * budget.query_bytes(self.partitions.width, k, len(self.classes))
 
     def _block_rows(self, k: int) -> int:
         return self.partitions.block_rows(self._query_bytes(k), self.task_memory)
 
-    def _search(self, x: FeatureBlock, k: int) -> TopK:
-        from streamclf.models.knn.partition import Queries
+    def _cached(self, queries: int, k: int) -> Partitions:
+        return self.partitions.leaving(queries * self._query_bytes(k), self.task_memory)
 
-        metric = self.partitions.metric
-        partitions = self.partitions.leaving(len(x) * self._query_bytes(k), self.task_memory)
-        queries = Queries(points_of(x, metric))
-        found = partitions.search(queries, k, self.effort)
+    def _search(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
+        """The neighbours, and the number of partitions that each row visited."""
+        from streamclf.summaries.top_k import TopK
+
+        self._check_width(x)
+        self._check_count(k)
+        step = self._block_rows(k)
+        starts = range(0, len(x), step)
+        blocks = [self._search_block(x.take(slice(at, at + step)), k) for at in starts]
+        if len(blocks) == 1:
+            return blocks[0]
+        lists, visited = zip((TopK.empty(0, k), np.zeros(0, np.int64)), *blocks, strict=True)
+        return TopK.stack(lists), np.concatenate(visited)
+
+    def _search_block(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
+        from streamclf.models.knn.partition import Queries
+        from streamclf.models.knn.sharing import search_among
+
+        metric, partitions = self.partitions.metric, self._cached(len(x), k)
+        visits = partitions.visits(Queries(points_of(x, metric)), self.effort)
+        if self.peers:
+            found = search_among(self.peers, visits, k, self.effort, self._block_rows(k))
+        else:
+            found = visits.search(k, self.effort)[0]
+        visited = visits.wanted.sum(axis=0)
         # An index may come upon fewer than k rows: in small cells, or on an island of its graph.
         short = np.flatnonzero(np.isinf(found.distances[:, -1]))
         if len(short):
-            exact = partitions.search(queries.take(short), k, None)
+            exact = partitions.visits(visits.queries.take(short), None).search(k, None)[0]
             for column, mended in zip(found.columns, exact.columns, strict=True):
                 column[short] = mended
-        return replace(found, distances=distances_of(found.distances, metric))
+            visited[short] = len(partitions)
+        return replace(found, distances=distances_of(found.distances, metric)), visited
 
 
 class NeighbourLookup(NearestNeighbours):
@@ -187,6 +231,6 @@ class NeighbourLookup(NearestNeighbours):
         lookup._check_count(k)
         return lookup
 
-    def score(self, x: FeatureBlock) -> Floats:
+    def score_in_detail(self, x: FeatureBlock) -> tuple[Floats, dict[str, Array]]:
         found = self.neighbours(x)
-        return np.hstack([found.distances, found.rows])
+        return np.hstack([found.distances, found.rows]), {}

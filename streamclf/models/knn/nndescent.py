@@ -182,7 +182,7 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
     # A fork names two later nodes, and a leaf the negated bounds of its vertices.
     forks = (children > np.arange(nodes)[:, None]).all(axis=1)
     require(nodes and (forks | (children <= 0).all(axis=1)).all(), "'tree_children' is no tree")
-    return dict(arrays)
+    return {name: arrays[name] for name in arrays if name.startswith(("graph_", "tree_"))}
 
 
 def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:

@@ -9,9 +9,16 @@ from streamclf.options import (
     choice,
     count,
     number,
+    option,
+    switch,
 )
 
 METRICS = ("euclidean", "cosine", "manhattan")
+
+
+def check_name(flag: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise UsageError(f"{flag} is the name of a column, not a {type(value).__name__}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +29,10 @@ class KNNOptions(ModelOptions):
     index: str = choice("auto", "[auto]", ("auto", "exact", "nndescent", "cells"))
     recall: float = number(0.98, "R", "The recall to reach [0.98].", high=1)
     partition_rows: int | None = count(None, "Rows in a partition [by memory].", high=2**31 - 1)
+    partition_by_content: bool | None = switch(
+        None, "Make each partition a region of the space [if the index is approximate]."
+    )
+    id: str | None = option(None, "COL", "Names the rows, for predict --neighbors.", check_name)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,6 +51,8 @@ class KNNOptions(ModelOptions):
     def warnings(self, given: Collection[str]) -> Iterator[str]:
         if "recall" in given and (self.index == "exact" or self.metric == "manhattan"):
             yield "--recall has no effect here: the search is exact, and finds every neighbour."
+        if self.partition_by_content and (self.index == "exact" or self.metric == "manhattan"):
+            yield "--partition-by-content saves no time here: an exact search looks everywhere."
 
 
 @dataclass(frozen=True)
@@ -49,3 +62,4 @@ class SearchEffort:
     probes: int  # cells: how many of the nearest cells are searched
     epsilon: float  # nndescent: how far past the k-th best distance the walk goes on
     leaves: int  # nndescent: how many leaves of the tree the walk starts from
+    reach: int | None = None  # the nearest cells whose partitions are visited; None is all

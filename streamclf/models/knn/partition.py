@@ -1,24 +1,32 @@
-"""One run of training rows: building its arrays, and answering queries from them.
+"""Some of the training rows: building their arrays, and answering queries from them.
 
 docs/knn.md describes the arrays. They are a stored format, so they may only be added to.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, scramble
+from streamclf.arrays import Array, Floats
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.knn import cache, kernels
 from streamclf.models.knn.cells import CellIndex
-from streamclf.models.knn.exact_search import NO_TAGS, DistinctPoints, ExactSearch, frozen
-from streamclf.models.knn.index import ExactIndex, Index, checked, checked_starts, require
+from streamclf.models.knn.exact_search import NO_TAGS, DistinctPoints, ExactSearch
+from streamclf.models.knn.index import (
+    ExactIndex,
+    Index,
+    checked,
+    checked_starts,
+    first_copies,
+    require,
+)
 from streamclf.models.knn.nndescent import NNDescentIndex
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.space import compact, points_of
+from streamclf.models.knn.records import Records, SeededDraw, tags_of
+from streamclf.models.knn.space import Space
 from streamclf.summaries.top_k import NO_ROW, TopK
 
 # A partition names its index by its position here.
@@ -28,18 +36,7 @@ INDEXES: dict[str, type[Index]] = {
     "nndescent": NNDescentIndex,
 }
 LEAST_INDEXED = 64  # fewer points than this are always searched exactly
-
-
-@dataclass(frozen=True)
-class SeededDraw:
-    """A seeded sample of the training rows. A smaller share draws a subset of a larger one's."""
-
-    share: float
-    seed: int
-
-    def among(self, first: int, count: int) -> Array:
-        hashes = scramble(np.arange(first, first + count), self.seed)
-        return (hashes >> np.uint64(11)) * 2.0**-53 < self.share
+_TERMS = ("offset", "gain", "null")
 
 
 @dataclass(frozen=True)
@@ -82,63 +79,111 @@ class StoredRows:
 
 @dataclass(frozen=True)
 class PartitionBuilder:
-    """Makes a partition's arrays out of a run of rows."""
+    """Makes a partition's arrays."""
 
-    metric: str
+    space: Space
     index: str
     withheld: SeededDraw
-    rows_before: int
     threads: int
 
-    def __call__(self, run: Examples, first: int) -> dict[str, Array]:
+    def of_run(self, rows_before: int, run: Examples, first: int) -> dict[str, Array]:
         cache.clear()  # a build is planned to have the task's memory to itself
-        first += self.rows_before
-        points = points_of(run.x, self.metric)
-        words = frozen(points).view(np.uint32)
-        copies = kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
+        return self.of(Records.of(run, rows_before + first, self.space))
+
+    def of(self, records: Records) -> dict[str, Array]:
+        """They come in training order, on which the rule for ties rests."""
+        points, tags, count = self.space.points(records.stored), records.tags, len(records)
+        copies, first = first_copies(points), int(tags["row"][0])
         # A point is withheld with all its rows: one that the index holds is an easy query.
-        apart = np.zeros(len(run), bool)
-        apart[copies[self.withheld.among(first, len(run))]] = self.index != "exact"
+        apart = np.zeros(count, bool)
+        apart[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
         # In sorted data each point would beat the last, and need a direct distance.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
-        distinct = shuffle(np.flatnonzero(copies == np.arange(len(run))))
+        distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~apart[distinct]]
         index = self.index if len(chosen) >= LEAST_INDEXED else "exact"
         chosen, arrays = INDEXES[index].build(points, chosen, self.withheld.seed, self.threads)
         order = np.concatenate([chosen, distinct[apart[distinct]]])
-        places = np.empty(len(run), np.int64)
+        places = np.empty(count, np.int64)
         places[order] = np.arange(len(order))
         members, starts = kernels.group(places[copies], len(order))
+        name = "points" if points is records.stored else "values"
+        del points
+        if name == "values":
+            arrays |= {term: getattr(self.space, term) for term in _TERMS}
+        if (last := tags["row"][-1] - first) != count - 1:
+            arrays["rows"] = (tags["row"] - first).astype(np.min_scalar_type(last))
+        if (tags["weight"] != 1).any():
+            arrays["weights"] = tags["weight"].copy()
         return {
             "header": np.array([list(INDEXES).index(index), first, len(chosen)], np.int64),
-            "points": compact(points, order),
+            name: records.stored.take(order, axis=0),
             "starts": starts.astype(np.int32),
             "members": members.astype(np.int32),
-            "classes": run.y.astype(np.int32),
-            "keys": (run.fold_keys >> np.uint64(32)).astype(np.uint32),
-            **({} if run.w is None else {"weights": np.array(run.w)}),
+            "classes": tags["class"].copy(),
+            "keys": tags["key"].copy(),
             **arrays,
         }
 
 
-class Partition:
-    """A partition in memory, checked and ready to search. Safe across threads."""
+class PartitionRows:
+    """A partition's rows as they are stored, checked."""
 
     def __init__(self, arrays: Mapping[str, Array], width: int, class_count: int) -> None:
-        kind, self._first, self._indexed = checked(arrays, "header", (3,), (0, 2**62)).tolist()
-        values = checked(arrays, "points", (None, width))
-        require(kind < len(INDEXES), f"its index, number {kind}, is unknown to this version")
+        self._kind, self._first, self._indexed = checked(
+            arrays, "header", (3,), (0, 2**62)
+        ).tolist()
+        self._space = _space_of(arrays, width) if "values" in arrays else None
+        if self._space:
+            values = checked(arrays, "values", (None, len(self._space.gain)))
+            require(values.dtype == np.float32, f"'values' holds {values.dtype}")
+        else:
+            values = checked(arrays, "points", (None, width))
         require(self._indexed <= len(values), "it indexes more points than it has")
         self._classes = checked(arrays, "classes", (None,), (0, class_count - 1))
-        rows = len(self._classes)
-        members = checked(arrays, "members", (rows,), (0, rows - 1))
-        require(rows and np.bincount(members).max() == 1, "'members' repeats a row")
-        self._points = DistinctPoints(
-            values, checked_starts(arrays, "starts", len(values), rows), members
-        )
-        self._keys = checked(arrays, "keys", (rows,), (0, 2**32 - 1))
-        self._weights = checked(arrays, "weights", (rows,)) if "weights" in arrays else None
-        self._index = list(INDEXES.values())[kind](arrays, values[: self._indexed])
+        count = len(self._classes)
+        members = checked(arrays, "members", (count,), (0, count - 1))
+        require(count and np.bincount(members).max() == 1, "'members' repeats a row")
+        starts = checked_starts(arrays, "starts", len(values), count)
+        self._points = DistinctPoints(values, starts, members)
+        self._keys = checked(arrays, "keys", (count,), (0, 2**32 - 1))
+        self._weights = checked(arrays, "weights", (count,)) if "weights" in arrays else None
+        self._rows = checked(arrays, "rows", (count,), (0, 2**62)) if "rows" in arrays else None
+
+    def records(self, space: Space, class_numbers: Array, step: int) -> Iterator[Records]:
+        """Its rows again, that many at a time."""
+        members = self._points.members
+        for start in range(0, len(members), step):
+            places = np.arange(start, min(start + step, len(members)))
+            stored, own = self._at(places), members[places]
+            if not (self._space or space.is_plain):
+                stored = stored.astype(np.float64, copy=False)  # float32 would be read as values
+            classes = class_numbers[self._classes[own]]
+            tags = tags_of(self._numbers(own), self._weights_of(own), classes, self._keys[own])
+            yield Records(stored, tags)
+
+    def _at(self, places: Array) -> Array:
+        """The points of these places in `members`."""
+        return self._points.values[np.searchsorted(self._points.starts, places, side="right") - 1]
+
+    def _numbers(self, own: Array) -> Array:
+        """From positions in this partition to those among all the training rows."""
+        return (own if self._rows is None else self._rows[own]).astype(np.int64) + self._first
+
+    def _weights_of(self, own: Array) -> Floats:
+        return np.ones(own.shape) if self._weights is None else self._weights[own]
+
+
+class Partition(PartitionRows):
+    """A partition that is ready to search. Safe across threads."""
+
+    def __init__(self, arrays: Mapping[str, Array], width: int, class_count: int) -> None:
+        super().__init__(arrays, width, class_count)
+        require(self._kind < len(INDEXES), f"its index, number {self._kind}, is unknown here")
+        if self._space:
+            self._points = replace(self._points, values=self._space.points(self._points.values))
+        indexed = self._points.values[: self._indexed]
+        self._index = list(INDEXES.values())[self._kind](arrays, indexed)
 
     def search(
         self,
@@ -148,8 +193,11 @@ class Partition:
         effort: SearchEffort | None,
         limits: Floats | None,
         class_numbers: Array,
-    ) -> TopK:
-        """Its best k rows within each query's limit, by gap. With no `effort`, exactly."""
+    ) -> tuple[TopK, int]:
+        """Its best k rows within each query's limit, by gap, and the pairs that were compared.
+
+        With no `effort` the search is exact.
+        """
         barred = NO_TAGS if queries.barred is None else queries.barred
         scan = ExactSearch(
             queries.points, self._points, k, metric, limits, barred, self._tags(queries)
@@ -159,34 +207,33 @@ class Partition:
         scan.sweep(0 if effort is None else self._indexed, len(self._points.values))
         empty = scan.rows == NO_ROW
         scan.gaps[empty] = np.inf
-        rows = np.where(empty, 0, scan.rows)
-        return TopK(
-            scan.gaps,
-            np.where(empty, NO_ROW, rows + self._first),
-            class_numbers[self._classes[rows]],
-            self._weights_of(rows),
-        )
+        own = np.where(empty, 0, scan.rows)
+        rows = np.where(empty, NO_ROW, self._numbers(own))
+        found = TopK(scan.gaps, rows, class_numbers[self._classes[own]], self._weights_of(own))
+        return found, scan.compared
 
     def sample(self, draw: SeededDraw, class_numbers: Array) -> StoredRows:
-        drawn = draw.among(self._first, len(self._classes))
-        places = np.flatnonzero(drawn[self._points.members])
-        points = np.searchsorted(self._points.starts, places, side="right") - 1
-        rows = self._points.members[places].astype(np.int64)
+        places = np.flatnonzero(draw.among(self._numbers(self._points.members)))
+        own = self._points.members[places]
         return StoredRows(
-            self._points.values[points].astype(np.float64),
-            rows + self._first,
-            class_numbers[self._classes[rows]],
-            self._weights_of(rows),
-            _whole_keys(self._keys[rows]),
+            self._at(places).astype(np.float64),
+            self._numbers(own),
+            class_numbers[self._classes[own]],
+            self._weights_of(own),
+            _whole_keys(self._keys[own]),
         )
-
-    def _weights_of(self, rows: Array) -> Floats:
-        return np.ones(rows.shape) if self._weights is None else self._weights[rows]
 
     def _tags(self, queries: Queries) -> Array:
         if queries.folds is None:
             return NO_TAGS
         return folds_of(_whole_keys(self._keys), queries.folds)
+
+
+def _space_of(arrays: Mapping[str, Array], width: int) -> Space:
+    features = len(checked(arrays, "gain", (None,)))
+    require(features in (width, width - 1), f"it has {features:,} features")
+    terms = [checked(arrays, name, (features,)) for name in _TERMS]
+    return Space("cosine" if features < width else "euclidean", *terms)
 
 
 def _whole_keys(upper_halves: Array) -> Array:

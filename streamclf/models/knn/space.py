@@ -5,13 +5,20 @@ points, or their manhattan distance. For cosine the points are unit vectors, who
 the cosine distance, with one more coordinate that is 1 for a zero vector and otherwise 0.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.features.block import FeatureBlock
+
+if TYPE_CHECKING:
+    from streamclf.features.encoder import Encoder
 
 LARGEST = 1e150  # sums of squares stay finite below it
 CHUNK_VALUES = 1 << 16
@@ -33,18 +40,62 @@ def points_of(x: FeatureBlock, metric: str) -> Floats:
     return points
 
 
-def compact(points: Floats, order: Array) -> Array:
-    """points[order], in float32 if that loses nothing."""
-    narrow = np.empty((len(order), points.shape[1]), np.float32)
-    with np.errstate(over="ignore"):
-        for rows in _chunks(*narrow.shape):
-            narrow[rows] = chunk = points.take(order[rows], axis=0)
-            if not np.array_equal(narrow[rows], chunk):
-                break
-        else:
-            return narrow
-    del narrow
-    return points.take(order, axis=0)
+@dataclass(frozen=True)
+class Space:
+    """Stores points as the float32 values that they were made from, where that loses nothing.
+
+    Feature j is (value - offset[j])·gain[j], or null[j] in place of a null.
+    """
+
+    metric: str
+    offset: Floats
+    gain: Floats
+    null: Floats
+
+    @staticmethod
+    def of(encoder: Encoder, metric: str) -> Space:
+        scaling = encoder.scaling
+        others = (0, encoder.width - len(scaling.fill))
+        null = np.zeros(encoder.width)
+        null[scaling.nullable] = scaling.rest[scaling.nullable]
+        gain = np.pad(scaling.gain, others, constant_values=1)
+        return Space(metric, np.pad(scaling.fill - scaling.rest, others), gain, null)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the values are the points themselves."""
+        changed = self.offset.any() or self.null.any() or (self.gain != 1).any()
+        return self.metric != "cosine" and not changed
+
+    def stored(self, x: FeatureBlock) -> Array:
+        """float32 values if they give these rows' points to the last bit, else float64 points."""
+        from streamclf.models.knn import narrowing
+
+        _check_size(x.dense)
+        values = np.empty((len(x), x.width), np.float32)
+        for rows in _chunks(*values.shape):
+            if not narrowing.narrow(x.take(rows).to_dense(), *self._terms, values[rows]):
+                del values
+                return points_of(x, self.metric)
+        return values
+
+    def points(self, stored: Array) -> Array:
+        if stored.dtype == np.float64 or self.is_plain:
+            return stored
+        from streamclf.models.knn import narrowing
+
+        points = np.empty((len(stored), point_width(len(self.gain), self.metric)))
+        for rows in _chunks(*points.shape):
+            chunk = np.empty(stored[rows].shape) if self.metric == "cosine" else points[rows]
+            narrowing.widen(np.array(stored[rows], order="C"), *self._terms, chunk)
+            if self.metric == "cosine":
+                points[rows] = _directions(chunk)
+        return points
+
+    @property
+    def _terms(self) -> tuple[Floats, ...]:
+        # Copies, since numba would compile anew for read-only arrays.
+        return tuple(np.array(each, np.float64) for each in (self.offset, self.gain, self.null))
 
 
 def distances_of(gaps: Floats, metric: str) -> Floats:

@@ -1,7 +1,7 @@
 """Searches of the fit's own partitions with its own rows, to measure recall and to choose k."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 
 import numpy as np
@@ -11,8 +11,10 @@ from streamclf.errors import DataError
 from streamclf.models.examples import folds_of
 from streamclf.models.knn import budget, votes
 from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.handle import Visits
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import Queries, SeededDraw, StoredRows
+from streamclf.models.knn.partition import Queries, StoredRows
+from streamclf.models.knn.records import SeededDraw
 from streamclf.models.knn.space import distances_of
 from streamclf.models.training import Training
 from streamclf.summaries.top_k import NO_ROW, TopK
@@ -22,6 +24,7 @@ LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 500, 10_000
 MOST_TRIAL_BYTES = 320 << 20  # for the sample and its lists, which pass through the client
 MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
+ROUTING_SHARE = 0.25  # of the neighbours that may be missed; the rest are the index's
 
 GRAPH_EFFORTS = (
     SearchEffort(1, 0.02, 1),
@@ -41,9 +44,13 @@ USUAL_EFFORT = 3  # where the climb starts
 
 @dataclass(frozen=True)
 class RecallAudit:
-    effort: SearchEffort
-    recall: float
-    met: bool
+    """By default, that of an exact search."""
+
+    effort: SearchEffort | None = None
+    recall: float = 1.0
+    met: bool = True
+    visited: float | None = None  # partitions, by a query on average
+    compared: float = 0  # points in matrix products, likewise
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
@@ -61,24 +68,28 @@ def audit(
     k: int,
     target: float,
     efforts: Sequence[SearchEffort],
-) -> RecallAudit | None:
-    """The least effort at which withheld rows reach the target recall, else the greatest.
-
-    None if no row was withheld.
-    """
+) -> RecallAudit:
+    """The least effort at which withheld rows reach the target recall, else the greatest."""
     sample = _sample(training, partitions, withheld)
     if len(sample.rows) == 0:
-        return None
+        return RecallAudit()
     # Copies are found at any effort, so they would vouch for an index that fails new points.
     queries, k = Queries.as_if_new(sample.points), max(1, min(k, partitions.rows - 1))
-    truth = _search(training, partitions, queries, k, None, "Finding true neighbours")
+    title = "Finding true neighbours"
+    truth = _search(training, partitions, queries, k, None, title, classed_by_partition=True)[0]
+    if partitions.by_content:
+        reach = _least_reach(partitions, queries, truth, 1 - ROUTING_SHARE * (1 - target))
+        efforts = [*(replace(effort, reach=reach) for effort in efforts), efforts[-1]]
 
     @cache
     def trial(level: int) -> RecallAudit:
-        found = _search(training, partitions, queries, k, efforts[level], "Measuring recall")
+        effort = efforts[level]
+        found, compared = _search(training, partitions, queries, k, effort, "Measuring recall")
         # By distance, so that any of several tied rows counts.
         recalls = (found.distances <= truth.distances[:, -1:]).mean(axis=1)
-        return RecallAudit(efforts[level], float(recalls.mean()), _meets(recalls, target))
+        visited = float(partitions.route(queries.points, effort.reach).sum(axis=0).mean())
+        met = _meets(recalls, target)
+        return RecallAudit(effort, float(recalls.mean()), met, visited, compared / len(recalls))
 
     top = len(efforts) - 1
     level = min(USUAL_EFFORT, top)
@@ -87,6 +98,16 @@ def audit(
     while trial(level).met and level > 0 and trial(level - 1).met:
         level -= 1
     return trial(level)
+
+
+def _least_reach(partitions: Partitions, queries: Queries, truth: TopK, target: float) -> int:
+    """How many cells a query must look at, for that share of its neighbours to be in reach."""
+    reach, askers = 1, np.arange(len(truth.rows))[:, None]
+    while True:
+        reached = partitions.route(queries.points, reach)[truth.classes, askers]
+        if (reached | (truth.rows == NO_ROW)).mean() >= target:
+            return reach
+        reach += 1 + reach // 4
 
 
 def _meets(recalls: Floats, target: float) -> bool:
@@ -106,7 +127,7 @@ def choose_k(
     queries = Queries(
         sample.points, folds_of(sample.keys, training.facts.folds), training.facts.folds
     )
-    found = _search(training, partitions, queries, MOST_K, None, "Choosing k")
+    found = _search(training, partitions, queries, MOST_K, None, "Choosing k")[0]
     most = int((found.rows != NO_ROW).sum(axis=1).min())
     weights = sample.weights * training.facts.kappa[sample.classes]
     if most == 0 or not weights.any():
@@ -142,21 +163,26 @@ def _search(
     k: int,
     effort: SearchEffort | None,
     title: str,
-) -> TopK:
+    classed_by_partition: bool = False,
+) -> tuple[TopK, int]:
     """Tasks share out the partitions, and the queries too where partitions are few."""
     count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
     step = -(-count // max(1, min(training.job.slots, MOST_TRIAL_TASKS) // len(groups)))
     step = min(step, partitions.block_rows(row_bytes, training.job.task_memory))
-    runs = [queries.take(slice(start, start + step)) for start in range(0, count, step)]
-    partitions = partitions.leaving(step * row_bytes, training.job.task_memory)
-    items = [(run, group) for run in runs for group in groups]
-    lists = training.job.map(partial(_search_hand, partitions, k, effort), items, title)
-    starts = range(0, len(lists), len(groups))
-    return TopK.stack([reduce(TopK.merge, lists[at : at + len(groups)]) for at in starts])
-
-
-def _search_hand(
-    partitions: Partitions, k: int, effort: SearchEffort | None, item: tuple[Queries, range]
-) -> TopK:
-    return partitions.search(item[0], k, effort, item[1])
+    visits = partitions.leaving(step * row_bytes, training.job.task_memory).visits(queries, effort)
+    handles = [
+        replace(handle, class_numbers=np.full_like(handle.class_numbers, number))
+        if classed_by_partition
+        else handle
+        for number, handle in enumerate(visits.partitions)
+    ]
+    items = [
+        Visits(queries.take(run), [handles[n] for n in group], visits.wanted[group, run])
+        for run in (slice(start, start + step) for start in range(0, count, step))
+        for group in groups
+    ]
+    answers = training.job.map(partial(Visits.search, k=k, effort=effort), items, title)
+    lists, starts = [found for found, _ in answers], range(0, len(answers), len(groups))
+    merged = TopK.stack([reduce(TopK.merge, lists[at : at + len(groups)]) for at in starts])
+    return merged, sum(compared for _, compared in answers)

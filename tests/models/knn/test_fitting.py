@@ -11,7 +11,8 @@ from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, Us
 from streamclf.models.examples import folds_of
 from streamclf.models.knn import fitting, nndescent, trials
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import SeededDraw, StoredRows
+from streamclf.models.knn.partition import StoredRows
+from streamclf.models.knn.records import SeededDraw
 
 
 def blobs(rows, seed, width=12):

@@ -10,7 +10,9 @@ from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.knn import nndescent
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import Partition, PartitionBuilder, Queries, SeededDraw
+from streamclf.models.knn.partition import Partition, PartitionBuilder, Queries
+from streamclf.models.knn.records import SeededDraw
+from streamclf.models.knn.space import Space
 
 POINTS, QUERIES = np.split(np.random.default_rng(0).normal(size=(3000, 6)), [1500])
 EFFORT = SearchEffort(probes=12, epsilon=0.2, leaves=1)
@@ -22,9 +24,8 @@ def build(index, points):
     run = Examples(
         FeatureBlock.of(points), np.arange(count) % 2, None, scramble(np.arange(count), 0)
     )
-    return PartitionBuilder("euclidean", index, SeededDraw(0.02, 0), rows_before=0, threads=1)(
-        run, 0
-    )
+    plain = Space("euclidean", np.zeros(6), np.ones(6), np.zeros(6))
+    return PartitionBuilder(plain, index, SeededDraw(0.02, 0), threads=1).of_run(0, run, 0)
 
 
 @cache
@@ -35,7 +36,7 @@ def built(index):
 def search(partition, queries=QUERIES, effort=EFFORT):
     return partition.search(
         Queries(queries), 10, "euclidean", effort, None, np.arange(2, dtype="i4")
-    )
+    )[0]
 
 
 def recall(arrays, queries=QUERIES):
@@ -62,7 +63,7 @@ def test_no_copy_of_a_withheld_row_is_indexed(index):
     points = np.tile(POINTS[:500], (3, 1))
     arrays = build(index, points)
     indexed = arrays["points"][: arrays["header"][2]]
-    withheld = points[SeededDraw(0.02, 0).among(0, len(points))]
+    withheld = points[SeededDraw(0.02, 0).among(np.arange(len(points)))]
     assert set(indexed[:, 0]) == set(points[:, 0]) - set(withheld[:, 0])
 
 
@@ -78,7 +79,9 @@ def test_withheld_rows_lie_outside_the_index_and_are_still_found(index):
     arrays = built(index)
     outside = arrays["members"][arrays["starts"][arrays["header"][2]] :]
     assert (
-        sorted(outside) == np.flatnonzero(SeededDraw(0.02, 0).among(0, len(POINTS))).tolist() != []
+        sorted(outside)
+        == np.flatnonzero(SeededDraw(0.02, 0).among(np.arange(len(POINTS)))).tolist()
+        != []
     )
     found = search(Partition(arrays, 6, 2), POINTS[outside])
     np.testing.assert_array_equal(found.rows[:, 0], outside)
@@ -115,7 +118,7 @@ def test_places_that_a_graph_leaves_unfilled_name_no_row():
     arrays["graph_edges"], arrays["graph_starts"] = np.empty(0, "i4"), arrays["graph_starts"] * 0
     found = Partition(arrays, 6, 2).search(
         Queries(QUERIES[:20]), 200, "euclidean", EFFORT, None, np.arange(2, dtype="i4")
-    )
+    )[0]
     for rows, gaps in zip(found.rows, found.distances, strict=True):
         real = rows[np.isfinite(gaps)]
         assert 0 < len(set(real)) == len(real) < 200

@@ -1,0 +1,63 @@
+"""k-means centres, for the cells of a partition and for the regions of a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.knn import kernels
+from streamclf.models.knn.exact_search import DistinctPoints, ExactSearch
+from streamclf.models.knn.index import frame_of, framed
+
+SAMPLE_PER_CELL = 32
+ITERATIONS = 5
+_TILE_VALUES = 1 << 17  # of a product, which should stay in a core's cache
+_FRAMED_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Centres:
+    framed: Array  # float32
+    origin: Floats
+    scale: float
+
+    @staticmethod
+    def learn(points: Array, chosen: Array, count: int) -> Centres:
+        """A few of Lloyd's steps from the first of some shuffled points: even cells will do."""
+        origin, scale = frame_of(points, chosen)
+        sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
+        centres = sample[:count].copy()
+        for _ in range(ITERATIONS):
+            kernels.move_to_means(sample, _nearest(sample, centres), centres)
+        return Centres(centres, origin, scale)
+
+    @property
+    def points(self) -> Floats:
+        return self.framed.astype(np.float64) / self.scale + self.origin
+
+    def cells_of(self, points: Array, chosen: Array | None = None) -> Array:
+        """The centre nearest to each point, as far as float32 can tell."""
+        chosen = np.arange(len(points)) if chosen is None else chosen
+        runs = np.split(chosen, range(_FRAMED_ROWS, len(chosen), _FRAMED_ROWS))
+        tiles = (framed(points, run, self.origin, self.scale) for run in runs)
+        return np.concatenate([_nearest(tile, self.framed) for tile in tiles])
+
+
+def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
+    """(queries, count), nearest first. It is exact, so no query depends on those beside it."""
+    scan = ExactSearch(queries, DistinctPoints.one_row_each(centres), count, "euclidean")
+    scan.sweep(0, len(centres))
+    return scan.rows
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    halves = np.einsum("ij,ij->i", centres, centres) / 2
+    nearest = np.empty(len(points), np.int64)
+    step = max(128, _TILE_VALUES // len(centres))
+    for start in range(0, len(points), step):
+        closeness = points[start : start + step] @ centres.T
+        closeness -= halves
+        closeness.argmax(axis=1, out=nearest[start : start + step])
+    return nearest
