@@ -14,7 +14,7 @@ import psutil
 
 FILES, ROWS_EACH = 8, 1000
 PATIENCE = 90
-STAGES = {"fit": "summing", "knn": "building", "predict": "predicting", "boosting": "stage"}
+STAGES = {"fit": "summing", "knn": "building", "move": "moving", "predict": "predicting", "boosting": "stage"}
 
 
 def wait_until(condition, what):

@@ -4,8 +4,10 @@ import shutil
 import signal
 import time
 
+import pyarrow.parquet as pq
 import pytest
 
+import streamclf
 from tests.faults.outcomes import assert_as_undisturbed, assert_no_litter
 from tests.faults.rig import FILES, ROWS_EACH, Rig, wait_until
 from tests.outputs.outputs import snapshot
@@ -61,6 +63,19 @@ def test_boosting_outlives_a_worker_and_then_its_client(lake, farm, out):
     assert job.result()["stages"] == 3
     assert "Resuming after stage" in job.stderr
     assert_as_undisturbed(lake, "boosting", out)
+def test_a_worker_killed_while_rows_move_leaves_each_row_in_the_model_once(lake, farm, out):
+    farm.workers.append(farm.add_worker())
+    where = ("--partition-by-content", "--id", "id", "--scheduler", farm.address, "--workers", 2)
+    job = farm.held("move", *lake.knn(out), *where, tasks=2)
+    victim = farm.workers.pop(0)
+    assert victim.pid in farm.holders()
+    victim.kill()
+    farm.release()
+    assert job.result()["partitions"] == FILES
+    model, rows = streamclf.load(out), pq.read_table(lake.data)
+    distances, ids = model.kneighbors(rows, 2, return_ids=True)
+    assert ids[:, 0].tolist() == rows["id"].to_pylist()
+    assert distances[:, 1].all()
     assert_no_litter(out)
 
 

@@ -72,18 +72,33 @@ def small_is_large(monkeypatch):
     monkeypatch.setattr(fitting, "MOST_EXACT_ROWS", 1000)
 
 
+@pytest.fixture
+def graphs_are_cheap(monkeypatch):
+    monkeypatch.setattr(fitting, "GRAPH_WORK", 100)
+
+
 @pytest.mark.usefixtures("small_is_large")
 @pytest.mark.parametrize(
-    ("rows", "params", "index"),
+    ("rows", "params", "index", "reason"),
     [
-        (1000, {}, "exact"),
-        (1001, {}, "nndescent"),
-        (1001, {"metric": "manhattan"}, "exact"),
-        (1001, {"recall": 1}, "exact"),
+        (1000, {}, "exact", "at most 1,000 rows"),
+        (1001, {}, "cells", "of a graph's work"),
+        (1001, {"metric": "manhattan"}, "exact", "manhattan"),
+        (1001, {"recall": 1}, "exact", "--recall is 1"),
     ],
 )
-def test_auto_chooses_by_size(rows, params, index):
-    assert KNNClassifier(**params).fit(*blobs(rows, 1)).index_ == index
+def test_auto_chooses_by_size_and_says_why(rows, params, index, reason):
+    model = KNNClassifier(**params).fit(*blobs(rows, 1, width=4))
+    assert model.index_ == index
+    assert reason in model.result_.index_reason
+
+
+@pytest.mark.usefixtures("small_is_large")
+def test_auto_keeps_the_graph_where_cells_would_search_much_of_the_data():
+    points = np.random.default_rng(0).normal(size=(2000, 24))
+    model = KNNClassifier().fit(points, np.arange(2000) % 2)
+    assert model.index_ == "nndescent"
+    assert "cells do not reach the recall" in model.index_reason_
 
 
 def blurred_in_float32(rows):
@@ -94,7 +109,7 @@ def blurred_in_float32(rows):
     return points, rng.integers(0, 2, rows)
 
 
-@pytest.mark.usefixtures("small_is_large")
+@pytest.mark.usefixtures("small_is_large", "graphs_are_cheap")
 def test_auto_moves_to_cells_where_the_graph_falls_short():
     points, labels = blurred_in_float32(4000)
     with pytest.warns(StreamclfWarning, match="nndescent index reached .* uses cells"):
@@ -119,7 +134,7 @@ def test_an_index_chosen_by_name_stays_and_warns():
     assert model.recall_ < 0.9
 
 
-@pytest.mark.usefixtures("small_is_large")
+@pytest.mark.usefixtures("small_is_large", "graphs_are_cheap")
 def test_a_model_that_outgrows_exact_search_indexes_its_new_rows():
     points, labels = blobs(3000, 1)
     model = KNNClassifier(standardize=False).fit(points[:900], labels[:900])

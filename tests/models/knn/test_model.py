@@ -124,7 +124,7 @@ def test_partial_fit_adds_partitions_and_classes_that_sort_first(index):
     for run in np.split(np.arange(600), [200, 400, 500]):
         grown.partial_fit(X[run], labels[run])
     same = grown.predict_proba(QUERIES) == knn().fit(X, labels).predict_proba(QUERIES)
-    assert grown.partitions_ == 4
+    assert grown.partitions_ == (4 if index == "exact" else 1)
     assert same.all(axis=1).mean() >= (1 if index == "exact" else 0.97)
 
 
