@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+HERE = Path(__file__).parent
 FILES, ROWS_EACH = 8, 1000
 PATIENCE = 90
 STAGES = {"fit": "summing", "knn": "building", "move": "moving", "predict": "predicting", "boosting": "stage"}
@@ -85,7 +86,7 @@ class Rig:
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles anew
         environment = {
             **inherited,
-            "PYTHONPATH": str(Path(__file__).parent / "gate"),
+            "PYTHONPATH": os.pathsep.join(map(str, [HERE / "gate", HERE.parents[1]])),
             "FAULT_GATE": str(self.folder),
             "DASK_STREAMCLF__SHARD_BYTES": "1",  # a task for each file
             "DASK_TEMPORARY_DIRECTORY": str(self.folder),

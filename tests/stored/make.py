@@ -60,7 +60,7 @@ def models(train, held_out):
             f"knn-{index}": fit(s.KNNClassifier, index=index, vote="distance")
             for index in ("exact", "cells", "nndescent")
         },
-        "knn-regions": fit(s.KNNClassifier, index="cells", partition_rows=100, id="at"),
+        "knn-regions": fit(s.KNNClassifier, index="cells", partition_rows=100, id="y"),
         "tree": fit(s.TreeClassifier, max_depth=4),
         "boosting": fit(s.BoostingClassifier, trees=4, leaves=5, hash=["town"], hash_bits=6),
         "network": fit(s.NetworkClassifier, hidden=[6]),

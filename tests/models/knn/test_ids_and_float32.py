@@ -108,7 +108,7 @@ def test_float32_is_stored_as_such_and_searched_exactly(metric, standardize, by_
     x[:, 3] = np.exp(-60 * random.random(1000))  # mostly far below its mean
     phi = np.where(np.isnan(x), np.nanmean(x, axis=0, dtype=float), x)
     if standardize:
-        phi = (phi - phi.mean(axis=0)) / np.nanstd(x.astype(float), axis=0).clip(1e-9)
+        phi = (phi - phi.mean(axis=0)) / phi.std(axis=0).clip(1e-9)
     phi = np.column_stack([phi, np.isnan(x[:, 2])])
     cut = {"index": "cells", "recall": 1} if by_content else {}
     model = KNNClassifier(metric=metric, standardize=standardize, partition_rows=500, **cut)

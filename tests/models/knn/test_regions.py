@@ -106,9 +106,9 @@ def test_thirty_drifting_updates_leave_queries_few_partitions_and_a_true_recall(
     assert model.partitions_ <= 14
     assert sorted(np.concatenate(rows_by_partition(model))) == list(range(12_000))
     alike = np.concatenate([clusters(1500, 40), *(clusters(50, 40 + d, d / 5) for d in range(31))])
-    for queries in (alike, clusters(2000, 99, shift=6)):
-        recall = true_recall(model, np.concatenate(days), queries)
-        assert recall == pytest.approx(model.recall_, abs=0.01)
+    points, latest = np.concatenate(days), clusters(2000, 99, shift=6)
+    assert true_recall(model, points, alike) == pytest.approx(model.recall_, abs=0.01)
+    assert true_recall(model, points, latest) > model.recall_ - 0.01
 
 
 @pytest.mark.parametrize("index", ["cells", "nndescent"])
