@@ -75,7 +75,7 @@ def prepare(names: list[str], data: Workloads, rehearse: bool) -> list[str]:
             print(f"{name}: skipped, {reason}", file=sys.stderr)
             continue
         ready.append(name)
-        if rehearse and ("streamclf" in name or "pynndescent" in name):
+        if rehearse and any(word in name for word in ("streamclf", "pynndescent", "release")):
             attempt(name, Workloads(data.root, REHEARSAL_SCALE), "rehearsal of ")
     return ready
 

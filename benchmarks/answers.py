@@ -89,6 +89,19 @@ def recall(workload: str, name: str) -> Reader:
     return read
 
 
+def model_recall(workload: str) -> Reader:
+    """That of the stored model. One of the first release answers the same in this one."""
+
+    def read(data: Workloads, out: Path) -> Sample:
+        import streamclf
+
+        queries = pq.read_table(data[workload] / "queries.parquet")[: neighbours.AUDITED]
+        np.save(out / "neighbours.npy", streamclf.load(out / "model").kneighbors(queries)[1])
+        return recall(workload, "queries")(data, out)
+
+    return read
+
+
 def disagreement(ours: Sample, theirs: Sample, tolerances: Mapping[str, float]) -> str | None:
     """Name the first answer that is absent on one side, or further off than its tolerance."""
     for key, tolerance in tolerances.items():

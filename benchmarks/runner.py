@@ -48,6 +48,10 @@ def sample(run: Run, data: Workloads) -> Sample:
 
 def _arguments(command: str, places: dict[str, object]) -> list[str]:
     words = [PLACEHOLDER.sub(lambda name: str(places[name[1]]), word) for word in split(command)]
+    if words[0] == "first-release":  # the folder that follows holds its package
+        start = "import runpy, sys; sys.path[0] = sys.argv.pop(1)\n"
+        start += "runpy.run_module('streamclf', run_name='__main__')"
+        return [sys.executable, "-c", start, *words[1:], "--json"]
     if words[0] != "streamclf":
         return [sys.executable, "-m", "benchmarks.programs", *words]
     return [sys.executable, "-m", *words] + ([] if "--help" in words else ["--json"])

@@ -88,6 +88,20 @@ HASHED = (
     "--derive 'log_amount = log1p(amount)' --bins 32 --cross channel:device "
     "--hash user_id,merchant_id,tags --text memo"
 )
+
+
+def _routed(workload: str, index: str, partition_rows: int, program: str = "streamclf") -> Run:
+    """Predicting from files, with a model that the same program has fitted."""
+    options = (
+        f"--model knn --k 10 --no-standardize --index {index} --partition-rows {partition_rows}"
+    )
+    fit = _fit(f"{{{workload}}}/train.parquet", options).replace("streamclf", program)
+    predict = _predict(f"{{{workload}}}/queries.parquet").replace("streamclf", program)
+    at_least = {"recall": 0.98 - RECALL_SLACK}
+    return Run(predict, answers.model_recall(workload), fit, at_least, timeout=1800)
+
+
+FIRST_RELEASE = "first-release {first-release}"
 SMALL_FIT = _fit("{thousand}", "--l2 0")
 DENSE, MIXED = answers.scores("dense"), answers.scores("mixed")
 FASHION = "{fashion}/train.parquet"
@@ -159,7 +173,9 @@ RUNS: dict[str, Run] = {
             "fashion-exact/faiss": "faiss_flat",
             "fashion-nndescent/streamclf": "streamclf nndescent 0.98",
             "fashion-nndescent/pynndescent": "pynndescent 0.98",
-            "fashion-cells/streamclf": "streamclf cells 0.98",
+            "fashion-auto/streamclf": "streamclf auto",
+            "fashion-cells/streamclf-whole": "streamclf cells 0.98",
+            "fashion-cells/streamclf": "streamclf_running cells 0.98",
             "fashion-cells/faiss-ivf": "faiss_ivf 0.98 128",
             "fashion-cells/faiss-ivf-fine": "faiss_ivf 0.98 1024",
             "fashion-cells/faiss-hnsw": "faiss_hnsw 0.98 12 24",
@@ -170,6 +186,7 @@ RUNS: dict[str, Run] = {
         "test",
         {
             "clusters-exact/streamclf": "streamclf exact",
+            "clusters-auto/streamclf": "streamclf auto 0.98",
             "clusters-exact/sklearn": "sklearn",
             "clusters-exact/faiss": "faiss_flat",
             "clusters-nndescent/streamclf": "streamclf nndescent 0.90",
@@ -180,16 +197,29 @@ RUNS: dict[str, Run] = {
         "clusters",
         "million",
         {
-            "clusters-cells/streamclf": "streamclf cells 0.98",
+            "clusters-cells/streamclf": "streamclf_running cells 0.98",
             "clusters-cells/faiss-ivf": "faiss_ivf 0.98 1024",
         },
     ),
+    **_searches(
+        "clusters-8m",
+        "queries",
+        {
+            "regions/streamclf": "streamclf_running cells 0.98 32",
+            "regions/faiss-ivf": "faiss_ivf 0.98 4096",
+        },
+    ),
+    "regions/streamclf-predict": _routed("clusters-8m", "cells", 250_000),
+    "regions/streamclf-predict-tenth": _routed("clusters-800k", "cells", 250_000),
+    "regions/first-release": _routed("clusters-8m", "cells", 250_000, FIRST_RELEASE),
+    "regions-graph/streamclf": _routed("clusters-400k", "nndescent", 12_500),
+    "regions-graph/first-release": _routed("clusters-400k", "nndescent", 12_500, FIRST_RELEASE),
     "knn-memory/streamclf-fit": Run(
-        _fit("{dense-8}", f"--model knn --index exact {KNN_LIMIT}"), answers.model_size
+        _fit("{dense}", f"--model knn --index cells {KNN_LIMIT}"), answers.model_size
     ),
     "knn-memory/streamclf-predict": Run(
         _predict("{thousand}", KNN_LIMIT),
-        before=_fit("{dense-8}", f"--model knn --index exact {KNN_LIMIT}"),
+        before=_fit("{dense}", f"--model knn --index cells {KNN_LIMIT}"),
     ),
     "tree/streamclf": Run(
         _fit(FASHION, "--model tree --max-depth 10"), answers.accuracy, at_least=TREE

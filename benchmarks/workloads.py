@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import subprocess
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ ROWS_PER_FILE = 500_000
 ROW_GROUP = 125_000
 LEVELS = (3, 5, 8, 12, 20, 30, 50, 100, 300, 1000)
 GIVEN_FILES = ("adult", "banking77")
+FIRST_RELEASE = "371d801"
 FASHION_SOURCE = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -145,6 +147,29 @@ def _probe(data: Workloads, folder: Path) -> None:
     _write(probe_table(1, data.scaled(50_000), classes), folder / "test.parquet")
 
 
+def _more_clusters(rows: int, queries: int) -> Writer:
+    def write(data: Workloads, folder: Path) -> None:
+        tables = (clusters_table(10 + n, data.scaled(100_000)) for n in range(rows // 100_000))
+        with pq.ParquetWriter(
+            folder / "train.parquet", clusters_table(0, 1).schema, use_dictionary=["label"]
+        ) as file:
+            for table in tables:
+                file.write_table(table)
+        _write(clusters_table(2, data.scaled(queries)), folder / "queries.parquet")
+
+    return write
+
+
+def _first_release(_: Workloads, folder: Path) -> None:
+    root = Path(__file__).parents[1]
+    archive = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, "streamclf"], cwd=root, capture_output=True, check=False
+    )
+    if archive.returncode:
+        raise UnavailableError(f"needs commit {FIRST_RELEASE} in this clone")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
 def _fashion(data: Workloads, folder: Path) -> None:
     """Fashion-MNIST (MIT licence; Xiao, Rasul and Vollgraf, arXiv:1708.07747)."""
     if not FASHION_SOURCE.exists():
@@ -222,6 +247,10 @@ WRITERS: dict[str, Writer] = {
     "mixed": _mixed,
     "clusters": _clusters,
     "probe": _probe,
+    "clusters-8m": _more_clusters(8_000_000, 1_000_000),
+    "clusters-800k": _more_clusters(800_000, 1_000_000),
+    "clusters-400k": _more_clusters(400_000, 200_000),
+    "first-release": _first_release,
     "fashion": _fashion,
     "payments": lambda data, folder: write_payments(folder, data.scaled(ROWS_A_DAY)),
     "payments-10": lambda data, folder: write_payments(folder, data.scaled(10 * ROWS_A_DAY)),

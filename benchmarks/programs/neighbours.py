@@ -35,12 +35,15 @@ def true_radii(queries: str | Path) -> np.ndarray:
     """The squared distance to each audited query's tenth neighbour, in float64; cached."""
     cache = Path(queries).with_suffix(".radii.npy")
     if not cache.exists():
-        x, q = vectors(training_file(queries)).astype(float), vectors(queries)[:AUDITED]
-        norms, radii = np.square(x).sum(1), []
-        for block in np.array_split(q.astype(float), 50):
-            partial = np.partition(norms - 2 * block @ x.T, K - 1)[:, K - 1]
-            radii.append(partial + np.square(block).sum(1))
-        np.save(cache, np.concatenate(radii))
+        x, q = vectors(training_file(queries)), vectors(queries)[:AUDITED].astype(float)
+        best = np.full((len(q), K), np.inf)  # each less its query's own square
+        lifted = np.column_stack([-2 * q, np.ones(len(q))])
+        for start in range(0, len(x), 512):
+            tile = x[start : start + 512].astype(float)
+            gaps = lifted @ np.column_stack([tile, np.square(tile).sum(1)]).T
+            nearer = np.flatnonzero(gaps.min(1) < best[:, -1])
+            best[nearer] = np.sort(np.hstack([best[nearer], gaps[nearer]]))[:, :K]
+        np.save(cache, best[:, -1] + np.square(q).sum(1))
     return np.load(cache)
 
 
@@ -74,21 +77,33 @@ def _contest(
     return {"rows": len(found), "effort": effort}
 
 
-def streamclf(queries: str, out: str, index: str, target: str | None = None) -> dict[str, Any]:
+def streamclf(
+    queries: str, out: str, index: str, target: str | None = None, partitions: str | None = None
+) -> dict[str, Any]:
     from streamclf import KNNClassifier
 
     labels = pq.ParquetFile(training_file(queries)).read(["label"]).column(0).to_numpy()
     options: dict[str, Any] = {} if target is None else {"recall": float(target)}
+
+    if partitions:
+        options["partition_rows"] = -(-len(labels) // int(partitions))
 
     def build(x: np.ndarray) -> Search:
         model = KNNClassifier(k=K, index=index, standardize=False, **options)
         model.fit(x, labels[: len(x)])
         return lambda q, _: model.kneighbors(q)[1]
 
-    if index == "cells":  # its targets are for a running process, with the kernels loaded
-        sample = vectors(training_file(queries))[:5000]
-        build(sample)(sample[:100], None)
     return _contest(queries, out, build)
+
+
+def streamclf_running(queries: str, out: str, *options: str) -> dict[str, Any]:
+    """For the targets of a running process, which has its kernels loaded."""
+    from streamclf import KNNClassifier
+
+    sample = np.random.default_rng(0).standard_normal((5000, 8), np.float32)
+    model = KNNClassifier(index="cells", standardize=False, partition_rows=2500)
+    model.fit(sample, np.arange(5000) % 2).kneighbors(sample)
+    return streamclf(queries, out, *options)
 
 
 def sklearn(queries: str, out: str) -> dict[str, Any]:

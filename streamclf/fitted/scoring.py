@@ -82,10 +82,12 @@ class Scorer:
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
         if block is not None and any(rows):
-            # Such a predictor costs far more than decoding, so share even one row group out.
-            share = -(-sum(rows) // scan.runtime.slots)
-            most_rows = min(most_rows, max(256, min(share, 4 * block)))
-        elif max(rows, default=0) <= most_rows:
+            # Such a predictor costs far more than decoding, so give each task a few whole blocks.
+            slots = scan.runtime.slots
+            share = -(-sum(rows) // (slots * -(-sum(rows) // (4 * slots * block))))
+            most_rows = min(most_rows, max(256, share))
+            return scan.shards(columns, row_values, int(most_rows), filled=True)
+        if max(rows, default=0) <= most_rows:
             return shards
         return scan.shards(columns, row_values, shard_rows=int(most_rows))
 

@@ -123,14 +123,22 @@ class Scan:
         return 8 * _BATCH_COPIES * max(row_values, 1) * self.batch_rows(row_values)
 
     def shards(
-        self, columns: Sequence[str], row_values: int, shard_rows: int | None = None
+        self,
+        columns: Sequence[str],
+        row_values: int,
+        shard_rows: int | None = None,
+        filled: bool = False,
     ) -> list[Shard]:
-        """The cut depends on the data alone, so the number of workers never changes a result."""
+        """The cut depends on the data alone, so the number of workers never changes a result.
+
+        Shards have at most `shard_rows`, and if `filled` about that many, however small they are.
+        """
         columns = tuple(dict.fromkeys(columns))
         rows, task_bytes = self.batch_rows(row_values), self.runtime.budget.task_bytes
         own = [name.removesuffix(AS_WRITTEN) for name in columns]
         share = (self.catalog.decoded_bytes(own) or 0) // _SHARDS_WANTED
-        shard_bytes = dask.config.get("streamclf.shard-bytes", int(np.clip(share, *_SHARD_BYTES)))
+        usual = _SHARD_BYTES[1] if filled else int(np.clip(share, *_SHARD_BYTES))
+        shard_bytes = dask.config.get("streamclf.shard-bytes", usual)
         request = Request(
             columns,
             batch_rows=rows,

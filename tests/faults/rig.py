@@ -15,7 +15,13 @@ import psutil
 HERE = Path(__file__).parent
 FILES, ROWS_EACH = 8, 1000
 PATIENCE = 90
-STAGES = {"fit": "summing", "knn": "building", "move": "moving", "predict": "predicting", "boosting": "stage"}
+STAGES = {
+    "fit": "summing",
+    "knn": "building",
+    "move": "moving",
+    "predict": "predicting",
+    "boosting": "stage",
+}
 
 
 def wait_until(condition, what):

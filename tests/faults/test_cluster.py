@@ -63,6 +63,9 @@ def test_boosting_outlives_a_worker_and_then_its_client(lake, farm, out):
     assert job.result()["stages"] == 3
     assert "Resuming after stage" in job.stderr
     assert_as_undisturbed(lake, "boosting", out)
+    assert_no_litter(out)
+
+
 def test_a_worker_killed_while_rows_move_leaves_each_row_in_the_model_once(lake, farm, out):
     farm.workers.append(farm.add_worker())
     where = ("--partition-by-content", "--id", "id", "--scheduler", farm.address, "--workers", 2)
