@@ -90,7 +90,14 @@ def _middle(samples: list[Sample], figure: str) -> float:
 def _amount(value: float, figure: str) -> str:
     if figure == "tasks":
         return f"{value:,.0f}"
-    if figure in ("accuracy", "auc", "average_precision", "log_loss", "objective"):
+    if figure in (
+        "accuracy",
+        "auc",
+        "average_precision",
+        "log_loss",
+        "objective",
+        "partitions_visited",
+    ):
         return f"{value:.4g}"
     if figure.endswith("bytes"):
         return f"{value / 1e9:.2f} GB" if value >= 999e6 else f"{value / 1e6:.3g} MB"

@@ -30,6 +30,7 @@ VALUES = {
     "time_parts": ["month", "hour,weekday"],
     "class_weight": ["balanced", {"c00": 5}, {"c01": 0}, {"c00": 1e300}],
     "positive": ["c00"],
+    "id": ["town", "code", "at"],
     "group": ["town", "code"],
     "embedding": [
         *("one-hot", "reduced-one-hot:c01", "boolean", "ordinal"),
