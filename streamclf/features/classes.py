@@ -77,7 +77,8 @@ class Classes:
 
     def decode(self, numbers: Array) -> pa.Array:
         """The value of each class number; null for -1."""
-        return self.values.take(pa.array(numbers, mask=numbers < 0))
+        abstained = numbers < 0
+        return self.values.take(pa.array(numbers, mask=abstained if abstained.any() else None))
 
     def find(self, name: Any) -> int | None:
         """The class that a user means: by its text, else loosely if only one class fits."""

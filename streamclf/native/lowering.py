@@ -89,7 +89,12 @@ def _place(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> A
         first = builder.gep(memory, [index])
     else:
         array = context.make_array(kinds[0])(context, builder, memory)
-        indices = cgutils.unpack_tuple(builder, index) if kinds[0].ndim > 1 else [index]
+        parts = (
+            zip(cgutils.unpack_tuple(builder, index), kinds[1], strict=True)
+            if kinds[0].ndim > 1
+            else [(index, kinds[1])]
+        )
+        indices = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
         first = cgutils.get_item_pointer(context, builder, kinds[0], array, indices)
     item = context.get_data_type(kinds[0].dtype)
     return builder.bitcast(first, ir.VectorType(item, LANES).as_pointer())

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -61,7 +61,7 @@ class ShardWriter:
             with tidying():
                 files.remove_files(self.run, [file.name])
             raise
-        files.write_bytes(self.run / f"{index}.json", json.dumps(asdict(part)).encode())
+        files.write_bytes(self.run / f"{index}.json", json.dumps(vars(part)).encode())
         return part.receipt
 
     def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:

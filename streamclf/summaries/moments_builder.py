@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.native.lanes import aligned, padded
+from streamclf.native.lanes import LANES, aligned, padded
 from streamclf.summaries import kernels
+from streamclf.summaries.buffers import HIGH, LOW
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.moment_tiles import add_moments
 from streamclf.summaries.moments import Moments, common_frame
-from streamclf.summaries.numbers import MANY_VALUES, TILE_ROWS, Numbers
+from streamclf.summaries.numbers import MANY_VALUES, Numbers
 from streamclf.summaries.raw import (
     RawBlock,
     centre_in_place,
@@ -23,6 +24,7 @@ from streamclf.summaries.raw import (
 )
 
 _WIDE = 512  # numbers, past which BLAS forms the products sooner than our kernel
+_TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least, and the most for many cells
 _CELL_ROWS = 64  # in a tile, which repay the writing of a cell's products
 
 
@@ -66,22 +68,26 @@ class MomentsBuilder:
         return GroupedMoments(cells, self._low, self._high)
 
     def _add_by_tiles(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
-        start, rows = 0, padded(max(TILE_ROWS, min(_CELL_ROWS * self._cells, len(slots))))
-        while start < len(slots):
-            # Summed apart from the earlier batches', which keeps the rounding of long sums small.
-            width, sums = self._origins.shape[1], np.zeros_like(self._slot_sums)
-            stop, measures = numbers.visit(
-                *(add_moments, width, start, self._nullable, np.zeros(width)),
-                *(codes, slots, np.zeros(0) if w is None else w, self._slot_cells),
+        start, count, weights = 0, len(slots), np.zeros(0) if w is None else w
+        while start < count:
+            width = self._origins.shape[1]
+            wanted = max(_TILE_ROWS, min(_CELL_ROWS * self._cells, _TILE_VALUES // max(width, 1)))
+            rows, measures = padded(min(wanted, count)), np.zeros((4, width))
+            measures[LOW], measures[HIGH] = np.inf, -np.inf
+            # The spare rows keep lanes and panels from falling on the same sets of the cache.
+            strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
+            sums = np.zeros_like(self._slot_sums)  # a short sum rounds less than a long one
+            stop = add_moments(
+                *(numbers.sources, count, np.arange(rows), strip, tile, measures, start),
+                *(self._nullable, codes, slots, weights, self._slot_cells),
                 *(np.zeros(self._cells + 1, np.int64), np.zeros(rows)),
                 *(self._origins, self._products, self._cross, sums, self._slot_levels),
-                tile_rows=rows,
             )
             self._slot_sums += sums
-            if stop < len(slots):
+            if stop < count:
                 self._mark(numbers.nullable)
             elif not start:
-                numbers.note(measures)
+                numbers.note(measures[:, : numbers.width])
             start = stop
 
     def _add_by_blas(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
@@ -144,7 +150,7 @@ class MomentsBuilder:
         self._nullable, width = nullable, padded(p + len(nullable))
         self._origins = np.zeros((cells, width))
         self._origins[:, :p] = np.nan  # until a value is met
-        self._products = aligned(cells, width, width)  # whole only on and above the diagonal
+        self._products = aligned(cells, width, width)  # whole only on and below the diagonal
         self._cross = aligned(cells, self._grouping.levels, width)
         self._slot_sums = np.zeros((len(self._slot_cells), width + 1))  # the last is Σ w
 
@@ -158,9 +164,9 @@ class MomentsBuilder:
         own, p = self._slots(cell), self._grouping.numbers
         width, sums = p + len(self._nullable), self._slot_sums[own]
         dense = np.diag(np.concatenate([np.zeros(width), sums[:, -1]]))
-        products, upper = self._products[cell, :width, :width], np.tri(width, dtype=bool).T
+        products, lower = self._products[cell, :width, :width], np.tri(width, dtype=bool)
         np.copyto(dense[:width, :width], products.T)
-        np.copyto(dense[:width, :width], products, where=upper)
+        np.copyto(dense[:width, :width], products, where=lower)
         dense[width:, :width], dense[:width, width:] = sums[:, :width], sums[:, :width].T
         cross = np.hstack([self._cross[cell, :, :width], self._slot_levels[own].T])
         classes = self._classes.take(np.arange(own.start, own.stop), mode="wrap")

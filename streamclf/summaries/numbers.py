@@ -1,7 +1,7 @@
 """A batch's numbers, left in the buffers that they came in. This is the one way to read them.
 
 Every reading measures them on the way, and refuses an infinity. Many numbers go through the
-kernels of `tiles.py`; a few are left to NumPy, so that a small job loads no compiled code.
+kernels; a few are left to NumPy, so that a small job loads no compiled code.
 """
 
 from __future__ import annotations
@@ -16,16 +16,14 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, Floats
 from streamclf.native.lanes import LANES, aligned, padded
-from streamclf.summaries import tiles
+from streamclf.summaries import buffers, strips
 
 MANY_VALUES = 1 << 18
-TILE_ROWS = 256
-_TILE_VALUES = 1 << 19  # the most, for wide rows and for many cells
-_NUMPY_TYPES = {np.dtype(name): number for number, name in enumerate(tiles.TYPES)}
+_NUMPY_TYPES = {np.dtype(name): number for number, name in enumerate(buffers.TYPES)}
 ARROW_TYPES = {pa.from_numpy_dtype(t).id: (n, t.itemsize) for t, n in _NUMPY_TYPES.items()}
 _NONE = np.zeros(0, np.int64)
 
-# A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `tiles.TYPES`.
+# A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `buffers.TYPES`.
 Part: TypeAlias = pa.Array | Array
 Refusal = Callable[[int, int], Exception]  # for an infinity in that number and row
 
@@ -57,20 +55,20 @@ class Numbers:
     @property
     def low(self) -> Floats:
         """(p,) the least value that is not null; NaN where there is none."""
-        return self._unless_all_null(tiles.LOW)
+        return self._unless_all_null(buffers.LOW)
 
     @property
     def high(self) -> Floats:
-        return self._unless_all_null(tiles.HIGH)
+        return self._unless_all_null(buffers.HIGH)
 
     @property
     def totals(self) -> Floats:
-        return self._measured()[tiles.TOTAL]
+        return self._measured()[buffers.TOTAL]
 
     @property
     def nulls(self) -> Floats:
         """How many each number has."""
-        return self._measured()[tiles.NULLS]
+        return self._measured()[buffers.NULLS]
 
     @property
     def nullable(self) -> Array:
@@ -107,7 +105,7 @@ class Numbers:
         if self.are_many:
             factors = np.ones((1, width))
             factors[0, :p] = 1 if gain is None else gain
-            form = tiles.BY_ROW if by_row else tiles.BY_COLUMN
+            form = strips.BY_ROW if by_row else strips.BY_COLUMN
             self._read(centring, factors, form, out if by_row else out.T)
             return out
         missing, own = np.isnan(self._stacked), out[:, :p]
@@ -121,39 +119,31 @@ class Numbers:
 
     def dot(self, centring: Centring, theta: Floats) -> Floats:
         """`read(centring) @ theta` by the kernels, which never build the matrix."""
-        factors = aligned(theta.shape[1], padded(len(theta)))
+        factors = np.zeros((theta.shape[1], padded(len(theta))))
         factors[:, : len(theta)] = theta.T
         out = np.empty((theta.shape[1], self.rows))
-        self._read(centring, factors, tiles.PRODUCT, out)
+        self._read(centring, factors, strips.PRODUCT, out)
         return out.T
 
-    def visit(
-        self, kernel: Callable[..., int], width: int, *more: Any, tile_rows: int = TILE_ROWS
-    ) -> tuple[int, Floats]:
-        """Run a kernel with tiles of that width. Returns its result and what it measured."""
-        width = padded(width)
-        most = max(_TILE_VALUES // max(width, 1), 4 * LANES)
-        rows = padded(min(tile_rows, most, self.rows))
-        measures = np.zeros((4, width))
-        measures[tiles.LOW], measures[tiles.HIGH] = np.inf, -np.inf
-        # The spare rows keep lanes and panels from falling on the same sets of the cache.
-        strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
-        result = kernel(self._sources, self.rows, np.arange(rows), strip, tile, measures, *more)
-        return result, measures[:, : self.width]
-
     def note(self, measures: Floats) -> None:
-        """Take the measures of a visit to every row."""
-        infinite = (measures[tiles.LOW] == -np.inf) | (measures[tiles.HIGH] == np.inf)
+        """Take the (4, p) measures of a visit to every row."""
+        infinite = (measures[buffers.LOW] == -np.inf) | (measures[buffers.HIGH] == np.inf)
         if self._refusal and infinite.any():
             self._refuse_infinity(self._stack())
         self._measures = measures
 
     def _read(self, centring: Centring, factors: Floats, form: int, out: Floats) -> None:
-        width = self.width + len(centring.marked)
-        origin, blank = np.zeros((2, padded(width)))
-        origin[: self.width], blank[: self.width] = centring.origin, centring.blank
-        marked = np.array(centring.marked, np.int64)
-        self.note(self.visit(tiles.read, width, origin, blank, marked, factors, form, out)[1])
+        origin, blank = np.array(centring[:2], np.float64)
+        marked, measures = np.array(centring.marked, np.int64), aligned(self.width, 4, LANES)
+        measures[:, buffers.LOW], measures[:, buffers.HIGH] = np.inf, -np.inf
+        # The spare values keep the rows from falling on the same sets of the cache.
+        room = aligned(2 * LANES + len(factors), strips.ROWS + LANES)
+        strips.read(
+            self.sources, self.rows, origin, blank, marked, factors, form, room, measures, out
+        )
+        low, high, totals, nulls = measures.transpose(1, 2, 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.note(np.array([low.min(0), high.max(0), totals.sum(0), nulls.sum(0)]))
 
     def _measured(self) -> Floats:
         if self._measures is None and self.are_many:
@@ -173,9 +163,9 @@ class Numbers:
         return np.where(self.nulls < self.rows, self._measured()[measure], np.nan)
 
     @cached_property
-    def _sources(self) -> Array:
-        """A row for each number, with the fields that `tiles.py` names."""
-        sources: list[Any] = [np.empty((0, tiles.FIRST_BIT + 1), np.int64)]
+    def sources(self) -> Array:
+        """A row for each number, with the fields that `buffers.py` names."""
+        sources: list[Any] = [np.empty((0, buffers.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))
             sources += made if are_matrices else [made]
@@ -215,7 +205,7 @@ def _of_column(column: pa.Array) -> tuple[int, ...]:
 def _of_matrix(matrix: Array) -> Array:
     size, (down, across), length = matrix.itemsize, matrix.strides, matrix.shape[1]
     sources = np.tile([0, _NUMPY_TYPES[matrix.dtype], size, down // size, 1, 0, 0], (length, 1))
-    sources[:, tiles.ADDRESS] = matrix.ctypes.data + across * np.arange(length)
+    sources[:, buffers.ADDRESS] = matrix.ctypes.data + across * np.arange(length)
     if across == size:
-        sources[:, tiles.ADJACENT] = np.arange(length, 0, -1)
+        sources[:, buffers.ADJACENT] = np.arange(length, 0, -1)
     return sources

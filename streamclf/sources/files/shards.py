@@ -18,6 +18,7 @@ from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
 from streamclf.sources.sizes import give_back, holds_text, portions
+from streamclf.summaries.numbers import ARROW_TYPES
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
@@ -146,12 +147,25 @@ class FileShard:
         )
         if not self.columns:
             table = _blank(sum(run.rows for run in runs))
+        elif len(pieces) == 1 and self._is_as_wanted(pieces[0]):
+            table = pieces[0].table
         else:
             alike = groupby(pieces, key=lambda piece: id(piece.span.reader))
             parts = [part for _, group in alike for part in self._conform(list(group))]
             arrays = parts[0] if len(parts) == 1 else list(map(_join, zip(*parts, strict=True)))
             table = pa.RecordBatch.from_arrays(arrays, [column.name for column in self.columns])
         return Batch(table, runs)
+
+    def _is_as_wanted(self, piece: _DecodedRows) -> bool:
+        """Whether it has just the columns, as plain numbers, so that none needs looking at."""
+        paths, schema = self._as_plain_numbers
+        return bool(schema and piece.span.reader.paths == paths and piece.table.schema == schema)
+
+    @cached_property
+    def _as_plain_numbers(self) -> tuple[tuple[tuple[str], ...], pa.Schema | None]:
+        fields = [(column.name, column.stored_type) for column in self.columns]
+        are_plain = all(kind.id in ARROW_TYPES for _, kind in fields)
+        return tuple((name,) for name, _ in fields), pa.schema(fields) if are_plain else None
 
     def _conform(self, pieces: Sequence[_DecodedRows]) -> list[list[pa.Array]]:
         """The columns of pieces that one reader made; joined first, as casts cost by the call."""
