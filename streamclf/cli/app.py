@@ -1,6 +1,7 @@
 """The `streamclf` command. Nothing heavy is imported until a command runs."""
 
 import gc
+import sys
 from collections import Counter
 from importlib import import_module
 from typing import Annotated, Any
@@ -68,7 +69,10 @@ def _program(
 
 def main() -> None:
     # Imports make a great many objects that stay, and collecting among them is slow start and exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(400_000)
+    # Typer prepares every command that it knows of, and each takes some milliseconds.
+    asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     try:
         app(prog_name="streamclf")
     finally:

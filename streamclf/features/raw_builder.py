@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array
 from streamclf.features.values import as_floats
+from streamclf.summaries.kernels import take_into
 from streamclf.summaries.numbers import ARROW_TYPES, Numbers, Part, Refusal
 from streamclf.summaries.raw import RawBlock
 
@@ -31,7 +32,7 @@ class RawBuilder:
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
         """Row i has level `levels[indices[i]]` of this category's `width`; -1 is none."""
         codes = np.where(levels < 0, -1, levels + self._first_level).astype(np.int32)
-        codes.take(indices, out=self._codes[self._category], mode="clip")
+        take_into(codes, indices, self._codes[self._category])
         self._category, self._first_level = self._category + 1, self._first_level + width
 
     def finish(self, refusal: Refusal) -> RawBlock:

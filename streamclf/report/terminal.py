@@ -1,13 +1,11 @@
-"""Tables on standard output. Every cell is plain text, never markup."""
+"""Tables on standard output. Every cell is plain text, never markup.
+
+Rich is imported late, since a job that prints JSON has no use for it.
+"""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from streamclf.report.text import shown
 
@@ -15,15 +13,12 @@ MOST_ROWS = 40
 _PIPE_WIDTH = 160
 
 
-def _console() -> Console:
-    return Console(
-        highlight=False, markup=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH
-    )
-
-
-def _print(table: Table) -> None:
+def _print(table: Any) -> None:
     """Without the padding that Rich leaves at the ends of lines."""
-    console = _console()
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    console = Console(highlight=False, markup=False, width=width)
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -35,6 +30,9 @@ def print_line(text: str) -> None:
 
 def print_facts(facts: Mapping[str, Any]) -> None:
     """Names and values, less those that are empty."""
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -47,6 +45,10 @@ def print_facts(facts: Mapping[str, Any]) -> None:
 def print_table(
     title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS
 ) -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     every = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(header):

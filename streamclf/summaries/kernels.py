@@ -5,6 +5,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.native.function import native
 
+_MANY_ROWS = 1 << 15
+
 
 @native
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
@@ -76,3 +78,36 @@ def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> No
                     if b >= 0:
                         total += 2 * table[start + a, start + b]
                 out[row] += total
+
+
+def counts_of(indices: Array, size: int) -> Array:
+    """As `np.bincount` of indices under `size`, which widens them and keeps other threads out."""
+    if len(indices) < _MANY_ROWS:
+        return np.bincount(indices, minlength=size)
+    counts = np.zeros(size, np.int64)
+    if _count(indices, counts):
+        raise IndexError(f"An index is not under {size}.")
+    return counts
+
+
+def take_into(values: Array, indices: Array, out: Array) -> None:
+    """As `np.take` with the mode "clip", which widens the indices first."""
+    if len(indices) < _MANY_ROWS or not len(values):
+        values.take(indices, out=out, mode="clip")
+    else:
+        _take(values, indices, out)
+
+
+@native
+def _count(indices: Array, counts: Array) -> int:
+    for index in indices:
+        if np.uint64(index) >= np.uint64(len(counts)):
+            return 1
+        counts[np.uint64(index)] += 1
+    return 0
+
+
+@native
+def _take(values: Array, indices: Array, out: Array) -> None:
+    for row in range(len(indices)):
+        out[row] = values[np.uint64(min(max(indices[row], 0), len(values) - 1))]

@@ -181,7 +181,7 @@ def _add_sums(tile: Floats, places: Array, slots: Array, w: Floats, out: Floats)
             at, values = (slots[i], panel * LANES), load(tile, (panel, places[i], 0))
             store(out, at, load(out, at) + (values * w[i] if len(w) else values))
     for i in range(len(slots)):
-        out[np.uint32(slots[i]), len(tile) * LANES] += w[i] if len(w) else 1.0
+        out[np.uint32(slots[i]), -1] += w[i] if len(w) else 1.0
 
 
 def _add_levels(

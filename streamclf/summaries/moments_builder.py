@@ -76,7 +76,7 @@ class MomentsBuilder:
             measures[LOW], measures[HIGH] = np.inf, -np.inf
             # The spare rows keep lanes and panels from falling on the same sets of the cache.
             strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
-            sums = np.zeros_like(self._slot_sums)  # a short sum rounds less than a long one
+            sums = aligned(*self._slot_sums.shape)  # a short sum rounds less than a long one
             stop = add_moments(
                 *(numbers.sources, count, np.arange(rows), strip, tile, measures, start),
                 *(self._nullable, codes, slots, weights, self._slot_cells),
@@ -152,7 +152,7 @@ class MomentsBuilder:
         self._origins[:, :p] = np.nan  # until a value is met
         self._products = aligned(cells, width, width)  # whole only on and below the diagonal
         self._cross = aligned(cells, self._grouping.levels, width)
-        self._slot_sums = np.zeros((len(self._slot_cells), width + 1))  # the last is Σ w
+        self._slot_sums = np.zeros((len(self._slot_cells), width + LANES))  # the last is Σ w
 
     def _slots(self, cell: int) -> slice:
         return slice(*self._first_slots[cell : cell + 2].tolist())

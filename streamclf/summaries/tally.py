@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries.kernels import counts_of
 
 
 class Unlisted(NamedTuple):
@@ -38,7 +39,7 @@ class Tally:
     @staticmethod
     def of(values: pa.Array, indices: Array, w: Floats | None, limit: int) -> Tally:
         """Count rows given as indices into `values`. Repeats in `values` wait for a merge."""
-        rows = np.bincount(indices, minlength=len(values))
+        rows = counts_of(indices, len(values))
         weights = (rows if w is None else np.bincount(indices, w, len(values))).astype(np.float64)
         present = np.flatnonzero(rows)
         if len(present) < len(values):
