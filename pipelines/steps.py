@@ -8,6 +8,7 @@ import fcntl
 import json
 import logging
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,6 +21,8 @@ import fsspec
 from pipelines.settings import Settings
 
 USAGE, UNUSABLE, GATE_FAILED, PASSING_FAULT = 2, 3, 4, 75
+# streamclf exits so after SIGTERM, and a shell or a container around it after either signal.
+_KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 Result = dict[str, Any]
 log = logging.getLogger(__name__)
 
@@ -118,7 +121,8 @@ def _streamclf(settings: Settings, *arguments: object) -> Result:
     lines = done.stdout.splitlines()
     result = json.loads(lines[-1]) if lines and lines[-1].endswith("}") else {}
     if done.returncode:
-        code = done.returncode if done.returncode > 0 else PASSING_FAULT  # < 0: it was killed
+        was_killed = done.returncode < 0 or done.returncode in _KILLED
+        code = PASSING_FAULT if was_killed else done.returncode
         message = f"streamclf {arguments[0]} exited {done.returncode}: {done.stderr.strip()}"
         raise StepError(message, code, result)
     for warning in result["warnings"]:

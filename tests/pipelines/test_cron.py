@@ -74,6 +74,16 @@ def test_an_unreachable_cluster_exits_75(lake, run, monkeypatch):
     assert address in errors
 
 
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [("exit 143", 75), ("exit 137", 75), ("kill -KILL $$", 75), ("exit 130", 130)],
+)
+def test_a_killed_command_is_retried_but_not_after_ctrl_c(lake, run, ending, expected):
+    lake.configure(command=["sh", "-c", ending])
+    code, _, errors = run(4, "--step", "train")
+    assert (code, "Retry in" in errors) == (expected, expected == 75)
+
+
 def test_late_data_is_retried_and_the_script_exits_75(lake):
     shutil.rmtree(lake.root / "data" / f"day={lake.day(2)}")
     command = [sys.executable, "-m", "pipelines.cron", str(lake.day(5))]
