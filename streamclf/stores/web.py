@@ -5,7 +5,7 @@ import html
 import os
 import re
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import unquote, urljoin
@@ -54,7 +54,11 @@ class WebFileSystem(HTTPFileSystem):
         self._has_ranges = False
 
     async def set_session(self) -> Any:
-        return await self._shared.set_session()
+        is_new = self._shared._session is None
+        session = await self._shared.set_session()
+        if is_new and self.asynchronous:  # Zarr's copy of us, whose session nobody else closes
+            finalize(self._shared, self.close_session, asyncio.get_running_loop(), session)
+        return session
 
     def encode_url(self, url: str) -> Any:
         return super().encode_url(url.replace("://", f"://{self._user}", 1) + self._query)
@@ -92,10 +96,12 @@ class WebFileSystem(HTTPFileSystem):
     async def _cat_file(
         self, url: str, start: int | None = None, end: int | None = None, **options: Any
     ) -> bytes:
-        if start != end and not self._has_ranges:
+        if start != end:
             # One request at a time, until it is known whether each would bring the whole file.
-            async with _turns.setdefault((asyncio.get_running_loop(), url), asyncio.Lock()):
-                if not (self._has_ranges or self._download_of(url)):
+            # Even then one may: a cache in front of the server ignores ranges on a miss.
+            turn = _turns.setdefault((asyncio.get_running_loop(), url), asyncio.Lock())
+            async with nullcontext() if self._has_ranges else turn:
+                if not self._download_of(url):
                     span = {"Range": await self._process_limits(url, start, end)}
                     if (part := await self._get_part(url, span)) is not None:
                         return part

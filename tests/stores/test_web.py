@@ -1,5 +1,7 @@
 import io
 import re
+import subprocess
+import sys
 import threading
 import tracemalloc
 from contextlib import suppress
@@ -64,6 +66,20 @@ def test_a_server_without_ranges_is_read_once_a_job(web, tmp_path):
         catalog = catalog_of(f"{web.url}/a.parquet")
         assert read(catalog)["m"] == read(catalog, ["n"])["n"] == numbers.tolist()
         assert web.gets.count("/a.parquet") == 1
+
+
+def test_a_server_may_stop_honouring_ranges(web, tmp_path):
+    write(tmp_path / "a.parquet", {"n": NUMBERS}, row_group_size=50_000)
+    web.has_ranges = True
+    catalog = catalog_of(f"{web.url}/a.parquet")
+    web.has_ranges = False
+    assert read(catalog)["n"] == NUMBERS.tolist()
+
+
+def test_no_session_is_left_open_at_exit(web, tmp_path):
+    zarr.open_group(tmp_path / "g.zarr", mode="w").create_array("n", data=np.arange(4))
+    command = [sys.executable, "-m", "streamclf", "inspect", f"{web.url}/g.zarr", "-q"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
 
 
 def test_a_whole_download_is_not_held_in_memory(web, tmp_path):
