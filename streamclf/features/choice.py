@@ -43,7 +43,6 @@ class CandidateColumn:
     categorical: bool  # asked for with --categorical
     is_index: bool
     is_category: bool = False  # says its writer
-    spellings: values.Spellings = ()
 
 
 def hashing_steps(
@@ -140,9 +139,9 @@ def _use_of(
         if not values.is_discrete(kind):
             return f"its type, {kind}, cannot be a category"
         chosen = column.named or column.categorical
-        return [Categorical(name, name, may_be_identifier=not chosen, spellings=column.spellings)]
+        return [Categorical(name, name, may_be_identifier=not chosen)]
     if column.is_category and values.is_discrete(kind):
-        return [Categorical(name, name, spellings=column.spellings)]
+        return [Categorical(name, name)]
     if values.is_number(kind):
         return [Categorical(name, name) if pa.types.is_dictionary(column.type) else Numeric(name)]
     if values.is_moment(kind):

@@ -15,10 +15,11 @@ from streamclf.arrays import Array, Json
 from streamclf.features import values
 from streamclf.features.bins import Binned
 from streamclf.features.levels import Categorical
+from streamclf.features.values import Spellings, spellings_in
 from streamclf.stored_keys import StoredKeys
 
 _NULL = "\\N"
-_PART = StoredKeys("column name time_part zone")
+_PART = StoredKeys("column name time_part zone spellings")
 _BINNED_PART = StoredKeys("column name edges")
 
 
@@ -44,7 +45,7 @@ class Cross(Categorical):
         parts = tuple(
             Binned(**_BINNED_PART.read(part | {"edges": tuple(part["edges"])}))
             if "edges" in part
-            else Categorical(**_PART.read(part))
+            else Categorical(**_PART.read(part | {"spellings": spellings_in(part)}))
             for part in values["crossed"]
         )
         levels, pooled = tuple(values["levels"]), values["pooled"]
@@ -68,12 +69,18 @@ class Cross(Categorical):
             texts = pc.binary_join_element_wise(texts.take(left), more.take(right), colon)
         return texts, indices
 
+    @property
+    def spelt(self) -> Mapping[str, Spellings]:
+        return {name: known for part in self.crossed for name, known in part.spelt.items()}
+
+    def knowing(self, spellings: Mapping[str, Spellings]) -> Cross:
+        pieces = [_pieces(level) for level in self.levels]
+        met = (replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed))
+        return replace(self, crossed=tuple(replace(p.knowing(spellings), levels=()) for p in met))
+
     def level_name(self, level: str | None) -> str:
-        pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
-        return ":".join(
-            part.level_name(None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece))
-            for part, piece in zip(self.crossed, pieces, strict=True)
-        )
+        named = zip(self.crossed, _pieces(level), strict=True)
+        return ":".join(part.level_name(piece) for part, piece in named)
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
         for part in self.crossed:
@@ -84,3 +91,8 @@ def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
     for sign in "\\:":
         texts = pc.replace_substring(texts, sign, "\\" + sign)
     return texts.fill_null(_NULL), indices.astype(np.int64)
+
+
+def _pieces(level: str | None) -> list[str | None]:
+    pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
+    return [None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece) for piece in pieces]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from streamclf.arrays import Array, read_only
+from streamclf.arrays import Array, Json, read_only
 from streamclf.features import values
 from streamclf.features.raw_builder import Locate
 from streamclf.features.step import SparseStep, require_type
+from streamclf.features.values import Spellings, spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.sparse import Sparse
 
@@ -47,9 +49,23 @@ class HashingStep(SparseStep):
 class Hashed(HashingStep):
     """Values go by their text, as levels do. A null is a value, and an empty list has none."""
 
+    spellings: Spellings = ()  # of a hive key, such as 00501 for 501
+
     kind = "hash"
-    stored_values = StoredKeys("column bits")
+    stored_values = StoredKeys("column bits spellings")
     use = "hashed"
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore(values | {"spellings": spellings_in(values)}, arrays)
+
+    @property
+    def spelt(self) -> Mapping[str, Spellings]:
+        return {self.column: self.spellings}
+
+    def knowing(self, spellings: Mapping[str, Spellings]) -> Hashed:
+        known = dict(spellings.get(self.column, ())) | dict(self.spellings)
+        return replace(self, spellings=tuple(sorted(known.items())))
 
     @staticmethod
     def takes(kind: pa.DataType) -> bool:
@@ -76,7 +92,7 @@ class Hashed(HashingStep):
         from streamclf.features import hashing_kernels
 
         distinct, indices = values.factorise(array)
-        texts = values.texts_of(distinct).cast(pa.large_binary()).fill_null(_NULL)
+        texts = values.spelt(distinct, self.spellings).cast(pa.large_binary()).fill_null(_NULL)
         slots = np.empty(len(texts), np.int32)
         hashing_kernels.hash_texts(*bytes_of(texts), self.seed, self.width, slots)
         return slots.take(indices)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from streamclf.features.numbers import Numeric
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
 from streamclf.features.step import ColumnStep, LeftOut, SparseStep, distinct
+from streamclf.features.values import Spellings
 from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.sparse import Sparse
 
@@ -39,10 +40,17 @@ class Layout:
     def categorical(self) -> list[Categorical]:
         return [step for step in self.steps if isinstance(step, Categorical)]
 
-    def goes_by_spelling(self, step: ColumnStep) -> TypeGuard[Categorical]:
-        """Whether its levels are a column's own values, which folders may spell in their way."""
-        plain = type(step) is Categorical and not (step.time_part or step.literal)
-        return plain and step.columns[0] in self.columns
+    @property
+    def spelt(self) -> dict[str, Spellings]:
+        """The data's columns that are read by their text, which folders may spell in their way."""
+        found: dict[str, Spellings] = {}
+        for name, spellings in (each for step in self.steps for each in step.spelt.items()):
+            found[name] = found.get(name) or spellings
+        return {name: found[name] for name in found if name in self.columns}
+
+    def knowing(self, spellings_of: Callable[[str], Spellings]) -> Layout:
+        spellings = {name: spellings_of(name) for name in self.spelt}
+        return Layout(tuple(step.knowing(spellings) for step in self.steps))
 
     @cached_property
     def sparse(self) -> list[SparseStep]:

@@ -17,6 +17,7 @@ from streamclf.features import calendar, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import RawBuilder
 from streamclf.features.step import ColumnStep, Feature, LeftOut, Surveyor, require_type
+from streamclf.features.values import spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
 
@@ -44,8 +45,8 @@ class Categorical(ColumnStep):
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        pairs = [tuple(pair) for pair in values.get("spellings", ())]
-        return super().restore({"literal": False} | values | {"spellings": pairs}, arrays)
+        spelt = {"spellings": spellings_in(values)}
+        return super().restore({"literal": False} | values | spelt, arrays)
 
     @property
     def parts(self) -> tuple[Categorical, ...]:
@@ -154,10 +155,15 @@ class Categorical(ColumnStep):
         share = 1 - float(frequencies(summary)[order[frequent]].sum())
         return replace(learned, spellings=spellings, pooled_share=share)
 
-    def knowing(self, spellings: values.Spellings) -> Categorical:
-        """With these spellings too, for values that have no level yet."""
+    @property
+    def spelt(self) -> Mapping[str, values.Spellings]:
+        is_plain = type(self) is Categorical and not (self.time_part or self.literal)
+        return {self.column: self.spellings} if is_plain else {}
+
+    def knowing(self, spellings: Mapping[str, values.Spellings]) -> Categorical:
         known = {*self.levels, *dict(self.spellings)}
-        more = [pair for pair in spellings if pair[0] not in known or pair[1] in known]
+        met = spellings.get(self.column, ()) if self.spelt else ()
+        more = [pair for pair in met if pair[0] not in known or pair[1] in known]
         return replace(self, spellings=tuple(sorted((dict(more) | dict(self.spellings)).items())))
 
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:

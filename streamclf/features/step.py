@@ -17,6 +17,7 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
+from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.sparse import Sparse
 
@@ -75,6 +76,15 @@ class ColumnStep(Step):
 
     def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> ColumnStep:
         """Given those of each column that is binned, which are chosen before the survey."""
+        return self
+
+    @property
+    def spelt(self) -> Mapping[str, Spellings]:
+        """The columns that it reads by their text, and how it knows folders to spell them."""
+        return {}
+
+    def knowing(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
+        """With these columns' spellings too, for values that are new to it."""
         return self
 
     def surveyor(self, room: int) -> Surveyor | None:

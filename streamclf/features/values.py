@@ -142,6 +142,11 @@ def spelt(values: pa.Array, spellings: Spellings) -> pa.Array:
     return pc.coalesce(written.take(pc.index_in(texts, plain)), texts)
 
 
+def spellings_in(stored: dict[str, Any]) -> Spellings:
+    """Those among a step's stored values."""
+    return tuple((plain, written) for plain, written in stored.get("spellings", ()))
+
+
 def text_of(value: Any) -> str | None:
     """The text of one Python value."""
     if value is None or isinstance(value, str):

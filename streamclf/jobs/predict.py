@@ -101,12 +101,8 @@ def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
     """The names to request. A glob takes a struct whole, and not its leaves as well."""
     columns = scan.catalog.columns
     found = expand(patterns, columns, "--keep")
-    spelt = {
-        step.column
-        for step in model.encoder.layout.categorical
-        if model.encoder.layout.goes_by_spelling(step)
-        and (step.spellings or columns[step.column].spellings)
-    }
+    known = model.encoder.layout.spelt
+    spelt = {name for name in known if known[name] or columns[name].spellings}
 
     def is_recast(column: Column) -> bool:
         is_spelt = column.name in spelt or (column.is_category and bool(column.spellings))

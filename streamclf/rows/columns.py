@@ -73,13 +73,7 @@ def draft_features(
     columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
     candidates = [
         CandidateColumn(
-            c.name,
-            c.type,
-            c.name in named,
-            c.name in categorical,
-            c.is_index,
-            c.is_category,
-            c.spellings,
+            c.name, c.type, c.name in named, c.name in categorical, c.is_index, c.is_category
         )
         for c in columns
     ]
@@ -95,6 +89,7 @@ def draft_features(
     steps = [step for step in layout.steps if step not in sparse]
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
     layout = Layout(tuple(derived)).only(steps)
+    layout = layout.knowing(lambda name: catalog.columns[name].spellings)
     if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:
         raise UsageError(
             f"--derive or --cross makes a feature of {listing(sorted(leaked))}, which gives the "

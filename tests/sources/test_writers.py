@@ -264,6 +264,22 @@ def test_a_padded_key_is_a_number_in_filters_and_spelt_as_a_category(tmp_path):
     assert unseen == {"zip": COLUMNS["zip"][1].count("10001")}
 
 
+@pytest.mark.parametrize(
+    "options", [{"hash": "zip", "hash_bits": 6}, {"categorical": "zip", "cross": "zip:words"}]
+)
+def test_a_padded_key_is_hashed_and_crossed_as_its_text(options, tmp_path):
+    table = table_of(["zip", "words", "float64"])
+    pq.write_to_dataset(table, data := tmp_path / "data", ["zip"])
+    expected = LeastSquaresClassifier(l2=0.1, **options).fit(table, "y").decision_function(table)
+    model = LeastSquaresClassifier(l2=0.1, **options).fit(read(data).where("zip > 501"), "y")
+    model.update(read(data).where("zip == 501")).save(tmp_path / "model")
+    for later in (table, table.set_column(0, "zip", table["zip"].cast(pa.int64()))):
+        scores = load(tmp_path / "model").decision_function(later)
+        np.testing.assert_allclose(scores, expected, atol=1e-5)
+    model.predict_to(data, tmp_path / "out", keep="zip")
+    assert pq.read_table(tmp_path / "out")["zip"].to_pylist() == sorted(COLUMNS["zip"][1])
+
+
 def test_files_that_disagree_on_a_meaning(tmp_path):
     frame = frame_of(table_of(["store", "period", "float64"]))
     frame.to_parquet(tmp_path / "a")

@@ -83,7 +83,7 @@ def _take_in(
         return None
     hold_model(old, scan.runtime, updating=True)
     target = _bind(old, scan, log)
-    layout = _with_spellings(old, scan)
+    layout = old.encoder.layout.knowing(lambda name: scan.catalog.columns[name].spellings)
     old = replace(old, encoder=Encoder((*layout.steps, *old.encoder.steps[len(layout.steps) :])))
     new = survey = take_survey(scan, target, layout, settings.max_levels)
     if not new.files:
@@ -136,18 +136,6 @@ def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
         )
     check_columns(old.encoder.layout, scan, log)
     return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
-
-
-def _with_spellings(old: FittedModel, scan: Scan) -> Layout:
-    """A key that is new to a category takes its folder's spelling, as in a fit."""
-    return Layout(
-        tuple(
-            step.knowing(scan.catalog.columns[step.column].spellings)
-            if old.encoder.layout.goes_by_spelling(step)
-            else step
-            for step in old.encoder.layout.steps
-        )
-    )
 
 
 def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:
