@@ -172,7 +172,10 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Write the model's folder, which `load` and the command line open."""
         check_is_fitted(self)
         check_switch("--overwrite", overwrite)
-        stored = save_model(self._model, os.fspath(path), overwrite)
+        # A model that was built on a stored one would undo what has since been added to that.
+        origin = getattr(self, "_origin", None) if overwrite and not self._model.checksum else None
+        stored = save_model(self._model, os.fspath(path), overwrite, *(origin or ()))
+        self._origin = stored.checksum, stored.folder
         self._model: FittedModel = replace(self._model, checksum=stored.checksum)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -231,6 +234,8 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _adopt(self, model: FittedModel, result: Result | None = None) -> None:
         """Become the fitted face of this model."""
         self._model, self._fitted_with = model, self._fit_parameters()
+        if model.folder:
+            self._origin = model.checksum, model.folder
         if (vector := only_vector(model.encoder)) and vector.column == MATRIX_COLUMN:
             self.n_features_in_ = int(vector.length or 0)
         self.result_ = displayed(Result("fit", model.result) if result is None else result)
@@ -245,7 +250,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             pass_on([*result.warnings, *dropped])
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_model"]:
+        for name in [n for n in vars(self) if n.endswith("_") or n in ("_model", "_origin")]:
             delattr(self, name)
 
     def _settings(self, given: EstimatorInput) -> FitSettings:

@@ -13,7 +13,7 @@ from streamclf.fitted.model import FittedModel
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.manifest import FORMAT_VERSION, StoredModel, open_model
-from streamclf.outputs.model_folder import ModelOutput
+from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import plain
 from streamclf.runtime.budget import parse_limit
 
@@ -34,9 +34,16 @@ def commit(model: FittedModel, output: ModelOutput) -> FittedModel:
     return restore(replace(stored, parts=stored.parts | held))
 
 
-def save_model(model: FittedModel, url: str, overwrite: bool = False) -> FittedModel:
+def save_model(
+    model: FittedModel,
+    url: str,
+    overwrite: bool = False,
+    replaces: str | None = None,
+    read_from: str | None = None,
+) -> FittedModel:
     inputs = [file.path for file in model.files]
-    with ModelOutput(url, job=None, inputs=inputs, overwrite=overwrite) as output:
+    with ModelDestination(url, overwrite).open(None, inputs, replaces, read_from) as output:
+        assert output is not None
         return commit(model, output)
 
 

@@ -7,7 +7,15 @@ import zarr
 from numpy.testing import assert_allclose
 
 import streamclf
-from streamclf import DataError, LeastSquaresClassifier, UsageError, load, read
+from streamclf import (
+    DataError,
+    LDAClassifier,
+    LeastSquaresClassifier,
+    TransientError,
+    UsageError,
+    load,
+    read,
+)
 from streamclf.fitted.storing import load_model
 from tests.tables import mixed_frame, snapshot, write
 
@@ -214,6 +222,24 @@ def test_the_fits_label_weight_and_parameters_stay():
     assert ours.l2_ == pytest.approx(1 / (3 * FRAME.w.sum()))
     with pytest.raises(UsageError, match="Parameters have changed"):
         ours.set_params(l2=5).update(FRAME)
+
+
+@pytest.mark.parametrize("job", ["update", "decide"])
+def test_saving_in_place_never_undoes_an_update_that_overtook_it(tmp_path, job):
+    data, quick, slow = (tmp_path / name for name in ("data", "quick", "slow"))
+    for number, path in enumerate([data, quick, slow]):
+        FRAME[number::3].to_parquet(path)
+    LDAClassifier().fit(data, "y").save(folder := tmp_path / "model")
+    backup, stale, ahead = load(folder), load(folder), load(folder)
+    ahead.update(quick).save(folder, overwrite=True)
+    stale = stale.update(slow) if job == "update" else stale.decide(priors="uniform")
+    with pytest.raises(TransientError, match="Another job changed the model"):
+        stale.save(folder, overwrite=True)
+    ahead.update(slow).save(folder, overwrite=True)
+    assert load(folder).result_.rows == 900
+    backup.save(folder, overwrite=True)  # unchanged, so this is a rollback
+    assert load(folder).result_.rows == 300
+    stale.fit(quick, "y").save(folder, overwrite=True)
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]], ids=str)
