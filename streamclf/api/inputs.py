@@ -64,6 +64,8 @@ def _catalog(X: Any, arrays: Mapping[str, Any]) -> Catalog:
         if X.ndim == 1 and not structured:
             raise DataError("X has one axis, where rows and features are expected. Reshape it.")
         return LazyCatalog.of(X, arrays)
+    if isinstance(X, list | tuple) and any(map(np.ma.is_masked, X)):
+        X = np.ma.array(X)
     if not (structured or is_frame(X)):
         X = _with_mask(check_array(X, "csr", ensure_all_finite=False, input_name="X"), X)
     return MemoryCatalog.of(to_table(X))

@@ -74,6 +74,8 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
             flat = to_array(values.reshape(-1), name)
             return pa.FixedSizeListArray.from_arrays(flat, int(np.prod(values.shape[1:])))
         holds_objects = getattr(values, "dtype", None) == np.dtype(object)
+        if holds_objects and isinstance(next(iter(values), None), np.ma.MaskedArray):
+            values = [row.tolist() if np.ma.isMA(row) else row for row in values]  # masked is None
         return pa.array(values, from_pandas=holds_objects or hasattr(values, "iloc"))
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(

@@ -372,3 +372,10 @@ def test_an_infinite_time_has_no_weekday(kind, tmp_path):
 def test_a_column_without_a_name_can_be_excluded():
     table = pa.table({"": np.arange(ROWS), "x": Y * 1.0})
     assert LeastSquaresClassifier(exclude="``").fit(table, Y).result_.features == 1
+
+
+def test_the_masks_of_single_rows_are_nulls():
+    masked = np.ma.masked_greater(np.random.default_rng(1).normal(size=(ROWS, 2)), 1)
+    expected = coefficients(LeastSquaresClassifier().fit(masked.filled(np.nan), Y))
+    for rows in (list(masked), pd.DataFrame({"x": list(masked)})):
+        assert coefficients(LeastSquaresClassifier().fit(rows, Y)) == pytest.approx(expected)
