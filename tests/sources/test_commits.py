@@ -80,3 +80,25 @@ def test_a_damaged_record_is_refused(tmp_path, request, layout, name, text, mess
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=message):
         catalog_of(tmp_path)
+
+
+@pytest.mark.parametrize(("layout", "committed"), [("batch", [3]), ("stream", [0, 2])])
+def test_a_link_does_not_lead_past_the_record(tmp_path_factory, request, layout, committed):
+    paths = request.getfixturevalue(layout)
+    for targets in (paths, sorted({path.parent for path in paths})):
+        links = tmp_path_factory.mktemp("links")
+        for number, target in enumerate(targets):
+            (links / str(number)).symlink_to(target)
+        assert read(catalog_of(links))["n"] == committed
+
+
+def test_compacted_hive_folders_are_not_read_twice(tmp_path):
+    kept = ["k=1/base_0000002_v0000031", "k=1/delta_0000003_0000003_0000"]
+    kept += ["k=1/delta_0000003_0000003_0001", "k=2/delta_0000001_0000002"]
+    numbered(tmp_path, [f"{folder}/000000_0" for folder in kept])
+    assert read(catalog_of(tmp_path))["n"] == [0, 1, 2, 3]
+    for old in ("k=1/base_0000001", "k=2/delta_0000002_0000002_0000"):
+        (path,) = numbered(tmp_path, [f"{old}/000000_0"])
+        with pytest.raises(DataError, match="same writes"):
+            catalog_of(f"{tmp_path}/*/*/0*")
+        path.unlink()

@@ -1,8 +1,10 @@
 import gzip
 import os
 
+import numpy as np
 import pyarrow as pa
 import pytest
+import zarr
 
 from streamclf.errors import DataError, UsageError
 from streamclf.sources.contract import AsFitted
@@ -197,3 +199,10 @@ def test_a_glob_names_a_partition_whose_link_leads_nowhere(tmp_path, pattern):
     (warning,) = catalog_of(tmp_path / pattern).warnings
     assert warning.endswith("k=2'.")
     assert "hidden" not in warning
+
+
+def test_parquet_inside_a_zarr_group_is_skipped_aloud(tmp_path):
+    zarr.open_group(tmp_path, mode="w").create_array("n", data=np.array([1]))
+    write(tmp_path / "a.parquet", {"n": [2]})
+    catalog = catalog_of(tmp_path)
+    assert (read(catalog), "'a.parquet'" in catalog.warnings[0]) == ({"n": [1]}, True)

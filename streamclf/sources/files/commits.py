@@ -36,8 +36,10 @@ class CommitFilter:
         self._streams: dict[str, list[_CommitRecord]] = {}
         self._applying: dict[tuple[str, str, bool], list[_CommitRecord]] = {}
 
-    def passes(self, file: Location, root: str, cache: FolderCache) -> bool:
-        """`root` is the folder that the search began in."""
+    def passes(
+        self, file: Location, root: str, cache: FolderCache, named: Location | None = None
+    ) -> bool:
+        """`root` is the folder that the search began in, and `named` a link to the file."""
         key = str(file).rpartition("/")[0], root, file.name.startswith("part-")
         if key not in self._applying:
             self._applying[key] = list(self._records(file, root, cache))
@@ -47,9 +49,9 @@ class CommitFilter:
             record.unseen.discard(path.rpartition("/")[2])
             verdict = record.commits(path)
             if verdict is None:
-                self._unrecorded.add(str(file))
+                self._unrecorded.add(str(named or file))
             elif not verdict:
-                self._left_out.add(str(file))
+                self._left_out.add(str(named or file))
                 return False
         return True
 

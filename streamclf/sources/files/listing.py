@@ -64,6 +64,7 @@ def find_inputs(
     if not inputs:
         remedy = "Let Spark's job finish, or copy the files that you trust to another folder."
         raise DataError(f"No file is left to read. {' '.join(warnings)} {remedy}")
+    refusals.check_compactions(each.location for each in inputs if isinstance(each, ListedInput))
     if repeated:
         warnings.append(f"Given more than once, and read only once: {listing(repeated, 3)}.")
     if lister.notes:
@@ -187,6 +188,11 @@ class _InputLister:
         keys = self.keys(folder)
         for name, marks in self.markers.items():
             if not contents.files.isdisjoint(marks):
+                if beside := sorted(n for n in contents.files if n.endswith(".parquet")):
+                    self.warnings.append(
+                        f"Skipped, as {folder} is a Zarr group: {listing(beside, 3)}. "
+                        "Name such files to read them too."
+                    )
                 yield ListedInput(folder, name, keys)
                 return
         for name in contents.files:
@@ -204,8 +210,17 @@ class _InputLister:
         return hive.keys_of(path, self.root)
 
     def is_committed(self, found: ListedInput) -> bool:
-        is_plain = found.format == self.file_format
-        return not is_plain or self.commits.passes(found.location, self.root, self.cache)
+        file = found.location
+        if found.format != self.file_format:
+            return True
+        if not self.commits.passes(file, self.root, self.cache):
+            return False
+        if not file.is_local or (real := self.identity(file)) == file.path:
+            return True
+        # A link leads past the record that lies beside or above its target.
+        root = self.real_folder(self.root or "/")
+        root = root if real.startswith(f"{root}/") else real.rpartition("/")[0]
+        return self.commits.passes(file.at(real), root, self.cache, named=file)
 
     def is_data(self, file: Location) -> bool:
         if skipped := is_note(file.path):

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import pairwise
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
@@ -16,6 +17,7 @@ _OTHER_FORMAT = re.compile(
     r"\.(csv|tsv|psv|json|jsonl|ndjson|xlsx?|orc|avro|feather|arrow)(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
 )
+_HIVE_WRITES = re.compile(r"/(?:base|delta_(\d{7,}))_(\d{7,})(?:_\d+)?(?:_v\d+)?/[^/]*$")
 CONVERT_CSV = (
     "Convert it first, for example with "
     """duckdb -c "COPY (FROM 'data.csv') TO 'data.parquet'", or in Python with """
@@ -54,6 +56,23 @@ def check_parts(folder: Location, files: Collection[str]) -> None:
             f"{folder} is an output of streamclf that lacks {listing(lost, 3)}. Copy it again, or "
             "run its job again. To read only the parts that are left, name them."
         )
+
+
+def check_compactions(inputs: Iterable[Location]) -> None:
+    """Hive names a transactional table's folders by the writes in them, and cleans up late."""
+    spans = {
+        (file.path[: found.start()], int(found[1] or 0), int(found[2])): file.parent
+        for file in inputs
+        if ("/base_" in file.path or "/delta_" in file.path)
+        and (found := _HIVE_WRITES.search(file.path))
+    }
+    for one, other in pairwise(sorted(spans)):
+        if one[0] == other[0] and other[1] <= one[2]:
+            raise DataError(
+                f"{spans[one]} and {spans[other]} hold some of the same writes to a transactional "
+                "Hive table, so rows would be repeated or out of date. Name only the newest base "
+                "and the deltas after it, or export the table."
+            )
 
 
 def has_folder(folder: Location, name: str) -> bool:
