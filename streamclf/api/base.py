@@ -100,9 +100,15 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             return self._fit(X, y, sample_weight, provisional=True, allowed=classes)
         return self._update(self._given(X, y, sample_weight), classes)
 
-    def update(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take in the files that the model has not seen, in place, as `streamclf update` does."""
-        return self._update(self._given(X, y, sample_weight))
+    def update(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, sync: bool = False
+    ) -> Self:
+        """Take in the files that the model has not seen, in place, as `streamclf update` does.
+
+        With `sync`, also forget every row that is not in X.
+        """
+        check_switch("--sync", sync)
+        return self._update(self._given(X, y, sample_weight), sync=bool(sync))
 
     def predict(self, X: Any) -> Any:
         """The class of each row; None where the decision rule abstains."""
@@ -203,7 +209,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(given.names, object)
         return self
 
-    def _update(self, given: EstimatorInput, allowed: Any = None) -> Self:
+    def _update(self, given: EstimatorInput, allowed: Any = None, sync: bool = False) -> Self:
         fitted, data = self._model.settings, given.data
         if self._fit_parameters() != self._fitted_with:
             raise UsageError("Parameters have changed since the fit, and only `fit` applies them.")
@@ -211,7 +217,11 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             if new not in (None, old, *ARRAY_COLUMNS) and old not in ARRAY_COLUMNS:
                 raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
         named = {fitted.label, fitted.weight, given.label, given.weight}
-        if self._model.predictor.update_method == "refit" and named & set(ARRAY_COLUMNS):
+        if (
+            self._model.predictor.update_method == "refit"
+            and not sync
+            and named & set(ARRAY_COLUMNS)
+        ):
             raise DataError(
                 "An update of this model reads all its rows again, so it needs files that hold y "
                 "and sample_weight as columns. Fit it again on all the rows."
@@ -219,7 +229,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         weight = given.weight or (None if fitted.weight in ARRAY_COLUMNS else fitted.weight)
         this_time = replace(fitted, label=self._label(given), weight=weight)
         start = replace(self._model, settings=this_time)
-        model, result = update(start, data, self._execution(), self._destination(), True)
+        model, result = update(start, data, self._execution(), self._destination(), True, sync)
         self._adopt(_within_classes(replace(model, settings=fitted), allowed), result)
         return self
 

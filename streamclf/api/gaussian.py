@@ -13,12 +13,14 @@ class LDAClassifier(Classifier):
     Parameters
     ----------
     shrinkage : s in Σ ← (1 - s)Σ + s·(tr Σ / d)·I; "auto" is 0 unless Σ is singular.
+    keep_summaries : store one for each partition, so that `update(sync=True)` reads only changes.
 
     After a fit, `coef_` (K, d) and `intercept_` (K,) give the log odds, in one row for two
     classes, and `shrinkage_` is the s used.
     """
 
     shrinkage: float | str = "auto"
+    keep_summaries: bool = False
 
     _name = "lda"
 
@@ -33,11 +35,13 @@ class QDAClassifier(Classifier):
     Parameters
     ----------
     shrinkage : s in Σₖ ← (1 - s)Σₖ + s·(tr Σₖ / d)·I; "auto" is 0 unless some Σₖ is singular.
+    keep_summaries : store one for each partition, so that `update(sync=True)` reads only changes.
 
     After a fit, `shrinkage_` is the s used.
     """
 
     shrinkage: float | str = "auto"
+    keep_summaries: bool = False
 
     _name = "qda"
 
@@ -49,5 +53,7 @@ class NaiveBayesClassifier(Classifier):
     Numbers are Gaussian, as in scikit-learn's `GaussianNB`. Categories, and whether a number is
     null, are counted with add-one smoothing, as in its `CategoricalNB`.
     """
+
+    keep_summaries: bool = False
 
     _name = "naive-bayes"

@@ -20,6 +20,7 @@ class LeastSquaresClassifier(Classifier):
     max_passes, tol : end a fit by passes sooner; a warning says if it had not converged.
     embedding : ψ, as `--embedding` takes it, or a mapping from class to vector.
     random_features, bandwidth : fit on this many random Fourier features, of that RBF width.
+    keep_summaries : store one for each partition, so that `update(sync=True)` reads only changes.
 
     After a fit, `coef_` is θᵀ (m, d), `intercept_` is b (m,) and `l2_` is the λ used.
     """
@@ -33,6 +34,7 @@ class LeastSquaresClassifier(Classifier):
     group: str | None = None
     random_features: int | None = None
     bandwidth: float | None = None
+    keep_summaries: bool = False
 
     _name = "least-squares"
 

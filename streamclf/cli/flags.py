@@ -112,5 +112,6 @@ DecideFlags = Annotated[GivenOptions, _option_flags(DecideOptions, ())]
 RankingFlags = Annotated[GivenOptions, _option_flags(CompareOptions, ())]
 FitFlags = Annotated[GivenOptions, _option_flags(RowOptions, MODELS)]
 CompareFlags = Annotated[
-    GivenOptions, _option_flags(RowOptions, MODELS, "random_features", "bandwidth")
+    GivenOptions,
+    _option_flags(RowOptions, MODELS, "random_features", "bandwidth", "keep_summaries"),
 ]

@@ -7,6 +7,7 @@ from streamclf.cli import options as o
 from streamclf.cli.running import RunFlags, dataset, running
 
 _WHERE = "The rows to use from the new files [the model's last filter]."
+_SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
 
 
 def command(
@@ -15,6 +16,7 @@ def command(
     output: o.ModelOut,
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None,
     table_version: o.TableVersion = None,
+    sync: Annotated[bool, Option("--sync", help=_SYNC)] = False,
     overwrite: o.Overwrite = False,
     *,
     run: RunFlags,
@@ -27,5 +29,7 @@ def command(
         from streamclf.report.models import print_fit
 
         rows, destination = dataset(data, where, table_version), ModelDestination(output, overwrite)
-        _, result = update(load_model(model, run.memory_limit), rows, run.options(), destination)
+        _, result = update(
+            load_model(model, run.memory_limit), rows, run.options(), destination, sync=sync
+        )
         run.finish(result, partial(print_fit, url=output))

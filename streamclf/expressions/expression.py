@@ -12,9 +12,9 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.errors import DataError, suggestion
 from streamclf.expressions import faults
-from streamclf.expressions.conditions import IsNull, Junction, Ranges, as_condition, truth
+from streamclf.expressions.conditions import IsNull, Junction, Negation, Ranges, as_condition, truth
 from streamclf.expressions.parser import parse_term
-from streamclf.expressions.terms import Call, Rows, Term
+from streamclf.expressions.terms import Call, Column, Rows, Term
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,18 @@ class Expression:
     def __and__(self, other: Expression) -> Expression:
         both = Junction.of("and", [as_condition(self.root), as_condition(other.root)])
         return _expression(str(both), both)
+
+    def conjuncts(self) -> list[Expression]:
+        """The conditions that must all hold."""
+        root = self.root
+        parts = root.conditions if isinstance(root, Junction) and root.word == "and" else [root]
+        return [_expression(str(part), part) for part in parts]
+
+    def failing(self) -> Expression:
+        """For `may_match`: it rules out only groups of rows that all pass this condition."""
+        nulls = [IsNull(Column(name)) for name in self.columns]
+        either = Junction.of("or", [Negation(as_condition(self.root)), *nulls])
+        return _expression(str(either), either)
 
     @cached_property
     def null_tested(self) -> frozenset[str]:

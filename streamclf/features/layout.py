@@ -94,6 +94,16 @@ class Layout:
     def levels(self) -> int:
         return int(self.level_starts[-1])
 
+    def places_in(self, wider: Layout) -> Array:
+        """The number that each level has in a layout with the same categories."""
+        numbers: list[int] = []
+        steps = zip(self.categorical, wider.categorical, wider.level_starts, strict=False)
+        for own, other, first in steps:
+            places = {level: first + index for index, level in enumerate(other.levels)}
+            numbers += [places[level] for level in own.levels]
+            numbers += [first + len(other.levels)] * own.pooled
+        return np.array(numbers, np.int64)
+
     @property
     def hashed_slots(self) -> int:
         """They come first, and the hashed columns share them."""

@@ -166,6 +166,12 @@ class Categorical(ColumnStep):
         more = [pair for pair in met if pair[0] not in known or pair[1] in known]
         return replace(self, spellings=tuple(sorted((dict(more) | dict(self.spellings)).items())))
 
+    def narrowed(self, tally: Tally) -> Categorical:
+        """With only the levels that these rows have."""
+        found = set(tally.values.to_pylist())
+        levels = tuple(level for level in self.levels if level in found)
+        return replace(self, levels=levels, pooled=self.pooled and len(levels) < len(found))
+
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
         """With the new rows' values as levels too; None if that passes `max_levels`."""
         texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))

@@ -37,6 +37,8 @@ def require_room_to_load(kind: type[Predictor], parts: Mapping[str, Part], limit
     """Refuse a stored model that would pass the limit merely by being opened."""
 
     def is_loaded(name: str) -> bool:
+        if name.startswith("partition."):
+            return False
         if name.startswith("summary."):
             return parts[name].nbytes <= v2.EAGER_SUMMARY_BYTES
         return not (kind.loads_on_demand and name.startswith("predictor."))

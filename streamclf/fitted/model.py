@@ -42,6 +42,7 @@ class FittedModel:
     result: Json  # of the job that made it
     checksum: str | None = None  # once stored
     folder: str | None = None
+    partitions: Mapping[str, Part] = field(default_factory=dict)  # of --keep-summaries
     literal_columns: Sequence[str] = ()  # as in `AsFitted`
     deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none
     sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`

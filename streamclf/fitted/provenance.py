@@ -114,7 +114,10 @@ class FittedRowFinder:
     def find(
         seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
     ) -> FittedRowFinder:
-        known = recognise(seen, catalog, columns)[0]
+        return FittedRowFinder.of(recognise(seen, catalog, columns)[0])
+
+    @staticmethod
+    def of(known: Mapping[int, Sequence[FittedFile]]) -> FittedRowFinder:
         texts = {entry.where for entries in known.values() for entry in entries}
         filters = {text: parse(text) if text else None for text in texts}
         return FittedRowFinder(

@@ -69,6 +69,12 @@ class FitSettings(RowOptions):
                 f"--model {self.model} takes no hashed columns (--hash, --text). Leave them out, "
                 f"or choose from {listing(takers)}."
             )
+        if self.keep_summaries and predictor_class(self.model).updates != "summary":
+            takers = [name for name in MODELS if predictor_class(name).updates == "summary"]
+            raise UsageError(
+                f"--keep-summaries does not apply to --model {self.model}, only to "
+                f"{listing(takers)}. Leave it out: update --sync works without it."
+            )
         if options.get("embedding") is not None:
             options["embedding"] = _embedding(options["embedding"])
         tidied = replace(

@@ -4,14 +4,22 @@ from streamclf.errors import LimitError
 from streamclf.fitted.alternatives import models_that_fit
 from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.partition_passes import (
+    BY_PASSES,
+    TOO_MANY_VALUES,
+    PartitionPasses,
+    with_summaries,
+)
+from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
+from streamclf.models.parts import PartStore
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.services import PlanError
-from streamclf.rows.survey import survey_rows
+from streamclf.rows.survey import SurveyedRows, survey_rows
 from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 
@@ -35,12 +43,27 @@ def fit(
                 return model, log.reused(model.result)
             rows = survey_rows(scan, settings, log, provisional=provisional)
             store = destination.store(output)
-            passes = TrainingPasses(rows, settings.row_options, store, log)
+            partitions = _summaries(rows, store, log) if settings.keep_summaries else None
+            given = rows, settings.row_options, store, log, None
+            passes = PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
             try:
                 model = learn(rows, passes, settings)
             except PlanError as refusal:
                 others = " or ".join(models_that_fit(rows, settings))
                 hint = f" Within this limit, --model {others} would fit." if others else ""
                 raise LimitError(f"{refusal}{hint}") from None
+            model = with_summaries(model, partitions.kept, log) if partitions else model
             log.warn_all([*scan.fault_warnings(), *column_warnings(rows, passes, settings)])
             return conclude(model, log, output)
+
+
+def _summaries(rows: SurveyedRows, store: PartStore, log: JobLog) -> PartitionSummaries | None:
+    """Surveyed anew, since it took all the rows to tell which columns are features."""
+    if any(step.surveyor(0) for step in rows.counts.layout.sparse):
+        log.warn(BY_PASSES)
+        return None
+    partitions = PartitionSummaries(rows.scan, rows.target, rows.counts.layout, {}, store)
+    if partitions.survey() is None:
+        log.warn(TOO_MANY_VALUES)
+        return None
+    return partitions

@@ -34,7 +34,7 @@ def _print_ending(result: Result, what: str, url: str) -> None:
     print()
     if result.get("reused"):
         print_line(f"{redact(url)} already holds {what} of this job; nothing was done.")
-    elif result.get("new_files") == 0:
+    elif result.get("new_files") == 0 and not result.passes:
         print_line(f"There was nothing new; {redact(url)} holds the model as it was.")
     else:
         print_line(f"Wrote {what} to {redact(url)} in {result.seconds:.1f} s.")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from streamclf.features.options import FeatureOptions
-from streamclf.options import ByClass, by_class, check_class_weight, count, option
+from streamclf.options import ByClass, by_class, check_class_weight, count, option, switch
 
 DEFAULT_FOLDS = 5
 
@@ -24,6 +24,9 @@ class RowOptions(FeatureOptions):
     positive: Any = option(None, "CLASS", "The positive one of two classes [the last].")
     folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
     group: str | None = option(None, "COL", "Rows that share it share a fold.")
+    keep_summaries: bool = switch(
+        False, "least-squares, lda, qda, naive-bayes: one for each partition, for update --sync."
+    )
     seed: int = count(0, "For folds, samples and random starts [0].", low=0, high=2**32 - 1)
 
     @property

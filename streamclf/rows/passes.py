@@ -93,6 +93,9 @@ class RowPasses(ABC):
         self.count += not from_memory
         return self._checked(counted)
 
+    def _count_shards(self) -> None:
+        self.column_moments()  # which a model needs in any case
+
     def _checked(self, counted: tasks.CountedSummary[S]) -> S:
         if sum(counted.rows) != self._rows:
             found = f"{self._rows:,} rows in one, {sum(counted.rows):,} in the next"
@@ -223,7 +226,7 @@ class RowPasses(ABC):
     def _sources(self) -> list[tuple[Any, int]]:
         """Each shard, or its rows in memory, with its number of usable rows."""
         if self._shard_rows is None:
-            self.column_moments()
+            self._count_shards()
         assert self._shard_rows is not None
         return list(zip(self._cached or self._shards, self._shard_rows, strict=True))
 

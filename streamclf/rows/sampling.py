@@ -18,8 +18,10 @@ from streamclf.features.options import CROSS_BINS
 from streamclf.features.values import numbers_of
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import LabelledBatch, Target
-from streamclf.rows.tasks import CountedSummary, ExampleReader
+from streamclf.rows.tasks import CountedSummary, ExampleReader, column_moments, grouped_moments
+from streamclf.runtime.budget import MemoryBudget
 from streamclf.sources.contract import Batch, Shard
+from streamclf.summaries.groups import Grouping
 from streamclf.summaries.table_sample import ALL_KEYS, SampledRows, TableSample
 
 _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)
@@ -45,7 +47,15 @@ def sample_for(rows: int, numbers: int) -> TableSample:
     return replace(FOR_A_LOOK, bound=min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS))
 
 
-def sampling(
+def moments_task(
+    reader: ExampleReader, grouping: Grouping | None, budget: MemoryBudget, sample: TableSample
+) -> Callable[[Sequence[Shard]], CountedSummary[WithSample]]:
+    if grouping is None:
+        return partial(_sampling, column_moments, reader, (), sample)
+    return partial(_sampling, grouped_moments, reader, (grouping, budget), sample)
+
+
+def _sampling(
     task: Callable[..., CountedSummary[Any]],
     reader: ExampleReader,
     more: Sequence[Any],

@@ -18,7 +18,7 @@ from streamclf.features.classes import MAX_CLASSES, Classes
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.recount import recount
-from streamclf.features.step import Surveyor
+from streamclf.features.step import ColumnStep, Surveyor
 from streamclf.results import JobLog
 from streamclf.rows.columns import draft_features, id_columns, refuse_derived
 from streamclf.rows.options import RowOptions
@@ -56,9 +56,7 @@ class Survey:
 
 def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
     task_bytes = scan.runtime.budget.task_bytes
-    steps = {number: step for number, step in enumerate(layout.steps) if step.surveyor(0)}
-    room = min(task_bytes // _SUMMARY_COPIES // max(len(steps), 1), _MOST_SUMMARY_BYTES)
-    makers = {number: partial(step.surveyor, room) for number, step in steps.items()}
+    steps, makers = _surveyors(layout, task_bytes)
     survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
     of_steps, recounts = dict(survey.of_steps), 0
 
@@ -73,12 +71,33 @@ def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: i
     return replace(survey, of_steps=of_steps, recounts=recounts)
 
 
+def surveying(
+    scan: Scan, target: Target, layout: Layout
+) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
+    """The columns that a survey reads, and what a task makes of shards that hold them."""
+    steps, makers = _surveyors(layout, scan.runtime.budget.task_bytes)
+    return _task(scan, target, layout.only(steps.values()), makers)
+
+
+def _surveyors(layout: Layout, task_bytes: int) -> tuple[dict[int, ColumnStep], _Makers]:
+    steps = {number: step for number, step in enumerate(layout.steps) if step.surveyor(0)}
+    room = min(task_bytes // _SUMMARY_COPIES // max(len(steps), 1), _MOST_SUMMARY_BYTES)
+    return steps, {number: partial(step.surveyor, room) for number, step in steps.items()}
+
+
 def _one_pass(
     scan: Scan, target: Target | None, read: Layout, makers: _Makers, title: str
 ) -> Survey:
-    columns = [*(target.columns if target else ()), *read.columns]
-    work = partial(_survey, target, read, makers, scan.runtime.budget.task_bytes // _SUMMARY_COPIES)
+    columns, work = _task(scan, target, read, makers)
     return scan.reduce(work, scan.shards(columns, len(columns)), title)
+
+
+def _task(
+    scan: Scan, target: Target | None, read: Layout, makers: _Makers
+) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
+    room = scan.runtime.budget.task_bytes // _SUMMARY_COPIES
+    columns = [*(target.columns if target else ()), *read.columns]
+    return columns, partial(_survey, target, read, makers, room)
 
 
 def _survey(
@@ -147,6 +166,11 @@ class RowCounts:
     class_totals: Floats
     rows: int  # that a pass will read
 
+    @staticmethod
+    def of(survey: Survey, layout: Layout, classes: Classes) -> RowCounts:
+        labels, order = survey.labels, classes.encode(survey.labels.values).argsort()
+        return RowCounts(layout, classes, labels.rows[order], labels.weights[order], survey.rows)
+
 
 @dataclass(frozen=True)
 class SurveyedRows:
@@ -174,14 +198,7 @@ def survey_rows(
     layout = with_edges(scan, target, draft, settings.bins)
     survey = take_survey(scan, target, layout, settings.max_levels)
     survey = replace(survey, recounts=survey.recounts + (layout is not draft))
-    if not survey.rows:
-        raise scan.no_rows(survey.dropped)
-    classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)
-    if len(classes) < 2 and not provisional:
-        raise DataError(
-            f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "
-            f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
-        )
+    classes = classes_found(scan, target, survey, settings, provisional)
     layout, identifiers = layout.learned(survey.of_steps, settings)
     layout, left_out = layout.hashing_for(len(classes), settings), left_out | identifiers
     reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
@@ -196,7 +213,19 @@ def survey_rows(
             f"The label has {len(classes):,} classes in {survey.rows:,} rows. If it is a quantity, "
             "make it a condition, such as 'amount > 100'."
         )
-    order = classes.encode(survey.labels.values).argsort()
-    class_rows, class_totals = survey.labels.rows[order], survey.labels.weights[order]
-    counts = RowCounts(layout, classes, class_rows, class_totals, survey.rows)
+    counts = RowCounts.of(survey, layout, classes)
     return SurveyedRows(scan, target, survey, counts, left_out)
+
+
+def classes_found(
+    scan: Scan, target: Target, survey: Survey, settings: RowOptions, provisional: bool = False
+) -> Classes:
+    if not survey.rows:
+        raise scan.no_rows(survey.dropped)
+    classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)
+    if len(classes) < 2 and not provisional:
+        raise DataError(
+            f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "
+            f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
+        )
+    return classes

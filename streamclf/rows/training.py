@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from streamclf.results import JobLog
 from streamclf.rows import tasks
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.passes import RowPasses
-from streamclf.rows.sampling import sample_for, sampling
+from streamclf.rows.sampling import moments_task, sample_for
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.survey import SurveyedRows
 from streamclf.summaries.columns import ColumnMoments
@@ -170,8 +169,7 @@ class TrainingPasses(RowPasses):
         self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
         if self._options.random_features:
             self.encoder()  # these moments are of x itself, so φ comes first
-        task = (tasks.grouped_moments, self._reader, (grouping, self._runtime.budget))
-        moments = self._sampling_pass(task, "Summing moments", grouping.nbytes)
+        moments = self._moments(self._reader, grouping, grouping.nbytes)
         self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
         old = self._earlier
         if old.summaries and "scatter" in old.summaries:
@@ -183,8 +181,11 @@ class TrainingPasses(RowPasses):
             )
         return moments
 
-    def _sampling_pass(self, task: tuple[Any, Any, Any], title: str, size: int) -> Any:
-        work = partial(sampling, *task, sample_for(self._rows, self._layout.numbers))
+    def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
+        """Scatter matrices by `grouping`, or else the moments of each column; and a sample."""
+        sample = sample_for(self._rows, self._layout.numbers)
+        work = moments_task(reader, grouping, self._runtime.budget, sample)
+        title = "Summing moments" if grouping else "Measuring columns"
         found = self._pass(work, self._shards, title, size)
         self.sample = found.sample.finish()
         return found.summary
@@ -197,8 +198,7 @@ class TrainingPasses(RowPasses):
             size += 8 * layout.slots * len(layout.sparse[1:])
             what = f"Summing the columns by class, for {self._shape},"
             self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
-            task = (tasks.column_moments, replace(self._reader, layout=layout), ())
-            moments = self._sampling_pass(task, "Measuring columns", size)
+            moments = self._moments(replace(self._reader, layout=layout), None, size)
             self.job.reserved_bytes += size // self._runtime.budget.threads
             if old.summaries and "columns" in old.summaries:
                 renumbering = (old.class_map, count, old.level_map, layout.levels)

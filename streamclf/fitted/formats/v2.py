@@ -32,10 +32,11 @@ _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels re
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
     "class_weight positive folds group seed random_features bandwidth "
-    "derive bins cross hash text hash_bits"
+    "derive bins cross hash text hash_bits keep_summaries"
 )
 # Keys that a model lacks if it was stored before they were known, and what that means.
 _LATER_SETTINGS: Json = {
+    "keep_summaries": False,
     **dict.fromkeys(("derive", "cross", "hash", "text"), ()),
     **dict.fromkeys(("bins", "hash_bits")),
 }
@@ -117,6 +118,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
         **({"deciles": MemoryPart(_DECILES.write(model.deciles))} if model.deciles else {}),
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
+        **{f"partition.{name}": part for name, part in model.partitions.items()},
         **{f"predictor.{name}": part for name, part in predictor_parts.items()},
     }
 
@@ -141,6 +143,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
             kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()
         },
+        partitions=_under("partition.", parts),
         files=[
             FittedFile(**_FILE.read(file), **(_TABLE_FILE.read(file) if "table" in file else {}))
             for file in description["files"]

@@ -17,18 +17,22 @@ from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v2 import read_summary
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import check_columns, reading
+from streamclf.fitted.partition_passes import PartitionPasses
+from streamclf.fitted.partitions import PartitionSummaries
+from streamclf.fitted.scoring import reading
 from streamclf.fitted.storing import commit, restore
-from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
+from streamclf.jobs.update.binding import bind, with_spellings
+from streamclf.jobs.update.new_rows import new_rows, under_last_filter, with_fitted_rows
+from streamclf.jobs.update.sync import synced
 from streamclf.models.parts import PartStore
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import RowCounts, Survey, SurveyedRows, take_survey
-from streamclf.rows.target import ARRAY_COLUMNS, Target
 from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.runtime.runtime import RunOptions, start
+from streamclf.sources.files.catalog import FileCatalog
 from streamclf.stores.locations import Location
 
 
@@ -38,21 +42,28 @@ def update(
     execution: RunOptions,
     destination: ModelDestination,
     provisional: bool = False,
+    sync: bool = False,
 ) -> tuple[FittedModel, Result]:
+    """With `sync`, the model also forgets every row that is not among the data's."""
     log = JobLog("update")
-    if old.predictor.updates is None:
+    if old.predictor.updates is None and not sync:
         raise UsageError(
             f"A {old.settings.model} model cannot be updated, since what it learned keeps no "
-            "summary of its rows. Fit it again on all the data."
+            "summary of its rows. Fit it again on all the data, as --sync does."
         )
     with start(execution) as runtime:
-        scan = new_rows(old, data, runtime, log)
+        if sync:
+            scan = Scan.open(under_last_filter(old, data), runtime, old.as_fitted)
+        else:
+            scan = new_rows(old, data, runtime, log)
         log.table_versions = scan.catalog.table_versions
-        job = scan.job("update", old.checksum) if old.checksum else None
+        job = scan.job("sync" if sync else "update", old.checksum) if old.checksum else None
         with destination.open(job, scan.inputs, old.checksum, old.folder) as output:
             if output and output.finished is not None:
                 done = restore(output.finished)
                 return done, log.reused(done.result)
+            if sync:
+                return conclude(synced(old, scan, destination.store(output), log), log, output)
             model = _take_in(old, scan, destination.store(output), log, provisional)
             if model is None:
                 if scan.where and (unseen := scan.segments[0].first_rows):
@@ -68,6 +79,7 @@ def _unchanged(
     old: FittedModel, output: ModelOutput | None, url: str, log: JobLog
 ) -> tuple[FittedModel, Result]:
     nothing = {"passes": 0, "new_rows": 0, "new_files": 0, "files_read": 0, "reused": False}
+    nothing["forgotten_rows"] = 0
     if output and str(Location.parse(url)) != old.folder:
         old = commit(old, output)
     return old, log.result(old.result | nothing)
@@ -82,16 +94,20 @@ def _take_in(
     if not scan.shards([], 1):
         return None
     hold_model(old, scan.runtime, updating=True)
-    target = _bind(old, scan, log)
-    layout = old.encoder.layout.knowing(lambda name: scan.catalog.columns[name].spellings)
+    target = bind(old, scan, log)
+    layout = with_spellings(old.encoder.layout, scan)
     old = replace(old, encoder=Encoder((*layout.steps, *old.encoder.steps[len(layout.steps) :])))
-    new = survey = take_survey(scan, target, layout, settings.max_levels)
+    partitions = None
+    if old.partitions and isinstance(scan.catalog, FileCatalog):
+        partitions = PartitionSummaries(scan, target, layout, {}, store)
+    by_partition = partitions.survey() if partitions else None
+    new = survey = by_partition or take_survey(scan, target, layout, settings.max_levels)
     if not new.files:
         return None
     refit = old.predictor.update_method == "refit"
     if refit:
         scan = with_fitted_rows(old, scan)
-        survey = take_survey(scan, _bind(old, scan, log), layout, settings.max_levels)
+        survey = take_survey(scan, bind(old, scan, log), layout, settings.max_levels)
         log.warn(
             f"This {settings.model} model keeps no summary, "
             f"so all its {len(survey.files):,} files were read."
@@ -104,17 +120,21 @@ def _take_in(
         layout, closed = _widened(old, survey, log)
     counts, class_map = _row_counts(old, survey, layout, refit, provisional)
     summaries = {k: read_summary(p) for k, p in old.summaries.items()}
-    level_map = np.zeros(0, np.int64) if refit else _level_map(old.encoder.layout, layout)
+    level_map = np.zeros(0, np.int64) if refit else old.encoder.layout.places_in(layout)
     earlier = WarmStart(old.predictor, old.encoder, fixed, summaries, class_map, level_map)
     rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
-    passes = TrainingPasses(rows, settings.row_options, store, log, earlier)
+    given = rows, settings.row_options, store, log, earlier
+    partitions = partitions if by_partition else None
+    passes = PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
     model = learn(rows, passes, settings, None if refit else old)
+    model = replace(model, partitions={**old.partitions, **(partitions.kept if partitions else {})})
     same_classes = len(model.classes) == len(old.classes)
     policy, void = old.policy.after_update(model.kappa, model.profile.class_totals, same_classes)
     log.warn_all([*scan.fault_warnings(), *([void] if void else [])])
     taken_in = {
         "dropped": dict(Counter(old.result["dropped"]) + new.dropped),
         "new_rows": new.rows,
+        "forgotten_rows": 0,
         "new_files": len(new.files - {-1}),
         "files_read": len(survey.files - {-1}),
     }
@@ -125,17 +145,6 @@ def _take_in(
     return replace(
         model, policy=policy, files=files, closed_levels=closed, result=model.result | taken_in
     )
-
-
-def _bind(old: FittedModel, scan: Scan, log: JobLog) -> Target:
-    settings = old.settings
-    if {settings.label, settings.weight} & {*ARRAY_COLUMNS} - {*scan.catalog.columns}:
-        raise UsageError(
-            "The model was fitted on an array of labels or weights, which files do not hold. "
-            "In Python, name their columns: load(MODEL).update(DATA, y, sample_weight)."
-        )
-    check_columns(old.encoder.layout, scan, log)
-    return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
 
 
 def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:
@@ -154,17 +163,6 @@ def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, lis
             )
         steps[number] = wider or item
     return Layout(tuple(steps)), closed
-
-
-def _level_map(old: Layout, new: Layout) -> Array:
-    numbers: list[int] = []
-    for before, after, first in zip(
-        old.categorical, new.categorical, new.level_starts, strict=False
-    ):
-        places = {level: first + index for index, level in enumerate(after.levels)}
-        numbers += [places[level] for level in before.levels]
-        numbers += [first + len(after.levels)] * before.pooled
-    return np.array(numbers, np.int64)
 
 
 def _row_counts(

@@ -71,6 +71,22 @@ class FileCatalog(Catalog):
         reader = self._reader(self._group_of[file], sorted(columns))
         return self._inputs[file].range_digest(reader, rows)
 
+    def open_conditions(self, where: Expression | None) -> dict[int, list[str]]:
+        """Each file that may have rows that pass, and the filter's parts that some may fail.
+
+        Two filters that leave a file the same parts select the same rows from it.
+        """
+        if where is None:
+            return {number: [] for number in self._group_of}
+        conditions: dict[int, list[str]] = {number: [] for number in self._passing(where)}
+        for part in where.conjuncts():
+            for number in conditions.keys() & self._passing(part.failing()):
+                conditions[number].append(part.canonical)
+        return {number: sorted(parts) for number, parts in conditions.items()}
+
+    def _passing(self, where: Expression) -> list[int]:
+        return [n for n, groups in self._match(where).items() if groups is None or any(groups)]
+
     def _row_ranges(self, request: Request, readers: Mapping[int, RowReader]) -> Iterator[RowRange]:
         matching = dict.fromkeys(readers) if request.where is None else self._match(request.where)
         first_rows = request.first_rows

@@ -1,0 +1,94 @@
+"""Format 2's summaries of single partitions. Each is one array, since there may be thousands."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array
+from streamclf.features.classes import Classes
+from streamclf.features.values import TEXT
+from streamclf.fitted.formats.v2 import read_summary, write_summary
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.rows.sampling import FOR_A_LOOK, WithSample
+from streamclf.rows.survey import Survey
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.table_sample import SampledRows
+from streamclf.summaries.tally import Tally
+
+Arrays = Mapping[str, Array]
+_SAMPLE = StoredKeys("weights keys sizes")
+
+
+def write_moments(found: WithSample) -> Arrays:
+    arrays, sample = write_summary(found.summary).load(), found.sample.trimmed()
+    arrays["sample_bound"] = np.array(sample.bound, np.uint64)
+    for rows in sample.pieces:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.table.schema) as stream:
+            stream.write_batch(rows.table)
+        arrays["sample_table"] = np.frombuffer(sink.getvalue(), np.uint8)
+        arrays |= _SAMPLE.write(rows, "sample_{}")
+    return _packed(arrays)
+
+
+def read_moments(part: Part) -> WithSample:
+    arrays = _unpacked(part)
+    sample = replace(FOR_A_LOOK, bound=int(arrays["sample_bound"]))
+    if "sample_table" in arrays:
+        table = pa.ipc.open_stream(arrays["sample_table"].tobytes()).read_next_batch()
+        table.validate(full=True)
+        sample = replace(sample, pieces=(SampledRows(table, **_SAMPLE.read(arrays, "sample_{}")),))
+    return WithSample(read_summary(MemoryPart(arrays)), sample)
+
+
+def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:
+    """`files` are the partition's, whose numbers in the catalog change from job to job."""
+    tallies = {"labels": survey.labels, **{str(n): each for n, each in survey.of_steps.items()}}
+    facts = {
+        "rows": survey.rows,
+        "dropped": survey.dropped,
+        "used": [number in survey.files for number in files],
+        "values": {str(n): each.values.to_pylist() for n, each in survey.of_steps.items()},
+    }
+    arrays = {
+        "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
+        "classes": Classes(survey.labels.values, survey.labels.values.type).to_array(),
+    }
+    for name, tally in tallies.items():
+        arrays |= {f"rows_{name}": tally.rows, f"weights_{name}": tally.weights}
+    return _packed(arrays)
+
+
+def read_survey(part: Part, files: Sequence[int], empty: Survey) -> Survey:
+    """Its tallies take the limits of this job's, which are those of `empty`."""
+    arrays = _unpacked(part)
+    facts = json.loads(arrays["facts"].tobytes())
+
+    def tally(name: object, values: pa.Array, like: Tally) -> Tally:
+        counts = arrays[f"rows_{name}"], arrays[f"weights_{name}"]
+        return Tally(values, *counts, like.limit, room=like.room)
+
+    return Survey(
+        facts["rows"],
+        Counter(facts["dropped"]),
+        frozenset(number for number, used in zip(files, facts["used"], strict=True) if used),
+        tally("labels", Classes.from_array(arrays["classes"], None).values, empty.labels),
+        {
+            n: tally(n, pa.array(facts["values"][str(n)], TEXT), like)
+            for n, like in empty.of_steps.items()
+        },
+    )
+
+
+def _packed(arrays: Arrays) -> Arrays:
+    np.savez(sink := io.BytesIO(), allow_pickle=False, **arrays)
+    return {"npz": np.frombuffer(sink.getbuffer(), np.uint8)}
+
+
+def _unpacked(part: Part) -> dict[str, Array]:
+    with np.load(io.BytesIO(part.load()["npz"].data), allow_pickle=False) as archive:
+        return dict(archive)

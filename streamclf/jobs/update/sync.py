@@ -1,0 +1,125 @@
+"""`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from streamclf.features.encoder import Encoder
+from streamclf.features.layout import Layout
+from streamclf.features.levels import Categorical
+from streamclf.fitted.footprint import hold_model
+from streamclf.fitted.learning import learn
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
+from streamclf.fitted.partitions import PartitionSummaries
+from streamclf.fitted.provenance import FittedRowFinder, recognise
+from streamclf.fitted.scoring import reading
+from streamclf.jobs.update.binding import bind, with_spellings
+from streamclf.models.parts import PartStore
+from streamclf.results import JobLog
+from streamclf.rows.scan import FilteredFiles, Scan, batches_of
+from streamclf.rows.survey import RowCounts, SurveyedRows, classes_found, take_survey
+from streamclf.rows.target import Target
+from streamclf.rows.training import TrainingPasses, WarmStart
+from streamclf.sources.contract import Shard
+
+
+def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> FittedModel:
+    own, old = old.encoder, replace(old, encoder=reading(old.encoder, scan))
+    settings, layout = old.settings, old.encoder.layout
+    hold_model(old, scan.runtime)
+    target = bind(old, scan, log)
+    fixed = old.predictor.updates == "append" or bool(settings.random_features)
+    layout = layout if fixed else with_spellings(_unlearned(layout), scan)
+    if not scan.shards([], 1):
+        raise scan.no_rows({})
+    partitions = survey = None
+    if settings.keep_summaries and old.predictor.update_method == "summary":
+        partitions = PartitionSummaries(scan, target, layout, old.partitions, store)
+        if (survey := partitions.survey()) is None:
+            partitions = None
+            log.warn(TOO_MANY_VALUES)
+    survey = survey or take_survey(scan, target, layout, settings.max_levels)
+    classes = classes_found(scan, target, survey, settings)
+    if not fixed:
+        layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
+    counts = RowCounts.of(survey, layout, classes)
+    rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
+    given = rows, settings.row_options, store, log, WarmStart(encoder=old.encoder, fixed=fixed)
+    if partitions:
+        model = learn(rows, PartitionPasses(*given, partitions), settings)
+        model = with_summaries(model, partitions.kept, log)
+    else:
+        model = learn(rows, TrainingPasses(*given), settings)
+    read = survey.files - {-1}
+    if partitions and model.partitions:
+        read = frozenset(partitions.read)
+        if again := len(read & partitions.unchanged):
+            log.warn(
+                f"{again:,} unchanged files were read again, since the levels that a column keeps "
+                "under --max-levels have changed, or the number of hashed slots has."
+            )
+    elif not settings.keep_summaries:
+        remedy = " With fit --keep-summaries, only changed partitions are read."
+        log.warn(
+            f"This {settings.model} model has no summaries of partitions, so all {len(read):,} "
+            f"files were read.{remedy * (old.predictor.update_method == 'summary')}"
+        )
+    log.warn_all(scan.fault_warnings())
+    if own is not old.encoder:  # the vector keeps its name, whatever stood for it
+        model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
+    stayed = _rows_that_stay(old, scan, target, partitions.unchanged if partitions else ())
+    stayed += partitions.unchanged_rows if partitions else 0
+    seen = {(entry.path, entry.fingerprint) for entry in old.files}
+    changes = {
+        "new_rows": survey.rows - stayed,
+        "forgotten_rows": int(old.class_rows.sum()) - stayed,
+        "new_files": sum((entry.path, entry.fingerprint) not in seen for entry in model.files),
+        "files_read": len(read),
+    }
+    policy, void = old.policy, None
+    if changes["new_rows"] or changes["forgotten_rows"] or not _scores_alike(old, model):
+        same_classes = model.classes.texts == old.classes.texts
+        policy, void = policy.after_update(model.kappa, model.profile.class_totals, same_classes)
+    log.warn_all([void] if void else [])
+    return replace(model, policy=policy, result=model.result | changes)
+
+
+def _unlearned(layout: Layout) -> Layout:
+    return Layout(
+        tuple(
+            replace(step, levels=(), pooled=False, spellings=())
+            if isinstance(step, Categorical)
+            else step
+            for step in layout.steps
+        )
+    )
+
+
+def _scores_alike(old: FittedModel, new: FittedModel) -> bool:
+    """Given the same rows. An update may have left levels, or a start, that a fit would not."""
+    is_exact = old.predictor.update_method in ("summary", None) or "new_rows" not in old.result
+    return is_exact and old.encoder.layout == new.encoder.layout
+
+
+def _rows_that_stay(old: FittedModel, scan: Scan, target: Target, counted: Collection[int]) -> int:
+    """The model's rows that are among the scan's, in all files but those already counted."""
+    files, present = scan.catalog.files, {file.path for file in scan.catalog.files}
+    known = recognise(old.files, scan.catalog, old.columns)[0]
+    first_of_each = {  # beside its original or another copy, a copy is more data
+        entries[0].path: number
+        for number, entries in known.items()
+        if entries[0].path == files[number].path or entries[0].path not in present
+    }
+    finder = FittedRowFinder.of({n: known[n] for n in first_of_each.values() if n not in counted})
+    if not finder.ranges or not set(finder.columns) <= scan.catalog.columns.keys():
+        return 0
+    columns = [*target.columns, *finder.columns]
+    some = scan.over([FilteredFiles(scan.where, dict.fromkeys(finder.ranges, 0))])
+    shards = some.shards(columns, len(columns))
+    return sum(scan.runtime.map(partial(_count, target, finder), shards, "Counting"))
+
+
+def _count(target: Target, finder: FittedRowFinder, shard: Shard) -> int:
+    return sum(finder.rows_in(rows.batch) for rows in target.read(batches_of([shard]), Counter()))
