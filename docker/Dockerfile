@@ -5,6 +5,7 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY streamclf streamclf
+COPY pipelines pipelines
 COPY docker/install.sh docker/constraints.txt docker/
 RUN sh docker/install.sh /opt/streamclf
 

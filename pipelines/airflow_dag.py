@@ -5,8 +5,12 @@ from datetime import UTC, datetime, timedelta
 from airflow.sdk import DAG, chain, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from pipelines.settings import Settings
-from pipelines.steps import STEPS, Result, StepError
+if __package__:
+    from .settings import Settings
+    from .steps import STEPS, Result, StepError
+else:  # loaded as a file, with pipelines/ on the path
+    from pipelines.settings import Settings
+    from pipelines.steps import STEPS, Result, StepError
 
 settings = Settings.load()
 

@@ -6,8 +6,12 @@ import sys
 import time
 from datetime import UTC, date, datetime
 
-from pipelines.settings import Settings, SettingsError
-from pipelines.steps import STEPS, Result, StepError
+if __package__:
+    from .settings import EXAMPLE, Settings, SettingsError
+    from .steps import STEPS, Result, StepError
+else:  # run as a file, with pipelines/ on the path
+    from pipelines.settings import EXAMPLE, Settings, SettingsError
+    from pipelines.steps import STEPS, Result, StepError
 
 
 def run_step(name: str, settings: Settings, day: date) -> Result:
@@ -23,10 +27,14 @@ def run_step(name: str, settings: Settings, day: date) -> Result:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m pipelines.cron", description=__doc__)
+    parser = argparse.ArgumentParser("streamclf-daily", description=__doc__)
     parser.add_argument("days", nargs="*", type=date.fromisoformat, metavar="YYYY-MM-DD")
     parser.add_argument("--step", choices=STEPS, help="run this step alone")
+    parser.add_argument("--example", action="store_true", help="print settings to start from")
     options = parser.parse_args(arguments)
+    if options.example:
+        print(EXAMPLE.read_text(), end="")
+        return 0
     try:
         settings = Settings.load()
     except SettingsError as error:

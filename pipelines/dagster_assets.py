@@ -6,8 +6,12 @@ from datetime import date
 
 import dagster as dg
 
-from pipelines import steps
-from pipelines.settings import Settings
+if __package__:
+    from . import steps
+    from .settings import Settings
+else:  # loaded as a file, with pipelines/ on the path
+    from pipelines import steps
+    from pipelines.settings import Settings
 
 settings = Settings.load()
 DAYS = dg.DailyPartitionsDefinition("2026-01-01", end_offset=1)  # the offset takes in today

@@ -10,20 +10,21 @@ import logging
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 import fsspec
 
-from pipelines.settings import Settings
+from .settings import Settings
 
 USAGE, UNUSABLE, GATE_FAILED, PASSING_FAULT = 2, 3, 4, 75
 # streamclf exits so after SIGTERM, and a shell or a container around it after either signal.
 _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 Result = dict[str, Any]
+_KEEP_SUMMARIES = (None, "least-squares", "lda", "qda", "naive-bayes")  # None is the default
 log = logging.getLogger(__name__)
 
 
@@ -43,36 +44,55 @@ def train(settings: Settings, day: date) -> Result:
     """Bring the newest earlier model up to the data of three days ago; at first, fit one.
 
     Only unseen files are read, so naming all partitions catches up on missed days and late files.
+    With a window or a table, it also forgets the rows that have left it.
     """
-    partitions = _partitions_through(settings, day - timedelta(3))
+    last = day - timedelta(3)
+    first = last - timedelta(settings.window_days - 1) if settings.window_days else date.min
+    where, fit = _without(settings.fit, "--where")
+    data = _data(settings, first, last, where)
+    syncs = settings.window_days is not None or _is_table(settings)
     folders = _by_day(Path(settings.models, "days"), day - timedelta(1))
     earlier = [folder / "trained" for folder in folders if (folder / "trained").exists()]
     output = ["-o", _work(settings, day, "trained"), "--overwrite"]
     _work(settings, day, "trained").parent.mkdir(parents=True, exist_ok=True)
     if earlier:
-        return _streamclf(settings, "update", earlier[-1], *partitions, *output)
-    return _streamclf(settings, "fit", *partitions, *settings.fit, *output)
+        data = data if syncs else _without(data, "--where")[1]  # the model has its own filter
+        return _streamclf(settings, "update", earlier[-1], *data, *["--sync"] * syncs, *output)
+    if syncs and _without(fit, "--model")[0] in _KEEP_SUMMARIES:
+        fit.append("--keep-summaries")
+    return _streamclf(settings, "fit", *data, *fit, *output)
 
 
 def limit(settings: Settings, day: date) -> Result:
-    """Set the false-alarm limit on the data of two days ago, which the model has not seen."""
-    inputs = [_work(settings, day, "trained"), _partition(settings, day - timedelta(2))]
-    rule = ["--max-false-alarm", settings.max_false_alarm]
+    """Set the rule on the data of two days ago, which the model has not seen."""
+    trained, candidate = _work(settings, day, "trained"), _work(settings, day, "candidate")
+    where, rule = _without(settings.decide, "--where")
+    if settings.max_false_alarm is not None:
+        rule += ["--max-false-alarm", str(settings.max_false_alarm)]
+    data = _day(settings, day - timedelta(2), where) if rule else []
     _work(settings, day, "approval.json").unlink(missing_ok=True)
-    candidate = _work(settings, day, "candidate")
-    return _streamclf(settings, "decide", *inputs, *rule, "-o", candidate, "--overwrite")
+    if rule:
+        return _streamclf(settings, "decide", trained, *data, *rule, "-o", candidate, "--overwrite")
+    if not trained.exists():
+        raise StepError(f"No model is trained for {day}: run the job whole.", UNUSABLE)
+    shutil.rmtree(candidate, ignore_errors=True)
+    shutil.copytree(trained, candidate)
+    return {"model": str(candidate)}
 
 
 def gate(settings: Settings, day: date) -> Result:
-    """Approve the candidate unless yesterday's false alarms are surely over the limit.
+    """Approve the candidate if yesterday's rows meet every requirement.
 
-    The plain rate would be over it on many healthy days, by chance.
+    False alarms must be surely over the limit: the plain rate would be on many healthy days.
     """
-    inputs = [_work(settings, day, "candidate"), _partition(settings, day - timedelta(1))]
+    inputs = [_work(settings, day, "candidate"), *_day(settings, day - timedelta(1))]
     approval = _work(settings, day, "approval.json")
     approval.unlink(missing_ok=True)
-    requirement = f"false_alarm_low <= {settings.max_false_alarm}"
-    result = _streamclf(settings, "evaluate", *inputs, "--require", requirement)
+    requirements = list(settings.require)
+    if settings.max_false_alarm is not None:
+        requirements.append(f"false_alarm_low <= {settings.max_false_alarm}")
+    gates = (word for each in requirements for word in ("--require", each))
+    result = _streamclf(settings, "evaluate", *inputs, *gates)
     approval.write_text(json.dumps(result))
     return result
 
@@ -103,7 +123,8 @@ def score(settings: Settings, day: date) -> Result:
     if not models:
         raise StepError(f"No model is published for {day} or earlier: run the job whole.", UNUSABLE)
     output = _partition_path(settings, settings.scores, day)
-    arguments = [_partition(settings, day), *settings.predict, "-o", output, "--overwrite"]
+    where, options = _without(settings.predict, "--where")
+    arguments = [*_day(settings, day, where), *options, "-o", output, "--overwrite"]
     return _streamclf(settings, "predict", models[-1], *arguments) | {"model": str(models[-1])}
 
 
@@ -154,13 +175,10 @@ def _partition_path(settings: Settings, root: str, day: date) -> str:
 def _arrived(settings: Settings, needed: date) -> list[date]:
     """The days whose partition holds data. Data can be late, so lacking one is worth a retry."""
     store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
-    try:
+    with _listing():
         # A deeper glob would take a partition that cannot be listed for an empty one.
         folders = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*")
         held = {Path(folder): store.ls(folder, detail=False) for folder in folders}
-    except Exception as error:  # each store's library has error classes of its own
-        message = f"The data cannot be listed ({type(error).__name__}). Check the store."
-        raise StepError(message, PASSING_FAULT) from error
     filled = [
         folder
         for folder, paths in held.items()
@@ -172,11 +190,58 @@ def _arrived(settings: Settings, needed: date) -> list[date]:
     return days
 
 
-def _partition(settings: Settings, day: date) -> str:
-    _arrived(settings, day)
-    return _partition_path(settings, settings.data, day)
+def _day(settings: Settings, day: date, where: str | None = None) -> list[str]:
+    return _data(settings, day, day, where)
 
 
-def _partitions_through(settings: Settings, last: date) -> list[str]:
-    days = [day for day in _arrived(settings, last) if day <= last]
-    return [_partition_path(settings, settings.data, day) for day in days]
+def _data(settings: Settings, first: date, last: date, where: str | None) -> list[str]:
+    """The arguments that give a command those days' rows, once the last has arrived."""
+    if not _is_table(settings):
+        days = [day for day in _arrived(settings, last) if first <= day <= last]
+        paths = [_partition_path(settings, settings.data, day) for day in days]
+        return paths + (["--where", where] if where else [])
+    probe = ["--where", _between(settings, last, last), "--exclude", "*"]
+    if not _streamclf(settings, "inspect", settings.data, *probe)["rows"]:
+        raise StepError(f"There is no {settings.partition_key}={last} yet.", PASSING_FAULT)
+    between = _between(settings, first, last)
+    return [settings.data, "--where", f"{between} and ({where})" if where else between]
+
+
+def _between(settings: Settings, first: date, last: date) -> str:
+    """It suits a column of dates, of timestamps or of ISO text."""
+    column = "`" + settings.partition_key.replace("`", "``") + "`"
+    start = f"{column} >= '{first}' and " if first > date.min else ""
+    return f"{start}{column} < '{last + timedelta(1)}'"
+
+
+def _is_table(settings: Settings) -> bool:
+    if settings.data.startswith("iceberg://") or settings.data.endswith(".metadata.json"):
+        return True
+    with _listing():
+        store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
+        root = root.rstrip("/")
+        return bool(
+            store.exists(f"{root}/_delta_log") or store.glob(f"{root}/metadata/*.metadata.json")
+        )
+
+
+@contextmanager
+def _listing() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each store's library has error classes of its own
+        message = f"The data cannot be listed ({type(error).__name__}). Check the store."
+        raise StepError(message, PASSING_FAULT) from error
+
+
+def _without(words: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
+    """A flag's value among a command's words, and the other words."""
+    value, others, rest = None, [], iter(words)
+    for word in rest:
+        if word == flag:
+            value = next(rest, None)
+        elif word.startswith(f"{flag}="):
+            value = word.partition("=")[2]
+        else:
+            others.append(word)
+    return value, others

@@ -160,6 +160,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         top: int | None = None,
         reasons: int | None = None,
         neighbors: bool = False,
+        partition_by: Names = (),
         require: Names = (),
         overwrite: bool = False,
     ) -> Result:
@@ -168,7 +169,10 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         for name, value in (switches | {"overwrite": overwrite}).items():
             check_switch(flag(name), value)
         data = self._given(X).data
-        wanted = OutputColumns(as_names(keep), top=top, reasons=reasons, **switches)
+        keys = as_names(partition_by)
+        wanted = OutputColumns(
+            as_names(keep), top=top, reasons=reasons, partition_by=keys, **switches
+        )
         url, execution = os.fspath(path), self._execution()
         result = predict(self._model, data, url, wanted, execution, overwrite, require)
         pass_on(result.warnings)

@@ -9,6 +9,7 @@ from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.expressions.names import names
 
 _REASONS = "Add the N columns that add most to each row's margin."
+_KEYS = "Write hive folders by these input columns, or by prediction."
 _OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
 _NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
 
@@ -26,6 +27,7 @@ def command(
     top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
     reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
     neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,
+    partition_by: Annotated[list[str] | None, Option(metavar="A,B", help=_KEYS)] = None,
     require: Require = None,
     overwrite: o.Overwrite = False,
     *,
@@ -40,7 +42,8 @@ def command(
         from streamclf.report.models import print_predict
 
         rows = dataset(data, where, table_version)
-        wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors)
+        keys = names(partition_by)
+        wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors, keys)
         result = predict(
             load_model(model, run.memory_limit),
             rows,

@@ -113,7 +113,7 @@ class PartitionSummaries:
         return merged
 
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
-        """A summary has only its own partition's classes and levels, so no other's live on in it."""
+        """A summary has only its partition's own classes and levels, so none outlives its rows."""
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)
         if not (grouping and reader.encoder and reader.encoder.random_features):

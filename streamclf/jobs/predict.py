@@ -42,6 +42,7 @@ class OutputColumns:
     top: int | None = None
     reasons: int | None = None
     neighbors: bool = False
+    partition_by: tuple[str, ...] = ()  # these name folders, and are in no file
 
 
 def predict(
@@ -60,14 +61,19 @@ def predict(
         scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
         scorer = Scorer.bind(model, scan, log)
-        keep = _kept(wanted.keep, scan, model)
+        keep = _with_keys(_kept(wanted.keep, scan, model), wanted.partition_by, scan)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
         if wanted.neighbors:
             neighbours.check(model, log)
         schema = _schema(scorer, scan, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
-            url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema
+            url,
+            job=job,
+            inputs=scan.inputs,
+            overwrite=overwrite,
+            schema=schema,
+            keys=tuple(dict.fromkeys(wanted.partition_by)),
         ) as output:
             if output.finished is not None:
                 stored = log.reused(output.finished)
@@ -110,6 +116,17 @@ def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
 
     names = [name for name in found if name in patterns or columns[name].parent not in found]
     return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
+
+
+def _with_keys(keep: list[str], keys: Sequence[str], scan: Scan) -> list[str]:
+    """A hive key keeps its spelling, so that folders in and out have the same names."""
+    if "prediction" in keys and "prediction" in scan.catalog.columns:
+        raise UsageError("--partition-by prediction is ambiguous: the data has that column too.")
+    columns = [
+        scan.catalog.column(n, "--partition-by") for n in dict.fromkeys(keys) if n != "prediction"
+    ]
+    others = [name for name in keep if name.removesuffix(AS_WRITTEN) not in keys]
+    return others + [column.name + AS_WRITTEN * bool(column.spellings) for column in columns]
 
 
 def _schema(

@@ -1,13 +1,15 @@
 """Writes predictions: tasks stage parts, and one commit makes them the output."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import TransientError, UsageError
-from streamclf.outputs import guards, publishing
+from streamclf.outputs import guards, partitioning, publishing
 from streamclf.outputs.manifest import MANIFEST_NAME, WORK_NAME
 from streamclf.outputs.parquet_writing import storable_schema
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, staged_shards
@@ -36,10 +38,17 @@ class PredictionOutput(FolderOutput[Json]):
         inputs: Sequence[str],
         overwrite: bool,
         schema: pa.Schema,
+        keys: tuple[str, ...] = (),
     ) -> None:
         super().__init__(url, job, inputs, overwrite)
         self._work = publishing.work_folder(self.location)
-        self._schema = storable_schema(schema)
+        if keys and is_zarr(url):
+            raise UsageError(
+                "--partition-by makes folders of Parquet. Give an output without .zarr."
+            )
+        partitioning.check_keys(schema, keys)
+        self._keys = keys
+        self._schema = storable_schema(pa.schema([f for f in schema if f.name not in keys]))
         if (ending := _ending(url)) in _OTHER_FORMATS:
             raise UsageError(
                 f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
@@ -56,7 +65,9 @@ class PredictionOutput(FolderOutput[Json]):
     def begin(self, plan: str, parts: int, task_bytes: int) -> dict[int, Json]:
         """Start staging. Gives the receipts of the parts that this job and plan have finished."""
         self._count, run = parts, self._open_run(f"{parts} {plan}")
-        self.writer = ShardWriter(run, self.location, self._schema, self._is_zarr, task_bytes)
+        self.writer = ShardWriter(
+            run, self.location, self._schema, self._is_zarr, task_bytes, self._keys
+        )
         return {index: part.receipt for index, part in staged_shards(run, parts).items()}
 
     def commit(self, result: Json, mapper: Mapper) -> None:
@@ -127,8 +138,12 @@ class PredictionOutput(FolderOutput[Json]):
             self.writer.write(0, iter(()), dict)
             parts = [staged_shards(self.writer.run, 1)[0]]
         parts = [part for part in parts if part.rows] or parts[:1]
-        digits = max(5, len(str(len(parts))))
-        return {
-            f"part-{number:0{digits}}.parquet": (part.file, part.size)
-            for number, part in enumerate(parts)
-        }
+        pieces = [piece for part in parts for piece in part.files]
+        if len({folder for folder, _, _ in pieces}) > partitioning.MOST_FOLDERS:
+            raise partitioning.too_many_folders(self._keys)
+        digits, ready = max(5, len(str(len(pieces)))), {}
+        numbers: dict[str, Iterator[int]] = defaultdict(count)
+        for folder, file, size in pieces:
+            name = f"part-{next(numbers[folder]):0{digits}}.parquet"
+            ready[f"{folder}/{name}" if folder else name] = (file, size)
+        return ready

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from streamclf.outputs.manifest import WORK_NAME
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
@@ -36,6 +37,8 @@ def rename_in(output: Location, sources: StagedLocations, record: PredictionsRec
     files.write_bytes(new / SUCCESS_NAME, b"")
     for name, source in sources.items():
         _move(source, new / name)
+    for folder in {name.rpartition("/")[0] for name in sources if name.endswith(".parquet")} - {""}:
+        attempt(partial(files.sync, new / folder), output, "write")
     attempt(lambda: _swap(new, output, old), output, "write")
 
 

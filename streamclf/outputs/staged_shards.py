@@ -3,14 +3,16 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
 from streamclf.arrays import Json
+from streamclf.features.values import decoded
 from streamclf.outputs.parquet_writing import conform, write_parquet
+from streamclf.outputs.partitioning import by_folder
 from streamclf.outputs.scratch import require_open, tidying
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
@@ -28,6 +30,12 @@ class StagedShard:
     rows: int
     receipt: Json
     survey: Json  # what a Zarr output must know before it is laid out
+    # Under --partition-by, in place of `file`: the folder, file and size of each of its files.
+    pieces: Sequence[tuple[str, str, int]] = ()
+
+    @property
+    def files(self) -> Sequence[tuple[str, str, int]]:
+        return self.pieces or [("", self.file, self.size)]
 
 
 @dataclass(frozen=True)
@@ -39,30 +47,56 @@ class ShardWriter:
     schema: pa.Schema
     for_zarr: bool
     task_bytes: int
+    keys: tuple[str, ...] = ()  # of --partition-by, which batches hold and `schema` does not
 
     def write(
         self, index: int, batches: Iterator[pa.RecordBatch], receipt: Callable[[], Json]
     ) -> Json:
         require_open(self.run, self.output)
+        written: list[Location] = []
+        try:
+            if self.keys:
+                part = self._write_folders(index, batches, written)
+            else:
+                part = self._write_file(index, batches, written)
+            part = replace(part, receipt=receipt())
+            require_open(self.run, self.output)
+        except BaseException:
+            with tidying():
+                files.remove_files(self.run, [file.name for file in written])
+            raise
+        files.write_bytes(self.run / f"{index}.json", json.dumps(vars(part)).encode())
+        return part.receipt
+
+    def _write_file(
+        self, index: int, batches: Iterator[pa.RecordBatch], written: list[Location]
+    ) -> StagedShard:
         # Not named .parquet, so that no reader's glob takes it for a finished file.
-        file = self.run / f"{index}-{files.unique_name()}.part"
+        written.append(file := self.run / f"{index}-{files.unique_name()}.part")
         batches, survey = (conform(batch, self.schema) for batch in batches), None
         if self.for_zarr:
             from streamclf.outputs.zarr_encoding import NullTracker
 
             survey = NullTracker()
             batches = survey.watch(batches)
-        try:
-            write = self._write_local if file.is_local else self._upload
-            size, rows = write(file, batches)
-            part = StagedShard(file.name, size, rows, receipt(), survey.to_json() if survey else {})
-            require_open(self.run, self.output)
-        except BaseException:
-            with tidying():
-                files.remove_files(self.run, [file.name])
-            raise
-        files.write_bytes(self.run / f"{index}.json", json.dumps(vars(part)).encode())
-        return part.receipt
+        size, rows = (self._write_local if file.is_local else self._upload)(file, batches)
+        return StagedShard(file.name, size, rows, {}, survey.to_json() if survey else {})
+
+    def _write_folders(
+        self, index: int, batches: Iterator[pa.RecordBatch], written: list[Location]
+    ) -> StagedShard:
+        def uniform(batch: pa.RecordBatch) -> pa.RecordBatch:
+            """So that batches can be joined, whether or not each has dictionaries."""
+            return pa.record_batch([*map(decoded, batch.columns)], batch.schema.names)
+
+        pieces, rows = [], 0
+        for folder, own in by_folder(map(uniform, batches), self.keys, self.task_bytes):
+            part = self._write_file(index, iter(own), written)
+            pieces.append((folder, part.file, part.size))
+            rows += part.rows
+        if not pieces:
+            return self._write_file(index, iter(()), written)
+        return StagedShard("", 0, rows, {}, {}, pieces)
 
     def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
         path = os.fsencode(file.path)
@@ -89,7 +123,7 @@ def staged_shards(run: Location, count: int) -> dict[int, StagedShard]:
     def read(index: int) -> StagedShard | None:
         try:
             part = StagedShard(**json.loads(files.read_bytes(run / f"{index}.json") or b""))
-            return part if sizes.get(part.file) == part.size else None
+            return part if all(sizes.get(file) == size for _, file, size in part.files) else None
         except (ValueError, TypeError):
             return None
 

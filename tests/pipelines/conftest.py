@@ -46,6 +46,7 @@ class Lake:
             "retry_seconds": 0.1,
             **changes,
         }
+        settings = {name: value for name, value in settings.items() if value is not None}
         self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
 
     def write(self, day, drift=0, delay=float):

@@ -146,3 +146,31 @@ def test_a_missing_command_is_a_usage_error(lake, run):
 def test_the_example_settings_load(monkeypatch):
     monkeypatch.setenv("STREAMCLF_DAILY_CONFIG", str(ROOT / "pipelines" / "daily.toml"))
     assert Settings.load().max_false_alarm == 0.05
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_window_of_three_classes_slides(lake, run, is_table):
+    import deltalake
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    rows = pq.read_table(lake.root / "data")
+    rows = rows.set_column(4, "day", rows["day"].cast("string").cast("date32"))
+    deltalake.write_deltalake(
+        lake.root / "t", rows.filter(pc.field("id") < 7000), partition_by="day"
+    )
+    lake.configure(
+        **{"data": str(lake.root / "t")} if is_table else {},
+        fit=["--label", "carrier", "--features", "delay", "--where", "id % 2 == 0"],
+        max_false_alarm=None,
+        require=["accuracy >= 0.2"],
+        window_days=2,
+        retries=0,
+    )
+    assert run(5, "--step", "train")[0] == 0
+    code, results, errors = run(6)
+    assert code == 0, errors
+    counts = [results["train"][key] for key in ("rows", "forgotten_rows", "files_read")]
+    assert counts == [lake.ROWS, lake.ROWS // 2, 1]
+    assert (len(results["gate"]["classes"]), sorted(lake.scored_ids(6))) == (3, lake.ids(6))
+    assert not is_table or run(7, "--step", "score")[0] == 75

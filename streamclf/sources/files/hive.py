@@ -16,7 +16,7 @@ from streamclf.sources.contract import Column
 from streamclf.sources.files.contract import Keys, KeyType
 from streamclf.sources.schema import CAST_FAULTS, is_text, value_type, working_type
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _NULL_UNLESS_TEXT = "NULL"  # as older versions of DuckDB wrote it
 _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d+)?"
@@ -46,7 +46,7 @@ def keys_of(folder: str, root: str) -> Keys:
         first -= 1
     pairs = (part.partition("=") for part in parts[first:])
     return {
-        _decoded(name): None if value == _NULL else _decoded(value)
+        _decoded(name): None if value == NULL_KEY else _decoded(value)
         for name, sign, value in pairs
         if sign and name
     }
@@ -54,7 +54,9 @@ def keys_of(folder: str, root: str) -> Keys:
 
 def folder_of(keys: Keys) -> str:
     """The inverse of `keys_of`."""
-    texts = {name: _NULL if text is None else quote(text, safe="") for name, text in keys.items()}
+    texts = {
+        name: NULL_KEY if text is None else quote(text, safe="") for name, text in keys.items()
+    }
     return "/".join(f"{quote(name, safe='')}={text}" for name, text in texts.items())
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
 from streamclf.sources.files.table_marks import MARKS, table_kind
-from streamclf.stores.file_operations import describe, size_of
+from streamclf.stores.file_operations import describe, list_files, size_of
 from streamclf.stores.folders import FolderContents
 from streamclf.stores.locations import Location
 
@@ -50,8 +50,9 @@ def check_folder(folder: Location, contents: FolderContents | None) -> None:
 def check_parts(folder: Location, files: Collection[str]) -> None:
     """Refuse an output of ours that has lost parts, as a copy that was cut short has."""
     record = PredictionsRecord.read(folder) if RECORD_NAME in files else None
-    recorded = [name for name in record.files if "/" not in name] if record else []
-    if lost := [name for name in recorded if name not in files]:
+    recorded = [n for n in record.files if "/" not in n or n.endswith(".parquet")] if record else []
+    held = list_files(folder) if any("/" in name for name in recorded) else files
+    if lost := [name for name in recorded if name not in held]:
         raise DataError(
             f"{folder} is an output of streamclf that lacks {listing(lost, 3)}. Copy it again, or "
             "run its job again. To read only the parts that are left, name them."
