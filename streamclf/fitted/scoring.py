@@ -31,6 +31,7 @@ from streamclf.rows.scan import Scan
 from streamclf.rows.target import ARRAY_COLUMNS
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MATRIX_COLUMN
+from streamclf.sources.sizes import held_bytes
 from streamclf.summaries.raw import RawBlock
 
 Rows = TypeVar("Rows")
@@ -104,7 +105,7 @@ class Scorer:
             # A block is not overfilled: what was left over would cost as much as a whole one.
             with_next = sum(len(entry[1]) for entry in waiting) + len(batch)
             wanting = with_next <= (self.predictor.block_rows or 0)
-            held += wanting and max(batch.table.nbytes - raw.numbers.nbytes, 0)
+            held += wanting and max(held_bytes(batch.table) - raw.numbers.nbytes, 0)
             if not wanting or held > self.text_bytes:
                 yield from self._score_together(waiting)
                 waiting, held = [], 0

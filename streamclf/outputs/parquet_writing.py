@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.sources.schema import has_list_view, working_type
+from streamclf.sources.sizes import held_bytes
 from streamclf.stores.locations import Location, attempt, explain
 
 ROW_GROUP_BYTES = 16 << 20
@@ -104,7 +105,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], group_bytes: int) -> Iterator
     held, rows, size = [], 0, 0
     for batch in batches:
         held.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
+        rows, size = rows + len(batch), size + held_bytes(batch)
         if rows >= ROW_GROUP_ROWS or size >= group_bytes:
             yield pa.Table.from_batches(held)
             held, rows, size = [], 0, 0

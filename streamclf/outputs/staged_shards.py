@@ -102,7 +102,8 @@ class ShardWriter:
         path = os.fsencode(file.path)
         with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
             rows = write_parquet(sink, self.schema, batches, self.output, self.task_bytes)
-            attempt(lambda: os.fsync(sink.fileno()), self.output, "write")
+            # pyarrow 22 cannot give an OSFile's descriptor.
+            attempt(lambda: files.sync(file), self.output, "write")
             return sink.tell(), rows
 
     def _upload(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:

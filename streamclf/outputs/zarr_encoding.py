@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, UsageError
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME
+from streamclf.sources.sizes import held_bytes
 
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f]|^\.|^_(?=_)")
@@ -69,7 +70,7 @@ class NullTracker:
             for position, column in enumerate(batch.columns):
                 values = _values(column)
                 is_text = values.type == pa.large_string()
-                self._bytes += values.nbytes + _STRING_BYTES * len(values) * is_text
+                self._bytes += held_bytes(values) + _STRING_BYTES * len(values) * is_text
                 if values.null_count:
                     self._nullable.add(position)
                 self._taken.setdefault(position, set()).update(_taken_fills(values))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.schema import columns_of, project
-from streamclf.sources.sizes import holds_text, varying_bytes
+from streamclf.sources.sizes import held_bytes, holds_text, varying_bytes
 from streamclf.sources.sparse import as_runs, as_vectors, is_sparse_matrix
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
@@ -136,13 +136,13 @@ class MemoryCatalog(Catalog):
         return MemoryCatalog(columns_in(table.schema), table=table)
 
     def decoded_bytes(self, columns: Sequence[str]) -> int:
-        return int(self._with(columns).nbytes)
+        return held_bytes(self._with(columns))
 
     def shards(self, request: Request) -> Sequence[Shard]:
         columns = self.needed(request)
         table = self._with([column.name for column in columns])
         rows = table.num_rows
-        step = max(1, request.shard_bytes * rows // max(table.nbytes, 1))
+        step = max(1, request.shard_bytes * rows // max(held_bytes(table), 1))
         step = min(step, request.shard_rows or step)
         return [
             MemoryShard(table.slice(at, step), request, columns, self.first_row + at)

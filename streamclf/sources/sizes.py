@@ -16,6 +16,13 @@ def give_back(task_bytes: int | None) -> None:
         pa.default_memory_pool().release_unused()
 
 
+def held_bytes(data: pa.Array | pa.RecordBatch | pa.Table) -> int:
+    try:
+        return int(data.nbytes)
+    except pa.ArrowTypeError:  # pyarrow 22 cannot tell a view's share of its buffers
+        return int(data.get_total_buffer_size())
+
+
 def holds_text(kind: pa.DataType) -> bool:
     """Whether it has strings or bytes, at any depth."""
     if pa.types.is_dictionary(kind):
@@ -50,7 +57,7 @@ def _decoded_bytes(array: pa.Array, enough: int) -> int:
     if working_type(array.type) != array.type:
         return int(array.get_total_buffer_size())
     if not pa.types.is_dictionary(array.type):
-        return int(array.nbytes)
+        return held_bytes(array)
     values = array.dictionary
     if not holds_text(values.type) or values.type.num_fields or not len(values):
         return int(array.indices.nbytes)

@@ -36,6 +36,7 @@ def test_a_whole_decimal_is_never_rounded_to_match_floats(tmp_path):
         read(catalog_of(tmp_path), ["id"])
 
 
+@pytest.mark.skipif(pa.__version__.startswith("22."), reason="it cannot write a list view")
 def test_narrow_decimals_and_list_views_reach_an_output_of_any_name(tmp_path):
     grades = pa.array([Decimal("1.5"), Decimal("2.5")], pa.decimal32(5, 1))
     tags = pa.array([[1, None], None], pa.list_view(pa.int64()))

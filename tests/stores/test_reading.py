@@ -27,7 +27,13 @@ def server():
 @pytest.fixture
 def lake(server, tmp_path):
     write(tmp_path / "k=1/small é.parquet", {"n": [1, 2]})
-    write(tmp_path / "k=2/large.parquet", {"n": NUMBERS}, row_group_size=200_000)
+    write(
+        tmp_path / "k=2/large.parquet",
+        {"n": NUMBERS},
+        row_group_size=200_000,
+        data_page_size=1 << 17,
+        use_dictionary=False,
+    )
     zarr.open_group(tmp_path / "k=3/g.zarr", mode="w").create_array(
         "n", data=np.arange(1, 5), chunks=(2,)
     )
