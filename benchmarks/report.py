@@ -99,6 +99,8 @@ def _amount(value: float, figure: str) -> str:
         "partitions_visited",
     ):
         return f"{value:.4g}"
+    if figure.endswith("_ms"):
+        return f"{value:.3g} ms"
     if figure.endswith("bytes"):
         return f"{value / 1e9:.2f} GB" if value >= 999e6 else f"{value / 1e6:.3g} MB"
     return f"{value:.3g} s" if value < 999 else f"{value:,.0f} s"

@@ -34,6 +34,10 @@ def _predict(data: str, options: str = "") -> str:
     return f"streamclf predict {{out}}/model {data} -o {{out}}/predictions {options}"
 
 
+def _first(command: str) -> str:
+    return command.replace("streamclf", FIRST_RELEASE, 1)
+
+
 def _update(folder: str, seen: str) -> Run:
     return Run(f"streamclf update {{out}}/model {folder} -o {{out}}/model", DENSE, _fit(seen))
 
@@ -112,7 +116,10 @@ ONE_GROUP_A_SHARD = {"DASK_STREAMCLF__SHARD_BYTES": "1"}
 RUNS: dict[str, Run] = {
     "start/streamclf-help": Run("streamclf --help"),
     "start/streamclf-fit": Run(_fit("{thousand}")),
+    "start/first-release": Run(_first(_fit("{thousand}"))),
+    "one-row/streamclf": Run("serving.streamclf"),
     "dense/streamclf": Run(_fit("{dense}"), DENSE),
+    "dense/first-release": Run(_first(_fit("{dense}")), DENSE),
     "dense/sklearn": Run("linear.sklearn_ridge {dense}", needs="polars"),
     "dense/dask-array": Run("linear.dask_array {dense}"),
     "dense/floor": Run("floors.decode_and_gram {dense}"),
@@ -128,6 +135,12 @@ RUNS: dict[str, Run] = {
         "linear.sklearn_predict {thousand} {dense} {out}/predictions", answers.predictions
     ),
     "predict/floor": Run("floors.decode {dense}"),
+    "large-fit/streamclf": Run(_fit("{dense-64}"), DENSE),
+    "large-fit/first-release": Run(_first(_fit("{dense-64}")), DENSE),
+    "large-predict/streamclf": Run(_predict("{dense-64}"), answers.predictions, SMALL_FIT),
+    "large-predict/first-release": Run(
+        _first(_predict("{dense-64}")), answers.predictions, _first(SMALL_FIT)
+    ),
     "zarr/streamclf": Run(_fit("{dense.zarr}"), answers.scores("dense.zarr")),
     "zarr/floor": Run("floors.decode_zarr_and_gram {dense.zarr}"),
     "mixed/streamclf": Run(_fit("{mixed}"), MIXED),

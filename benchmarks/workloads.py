@@ -1,5 +1,6 @@
 """The data of each benchmark: seeded, written on first use and kept in the data folder."""
 
+import compileall
 import gzip
 import os
 import shutil
@@ -168,6 +169,7 @@ def _first_release(_: Workloads, folder: Path) -> None:
     if archive.returncode:
         raise UnavailableError(f"needs commit {FIRST_RELEASE} in this clone")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    compileall.compile_dir(folder, quiet=1)
 
 
 def _fashion(data: Workloads, folder: Path) -> None:

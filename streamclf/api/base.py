@@ -14,14 +14,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from streamclf.api.inputs import EstimatorInput, interpret
+from streamclf.api.inputs import EstimatorInput, interpret, only_row
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
 from streamclf.features.options import several
 from streamclf.fitted import answers
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import only_vector
+from streamclf.fitted.one_row import RowScorer
+from streamclf.fitted.scoring import ScoredBatch, Scorer, only_vector
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
 from streamclf.fitted.transforming import transform
@@ -113,10 +114,20 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def predict(self, X: Any) -> Any:
         """The class of each row; None where the decision rule abstains."""
         check_is_fitted(self)
-        values = self.classes_
-        if self._model.policy.abstains:
-            values = np.append(values.astype(object), [None])
+        values = self._outcomes()
         return self._answer(X, partial(answers.labels, values), values[:0])
+
+    def predict_one(self, record: Mapping[str, Any]) -> Any:
+        """The class of one row, given as raw values by column name. Times may be ISO text."""
+        scorer, scored = self._score_record(record)
+        value = self._outcomes()[scorer.decide(scored.scores)[0]]
+        return value.item() if isinstance(value, np.number | np.bool_) else value
+
+    @available_if(_has_probabilities)
+    def predict_proba_one(self, record: Mapping[str, Any]) -> Array:
+        """Its probabilities, in the order of `classes_`."""
+        scorer, scored = self._score_record(record)
+        return scorer.probabilities(scored.scores)[0]
 
     def decision_function(self, X: Any) -> Any:
         """Each class's score, the largest winning; with two classes, s₁ - s₀."""
@@ -296,10 +307,29 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._model.label(given.label, "So y must be given here too.")
 
     def _answer(self, X: Any, of_rows: answers.Answer, empty: Array) -> Any:
+        is_unplanned = self.scheduler is None and self.workers is None and not self.verbose
+        if is_unplanned and (row := only_row(X)) is not None:
+            one = RowScorer.of(self._model, self.memory_limit)
+            found = one.score_plain(row)
+            if found and not found[1]:  # any warning is the job's to word
+                return np.concatenate([empty, of_rows(one.scorer, found[0])])
         data, log = self._given(X).data, JobLog("predict")
         answer = answers.answer(self._model, data, of_rows, empty, self._execution(), log)
         pass_on(log.warnings)
         return answer
+
+    def _score_record(self, record: Mapping[str, Any]) -> tuple[Scorer, ScoredBatch[Any]]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # which is too slow to call every time
+        one = RowScorer.of(self._model, self.memory_limit)
+        scored, messages = one.score_record(record)
+        pass_on(messages)
+        return one.scorer, scored
+
+    def _outcomes(self) -> Array:
+        """Each class's value, and last None if the rule may abstain."""
+        abstains = self._model.policy.abstains
+        return np.append(self.classes_.astype(object), [None]) if abstains else self.classes_
 
     def _execution(self) -> RunOptions:
         return run_options(self.scheduler, self.workers, self.memory_limit, self.verbose)

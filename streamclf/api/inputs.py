@@ -108,3 +108,24 @@ def _column(values: Any, name: str) -> Any:
         if pc.any(fractional).as_py():
             raise DataError("Unknown label type: y is continuous. Give classes, such as y > 0.")
     return array
+
+
+def only_row(X: Any) -> dict[str, Any] | None:
+    """The values of a plain matrix or frame that has one row; else None."""
+    if type(X) is np.ndarray:
+        return {MATRIX_COLUMN: X[0]} if X.ndim == 2 and len(X) == 1 else None
+    library, kind = type(X).__module__.partition(".")[0], type(X).__name__
+    if isinstance(X, pa.Table | pa.RecordBatch) and len(X) == 1:
+        if any(
+            field.metadata or isinstance(field.type, pa.BaseExtensionType) for field in X.schema
+        ):
+            return None  # its values may mean more than they show
+        names, values = X.schema.names, [column[0].as_py() for column in X.columns]
+    elif (library, kind) == ("pandas", "DataFrame") and len(X) == 1:
+        names, values = X.columns.tolist(), X.iloc[0].tolist()
+    elif (library, kind) == ("polars", "DataFrame") and len(X) == 1:
+        names, values = X.columns, X.row(0)
+    else:
+        return None
+    row = dict(zip(names, values, strict=True))
+    return row if len(row) == len(names) else None

@@ -96,3 +96,8 @@ def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
 def _pieces(level: str | None) -> list[str | None]:
     pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
     return [None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece) for piece in pieces]
+
+
+def joined(texts: list[str | None]) -> str:
+    """The text of one row's level, from those of its parts."""
+    return ":".join(_NULL if text is None else re.sub(r"[\\:]", r"\\\g<0>", text) for text in texts)

@@ -118,8 +118,7 @@ class Scorer:
         block, end = FeatureBlock.join([entry[3] for entry in waiting]), 0
         scores, details = self.predictor.score_in_detail(block)
         del block
-        if np.isnan(scores).any():
-            raise DataError("Some rows hold values too large to score in float64. Rescale them.")
+        check_scores(scores)
         for item, raw, unseen, x in waiting:
             raw.numbers.check()
             own, end = slice(end, end + len(x)), end + len(x)
@@ -152,6 +151,11 @@ class Scorer:
         if probabilities is None:
             raise no_probabilities()
         return probabilities
+
+
+def check_scores(scores: Floats) -> None:
+    if np.isnan(scores).any():
+        raise DataError("Some rows hold values too large to score in float64. Rescale them.")
 
 
 def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:

@@ -16,6 +16,7 @@ from streamclf.rows.selection import Selection
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
 from streamclf.sources.memory import MemoryCatalog
+from streamclf.summaries.numbers import MANY_VALUES, Numbers
 
 ROWS = 600
 
@@ -31,6 +32,7 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
 # The rows, width and options that reach kernels which only data past 1 MiB does.
 LARGE: dict[str, tuple[int, int, dict[str, Any]]] = {
     "knn": (1500, 256, {"index": "nndescent"}),
+    "least-squares": (40_000, 16, {}),
     "tree": (100_000, 16, {"max_depth": 2}),
 }
 
@@ -50,6 +52,7 @@ def warm_up(progress: Progress) -> Result:
             empty = np.empty((0, len(fitted.classes)))
             answers.answer(fitted, data, answers.scores, empty, execution, JobLog("predict"))
             rows += len(table)
+    Numbers([np.zeros((MANY_VALUES, 1))], MANY_VALUES).of_rows(np.arange(1))  # for drift
     return log.result({"rows": rows, "models": list(MODELS)})
 
 
@@ -76,6 +79,7 @@ def _table(rows: int, width: int, classes: int) -> pa.Table:
             "numbers": pa.FixedSizeListArray.from_arrays(numbers.ravel(), width),
             "first": rng.choice(["a", "b", "c"], rows),
             "second": rng.choice(["d", "e"], rows),
+            "day": np.datetime64("2026-01-01") + rng.integers(0, 2, rows),
             "weight": rng.uniform(1, 2, rows).astype(np.float32),
             "label": label,
         }

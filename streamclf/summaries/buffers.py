@@ -81,3 +81,19 @@ def _copy(values: Pointer, plan: tuple[int, int, int, int], out: Pointer) -> Non
         store(out, block * LANES, load(values, block * step))
     for i in range(blocks * LANES, count):
         out[i] = values[i * stride]
+
+
+def value_at(source: Array, row: int) -> float:
+    if source[VALIDITY]:
+        bit = source[FIRST_BIT] + row
+        if not pointer(source[VALIDITY], np.uint8)[bit >> 3] >> (bit & 7) & 1:
+            return np.nan
+    kind, size = source[TYPE], source[SIZE]
+    at = source[ADDRESS] + row * source[STRIDE] * size
+    if kind < 2:
+        return np.float64(pointer(at, np.float32)[0]) if kind == 0 else pointer(at, np.float64)[0]
+    # An integer's bytes go to the top of a word, whose shift back then extends any sign.
+    word, spare = np.uint64(0), np.uint64(64 - 8 * size)
+    for byte in range(size):
+        word |= np.uint64(pointer(at, np.uint8)[byte]) << (spare + np.uint64(8 * byte))
+    return np.float64(np.int64(word) >> np.int64(spare)) if kind < 6 else np.float64(word >> spare)

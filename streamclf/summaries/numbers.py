@@ -87,13 +87,12 @@ class Numbers:
 
     def of_rows(self, rows: Array) -> Floats:
         """`matrix()[rows]`, without reading the others."""
-        out, start = np.empty((self.width, len(rows))), 0
-        for part in self._parts:
-            if isinstance(part, np.ndarray):
-                out[start : (start := start + part.shape[1])] = part[rows].T
-                continue
-            own = part.take(rows).to_numpy(False) if part.null_count else part.to_numpy()[rows]
-            out[start], start = own, start + 1
+        if not self.are_many:
+            return self._stacked[rows]
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
+            raise IndexError(f"A row is not one of the {self.rows}.")
+        out = np.empty((self.width, len(rows)))
+        strips.pick(self.sources, np.ascontiguousarray(rows, np.int64), out)
         return out.T
 
     def read(self, centring: Centring, gain: Floats | None = None) -> Floats:

@@ -14,6 +14,7 @@ from streamclf.summaries.buffers import (
     read_adjacent,
     read_column,
     turned,
+    value_at,
 )
 
 ROWS = 256
@@ -79,6 +80,14 @@ def read(
                         row[lane] = strip[lane, i] * gains[lane]
         for k in range(len(sums) if form == PRODUCT else 0):
             _scale(sums[k], rows, 1.0, out[k, start:])
+
+
+@native
+def pick(sources: Array, rows: Array, out: Floats) -> None:
+    for j in range(len(sources)):
+        source = sources[j]
+        for i in range(len(rows)):
+            out[j, i] = value_at(source, rows[i])
 
 
 def _centre(values: Floats, rows: int, origin: float, blank: float, measures: Floats) -> None:

@@ -32,11 +32,11 @@ def use(tmp_path):
     (tmp_path / "__pycache__").touch()
     (tmp_path / "home").touch()
 
-    def run(cache, fault=""):
+    def run(cache, fault="", code=USE):
         places = {"HOME": "home", "XDG_CACHE_HOME": "home", "NUMBA_CACHE_DIR": cache}
         variables = {name: place and str(tmp_path / place) for name, place in places.items()}
         done = subprocess.run(
-            [sys.executable, "-c", fault + USE],
+            [sys.executable, "-c", fault + code],
             cwd=tmp_path,
             env=os.environ | variables,
             capture_output=True,
@@ -56,3 +56,33 @@ def test_without_a_cache_kernels_run_and_warn_once(use, cache, fault):
 def test_a_warm_cache_is_used_when_it_is_read_only(use):
     assert use("cache") == (["2", "4", "0"], 0)
     assert use("cache", READ_ONLY) == (["2", "4", "1"], 0)
+
+
+NATIVE = """
+import sys
+import numpy as np
+from streamclf.native.function import native
+
+def step():
+    return {}
+
+@native
+def total(values, scale):
+    return int(values[0, 1] * scale) + len(values) + step()
+"""
+USE_NATIVE = """
+import kernels as k
+print(k.total(k.np.arange(12).reshape(3, 4)[:, ::2], 2.5), 'numba' in k.sys.modules)
+"""
+
+
+def test_object_code_is_kept_until_it_is_damaged_or_its_source_changes(use, tmp_path):
+    (tmp_path / "kernels.py").write_text(NATIVE.format(0))
+    assert use("", code=USE_NATIVE) == (["8", "True"], 1)
+    assert use("cache", code=USE_NATIVE) == (["8", "True"], 0)
+    assert use("cache", READ_ONLY, USE_NATIVE) == (["8", "False"], 0)
+    [kept] = (tmp_path / "cache").rglob("*.o")
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert use("cache", code=USE_NATIVE) == (["8", "True"], 0)
+    (tmp_path / "kernels.py").write_text(NATIVE.format(10))
+    assert use("cache", code=USE_NATIVE) == (["18", "True"], 0)

@@ -62,6 +62,7 @@ def test_every_type_is_read_and_measured(every_type):
     columns, matrix = every_type
     found = read(columns)
     assert_array_equal(found.matrix(), matrix)
+    assert_array_equal(found.of_rows(np.arange(2, ROWS, 7)), matrix[2::7])
     assert_array_equal(found.low, np.fmin.reduce(matrix))
     assert_array_equal(found.high, np.fmax.reduce(matrix))
     assert_array_equal(found.nulls, np.isnan(matrix).sum(axis=0))
