@@ -91,8 +91,6 @@ class PartitionPlan:
     def _partition_count(self, index: str, rows: int) -> int:
         most, width, given = self._most_rows(index), self.old.width, self.options.partition_rows
         count = -(-rows // most)
-        if index == "cells" and not given and self._worth_halving(rows):
-            count = max(count, 2)
         size = -(-rows // count)
         self.training.job.require_memory(
             size * budget.build_row_bytes(width, index) + self._fixed_bytes(index),
@@ -105,11 +103,6 @@ class PartitionPlan:
                 f"{MOST_PARTITIONS:,}. Raise --partition-rows or --memory-limit."
             )
         return count
-
-    def _worth_halving(self, rows: int) -> bool:
-        """Many wide points are slow for one task to copy, and little slower to search in two."""
-        width = self.old.width
-        return self.training.job.slots > 1 and width > 128 and rows * width > 1 << 24
 
     def _fixed_bytes(self, index: str) -> int:
         return budget.SCAN_BYTES + budget.library_bytes(index) // self.training.job.threads

@@ -14,7 +14,7 @@ from streamclf.models.knn.index import frame_of, framed
 SAMPLE_PER_CELL = 32
 ITERATIONS = 5
 _TILE_VALUES = 1 << 17  # of a product, which should stay in a core's cache
-_FRAMED_ROWS = 2048
+_FRAMED_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Centres:
     def cells_of(self, points: Array, chosen: Array | None = None) -> Array:
         """The centre nearest to each point, as far as float32 can tell."""
         chosen = np.arange(len(points)) if chosen is None else chosen
-        runs = np.split(chosen, range(_FRAMED_ROWS, len(chosen), _FRAMED_ROWS))
+        step = max(1024, _FRAMED_VALUES // points.shape[1])
+        runs = np.split(chosen, range(step, len(chosen), step))
         tiles = (framed(points, run, self.origin, self.scale) for run in runs)
         return np.concatenate([_nearest(tile, self.framed) for tile in tiles])
 
@@ -54,10 +55,16 @@ def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
 
 def _nearest(points: Array, centres: Array) -> Array:
     halves = np.einsum("ij,ij->i", centres, centres) / 2
+    step, width = max(256, _TILE_VALUES // len(centres)), points.shape[1]
+    if lifts := width < len(centres):  # a further column costs less than a pass over the product
+        points = np.column_stack([points, np.ones(len(points), np.float32)])
+        centres = np.column_stack([centres, -halves])
     nearest = np.empty(len(points), np.int64)
-    step = max(128, _TILE_VALUES // len(centres))
+    columns, room = centres.T.copy(), np.empty((step, len(centres)), np.float32)
     for start in range(0, len(points), step):
-        closeness = points[start : start + step] @ centres.T
-        closeness -= halves
+        tile = points[start : start + step]
+        closeness = np.matmul(tile, columns, out=room[: len(tile)])
+        if not lifts:
+            closeness -= halves
         closeness.argmax(axis=1, out=nearest[start : start + step])
     return nearest
