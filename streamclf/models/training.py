@@ -24,6 +24,7 @@ class Summary(Protocol):
 S = TypeVar("S", bound=Summary)
 T = TypeVar("T")
 Stream = Callable[[], Iterator["Examples"]]
+PartMaker = Callable[[Iterator["Examples"], int, int], Mapping[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,10 @@ class Passes(Protocol):
     def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
         """One pass over a column as it is: `work` gets each shard's Arrow arrays, in row order."""
 
-    def build(
-        self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
-    ) -> list[Part]:
+    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
         """Cut the rows into even runs of at most `rows`, and store what `make` makes of each.
 
-        `make` gets a run, whose dense numbers are float64, and the position of its first row.
+        `make` gets a run's batches, the position of its first row, and its number of rows.
         """
 
     def shard_rows(self, most: int | None = None) -> list[int]:

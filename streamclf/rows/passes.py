@@ -2,20 +2,19 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice, pairwise
 from typing import Any
 
-from streamclf.arrays import Array
 from streamclf.errors import DataError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
 from streamclf.features.encoder import Encoder
 from streamclf.models.examples import Examples
 from streamclf.models.parts import MemoryStore, Part, PartStore
-from streamclf.models.training import S, Stream, T
+from streamclf.models.training import PartMaker, S, Stream, T
 from streamclf.results import JobLog
 from streamclf.rows import tasks
 from streamclf.rows.cache import CachePlan
@@ -122,9 +121,7 @@ class RowPasses(ABC):
         self.count += 1
         return [result for result, _ in results]
 
-    def build(
-        self, make: Callable[[Examples, int], Mapping[str, Array]], rows: int, title: str
-    ) -> list[Part]:
+    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
         self._builds += 1
         work = partial(tasks.build_part, self._encoding_reader(), make, self.store())
         total, stem = self._rows, f"build{self._builds}"

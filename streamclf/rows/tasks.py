@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -20,7 +20,7 @@ from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
-from streamclf.models.training import S, Stream, T
+from streamclf.models.training import PartMaker, S, Stream, T
 from streamclf.rows.cache import CachedRun, CachePlan
 from streamclf.rows.scan import batches_of
 from streamclf.rows.spill import ScratchFile, SpilledRun
@@ -231,7 +231,7 @@ def on_column(
 
 def build_part(
     reader: ExampleReader,
-    make: Callable[[Examples, int], Mapping[str, Array]],
+    make: PartMaker,
     store: PartStore,
     run: tuple[str, int, int, Sequence[RowRange]],
 ) -> Part:
@@ -240,4 +240,4 @@ def build_part(
     if found is not None:
         return found
     batches = (batch for span in spans for batch in reader.examples(span))
-    return store.save(name, make(Examples.gather(batches, count), first_row))
+    return store.save(name, make(batches, first_row, count))

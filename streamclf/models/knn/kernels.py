@@ -211,6 +211,22 @@ def group(labels: Array, count: int) -> tuple[Array, Array]:
 
 
 @kernel
+def permute(words: Array, order: Array) -> None:
+    """words[:] = words[order], a cycle at a time. It uses up `order`, which names each row once."""
+    held = np.empty(words.shape[1], words.dtype)
+    for start in range(len(order)):
+        row = start
+        for column in range(len(held) if order[start] != start else 0):
+            held[column] = words[start, column]
+        while order[row] != row:
+            source, order[row] = order[row], row
+            moved = held if source == start else words[source]
+            for column in range(len(held)):
+                words[row, column] = moved[column]
+            row = source
+
+
+@kernel
 def move_to_means(points: Array, cells: Array, centres: Array) -> None:
     """Put each centre that has points at their mean."""
     sums, counts = np.zeros(centres.shape), np.zeros(len(centres))

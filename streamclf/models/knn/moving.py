@@ -7,7 +7,7 @@ task reads those. A run is a file that no other attempt writes, so a task may ru
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -21,14 +21,14 @@ from streamclf.models.knn.centres import SAMPLE_PER_CELL, Centres
 from streamclf.models.knn.collection import PartitionSet
 from streamclf.models.knn.handle import PartitionHandle
 from streamclf.models.knn.partition import PartitionBuilder
-from streamclf.models.knn.records import Records, SeededDraw
+from streamclf.models.knn.records import RecordBuffer, Records, SeededDraw
 from streamclf.models.knn.space import Space, point_width
 from streamclf.models.parts import MemoryPart, Part, PartStore, RowFile
 from streamclf.models.training import Stream, Training
 
 T = TypeVar("T")
 _MOST_RUN_BYTES = 256 << 20
-_RUN_COPIES = 4  # as gathered, joined and sorted, and room for the reader
+_RUN_COPIES = 4  # as gathered, as widened, and room for the reader
 _PIECE_VALUES = 1 << 20
 
 
@@ -77,7 +77,7 @@ def partitions_by_content(
     space, store, job = builder.space, training.passes.store(), training.job
     point_bytes = 8 * point_width(len(space.gain), space.metric)
     room = min(_MOST_RUN_BYTES, job.task_memory // _RUN_COPIES)
-    run_rows = max(1, room // (point_bytes + 48))
+    run_rows = max(1, min(sources.rows, room // (point_bytes + 48)))
     task_rows = min(run_rows, -(-sources.rows // (4 * job.slots)))
     centres = None
     if count > 1:
@@ -121,14 +121,9 @@ def _of_streams(
     group: int,
     streams: Sequence[Stream],
 ) -> list[T]:
-    def records() -> Iterator[Records]:
-        first = int(firsts[group])
-        for batch in chain.from_iterable(stream() for stream in streams):
-            yield Records.of(batch, first, space)
-            first += len(batch)
-
     cache.clear()
-    return work(records())
+    batches = chain.from_iterable(stream() for stream in streams)
+    return work(Records.of_batches(batches, int(firsts[group]), space))
 
 
 def _sample(
@@ -152,26 +147,27 @@ def _sorted_runs(
     source: Iterable[Records],
 ) -> list[_Run]:
     runs: list[_Run] = []
-    waiting: list[Records] = []
     found: list[Array] = []
+    buffer = RecordBuffer(space, 0)
 
     def set_aside() -> None:
-        whole, cells = Records.join(waiting, space), np.concatenate(found)
-        del waiting[:], found[:]
+        whole, cells = buffer.finish(), np.concatenate(found)
         digest = int(scramble(whole.tags["row"] + (cells << 48), 0).sum())
         order, starts = kernels.group(cells, len(centres.framed) if centres else 1)
-        whole = whole.take(order)
+        whole.reorder(order)
         runs.append(_Run(put(whole.stored), put(whole.tags), starts.astype(np.int32), digest))
 
     for records in source:
-        if waiting and sum(map(len, waiting)) + len(records) > run_rows:
-            set_aside()
-        waiting.append(records)
+        if buffer.rows + len(records) > buffer.room:
+            if buffer.rows:
+                set_aside()
+            buffer, found = RecordBuffer(space, max(run_rows, len(records))), []
+        buffer.add(records)
         if centres:
             found.append(centres.cells_of(space.points(records.stored)))
         else:
             found.append(np.zeros(len(records), np.int64))
-    if waiting:
+    if buffer.rows:
         set_aside()
     return runs
 
@@ -196,8 +192,7 @@ def _build(
         return done
     cache.clear()
     spans = [(run, slice(*ends)) for run, ends in zip(runs, ranges.tolist(), strict=True)]
-    pieces = [Records(run[0][span], run[1][span]) for run, span in spans if span.stop > span.start]
-    records = Records.join(pieces, builder.space)
-    del pieces
-    records = records.take(records.tags["row"].argsort())
+    pieces = (Records(run[0][span], run[1][span]) for run, span in spans if span.stop > span.start)
+    records = RecordBuffer(builder.space, int(np.diff(ranges).sum())).finish(pieces)
+    records.reorder(records.tags["row"].argsort())
     return store.save(name, builder.of(records))

@@ -5,7 +5,7 @@ docs/knn.md describes the arrays. They are a stored format, so they may only be 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +25,7 @@ from streamclf.models.knn.index import (
 )
 from streamclf.models.knn.nndescent import NNDescentIndex
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.records import Records, SeededDraw, tags_of
+from streamclf.models.knn.records import RecordBuffer, Records, SeededDraw, reorder, tags_of
 from streamclf.models.knn.space import Space
 from streamclf.summaries.top_k import NO_ROW, TopK
 
@@ -86,12 +86,15 @@ class PartitionBuilder:
     withheld: SeededDraw
     threads: int
 
-    def of_run(self, rows_before: int, run: Examples, first: int) -> dict[str, Array]:
+    def of_run(
+        self, rows_before: int, batches: Iterable[Examples], first: int, count: int
+    ) -> dict[str, Array]:
         cache.clear()  # a build is planned to have the task's memory to itself
-        return self.of(Records.of(run, rows_before + first, self.space))
+        pieces = Records.of_batches(batches, rows_before + first, self.space)
+        return self.of(RecordBuffer(self.space, count).finish(pieces))
 
     def of(self, records: Records) -> dict[str, Array]:
-        """They come in training order, on which the rule for ties rests."""
+        """They come in training order, on which the rule for ties rests, and are used up."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
         # A point is withheld with all its rows: one that the index holds is an easy query.
@@ -109,6 +112,11 @@ class PartitionBuilder:
         members, starts = kernels.group(places[copies], len(order))
         name = "points" if points is records.stored else "values"
         del points
+        stored = records.stored
+        if len(order) < count // 2:
+            stored = stored.take(order, axis=0)
+        else:
+            reorder(stored, np.concatenate([order, np.flatnonzero(copies != np.arange(count))]))
         if name == "values":
             arrays |= {term: getattr(self.space, term) for term in _TERMS}
         if (last := tags["row"][-1] - first) != count - 1:
@@ -117,7 +125,7 @@ class PartitionBuilder:
             arrays["weights"] = tags["weight"].copy()
         return {
             "header": np.array([list(INDEXES).index(index), first, len(chosen)], np.int64),
-            name: records.stored.take(order, axis=0),
+            name: stored[: len(order)],
             "starts": starts.astype(np.int32),
             "members": members.astype(np.int32),
             "classes": tags["class"].copy(),

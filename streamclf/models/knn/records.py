@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, scramble
+from streamclf.arrays import Array, returnable, scramble
 from streamclf.models.examples import Examples
+from streamclf.models.knn import kernels
 from streamclf.models.knn.space import Space
 
 TAGS = np.dtype([("row", "<i8"), ("weight", "<f8"), ("class", "<i4"), ("key", "<u4")])
@@ -40,14 +41,45 @@ class Records:
         return Records(space.stored(run.x), tags)
 
     @staticmethod
-    def join(some: Sequence[Records], space: Space) -> Records:
-        stored = [each.stored for each in some]
-        if len({each.dtype for each in stored}) > 1:
-            stored = [space.points(each) for each in stored]
-        return Records(np.concatenate(stored), np.concatenate([each.tags for each in some]))
+    def of_batches(batches: Iterable[Examples], first: int, space: Space) -> Iterator[Records]:
+        for batch in batches:
+            yield Records.of(batch, first, space)
+            first += len(batch)
 
-    def take(self, rows: Array) -> Records:
-        return Records(self.stored.take(rows, axis=0), self.tags.take(rows))
+    def reorder(self, order: Array) -> None:
+        reorder(self.stored, order)
+        self.tags[:] = self.tags.take(order)
+
+
+class RecordBuffer:
+    """Gathers up to `room` rows without holding them twice. Fresh memory is slow to get."""
+
+    def __init__(self, space: Space, room: int) -> None:
+        self._space, self._tags, self.room, self.rows = space, np.empty(room, TAGS), room, 0
+        self._stored: Array | None = None
+
+    def add(self, records: Records) -> None:
+        stored, earlier = records.stored, self._stored
+        if earlier is None or earlier.itemsize < stored.itemsize:
+            self._stored = returnable((self.room, stored.shape[1]), stored.dtype.type)
+            if earlier is not None:  # one row that float32 cannot hold widens them all
+                self._stored[: self.rows] = self._space.points(earlier[: self.rows])
+        elif earlier.itemsize > stored.itemsize:
+            stored = self._space.points(stored)
+        assert self._stored is not None
+        span, self.rows = slice(self.rows, self.rows + len(records)), self.rows + len(records)
+        self._stored[span], self._tags[span] = stored, records.tags
+
+    def finish(self, more: Iterable[Records] = ()) -> Records:
+        for records in more:
+            self.add(records)
+        assert self._stored is not None
+        return Records(self._stored[: self.rows], self._tags[: self.rows])
+
+
+def reorder(rows: Array, order: Array) -> None:
+    """rows[:] = rows[order], in place."""
+    kernels.permute(rows.view(np.uint32), np.array(order, np.int64))
 
 
 def tags_of(rows: Array, weights: Array, classes: Array, keys: Array) -> Array:

@@ -54,11 +54,12 @@ class RecallAudit:
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
-    efforts = list(GRAPH_EFFORTS)
-    while efforts[-1].probes < most_probes:
-        efforts.append(SearchEffort(round(efforts[-1].probes * 1.4), 0.6, 64))
-    enough = next(at for at, effort in enumerate(efforts) if effort.probes >= most_probes)
-    return efforts[: enough + 1]
+    """In finer steps than a graph's, whose other fields they take."""
+    probes = [1]
+    while probes[-1] < most_probes:
+        probes.append(probes[-1] + 1 + probes[-1] // 8)
+    like = [next((e for e in GRAPH_EFFORTS if e.probes >= n), GRAPH_EFFORTS[-1]) for n in probes]
+    return [replace(effort, probes=count) for effort, count in zip(like, probes, strict=True)]
 
 
 def audit(
@@ -91,12 +92,13 @@ def audit(
         met = _meets(recalls, target)
         return RecallAudit(effort, float(recalls.mean()), met, visited, compared / len(recalls))
 
-    top = len(efforts) - 1
-    level = min(USUAL_EFFORT, top)
+    # Each trial may load the whole model, and a high effort is slow: so climb, and then bisect.
+    short, level, top = -1, min(USUAL_EFFORT, len(efforts) - 1), len(efforts) - 1
     while not trial(level).met and level < top:
-        level = min(level + 2, top)
-    while trial(level).met and level > 0 and trial(level - 1).met:
-        level -= 1
+        short, level = level, min(level + max(2, len(efforts) // 8), top)
+    while trial(level).met and level - short > 1:
+        middle = (short + level + 1) // 2
+        short, level = (short, middle) if trial(middle).met else (middle, level)
     return trial(level)
 
 

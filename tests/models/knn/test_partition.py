@@ -25,7 +25,7 @@ def build(index, points):
         FeatureBlock.of(points), np.arange(count) % 2, None, scramble(np.arange(count), 0)
     )
     plain = Space("euclidean", np.zeros(6), np.ones(6), np.zeros(6))
-    return PartitionBuilder(plain, index, SeededDraw(0.02, 0), threads=1).of_run(0, run, 0)
+    return PartitionBuilder(plain, index, SeededDraw(0.02, 0), threads=1).of_run(0, [run], 0, count)
 
 
 @cache
