@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -98,10 +99,17 @@ class ShardWriter:
             return self._write_file(index, iter(()), written)
         return StagedShard("", 0, rows, {}, {}, pieces)
 
+    def _encode(self, sink: Any, batches: Iterator[pa.RecordBatch], place: Location) -> int:
+        schema = self.schema
+        if self.for_zarr:  # up to 25 at least, pyarrow cannot read a null fixed-size list back
+            schema = pa.schema(map(_as_plain_list, schema))
+            batches = (conform(batch, schema) for batch in batches)
+        return write_parquet(sink, schema, batches, place, self.task_bytes)
+
     def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
         path = os.fsencode(file.path)
         with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
-            rows = write_parquet(sink, self.schema, batches, self.output, self.task_bytes)
+            rows = self._encode(sink, batches, self.output)
             # pyarrow 22 cannot give an OSFile's descriptor.
             attempt(lambda: files.sync(file), self.output, "write")
             return sink.tell(), rows
@@ -110,11 +118,16 @@ class ShardWriter:
         """Through a nameless local file: an upload can be tried again, and the batches cannot."""
         scratch = Location.parse(tempfile.gettempdir())
         with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
-            rows = write_parquet(spool, self.schema, batches, scratch, self.task_bytes)
+            rows = self._encode(spool, batches, scratch)
             size = spool.tell()
             read = partial(os.pread, spool.fileno(), files.BLOCK_BYTES)
             files.write_whole(file, lambda: map(read, range(0, size, files.BLOCK_BYTES)))
         return size, rows
+
+
+def _as_plain_list(field: pa.Field) -> pa.Field:
+    is_fixed = pa.types.is_fixed_size_list(field.type)
+    return field.with_type(pa.list_(field.type.value_field)) if is_fixed else field
 
 
 def staged_shards(run: Location, count: int) -> dict[int, StagedShard]:
