@@ -20,7 +20,7 @@ from benchmarks.workloads import GIVEN_FILES, UnavailableError, Workloads
 
 REHEARSAL_SCALE = 0.02
 PACKAGES = "streamclf numpy pyarrow dask scikit-learn polars glum faiss-cpu pynndescent xgboost-cpu"
-PACKAGES += " dask-ml pyspark"
+PACKAGES += " dask-ml pyspark lightgbm"
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

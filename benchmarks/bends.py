@@ -8,7 +8,7 @@ WIDTH = 30
 KINDS = {"rare": (-5.1, 1.6), "noisy": (0.0, 1.65)}
 
 
-def nonlinear_table(kind: str, seed: int, rows: int) -> pa.Table:
+def bends_table(kind: str, seed: int, rows: int) -> pa.Table:
     world, rng = np.random.default_rng(6), np.random.default_rng([7, seed])
     x = rng.standard_normal((WIDTH, rows), np.float32)
     signal = np.zeros(rows)

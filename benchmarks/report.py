@@ -37,6 +37,8 @@ class Verdict:
         if not self.theirs:
             return ours
         pairs = product(ours, (sample[self.target.figure] for sample in self.theirs))
+        if self.target.behind is not None:
+            return [theirs - our for our, theirs in pairs]
         return [theirs / our if self.as_speedup else our / theirs for our, theirs in pairs]
 
 
@@ -51,8 +53,8 @@ def judge(target: Target, samples: Samples, check_quality: bool = True) -> Verdi
     value = median(Verdict(target, "", ours, theirs).values)
     if least := target.faster or target.over:
         met = value >= least
-    elif target.within is not None:
-        met = value <= target.within
+    elif (most := target.within or target.behind) is not None:
+        met = value <= most
     else:
         return Verdict(target, "measured", ours, theirs)
     return Verdict(target, "met" if met else "missed", ours, theirs)
@@ -125,12 +127,16 @@ def _ratio(verdict: Verdict) -> str:
     if not verdict.theirs:
         return ""
     values = verdict.values
+    if verdict.target.behind is not None:
+        return f"{-median(values):+.4f}"
     text = f"{median(values):.2f}×" + (" as fast" if verdict.as_speedup else " as much")
     spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
     return ("over " if verdict.cut_short else "") + text + spread
 
 
 def _bound(target: Target) -> str:
+    if target.behind is not None:
+        return f"≥ {-target.behind:g}"
     value, sign = target.faster or target.over or target.within, "≤" if target.within else "≥"
     if value is None:
         return ""
@@ -154,7 +160,9 @@ def chart(verdicts: list[Verdict], path: Path) -> None:
     shown = [
         verdict
         for verdict in verdicts
-        if verdict.theirs and not any(w in verdict.target.peers for w in ("streamclf", "floor"))
+        if verdict.theirs
+        and verdict.target.behind is None
+        and not any(w in verdict.target.peers for w in ("streamclf", "floor"))
     ]
     if not shown:
         return

@@ -74,18 +74,24 @@ def _searches(workload: str, queries: str, programs: Mapping[str, str]) -> dict[
     return runs
 
 
-def _payments(options: str, data: str = "payments", **more: Any) -> Run:
+def _payments(options: str, data: str = "payments", model: str = "logistic", **more: Any) -> Run:
     fit = f'streamclf fit {{{data}}} --label fraud --where "{TRAIN}" -o {{out}}/model'
     figures = answers.quality(data, "auc average_precision log_loss", where=TEST)
-    return Run(f"{fit} --model logistic --exclude txn_id,p_true,day {options}", figures, **more)
+    return Run(f"{fit} --model {model} --exclude txn_id,p_true,day {options}", figures, **more)
 
 
-def _split_file(name: str, options: str, figure: str) -> Run:
+def _split_file(name: str, options: str, figure: str, model: str = "logistic") -> Run:
     fit = f"streamclf fit {{{name}}} --where \"split == 'train'\" --exclude split -o {{out}}/model"
     test = answers.quality(name, figure, where="split == 'test'")
-    return Run(f"{fit} --model logistic {options}", test)
+    return Run(f"{fit} --model {model} {options}", test)
 
 
+def _judged(workload: str, options: str) -> Run:
+    figures = answers.quality(workload, "auc log_loss", "test.parquet")
+    return Run(_fit(f"{{{workload}}}/train.parquet", options), figures)
+
+
+BOOSTING = "--model boosting --trees 300"
 PROBE = _fit("{probe}/train.parquet", "--model logistic")
 IDS = "--exclude tags,memo --categorical user_id,merchant_id --max-levels 200000"
 HASHED = (
@@ -257,6 +263,39 @@ RUNS: dict[str, Run] = {
         for model, size in {"tree": "--max-depth 4", "network": "--epochs 2"}.items()
         for times in (1, 10)
     },
+    "boosting-adult/streamclf": _split_file("adult", "--label income", "auc", "boosting"),
+    "boosting-payments/streamclf": _payments(
+        "--hash user_id,merchant_id,tags --text memo", model="boosting"
+    ),
+    "flights/streamclf": _judged("flights", "--model boosting"),
+    "flights/streamclf-tree": _judged("flights", "--model tree"),
+    "flights/streamclf-constant": _judged("flights", "--model tree --min-leaf 1000000"),
+    "flights/lightgbm": Run("boosted.lightgbm_fit {flights}"),
+    "flights/lightgbm-stopped": Run("boosted.lightgbm_fit {flights} 1000"),
+    "rare/streamclf-5%": _judged("rare", f"{BOOSTING} --sample-rows 50000"),
+    "rare/lightgbm": Run("boosted.lightgbm_fit {rare} 300"),
+    "noisy/streamclf": _judged("noisy", BOOSTING),
+    "noisy/streamclf-20%": _judged("noisy", f"{BOOSTING} --sample-rows 200000"),
+    "noisy/lightgbm": Run("boosted.lightgbm_fit {noisy} 300"),
+    "boosting-predict/streamclf": Run(
+        _predict("{noisy}/train.parquet"), before=_fit("{noisy}/test.parquet", BOOSTING)
+    ),
+    "boosting-predict/lightgbm": Run(
+        "boosted.lightgbm_predict {out}/model {noisy}/train.parquet {out}/predictions",
+        before="boosted.lightgbm_save {noisy}/test.parquet 300 {out}/model",
+    ),
+    "boosting-limit/streamclf": Run(
+        "streamclf fit {dense-64} --label 'label < 5' --model boosting --trees 40 "
+        "--memory-limit 1GB -o {out}/model",
+        answers.quality("dense-test", "auc"),
+        timeout=1800,
+    ),
+    "boosting-limit/xgboost": Run(
+        "boosted.xgboost_external {dense-64} {dense-test} 40",
+        needs="xgboost",
+        slow=True,
+        timeout=3600,
+    ),
     **_three_jobs("rows-1x", "{dense-2}"),
     **_three_jobs("rows-10x", "{dense-20}"),
     **_three_jobs("limit", "{dense-64}", "--memory-limit 1GB"),

@@ -19,6 +19,7 @@ class Target:
     faster: float | None = None  # the least peer / ours
     within: float | None = None  # the greatest ours / peer, or the greatest figure
     over: float | None = None  # the least figure
+    behind: float | None = None  # the greatest peer − ours, which takes the place of the ratio
 
 
 ROWS = {"rows": 0.0}
@@ -139,6 +140,25 @@ TARGETS: list[Target] = [
       "MLPClassifier", ACCURACY, faster=1),
     T("fashion network until 0.871", "network/streamclf-until", "network/sklearn-until",
       "MLPClassifier", ACCURACY, faster=1),
+    T("adult boosting, AUC", "boosting-adult/streamclf", figure="auc", over=0.925),
+    T("payments boosting, AUC", "boosting-payments/streamclf", figure="auc", over=0.83),
+    *(T("flights boosting, AUC", "flights/streamclf", f"flights/{peer}", name, figure="auc",
+        behind=0.003) for peer, name in [
+        ("lightgbm", "LightGBM's defaults"), ("lightgbm-stopped", "LightGBM, stopped early")]),
+    T("flights tree, log loss", "flights/streamclf-tree", "flights/streamclf-constant",
+      "a constant", figure="log_loss", within=1),
+    *(T(f"{data} boosting on samples of {share}, AUC", f"{data}/streamclf-{share}",
+        f"{data}/lightgbm", "LightGBM on all rows", figure="auc", behind=0.005)
+      for data, share in [("rare", "5%"), ("noisy", "20%")]),
+    T("noisy boosting", "noisy/streamclf", "noisy/lightgbm", "LightGBM", {"auc": 0.003},
+      within=1.2),
+    T("noisy boosting, predict", "boosting-predict/streamclf", "boosting-predict/lightgbm",
+      "LightGBM", ROWS, faster=2),
+    T("boosting on 12 GB under 1 GB, memory", "boosting-limit/streamclf", figure=MEMORY, within=GB),
+    T("boosting on 12 GB", "boosting-limit/streamclf", "boosting-limit/xgboost",
+      "XGBoost's external memory"),
+    T("boosting on 12 GB, AUC", "boosting-limit/streamclf", "boosting-limit/xgboost",
+      "XGBoost's external memory", figure="auc", behind=0.005),
     *(T(f"{model} on 10× the rows, memory", f"{model}-rows/streamclf-10x",
         f"{model}-rows/streamclf-1x", "1× the rows", figure=MEMORY, within=1.2)
       for model in ("tree", "network")),

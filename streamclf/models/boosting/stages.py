@@ -27,6 +27,7 @@ _PATIENCE = 3.0  # rounds without a gain, times the learning rate
 _LEAST_GAIN = 1e-5  # of a constant's loss
 _HELD_OUT_VALUES, _HELD_OUT_ROWS = 3_000_000, (2000, 100_000)
 _FLOOR = 0.2  # of the mean gradient's size
+_VALUES_A_THREAD = 400_000  # with fewer, LightGBM's threads mostly wait for each other
 _LEAST_SAMPLE = 5000
 _LIGHTGBM_BYTES = 130_000_000  # with the libraries that it imports
 
@@ -57,7 +58,8 @@ def boost(
     settings = parameters(options, len(kappa), features.width, facts.seed)
     patience = math.ceil(np.clip(_PATIENCE / options.learning_rate, 10, 200))
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
-    grower = Grower(settings | {"num_threads": job.local_cores}, features, patience, least_gain)
+    threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))
+    grower = Grower(settings | {"num_threads": threads}, features, patience, least_gain)
     if size >= facts.rows:
         done = _stage(training, sampler, grower, held_out, trees, Boosted(forest))
         cut_short = done.forest.rounds > trees - patience
