@@ -66,7 +66,9 @@ class _Curve:
         self._points = {k: kept for k, kept in self._points.items() if k == self.best}
         for fold, problem in self._folds.items():
             if (l2, fold) not in journal.judged:
-                descent = problem.descent(l2, points.get(fold, journal.point))
+                descent = problem.descent(
+                    l2, points[fold] if fold in points else self._start(problem)
+                )
                 problem.run(descent, l2, _NEWTON_TOLERANCE if descent.is_newton else _TOLERANCE)
                 loss = descent.here.held_out * problem.class_totals.sum()
                 journal.judged[l2, fold], points[fold] = (loss, descent.converged), descent.point
@@ -75,6 +77,12 @@ class _Curve:
         total = sum(journal.judged[l2, fold][0] for fold in self._folds)
         self.losses[step] = total / self._rows.training.facts.weight
         return self.losses[step]
+
+    def _start(self, problem: Minimisation) -> Floats | None:
+        """Any good guess has seen the held-out rows, which only a converged fit forgets."""
+        options = self._rows.options
+        is_rough = (options.max_passes, options.tol) != (None, None)
+        return problem.null_point if is_rough else self._rows.journal.point
 
     def warn_if_unconverged(self) -> None:
         judged = self._rows.journal.judged

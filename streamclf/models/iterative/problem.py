@@ -149,6 +149,12 @@ class Minimisation(ABC):
     def null_outputs(self) -> Floats:
         """The best intercepts alone."""
 
+    @property
+    def null_point(self) -> Floats:
+        point = np.zeros((len(self.rows.origin), self.loss.outputs))
+        point[0] = self.null_outputs
+        return point
+
     def guess(self, l2: float) -> Floats | None:
         """A point to start from."""
         return None
@@ -177,8 +183,7 @@ class Minimisation(ABC):
 
     def descent(self, l2: float, guess: Floats | None = None) -> Descent:
         """From where an earlier run stopped, else from the guess, else from its own."""
-        rows, null = self.rows, np.zeros((len(self.rows.origin), self.loss.outputs))
-        null[0] = self.null_outputs
+        rows, null = self.rows, self.null_point
         resumed = rows.journal.begin((l2, self.held_out[0] if self.held_out else -1))
         start = next((p for p in (resumed, guess) if p is not None and p.shape == null.shape), None)
         start = self.guess(l2) if start is None else start
