@@ -75,7 +75,7 @@ TARGETS: list[Target] = [
     T("mixed least squares", "mixed/streamclf", "mixed/sklearn", "scikit-learn", SCORES),
     T("mixed least squares", "mixed/streamclf", "mixed/spark", "Spark", ONE_TARGET),
     T("mixed least squares, memory", "mixed/streamclf", figure=MEMORY, within=GIB),
-    T("mixed logistic", "logistic/streamclf", "logistic/glum", "glum", OBJECTIVE, faster=4),
+    T("mixed logistic", "logistic/streamclf", "logistic/glum", "glum", OBJECTIVE, faster=5),
     T("mixed logistic", "logistic/streamclf", "logistic/sklearn", "scikit-learn", OBJECTIVE),
     T("mixed logistic, memory", "logistic/streamclf", figure=MEMORY, within=2 * GIB),
     T("probe logistic, 3 passes", "probe/streamclf-until", "probe/sklearn",

@@ -22,12 +22,13 @@ class Gram:
         dense, cross, pairs, slot_cross, slot_pairs = self._sums
         rooted = x.dense * np.sqrt(diagonal)[:, None]
         dense += rooted.T @ rooted
+        weighted = np.multiply(x.dense, diagonal[:, None], order="C") if levels or slots else rooted
         if levels:
+            x.categories.add_transpose_dot(weighted, cross)
             diagonal = np.ascontiguousarray(diagonal)
-            kernels.add_tile_sums(x.codes, np.ascontiguousarray(x.dense.T), diagonal, cross)
             kernels.add_pairs(x.codes, diagonal, pairs)
         if x.sparse is not None:
-            x.sparse.add_transpose_dot(x.dense * diagonal[:, None], slot_cross)
+            x.sparse.add_transpose_dot(weighted, slot_cross)
             x.sparse.add_pairs(x.codes, diagonal, slot_pairs)
 
     def matrix(self) -> Floats:

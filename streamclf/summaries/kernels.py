@@ -55,17 +55,6 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
 
 
 @native
-def add_tile_sums(codes: Array, tile: Floats, weights: Floats, out: Floats) -> None:
-    """out[level] += weights[i] * tile[:, i], for each level of row i."""
-    for row in range(codes.shape[1]):
-        for column in range(codes.shape[0]):
-            level = codes[column, row]
-            if level >= 0:
-                for j in range(len(tile)):
-                    out[np.uint32(level), j] += tile[j, row] * weights[row]
-
-
-@native
 def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> None:
     """out[i] += table[start + a, start + b], for all levels a, b of row i. It is symmetric."""
     for first in range(codes.shape[0]):

@@ -54,6 +54,7 @@ def models(train, held_out):
             s.LeastSquaresClassifier, derive="z = abs(a)", bins=3, cross="town:z,colour:at.hour"
         ),
         "hashed": fit(s.NaiveBayesClassifier, hash="town", text="colour", hash_bits=5),
+        "by-passes": fit(s.LeastSquaresClassifier, hash="town", hash_bits=5),
         "qda": fit(s.QDAClassifier),
         "naive-bayes": fit(s.NaiveBayesClassifier).decide(held_out, minimax=True),
         **{

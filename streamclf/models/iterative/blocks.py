@@ -19,6 +19,7 @@ from streamclf.models.examples import draws_of
 from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
 from streamclf.models.losses import Loss, Pairs
+from streamclf.native.function import native
 from streamclf.summaries.raw import ratio
 
 _FLOOR, _SALT = 1 / 8, 0x4E
@@ -150,7 +151,21 @@ def _factor(matrix: Floats) -> Solve:
 
 
 def _substitute(lower: Array, scale: Floats, side: Floats) -> Floats:
-    # Only these two are SciPy's: a second BLAS's threads would fight NumPy's over a factorisation.
-    from scipy.linalg.blas import dtrsv
+    solved = scale * side
+    _substitute_in_place(lower, solved)
+    return scale * solved
 
-    return scale * dtrsv(lower.T, dtrsv(lower.T, scale * side, trans=1))
+
+@native
+def _substitute_in_place(lower: Floats, side: Floats) -> None:
+    """Solve L·Lᵀ·x = side. NumPy has no triangular solver, and SciPy's is slow to import."""
+    for i in range(len(side)):
+        row, rest = lower[i], side[i]
+        for j in range(i):
+            rest -= row[j] * side[j]
+        side[i] = rest / row[i]
+    for i in range(len(side) - 1, -1, -1):
+        row = lower[i]
+        side[i] = known = side[i] / row[i]
+        for j in range(i):
+            side[j] -= row[j] * known

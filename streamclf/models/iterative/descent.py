@@ -97,19 +97,22 @@ class Descent:
         return self.point
 
     def _descend(self, tolerance: float, extents: Floats | None) -> Floats:
-        self.decrement, self._idle_passes = np.inf, 0
+        self.decrement, self._idle_passes, fast_steps = np.inf, 0, 0
         lowest, last_step = self.value, np.inf if self._passes.limited else self._steps + MOST_STEPS
         while self._steps < last_step:
             step = self._direction()
             before, self.decrement = self.decrement, -float(np.vdot(self._gradient, step))
             close = abs(self.decrement) <= tolerance
-            done = close and (extents is None or _settled(self.point, step, extents))
             self._slow = self.decrement > _FAST * before
+            fast_steps = 0 if self._slow or before == np.inf else fast_steps + 1
+            # The tolerance is for the next point, which a run of fast Newton steps foretells.
+            foretold = self.is_newton and fast_steps > 1 and 0 < _FAST * self.decrement <= tolerance
+            done = (close or foretold) and (extents is None or _settled(self.point, step, extents))
             hopeful = 0 < self.decrement < np.inf and self._idle_passes < _MOST_IDLE_PASSES
             if done or not (hopeful and self._advance(step)):
                 if self._inferred:
                     self._confirm()
-                elif not close:
+                elif not (close or done):
                     break
                 elif extents is None or not self._release():
                     self.converged = True

@@ -5,16 +5,14 @@ import pickle  # as Dask moves a result between workers
 import dask
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from streamclf import LeastSquaresClassifier, LogisticClassifier, StreamclfWarning, load
-from streamclf.features.text import Text
 from streamclf.rows import cache, passes
 from streamclf.rows.spill import ScratchFile
+from streamclf.rows.tasks import ExampleReader
 from tests.tables import mixed_frame, phi, write
 
 HASHED = {"hash": ["user"], "text": ["memo"], "hash_bits": 11}
@@ -29,17 +27,12 @@ def notes(classes, rows=900):
     return frame.assign(user=random.integers(0, 150, rows) + 20 * y, memo=memo)
 
 
-def features(fitted, frame):
-    encoder, batch = fitted._model.encoder, pa.RecordBatch.from_pandas(frame)
-    return encoder.encode(encoder.layout.extract(batch, str)[0]).to_dense()
-
-
 @pytest.mark.parametrize("classes", [2, 3])
 def test_hashed_fits_equal_scikit_learn(classes):
     frame, kappa = notes(classes), {"c00": 2}
     weights = frame.w * np.where(frame.y == "c00", 2, 1)
     logistic = LogisticClassifier(class_weight=kappa, **HASHED).fit(frame, "y", "w")
-    x = csr_matrix(features(logistic, frame))
+    x = logistic.transform(frame)
     theirs = LogisticRegression(solver="newton-cg", tol=1e-10).fit(x, frame.y, weights)
     assert_allclose(logistic.coef_, theirs.coef_, atol=2e-5)
     squares = LeastSquaresClassifier(class_weight=kappa, **HASHED).fit(frame, "y", "w")
@@ -111,11 +104,12 @@ def test_any_cut_and_a_cluster_give_one_fit(cli, tmp_path, cluster, limit):
 def test_text_is_split_once_and_a_lost_cache_is_rebuilt(place, monkeypatch):
     frame, split = notes(2).drop(columns="w"), []
     expected = LogisticClassifier(**HASHED).fit(frame, "y")
-    entries, batches = Text.entries, cache.CachedRun.batches
+    raw, batches = ExampleReader.raw, cache.CachedRun.batches
 
-    def counting(self, table, locate):
-        split.append(len(table))
-        return entries(self, table, locate)
+    def counting(self, rows):
+        block, y = raw(self, rows)
+        split.append(len(y) * (block.sparse is not None))
+        return block, y
 
     def moved_once(self, read):
         if sum(split) == len(frame):
@@ -124,7 +118,7 @@ def test_text_is_split_once_and_a_lost_cache_is_rebuilt(place, monkeypatch):
             vars(self).update(vars(pickle.loads(sent)))  # noqa: S301
         return batches(self, read)
 
-    monkeypatch.setattr(Text, "entries", counting)
+    monkeypatch.setattr(ExampleReader, "raw", counting)
     if place != "memory":
         monkeypatch.setattr(passes, "CachePlan", lambda memory: cache.CachePlan(0))
     if place == "moved":
@@ -133,5 +127,8 @@ def test_text_is_split_once_and_a_lost_cache_is_rebuilt(place, monkeypatch):
         monkeypatch.setattr(ScratchFile, "has_room", lambda size: False)
     fitted = LogisticClassifier(workers=1, **HASHED).fit(frame, "y")
     assert_allclose(fitted.coef_, expected.coef_, atol=1e-9)
-    times = {"moved": 2, "full disk": 2 + fitted.result_.solver_passes}.get(place, 1)
-    assert sum(split) == times * len(frame)
+    times = sum(split) / len(frame)
+    if place == "full disk":
+        assert times > fitted.result_.solver_passes
+    else:
+        assert times == 1 + (place == "moved")

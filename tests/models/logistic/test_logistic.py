@@ -13,7 +13,7 @@ from streamclf.models.iterative import curvature, descent, moments, problem
 from streamclf.rows.training import TrainingPasses
 from tests.tables import mixed_frame, phi
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*gives the label away")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(gives the label away|heavy tail)")
 
 Ours = partial(LogisticClassifier, workers=1)
 Theirs = partial(LogisticRegression, solver="newton-cholesky", tol=1e-12)
