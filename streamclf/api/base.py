@@ -113,7 +113,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         """The class of each row; None where the decision rule abstains."""
-        check_is_fitted(self)
+        self._check_fitted()
         values = self._outcomes()
         return self._answer(X, partial(answers.labels, values), values[:0])
 
@@ -131,19 +131,19 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """Each class's score, the largest winning; with two classes, s₁ - s₀."""
-        check_is_fitted(self)
+        self._check_fitted()
         if len(self.classes_) == 2:
             return self._answer(X, answers.margin, np.empty(0))
         return self._answer(X, answers.scores, np.empty((0, len(self.classes_))))
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
-        check_is_fitted(self)
+        self._check_fitted()
         return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
 
     def predict_embedded(self, X: Any) -> Any:
         """The vector ŷ of each row, before it is un-embedded."""
-        check_is_fitted(self)
+        self._check_fitted()
         psi = self._model.predictor.constellation
         if psi is None:
             raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
@@ -191,7 +191,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
-        check_is_fitted(self)
+        self._check_fitted()
         check_switch("--overwrite", overwrite)
         # A model that was built on a stored one would undo what has since been added to that.
         origin = getattr(self, "_origin", None) if overwrite and not self._model.checksum else None
@@ -201,7 +201,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each entry of x = φ(row), which `coef_` is indexed by."""
-        check_is_fitted(self)
+        self._check_fitted()
         encoder = self._model.encoder
         return np.array([*encoder.names, *encoder.layout.slot_names()], object)
 
@@ -290,7 +290,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
         """Input for the fitted model."""
-        check_is_fitted(self)
+        self._check_fitted()
         given = interpret(X, y, sample_weight)
         vector = only_vector(self._model.encoder)
         if given.width is not None and given.names is None:
@@ -319,12 +319,15 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return answer
 
     def _score_record(self, record: Mapping[str, Any]) -> tuple[Scorer, ScoredBatch[Any]]:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)  # which is too slow to call every time
+        self._check_fitted()
         one = RowScorer.of(self._model, self.memory_limit)
         scored, messages = one.score_record(record)
         pass_on(messages)
         return one.scorer, scored
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # since scikit-learn's check is slow for one row
+            check_is_fitted(self)
 
     def _outcomes(self) -> Array:
         """Each class's value, and last None if the rule may abstain."""

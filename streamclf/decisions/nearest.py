@@ -3,8 +3,10 @@
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.native.function import native
 
-_FEW_COLUMNS = 64
+_MANY_SCORES = 1 << 15
+_ROWS = 512
 _FEW_PLACES = 100  # up to here, taking the largest again and again beats a sort
 _TILE_VALUES = 1 << 15
 
@@ -20,14 +22,24 @@ def nearness(embedded: Floats, constellation: Floats) -> Floats:
 
 def first_largest(scores: Floats) -> Array:
     """`scores.argmax(axis=1)`, which is slow for a few columns that each lie contiguous."""
-    if not scores.flags.f_contiguous or scores.shape[1] > _FEW_COLUMNS:
+    if scores.size < _MANY_SCORES or not scores.flags.f_contiguous:
         return scores.argmax(axis=1)
-    best, behind = scores.max(axis=1), np.ones(len(scores), bool)
-    index = np.zeros(len(scores), np.uint8)
-    for column in scores.T[:-1]:
-        behind &= column != best
-        index += behind.view(np.uint8)
-    return index.astype(np.intp)
+    found = np.empty(len(scores), np.intp)
+    _first_largest(scores.T, np.empty(_ROWS), found)
+    return found
+
+
+@native
+def _first_largest(by_class: Floats, best: Floats, out: Array) -> None:
+    for start in range(0, len(out), _ROWS):
+        own = out[start : start + _ROWS]
+        for i in range(len(own)):
+            own[i], best[i] = 0, -np.inf
+        for k in range(len(by_class)):
+            scores = by_class[k, start:]
+            for i in range(len(own)):
+                own[i] = k if scores[i] > best[i] else own[i]
+                best[i] = scores[i] if scores[i] > best[i] else best[i]
 
 
 def largest_first(values: Floats, count: int) -> Array:

@@ -154,7 +154,7 @@ class Scorer:
 
 
 def check_scores(scores: Floats) -> None:
-    if np.isnan(scores).any():
+    if np.isnan(scores.min(initial=0)):  # a NaN is passed on
         raise DataError("Some rows hold values too large to score in float64. Rescale them.")
 
 

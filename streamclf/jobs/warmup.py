@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamclf.decisions.nearest import first_largest
 from streamclf.fitted import answers
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.fit import fit
@@ -53,6 +54,7 @@ def warm_up(progress: Progress) -> Result:
             answers.answer(fitted, data, answers.scores, empty, execution, JobLog("predict"))
             rows += len(table)
     Numbers([np.zeros((MANY_VALUES, 1))], MANY_VALUES).of_rows(np.arange(1))  # for drift
+    first_largest(np.zeros((2, MANY_VALUES)).T)
     return log.result({"rows": rows, "models": list(MODELS)})
 
 

@@ -56,7 +56,7 @@ def cells_of(numbers: Floats, edges: Floats) -> Array:
     """(n, p); a null is in the cell after the last."""
     cells = np.isnan(numbers) * np.uint8(CELLS)
     for edge in np.ascontiguousarray(edges.T):
-        cells += numbers > edge
+        cells += (numbers > edge).view(np.uint8)
     return cells
 
 

@@ -4,12 +4,15 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.native.function import native
-from streamclf.native.lanes import LANES, greater, if_nan, lesser, load, spread, store
+from streamclf.native.lanes import LANES, greater, if_nan, lesser, load, prefetch, spread, store
 from streamclf.summaries.buffers import (
+    ADDRESS,
     ADJACENT,
     HIGH,
     LOW,
     NULLS,
+    SIZE,
+    STRIDE,
     TOTAL,
     read_adjacent,
     read_column,
@@ -85,7 +88,9 @@ def read(
 @native
 def pick(sources: Array, rows: Array, out: Floats) -> None:
     for j in range(len(sources)):
-        source = sources[j]
+        source, step = sources[j], sources[j, STRIDE] * sources[j, SIZE]
+        for row in rows:  # so that the waits for memory overlap
+            prefetch(source[ADDRESS] + row * step)
         for i in range(len(rows)):
             out[j, i] = value_at(source, rows[i])
 

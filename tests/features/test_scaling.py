@@ -29,5 +29,5 @@ def test_the_product_is_that_of_the_encoded_rows(standardize, offset):
 
 
 def test_ties_go_to_the_first_class():
-    scores = np.asfortranarray(np.random.default_rng(0).integers(0, 3, (500, 5)), float)
+    scores = np.asfortranarray(np.random.default_rng(0).integers(0, 3, (7000, 5)), float)
     assert (first_largest(scores) == scores.argmax(axis=1)).all()
