@@ -303,6 +303,23 @@ RUNS: dict[str, Run] = {
     "files/floor": Run("floors.read_small_files {small-files}"),
     "update/streamclf-early": _update("{dense-2}", "{dense-2}/part-00000.parquet"),
     "update/streamclf-late": _update("{dense}", "{dense}/part-0000* {dense}/part-0001[0-4]*"),
+    "tables/streamclf-delta": Run(_fit("{dense-delta}"), DENSE, needs="deltalake"),
+    "tables/streamclf-iceberg": Run(
+        _fit("{dense-iceberg}/dense.metadata.json"), DENSE, needs="pyiceberg"
+    ),
+    **{
+        f"tables/plain-{name}": Run(
+            f"floors.fit_and_import {{dense}} {{out}} {module}", DENSE, needs=module.split(".")[0]
+        )
+        for name, module in {"delta": "deltalake", "iceberg": "pyiceberg.io.pyarrow"}.items()
+    },
+    "window/streamclf-slide": Run(
+        "streamclf update {out}/model {dense-days} --where 'day >= 2' --sync -o {out}/model",
+        DENSE,
+        _fit("{dense-days}", "--where 'day <= 30' --exclude day --keep-summaries"),
+    ),
+    "window/streamclf-day": Run(_fit("{dense-days}", "--where 'day == 31' --exclude day")),
+    "window/streamclf-refit": Run(_fit("{dense-days}", "--where 'day >= 2' --exclude day"), DENSE),
     "workers/streamclf-1": _on_cluster(1, "{dense}", DENSE),
     "workers/streamclf-2": _on_cluster(2, "{dense}", DENSE),
     "plan/streamclf-10k": _on_cluster(2, "{groups-10k}", None, env=ONE_GROUP_A_SHARD, slow=True),

@@ -273,9 +273,41 @@ def _dense_files(indices: Iterable[int]) -> Writer:
     return link
 
 
+def _days(data: Workloads, folder: Path) -> None:
+    """31 partitions, each a link to a file of `dense`."""
+    sources = data.files("dense")
+    for day in range(1, 32):
+        (folder / f"day={day}").mkdir()
+        os.link(sources[day % FILES], folder / f"day={day}" / "part.parquet")
+
+
+def _delta(data: Workloads, folder: Path) -> None:
+    """A log over the very bytes of `dense`, so that only the table's own cost differs."""
+    from deltalake import convert_to_deltalake
+
+    _dense_files(range(FILES))(data, folder)
+    convert_to_deltalake(folder)
+
+
+def _iceberg(data: Workloads, folder: Path) -> None:
+    """Likewise. Its manifests are named by their full paths, so they lie beside the folder."""
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    _dense_files(range(FILES))(data, folder)  # for the page cache
+    warehouse, files = data.folder / "iceberg-warehouse", data.files("dense")
+    catalog = SqlCatalog("bench", uri="sqlite:///:memory:", warehouse=str(warehouse))
+    catalog.create_namespace("bench")
+    table = catalog.create_table("bench.dense", pq.read_schema(files[0]))
+    table.add_files([str(file) for file in files])
+    shutil.copy(table.metadata_location, folder / "dense.metadata.json")
+
+
 WRITERS: dict[str, Writer] = {
     "dense": _dense,
     "dense.zarr": _dense_zarr,
+    "dense-delta": _delta,
+    "dense-iceberg": _iceberg,
+    "dense-days": _days,
     "mixed": _mixed,
     "clusters": _clusters,
     "probe": _probe,

@@ -1,6 +1,11 @@
 """The least that any program must do: decode the bytes and, for a fit, form XᵀX in float64."""
 
+import importlib
+import io
+import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +25,17 @@ def decode(folder: str) -> dict[str, Any]:
 
     with ThreadPoolExecutor(CORES) as pool:
         return {"rows": sum(pool.map(read, sorted(Path(folder).glob("*.parquet"))))}
+
+
+def fit_and_import(folder: str, out: str, module: str) -> dict[str, Any]:
+    """Our fit on plain files, in a process that also imports a table's library."""
+    from streamclf.cli.app import main
+
+    sys.argv[1:] = ["fit", folder, "--label", "label", "-o", f"{out}/model", "--json"]
+    with redirect_stdout(printed := io.StringIO()), suppress(SystemExit):
+        main()
+    importlib.import_module(module)
+    return {"rows": json.loads(printed.getvalue())["rows"]}
 
 
 def read_small_files(folder: str) -> dict[str, Any]:

@@ -74,7 +74,12 @@ def learn(
         class_rows=facts.class_rows,
         profile=profile,
         summaries={name: write_summary(value) for name, value in summaries.items()},
-        files=provenance.record(rows.scan, rows.survey.files, columns),
+        files=provenance.record(
+            rows.scan,
+            rows.survey.files,
+            columns,
+            rows.survey.file_rows if kind.updates == "append" else None,
+        ),
         columns=columns,
         text_columns=[
             name

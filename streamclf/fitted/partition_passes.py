@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.models.parts import Part, PartStore
@@ -47,14 +45,6 @@ class PartitionPasses(TrainingPasses):
         found = self._partitions.moments(reader, grouping, sample, self._row_values, size)
         self.sample, self.count = found.sample.finish(), self.count + 1
         return found.summary
-
-    def _count_shards(self) -> None:
-        self._pass(
-            partial(tasks.column_moments, replace(self._reader, layout=Layout(()))),
-            self._shards,
-            "Counting",
-            0,
-        )
 
 
 def with_summaries(model: FittedModel, kept: Mapping[str, Part], log: JobLog) -> FittedModel:

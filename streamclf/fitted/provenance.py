@@ -28,9 +28,12 @@ class FittedFile:
     table: str | None = None  # the id of its table, if it is in one
     version: int | None = None  # of that table
     partition: str | None = None  # in that table
+    rows: int | None = None  # that it gave, noted for a model that stores them in this order
 
 
-def record(scan: Scan, used: Collection[int], columns: Sequence[str]) -> list[FittedFile]:
+def record(
+    scan: Scan, used: Collection[int], columns: Sequence[str], rows: Mapping[int, int] | None = None
+) -> list[FittedFile]:
     """An entry for each used file, under the filter that it was read with."""
     files, entries = scan.catalog.files, []
     versions = {table.id: table.version for table in scan.catalog.tables}
@@ -43,8 +46,9 @@ def record(scan: Scan, used: Collection[int], columns: Sequence[str]) -> list[Fi
                 file = files[index]
                 fingerprint = scan.catalog.range_digest(index, file.rows, columns)
                 place = file.table, versions.get(file.table or ""), file.partition
+                count = None if rows is None else rows.get(index, 0)
                 entries.append(
-                    FittedFile(file.path, fingerprint, where, first_row, file.rows, *place)
+                    FittedFile(file.path, fingerprint, where, first_row, file.rows, *place, count)
                 )
     return entries
 

@@ -40,6 +40,7 @@ class Facts:
     # The predictor that an update starts from, and its φ unless the classes have changed.
     previous: Any = None
     previous_encoder: Encoder | None = None
+    forgotten: Sequence[tuple[int, int]] = ()  # ranges of its rows, which one that appends drops
 
     @property
     def rows(self) -> int:

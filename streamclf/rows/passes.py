@@ -12,6 +12,7 @@ from typing import Any
 from streamclf.errors import DataError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
 from streamclf.features.encoder import Encoder
+from streamclf.features.layout import Layout
 from streamclf.models.examples import Examples
 from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.models.training import PartMaker, S, Stream, T
@@ -94,6 +95,9 @@ class RowPasses(ABC):
 
     def _count_shards(self) -> None:
         self.column_moments()  # which a model needs in any case
+        if self._shard_rows is None:  # they came from elsewhere
+            work = partial(tasks.column_moments, replace(self._reader, layout=Layout(())))
+            self._pass(work, self._shards, "Counting", 0)
 
     def _checked(self, counted: tasks.CountedSummary[S]) -> S:
         if sum(counted.rows) != self._rows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -43,6 +43,7 @@ class Survey:
     labels: Tally
     of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
     recounts: int = 0  # further passes: over one column each, or for the edges of bins
+    file_rows: Counter[int] = field(default_factory=Counter)  # that are usable, by file
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -51,6 +52,7 @@ class Survey:
             self.files | other.files,
             _within_limit(self.labels.merge(other.labels)),
             {n: summary.merge(other.of_steps[n]) for n, summary in self.of_steps.items()},
+            file_rows=self.file_rows + other.file_rows,
         )
 
 
@@ -108,6 +110,7 @@ def _survey(
     labels, rows = TallyBuilder(label_type, MAX_CLASSES, label_room), 0
     dropped: Counter[str] = Counter()
     files: set[int] = set()
+    file_rows: Counter[int] = Counter()
 
     def noting_files() -> Iterator[Batch]:
         for batch in batches_of(shards):
@@ -122,6 +125,7 @@ def _survey(
         usable = ((r.batch, r.labels, r.weights) for r in target.read(noting_files(), dropped))
     for batch, batch_labels, weights in usable:
         rows += len(batch)
+        file_rows.update(batch.rows_by_file())
         if batch_labels is not None:
             distinct, indices = values.factorise(batch_labels)
             if pa.types.is_floating(label_type):
@@ -133,7 +137,9 @@ def _survey(
         for surveyor in surveyors.values():
             surveyor.add(table, weights)
     of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
-    return Survey(rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps)
+    return Survey(
+        rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps, 0, file_rows
+    )
 
 
 def _tallied_type(kind: pa.DataType) -> pa.DataType:

@@ -1,6 +1,6 @@
 """The passes that learn φ and take moments, and with them all that a model is handed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,6 +43,7 @@ class WarmStart:
     # The new number of each old class, and of each old level.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    forgotten: Sequence[tuple[int, int]] = ()  # as in `Facts`
 
 
 class TrainingPasses(RowPasses):
@@ -70,6 +71,7 @@ class TrainingPasses(RowPasses):
             seed=options.seed,
             folds=options.folds or DEFAULT_FOLDS,
             previous=old.predictor,
+            forgotten=old.forgotten,
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
         self.summaries: dict[str, Any] = {}  # the last of each kind, for the model to keep

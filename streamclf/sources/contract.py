@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -215,6 +216,14 @@ class Batch:
 
     def file_indices(self) -> Array:
         return self._per_row([run.file for run in self.runs], np.int64)
+
+    def rows_by_file(self) -> Counter[int]:
+        ends = np.cumsum([0] + [run.rows for run in self.runs])
+        counts = np.diff(ends if self.selected is None else self.selected.searchsorted(ends))
+        found: Counter[int] = Counter()
+        for run, count in zip(self.runs, counts.tolist(), strict=True):
+            found[run.file] += count
+        return found
 
     def row_numbers(self) -> Array:
         """Each row's number in its own file."""

@@ -41,7 +41,7 @@ _LATER_SETTINGS: Json = {
     **dict.fromkeys(("bins", "hash_bits")),
 }
 _FILE = StoredKeys("path fingerprint where first_row end_row")
-_TABLE_FILE = StoredKeys("table version partition")  # only for a file of a table
+_FILE_EXTRAS = ("table", "version", "partition", "rows")  # each only where it is known
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
@@ -106,7 +106,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
         "predictor": predictor,
         "policy": policy,
         "files": [
-            _FILE.write(file) | (_TABLE_FILE.write(file) if file.table else {})
+            _FILE.write(file) | {k: v for k in _FILE_EXTRAS if (v := getattr(file, k)) is not None}
             for file in model.files
         ],
     }
@@ -145,7 +145,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         },
         partitions=_under("partition.", parts),
         files=[
-            FittedFile(**_FILE.read(file), **(_TABLE_FILE.read(file) if "table" in file else {}))
+            FittedFile(**_FILE.read(file), **{key: file.get(key) for key in _FILE_EXTRAS})
             for file in description["files"]
         ],
         **_MODEL.read({"literal_columns": []} | description),

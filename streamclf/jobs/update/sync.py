@@ -1,21 +1,24 @@
 """`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
 from streamclf.features.encoder import Encoder
+from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
+from streamclf.features.step import ColumnStep
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.learning import learn
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
 from streamclf.fitted.partitions import PartitionSummaries
-from streamclf.fitted.provenance import FittedRowFinder, recognise
+from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
 from streamclf.fitted.scoring import reading
 from streamclf.jobs.update.binding import bind, with_spellings
+from streamclf.jobs.update.stored_rows import can_edit, edited
 from streamclf.models.parts import PartStore
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
@@ -31,7 +34,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     hold_model(old, scan.runtime)
     target = bind(old, scan, log)
     fixed = old.predictor.updates == "append" or bool(settings.random_features)
-    layout = layout if fixed else with_spellings(_unlearned(layout), scan)
+    layout = layout if fixed else with_spellings(Layout(tuple(map(_unlearned, layout.steps))), scan)
     if not scan.shards([], 1):
         raise scan.no_rows({})
     partitions = survey = None
@@ -47,7 +50,10 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     counts = RowCounts.of(survey, layout, classes)
     rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
     given = rows, settings.row_options, store, log, WarmStart(encoder=old.encoder, fixed=fixed)
-    if partitions:
+    known = _known_files(old, scan)
+    if can_edit(old, scan):
+        model = edited(old, rows, known, store, log)
+    elif partitions:
         model = learn(rows, PartitionPasses(*given, partitions), settings)
         model = with_summaries(model, partitions.kept, log)
     else:
@@ -69,7 +75,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     log.warn_all(scan.fault_warnings())
     if own is not old.encoder:  # the vector keeps its name, whatever stood for it
         model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
-    stayed = _rows_that_stay(old, scan, target, partitions.unchanged if partitions else ())
+    stayed = _rows_that_stay(scan, target, known, partitions.unchanged if partitions else ())
     stayed += partitions.unchanged_rows if partitions else 0
     seen = {(entry.path, entry.fingerprint) for entry in old.files}
     changes = {
@@ -86,15 +92,9 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     return replace(model, policy=policy, result=model.result | changes)
 
 
-def _unlearned(layout: Layout) -> Layout:
-    return Layout(
-        tuple(
-            replace(step, levels=(), pooled=False, spellings=())
-            if isinstance(step, Categorical)
-            else step
-            for step in layout.steps
-        )
-    )
+def _unlearned(step: ColumnStep) -> ColumnStep:
+    step = replace(step, spellings=()) if isinstance(step, Categorical | Hashed) else step
+    return replace(step, levels=(), pooled=False) if isinstance(step, Categorical) else step
 
 
 def _scores_alike(old: FittedModel, new: FittedModel) -> bool:
@@ -103,16 +103,23 @@ def _scores_alike(old: FittedModel, new: FittedModel) -> bool:
     return is_exact and old.encoder.layout == new.encoder.layout
 
 
-def _rows_that_stay(old: FittedModel, scan: Scan, target: Target, counted: Collection[int]) -> int:
-    """The model's rows that are among the scan's, in all files but those already counted."""
+def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
+    """The model's entries for each file. Beside its original or another copy, a copy has none."""
     files, present = scan.catalog.files, {file.path for file in scan.catalog.files}
     known = recognise(old.files, scan.catalog, old.columns)[0]
-    first_of_each = {  # beside its original or another copy, a copy is more data
+    holders = {
         entries[0].path: number
         for number, entries in known.items()
         if entries[0].path == files[number].path or entries[0].path not in present
     }
-    finder = FittedRowFinder.of({n: known[n] for n in first_of_each.values() if n not in counted})
+    return {number: known[number] for number in holders.values()}
+
+
+def _rows_that_stay(
+    scan: Scan, target: Target, known: Mapping[int, list[FittedFile]], counted: Collection[int]
+) -> int:
+    """The model's rows that are among the scan's, in all files but those already counted."""
+    finder = FittedRowFinder.of({n: entries for n, entries in known.items() if n not in counted})
     if not finder.ranges or not set(finder.columns) <= scan.catalog.columns.keys():
         return 0
     columns = [*target.columns, *finder.columns]

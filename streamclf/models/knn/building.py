@@ -49,23 +49,25 @@ class PartitionPlan:
         builder = PartitionBuilder(space, index, self.withheld, training.job.threads)
         taken_in = old.handles()[sum(len(intake.parts) for intake in kept) :]
         if taken_in or (by_content and count > 1):
-            starts = old.rows + np.cumsum([0, *training.passes.shard_rows()])
+            starts = old.next_row + np.cumsum([0, *training.passes.shard_rows()])
             sources = Sources(taken_in, range(len(starts) - 1), starts, rows)
             for some in self._in_sets(sources, index):
                 count = self._partition_count(index, some.rows)
                 kept.append(partitions_by_content(training, builder, some, count))
         else:
             size, title = -(-rows // count), f"Building partitions ({index})"
-            parts = training.passes.build(partial(builder.of_run, old.rows), size, title)
+            parts = training.passes.build(partial(builder.of_run, old.next_row), size, title)
             numbers = np.arange(len(training.facts.classes), dtype=np.int32)
             kept.append(PartitionSet(tuple(parts), index, rows, size, numbers))
-        return Partitions(tuple(kept), old.width, old.metric)
+        return Partitions(tuple(kept), old.width, old.metric, holes=old.holes)
 
     def affordable_rows(self, index: str) -> int:
         room = self.training.job.task_memory - self._fixed_bytes(index)
         return room // budget.build_row_bytes(self.old.width, index)
 
     def _takes_in(self, last: PartitionSet, rows: int, index: str) -> bool:
+        if self.training.facts.forgotten and last.regions is not None:
+            return False  # forgetting keeps the regions
         # Reading a partition takes under half of what building it did.
         readable = last.partition_rows <= 2 * self.affordable_rows(last.index)
         room = MOST_IN_A_SET * self._most_rows(index) - rows

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.models.knn import budget, cache
+from streamclf.models.knn.holes import Holes
 from streamclf.models.parts import MemoryPart, Part, named_part, read_part
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Partitions:
     metric: str
     capacity: int = budget.DEFAULT_TASK_MEMORY  # bytes of open partitions in a process
     owner: cache.CacheOwner = field(default_factory=cache.CacheOwner, compare=False)
+    holes: Holes = field(default_factory=Holes)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -46,6 +48,10 @@ class Partitions:
     @property
     def rows(self) -> int:
         return sum(intake.rows for intake in self.intakes)
+
+    @property
+    def next_row(self) -> int:
+        return self.rows + len(self.holes)
 
     @property
     def by_content(self) -> bool:
@@ -134,7 +140,7 @@ class Partitions:
 
     @staticmethod
     def restore(
-        entries: list[Json], parts: Mapping[str, Part], width: int, metric: str
+        entries: list[Json], parts: Mapping[str, Part], width: int, metric: str, holes: Holes
     ) -> Partitions:
         intakes, end = [], 0
         for number, entry in enumerate(entries):
@@ -144,7 +150,7 @@ class Partitions:
             regions = named_part(parts, _regions_name(number)) if entry.get("regions") else None
             sizes = entry["rows"], entry["partition_rows"]
             intakes.append(PartitionSet(own, entry["index"], *sizes, numbers, regions))
-        return Partitions(tuple(intakes), width, metric)
+        return Partitions(tuple(intakes), width, metric, holes=holes)
 
     @cached_property
     def _places(self) -> list[tuple[PartitionSet, Part]]:

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from streamclf.errors import UsageError
-from streamclf.models.knn import trials
+from streamclf.models.knn import forgetting, trials
 from streamclf.models.knn.building import PartitionPlan
 from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.holes import Holes
 from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions
@@ -22,6 +23,7 @@ MOST_EXACT_ROWS = 100_000  # under --index auto
 LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
 AUDIT_ROWS = 800
 MOST_WITHHELD = 0.2
+MOST_SHRINKING = 3  # by forgetting, before too few withheld rows are left to measure the recall
 # Work is counted in distances within a matrix product. To index a row and answer a query, a graph
 # of 30 neighbours takes some 3,000 between scattered points, and each costs about 25 of those.
 GRAPH_WORK = 75_000
@@ -36,12 +38,21 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
             f"--k is {options.k:,}, but there are only {rows:,} training rows "
             f"(n_samples = {rows}). Lower --k, or use more rows."
         )
+    forgotten = Holes.of(training.facts.forgotten)
     old_ids = previous.ids if previous else None
+    if old_ids and forgotten:
+        old_ids = old_ids.without(forgotten, training.passes.store())
     ids = None if options.id is None else Ids.gather(training, options.id, old_ids)
-    # The share only falls as a model grows, so an update draws rows that are withheld already.
     seed = int(training.facts.seed) if previous is None else previous.seed
-    withheld = SeededDraw(min(MOST_WITHHELD, AUDIT_ROWS / rows), seed)
-    plan = PartitionPlan(training, options, _old_partitions(training, options), withheld)
+    withheld, old = SeededDraw(_share(rows), seed), _old_partitions(training, options)
+    if previous:
+        # A smaller share draws rows that are withheld already. A larger one needs new indexes.
+        held = previous.withheld or _share(previous.partitions.rows)
+        too_few = bool(forgotten) and held * MOST_SHRINKING < withheld.share
+        withheld = withheld if too_few else replace(withheld, share=min(held, withheld.share))
+        if forgotten:
+            old = forgetting.without(training, old, forgotten, withheld, every=too_few)
+    plan = PartitionPlan(training, options, old, withheld)
     if options.index != "auto":
         model, audit = _audited(plan, _model(plan, options.index))
         if not audit.met:
@@ -53,7 +64,11 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
         model = replace(_model(plan, "exact"), reason=reason)
     else:
         model = _approximate(plan)
-    return replace(model, ids=ids)
+    return replace(model, ids=ids, withheld=withheld.share)
+
+
+def _share(rows: int) -> float:
+    return min(MOST_WITHHELD, AUDIT_ROWS / rows)
 
 
 def _why_exact(options: KNNOptions, rows: int) -> str | None:
@@ -113,12 +128,15 @@ def _old_partitions(training: Training, options: KNNOptions) -> Partitions:
         width = point_width(training.passes.encoder().width, options.metric)
         return Partitions((), width, options.metric)
     numbers = {text: number for number, text in enumerate(training.facts.classes.texts)}
-    renumbered = np.array([numbers[text] for text in previous.classes], np.int32)
+    # A class that has no number now is being forgotten, with all its rows.
+    renumbered = np.array([numbers.get(text, 0) for text in previous.classes], np.int32)
     intakes = tuple(
         replace(intake, class_numbers=renumbered[intake.class_numbers])
         for intake in previous.partitions.intakes
     )
-    return Partitions(intakes, previous.partitions.width, options.metric)
+    return Partitions(
+        intakes, previous.partitions.width, options.metric, holes=previous.partitions.holes
+    )
 
 
 def _model(plan: PartitionPlan, index: str, like: IndexedRows | None = None) -> IndexedRows:

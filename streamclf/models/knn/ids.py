@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features import values
 from streamclf.models.knn import cache
+from streamclf.models.knn.holes import Holes
 from streamclf.models.parts import Part, PartStore, named_part, read_part
 
 if TYPE_CHECKING:
@@ -55,6 +56,21 @@ class Ids:
             max(ids.longest for ids in every),
             whole.nulls + nulls,
         )
+
+    def without(self, forgotten: Holes, store: PartStore) -> Ids:
+        pieces, end = [], 0
+        for number, (part, rows) in enumerate(zip(self.parts, self.rows, strict=True)):
+            stay, end = ~forgotten.hold(np.arange(end, end + rows)), end + rows
+            if stay.all():
+                pieces.append(Ids(self.type, (part,), (rows,)))
+            elif stay.any():
+                ids = read_part(part, _name(number), partial(self._decode, rows))
+                pieces += _store("", self.type, store, iter([ids.filter(stay)]))
+        parts, counts = (
+            tuple(each.parts[0] for each in pieces),
+            tuple(each.rows[0] for each in pieces),
+        )
+        return replace(self, parts=parts, rows=counts)
 
     def take(self, rows: Array, owner: cache.CacheOwner, capacity: int) -> pa.Array:
         """The ids of these training rows. It loads only the parts that hold them."""

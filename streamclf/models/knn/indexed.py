@@ -23,3 +23,4 @@ class IndexedRows:
     visited: float | None = None  # partitions, by a query on average; None is all
     reason: str | None = None  # why `--index auto` chose this index
     ids: Ids | None = None
+    withheld: float | None = None  # the share of rows that every index leaves out, at the least

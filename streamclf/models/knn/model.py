@@ -15,6 +15,7 @@ from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Peers, Predictor, ReportTable
 from streamclf.models.knn import budget, votes
 from streamclf.models.knn.collection import Partitions
+from streamclf.models.knn.holes import Holes
 from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions, SearchEffort
@@ -141,13 +142,21 @@ class NearestNeighbours(IndexedRows, Predictor):
             "visited": self.visited,
             "reason": self.reason,
             "ids": ids,
+            "holes": self.partitions.holes.ranges,
+            "withheld": self.withheld,
         }, parts | id_parts
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> NearestNeighbours:
         effort = state["effort"] and _EFFORT_KEYS.read({"reach": None} | state["effort"])
         return cls(
-            Partitions.restore(state["intakes"], parts, state["width"], state["metric"]),
+            Partitions.restore(
+                state["intakes"],
+                parts,
+                state["width"],
+                state["metric"],
+                Holes.of(state.get("holes", ())),
+            ),
             state["k"],
             state["vote"],
             tuple(state["classes"]),
@@ -160,6 +169,7 @@ class NearestNeighbours(IndexedRows, Predictor):
             state.get("visited"),
             state.get("reason"),
             Ids.restore(state["ids"], parts) if state.get("ids") else None,
+            state.get("withheld"),
         )
 
     def _check_width(self, x: FeatureBlock) -> None:
@@ -219,6 +229,8 @@ class NearestNeighbours(IndexedRows, Predictor):
             for column, mended in zip(found.columns, exact.columns, strict=True):
                 column[short] = mended
             visited[short] = len(partitions)
+        if partitions.holes:
+            found = replace(found, rows=partitions.holes.closed(found.rows))
         return replace(found, distances=distances_of(found.distances, metric)), visited
 
 

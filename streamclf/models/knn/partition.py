@@ -158,6 +158,11 @@ class PartitionRows:
         self._weights = checked(arrays, "weights", (count,)) if "weights" in arrays else None
         self._rows = checked(arrays, "rows", (count,), (0, 2**62)) if "rows" in arrays else None
 
+    @property
+    def numbers(self) -> Array:
+        """Of its rows, among all the training rows."""
+        return self._numbers(self._points.members)
+
     def records(self, space: Space, class_numbers: Array, step: int) -> Iterator[Records]:
         """Its rows again, that many at a time."""
         members = self._points.members
