@@ -38,6 +38,7 @@ class PartitionPasses(TrainingPasses):
     ) -> None:
         super().__init__(rows, options, store, log, earlier)
         self._partitions = partitions
+        self.count += earlier is None  # a fit has surveyed twice
 
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         # With rows to spare, for when there are fewer in all.

@@ -1,6 +1,9 @@
 """`update --sync` against a fresh fit on the same files."""
 
 import shutil
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -179,3 +182,24 @@ def test_refusals(lake):
     for where, message in {"day > 9": "No rows pass", "y == 'no'": "only one class"}.items():
         with pytest.raises(DataError, match=message):
             model.update(s.read(lake).where(where), sync=True)
+
+
+KILLED = """
+import os, signal, sys
+from streamclf.cli.app import main
+from streamclf.outputs import model_folder
+model_folder.encode_manifest = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+def test_killed_with_all_but_the_manifest_written(lake, tmp_path):
+    s.LDAClassifier(keep_summaries=True, exclude="day").fit(lake, "y").save(
+        folder := tmp_path / "m"
+    )
+    write_day(lake, 5)
+    arguments = ["update", folder, lake, "--where", "day > 0", "--sync", "-o", folder]
+    assert subprocess.run([sys.executable, "-c", KILLED, *arguments]).returncode == -signal.SIGKILL
+    model = s.load(folder)
+    assert_as_fresh(model, s.read(lake).where("day < 5"))
+    assert model.update(s.read(lake).where("day > 0"), sync=True).result_.files_read == 1

@@ -23,6 +23,7 @@ from streamclf import DataError, LeastSquaresClassifier, load, read
 from streamclf.expressions.clock import wall_clock
 from streamclf.features.calendar import time_part
 from tests.sources import reading
+from tests.sources.lakes import Delta, Iceberg
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 240
@@ -144,6 +145,9 @@ POLARS = all_but("store", "uuid", "float16", *IN_ARROW_ONLY, *PANDAS)
 DUCKDB = all_but("store", "zoned", "float16", "tensor", "nested", *PANDAS)
 IN_PANDAS = all_but("nested", *IN_ARROW_ONLY)
 IN_ZARR = ["int8", "float32", "float64", "zip", "naive", "fixed"]
+IN_TABLES = all_but(
+    "uint64", "float16", "view", "words", "store", "zoned", "nested", *IN_ARROW_ONLY, *PANDAS
+)
 # Each with the columns whose types it has. It returns the data, or writes it to the path.
 CARRIERS = {
     "Arrow table": (all_but(), lambda table, path: table),
@@ -158,6 +162,18 @@ CARRIERS = {
     "Polars frame": (POLARS, lambda table, path: pl.from_arrow(table)),
     "Polars": (POLARS, lambda table, path: pl.from_arrow(table).write_parquet(path)),
     "DuckDB": (DUCKDB, by_duckdb),
+    "Delta": (
+        [n for n in IN_TABLES if n != "uuid"],
+        lambda table, path: (
+            Delta(path, table, partition_by=["text", "date", "naive", "decimal"]).path
+        ),
+    ),
+    "Iceberg": (
+        IN_TABLES,
+        lambda table, path: (
+            Iceberg(path.parent, table, [("date", "identity"), ("zip", "identity")]).path
+        ),
+    ),
     "xarray 2": (IN_ZARR, as_xarray(2)),
     "xarray 3": (IN_ZARR, as_xarray(3)),
     "zarr-python 2": (["int8", "float64"], as_zarr_2),
