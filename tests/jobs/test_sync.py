@@ -54,6 +54,7 @@ def assert_as_fresh(model, data, probe=None, weight=None):
     for key in ("rows", "class_counts", "dropped"):
         assert model.result_[key] == fresh.result_[key]
     assert model.result_.get("l2", 0) == pytest.approx(fresh.result_.get("l2", 0), rel=1e-9)
+    np.testing.assert_allclose(model._model.deciles.edges, fresh._model.deciles.edges, atol=1e-8)
     expected = fresh.decision_function(probe)
     np.testing.assert_allclose(model.decision_function(probe), expected, rtol=1e-9, atol=1e-9)
 

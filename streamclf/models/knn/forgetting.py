@@ -9,7 +9,7 @@ from streamclf.models.knn.collection import Partitions, PartitionSet
 from streamclf.models.knn.handle import PartitionHandle
 from streamclf.models.knn.holes import Holes
 from streamclf.models.knn.partition import PartitionBuilder
-from streamclf.models.knn.records import Records, SeededDraw
+from streamclf.models.knn.records import RecordBuffer, Records, SeededDraw
 from streamclf.models.knn.space import Space
 from streamclf.models.parts import MemoryPart, Part, PartStore
 from streamclf.models.training import Training
@@ -55,14 +55,13 @@ def _rebuilt(
     if gone.all() or not (always or gone.any()):
         return int((~gone).sum()), None
     as_stored, step = np.arange(len(handle.class_numbers)), max(1, _PIECE_VALUES // handle.width)
-    pieces = [
-        piece.take(np.flatnonzero(~holes.hold(piece.tags["row"])))
-        for piece in rows.records(builder.space, as_stored, step)
-    ]
+    buffer = RecordBuffer(builder.space, int((~gone).sum()))
+    for piece in rows.records(builder.space, as_stored, step):
+        stay = ~holes.hold(piece.tags["row"])
+        buffer.add(Records(piece.stored[stay], piece.tags[stay]))
     del rows
-    records = Records.join(pieces, builder.space)
-    del pieces
-    records = records.take(records.tags["row"].argsort())
+    records = buffer.finish()
+    records.reorder(records.tags["row"].argsort())
     return len(records), store.save(f"without-{handle.key[1]}", builder.of(records))
 
 
