@@ -36,7 +36,8 @@ def models_that_fit(rows: SurveyedRows, settings: FitSettings) -> list[str]:
         kind = predictor_class(name)
         if name == settings.model or (settings.random_features and not kind.takes_random_features):
             continue
-        if rows.counts.layout.slots and not kind.sparse_use:
+        # What a fit by passes needs depends on the slots that occur, which only a pass tells.
+        if rows.counts.layout.slots and kind.sparse_use != "counts":
             continue
         try:
             passes = TrainingPasses(rows, settings.row_options, MemoryStore(), JobLog("fit"))
