@@ -34,6 +34,8 @@ def sample(run: Run, data: Workloads) -> Sample:
         out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.root, prefix="run-")))
         workers = stack.enter_context(cluster(run.workers, out)) if run.workers else None
         places = folders | {"out": out, "scheduler": workers and workers.client.scheduler.address}
+        counts = filter(str.isdigit, PLACEHOLDER.findall(f"{run.command} {run.before}"))
+        places |= {count: data.scaled(int(count)) for count in counts}
         if run.before:
             measure(_arguments(run.before, places), run.timeout, ENVIRONMENT)
         _fill_page_cache(list(folders.values()))

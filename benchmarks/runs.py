@@ -1,7 +1,8 @@
 """Every program that is timed, by name. A name that holds `streamclf` is our side.
 
 A command is `streamclf ARGUMENTS`, or a function of `programs/` with its arguments. In it `{out}`
-is a fresh folder, `{scheduler}` the run's cluster, and any other name in braces a workload.
+is a fresh folder, `{scheduler}` the run's cluster, a number in braces follows `--scale`, and any
+other name in braces is a workload.
 """
 
 from collections.abc import Mapping
@@ -103,7 +104,7 @@ HASHED = (
 def _routed(workload: str, index: str, partition_rows: int, program: str = "streamclf") -> Run:
     """Predicting from files, with a model that the same program has fitted."""
     options = (
-        f"--model knn --k 10 --no-standardize --index {index} --partition-rows {partition_rows}"
+        f"--model knn --k 10 --no-standardize --index {index} --partition-rows {{{partition_rows}}}"
     )
     fit = _fit(f"{{{workload}}}/train.parquet", options).replace("streamclf", program)
     predict = _predict(f"{{{workload}}}/queries.parquet").replace("streamclf", program)
@@ -117,6 +118,7 @@ DENSE, MIXED = answers.scores("dense"), answers.scores("mixed")
 FASHION = "{fashion}/train.parquet"
 TREE, NETWORK = {"accuracy": 0.795}, {"accuracy": 0.871}
 KNN_LIMIT, FLAT_LIMIT = "--memory-limit 530MB", "--memory-limit 500MB"
+LARGE_KNN = _fit("{dense}", f"--model knn --index cells {KNN_LIMIT}")
 ONE_GROUP_A_SHARD = {"DASK_STREAMCLF__SHARD_BYTES": "1"}
 
 RUNS: dict[str, Run] = {
@@ -233,12 +235,9 @@ RUNS: dict[str, Run] = {
     "regions/first-release": _routed("clusters-8m", "cells", 250_000, FIRST_RELEASE),
     "regions-graph/streamclf": _routed("clusters-400k", "nndescent", 12_500),
     "regions-graph/first-release": _routed("clusters-400k", "nndescent", 12_500, FIRST_RELEASE),
-    "knn-memory/streamclf-fit": Run(
-        _fit("{dense}", f"--model knn --index cells {KNN_LIMIT}"), answers.model_size
-    ),
+    "knn-memory/streamclf-fit": Run(LARGE_KNN, answers.model_size, timeout=1800),
     "knn-memory/streamclf-predict": Run(
-        _predict("{thousand}", KNN_LIMIT),
-        before=_fit("{dense}", f"--model knn --index cells {KNN_LIMIT}"),
+        _predict("{thousand}", KNN_LIMIT), before=LARGE_KNN, timeout=1800
     ),
     "tree/streamclf": Run(
         _fit(FASHION, "--model tree --max-depth 10"), answers.accuracy, at_least=TREE

@@ -37,12 +37,15 @@ def true_radii(queries: str | Path) -> np.ndarray:
     if not cache.exists():
         x, q = vectors(training_file(queries)), vectors(queries)[:AUDITED].astype(float)
         best = np.full((len(q), K), np.inf)  # each less its query's own square
-        lifted = np.column_stack([-2 * q, np.ones(len(q))])
-        for start in range(0, len(x), 512):
-            tile = x[start : start + 512].astype(float)
-            gaps = lifted @ np.column_stack([tile, np.square(tile).sum(1)]).T
-            nearer = np.flatnonzero(gaps.min(1) < best[:, -1])
-            best[nearer] = np.sort(np.hstack([best[nearer], gaps[nearer]]))[:, :K]
+        lifted = np.vstack([-2 * q.T, np.ones(len(q))])
+        gaps = np.empty((64, len(q)))  # it stays in the cache
+        for start in range(0, len(x), len(gaps)):
+            tile = x[start : start + len(gaps)].astype(float)
+            own = np.matmul(
+                np.column_stack([tile, np.square(tile).sum(1)]), lifted, gaps[: len(tile)]
+            )
+            nearer = np.flatnonzero(own.min(0) < best[:, -1])
+            best[nearer] = np.sort(np.hstack([best[nearer], own[:, nearer].T]))[:, :K]
         np.save(cache, best[:, -1] + np.square(q).sum(1))
     return np.load(cache)
 
