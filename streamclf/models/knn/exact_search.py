@@ -92,7 +92,7 @@ class ExactSearch:
         origin = self._points[first].astype(np.float64)
         tile, metric = self._point_tile[: stop - first], self._metric
         point_sizes = kernels.shift(self._points, np.arange(first, stop), origin, metric, tile)
-        scratch = np.empty(len(tile), np.float32)
+        scratch = np.empty(len(tile), np.float32), np.empty(kernels.STRIDE, np.float32)
         columns = tile.T.copy() if metric == kernels.MANHATTAN else tile.T
         for start in range(0, len(askers), self._tile_queries):
             some = askers[start : start + self._tile_queries]
@@ -104,5 +104,13 @@ class ExactSearch:
             else:
                 np.matmul(shifted, columns, out=closeness)
             kernels.sift(
-                closeness, some, sizes, first, point_sizes, scratch, metric, self._asked, self._held
+                closeness,
+                some,
+                sizes,
+                first,
+                point_sizes,
+                *scratch,
+                metric,
+                self._asked,
+                self._held,
             )

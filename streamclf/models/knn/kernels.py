@@ -159,6 +159,25 @@ def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: floa
     return near
 
 
+@inlined
+def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
+    """An estimate that a few more than k points reach: the next after the k best of 64 groups'."""
+    for lane in range(STRIDE):
+        bests[lane] = -np.inf
+    for start in range(0, len(handicaps) - STRIDE + 1, STRIDE):
+        for lane in range(STRIDE):
+            j = np.uint64(start + lane)
+            estimate = closeness[i, j] - handicaps[j]
+            bests[lane] = estimate if estimate > bests[lane] else bests[lane]
+    found = np.float32(-np.inf)
+    for lane in range(STRIDE):
+        better = np.int32(0)
+        for other in range(STRIDE):
+            better = np.int32(better + (bests[other] > bests[lane]))
+        found = max(found, bests[lane] if better >= k else found)
+    return found
+
+
 @borrower
 def sift(
     closeness: Array,
@@ -167,6 +186,7 @@ def sift(
     first: int,
     point_sizes: Floats,
     handicaps: Array,
+    bests: Array,
     metric: int,
     asked: Arrays,
     held: Arrays,
@@ -184,16 +204,25 @@ def sift(
     for i in range(len(askers)):
         query, allowance = askers[i], _allowance(asker_sizes[i], width, metric)
         bar = np.float32(share * (allowance - gaps[query, last]))
-        for start in range(0, count, STRIDE):
-            near = _near_bits(closeness, i, handicaps, start, bar)
-            while near:
-                j = start + int(np.int64(trailing_zeros(near)))
-                near &= near - np.uint64(1)
-                if closeness[i, j] - handicaps[j] < bar:
-                    continue  # the bar has risen since
-                gap = _gap(queries, query, points, first + j, metric)
-                _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
-                bar = np.float32(share * (allowance - gaps[query, last]))
+        # An empty list would take in most of the first points, so the promising ones go first.
+        floor, ceiling = np.float32(-np.inf), np.float32(np.nan)
+        if gaps[query, last] == np.inf and count >= STRIDE and last < STRIDE // 2:
+            floor = _promising(closeness, i, handicaps, last + 1, bests)
+        while True:
+            for start in range(0, count, STRIDE):
+                near = _near_bits(closeness, i, handicaps, start, floor if floor > bar else bar)
+                while near:
+                    j = start + int(np.int64(trailing_zeros(near)))
+                    near &= near - np.uint64(1)
+                    estimate = closeness[i, j] - handicaps[j]
+                    if estimate < bar or not (np.isnan(ceiling) or estimate < ceiling):
+                        continue  # the bar has risen since, or the first round has offered it
+                    gap = _gap(queries, query, points, first + j, metric)
+                    _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
+                    bar = np.float32(share * (allowance - gaps[query, last]))
+            if not floor > bar:
+                break
+            floor, ceiling = np.float32(-np.inf), floor
 
 
 @kernel
