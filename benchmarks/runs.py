@@ -93,6 +93,13 @@ def _judged(workload: str, options: str) -> Run:
 
 
 BOOSTING = "--model boosting --trees 300"
+
+
+def _sets(name: str, label: str, options: str = "") -> Run:
+    fit = _split_file(name, f"--label {label} {options}", "accuracy").command
+    return Run(f"guarantees.sets {{out}}/model {{{name}}} {label}", before=fit, needs="mapie")
+
+
 PROBE = _fit("{probe}/train.parquet", "--model logistic")
 IDS = "--exclude tags,memo --categorical user_id,merchant_id --max-levels 200000"
 HASHED = (
@@ -113,6 +120,8 @@ def _routed(workload: str, index: str, partition_rows: int, program: str = "stre
 
 
 FIRST_RELEASE = "first-release {first-release}"
+LINEAR = _payments(f"{HASHED} --l2 1e-6").command  # the λ that auto chooses
+PROBE_LDA = _fit("{probe}/train.parquet", "--model lda")  # it predicts as logistic regression does
 SMALL_FIT = _fit("{thousand}", "--l2 0")
 DENSE, MIXED = answers.scores("dense"), answers.scores("mixed")
 FASHION = "{fashion}/train.parquet"
@@ -126,6 +135,15 @@ RUNS: dict[str, Run] = {
     "start/streamclf-fit": Run(_fit("{thousand}")),
     "start/first-release": Run(_first(_fit("{thousand}"))),
     "one-row/streamclf": Run("serving.streamclf"),
+    "reasons/streamclf-plain": Run(_predict("{payments}"), before=LINEAR),
+    "reasons/streamclf": Run(_predict("{payments}", "--reasons 3"), before=LINEAR),
+    "top/streamclf-plain": Run(_predict("{probe}/train.parquet"), before=PROBE_LDA),
+    "top/streamclf": Run(_predict("{probe}/train.parquet", "--top 5"), before=PROBE_LDA),
+    "precision/streamclf": Run(
+        "guarantees.min_precision {out}/model {payments} 0.15", before=LINEAR
+    ),
+    "sets/streamclf-banking77": _sets("banking77", "category", "--text text --l2 auto"),
+    "sets/streamclf-satellite": _sets("satellite", "classes"),
     "dense/streamclf": Run(_fit("{dense}"), DENSE),
     "dense/first-release": Run(_first(_fit("{dense}")), DENSE),
     "dense/sklearn": Run("linear.sklearn_ridge {dense}", needs="polars"),

@@ -23,7 +23,7 @@ FILES = 16
 ROWS_PER_FILE = 500_000
 ROW_GROUP = 125_000
 LEVELS = (3, 5, 8, 12, 20, 30, 50, 100, 300, 1000)
-GIVEN_FILES = ("adult", "banking77")
+GIVEN_FILES = ("adult", "banking77", "satellite")
 FIRST_RELEASE = "371d801"
 FASHION_SOURCE = Path("/usr/share/datasets/fashion-mnist")
 
@@ -198,7 +198,12 @@ def _given(name: str) -> Writer:
     def link(data: Workloads, folder: Path) -> None:
         if not (source := data.root / f"{name}.parquet").exists():
             raise UnavailableError(f"needs --file {name}=PATH")
-        os.link(source, folder / source.name)
+        if name == "satellite":  # Statlog's split is by position
+            table = pq.read_table(source)
+            split = pa.array(np.where(np.arange(len(table)) < 4435, "train", "test"))
+            pq.write_table(table.append_column("split", split), folder / source.name)
+        else:
+            os.link(source, folder / source.name)
 
     return link
 

@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from streamclf.api.inputs import EstimatorInput, interpret, only_row
+from streamclf.api.wording import python_errors
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
@@ -90,17 +91,20 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     _name: ClassVar[str]  # the model's line in the table
 
+    @python_errors
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` is an array or a column's name. `result_` then holds the fit's report."""
         return self._fit(X, y, sample_weight, provisional=False)
 
     @available_if(_merges_rows)
+    @python_errors
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Take in more rows. `classes` need not be given; if it is, y may hold no others."""
         if not self.__sklearn_is_fitted__():
             return self._fit(X, y, sample_weight, provisional=True, allowed=classes)
         return self._update(self._given(X, y, sample_weight), classes)
 
+    @python_errors
     def update(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, sync: bool = False
     ) -> Self:
@@ -111,12 +115,14 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_switch("--sync", sync)
         return self._update(self._given(X, y, sample_weight), sync=bool(sync))
 
+    @python_errors
     def predict(self, X: Any) -> Any:
         """The class of each row; None where the decision rule abstains."""
         self._check_fitted()
         values = self._outcomes()
         return self._answer(X, partial(answers.labels, values), values[:0])
 
+    @python_errors
     def predict_one(self, record: Mapping[str, Any]) -> Any:
         """The class of one row, given as raw values by column name. Times may be ISO text."""
         scorer, scored = self._score_record(record)
@@ -124,11 +130,13 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return value.item() if isinstance(value, np.number | np.bool_) else value
 
     @available_if(_has_probabilities)
+    @python_errors
     def predict_proba_one(self, record: Mapping[str, Any]) -> Array:
         """Its probabilities, in the order of `classes_`."""
         scorer, scored = self._score_record(record)
         return scorer.probabilities(scored.scores)[0]
 
+    @python_errors
     def decision_function(self, X: Any) -> Any:
         """Each class's score, the largest winning; with two classes, s₁ - s₀."""
         self._check_fitted()
@@ -137,10 +145,12 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._answer(X, answers.scores, np.empty((0, len(self.classes_))))
 
     @available_if(_has_probabilities)
+    @python_errors
     def predict_proba(self, X: Any) -> Any:
         self._check_fitted()
         return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
 
+    @python_errors
     def predict_embedded(self, X: Any) -> Any:
         """The vector ŷ of each row, before it is un-embedded."""
         self._check_fitted()
@@ -149,6 +159,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
         return self._answer(X, answers.embedded, np.empty((0, psi.shape[1])))
 
+    @python_errors
     def transform(self, X: Any) -> Any:
         """x = φ(row) for each row: a CSR matrix if there are hashed or sparse columns.
 
@@ -159,6 +170,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         pass_on(log.warnings)
         return matrix
 
+    @python_errors
     def predict_to(
         self,
         X: Any,
@@ -189,6 +201,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         pass_on(result.warnings)
         return enforce(displayed(result))
 
+    @python_errors
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
         self._check_fitted()

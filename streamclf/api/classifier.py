@@ -6,6 +6,7 @@ from typing import Any
 
 from streamclf.api.base import pass_on
 from streamclf.api.deciding import DecideMixin
+from streamclf.api.wording import python_errors
 from streamclf.jobs.evaluate.advice import unknown_class_warnings
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
 from streamclf.jobs.gates import enforce
@@ -16,6 +17,7 @@ from streamclf.results import Result
 
 
 class Classifier(DecideMixin):
+    @python_errors
     def evaluate(
         self,
         X: Any,
@@ -41,6 +43,7 @@ class Classifier(DecideMixin):
         pass_on(result.warnings)
         return enforce(displayed(result))
 
+    @python_errors
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
         result = self._evaluate(X, y, sample_weight, EvaluateOptions(ranks=False))

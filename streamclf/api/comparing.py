@@ -5,6 +5,7 @@ from typing import Any
 
 from streamclf.api.base import Names, Path, as_names, pass_on, run_options
 from streamclf.api.inputs import interpret
+from streamclf.api.wording import python_errors
 from streamclf.errors import UsageError, suggestion
 from streamclf.expressions.names import names
 from streamclf.fitted.settings import FitSettings
@@ -18,6 +19,7 @@ from streamclf.results import Result
 from streamclf.rows.options import RowOptions
 
 
+@python_errors
 def compare(
     data: Any,
     label: Any,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from streamclf.api.wording import python_errors
 from streamclf.expressions.expression import parse
 from streamclf.rows.selection import Selection
 from streamclf.stores.redaction import redact
@@ -36,6 +37,7 @@ class Dataset:
         """All but these columns, by name or glob, as features."""
         return self._choose("drop", columns)
 
+    @python_errors
     def to_dask_arrays(self, label: str) -> tuple[Any, Any]:
         """(X, y) as Dask arrays with known chunks, less the rows that have no label.
 
@@ -60,6 +62,7 @@ class Dataset:
         return f"read({[redact(path) for path in paths]}{version}){where}{''.join(steps)}"
 
 
+@python_errors
 def read(paths: Paths, *more: str | os.PathLike[str], table_version: int | None = None) -> Dataset:
     """Parquet files, folders, globs, Zarr groups, Delta or Iceberg tables, or fsspec URLs.
 

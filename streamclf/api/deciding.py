@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from streamclf.api.base import Estimator
+from streamclf.api.wording import python_errors
 from streamclf.errors import UsageError
 from streamclf.fitted import answers
 from streamclf.jobs.decide.job import decide
@@ -17,6 +18,7 @@ from streamclf.outputs.model_folder import ModelDestination
 
 
 class DecideMixin(Estimator):
+    @python_errors
     def decide(
         self,
         X: Any = None,
@@ -88,6 +90,7 @@ class DecideMixin(Estimator):
         decided._adopt(model, result)
         return decided
 
+    @python_errors
     def predict_set(self, X: Any) -> Any:
         """(n, K) booleans: which of `classes_` each row's set holds, after `decide(coverage=)`."""
         check_is_fitted(self)

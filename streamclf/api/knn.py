@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamclf.api.base import Path, pass_on
 from streamclf.api.classifier import Classifier
+from streamclf.api.wording import python_errors
 from streamclf.arrays import Array
 from streamclf.errors import UsageError
 from streamclf.fitted import answers
@@ -56,6 +57,7 @@ class KNNClassifier(Classifier):
 
     _name = "knn"
 
+    @python_errors
     def kneighbors(
         self,
         X: Any,

@@ -3,17 +3,13 @@
 import os
 from dataclasses import fields
 
-import streamclf
 from streamclf.api.base import Path
 from streamclf.api.classifier import Classifier
+from streamclf.api.wording import estimator_class, python_errors
 from streamclf.fitted.storing import load_model
 
 
-def estimator_class(model: str) -> type[Classifier]:
-    exports = (getattr(streamclf, name) for name in dir(streamclf))
-    return next(kind for kind in exports if getattr(kind, "_name", None) == model)
-
-
+@python_errors
 def load(path: Path) -> Classifier:
     """The fitted estimator in a folder that `save` or the command line wrote."""
     model = load_model(os.fspath(path))
@@ -21,7 +17,7 @@ def load(path: Path) -> Classifier:
     stored = vars(model.settings) | dict(model.settings.options)
     lists = ("exclude", "categorical", "derive", "cross", "hash", "text")
     stored |= {name: stored[name] or None for name in lists}
-    estimator = kind(
+    estimator: Classifier = kind(
         **{item.name: stored[item.name] for item in fields(kind) if item.name in stored}
     )
     estimator._adopt(model)

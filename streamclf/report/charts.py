@@ -75,7 +75,7 @@ def _in_percent(*axes: Any) -> None:
 
 def _one_row_each(axes: Axes, names: Sequence[Any]) -> None:
     axes.set_yticks(range(len(names)), [_label(name) for name in names])
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     if isinstance(axes.figure, Figure):
         axes.figure.set_figheight(max(_HEIGHT, 0.7 + _ROW_HEIGHT * len(names)))
@@ -104,7 +104,7 @@ def error_curve(axes: Axes, result: Figures, rare: bool) -> None:
     if rare:
         curve = result["precision_recall_curve"]
         false_alarm, miss = [0, *curve["false_alarm"]], 1 - np.array([0, *curve["recall"]])
-        _in_log_percent(axes, "x", curve["precision"][-1] / 100)
+        _in_log_percent(axes, "x", curve["precision"][-1] / 10)
     guesses = np.linspace(0, 1, 100) ** 4
     axes.plot(guesses, 1 - guesses, color=GREY, linestyle=":", label="guessing")
     axes.plot(false_alarm, miss, color=BLUE, label="any threshold")

@@ -144,7 +144,7 @@ def _evaluation_cards(result: Figures) -> Iterator[Card]:
     if "calibration" in result:
         named = f"probability given to the {'likeliest' if positive is None else 'positive'} class"
         chart = charts.calibration(result["calibration_quantiles"], named, rare)
-        yield Card("Calibration", chart, note="A dot is a tenth of the rows, or less at the top.")
+        yield Card("Calibration", chart, note="A dot is a tenth of the rows, or less in the tail.")
     if "importance" in result:
         names = list(result["importance"])[:_MOST_COEFFICIENTS]
         rises = [result["importance"][name] or 0 for name in names]

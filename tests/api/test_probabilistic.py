@@ -138,5 +138,5 @@ def test_updates_of_a_stored_model_equal_one_fit(kind, cli, tmp_path):
 )
 def test_a_model_past_the_memory_limit_is_refused(kind, width, classes):
     x, y = np.eye(2 * classes, width, dtype=np.float32), np.arange(2 * classes) // 2
-    with pytest.raises(LimitError, match=r"needs about .* --memory-limit"):
+    with pytest.raises(LimitError, match=r"needs about .* `memory_limit`"):
         kind(memory_limit="400MB", workers=1).fit(x, y)

@@ -132,15 +132,19 @@ def test_naive_bayes_is_multinomial_and_updates_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("estimator", "error", "message"),
     [
-        (LDAClassifier(text="c"), UsageError, "lda takes no hashed columns.*'naive-bayes'"),
-        (NaiveBayesClassifier(hash_bits=8), UsageError, "only with --hash or --text"),
-        (NaiveBayesClassifier(hash="y"), UsageError, "--hash names 'y', which is not a feature"),
+        (
+            LDAClassifier(text="c"),
+            UsageError,
+            "`LDAClassifier` takes no hashed columns.*'naive-bayes'",
+        ),
+        (NaiveBayesClassifier(hash_bits=8), UsageError, "only with `hash` or `text`"),
+        (NaiveBayesClassifier(hash="y"), UsageError, "`hash` names 'y', which is not a feature"),
         (NaiveBayesClassifier(hash="user", exclude="user"), UsageError, "not a feature"),
-        (NaiveBayesClassifier(text="user"), DataError, "'user' holds int64.*use --hash"),
+        (NaiveBayesClassifier(text="user"), DataError, "'user' holds int64.*use `hash`"),
         (
             NaiveBayesClassifier(text="c", hash_bits=28, memory_limit="2GB"),
             LimitError,
-            "268,435,456 slots for each of 3 classes.*--hash-bits",
+            "268,435,456 slots for each of 3 classes.*`hash_bits`",
         ),
     ],
 )

@@ -66,7 +66,7 @@ def test_naive_bayes_takes_counts_and_updates_exactly():
 def test_other_models_take_it_as_dense_or_refuse_its_width():
     dense = LDAClassifier().fit(X.toarray(), Y)
     assert_allclose(LDAClassifier().fit(X, Y).predict_proba(X), dense.predict_proba(X))
-    with pytest.raises(LimitError, match=r"sparse column 'x'.*--model logistic"):
+    with pytest.raises(LimitError, match=r"sparse column 'x'.*`LogisticClassifier`"):
         LDAClassifier(memory_limit="2GB").fit(sp.eye(300, 10**6, format="csr"), Y)
 
 

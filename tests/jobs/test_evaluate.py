@@ -184,7 +184,7 @@ def test_slices_sort_by_value_keep_nulls_apart_and_have_a_limit():
 
 def test_slices_that_cannot_fit_in_memory_are_refused():
     clf = fitted(workers=1, memory_limit="300MB")
-    with pytest.raises(LimitError, match="Leave --by out"):
+    with pytest.raises(LimitError, match="Leave `by` out"):
         clf.evaluate(pa.concat_tables([rows(1000, 1)] * 600), by="site")
 
 
@@ -243,7 +243,7 @@ def test_a_fitted_file_without_the_hive_key_of_the_fits_filter_says_why_it_is_ne
     data = Path(written(rows(300, 0), "days/day=1/part.parquet"))
     cli("fit", "days", "--label", "y", "--where", "day == 1", "--features", "a,b", "-o", "m")
     Path("copy.parquet").write_bytes(data.read_bytes())
-    with pytest.raises(DataError, match=r"'day'.*in the fit's --where"):
+    with pytest.raises(DataError, match=r"'day'.*in the fit's `Dataset.where`"):
         load("m").evaluate(read("copy.parquet"))
 
 

@@ -55,8 +55,8 @@ def test_a_gate_must_hold_in_every_slice_and_a_null_fails(clf, gate, slices):
     [
         ("acuracy > 0.9", "Did you mean 'accuracy'"),
         ("log_loss < 1", "needs a model with probabilities"),
-        ("expected_cost < 1", "needs --costs"),
-        ("slices.north.auc > 0", "needs --by"),
+        ("expected_cost < 1", "needs `costs`"),
+        ("slices.north.auc > 0", "needs `by`"),
         ("recall > 0.5", "recall.<=50K"),
         ("recall.other > 0.5", "not a number"),
         ("accuracy = 0.9", "as in"),

@@ -81,11 +81,15 @@ def test_levels_or_classes_too_long_to_hold_are_refused():
 
 def test_a_refusal_names_its_cause_and_the_models_that_fit():
     x, y = many_classes(1800)
-    with pytest.raises(LimitError, match=r"1,800 classes.*fewer classes.*naive-bayes would fit"):
+    with pytest.raises(
+        LimitError, match=r"1,800 classes.*fewer classes.*`NaiveBayesClassifier` would fit"
+    ):
         LeastSquaresClassifier(**TIGHT).fit(x, y)
     NaiveBayesClassifier(**TIGHT).fit(x, y)
     table = pa.table({"shop": (np.arange(3600) % 950).astype(str), "y": y % 2})
-    with pytest.raises(LimitError, match=r"950 of them of 'shop'.*least-squares or logistic"):
+    with pytest.raises(
+        LimitError, match=r"950 of them of 'shop'.*`LeastSquaresClassifier` or `Logis"
+    ):
         LDAClassifier(**TIGHT).fit(table, "y")
 
 

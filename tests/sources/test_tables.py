@@ -124,7 +124,7 @@ def test_deletion_vectors(storage, tmp_path):
     assert len(expected) == 36
     assert ours(lake.path, batch_rows=8, shard_rows=15) == expected
     assert model.predict(lake.path).compute().shape == (36,)
-    with pytest.raises(DataError, match="--sync"):
+    with pytest.raises(DataError, match="`sync=True`"):
         model.update(lake.path)
     if storage == "u":
         file.write_bytes(b"\1" + frame[:-6] + b"\7" + frame[-5:])
@@ -226,11 +226,11 @@ def test_an_update_never_counts_a_row_twice(kind, tmp_path):
     model.update(streamclf.read(lake.path).where("day == 4"))
     assert model.result_.rows == 120
     assert "--sync" in model.result_.warnings[0]
-    with pytest.raises(DataError, match="--sync"):
+    with pytest.raises(DataError, match="`sync=True`"):
         models[1].update(streamclf.read(lake.path).where("day == 4"))
     lake.append(rows(120, day=4))
     lake.compact()
-    with pytest.raises(DataError, match=r"rewritten.*--sync"):
+    with pytest.raises(DataError, match=r"rewritten.*`sync=True`"):
         model.update(lake.path)
 
 

@@ -13,7 +13,8 @@ from streamclf.summaries.intervals import share, wilson
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
 from streamclf.summaries.raw import ratio
 
-# Tenths, of which the last is cut finer: that is where a rare class's alerts lie.
+# Tenths, of which the last is cut finer: that is where a rare class's alerts lie. Among
+# many classes the first is, which holds the doubtful rows.
 _QUANTILES = np.append(np.arange(1, 10) / 10, [0.95, 0.98, 0.99, 0.995, 0.999])
 
 
@@ -60,7 +61,7 @@ class Metrics:
             **({"mean_set_size": share(members.sum(), total)} if self.has_sets else {}),
             **self._two_classes(errors, sums),
             **self._costs(sums),
-            **(_beliefs(sums) if self.has_probabilities else {}),
+            **(_beliefs(sums, self.classes.positive) if self.has_probabilities else {}),
             "classes": [*self.classes.to_json(), *map(self._value, sums.unknown_classes)],
             "confusion": self._confusion(sums),
         }
@@ -129,7 +130,7 @@ def _by_class(sums: OutcomeSums) -> dict[str, Floats]:
     }
 
 
-def _beliefs(sums: OutcomeSums) -> Json:
+def _beliefs(sums: OutcomeSums, positive: int | None) -> Json:
     _, weight, loss, brier, forecast, came_true = sums.calibration.T
     figures = {
         "log_loss": share(loss.sum(), weight.sum()),
@@ -141,7 +142,8 @@ def _beliefs(sums: OutcomeSums) -> Json:
         # A fine bin goes to the quantile that its middle row is in.
         filled = np.flatnonzero(fine[:, 0])
         middles = (fine[filled, 0].cumsum() - fine[filled, 0] / 2) / sums.rows
-        starts = np.append(0, filled[1:][np.diff(_QUANTILES.searchsorted(middles)) > 0])
+        quantiles = 1 - _QUANTILES[::-1] if positive is None else _QUANTILES
+        starts = np.append(0, filled[1:][np.diff(quantiles.searchsorted(middles)) > 0])
         edges = np.append(FINE_EDGES[starts], 1)
         figures["calibration_quantiles"] = _bins(np.add.reduceat(fine, starts), edges)
     return figures

@@ -100,7 +100,7 @@ def test_more_features_than_rows(kind):
     fitted = kind().fit(x[:40], y[:40])
     assert fitted.shrinkage_ == 0.1
     assert (fitted.predict(x[40:]) == y[40:]).mean() > 0.85
-    with pytest.raises(DataError, match=r"singular at --shrinkage 0: .* larger one"):
+    with pytest.raises(DataError, match=r"singular at `shrinkage=0`: .* larger one"):
         kind(shrinkage=0).fit(x[:40], y[:40])
 
 
@@ -121,12 +121,12 @@ def test_a_class_of_one_row_leaves_the_other_covariances_alone():
 @both
 @pytest.mark.parametrize("shrinkage", [-0.1, 1.5, "some", np.nan])
 def test_a_bad_shrinkage_is_named(kind, shrinkage):
-    with pytest.raises(UsageError, match="--shrinkage is a number from 0 to 1 or auto"):
+    with pytest.raises(UsageError, match="`shrinkage` is a number from 0 to 1 or auto"):
         kind(shrinkage=shrinkage).fit(X, Y)
 
 
 def test_units_that_no_shrinkage_suits_get_advice_that_works():
     frame = FRAME.assign(b=FRAME.b * 1e9 * (FRAME.y != "c00"))
-    with pytest.raises(DataError, match=r"class 'c00' is singular.*Leave out --no-standardize"):
+    with pytest.raises(DataError, match=r"class 'c00' is singular.*Leave out `standardize=False`"):
         QDAClassifier(standardize=False).fit(frame, "y")
     assert QDAClassifier().fit(frame, "y").shrinkage_ == 0.1

@@ -190,5 +190,5 @@ def test_the_memory_limit_sizes_the_partitions():
     points, labels = blobs(60_000, 1, width=100)
     limited = {"memory_limit": "400MB", "workers": 1}
     assert KNNClassifier(**limited).fit(points, labels).partitions_ > 1
-    with pytest.raises(LimitError, match="Lower --partition-rows"):
+    with pytest.raises(LimitError, match="Lower `partition_rows`"):
         KNNClassifier(partition_rows=60_000, **limited).fit(points, labels)

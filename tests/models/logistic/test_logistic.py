@@ -144,7 +144,7 @@ def test_no_penalty_where_one_pair_of_rows_overlaps():
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
 def test_separable_data_at_no_penalty_gets_advice(load):
-    with pytest.raises(DataError, match=r"separable.*Leave --l2 out"):
+    with pytest.raises(DataError, match=r"separable.*Leave `l2` out"):
         Ours(l2=0).fit(*load(return_X_y=True))
 
 
@@ -180,7 +180,7 @@ def test_many_classes():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"l2": -1}, "--l2 is a number"), ({"class_weight": {"c00": 0}}, "two classes with a weight")],
+    [({"l2": -1}, "`l2` is a number"), ({"class_weight": {"c00": 0}}, "two classes with a weight")],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(UsageError, match=message):

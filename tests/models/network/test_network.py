@@ -138,26 +138,26 @@ def test_divergence_is_an_error_and_saves_nothing(cli, tmp_path, rate, loss):
 
 
 def test_numbers_past_float32_are_an_error():
-    with pytest.raises(DataError, match="--no-standardize"):
+    with pytest.raises(DataError, match="`standardize=False`"):
         NetworkClassifier(standardize=False).fit(CIRCLES[0] * 1e60, CIRCLES[1])
 
 
 def test_a_width_that_memory_cannot_hold_is_refused():
-    with pytest.raises(LimitError, match=r"parameters needs about.*--hidden"):
+    with pytest.raises(LimitError, match=r"parameters needs about.*`hidden`"):
         NetworkClassifier(hidden=(10**6, 10**6)).fit(*CIRCLES)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hidden": ()}, "--hidden"),
-        ({"hidden": "100"}, "--hidden"),
-        ({"hidden": (10, 0)}, "--hidden"),
-        ({"hidden": [2.5]}, "--hidden"),
-        ({"l2": "auto"}, "--l2"),
-        ({"epochs": 0}, "--epochs"),
-        ({"learning_rate": 0}, "--learning-rate"),
-        ({"loss": "logistic", "embedding": "boolean"}, "--embedding"),
+        ({"hidden": ()}, "`hidden`"),
+        ({"hidden": "100"}, "`hidden`"),
+        ({"hidden": (10, 0)}, "`hidden`"),
+        ({"hidden": [2.5]}, "`hidden`"),
+        ({"l2": "auto"}, "`l2`"),
+        ({"epochs": 0}, "`epochs`"),
+        ({"learning_rate": 0}, "`learning_rate`"),
+        ({"loss": "logistic", "embedding": "boolean"}, "`embedding`"),
     ],
 )
 def test_bad_options(options, message):

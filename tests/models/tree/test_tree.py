@@ -190,7 +190,7 @@ def test_no_possible_split_is_a_warning():
 
 
 def test_a_depth_that_memory_cannot_hold_is_refused():
-    with pytest.raises(LimitError, match=r"depth 40 on 100,000 rows.*Lower --max-depth"):
+    with pytest.raises(LimitError, match=r"depth 40 on 100,000 rows.*Lower `max_depth`"):
         TreeClassifier(max_depth=40, memory_limit="300MB", workers=1).fit(*coarse(100_000))
 
 
@@ -200,9 +200,9 @@ def test_a_depth_that_memory_cannot_hold_is_refused():
         ({"max_depth": 0}, "max.depth"),
         ({"max_depth": None}, "max.depth"),
         ({"max_depth": 101}, "from 1 to 100"),
-        ({"min_leaf": 0.1}, "--min-leaf"),
+        ({"min_leaf": 0.1}, "`min_leaf`"),
         ({"loss": "gini"}, "'logistic', 'square'"),
-        ({"loss": "logistic", "embedding": "one-hot"}, "--embedding applies to --loss square"),
+        ({"loss": "logistic", "embedding": "one-hot"}, "`embedding` applies to `loss='square'`"),
     ],
 )
 def test_bad_options(options, message):
