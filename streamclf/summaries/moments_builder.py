@@ -23,7 +23,7 @@ from streamclf.summaries.raw import (
     ratio,
 )
 
-_WIDE = 512  # numbers, past which BLAS forms the products sooner than our kernel
+_WIDE = 1536  # numbers, past which a tile outgrows the cache and BLAS takes over
 _TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least, and the most for many cells
 _CELL_ROWS = 64  # in a tile, which repay the writing of a cell's products
 
