@@ -42,6 +42,9 @@ class TableRowReader:
             for row in range(span.start, span.stop, rows):
                 yield pa.record_batch([pa.nulls(min(rows, span.stop - row))] * len(names), names)
             return
+        if all(column.stored == column.name and not column.inner for column in self.columns):
+            yield from self.stored.read(span, rows, request)
+            return
         for table in self.stored.read(span, rows, request):
             held = dict(zip(table.schema.names, table.columns, strict=True))
             arrays = [
