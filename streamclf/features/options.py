@@ -13,7 +13,8 @@ TIME_PARTS = ("month", "weekday", "hour")
 CROSS_BINS = 16  # of a number in a cross, without --bins
 Names = tuple[str, ...]
 # What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
-SparseUse = Literal["weights", "counts"] | None
+# "hashed" is the weighted entries of hashed columns alone.
+SparseUse = Literal["weights", "counts", "hashed"] | None
 
 
 def _check_time_parts(flag: str, parts: Names) -> None:

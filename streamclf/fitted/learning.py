@@ -130,7 +130,10 @@ def column_warnings(rows: SurveyedRows, passes: TrainingPasses, settings: FitSet
 def _check_slots(layout: Layout, use: SparseUse) -> None:
     """Models that are compared share one φ, which may have been made for another of them."""
     for step in layout.sparse:
-        if not use or (use == "counts" and isinstance(step, SparseVector) and len(step.gain)):
+        unfit = isinstance(step, SparseVector) and (
+            use == "hashed" or (use == "counts" and len(step.gain))
+        )
+        if unfit or not use:
             raise DataError(
                 f"It cannot take the sparse column {step.column!r} as the other models do. Fit it "
                 "on its own."

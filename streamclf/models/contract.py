@@ -51,6 +51,7 @@ class Predictor(ABC):
     # How an update works: "summary" merges moments, "append" is given the new rows under the
     # old φ, "refit" is given all the rows and `previous`; None refuses.
     updates: ClassVar[str | None] = None
+    why_no_update: ClassVar[str] = "what it learned keeps no summary of its rows"
     takes_random_features: ClassVar[bool] = False
     sparse_use: ClassVar[SparseUse] = None
     # Whether only the order of a column's values matters, so that φ need not scale and round them.

@@ -153,6 +153,9 @@ class Services(Protocol):
     def hold(self, size: int, what: str, remedy: str) -> None:
         """Set aside bytes that a process's tasks share for the rest of the fit, or refuse."""
 
+    def keep(self, size: int) -> None:
+        """So many of the held bytes outlive the fit, and are not there for another model."""
+
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """One task for each item, reading no training rows."""
 
@@ -170,4 +173,5 @@ class Training:
             what = f"A one-hot vector for each of {count:,} classes"
             copies = 1 if embedding in (None, "one-hot") else 2
             self.job.hold(copies * 8 * count**2, what, FEWER_CLASSES)
+            self.job.keep(8 * count**2)
         return constellation(embedding, self.facts.classes)

@@ -27,6 +27,7 @@ class JobServices:
         self.warn: Callable[[str], None] = log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
         self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows
+        self._lent = 0  # of those, the ones that come back when the fit ends
 
     @property
     def task_memory(self) -> int:
@@ -45,6 +46,14 @@ class JobServices:
         share = size // self._runtime.budget.threads
         self.require_memory(share, what, remedy)
         self.reserved_bytes += share
+        self._lent += share
+
+    def keep(self, size: int) -> None:
+        self._lent = max(self._lent - size // self._runtime.budget.threads, 0)
+
+    def release(self) -> None:
+        """After a fit, for the next one on the same rows."""
+        self.reserved_bytes, self._lent = self.reserved_bytes - self._lent, 0
 
     def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:
         return self._runtime.map(work, items, title)

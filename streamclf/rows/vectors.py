@@ -28,13 +28,13 @@ def list_lengths(scan: Scan, column: str) -> set[int]:
 
 
 def as_sparse(scan: Scan, step: Numeric, options: FeatureOptions) -> SparseVector | None:
-    """None for a vector that is read as dense, as all are for a model that takes no slots."""
+    """None for a vector that is read as dense, as all are for a model that takes no such slots."""
     name, length, catalog = step.column, step.length, scan.catalog
     if not (length and is_spark_vector(catalog.columns[name].type)):
         return None
     is_matrix = name == MATRIX_COLUMN and not catalog.files
     what = f"The sparse column {name!r}, of {length:,} entries,"
-    if not options.sparse_use:
+    if options.sparse_use in (None, "hashed"):
         remedy = "Use --model logistic, least-squares or naive-bayes, which keep it sparse."
         scan.runtime.budget.require(8 * 1024 * length, f"{what} made dense,", remedy)
         return None

@@ -62,7 +62,11 @@ def compare(
     # All share one φ, which must be scaled if any of them needs that.
     scaled = min(
         candidates.values(),
-        key=lambda each: (predictor_class(each.model).scale_free, each.sparse_use != "weights"),
+        key=lambda each: (
+            predictor_class(each.model).scale_free,
+            each.sparse_use != "weights",
+            each.sparse_use != "hashed",
+        ),
     )
     shared = replace(scaled, folds=shared.folds, group=shared.group)
     described: list[object] = [
@@ -196,6 +200,7 @@ def _fit_all(
         except (DataError, LimitError) as fault:
             faults[name] = fault
             log.warn(f"{name} could not be fitted, and is not ranked: {fault}")
+        passes.job.release()
     if not models:
         raise next(iter(faults.values()))
     log.warn_all(column_warnings(rows, passes, shared))

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.errors import UsageError
 from streamclf.features.attribution import FeatureColumns
 from streamclf.features.block import FeatureBlock
 from streamclf.features.classes import Classes
@@ -38,18 +37,14 @@ class Boosting(Predictor):
     stages: int
     sample_rows: int
 
+    why_no_update = "more trees would fit the new rows alone, at the cost of the old ones"
     scale_free = True
-    sparse_use = "weights"
+    sparse_use = "hashed"
     stored_values = StoredKeys("stages sample_rows")
 
     @classmethod
     def fit(cls, training: Training, options: BoostingOptions) -> Boosting:
         facts, encoder = training.facts, training.passes.encoder()
-        if encoder.layout.slots > encoder.layout.hashed_slots:
-            raise UsageError(
-                "Boosting takes no sparse matrix or sparse vectors. Give it dense columns, the "
-                "raw values with --hash or --text, or use --model logistic."
-            )
         statistics = None
         if encoder.layout.slots:
             statistics = TargetStatistics.learn(training, _rounded(facts.weight / facts.rows))
@@ -57,6 +52,9 @@ class Boosting(Predictor):
         kappa = facts.kappa / _rounded(float(facts.kappa @ facts.class_totals) / facts.rows or 1)
         done = boost(training, options, features, kappa)
         features = replace(features, statistics=statistics and statistics.for_new_rows())
+        arrays = [*FOREST_KEYS.write(done.forest).values()]
+        arrays += [features.statistics.table] if features.statistics else []
+        training.job.keep(sum(array.nbytes for array in arrays))
         return cls(features, done.forest, done.stages, done.sample_rows)
 
     def score(self, x: FeatureBlock) -> Floats:

@@ -60,6 +60,7 @@ def boost(
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
     threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))
     grower = Grower(settings | {"num_threads": threads}, features, patience, least_gain)
+    job.keep(_LIGHTGBM_BYTES)  # libraries are never unloaded
     if size >= facts.rows:
         done = _stage(training, sampler, grower, held_out, trees, Boosted(forest))
         cut_short = done.forest.rounds > trees - patience
