@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.features import values
 from streamclf.features.levels import Categorical
-from streamclf.features.step import require_type
+from streamclf.features.numbers import Numeric, vectors
+from streamclf.features.step import Edges
 from streamclf.stored_keys import StoredKeys
 
 
@@ -22,18 +25,37 @@ class Binned(Categorical):
     """Bin i holds the values above edge i - 1, up to edge i. A level's text is its bin's number."""
 
     edges: tuple[float, ...] = ()
+    entry: int | None = None  # of a matrix's row, which is a vector of `length`
+    length: int | None = None
 
     kind = "bins"
-    stored_values = StoredKeys("column name edges levels")
+    stored_values = StoredKeys("column name edges levels entry length")
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore({"entry": None, "length": None} | values, arrays)
+
+    @property
+    def source(self) -> Hashable:
+        return self.column, self.entry
 
     def most_levels(self, max_levels: int) -> int:
         return len(self.edges) + 2
 
-    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> Binned:
-        return replace(self, edges=edges[self.column])
+    def with_edges(self, edges: Edges) -> Binned:
+        return replace(self, edges=edges[self.source])
+
+    def numbers(self, table: pa.RecordBatch) -> Floats:
+        array = table.column(self.column)
+        if self.entry is None or self.length is None:
+            return values.numbers_of(array)
+        if getattr(array.type, "list_size", None) == self.length:
+            return values.numbers_of(pc.list_element(array, self.entry))
+        matrix = vectors(array, self.column, self.length, lambda _: "one of its rows")
+        return matrix[:, self.entry].astype(np.float64)
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
-        numbers = values.numbers_of(table.column(self.column))
+        numbers = self.numbers(table)
         bins = np.searchsorted(self.edges, numbers)
         bins[np.isnan(numbers)] = len(self.edges) + 1
         return self._texts, bins
@@ -52,8 +74,7 @@ class Binned(Categorical):
         return f"{'[' if first_in else '('}{first}, {last}{')' if last_out else ']'}"
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
-        require_type(self.column, type_of(self.column), values.is_number, "numbers", where)
-        yield from ()
+        return Numeric(self.column, self.length).check(type_of, where)
 
 
 def _shown(value: float) -> str:

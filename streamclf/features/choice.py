@@ -67,10 +67,12 @@ def draft_layout(
     crosses: Sequence[Cross],
     options: ColumnOptions,
     lengths_of: Callable[[str], Collection[int]],
+    is_matrix: bool = False,
 ) -> tuple[Layout, dict[str, str]]:
     """The steps, yet to learn, and why any column has none.
 
-    `lengths_of` looks at a list column's first rows.
+    `lengths_of` looks at a list column's first rows. A matrix is one column of vectors, whose
+    entries are numbers of their own to the user.
     """
     items: list[Numeric | Categorical] = []
     left_out: dict[str, str] = {}
@@ -88,6 +90,12 @@ def draft_layout(
     categorical = [item for item in items if isinstance(item, Categorical)]
     if options.bins:
         categorical += [_binned(item.column) for item in numeric if item.length is None]
+        for item in numeric if is_matrix else ():
+            names = [f"{feature.name}.bin" for feature in item.features([])]
+            categorical += [
+                Binned(item.column, name, entry=entry, length=item.length)
+                for entry, name in enumerate(names)
+            ]
     categorical += crosses
     # A column keeps its name, and a part of a time or the like that has the same one gives way.
     by_right = sorted(categorical, key=lambda item: item.columns != (item.name,))

@@ -15,6 +15,7 @@ from streamclf.arrays import Array, Json
 from streamclf.features import values
 from streamclf.features.bins import Binned
 from streamclf.features.levels import Categorical
+from streamclf.features.step import Edges
 from streamclf.features.values import Spellings, spellings_in
 from streamclf.stored_keys import StoredKeys
 
@@ -55,7 +56,7 @@ class Cross(Categorical):
     def parts(self) -> tuple[Categorical, ...]:
         return self.crossed
 
-    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> Cross:
+    def with_edges(self, edges: Edges) -> Cross:
         return replace(self, crossed=tuple(part.with_edges(edges) for part in self.crossed))
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class Encoder:
 
     def then(self, step: Step) -> Encoder:
         return Encoder((*self.steps, step))
+
+    def of_column(self, name: str) -> Encoder:
+        """φ of one column, for a column of another name."""
+        own: Any = self.layout.steps
+        return Encoder((*(replace(step, column=name) for step in own), *self.steps[len(own) :]))
 
     @cached_property
     def layout(self) -> Layout:

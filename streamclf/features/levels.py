@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -15,8 +15,8 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import LimitError
 from streamclf.features import calendar, values
 from streamclf.features.options import ColumnOptions
-from streamclf.features.raw_builder import RawBuilder
-from streamclf.features.step import ColumnStep, Feature, LeftOut, Surveyor, require_type
+from streamclf.features.raw_builder import Locate, RawBuilder
+from streamclf.features.step import ColumnStep, Edges, Feature, LeftOut, Surveyor, require_type
 from streamclf.features.values import spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
@@ -58,6 +58,11 @@ class Categorical(ColumnStep):
         return tuple(part.column for part in self.parts)
 
     @property
+    def source(self) -> Hashable:
+        """What it takes its values from."""
+        return self.column, self.time_part
+
+    @property
     def width(self) -> int:
         return len(self.levels) + self.pooled
 
@@ -77,12 +82,12 @@ class Categorical(ColumnStep):
     def most_levels(self, max_levels: int) -> int:
         return max_levels
 
-    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> Categorical:
+    def with_edges(self, edges: Edges) -> Categorical:
         return self
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         named = zip([*self.levels, ...], self.level_names, strict=False)
-        own = (self.kind, self.column, self.time_part)
+        own = (self.kind, self.source)
         return [*earlier, *(Feature((*own, v), f"{self.name}={n}", self.column) for v, n in named)]
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
@@ -186,7 +191,7 @@ class _LevelCounter:
     def __init__(self, step: Categorical, room: int) -> None:
         self._step, self._tally = step, TallyBuilder(values.TEXT, step.most_values, room)
 
-    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
         if not self._tally.gave_up:
             self._tally.add(*self._step.texts(table), weights)
 

@@ -38,7 +38,7 @@ class Numeric(ColumnStep):
         if self.length is None:
             raw.add_number(column)
         else:
-            raw.add_vectors(_vectors(column, self.column, self.length, raw.locate))
+            raw.add_vectors(vectors(column, self.column, self.length, raw.locate))
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
         fits = values.is_number if self.length is None else values.is_vector
@@ -47,7 +47,7 @@ class Numeric(ColumnStep):
         yield from ()
 
 
-def _vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
+def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
     """(n, length) numbers; a null vector is null throughout."""
     if array.null_count == len(array):
         return np.full((len(array), length), np.nan)
@@ -65,6 +65,6 @@ def _vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array
     missing = is_missing(array)
     if missing is None:
         return present
-    vectors = np.full((len(array), length), np.nan, np.promote_types(present.dtype, np.float32))
-    vectors[~missing] = present
-    return vectors
+    matrix = np.full((len(array), length), np.nan, np.promote_types(present.dtype, np.float32))
+    matrix[~missing] = present
+    return matrix

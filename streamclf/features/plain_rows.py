@@ -117,7 +117,8 @@ def _time_part(step: Categorical, row: Row) -> str | None:
 
 
 def _bin(step: Binned, row: Row) -> str | None:
-    number = _number(row[step.column])
+    value = row[step.column]  # a vector has been checked as a step of its own
+    number = _number(value if step.entry is None else value[step.entry])
     return str(bisect_left(step.edges, number)) if number == number else None
 
 

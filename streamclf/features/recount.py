@@ -20,6 +20,7 @@ from streamclf.arrays import Array, Floats
 from streamclf.errors import LimitError, byte_size
 from streamclf.features import values
 from streamclf.features.levels import Categorical, frequencies, level_order
+from streamclf.features.raw_builder import Locate
 from streamclf.features.step import Surveyor
 from streamclf.summaries.tally import Tally, TallyBuilder, Unlisted
 
@@ -69,7 +70,7 @@ class _DigestCounter:
     def __init__(self, step: Categorical, room: int) -> None:
         self._step, self._tally = step, TallyBuilder(pa.uint64(), step.most_values, room)
 
-    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
         if not self._tally.gave_up:
             texts, indices = self._step.texts(table)
             self._tally.add(pa.array(_digests(texts)), indices, weights)
@@ -114,7 +115,7 @@ class _Shortlister:
         self._step, self._keys, self._shares, self._found = step, keys, shares, empty
         self._least = np.sort(shares)[-empty.size :].min()
 
-    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
         texts, indices = self._step.texts(table)
         texts = texts.take(np.unique(indices))
         places = self._keys.searchsorted(_digests(texts)).clip(max=len(self._keys) - 1)

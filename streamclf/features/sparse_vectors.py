@@ -94,8 +94,8 @@ class _Measurer:
     def __init__(self, step: SparseVector) -> None:
         self._step, self._moments = step, SlotMoments.empty(step.length)
 
-    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None:
-        entries = self._step.entries(table, lambda _: "some row")
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
+        entries = self._step.entries(table, locate)
         self._moments = self._moments.merge(SlotMoments.of(entries, weights))
 
     def finish(self) -> SlotMoments:

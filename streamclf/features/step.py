@@ -21,6 +21,8 @@ from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.sparse import Sparse
 
+Edges = Mapping[Hashable, tuple[float, ...]]  # of bins, by the `source` of their numbers
+
 
 class Feature(NamedTuple):
     """One entry of x."""
@@ -49,7 +51,7 @@ class Step(ABC):
 class Surveyor(Protocol):
     """Makes a task's summary of what a step must learn."""
 
-    def add(self, table: pa.RecordBatch, weights: Floats | None) -> None: ...
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None: ...
 
     def finish(self) -> Any:
         """A summary, which has a `merge`."""
@@ -74,8 +76,8 @@ class ColumnStep(Step):
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
         """Refuse columns that can no longer give its features. Yields warnings."""
 
-    def with_edges(self, edges: Mapping[str, tuple[float, ...]]) -> ColumnStep:
-        """Given those of each column that is binned, which are chosen before the survey."""
+    def with_edges(self, edges: Edges) -> ColumnStep:
+        """They are chosen before the survey."""
         return self
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -161,7 +161,9 @@ def check_scores(scores: Floats) -> None:
 def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
     """φ's one column, if that is a vector: a matrix can stand for it."""
     first, *others = encoder.layout.steps
-    if others or not isinstance(first, Numeric | SparseVector):
+    if not isinstance(first, Numeric | SparseVector):
+        return None
+    if any(step.columns != first.columns for step in others):
         return None
     return first if first.length else None
 
@@ -174,7 +176,7 @@ def reading(encoder: Encoder, scan: Scan) -> Encoder:
     found = [name for name in own if name in vectors]
     if vector and vector.column not in found and len(found) == 1:
         if vector.column == MATRIX_COLUMN or own == [MATRIX_COLUMN]:
-            return Encoder((replace(vector, column=found[0]), *encoder.steps[1:]))
+            return encoder.of_column(found[0])
     elif vector and vector.column == MATRIX_COLUMN not in own:
         raise DataError(
             "The model was fitted on a matrix, so give it one (X.to_numpy()) or just one column "

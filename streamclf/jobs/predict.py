@@ -15,6 +15,7 @@ from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
 from streamclf.fitted import neighbours
+from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.drift import Drift
 from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
@@ -27,7 +28,7 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.sources.contract import AS_WRITTEN, Batch, Column, Shard
+from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column, Shard
 from streamclf.summaries.column_sums import ColumnSums
 
 
@@ -61,11 +62,13 @@ def predict(
         scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
         scorer = Scorer.bind(model, scan, log)
-        keep = _with_keys(_kept(wanted.keep, scan, model), wanted.partition_by, scan)
+        derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
+        catalog = derived.beside(scan.catalog)
+        keep = _with_keys(_kept(wanted.keep, catalog, model), wanted.partition_by, catalog)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
         if wanted.neighbors:
             neighbours.check(model, log)
-        schema = _schema(scorer, scan, keep, wanted, lists)
+        schema = _schema(scorer, catalog, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
             url,
@@ -80,13 +83,22 @@ def predict(
                 return log.result({**stored, **gates.applied(stored)})
             task_bytes = runtime.budget.task_bytes
             more = neighbours.neighbour_values(scorer.predictor) if wanted.neighbors else 0
-            shards = scorer.shards(scan, keep, most_file_rows(schema, task_bytes), more)
+            most_rows, more = most_file_rows(schema, task_bytes), more + len(derived.types)
+            shards = scorer.shards(scan, derived.to_read(keep), most_rows, more)
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
             watch = Watch.of(model)
             work = partial(
-                _write_part, scorer, watch, keep, wanted, lists, schema.names, output.writer
+                _write_part,
+                scorer,
+                watch,
+                keep,
+                derived,
+                wanted,
+                lists,
+                schema.names,
+                output.writer,
             )
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
             values = _totals(model, [*receipts.values(), *written], log)
@@ -103,9 +115,9 @@ def _blank(model: FittedModel) -> Json:
     return _totals(model, [], JobLog("predict")) | {"unseen": unseen}
 
 
-def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
+def _kept(patterns: Sequence[str], catalog: Catalog, model: FittedModel) -> list[str]:
     """The names to request. A glob takes a struct whole, and not its leaves as well."""
-    columns = scan.catalog.columns
+    columns = catalog.columns
     found = expand(patterns, columns, "--keep")
     known = model.encoder.layout.spelt
     spelt = {name for name in known if known[name] or columns[name].spellings}
@@ -118,19 +130,19 @@ def _kept(patterns: Sequence[str], scan: Scan, model: FittedModel) -> list[str]:
     return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
 
 
-def _with_keys(keep: list[str], keys: Sequence[str], scan: Scan) -> list[str]:
+def _with_keys(keep: list[str], keys: Sequence[str], catalog: Catalog) -> list[str]:
     """A hive key keeps its spelling, so that folders in and out have the same names."""
-    if "prediction" in keys and "prediction" in scan.catalog.columns:
+    if "prediction" in keys and "prediction" in catalog.columns:
         raise UsageError("--partition-by prediction is ambiguous: the data has that column too.")
     columns = [
-        scan.catalog.column(n, "--partition-by") for n in dict.fromkeys(keys) if n != "prediction"
+        catalog.column(n, "--partition-by") for n in dict.fromkeys(keys) if n != "prediction"
     ]
     others = [name for name in keep if name.removesuffix(AS_WRITTEN) not in keys]
     return others + [column.name + AS_WRITTEN * bool(column.spellings) for column in columns]
 
 
 def _schema(
-    scorer: Scorer, scan: Scan, keep: Sequence[str], wanted: OutputColumns, lists: ListColumns
+    scorer: Scorer, catalog: Catalog, keep: Sequence[str], wanted: OutputColumns, lists: ListColumns
 ) -> pa.Schema:
     classes, psi = scorer.classes, scorer.predictor.constellation
     if wanted.proba and not scorer.has_probabilities:
@@ -146,7 +158,7 @@ def _schema(
     fields += lists.fields(scorer)
     kept = {}
     for name in keep:
-        column = scan.catalog.column(name.removesuffix(AS_WRITTEN), "--keep")
+        column = catalog.column(name.removesuffix(AS_WRITTEN), "--keep")
         kept[column.name] = column.type if name == column.name else column.written_type
     if clash := [name for name, _ in fields if name in kept]:
         raise UsageError(
@@ -160,6 +172,7 @@ def _write_part(
     scorer: Scorer,
     watch: Watch,
     keep: Sequence[str],
+    derived: DerivedColumns,
     wanted: OutputColumns,
     lists: ListColumns,
     names: Sequence[str],
@@ -179,7 +192,8 @@ def _write_part(
             unseen.update(scored.unseen)
             visits += int(np.sum(scored.details.get("visited", 0)))
             sums = sums.merge(watch.sums(scored.raw, None, watch.sample(scored.rows, scored, None)))
-            columns = [scored.rows.table.column(name) for name in keep]
+            table = derived.added_to(scored.rows.table)
+            columns = [table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
             columns += lists.columns(scorer, scored, decided)
             yield pa.RecordBatch.from_arrays(columns, names)

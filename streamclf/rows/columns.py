@@ -17,6 +17,7 @@ from streamclf.rows.scan import Scan, with_leaves
 from streamclf.rows.target import Target
 from streamclf.rows.vectors import as_sparse, list_lengths
 from streamclf.sources.contract import Catalog, Column
+from streamclf.sources.memory import MATRIX_COLUMN
 
 
 def draft_features(
@@ -25,7 +26,7 @@ def draft_features(
     """The steps for the columns that the options choose, and why any has none."""
     derived = Derived.of(settings.derive, scan.catalog.columns)
     made = [step.name for step in derived]
-    catalog, selected = _with_derived(scan.catalog, derived), [*scan.selected, *made]
+    catalog, selected = with_derived(scan.catalog, derived), [*scan.selected, *made]
 
     def chosen(patterns: Sequence[str], option: str) -> list[str]:
         return with_leaves(catalog, expand(patterns, selected, option))
@@ -80,11 +81,16 @@ def draft_features(
     settled = named | categorical
     doubts = (c.category_doubt for c in columns if c.category_doubt and c.name not in settled)
     catalog.warnings.extend(doubts)
-    layout, left_out = draft_layout(candidates, crossed, settings, partial(list_lengths, scan))
+    is_matrix = names == [MATRIX_COLUMN] and not catalog.files
+    is_matrix = is_matrix and pa.types.is_fixed_size_list(kinds[MATRIX_COLUMN])
+    lengths_of = partial(list_lengths, scan)
+    layout, left_out = draft_layout(candidates, crossed, settings, lengths_of, is_matrix)
     if settings.bins and not any(
         isinstance(p, Binned) for s in layout.categorical for p in s.parts
     ):
-        catalog.warnings.append("--bins had no effect: it takes no entry of a vector or a matrix.")
+        catalog.warnings.append(
+            "--bins had no effect: it leaves vectors and sparse matrices as they are."
+        )
     sparse = {step: own for step in layout.numeric if (own := as_sparse(scan, step, settings))}
     steps = [step for step in layout.steps if step not in sparse]
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
@@ -113,7 +119,7 @@ def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
     return [name]
 
 
-def _with_derived(catalog: Catalog, derived: Sequence[Derived]) -> Catalog:
+def with_derived(catalog: Catalog, derived: Sequence[Derived]) -> Catalog:
     """A list of the columns, which holds no rows."""
     wider = Catalog(dict(catalog.columns), catalog.files, catalog.warnings)
     for step in derived:

@@ -15,7 +15,6 @@ from streamclf.features.bins import Binned, quantile_edges
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
 from streamclf.features.options import CROSS_BINS
-from streamclf.features.values import numbers_of
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.rows.tasks import CountedSummary, ExampleReader, column_moments, grouped_moments
@@ -106,12 +105,13 @@ def _sample(
 def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | None) -> Layout:
     """It takes a pass, if any number is binned."""
     parts = (part for step in layout.categorical for part in step.parts)
-    names = list(dict.fromkeys(part.column for part in parts if isinstance(part, Binned)))
-    if not names:
+    binned = {part.source: part for part in parts if isinstance(part, Binned)}
+    if not binned:
         return layout
-    edges: dict[str, tuple[float, ...]] = dict.fromkeys(names, ())
-    if rows := sample_columns(scan, target, layout, names, _FOR_EDGES):
-        for name in names:
-            numbers = numbers_of(rows.table.column(name))
-            edges[name] = quantile_edges(numbers, rows.weights, bins or CROSS_BINS)
+    names = list(dict.fromkeys(part.column for part in binned.values()))
+    rows, count = sample_columns(scan, target, layout, names, _FOR_EDGES), bins or CROSS_BINS
+    edges = {
+        source: quantile_edges(part.numbers(rows.table), rows.weights, count) if rows else ()
+        for source, part in binned.items()
+    }
     return Layout(tuple(step.with_edges(edges) for step in layout.steps))

@@ -135,7 +135,7 @@ def _survey(
                 break
         table = read.derive(batch.table)
         for surveyor in surveyors.values():
-            surveyor.add(table, weights)
+            surveyor.add(table, weights, batch.locate)
     of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
     return Survey(
         rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps, 0, file_rows

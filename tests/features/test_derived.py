@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -173,8 +174,46 @@ def test_the_commands_take_raw_columns(cli, tmp_path):
 
 
 def test_bins_say_when_there_is_nothing_to_bin():
-    fitted = Squares(bins=4).fit(FRAME[["a", "b"]].to_numpy(), FRAME.y)
+    fitted = Squares(bins=4).fit(pa.table({"v": FRAME[["a", "b"]].to_numpy().tolist()}), FRAME.y)
     assert "--bins had no effect" in fitted.result_.warnings[0]
+
+
+def test_a_matrix_is_binned_as_a_frame_of_its_columns_is(tmp_path):
+    frame, y = FRAME[["a", "b", "gappy"]], FRAME.y
+    X, first = frame.to_numpy(), slice(300)
+    named = Squares(bins=4).fit(frame[first], y[first]).partial_fit(frame[300:], y[300:])
+    Squares(bins=4).fit(X[first], y[first]).save(tmp_path / "m")
+    write(pa.table({"v": X[300:].tolist(), "y": y[300:]}), tmp_path / "d.parquet")
+    ours = load(tmp_path / "m").update(tmp_path / "d.parquet", "y")
+    assert ours.n_features_in_ == 3
+    assert_allclose(ours.transform(X), named.transform(frame), atol=1e-12)
+    assert_allclose(ours.coef_, named.coef_, atol=1e-12)
+    assert ours.get_feature_names_out()[-1] == "x[2].bin=(null)"
+    assert_allclose(ours.decision_function(X[:1]), named.decision_function(frame)[:1], atol=1e-12)
+    lazy = Squares(bins=4).fit(da.from_array(X, (90, 3)), y.to_numpy())
+    assert_allclose(lazy.transform(X), Squares(bins=4).fit_transform(frame, y), atol=1e-12)
+
+
+def test_later_commands_can_name_a_derived_column(cli, tmp_path):
+    write(FRAME, tmp_path / "d.parquet")
+    made = ["root = sqrt(a)", "high = b > 50", "place = lower(town)", "lb = log(b - 50)"]
+    options = [part for text in made for part in ("--derive", text)]
+    cli("fit", "d.parquet", "--label", "y", *options, "--exclude", "high,place,lb", "-o", "m")
+    wanted = ("--keep", "b,root,place,lb", "--partition-by", "high", "--json")
+    warnings = cli("predict", "m", "d.parquet", *wanted, "-o", "p").json["warnings"]
+    assert f"'sqrt(a)' is null in {(FRAME.a < 0).sum()} rows" in " ".join(warnings)
+    assert f"is null in {(FRAME.b <= 50).sum()} rows" in " ".join(warnings)
+    high, kept = FRAME[FRAME.b > 50], pd.read_parquet(tmp_path / "p" / "high=true")
+    assert list(kept.columns) == ["b", "root", "place", "lb", "prediction"]
+    assert_allclose(kept.root, np.sqrt(high.a.where(high.a >= 0)))
+    assert list(kept.place) == list(high.town.str.lower())
+
+    def slices(by):
+        found = cli("evaluate", "m", "d.parquet", "--by", by, "--json").json["slices"]
+        return {key: each["rows"] for key, each in found.items()}
+
+    assert slices("high") == {"false": 400 - len(high), "true": len(high)}
+    assert slices("root > 1")["true"] == (FRAME.a > 1).sum()
 
 
 def test_a_pipeline_may_still_ask_for_frames():

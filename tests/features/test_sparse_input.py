@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamclf import (
+    BoostingClassifier,
     DataError,
     LDAClassifier,
     LeastSquaresClassifier,
@@ -66,6 +67,8 @@ def test_naive_bayes_takes_counts_and_updates_exactly():
 def test_other_models_take_it_as_dense_or_refuse_its_width():
     dense = LDAClassifier().fit(X.toarray(), Y)
     assert_allclose(LDAClassifier().fit(X, Y).predict_proba(X), dense.predict_proba(X))
+    boosted = BoostingClassifier(trees=3, workers=1)
+    assert_array_equal(*(boosted.fit(x, Y).predict_proba(x) for x in (X, X.toarray())))
     with pytest.raises(LimitError, match=r"sparse column 'x'.*`LogisticClassifier`"):
         LDAClassifier(memory_limit="2GB").fit(sp.eye(300, 10**6, format="csr"), Y)
 
@@ -97,9 +100,11 @@ def test_text_pipelines_and_feature_selection():
         assert chooser.get_support(indices=True).tolist() == list(range(6))
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "holds nan"), (1e200, "too large")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "holds nan at row 7"), (1e200, "too large")]
+)
 def test_bad_entries(value, message):
     x = X.copy()
-    x.data[5] = value
+    x.data[x.indptr[7]] = value
     with pytest.raises(DataError, match=message):
         LogisticClassifier().fit(x, Y)

@@ -45,7 +45,7 @@ def test_a_recount_gives_the_levels_of_a_whole_tally(extra, most):
         first, second = make(), make()
         for start in range(0, len(texts), 50):
             half = first if start < 200 else second
-            half.add(table.slice(start, 50), weights[start : start + 50])
+            half.add(table.slice(start, 50), weights[start : start + 50], str)
         return first.finish().merge(second.finish())
 
     whole, again = one_pass(lambda: step.surveyor(1 << 20)), recount(step, most, 1 << 20, one_pass)

@@ -11,6 +11,7 @@ from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.features import values
+from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import column_or_expression
@@ -27,6 +28,7 @@ ALL: SliceKey = ()
 @dataclass(frozen=True)
 class Slicing:
     by: str | Expression  # a column's name, or an expression
+    derived: DerivedColumns
     most: int
     by_memory: bool = False  # whether more memory would allow more
     numeric: bool = False
@@ -36,10 +38,10 @@ class Slicing:
         """`cells` are those of one slice's sums."""
         if not isinstance(text, str):
             raise UsageError(f"--by is one column's name or an expression, not {text!r}.")
-        by = column_or_expression(text, scan.catalog.columns)
-        kind = (
-            scan.catalog.column(by, "--by").type if isinstance(by, str) else scan.check(by, "--by")
-        )
+        by = column_or_expression(text, [*scan.catalog.columns, *DerivedColumns.names(model)])
+        derived = DerivedColumns.of(model, scan.catalog, _named(by))
+        types = {n: derived.beside(scan.catalog).column(n, "--by").type for n in _named(by)}
+        kind = types[by] if isinstance(by, str) else by.check(types)
         if not (values.is_discrete(kind) or pa.types.is_null(kind)):
             raise DataError(f"--by needs plain values, but {text!r} holds {kind}. Choose another.")
         layout, budget = model.encoder.layout, scan.runtime.budget
@@ -47,13 +49,15 @@ class Slicing:
         size += 384 * layout.numbers + 24 * cells
         most = min(MAX_SLICES, _MOST_CELLS // cells)
         fitting = budget.task_bytes * budget.threads // size
-        return Slicing(by, min(most, fitting), fitting < most, values.is_number(kind))
+        return Slicing(by, derived, min(most, fitting), fitting < most, values.is_number(kind))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.by,) if isinstance(self.by, str) else self.by.columns
+        """Those of the data."""
+        return tuple(self.derived.to_read(_named(self.by)))
 
     def values_of(self, table: pa.RecordBatch) -> pa.Array:
+        table = self.derived.added_to(table)
         return table.column(self.by) if isinstance(self.by, str) else self.by.evaluate(table)
 
     def check(self, count: int) -> None:
@@ -74,3 +78,7 @@ class Slicing:
             texts.sort(key=lambda text: values.number_of(text) or 0)
         nulls = {null_name: by_text[None]} if None in by_text else {}
         return {text: by_text[text] for text in texts} | nulls
+
+
+def _named(by: str | Expression) -> tuple[str, ...]:
+    return (by,) if isinstance(by, str) else by.columns

@@ -90,7 +90,7 @@ def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[s
         if name in uses or not pa.types.is_struct(types[name]):
             described[name] = {
                 "type": str(types.get(name, "cross")),
-                "use": " and ".join(use for use, _ in own),
+                "use": " and ".join(dict.fromkeys(use for use, _ in own)),
                 "features": sum(width for _, width in own),
             }
     return described

@@ -48,8 +48,8 @@ def update(
     log = JobLog("update")
     if old.predictor.updates is None and not sync:
         raise UsageError(
-            f"A {old.settings.model} model cannot be updated, since what it learned keeps no "
-            "summary of its rows. Fit it again on all the data, as --sync does."
+            f"A {old.settings.model} model cannot be updated, since "
+            f"{old.predictor.why_no_update}. Fit it again on all the data, as --sync does."
         )
     with start(execution) as runtime:
         if sync:
@@ -139,7 +139,7 @@ def _take_in(
         "files_read": len(survey.files - {-1}),
     }
     if is_renamed:  # the vector keeps its name, whatever stood for it
-        model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
+        model = replace(model, encoder=model.encoder.of_column(own.layout.columns[0]))
     model = model if model.files else replace(model, columns=old.columns)
     files = model.files if refit else [*old.files, *model.files]
     return replace(

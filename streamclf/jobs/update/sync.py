@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from streamclf.features.encoder import Encoder
+import numpy as np
+
+from streamclf.arrays import Array
 from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
@@ -74,7 +76,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
         )
     log.warn_all(scan.fault_warnings())
     if own is not old.encoder:  # the vector keeps its name, whatever stood for it
-        model = replace(model, encoder=Encoder((own.steps[0], *model.encoder.steps[1:])))
+        model = replace(model, encoder=model.encoder.of_column(own.layout.columns[0]))
     stayed = _rows_that_stay(scan, target, known, partitions.unchanged if partitions else ())
     stayed += partitions.unchanged_rows if partitions else 0
     seen = {(entry.path, entry.fingerprint) for entry in old.files}
@@ -99,8 +101,20 @@ def _unlearned(step: ColumnStep) -> ColumnStep:
 
 def _scores_alike(old: FittedModel, new: FittedModel) -> bool:
     """Given the same rows. An update may have left levels, or a start, that a fit would not."""
-    is_exact = old.predictor.update_method in ("summary", None) or "new_rows" not in old.result
-    return is_exact and old.encoder.layout == new.encoder.layout
+    if old.encoder.layout != new.encoder.layout:
+        return False
+    if old.predictor.update_method is None:  # these may also change with the memory or the workers
+        before, after = _parameters(old), _parameters(new)
+        return len(before) == len(after) and all(
+            a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True)
+            for a, b in zip(before, after, strict=True)
+        )
+    return old.predictor.update_method == "summary" or "new_rows" not in old.result
+
+
+def _parameters(model: FittedModel) -> list[Array]:
+    parts = [part.load() for part in model.predictor.state()[1].values()]
+    return [arrays[key] for arrays in parts for key in sorted(arrays)]
 
 
 def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:

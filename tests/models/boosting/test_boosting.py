@@ -9,11 +9,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, roc_auc_score
 
-from streamclf import BoostingClassifier, DataError, LimitError, StreamclfWarning
+from streamclf import BoostingClassifier, DataError, LimitError, StreamclfWarning, UsageError
 from streamclf.models.boosting import score_cache, stages
 from streamclf.models.boosting.forest import FOREST_KEYS
 from streamclf.models.boosting.growing import Grower
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
+from streamclf.models.tree.model import Tree
 from tests.tables import mixed_frame, write
 
 
@@ -114,7 +115,7 @@ def test_a_pass_applies_only_the_new_trees(monkeypatch):
     monkeypatch.setattr(stages.Forest, "scores", noted)
     fitted = BoostingClassifier(trees=80, leaves=3, sample_rows=2000, workers=1).fit(*bent(8000))
     assert fitted.trees_ > 50
-    assert max(applied) == 20
+    assert max(applied[:-1]) == 20  # the last is for the sample that drift is judged by
 
 
 def test_a_group_is_held_out_whole(monkeypatch):
@@ -195,3 +196,29 @@ def test_features_that_never_vary_are_a_warning():
     with pytest.warns(StreamclfWarning, match="No tree did better"):
         fitted = BoostingClassifier().fit(np.ones((5, 1)), [0, 1, 1, 1, 0])
     assert_allclose(fitted.predict_proba(np.ones((1, 1))), [[0.4, 0.6]], atol=1e-7)
+
+
+def test_compare_gives_the_sample_s_memory_to_the_next_model(cli, tmp_path, monkeypatch):
+    X, y = bent(200_000)
+    write(pd.DataFrame(X, columns=list("abcde")).assign(y=y), tmp_path / "d.parquet")
+    free, fit = [], Tree.fit
+    monkeypatch.setattr(Tree, "fit", lambda t, o: free.append(t.job.task_memory) or fit(t, o))
+    given = ("d.parquet", "--label", "y", "--max-depth", 2, "--workers", 1)
+    given += ("--memory-limit", "470MB")
+    cli("compare", *given, "--models", "tree")
+    cli("compare", *given, "--models", "boosting,tree", "--trees", 2)
+    assert free[0] - free[1] < stages._LIGHTGBM_BYTES + 15e6
+
+
+@pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
+def test_updates_are_refused_and_a_rule_does_not_outlive_its_trees(tmp_path, monkeypatch):
+    X, y = bent(9000)
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
+    write(frame[:8000], path := tmp_path / "d.parquet")
+    model = BoostingClassifier(trees=3, workers=1).fit(path, "y")
+    model = model.decide(frame[8000:], "y", max_false_alarm=0.1)
+    with pytest.raises(UsageError, match="fit the new rows alone"):
+        model.update(path)
+    assert len(model.update(path, sync=True).result_.warnings) == 1  # that all files were read
+    monkeypatch.setattr(stages, "_sample_rows", lambda *_: 5000)  # as with less memory
+    assert "lost its" in model.update(path, sync=True).result_.warnings[-1]
