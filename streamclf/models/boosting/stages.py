@@ -50,7 +50,9 @@ def boost(
     # Large groups may bring far more rows than planned.
     sampler = Sampler(features, forest, kappa, holdout, held_out=True, size=wanted * 5 // 4)
     fixed = _fixed_bytes(options, sampler, min(facts.rows // 9, wanted), facts.rows)
-    job.hold(fixed, "LightGBM, with the held-out rows,", "Use fewer features or --leaves.")
+    what = f"LightGBM, with the held-out rows and {options.trees or _TREES:,} rounds of trees,"
+    slots = ", --hash-bits" if features.statistics else ""
+    job.hold(fixed, what, f"Use fewer --trees, --leaves{slots} or features.")
     held_out, dtype = _hold_out(training, sampler)
     size = _sample_rows(training, options, sampler, np.dtype(dtype).itemsize)
     sampler = replace(sampler, held_out=False, size=size, dtype=dtype, fit=uuid.uuid4().hex)

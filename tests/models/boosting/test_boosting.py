@@ -222,3 +222,11 @@ def test_updates_are_refused_and_a_rule_does_not_outlive_its_trees(tmp_path, mon
     assert len(model.update(path, sync=True).result_.warnings) == 1  # that all files were read
     monkeypatch.setattr(stages, "_sample_rows", lambda *_: 5000)  # as with less memory
     assert "lost its" in model.update(path, sync=True).result_.warnings[-1]
+
+
+def test_many_classes_are_told_that_fewer_trees_would_fit():
+    X, y = bent(2000)[0], np.arange(2000) % 100
+    options = {"workers": 1, "memory_limit": "600MB"}
+    with pytest.raises(LimitError, match=r"1,000 rounds of trees.*Use fewer \W*trees"):
+        BoostingClassifier(**options).fit(X, y)
+    assert BoostingClassifier(trees=1, **options).fit(X + y[:, None], y).trees_ == 1
