@@ -96,9 +96,12 @@ def _amount(value: float, figure: str) -> str:
         "accuracy",
         "auc",
         "average_precision",
+        "coverage",
         "log_loss",
         "objective",
         "partitions_visited",
+        "recall_kept",
+        "size_ratio",
     ):
         return f"{value:.4g}"
     if figure.endswith("_ms"):

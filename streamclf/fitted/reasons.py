@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,15 +97,29 @@ def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
     if values.is_spark_vector(column.type):
         column = pc.struct_field(column, "values")
     if not pa.types.is_nested(column.type):
-        return values.texts_of(column)
+        return _plain_texts(column)
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    first = pc.list_slice(column, 0, _MOST_ITEMS, return_fixed_size_list=False)
-    items = values.texts_of(values.decoded(first.flatten())).fill_null("(null)")
+    first = column
+    if lengths.max(initial=0) > _MOST_ITEMS:
+        first = pc.list_slice(column, 0, _MOST_ITEMS, return_fixed_size_list=False)
+    items = _plain_texts(values.decoded(first.flatten())).fill_null("(null)")
     starts = np.append(0, lengths.clip(max=_MOST_ITEMS).cumsum())
     lists = pa.LargeListArray.from_arrays(starts, items, mask=column.is_null())
     ends = pa.array(["]", ", …]"], values.TEXT).take((lengths > _MOST_ITEMS).view(np.int8))
     inner = pc.binary_join(lists, _text(", "))
     return pc.binary_join_element_wise(_text("["), inner, ends, _text(""))
+
+
+def _plain_texts(column: pa.Array) -> pa.Array:
+    """`texts_of` is slow on floats and times, since it must give equal values one spelling."""
+    if column.type in (pa.float32(), pa.float64()):
+        return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True).cast(values.TEXT)
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):  # there are fractions of a second
+            texts = column.cast(pa.timestamp("s")).cast(values.TEXT)  # in UTC, if it has a zone
+            zone = _text("Z" if column.type.tz else "")
+            return pc.binary_join_element_wise(texts, zone, _text(""))
+    return values.texts_of(column)
 
 
 def _joined(texts: list[pa.Array], between: str) -> pa.Array:

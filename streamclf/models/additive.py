@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamclf.arrays import Floats
+from streamclf.arrays import Array, Floats
 from streamclf.summaries.scores import ArraySums
 
 if TYPE_CHECKING:
@@ -59,17 +59,23 @@ class AdditiveForm:
                 weights = weights + gap(self.squared[start:stop]) * values
             parts[columns.of_dense[start]] += (weights * values).sum(axis=0)
         for column, codes in zip(columns.of_categories, x.codes, strict=True):
-            own = self.theta[width:]
-            parts[column] += (own[codes, first] - own[codes, second]) * (codes >= 0)
-        if x.sparse is not None:
-            sparse, own = x.sparse.counted(self.counted_slots), self.theta[width + x.levels :]
-            owners = np.arange(rows).repeat(sparse.counts)
-            one, other = (k[owners] if np.ndim(k) else k for k in (first, second))
-            terms = (own[sparse.slots, one] - own[sparse.slots, other]) * sparse.values
-            cells = columns.of_sparse[sparse.origins] * rows + owners
-            parts += np.bincount(cells, terms, parts.size).reshape(parts.shape)
+            levels = self.theta[width : width + x.levels]
+            parts[column] += _gaps_at(levels, codes, first, second) * (codes >= 0)
+        if (sparse := x.sparse) is not None:
+            sparse = sparse.counted(self.counted_slots) if self.counted_slots else sparse
+            counts, slots = sparse.counts, self.theta[width + x.levels :]
+            one, other = (k.repeat(counts) if np.ndim(k) else k for k in (first, second))
+            terms = _gaps_at(slots, sparse.slots, one, other)
+            terms *= sparse.values
+            origins = len(columns.of_sparse)
+            cells = np.arange(0, rows * origins, origins).repeat(counts)
+            cells += sparse.origins
+            sums = np.bincount(cells, terms, rows * origins).reshape(rows, origins)
+            for column, own in zip(columns.of_sparse, sums.T, strict=True):
+                parts[column] += own
+        parts -= gap(usual)
         at_mean = self.intercept + usual.sum(axis=0)
-        return parts - gap(usual), at_mean[first] - at_mean[second]
+        return parts, at_mean[first] - at_mean[second]
 
     def sparse_sums(self, origins: int, batches: Iterator[Examples]) -> ArraySums:
         """(origins, K): Σw times what the entries of each origin add to the scores."""
@@ -82,3 +88,10 @@ class AdditiveForm:
                 alone = replace(sparse, values=sparse.values * (sparse.origins == origin))
                 sums[origin] += w @ alone.dot(own)
         return ArraySums((sums,))
+
+
+def _gaps_at(weights: Floats, places: Array, first: Any, second: Any) -> Floats:
+    """For each place, its weight for the first class less that for the second."""
+    if np.ndim(first) or len(weights) > 4 * len(places):
+        return weights[places, first] - weights[places, second]
+    return (weights[:, first] - weights[:, second]).take(places)

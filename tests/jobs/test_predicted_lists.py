@@ -174,3 +174,11 @@ def test_top_classes_and_sets_come_best_first(kind, tmp_path):
     group = zarr.open_group(tmp_path / "out.zarr")
     assert group["top_classes"][:].tolist() == best.tolist()
     assert [row[row >= 0].tolist() for row in group["prediction_set"][:]] == sets
+
+
+@pytest.mark.parametrize(("fraction", "ending"), [(0, ""), (250, ".25")])
+def test_a_time_is_shown_in_utc(fraction, ending, tmp_path):
+    times = pa.array(np.arange(48) * 3_600_000 + fraction, pa.timestamp("ms", "Asia/Tokyo"))
+    rows = pa.table({"at": times, "y": np.arange(48) % 24 < 6})
+    out = written(s.NaiveBayesClassifier().fit(rows, "y"), rows, tmp_path, reasons=1)
+    assert by_column(out, "value")["at"][1] == f"1970-01-01 01:00:00{ending}Z"
