@@ -148,7 +148,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
             FittedFile(**_FILE.read(file), **{key: file.get(key) for key in _FILE_EXTRAS})
             for file in description["files"]
         ],
-        **_MODEL.read({"literal_columns": []} | description),
+        **_MODEL.read(description),
     )
 
 
