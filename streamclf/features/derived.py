@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 
+from streamclf.arrays import Array, Json
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features.options import definition
 from streamclf.features.step import ColumnStep, ColumnTypeError
+from streamclf.features.values import decoded, value_type
 from streamclf.stored_keys import StoredKeys
 
 
@@ -19,9 +22,14 @@ from streamclf.stored_keys import StoredKeys
 class Derived(ColumnStep):
     name: str
     text: str  # its expression, in canonical form
+    zones: tuple[str | None, ...] = ()  # that each of its columns had in training
 
     kind = "derived"
-    stored_values = StoredKeys("name", expression="text")
+    stored_values = StoredKeys("name zones", expression="text")
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore({"zones": ()} | values, arrays)
 
     @staticmethod
     def of(definitions: Sequence[str], taken: Collection[str]) -> list[Derived]:
@@ -53,6 +61,10 @@ class Derived(ColumnStep):
     def columns(self) -> tuple[str, ...]:
         return self.expression.columns
 
+    def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
+        """So that a moment has the same date, in whatever zone or offset it comes later."""
+        return replace(self, zones=tuple(_zone(type_of(name)) for name in self.columns))
+
     def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
         return self.expression.check({name: type_of(name) for name in self.columns})
 
@@ -64,7 +76,13 @@ class Derived(ColumnStep):
             suspects = (name for name in self.columns if self._works_without(name, type_of))
             refusal.column = next(suspects, self.name)
             raise refusal from None
-        yield from ()
+        for name, zone in zip(self.columns, self.zones, strict=False):
+            kind = value_type(type_of(name))
+            if pa.types.is_timestamp(kind) and zone and not kind.tz:
+                yield (
+                    f"Column {name!r} had a time zone in training and has none here; "
+                    f"{self.name!r} is derived from its clock times as they stand."
+                )
 
     def _works_without(self, column: str, type_of: Callable[[str], pa.DataType]) -> bool:
         try:
@@ -75,7 +93,17 @@ class Derived(ColumnStep):
 
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         """It takes the place of a column of its name, which later data may have."""
-        column, place = self.expression.evaluate(table), table.schema.get_field_index(self.name)
+        given = table
+        for name, zone in zip(self.columns, self.zones, strict=False):
+            if zone and _zone(given.column(name).type) not in (None, zone):
+                moments = decoded(given.column(name))
+                moments = moments.cast(pa.timestamp(moments.type.unit, zone))
+                given = given.set_column(given.schema.get_field_index(name), name, moments)
+        column, place = self.expression.evaluate(given), table.schema.get_field_index(self.name)
         if place < 0:
             return table.append_column(self.name, column)
         return table.set_column(place, self.name, column)
+
+
+def _zone(kind: pa.DataType) -> str | None:
+    return getattr(value_type(kind), "tz", None)

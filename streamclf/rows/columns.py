@@ -94,6 +94,7 @@ def draft_features(
     sparse = {step: own for step in layout.numeric if (own := as_sparse(scan, step, settings))}
     steps = [step for step in layout.steps if step not in sparse]
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
+    derived = [step.zoned(lambda name: catalog.columns[name].type) for step in derived]
     layout = Layout(tuple(derived)).only(steps)
     layout = layout.knowing(lambda name: catalog.columns[name].spellings)
     if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:

@@ -157,3 +157,16 @@ def test_misuse(plain):
     assert not hasattr(
         LeastSquaresClassifier().fit(TRAIN.select(["amount", "y"]), "y"), "predict_proba_one"
     )
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+def test_a_derived_date_is_that_of_the_zone_in_training(zone, tmp_path):
+    times = pd.date_range("2026-03-01", periods=40, freq="7h", tz=zone)
+    frame = pd.DataFrame({"ts": times, "y": times.day % 2})
+    LogisticClassifier(l2=0.1, derive="d = date(ts)", exclude="ts").fit(frame, "y").save(tmp_path)
+    model, elsewhere = load(tmp_path), times.tz_convert("America/Denver")
+    expected = model.predict_proba(frame)
+    assert_allclose([model.predict_proba_one({"ts": t.isoformat()}) for t in elsewhere], expected)
+    assert_allclose(model.predict_proba(frame.assign(ts=elsewhere)), expected)
+    with pytest.warns(StreamclfWarning, match="had a time zone in training"):
+        model.predict_one({"ts": "2026-03-02T10:00"})
