@@ -189,6 +189,8 @@ def column_or_expression(label: str, columns: Collection[str]) -> str | Expressi
     try:
         expression = parse_value(label)
     except UsageError:
+        if label.partition("(")[2].removesuffix(")") in columns:  # such as hour(ts)
+            raise
         return label
     is_meant = "(" in label or any(name in columns for name in expression.columns)
     return expression if is_meant else label

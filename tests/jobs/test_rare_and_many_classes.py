@@ -160,3 +160,9 @@ def test_compare_names_a_slip(cli, arguments, code, message):
     data = written(rare(300, 0), "t.parquet")
     command = ("compare", data, "--label", "y", "--models", "least-squares", *arguments)
     assert message in cli(*command, code=code).err
+
+
+def test_an_unknown_function_of_a_column_is_named():
+    data = pa.table({"x": [0.0, 1, 3, 4], "y": [0, 0, 1, 1]})
+    with pytest.raises(s.UsageError, match="a function"):
+        s.LDAClassifier().fit(data, "y").evaluate(data, by="hour(x)")
