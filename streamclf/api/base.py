@@ -364,8 +364,13 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             predictor, (values, parts) = model.predictor, model.predictor.state()
             if any(part.identity for part in parts.values()):
                 predictor = predictor.restore(values, _loaded(parts))
-            summaries = _loaded(model.summaries)
-            state["_model"] = replace(model, predictor=predictor, summaries=summaries, folder=None)
+            state["_model"] = replace(
+                model,
+                predictor=predictor,
+                summaries=_loaded(model.summaries),
+                partitions=_loaded(model.partitions),
+                folder=None,
+            )
         return state
 
     def __copy__(self) -> Self:

@@ -77,7 +77,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     declared = RowOptions.flags()
     for model in MODELS:
         declared |= options_class(model).flags()
-    for name in ("random_features", "bandwidth", "weight"):
+    for name in ("random_features", "bandwidth", "keep_summaries", "weight"):
         declared.pop(name, None)
     for name in options.keys() - declared.keys():
         raise UsageError(f"compare has no option {name!r}. {suggestion(name, declared)}")

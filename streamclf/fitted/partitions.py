@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamclf.errors import DataError, UsageError
+from streamclf.expressions.expression import parse
 from streamclf.expressions.faults import Faults, WithFaults
 from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
@@ -100,7 +101,7 @@ class PartitionSummaries:
             for name, plan in plans.items()
             if plan.key not in self.kept
         }
-        columns = [*reader.layout.columns, *self._target.columns]
+        columns = [*self._layout.columns, *self._target.columns]  # the sample needs them all
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes
         ):
@@ -197,7 +198,8 @@ def _partitions(scan: Scan, catalog: FileCatalog, columns: list[str]) -> dict[st
             file = catalog.files[number]
             content = file.fingerprint
             if file.table:
-                content = catalog.range_digest(number, file.rows, columns)
+                tested = {name for text in filters for name in parse(text).columns}
+                content = catalog.range_digest(number, file.rows, list({*columns, *tested}))
             folder = file.path if file.appendable else file.path.rpartition("/")[0]
             first = first_rows[number] if first_rows else 0
             partition = (file.table, file.partition) if file.table else (folder,)

@@ -1,5 +1,6 @@
 """`update --sync` against a fresh fit on the same files."""
 
+import copy
 import shutil
 import signal
 import subprocess
@@ -179,6 +180,8 @@ def test_refusals(lake):
         FitSettings.of("logistic", {"label": "y", "keep_summaries": True}).checked()
     with pytest.raises(UsageError, match="needs files"):
         s.LDAClassifier(keep_summaries=True).fit(day_rows(0, 0), "y")
+    with pytest.raises(UsageError, match="no option 'keep_summaries'"):
+        s.compare(lake, "y", "lda", keep_summaries=True)
     model = s.LDAClassifier(keep_summaries=True).fit(lake, "y")
     for where, message in {"day > 9": "No rows pass", "y == 'no'": "only one class"}.items():
         with pytest.raises(DataError, match=message):
@@ -204,3 +207,41 @@ def test_killed_with_all_but_the_manifest_written(lake, tmp_path):
     model = s.load(folder)
     assert_as_fresh(model, s.read(lake).where("day < 5"))
     assert model.update(s.read(lake).where("day > 0"), sync=True).result_.files_read == 1
+
+
+def test_the_filter_of_one_day_does_not_forget_the_others(lake):
+    model = s.LDAClassifier(exclude="day").fit(s.read(lake).where("day < 3"), "y")
+    assert "its filter (day < 3)" in model.update(lake, sync=True).result_.warnings[0]
+    model.update(s.read(lake).where("day == 3"))
+    with pytest.raises(UsageError, match="several filters"):
+        model.update(lake, sync=True)
+    assert_as_fresh(model.update(s.read(lake).where("true"), sync=True), lake)
+
+
+@pytest.mark.parametrize("kind", [s.LDAClassifier, s.NaiveBayesClassifier, s.LogisticClassifier])
+def test_a_guarantee_goes_when_the_same_rows_give_other_scores(kind, tmp_path):
+    pq.write_table(table := rows(0, 100), file := tmp_path / "a.parquet")
+    y = table["y"].to_numpy()
+    model = kind(features="x").fit(file, y).decide(rows(100, 100), max_alerts=0.5)
+    assert "lost" not in model.update(file, y, sync=True).result_.warnings[-1]
+    assert "lost its max-alerts" in model.update(file, 1 - y, sync=True).result_.warnings[-1]
+
+
+@pytest.mark.parametrize("kind", [s.LeastSquaresClassifier, s.NaiveBayesClassifier])
+@pytest.mark.parametrize("option", ["hash", "text"])
+def test_summaries_change_nothing_beside_hashed_columns(kind, option, lake):
+    later, options = s.read(lake).where("day > 1"), {"exclude": "day", option: "word"}
+    kept, plain = (
+        kind(hash_bits=5, keep_summaries=keeps, **options).fit(lake, "y").update(later, sync=True)
+        for keeps in (True, False)
+    )
+    assert kept.result_.files_read == 0 or "files were read" in " ".join(kept.result_.warnings)
+    expected = plain.decision_function(day_rows(1, 99))
+    np.testing.assert_allclose(kept.decision_function(day_rows(1, 99)), expected, atol=1e-7)
+
+
+def test_a_copy_keeps_its_summaries_without_their_folder(lake, tmp_path):
+    s.LDAClassifier(keep_summaries=True, exclude="day").fit(lake, "y").save(tmp_path / "m")
+    model = copy.deepcopy(s.load(tmp_path / "m"))
+    shutil.rmtree(tmp_path / "m")
+    assert model.update(s.read(lake).where("day > 0"), sync=True).result_.files_read == 0

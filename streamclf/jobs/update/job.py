@@ -22,8 +22,8 @@ from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.fitted.scoring import reading
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.update.binding import bind, with_spellings
-from streamclf.jobs.update.new_rows import new_rows, under_last_filter, with_fitted_rows
-from streamclf.jobs.update.sync import synced
+from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
+from streamclf.jobs.update.sync import rows_to_hold, synced
 from streamclf.models.parts import PartStore
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import JobLog, Result
@@ -53,7 +53,7 @@ def update(
         )
     with start(execution) as runtime:
         if sync:
-            scan = Scan.open(under_last_filter(old, data), runtime, old.as_fitted)
+            scan = Scan.open(rows_to_hold(old, data, log), runtime, old.as_fitted)
         else:
             scan = new_rows(old, data, runtime, log)
         log.table_versions = scan.catalog.table_versions

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array
+from streamclf.errors import UsageError, listing
 from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
@@ -20,14 +21,29 @@ from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
 from streamclf.fitted.scoring import reading
 from streamclf.jobs.update.binding import bind, with_spellings
+from streamclf.jobs.update.new_rows import under_last_filter
 from streamclf.jobs.update.stored_rows import can_edit, edited
 from streamclf.models.parts import PartStore
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
+from streamclf.rows.selection import Selection
 from streamclf.rows.survey import RowCounts, SurveyedRows, classes_found, take_survey
 from streamclf.rows.target import Target
 from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.sources.contract import Shard
+
+
+def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
+    """The last filter may be that of one day's update, and would forget all the other days."""
+    if (filtered := under_last_filter(old, data)) is not data:
+        remedy = "Give --where for all the rows that it should hold: 'true' takes all the data."
+        if others := sorted({entry.where or "true" for entry in old.files} - {old.where}):
+            raise UsageError(
+                f"The model took in rows under several filters ({listing([old.where, *others], 3)})"
+                f", and --sync would forget all but the last one's. {remedy}"
+            )
+        log.warn(f"The model holds only the rows that pass its filter ({old.where}). {remedy}")
+    return filtered
 
 
 def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> FittedModel:
@@ -68,11 +84,12 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
                 f"{again:,} unchanged files were read again, since the levels that a column keeps "
                 "under --max-levels have changed, or the number of hashed slots has."
             )
-    elif not settings.keep_summaries:
+    else:
+        could = old.predictor.update_method == "summary" and not settings.keep_summaries
         remedy = " With fit --keep-summaries, only changed partitions are read."
         log.warn(
             f"This {settings.model} model has no summaries of partitions, so all {len(read):,} "
-            f"files were read.{remedy * (old.predictor.update_method == 'summary')}"
+            f"files were read.{remedy * could}"
         )
     log.warn_all(scan.fault_warnings())
     if own is not old.encoder:  # the vector keeps its name, whatever stood for it
@@ -87,7 +104,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
         "files_read": len(read),
     }
     policy, void = old.policy, None
-    if changes["new_rows"] or changes["forgotten_rows"] or not _scores_alike(old, model):
+    if changes["new_rows"] or changes["forgotten_rows"] or not _scores_alike(old, model, scan):
         same_classes = model.classes.texts == old.classes.texts
         policy, void = policy.after_update(model.kappa, model.profile.class_totals, same_classes)
     log.warn_all([void] if void else [])
@@ -99,17 +116,17 @@ def _unlearned(step: ColumnStep) -> ColumnStep:
     return replace(step, levels=(), pooled=False) if isinstance(step, Categorical) else step
 
 
-def _scores_alike(old: FittedModel, new: FittedModel) -> bool:
-    """Given the same rows. An update may have left levels, or a start, that a fit would not."""
+def _scores_alike(old: FittedModel, new: FittedModel, scan: Scan) -> bool:
+    """The same rows may give another model: after an update, or under other labels or memory."""
     if old.encoder.layout != new.encoder.layout:
         return False
-    if old.predictor.update_method is None:  # these may also change with the memory or the workers
-        before, after = _parameters(old), _parameters(new)
-        return len(before) == len(after) and all(
-            a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True)
-            for a, b in zip(before, after, strict=True)
-        )
-    return old.predictor.update_method == "summary" or "new_rows" not in old.result
+    if old.predictor.updates == "append":  # too large to compare, and left alone by an edit
+        return can_edit(old, scan) and "new_rows" not in old.result
+    before, after = _parameters(old), _parameters(new)
+    return len(before) == len(after) and all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True)
+        for a, b in zip(before, after, strict=True)
+    )
 
 
 def _parameters(model: FittedModel) -> list[Array]:
