@@ -13,12 +13,12 @@ from streamclf.decisions.policy import Policy
 from streamclf.errors import UsageError
 from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.fitted.provenance import FittedFile, FittedRowFinder
+from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import Part
 from streamclf.rows.target import LABEL_COLUMN
-from streamclf.sources.contract import AsFitted, Catalog
+from streamclf.sources.contract import AsFitted
 from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.profile import ColumnProfile
 
@@ -56,10 +56,6 @@ class FittedModel:
         if given is None and self.settings.label == LABEL_COLUMN:
             raise UsageError(f"The model was fitted on an array of labels. {remedy}")
         return self.settings.label if given is None else given
-
-    def overlap(self, catalog: Catalog) -> FittedRowFinder:
-        """What tells this model's training rows among the catalog's."""
-        return FittedRowFinder.find(self.files, catalog, self.columns)
 
     def facts(self) -> Json:
         """The keys that `fit`, `update` and `show` share."""

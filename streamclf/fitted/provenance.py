@@ -13,7 +13,7 @@ import numpy as np
 from streamclf.expressions.expression import Expression, parse
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import ARRAY_COLUMNS
-from streamclf.sources.contract import Batch, Catalog
+from streamclf.sources.contract import Batch, Catalog, InputFile
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,10 @@ def _digest(catalog: Catalog, index: int, rows: int, columns: Sequence[str]) -> 
     return catalog.range_digest(index, rows, columns)
 
 
+def _name_and_bytes(file: FittedFile | InputFile) -> tuple[str, str]:
+    return os.path.basename(file.path), file.fingerprint.partition("+")[0]
+
+
 def in_other_partitions(first: str, second: str) -> bool:
     """Whether the two paths give some hive key different values."""
     keys = [
@@ -116,9 +120,18 @@ class FittedRowFinder:
 
     @staticmethod
     def find(
-        seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
+        seen: Sequence[FittedFile], catalog: Catalog, columns: Sequence[str]
     ) -> FittedRowFinder:
-        return FittedRowFinder.of(recognise(seen, catalog, columns)[0])
+        """A table's file keeps its other rows when some are deleted from it."""
+        by_bytes = defaultdict(list)
+        for entry in seen if catalog.tables else ():
+            by_bytes[_name_and_bytes(entry)].append(entry)
+        same = {
+            index: entries
+            for index, file in enumerate(catalog.files)
+            if file.table and (entries := by_bytes.get(_name_and_bytes(file)))
+        }
+        return FittedRowFinder.of(same | recognise(seen, catalog, columns)[0])
 
     @staticmethod
     def of(known: Mapping[int, Sequence[FittedFile]]) -> FittedRowFinder:

@@ -23,7 +23,6 @@ from streamclf.features.step import ColumnTypeError
 from streamclf.features.values import is_vector
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.provenance import FittedRowFinder
 from streamclf.models.contract import Predictor
 from streamclf.options import check_count
 from streamclf.results import JobLog
@@ -227,11 +226,3 @@ def no_probabilities() -> UsageError:
 def _row_values(encoder: Encoder, classes: Classes) -> int:
     random_features = encoder.dense_width if encoder.random_features else None
     return encoder.layout.row_values(len(classes), random_features)
-
-
-def fitted_rows_in(scan: Scan, model: FittedModel) -> FittedRowFinder:
-    """What tells the model's training rows, once the data is known to have the columns for it."""
-    overlap = model.overlap(scan.catalog)
-    for name in overlap.columns:
-        scan.catalog.column(name, "in the fit's --where, which tells the fitted rows")
-    return overlap

@@ -199,7 +199,9 @@ class Scan:
             return None
         files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
         filters = [segment.where and segment.where.canonical for segment in self.segments]
-        tables = self.catalog.table_versions
+        # Iceberg changes a table's columns without a new snapshot.
+        schemas = [table.schema.serialize().to_pybytes().hex() for table in self.catalog.tables]
+        tables = self.catalog.table_versions, schemas
         return digest([__version__, command, options, filters, self.selected, files, tables])
 
     def blank_if_null(self, name: str, holder: str) -> bool:

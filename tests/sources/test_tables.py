@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyiceberg import manifest
+from pyiceberg import manifest, types
 from pyroaring import BitMap64
 
 import streamclf
@@ -126,6 +126,11 @@ def test_deletion_vectors(storage, tmp_path):
     assert model.predict(lake.path).compute().shape == (36,)
     with pytest.raises(DataError, match="`sync=True`"):
         model.update(lake.path)
+    assert model.evaluate(lake.path).training_rows == 36
+    with pytest.raises(DataError, match="were in the fit"):
+        model.decide(lake.path, coverage=0.5)
+    lake.table.alter.set_table_properties({"delta.enableDeletionVectors": "false"})
+    assert ours(lake.path) == expected
     if storage == "u":
         file.write_bytes(b"\1" + frame[:-6] + b"\7" + frame[-5:])
         with pytest.raises(DataError, match=r"deleted rows in .* is damaged"):
@@ -230,7 +235,7 @@ def test_an_update_never_counts_a_row_twice(kind, tmp_path):
         models[1].update(streamclf.read(lake.path).where("day == 4"))
     lake.append(rows(120, day=4))
     lake.compact()
-    with pytest.raises(DataError, match=r"rewritten.*`sync=True`"):
+    with pytest.raises(DataError, match=r"count twice.*`sync=True`"):
         model.update(lake.path)
 
 
@@ -326,3 +331,56 @@ def test_tables_on_s3(tmp_path):
         catalog.create_table("ns.t", rows(0).schema).append(rows(0))
         for path in ("delta", "ns/t"):
             assert ours(f"{bucket}/{path}") == rows(0).to_pylist()
+
+
+@either
+def test_training_rows_are_suspected_after_a_compaction(kind, tmp_path):
+    lake = kind(tmp_path, rows(0))
+    lake.append(rows(40))
+    model = LeastSquaresClassifier().fit(streamclf.read(lake.path).where("id < 50"), "y")
+    lake.compact()
+    lake.append(rows(10, day=3))
+    for where, count in {"id >= 50 or day == 3": 0, "id >= 30 or day == 3": 20}.items():
+        data = streamclf.read(lake.path).where(where)
+        found = model.evaluate(data)
+        with_array = model.evaluate(data, np.arange(found.rows) % 2)
+        for result in (found, with_array, model.decide(data, coverage=0.5).result_):
+            said = [each.split()[2] for each in result.warnings if "been in the fit" in each]
+            assert said == [str(count)] * bool(count)
+
+
+def test_iceberg_changes_columns_without_a_snapshot(tmp_path):
+    lake = Iceberg(tmp_path, rows(0).append_column("last", rows(0)["x"]))
+    lake.table.update_schema().rename_column("x", "u").commit()
+    model = LogisticClassifier(l2=0.1).fit(streamclf.read(lake.path).where("day < 2"), "y")
+    assert model.update(streamclf.read(lake.path).where("day == 2")).result_.rows == 40
+    model.save(tmp_path / "model")
+    model.predict_to(lake.path, tmp_path / "out")
+    data = streamclf.read(lake.path).where("last is None or last > 0")
+    summed = LeastSquaresClassifier(features="u", keep_summaries=True).fit(data, "y")
+    lake.table.update_schema().rename_column("last", "other").rename_column("id", "last").commit()
+    assert summed.update(data, sync=True).result_.rows == 39
+    lake.table.update_schema().rename_column("last", "id").commit()
+    lake.table.update_schema().delete_column("other").commit()
+    lake.table.update_schema().add_column("last", types.DoubleType()).commit()
+    assert not model.predict_to(lake.path, tmp_path / "out", overwrite=True).reused
+    lake.table.update_schema().delete_column("last").commit()
+    lake.table.update_schema().add_column("last", types.DoubleType()).commit()
+    with pytest.raises(UsageError, match="another job"):
+        model.predict_to(lake.path, tmp_path / "out")
+
+
+def test_a_default_is_read_or_refused(tmp_path):
+    lake = Iceberg(tmp_path, rows(0))
+    lake.table.update_schema().add_column("flag", types.BooleanType(), default_value=True).commit()
+    assert {row["flag"] for row in ours(lake.path)} == {True}
+    lake.table.update_schema().add_column("raw", types.BinaryType(), default_value=b"a").commit()
+    with pytest.raises(DataError, match=r"a default for the .*binary field 'raw'"):
+        opened(lake.path)
+
+
+def test_a_deltalake_that_hides_deletion_vectors_is_refused(tmp_path, monkeypatch):
+    lake = Delta(tmp_path, rows(0))
+    monkeypatch.setattr("deltalake.__version__", "1.2.1")
+    with pytest.raises(UsageError, match=r"1\.7 or later"):
+        opened(lake.path)

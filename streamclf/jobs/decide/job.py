@@ -196,7 +196,9 @@ def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -
 def _check_held_out(
     model: FittedModel, scan: Scan, rows: HeldOutScores, asked: DecideOptions, log: JobLog
 ) -> None:
-    if changed := provenance.recognise(model.files, scan.catalog, model.columns)[1]:
+    paths = provenance.recognise(model.files, scan.catalog, model.columns)[1]
+    in_tables = {file.path for file in scan.catalog.files if file.table}  # their bytes never change
+    if changed := [path for path in paths if path not in in_tables]:
         log.warn(
             f"{listing(changed, 3)} changed after the fit, so the fitted rows cannot be told from "
             "the others. Make sure that none is among those used here."

@@ -11,7 +11,8 @@ from streamclf.arrays import Floats
 from streamclf.errors import DataError
 from streamclf.features.classes import FEWER_CLASSES
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import Scorer, fitted_rows_in
+from streamclf.fitted.overlap import fitted_rows_in
+from streamclf.fitted.scoring import Scorer
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.decide.reading import ScoreReader, Summariser
 from streamclf.models.training import Summary
@@ -47,7 +48,7 @@ class HeldOutScores:
         counts_alerts = asked.max_alerts is not None or asked.threshold is not None
         every_row = counts_alerts and asked.weight is None
         self._reader = ScoreReader(Scorer.bind(model, scan, log), target, every_row)
-        overlap = fitted_rows_in(scan, model)
+        overlap = fitted_rows_in(scan, model, log)
         columns = [*(target.columns if target else ()), *overlap.columns]
         self._shards = self._reader.scorer.shards(scan, columns)
         if not self._shards:

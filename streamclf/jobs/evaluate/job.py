@@ -11,8 +11,9 @@ from streamclf.errors import DataError, LimitError
 from streamclf.features.classes import Classes, class_weights
 from streamclf.fitted.drift import Drift
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.overlap import fitted_rows_in
 from streamclf.fitted.running import start_scoring
-from streamclf.fitted.scoring import Scorer, check_top, fitted_rows_in
+from streamclf.fitted.scoring import Scorer, check_top
 from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.evaluate.advice import warnings_of
 from streamclf.jobs.evaluate.importance import DONORS, ImportanceTask
@@ -135,7 +136,7 @@ class _Passes:
         asked: EvaluateOptions,
         log: JobLog,
     ) -> None:
-        scorer, overlap = Scorer.bind(model, scan, log), fitted_rows_in(scan, model)
+        scorer, overlap = Scorer.bind(model, scan, log), fitted_rows_in(scan, model, log)
         count = len(model.classes)
         cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
         slicing = None if asked.by is None else Slicing.of(scan, asked.by, cells, model)

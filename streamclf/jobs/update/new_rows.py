@@ -90,17 +90,22 @@ def _check_log(
     if not gone:
         return
     since = gone[0].version or 0  # entries are in the order in which they were taken in
-    rewritten = new and table.rewrote({basename(entry.path) for entry in gone}, since)
-    if rewritten is None:
-        rewritten = bool({entry.partition for entry in gone} & {file.partition for file in new})
+    names = [basename(entry.path) for entry in gone]
+    rewritten = table.rewrote(set(names), since) if new else False
     change = (
         f"Since version {since}, the table {table.address} has "
-        f"{'rewritten' if rewritten else 'deleted'} rows that the model took in, from "
-        f"{listing([basename(entry.path) for entry in gone], 2)}."
+        f"{'rewritten' if rewritten else 'dropped'} files that the model took in: "
+        f"{listing(names, 2)}."
     )
     if rewritten:
-        raise DataError(f"{change} They would count twice. {_REFIT}")
-    log.warn(f"{change} They stay counted: --sync forgets them.")
+        raise DataError(f"{change} Their rows would count twice. {_REFIT}")
+    if rewritten is None and {entry.partition for entry in gone} & {f.partition for f in new}:
+        raise DataError(
+            f"{change} New files are in their partition, as after an overwrite, so their rows may "
+            f"count twice. {_REFIT}"
+        )
+    twice = ", and count twice if a new file holds them" * bool(new)
+    log.warn(f"{change} Their rows stay counted{twice}: --sync forgets them.")
 
 
 def _warn_of_replacements(

@@ -49,6 +49,10 @@ class DeltaSnapshot:
         with needing("deltalake", "delta", root):
             import deltalake
             import pyroaring  # noqa: F401
+
+            # An older one lists files without their deletion vectors.
+            if [int(part) for part in re.findall(r"\d+", deltalake.__version__)] < [1, 7]:
+                raise ImportError(f"1.7 or later, and {deltalake.__version__} is installed")
         if not (root.is_local or root.is_object_store):
             raise UsageError(f"A Delta table is read from a disk or an object store: copy {root}.")
         self._check_log(version)

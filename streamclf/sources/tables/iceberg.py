@@ -28,7 +28,8 @@ _COMPACT = "Compact the table into Parquet files without them, as rewrite_data_f
 class IcebergSnapshot:
     keys_come_first = False
 
-    def __init__(self, given: Location | str, version: int | None) -> None:
+    def __init__(self, given: Location | str, version: int | None, is_pin: bool) -> None:
+        """`is_pin`: the job has read that version before, as the current one, with its columns."""
         self.address = str(given)
         with needing("pyiceberg", "iceberg", given):
             from pyiceberg.io.pyarrow import schema_to_pyarrow
@@ -39,7 +40,8 @@ class IcebergSnapshot:
             self._locate = locator(table.io.properties)
             self.root, self.id = self._locate(table.location()), str(table.metadata.table_uuid)
             self.version = self._chosen(version)
-            scan = table.scan(snapshot_id=version)
+            is_current = is_pin and version == table.metadata.current_snapshot_id
+            scan = table.scan(snapshot_id=None if is_current else version)
             self._schema, mapping = scan.projection(), table.name_mapping()
             fields = schema_to_pyarrow(self._schema, include_field_ids=True)
             names = dict(_mapped_names(mapping.root if mapping else []))
@@ -104,10 +106,10 @@ class IcebergSnapshot:
             kind = pa.map_(*(self._named(f, names).type for f in (kind.key_field, kind.item_field)))
         elif kind.num_fields:
             kind = pa.list_(self._named(kind.value_field, names))
-        if not is_top and self._schema.find_field(id).initial_default is not None:
-            raise unsupported(
-                self.address, f"a default for the nested field {item.name!r}", _COMPACT
-            )
+        has_default = self._schema.find_field(id).initial_default is not None
+        if has_default and not (is_top and hive.is_key_type(kind)):
+            what = f"a default for the {kind if is_top else 'nested'} field {item.name!r}"
+            raise unsupported(self.address, what, _COMPACT)
         return stored_as(item.with_type(kind), id, names.get(id, [item.name]))
 
     def _file(self, task: Any) -> TableFile:

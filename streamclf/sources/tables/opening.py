@@ -22,7 +22,7 @@ def resolve(table: ListedTable, versions: int | Mapping[str, int] | None) -> Sna
     if table.kind == "Delta" and not isinstance(table.place, str):
         snapshot = DeltaSnapshot(table.place, version)
     else:
-        snapshot = IcebergSnapshot(table.place, version)
+        snapshot = IcebergSnapshot(table.place, version, isinstance(versions, Mapping))
     if not snapshot.files:
         raise DataError(
             f"The table {snapshot.address} is empty at version {snapshot.version}. Give a table "
