@@ -8,9 +8,11 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint
 
 LATE := --label 'arr_delay > 15' --features carrier,origin,dest,distance,dep_delay,time_hour
+PAYMENTS := --days 6 --rows-a-day 10000
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m pipelines.flights demo/flights
+	$(BIN)/python -m benchmarks.payments demo/payments $(PAYMENTS)
 	$(BIN)/streamclf fit demo/flights --where 'month <= 8' $(LATE) -o demo/late --overwrite
 	$(BIN)/streamclf evaluate demo/late demo/flights --where 'month >= 9'
 	$(BIN)/streamclf predict demo/late demo/flights --where 'month == 12' --keep carrier,flight,time_hour --scores -o demo/predictions --overwrite

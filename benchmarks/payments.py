@@ -4,6 +4,7 @@ The log odds are a sum of one effect for each id, tag and word, and a few rules.
 probability itself, which gives the ceiling on quality and must be kept out of a fit.
 """
 
+import argparse
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -103,5 +104,13 @@ def _named(prefix: str, numbers: np.ndarray) -> pa.Array:
 def write_payments(folder: Path, rows_a_day: int = ROWS_A_DAY, days: int = DAYS) -> None:
     for day in range(days):
         partition = folder / f"day={FIRST_DAY + day}"
-        partition.mkdir(parents=True)
+        partition.mkdir(parents=True, exist_ok=True)
         pq.write_table(payments_table(day, rows_a_day), partition / "part-0.parquet", 125_000)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.payments", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows-a-day", type=int, default=ROWS_A_DAY)
+    parser.add_argument("--days", type=int, default=DAYS)
+    write_payments(**vars(parser.parse_args()))

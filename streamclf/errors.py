@@ -31,14 +31,14 @@ class DataError(StreamclfError, ValueError):
 
 
 class GateError(StreamclfError):
-    """A requirement on the result does not hold. `result` is the result all the same."""
+    """A `--require` gate failed. The exception's `result` holds the figures."""
 
     exit_code = 4
     result: Any = None
 
 
 class TransientError(StreamclfError):
-    """A store or a cluster is out of reach: the same call may work later."""
+    """A store or cluster is out of reach, or another job holds the output: retry."""
 
     exit_code = 75
 

@@ -132,7 +132,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     @available_if(_has_probabilities)
     @python_errors
     def predict_proba_one(self, record: Mapping[str, Any]) -> Array:
-        """Its probabilities, in the order of `classes_`."""
+        """The probabilities of one such row."""
         scorer, scored = self._score_record(record)
         return scorer.probabilities(scored.scores)[0]
 
@@ -147,6 +147,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     @available_if(_has_probabilities)
     @python_errors
     def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, in the order of `classes_`."""
         self._check_fitted()
         return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
 

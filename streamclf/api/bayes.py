@@ -40,6 +40,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
+        """The class of each row."""
         known, x = self._possible(X)
         return self.classes_[known.scores(x).argmax(axis=1)]
 

@@ -17,7 +17,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset:
-    """Parquet files and Zarr groups, with a filter and a choice of columns. Made by `read`.
+    """Files or tables, with a filter and a choice of columns. Made by `read`.
 
     It is lazy and immutable: the files are listed anew by each job that is given it.
     """

@@ -21,7 +21,7 @@ def command(
     *,
     run: RunFlags,
 ) -> None:
-    """Take in new files without reading the old ones."""
+    """Take in new files, or forget old ones."""
     with running(run, [*data, model], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.update.job import update

@@ -86,11 +86,16 @@ class ColumnOptions(Options):
         names,
     )
     derive: Names = option(
-        (), "'NAME = EXPR'", "A new column, and a feature.", _check_derive, several, repeats=True
+        (), "'NAME = EXPR'", "Add a computed column.", _check_derive, several, repeats=True
     )
-    bins: int | None = count(None, "Each number also as N quantile bins.", low=2, high=1000)
+    bins: int | None = count(None, "Also cut each number into N quantile bins.", low=2, high=1000)
     cross: Names = option(
-        (), "A:B", "Their combination, as a category.", _check_cross, several, repeats=True
+        (),
+        "A:B",
+        "Add these columns' combination as a category.",
+        _check_cross,
+        several,
+        repeats=True,
     )
     hash: Names = option(
         (), "A,B", "Ids, or lists of tags, to hash into slots.", parse=names, repeats=True
@@ -116,7 +121,9 @@ class FeatureOptions(ColumnOptions):
     random_features: int | None = count(
         None, "least-squares, logistic: fit on N random RBF features."
     )
-    bandwidth: float | None = number(None, "σ", "Their width [from a sample].", low=1e-100)
+    bandwidth: float | None = number(
+        None, "σ", "The width of --random-features [from a sample].", low=1e-100
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -31,7 +31,7 @@ class EmbeddingOptions(ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LossOptions(EmbeddingOptions):
-    loss: str | None = choice(None, "Square if there is an embedding.", ("logistic", "square"))
+    loss: str | None = choice(None, "[logistic; square with --embedding]", ("logistic", "square"))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,9 +23,10 @@ class RowOptions(FeatureOptions):
     )
     positive: Any = option(None, "CLASS", "The positive one of two classes [the last].")
     folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
-    group: str | None = option(None, "COL", "Rows that share it share a fold.")
+    group: str | None = option(None, "COL", "Hold out rows with the same value together.")
     keep_summaries: bool = switch(
-        False, "least-squares, lda, qda, naive-bayes: one for each partition, for update --sync."
+        False,
+        "least-squares, lda, qda, naive-bayes: Summarise each partition, for --sync.",
     )
     seed: int = count(0, "For folds, samples and random starts [0].", low=0, high=2**32 - 1)
 

@@ -23,10 +23,12 @@ def check_name(flag: str, value: object) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class KNNOptions(ModelOptions):
-    k: int | str = count(5, "Neighbours [5].", auto=True)
-    vote: str = choice("uniform", "[uniform]", ("uniform", "distance"))
-    metric: str = choice("euclidean", "[euclidean]", METRICS)
-    index: str = choice("auto", "[auto]", ("auto", "exact", "nndescent", "cells"))
+    k: int | str = count(5, "Neighbours that vote [5].", auto=True)
+    vote: str = choice(
+        "uniform", "Equal votes, or by 1/distance [uniform].", ("uniform", "distance")
+    )
+    metric: str = choice("euclidean", "The distance [euclidean].", METRICS)
+    index: str = choice("auto", "How to search [auto].", ("auto", "exact", "nndescent", "cells"))
     recall: float = number(0.98, "R", "The recall to reach [0.98].", high=1)
     partition_rows: int | None = count(None, "Rows in a partition [by memory].", high=2**31 - 1)
     partition_by_content: bool | None = switch(

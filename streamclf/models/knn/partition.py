@@ -1,6 +1,27 @@
 """Some of the training rows: building their arrays, and answering queries from them.
 
-docs/knn.md describes the arrays. They are a stored format, so they may only be added to.
+The arrays are a stored format, so they may only be added to. For n rows at m distinct points of
+width d, a part `partition-N` has:
+
+header                 The index (0 exact, 1 cells, 2 nndescent); the number of the first row; how
+                       many points are indexed. The rest are the withheld tail.
+points                 m × d. For cosine, unit vectors and a last coordinate, 1 for a zero vector.
+values, offset,        In place of `points`, where float32 values give them to the last bit: a
+  gain, null           feature is (value − offset)·gain, or `null` for the least float32.
+rows                   Each row's number, counted from the first; absent if they are consecutive.
+starts, members        The rows at point i are `members[starts[i]:starts[i + 1]]`.
+classes, keys, weights By row: class number, the hash that gives its fold, and its weight (absent
+                       if all are 1).
+cell_centres,          Each cell's centre and its run of points.
+  cell_starts
+graph_*, tree_*        pynndescent's graph and tree, and in `graph_version` the release that built
+                       them.
+
+The model's state lists its sets of partitions as `intakes`. Each gives its count of `partitions`,
+and `class_numbers`: the present number of each class as its partitions store it. `holes` are the
+ranges of row numbers that were forgotten, which answers and ids skip. A part `regions-N` has set
+N's `centres`, and in `spans` each one's first and last partition. The parts `ids-N` are Arrow
+record batches, in input order.
 """
 
 from __future__ import annotations
