@@ -1,6 +1,7 @@
 """Has numba compile a kernel into object code that needs neither numba nor Python to run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
+from numba.core import config
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
@@ -16,9 +19,24 @@ from streamclf.native import lanes, lowering
 
 # Without reference counts, and with no exception for a division by 0.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
+_SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "OPT": config._OptLevel(3)}
 _RUNTIME_SYMBOLS = ("numba_", "NRT_", "Py", "_Py")
 
 
+@contextmanager
+def _usual_settings() -> Iterator[None]:
+    """numba's switches for debugging are for the user's code, and would break these builds."""
+    with global_compiler_lock:
+        config.reload_config()  # else the compiler would, and undo what is set here
+        before = {name: getattr(config, name) for name in _SETTINGS}
+        vars(config).update(_SETTINGS)
+        try:
+            yield
+        finally:
+            vars(config).update(before)
+
+
+@_usual_settings()
 def build(
     functions: Sequence[Callable[..., Any]], signature: Any, symbol: str, machine: Any, roomy: bool
 ) -> bytes:

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite
+import numpy as np
 from llvmlite import binding as llvm
 
 from streamclf.errors import StreamclfWarning
+from streamclf.version import __version__
 
 _DIGEST_BYTES = 32
 _faults: list[OSError] = []
@@ -44,10 +46,8 @@ def _engine() -> Any:
 
 def address_of(function: Callable[..., Any], signature: Any) -> int:
     functions = _with_callees(function)
-    own = Path(__file__).parent.glob("*.py")
-    sources = {*own, *(Path(each.__code__.co_filename) for each in functions)}
     target = (llvmlite.__version__, llvm.get_process_triple(), processor())
-    identity = repr((signature, target, sorted(_digest(path) for path in sources)))
+    identity = repr((signature, target, _builder(), list(map(_meaning, functions))))
     symbol = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     paths = [folder / f"{symbol}.o" for folder in _folders(function)]
     code = next(filter(None, map(_read, paths)), None)
@@ -82,9 +82,26 @@ def _with_callees(function: Callable[..., Any]) -> list[Callable[..., Any]]:
     return found
 
 
+def _meaning(value: Any) -> Any:
+    """A function as it was imported, with the constants that it names.
+
+    Its file will not do: that may be in a zip, or have been upgraded while this process ran.
+    """
+    if isinstance(value, FunctionType):
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        constants = [each for each in named if not (callable(each) or isinstance(each, ModuleType))]
+        return _meaning((value.__name__, value.__code__, value.__defaults__, *constants))
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, _meaning(value.co_consts)
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.tobytes()
+    return tuple(map(_meaning, value)) if isinstance(value, tuple) else value
+
+
 @cache
-def _digest(source: Path) -> str:
-    return hashlib.sha256(source.read_bytes()).hexdigest()
+def _builder() -> tuple[str, ...]:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return __version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)
 
 
 def _folders(function: Callable[..., Any]) -> list[Path]:

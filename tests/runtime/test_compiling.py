@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from zipfile import ZipFile
 
 import pytest
 
@@ -86,3 +87,27 @@ def test_object_code_is_kept_until_it_is_damaged_or_its_source_changes(use, tmp_
     assert use("cache", code=USE_NATIVE) == (["8", "True"], 0)
     (tmp_path / "kernels.py").write_text(NATIVE.format(10))
     assert use("cache", code=USE_NATIVE) == (["18", "True"], 0)
+
+
+def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_new(use, tmp_path):
+    (tmp_path / "kernels.py").write_text(NATIVE.format("STEP") + "from constants import STEP")
+    (tmp_path / "constants.py").write_text("STEP = 0")
+    upgrade = f"import kernels; open('kernels.py', 'w').write({NATIVE.format(20)!r})"
+    assert use("cache", code=USE_NATIVE)[0] == ["8", "True"]
+    (tmp_path / "constants.py").write_text("STEP = 10")
+    assert use("cache", upgrade, USE_NATIVE)[0] == ["18", "True"]
+    assert use("cache", code=USE_NATIVE)[0] == ["28", "True"]
+
+
+def test_a_kernel_runs_from_a_zip(use, tmp_path):
+    with ZipFile(tmp_path / "code.zip", "w") as archive:
+        archive.writestr("kernels.py", NATIVE.format(0))
+    assert use("cache", "import sys; sys.path[0] = 'code.zip'", USE_NATIVE) == (["8", "True"], 0)
+
+
+def test_numbas_switches_for_debugging_leave_a_kernel_working(use, tmp_path, monkeypatch):
+    (tmp_path / "kernels.py").write_text(NATIVE.format(0))
+    for name, value in {"DISABLE_JIT": "1", "BOUNDSCHECK": "1", "OPT": "0"}.items():
+        monkeypatch.setenv(f"NUMBA_{name}", value)
+    then = "import numba; print(numba.config.BOUNDSCHECK)"
+    assert use("cache", code=USE_NATIVE + then) == (["8", "True", "1"], 0)
