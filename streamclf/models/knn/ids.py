@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -132,15 +133,25 @@ def _store(
         stored.append(Ids(kind, (part,), (len(ids),), longest, ids.null_count))
 
     for array in arrays:
-        try:
-            waiting.append(values.decoded(array).cast(kind))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise _misfit(column, array.type, kind) from error
+        waiting.append(_unchanged_as(kind, values.decoded(array), column))
         if sum(each.nbytes for each in waiting) >= _PART_BYTES:
             save()
     if waiting:
         save()
     return stored
+
+
+def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
+    """Even Arrow's safe cast rounds a float, cuts a time to its day, and makes 2 true."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cast = ids.cast(kind)
+        may_lose = ids.type != kind and (values.is_number(kind) or values.is_moment(kind))
+        if not may_lose or ids.null_count == len(ids):
+            return cast
+        same = pc.equal(cast.cast(ids.type), ids)
+        if pc.all(pc.or_(same, ids.is_null(nan_is_null=True))).as_py():
+            return cast
+    raise _misfit(column, ids.type, kind)
 
 
 def _misfit(column: str, found: pa.DataType, kind: pa.DataType) -> DataError:

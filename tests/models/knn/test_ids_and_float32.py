@@ -1,6 +1,7 @@
 """What is stored with a row: its id, and its values in their own width."""
 
 import uuid
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -96,6 +97,28 @@ def test_bad_ids_are_refused(cli, data):
             model.partial_fit(TABLE.set_column(4, "n", [wrong]), "y")
     with pytest.raises(LimitError, match="an id may have"):
         model.fit(TABLE.set_column(4, "n", [NAMES * 500]), "y")
+
+
+@pytest.mark.parametrize(
+    ("kind", "held", "changed"),
+    [
+        (pa.float32(), 2.0**30, 2.0**30 + 1),
+        (pa.date32(), datetime(2026, 3, 17), datetime(2026, 3, 17, 9)),
+        (pa.bool_(), 1, 2),
+    ],
+    ids=str,
+)
+def test_an_update_refuses_ids_that_the_models_type_would_change(kind, held, changed):
+    def rows(key):
+        return TABLE.select(["a", "b", "y"]).append_column("key", key)
+
+    first = pa.array([held] * 900).cast(kind)
+    model = KNNClassifier(k=1, id="key", features="b").fit(rows(first), "y")
+    with pytest.raises(DataError, match="do not fit the model's"):
+        model.partial_fit(rows(pa.array([changed] * 900)), "y")
+    model.partial_fit(rows(pa.array([held] * 900)), "y")
+    found = model.kneighbors(TABLE[:1], 2, return_ids=True)[1]
+    assert found.tolist() == [[first[0].as_py()] * 2]
 
 
 @pytest.mark.parametrize("by_content", [False, True])
