@@ -14,12 +14,13 @@ from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.running import start_scoring
 from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.lazy_array import lazy_array
-from streamclf.runtime.runtime import RunOptions, start
+from streamclf.runtime.runtime import RunOptions
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
 
@@ -37,7 +38,7 @@ def answer(
     log: JobLog,
 ) -> Any:
     """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
-    with start(execution) as runtime:
+    with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
         # A shard's answers are held in pieces, and then whole.

@@ -22,7 +22,7 @@ _CHUNK_VALUES = 1 << 24
 
 def transform(model: FittedModel, data: Selection, execution: RunOptions, log: JobLog) -> Any:
     """It is sparse where φ has slots."""
-    with start(execution) as runtime:
+    with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         encoder = reading(model.encoder, scan)
         check_columns(encoder.layout, scan, log)

@@ -19,6 +19,7 @@ from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.drift import Drift
 from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.running import start_scoring
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
 from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.gates import Gates, passed
@@ -27,7 +28,7 @@ from streamclf.outputs.predictions import PredictionOutput, is_zarr
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
-from streamclf.runtime.runtime import RunOptions, start
+from streamclf.runtime.runtime import RunOptions
 from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column, Shard
 from streamclf.summaries.column_sums import ColumnSums
 
@@ -58,7 +59,7 @@ def predict(
     """If a gate fails nothing is published, and `gates.enforce` raises on the result."""
     log = JobLog("predict")
     gates = Gates.parse(require, _blank(model) if require else {})
-    with start(execution) as runtime:
+    with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
         scorer = Scorer.bind(model, scan, log)

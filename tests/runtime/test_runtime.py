@@ -145,11 +145,23 @@ def test_only_small_data_stays_in_the_callers_thread(cluster, rows, is_small):
 
 
 @pytest.mark.parametrize("name", ["LeastSquaresClassifier", "LogisticClassifier", "TreeClassifier"])
-def test_small_data_builds_no_graph(name):
+def test_small_data_builds_no_graph(name, tmp_path):
     frame, graphs = mixed_frame(300), []
     with Callback(graphs.append):
         model = getattr(streamclf, name)().fit(frame, "y")
         assert model.evaluate(frame).accuracy > 0.5
+        assert len(model.predict(frame)) == len(model.transform(frame)) == 300
+        assert model.predict_to(frame, tmp_path / "out").rows == 300
+    assert graphs == []
+
+
+def test_small_data_is_added_calibrated_and_compared_without_a_graph():
+    frame, graphs = mixed_frame(600), []
+    with Callback(graphs.append):
+        model = streamclf.LeastSquaresClassifier().fit(frame[:200], "y")
+        model = model.partial_fit(frame[200:400], "y").decide(frame[400:], calibrate=True)
+        assert len(model.predict_proba(frame)) == 600
+        assert streamclf.compare(frame, "y", ["lda", "logistic"]).best
     assert graphs == []
 
 

@@ -75,7 +75,7 @@ def compare(
         [each.to_json() for each in candidates.values()],
     ]
     described.append(vars(asked))
-    with start(execution) as runtime:
+    with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
         with destination.open(scan.job("compare", described), scan.inputs) as output:

@@ -12,6 +12,7 @@ from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.running import start_scoring
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import guarantees, rules
 from streamclf.jobs.decide.costs import least_cost
@@ -24,7 +25,7 @@ from streamclf.results import JobLog, Result, plain
 from streamclf.rows.scan import Scan, digest
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, Target
-from streamclf.runtime.runtime import RunOptions, start
+from streamclf.runtime.runtime import RunOptions
 from streamclf.version import __version__
 
 
@@ -44,7 +45,7 @@ def decide(
         if data is not None:
             log.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
         return _store(old, model, None, asked, destination, log)
-    with start(execution) as runtime:
+    with start_scoring(model, data, execution) as runtime:
         return _store(old, model, Scan.open(data, runtime, old.as_fitted), asked, destination, log)
 
 

@@ -51,7 +51,9 @@ def update(
             f"A {old.settings.model} model cannot be updated, since "
             f"{old.predictor.why_no_update}. Fit it again on all the data, as --sync does."
         )
-    with start(execution) as runtime:
+    # Other updates also work on the model's earlier rows, so few new ones do not make them small.
+    is_summed = old.predictor.update_method == "summary"
+    with start(execution, data.source if is_summed else None) as runtime:
         if sync:
             scan = Scan.open(rows_to_hold(old, data, log), runtime, old.as_fitted)
         else:
