@@ -64,6 +64,7 @@ def margins_of(model, out):
         s.LogisticClassifier(l2=0.01, **RICH, **SPARSE),
         s.NaiveBayesClassifier(standardize=False, **RICH, **SPARSE),
         s.TreeClassifier(max_depth=5, **RICH),
+        s.TreeClassifier(max_depth=5, loss="square", **RICH),
         s.BoostingClassifier(trees=6, workers=1, **RICH, **SPARSE),
     ],
     ids=lambda model: type(model).__name__,
@@ -78,7 +79,9 @@ def test_contributions_add_up_to_the_margin_and_average_to_nothing(model, label,
     parts = by_column(out)
     assert {"a", "b", "v", "shop", "user", "root", "shop:b"} == parts.keys() - {"tags", "memo"}
     assert_allclose(sum(parts.values()) + out["reasons_base"], margins_of(model, out), 0, 1e-9)
-    if label != "y" and not isinstance(model, s.BoostingClassifier):  # its means ignore weights
+    # Boosting's means ignore weights, and a shrunk node is not the mean of its children.
+    is_shrunk = isinstance(model, s.TreeClassifier) and model.loss != "square"
+    if label != "y" and not (is_shrunk or isinstance(model, s.BoostingClassifier)):
         assert_allclose([np.average(v, weights=rows["w"]) for v in parts.values()], 0, 0, 1e-9)
 
 
@@ -108,8 +111,8 @@ def test_a_tree_goes_by_its_path(tmp_path):
     X = random.integers(0, 9, (500, 3)).astype(float)
     y = X @ [1, 0.7, 0.2] + random.normal(0, 2, 500) > 8
     table = pa.table(dict(zip("abc", X.T, strict=True)))
-    model = s.TreeClassifier(max_depth=3, min_leaf=1).fit(table, y)
-    peer = DecisionTreeClassifier(criterion="log_loss", max_depth=3).fit(X, y)
+    model = s.TreeClassifier(max_depth=3, min_leaf=1, loss="square").fit(table, y)
+    peer = DecisionTreeClassifier(max_depth=3).fit(X, y)
     margins, expected = np.diff(peer.tree_.value[:, 0])[:, 0], np.zeros_like(X)
     for row, path in enumerate(peer.decision_path(X).tolil().rows):
         np.add.at(expected[row], peer.tree_.feature[path[:-1]], np.diff(margins[path]))
