@@ -46,6 +46,7 @@ class Tree(Predictor):
     nodes: Nodes
     shares: Floats  # (nodes, K) of the weight wκ
     rows: Array  # (nodes,)
+    weights: Floats  # (nodes,) Σ w, or the rows where that is less
     depth: int
     psi: Floats | None  # None for logistic loss
     prior_rows: float  # how far probabilities are shrunk
@@ -76,8 +77,9 @@ class Tree(Predictor):
         totals = np.array([node.total for node in order])
         weights = totals[:, :-1] * training.facts.kappa
         shares, rows = weights / weights.sum(axis=1, keepdims=True), totals[:, -1].astype(np.int64)
-        prior_rows = prior_rows_for(training.facts.rows)
-        return cls(bins.columns, flatten(order), shares, rows, order[-1].depth, psi, prior_rows)
+        sums = shares, rows, np.maximum(totals[:, :-1].sum(axis=1), rows)
+        prior_rows = prior_rows_for(sums[2][0])
+        return cls(bins.columns, flatten(order), *sums, order[-1].depth, psi, prior_rows)
 
     def leaves(self, x: FeatureBlock) -> Array:
         numbers, levels = self.columns.numbers_of(x), self.columns.levels_of(x)
@@ -89,7 +91,7 @@ class Tree(Predictor):
     @cached_property
     def _scores(self) -> Floats:
         if self.psi is None:
-            return shrunk(self.shares, self.rows, self.nodes.left_child, self.prior_rows)
+            return shrunk(self.shares, self.weights, self.nodes.left_child, self.prior_rows)
         return nearness(self.shares @ self.psi, self.psi)
 
     @property
@@ -148,7 +150,7 @@ class Tree(Predictor):
         return [ReportTable(title, ("rule", "rows", "class", "share"), rows)]
 
     def state(self) -> tuple[Json, dict[str, Part]]:
-        values = {"shares": self.shares, "rows": self.rows}
+        values = {"shares": self.shares, "rows": self.rows, "weights": self.weights}
         sizes = {"depth": self.depth, "numbers": self.columns.numbers}
         return sizes | {"prior_rows": self.prior_rows}, {
             "columns": MemoryPart(COLUMN_KEYS.write(self.columns)),
@@ -162,6 +164,6 @@ class Tree(Predictor):
         # Copies, since numba would compile again for read-only arrays.
         arrays = {key: np.array(array) for key, array in parts["nodes"].load().items()}
         nodes, values = Nodes(**_NODE_KEYS.read(arrays)), parts["values"].load()
-        sums = values["shares"], values["rows"]
+        sums = values["shares"], values["rows"], values.get("weights", values["rows"])
         prior_rows = state.get("prior_rows", 0)  # format 1 did not shrink
         return cls(columns, nodes, *sums, state["depth"], values.get("psi"), prior_rows)

@@ -7,7 +7,7 @@ from streamclf.arrays import Array, Floats
 _LEAD = 1 + 1e-9
 
 
-def prior_rows_for(rows: int) -> float:
+def prior_rows_for(rows: float) -> float:
     """More rows let a tree search more splits, and so find purer leaves by chance."""
     return float(np.clip(rows**0.5 / 5, 1, 100))
 
@@ -15,7 +15,8 @@ def prior_rows_for(rows: int) -> float:
 def shrunk(shares: Floats, rows: Array, left_child: Array, prior_rows: float) -> Floats:
     """Each node's shares, as if it also held `prior_rows` rows with its parent's probabilities.
 
-    The class with the largest share stays just ahead, so shrinking changes no prediction.
+    A row of weight 3 counts as three. The class with the largest share stays just ahead, so
+    shrinking changes no prediction.
     """
     if not prior_rows:
         return shares
