@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from streamclf.models.knn.handle import PartitionHandle, Visits
     from streamclf.models.knn.options import SearchEffort
     from streamclf.models.knn.partition import Queries, StoredRows
-    from streamclf.models.knn.records import SeededDraw
+    from streamclf.models.knn.records import Draw
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Partitions:
         wanted = self.route(queries.points, effort.reach if effort else None)
         return Visits(queries, self.handles(), wanted)
 
-    def sample(self, draw: SeededDraw, group: Sequence[int]) -> list[StoredRows]:
+    def sample(self, draw: Draw, group: Sequence[int]) -> list[StoredRows]:
         handles = self.handles()
         own = sorted((handles[number] for number in group), key=lambda h: not cache.holds(h.key))
         return [handle.open().sample(draw, handle.class_numbers) for handle in own]

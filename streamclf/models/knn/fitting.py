@@ -14,7 +14,7 @@ from streamclf.models.knn.holes import Holes
 from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions
-from streamclf.models.knn.records import SeededDraw
+from streamclf.models.knn.records import Draw, LaterDraw, SeededDraw
 from streamclf.models.knn.space import point_width
 from streamclf.models.knn.trials import RecallAudit
 from streamclf.models.training import Training
@@ -158,6 +158,15 @@ def _cells(model: IndexedRows) -> float:
     return max(intake.partition_rows for intake in model.partitions.intakes) ** 0.5
 
 
+def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[Draw, ...]:
+    """After an update the latest rows are judged apart too: under drift, queries resemble those."""
+    if plan.training.facts.previous is None:
+        return (plan.withheld,)
+    latest = max(partitions.rows - plan.old.rows, AUDIT_ROWS)
+    draw = replace(plan.withheld, share=AUDIT_ROWS / latest)
+    return plan.withheld, LaterDraw(draw, partitions.next_row - latest)
+
+
 def _audited(
     plan: PartitionPlan, model: IndexedRows, most_work: float = np.inf
 ) -> tuple[IndexedRows, RecallAudit]:
@@ -170,5 +179,6 @@ def _audited(
         share = 0.3 if plan.options.index == "auto" else 1
         efforts = trials.cell_efforts(round(min(share * _cells(model), most_work / _cells(model))))
     target = float(plan.options.recall)
-    found = trials.audit(plan.training, model.partitions, plan.withheld, model.k, target, efforts)
+    draws = _audit_draws(plan, model.partitions)
+    found = trials.audit(plan.training, model.partitions, draws, model.k, target, efforts)
     return replace(model, effort=found.effort, recall=found.recall, visited=found.visited), found

@@ -46,7 +46,7 @@ from streamclf.models.knn.index import (
 )
 from streamclf.models.knn.nndescent import NNDescentIndex
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.records import RecordBuffer, Records, SeededDraw, reorder, tags_of
+from streamclf.models.knn.records import Draw, RecordBuffer, Records, SeededDraw, reorder, tags_of
 from streamclf.models.knn.space import Space
 from streamclf.summaries.top_k import NO_ROW, TopK
 
@@ -246,7 +246,7 @@ class Partition(PartitionRows):
         found = TopK(scan.gaps, rows, class_numbers[self._classes[own]], self._weights_of(own))
         return found, scan.compared
 
-    def sample(self, draw: SeededDraw, class_numbers: Array) -> StoredRows:
+    def sample(self, draw: Draw, class_numbers: Array) -> StoredRows:
         places = np.flatnonzero(draw.among(self._numbers(self._points.members)))
         own = self._points.members[places]
         return StoredRows(

@@ -27,6 +27,28 @@ class SeededDraw:
 
 
 @dataclass(frozen=True)
+class LaterDraw:
+    """A draw among the rows from `first` on."""
+
+    draw: SeededDraw
+    first: int
+
+    def among(self, rows: Array) -> Array:
+        return self.draw.among(rows) & (rows >= self.first)
+
+
+@dataclass(frozen=True)
+class JoinedDraws:
+    draws: tuple[Draw, ...]
+
+    def among(self, rows: Array) -> Array:
+        return np.logical_or.reduce([draw.among(rows) for draw in self.draws])
+
+
+Draw = SeededDraw | LaterDraw | JoinedDraws
+
+
+@dataclass(frozen=True)
 class Records:
     stored: Array  # as `Space.stored` gives them
     tags: Array  # of the type `TAGS`

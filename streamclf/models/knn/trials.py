@@ -6,7 +6,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
 from streamclf.models.examples import folds_of
 from streamclf.models.knn import budget, votes
@@ -14,7 +14,7 @@ from streamclf.models.knn.collection import Partitions
 from streamclf.models.knn.handle import Visits
 from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.partition import Queries, StoredRows
-from streamclf.models.knn.records import SeededDraw
+from streamclf.models.knn.records import Draw, JoinedDraws, SeededDraw
 from streamclf.models.knn.space import distances_of
 from streamclf.models.training import Training
 from streamclf.summaries.top_k import NO_ROW, TopK
@@ -65,21 +65,25 @@ def cell_efforts(most_probes: int) -> list[SearchEffort]:
 def audit(
     training: Training,
     partitions: Partitions,
-    withheld: SeededDraw,
+    draws: tuple[Draw, ...],
     k: int,
     target: float,
     efforts: Sequence[SearchEffort],
 ) -> RecallAudit:
-    """The least effort at which withheld rows reach the target recall, else the greatest."""
-    sample = _sample(training, partitions, withheld)
-    if len(sample.rows) == 0:
+    """The least effort at which each draw's rows reach the target recall, else the greatest.
+
+    The recall is that of the draw that fares worst.
+    """
+    sample = _sample(training, partitions, JoinedDraws(draws))
+    groups = [group for draw in draws if (group := draw.among(sample.rows)).any()]
+    if not groups:
         return RecallAudit()
     # Copies are found at any effort, so they would vouch for an index that fails new points.
     queries, k = Queries.as_if_new(sample.points), max(1, min(k, partitions.rows - 1))
     title = "Finding true neighbours"
     truth = _search(training, partitions, queries, k, None, title, classed_by_partition=True)[0]
     if partitions.by_content:
-        reach = _least_reach(partitions, queries, truth, 1 - ROUTING_SHARE * (1 - target))
+        reach = _least_reach(partitions, queries, truth, groups, 1 - ROUTING_SHARE * (1 - target))
         efforts = [*(replace(effort, reach=reach) for effort in efforts), efforts[-1]]
 
     @cache
@@ -89,8 +93,9 @@ def audit(
         # By distance, so that any of several tied rows counts.
         recalls = (found.distances <= truth.distances[:, -1:]).mean(axis=1)
         visited = float(partitions.route(queries.points, effort.reach).sum(axis=0).mean())
-        met = _meets(recalls, target)
-        return RecallAudit(effort, float(recalls.mean()), met, visited, compared / len(recalls))
+        met = all(_meets(recalls[group], target) for group in groups)
+        recall = min(float(recalls[group].mean()) for group in groups)
+        return RecallAudit(effort, recall, met, visited, compared / len(recalls))
 
     # Each trial may load the whole model, and a high effort is slow: so climb, and then bisect.
     short, level, top = -1, min(USUAL_EFFORT, len(efforts) - 1), len(efforts) - 1
@@ -102,12 +107,14 @@ def audit(
     return trial(level)
 
 
-def _least_reach(partitions: Partitions, queries: Queries, truth: TopK, target: float) -> int:
+def _least_reach(
+    partitions: Partitions, queries: Queries, truth: TopK, groups: Sequence[Array], target: float
+) -> int:
     """How many cells a query must look at, for that share of its neighbours to be in reach."""
     reach, askers = 1, np.arange(len(truth.rows))[:, None]
     while True:
         reached = partitions.route(queries.points, reach)[truth.classes, askers]
-        if (reached | (truth.rows == NO_ROW)).mean() >= target:
+        if all((reached | (truth.rows == NO_ROW))[group].mean() >= target for group in groups):
             return reach
         reach += 1 + reach // 4
 
@@ -150,7 +157,7 @@ def _task_groups(training: Training, partitions: Partitions) -> list[range]:
     return [range(first, len(partitions), count) for first in range(count)]
 
 
-def _sample(training: Training, partitions: Partitions, draw: SeededDraw) -> StoredRows:
+def _sample(training: Training, partitions: Partitions, draw: Draw) -> StoredRows:
     partitions = partitions.leaving(training.job.task_memory // 2, training.job.task_memory)
     groups = training.job.map(
         partial(partitions.sample, draw), _task_groups(training, partitions), "Sampling"

@@ -111,6 +111,17 @@ def test_thirty_drifting_updates_leave_queries_few_partitions_and_a_true_recall(
     assert true_recall(model, points, latest) > model.recall_ - 0.01
 
 
+def test_after_a_sharp_drift_the_recall_is_true_of_queries_like_the_latest_rows():
+    random = np.random.default_rng(0)
+    days = [random.normal(day, size=(800 if day else 12_000, 12)) for day in range(3)]
+    model = fitted(days[0], partition_rows=1500)
+    for day in days[1:]:
+        model.partial_fit(day, np.arange(800) % 3)
+    latest = random.normal(2, size=(2000, 12))
+    assert model.recall_ >= 0.98
+    assert true_recall(model, np.concatenate(days), latest) > model.recall_ - 0.01
+
+
 @pytest.mark.parametrize("index", ["cells", "nndescent"])
 def test_an_update_takes_in_the_partitions_of_format_1(index):
     folder = Path(__file__).parents[2] / "stored" / "format-1"
