@@ -10,7 +10,7 @@ from streamclf.decisions.nearest import first_largest
 from streamclf.fitted import answers
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.fit import fit
-from streamclf.models.table import MODELS
+from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.selection import Selection
@@ -40,6 +40,7 @@ LARGE: dict[str, tuple[int, int, dict[str, Any]]] = {
 
 def warm_up(progress: Progress) -> Result:
     """Compiles in this process, and so for every process that shares its numba cache."""
+    from streamclf.models.boosting.model import Boosting
     from streamclf.models.knn.nndescent import is_compiled
 
     log, rows = JobLog("warmup"), 0
@@ -52,6 +53,9 @@ def warm_up(progress: Progress) -> Result:
             fitted, _ = fit(data, settings, execution, ModelDestination())
             empty = np.empty((0, len(fitted.classes)))
             answers.answer(fitted, data, answers.scores, empty, execution, JobLog("predict"))
+            if isinstance(fitted.predictor, Boosting):  # for --reasons
+                x, forest = np.zeros((fitted.predictor.features.width, 1)), fitted.predictor.forest
+                forest.contributions(x, np.zeros(len(x), np.int64), 1, forest.base[:, None])
             rows += len(table)
     Numbers([np.zeros((MANY_VALUES, 1))], MANY_VALUES).of_rows(np.arange(1))  # for drift
     first_largest(np.zeros((2, MANY_VALUES)).T)
@@ -67,6 +71,12 @@ def _exercises(model: str) -> Iterator[tuple[pa.Table, FitSettings]]:
                 model, options, label="label", standardize=not plain, weight=weight
             )
             yield _table(ROWS, 4, classes), settings
+    if predictor_class(model).sparse_use:
+        hashed: dict[str, Any] = {"hash": ("first",), "text": ("words",), "hash_bits": 12}
+        for classes in (2, 3):
+            table = _table(ROWS, 4, classes)
+            words = pa.array([f"to {name} and back" for name in table["second"].to_pylist()])
+            yield table.append_column("words", words), FitSettings(model, label="label", **hashed)
     if model in LARGE:
         rows, width, options = LARGE[model]
         yield _table(rows, width, 2), FitSettings(model, options, label="label")

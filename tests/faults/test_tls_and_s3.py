@@ -82,7 +82,7 @@ def test_a_job_on_s3_resumes_after_a_kill_and_after_an_outage(lake, rig, s3):
         assert "when the store is back" in job.failure(75)
     finally:
         s3.fault = None
-    assert s3.keys(out) == []
+    assert [key for key in s3.keys(out) if not key.startswith(".streamclf/")] == []
     assert rig.streamclf(*arguments).result()["parts_resumed"] == 4
     assert_as_undisturbed(lake, "predict", out, s3.fs)
-    assert not [key for key in s3.keys(s3.bucket) if key.startswith(".")]
+    assert not [key for key in s3.keys(s3.bucket) if "/." in f"/{key}"]

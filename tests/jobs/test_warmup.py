@@ -10,6 +10,7 @@ import importlib, json, pkgutil, sys
 from numba.core.dispatcher import Dispatcher
 import streamclf
 from streamclf.cli.app import app
+from streamclf.native.function import NativeFunction
 
 app(["warmup", "--json"], standalone_mode=False)
 ran = {}
@@ -18,6 +19,8 @@ for found in pkgutil.walk_packages(streamclf.__path__, "streamclf."):
         for name, value in vars(importlib.import_module(found.name)).items():
             if isinstance(value, Dispatcher) and not name.startswith("_"):
                 ran[f"{found.name}.{name}"] = bool(value.signatures)
+            if isinstance(value, NativeFunction):
+                ran[f"{found.name}.{name}"] = bool(value._entries)
 print(json.dumps({"ran": ran, "graph": "pynndescent" in sys.modules}))
 """
 

@@ -225,7 +225,9 @@ def evaluation_sums(rows):
         {key: summarise(own) for key, own in slices.items()}
         for summarise in (outcome_sums, column_sums, score_bins)
     ]
-    return EvaluationSums(Slicing("y", CLASSES), *sums, counted(rows), counted(rows), len(Y[rows]))
+    return EvaluationSums(
+        Slicing("y", None, CLASSES), *sums, counted(rows), counted(rows), len(Y[rows])
+    )
 
 
 @law(lambda s: (by_key(s.sample), in_order(s.summaries["a"]), s.rows, s.dropped, s.fitted_rows))
