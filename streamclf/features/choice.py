@@ -170,4 +170,7 @@ def _use_of(
         return "it holds Spark ML matrices (write them as arrays of numbers)"
     if pa.types.is_null(kind):
         return "it holds only nulls"
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if is_list and values.is_string(kind.value_type):
+        return "it holds lists of text (use --hash)"
     return f"its type, {kind}, has no meaning as a feature"

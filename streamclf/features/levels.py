@@ -142,8 +142,8 @@ class Categorical(ColumnStep):
             count = f"over {summary.limit:,}" if summary.overflowed else f"{found:,}"
             return LeftOut(
                 self.column,
-                f"it looks like an identifier, with {count} distinct values "
-                "(name it in --features to use it)",
+                f"it looks like an identifier or text, with {count} distinct values "
+                "(use --hash or --text, or name it in --features)",
             )
         if summary.overflowed:
             raise LimitError(

@@ -23,6 +23,9 @@ from streamclf.sources.deferred import Deferred
 _WORKER_WAIT = "60s"
 _STOP_WAIT_SECONDS = 3
 _WATCH_SECONDS = 1
+# A wide model makes a large graph, and Dask's warning about it has no advice for our users.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1PB"}
+_configuring = threading.Lock()  # Dask's settings are shared by all threads
 
 
 class ClusterBackend:
@@ -70,7 +73,9 @@ class ClusterBackend:
         """Yields the finished results' futures. After a failure, no task goes on."""
         keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
         with self._explaining():
-            futures = dict(zip(keys, self._client.get(graph.nodes, keys, sync=False), strict=True))
+            with _configuring, dask.config.set(_NO_SIZE_WARNING):
+                submitted = self._client.get(graph.nodes, keys, sync=False)
+            futures = dict(zip(keys, submitted, strict=True))
             results = [futures[key] for key in graph.results]
             try:
                 with self._watching(results):

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import joblib
 import numpy as np
 import pytest
@@ -107,3 +108,11 @@ def test_no_job_sends_code(cli, file, monkeypatch, model):
     cli("predict", "model", file, "-o", "out")
     cli("decide", "model", file, "--calibrate", "-o", "decided")
     assert len(sent) > 8
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_graph_raises_no_warning_of_dasks(file):
+    threshold = "distributed.admin.large-graph-warning-threshold"
+    with dask.config.set({threshold: "1B"}), in_process(1) as cluster, Client(cluster):
+        np.testing.assert_allclose(LeastSquaresClassifier().fit(read(file), "y").coef_, EXPECTED)
+        assert dask.config.get(threshold) == "1B"

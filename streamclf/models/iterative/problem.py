@@ -87,8 +87,8 @@ class SharedSetup:
         self._passes_before_caching = 0 if small or long else _SHORT_FIT_PASSES
         if isinstance(widest.plan, DiagonalPlan):
             job.tell(
-                f"A matrix of {phi.width:,} by {phi.width:,} features is not built: this fit goes "
-                "by preconditioned passes, to the same objective."
+                f"With {phi.width:,} features, this fit goes by preconditioned passes. "
+                "That changes the time, not the model."
             )
 
     def _occurring(self) -> Array:
