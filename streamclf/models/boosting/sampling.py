@@ -6,8 +6,10 @@ max(1, τ/size), where τ is the first priority left out, makes every sum over t
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from streamclf.models.losses import LogisticLoss
 
 SLACK = 1.25  # a summary holds up to this many times its size, so that most merges copy nothing
 _SALT = 0xB0057
+_LEAST_MAPPED_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class SampledRows:
     priorities: Floats
 
     def take(self, rows: Array) -> SampledRows:
-        return SampledRows(*(getattr(self, field.name)[rows] for field in fields(self)))
+        table, *rest = (getattr(self, field.name)[rows] for field in fields(self))
+        return SampledRows(_apart(table, table.dtype), *rest)
 
 
 @dataclass(frozen=True)
@@ -115,10 +119,20 @@ class Sampler:
         priorities = sizes / (1 - batch.draws(_SALT + self.stage))
         wanted = (self.holdout.takes(batch) == self.held_out) & (weights > 0)
         rows = np.flatnonzero(wanted & (priorities > threshold))
-        table: Array = features.T[rows].astype(self.dtype, order="C", copy=False)
+        table = _apart(features.T[rows], self.dtype)
         rest = (array[rows] for array in (batch.y, weights, scores, sizes, priorities))
         pieces = [SampledRows(table, *rest)] if len(rows) else []
         return PrioritySample(self.size, threshold, pieces, self.held_out and _is_narrow(features))
+
+
+def _apart(table: Array, dtype: Any) -> Array:
+    """A copy in pages of its own. On the heap it would pin the holes that large batches leave."""
+    if table.size < _LEAST_MAPPED_VALUES:
+        return np.ascontiguousarray(table, dtype)
+    pages = mmap.mmap(-1, table.size * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
+    copy: Array = np.frombuffer(pages, dtype).reshape(table.shape)
+    copy[:] = table
+    return copy
 
 
 def _is_narrow(values: Floats) -> bool:

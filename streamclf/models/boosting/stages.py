@@ -7,6 +7,7 @@ import uuid
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from streamclf.arrays import Floats
 from streamclf.errors import DataError, UsageError
@@ -114,13 +115,21 @@ def _stage(
 ) -> Boosted:
     stage, loss = done.stages + 1, _loss(held_out, len(sampler.kappa))
     title = f"Stage {stage}, loss {loss:.5g}" if held_out else f"Stage {stage}"
+    _return_free_memory()
     sample = training.passes.reduce(replace(sampler, stage=stage), title).cut()
+    _return_free_memory()
     if not (rows := len(sample)):
         raise DataError("Every row fell in a held-out group. Give a --group with more values.")
     with training.job.progress("Growing", rounds, "trees") as advance:
         grown = grower.grow(sample, held_out, loss, rounds, advance)
     idle = 0 if grown else done.idle_stages + 1
     return Boosted(done.forest.then(*grown), stage, max(rows, done.sample_rows), idle)
+
+
+def _return_free_memory() -> None:
+    """A pass and LightGBM allocate in different heaps, so neither can use what the other freed."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 def _aimed(sampler: Sampler, held_out: SampledRows | None, rows: int) -> Sampler:
