@@ -68,12 +68,10 @@ def _program(
 
 
 def main() -> None:
-    # Imports make a great many objects that stay, and collecting among them is slow start and exit.
-    gc.set_threshold(400_000)
     # Typer prepares every command that it knows of, and each takes some milliseconds.
     asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
     app.registered_commands = asked or app.registered_commands
     try:
         app(prog_name="streamclf")
     finally:
-        gc.freeze()
+        gc.freeze()  # or the exit would collect among all that the imports made
