@@ -153,7 +153,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     @python_errors
     def predict_embedded(self, X: Any) -> Any:
-        """The vector ŷ of each row, before it is un-embedded."""
+        """The vector ŷ that a square-loss model fits to each row."""
         self._check_fitted()
         psi = self._model.predictor.constellation
         if psi is None:

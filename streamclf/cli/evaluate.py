@@ -9,7 +9,7 @@ from streamclf.cli.running import RunFlags, dataset, running
 from streamclf.options import by_class
 
 _LABEL = "A column or a condition [the model's own]."
-_KAPPA = "κ of weighted_error [the fit's]."
+_KAPPA = "The class weights κ in weighted_error [the fit's]."
 _BY = "Repeat the figures for each value of a column, or of an expression such as date(ts)."
 _TOP = "Add how often the true class is among the N best."
 _IMPORTANCE = "Add the rise in loss when each column takes other rows' values."

@@ -23,7 +23,7 @@ def command(
     keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
-    embedded: Annotated[bool, Option("--embedded", help="Add the vector ŷ.")] = False,
+    embedded: Annotated[bool, Option("--embedded", help="Add ŷ, under square loss.")] = False,
     top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
     reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
     neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,

@@ -16,7 +16,11 @@ class PenaltyOptions(ModelOptions):
     penalize_intercept: bool = switch(False, "Penalise the constant feature too.")
     max_passes: int | None = count(None, "Stop an iterative fit here, and save it as it stands.")
     tol: float | None = number(
-        None, "T", "End it when the loss can fall by about this share.", low=1e-15, high=1
+        None,
+        "T",
+        "End an iterative fit once its loss can fall only by this share.",
+        low=1e-15,
+        high=1,
     )
 
     @property
@@ -31,7 +35,9 @@ class EmbeddingOptions(ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LossOptions(EmbeddingOptions):
-    loss: str | None = choice(None, "[logistic; square with --embedding]", ("logistic", "square"))
+    loss: str | None = choice(
+        None, "The loss [logistic; square with --embedding].", ("logistic", "square")
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

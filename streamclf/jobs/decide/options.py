@@ -50,7 +50,7 @@ class DecideOptions(Options):
         "Flag at most the share R of rows, with a guarantee (two classes; needs DATA, no labels).",
         "0.004 for 200 rows in 50,000",
     )
-    confidence: float | None = _share("C", "Of those guarantees [0.95].", "0.95 for 95%")
+    confidence: float | None = _share("C", "The confidence of a guarantee [0.95].", "0.95 for 95%")
     threshold: float | None = _share(
         "P", "Flag where the positive class's probability is above P.", "0.2 for 20%"
     )
@@ -65,7 +65,7 @@ class DecideOptions(Options):
         "0.9 for 90%",
     )
     per_class: bool = switch(False, "Give that coverage to every class.")
-    label: str | None = option(None, "LABEL", "In DATA [the fit's].")
+    label: str | None = option(None, "LABEL", "DATA's label [the fit's].")
     weight: str | None = option(None, "COL", "A column of row weights.")
 
     @property
