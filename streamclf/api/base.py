@@ -21,15 +21,17 @@ from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
 from streamclf.features.options import several
 from streamclf.fitted import answers
+from streamclf.fitted.matching import only_vector
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.one_row import RowScorer
-from streamclf.fitted.scoring import ScoredBatch, Scorer, only_vector
+from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
 from streamclf.fitted.transforming import transform
 from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
-from streamclf.jobs.predict import OutputColumns, predict
+from streamclf.jobs.predict.columns import OutputColumns
+from streamclf.jobs.predict.job import predict
 from streamclf.jobs.update.job import update
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import options_class, predictor_class

@@ -37,7 +37,8 @@ def command(
     with running(run, [*data, model], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.gates import enforce, passed
-        from streamclf.jobs.predict import OutputColumns, predict
+        from streamclf.jobs.predict.columns import OutputColumns
+        from streamclf.jobs.predict.job import predict
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 

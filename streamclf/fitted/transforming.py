@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamclf.features.encoder import Encoder
+from streamclf.fitted.matching import check_columns, reading
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import check_columns, reading
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection

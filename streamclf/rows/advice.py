@@ -25,7 +25,7 @@ from streamclf.sources.files.hive import keys_in
 _POOLED_SHARE = 0.1
 _FEW_VALUES = 200  # in a sample; a code with no more suits a category
 _SHARDS_TO_LOOK_AT, _MOST_ALIKE = 8, 3
-_WITH_SLOTS = " That needs --model logistic, least-squares or naive-bayes."
+_WITH_SLOTS = " That needs --model logistic, least-squares, naive-bayes or boosting."
 
 
 class Advice(NamedTuple):

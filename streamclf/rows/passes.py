@@ -202,11 +202,11 @@ class RowPasses(ABC):
         before = self._encoding_reader(), self._cached, self.job.reserved_bytes, self._runs
         self._reader = replace(self._reader, pack=pack)
         try:
-            yield self._cache(row_bytes, spare_bytes)
+            yield self._hold_packed(row_bytes, spare_bytes)
         finally:
             self._reader, self._cached, self.job.reserved_bytes, self._runs = before
 
-    def _cache(self, x_bytes: int, spare_bytes: int) -> bool:
+    def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
         reader, row_bytes = self._encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
         share = row_bytes * self._rows // self.job.slots * (1.5 if self.job.distributed else 1)

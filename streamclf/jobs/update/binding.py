@@ -2,8 +2,8 @@
 
 from streamclf.errors import UsageError
 from streamclf.features.layout import Layout
+from streamclf.fitted.matching import check_columns
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import check_columns
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import ARRAY_COLUMNS, Target

@@ -16,10 +16,10 @@ from streamclf.features.levels import Categorical
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v2 import read_summary
 from streamclf.fitted.learning import conclude, learn
+from streamclf.fitted.matching import reading
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partition_passes import PartitionPasses
 from streamclf.fitted.partitions import PartitionSummaries
-from streamclf.fitted.scoring import reading
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.update.binding import bind, with_spellings
 from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows

@@ -15,11 +15,11 @@ from streamclf.features.levels import Categorical
 from streamclf.features.step import ColumnStep
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.learning import learn
+from streamclf.fitted.matching import reading
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
 from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
-from streamclf.fitted.scoring import reading
 from streamclf.jobs.update.binding import bind, with_spellings
 from streamclf.jobs.update.new_rows import under_last_filter
 from streamclf.jobs.update.stored_rows import can_edit, edited

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -10,41 +10,31 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Json
-from streamclf.errors import UsageError, listing
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
-from streamclf.features.choice import expand
-from streamclf.features.values import is_number
 from streamclf.fitted import neighbours
 from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.drift import Drift
 from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.running import start_scoring
-from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
+from streamclf.fitted.scoring import Scorer
 from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.gates import Gates, passed
+from streamclf.jobs.predict.columns import (
+    OutputColumns,
+    kept_columns,
+    number_columns,
+    output_schema,
+    with_keys,
+)
 from streamclf.outputs.parquet_writing import most_file_rows
 from streamclf.outputs.predictions import PredictionOutput, is_zarr
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions
-from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column, Shard
+from streamclf.sources.contract import Shard
 from streamclf.summaries.column_sums import ColumnSums
-
-
-@dataclass(frozen=True)
-class OutputColumns:
-    """The columns to write beside `prediction`."""
-
-    keep: tuple[str, ...] = ()
-    proba: bool = False
-    scores: bool = False
-    embedded: bool = False
-    top: int | None = None
-    reasons: int | None = None
-    neighbors: bool = False
-    partition_by: tuple[str, ...] = ()  # these name folders, and are in no file
 
 
 def predict(
@@ -65,11 +55,11 @@ def predict(
         scorer = Scorer.bind(model, scan, log)
         derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
         catalog = derived.beside(scan.catalog)
-        keep = _with_keys(_kept(wanted.keep, catalog, model), wanted.partition_by, catalog)
+        keep = with_keys(kept_columns(wanted.keep, catalog, model), wanted.partition_by, catalog)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
         if wanted.neighbors:
             neighbours.check(model, log)
-        schema = _schema(scorer, catalog, keep, wanted, lists)
+        schema = output_schema(scorer, catalog, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         with PredictionOutput(
             url,
@@ -116,59 +106,6 @@ def _blank(model: FittedModel) -> Json:
     return _totals(model, [], JobLog("predict")) | {"unseen": unseen}
 
 
-def _kept(patterns: Sequence[str], catalog: Catalog, model: FittedModel) -> list[str]:
-    """The names to request. A glob takes a struct whole, and not its leaves as well."""
-    columns = catalog.columns
-    found = expand(patterns, columns, "--keep")
-    known = model.encoder.layout.spelt
-    spelt = {name for name in known if known[name] or columns[name].spellings}
-
-    def is_recast(column: Column) -> bool:
-        is_spelt = column.name in spelt or (column.is_category and bool(column.spellings))
-        return bool(column.meaning or column.is_text_key or (is_spelt and is_number(column.type)))
-
-    names = [name for name in found if name in patterns or columns[name].parent not in found]
-    return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
-
-
-def _with_keys(keep: list[str], keys: Sequence[str], catalog: Catalog) -> list[str]:
-    """A hive key keeps its spelling, so that folders in and out have the same names."""
-    if "prediction" in keys and "prediction" in catalog.columns:
-        raise UsageError("--partition-by prediction is ambiguous: the data has that column too.")
-    columns = [
-        catalog.column(n, "--partition-by") for n in dict.fromkeys(keys) if n != "prediction"
-    ]
-    others = [name for name in keep if name.removesuffix(AS_WRITTEN) not in keys]
-    return others + [column.name + AS_WRITTEN * bool(column.spellings) for column in columns]
-
-
-def _schema(
-    scorer: Scorer, catalog: Catalog, keep: Sequence[str], wanted: OutputColumns, lists: ListColumns
-) -> pa.Schema:
-    classes, psi = scorer.classes, scorer.predictor.constellation
-    if wanted.proba and not scorer.has_probabilities:
-        raise no_probabilities()
-    fields = [("prediction", classes.type)]
-    for prefix in ["proba"] * wanted.proba + ["score"] * wanted.scores:
-        fields += [(f"{prefix}_{text}", pa.float64()) for text in classes.texts]
-    if wanted.embedded:
-        if psi is None:
-            raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
-        fields.append(("embedded", pa.list_(pa.float64(), psi.shape[1])))
-    fields += neighbours.neighbour_fields(scorer.predictor) if wanted.neighbors else []
-    fields += lists.fields(scorer)
-    kept = {}
-    for name in keep:
-        column = catalog.column(name.removesuffix(AS_WRITTEN), "--keep")
-        kept[column.name] = column.type if name == column.name else column.written_type
-    if clash := [name for name, _ in fields if name in kept]:
-        raise UsageError(
-            f"--keep names {listing(clash)}, which the output has a column of its own for. "
-            "Leave it out, or rename it in the data."
-        )
-    return pa.schema([*kept.items(), *fields])
-
-
 def _write_part(
     scorer: Scorer,
     watch: Watch,
@@ -195,7 +132,7 @@ def _write_part(
             sums = sums.merge(watch.sums(scored.raw, None, watch.sample(scored.rows, scored, None)))
             table = derived.added_to(scored.rows.table)
             columns = [table.column(name) for name in keep]
-            columns += [scorer.classes.decode(decided), *_numbers(scorer, scored, wanted)]
+            columns += [scorer.classes.decode(decided), *number_columns(scorer, scored, wanted)]
             columns += lists.columns(scorer, scored, decided)
             yield pa.RecordBatch.from_arrays(columns, names)
 
@@ -205,18 +142,6 @@ def _write_part(
 
     with counting_faults() as faults:
         return writer.write(item[0], tables(), receipt)
-
-
-def _numbers(scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns) -> list[pa.Array]:
-    matrices = [scorer.probabilities(scored.scores)] if wanted.proba else []
-    matrices += [scored.scores] if wanted.scores else []
-    columns = [pa.array(column) for matrix in matrices for column in matrix.T.copy()]
-    if wanted.embedded:
-        embedded = scorer.predictor.embed(scored.x)
-        columns.append(pa.FixedSizeListArray.from_arrays(embedded.ravel(), embedded.shape[1]))
-    if wanted.neighbors:
-        columns += neighbours.neighbour_columns(scorer.predictor, scored)
-    return columns
 
 
 def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:

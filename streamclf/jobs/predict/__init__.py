@@ -1,0 +1,1 @@
+"""`predict`: a model's answers for each row, written to files."""
