@@ -7,6 +7,7 @@ import json
 import warnings
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,12 +29,31 @@ def answers(estimator, rows):
 
 def rows_of(count, seed):
     frame = mixed_frame(count, seed=seed).drop(columns=["b", "w"])
-    seconds = np.random.default_rng(seed).integers(0, 3 * 86_400, count)
-    return pa.table(frame).append_column("at", pa.array(seconds, pa.timestamp("s", "Asia/Tokyo")))
+    random = np.random.default_rng(seed)
+    seconds = random.integers(0, 3 * 86_400, count)
+    vectors = (random.normal(size=(count, 3)) + frame[["a"]].to_numpy()).astype(np.float32)
+    bags = [
+        {"type": 0, "size": 1100, "indices": [int(abs(a) * 3)], "values": [1 + abs(a)]}
+        for a in frame["a"]
+    ]
+    spark = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
+    return (
+        pa.table(frame)
+        .append_column("at", pa.array(seconds, pa.timestamp("s", "Asia/Tokyo")))
+        .append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), 3))
+        .append_column("bag", pa.array(bags, pa.struct(spark | {"values": pa.list_(pa.float64())})))
+    )
 
 
-def models(train, held_out):
-    shared, two = {"time_parts": "weekday", "max_levels": 4}, "y == 'c01'"
+def in_store(folder):
+    """A copy at an address that names no machine, since a model records where its files were."""
+    fsspec.filesystem("memory").put(f"{folder}/", "/days", recursive=True)
+    return "memory://days"
+
+
+def models(train, held_out, days):
+    shared = {"time_parts": "weekday", "max_levels": 4, "exclude": "vector,bag"}
+    two = "y == 'c01'"
 
     def fit(kind, label="y", **options):
         return kind(**shared, **options).fit(train, label)
@@ -65,6 +85,15 @@ def models(train, held_out):
         "tree": fit(s.TreeClassifier, max_depth=4),
         "boosting": fit(s.BoostingClassifier, trees=4, leaves=5, hash=["town"], hash_bits=6),
         "network": fit(s.NetworkClassifier, hidden=[6]),
+        "priors": fit(s.LDAClassifier).decide(priors="uniform"),
+        "error-weights": fit(s.LDAClassifier).decide(error_weights="balanced"),
+        "two-calibrated": fit(s.LeastSquaresClassifier, two).decide(held_out, calibrate=True),
+        "sparse": s.LogisticClassifier(features="bag,a").fit(train, "y"),
+        **{
+            f"knn-{metric}": s.KNNClassifier(features="vector", metric=metric).fit(train, "y")
+            for metric in ("cosine", "manhattan")
+        },
+        "days": s.LDAClassifier(features="a,gappy,town", keep_summaries=True).fit(days, "y"),
     }
 
 
@@ -74,7 +103,11 @@ if __name__ == "__main__":
     folder.mkdir()
     rows, expected = rows_of(20, seed=2), {}
     pq.write_table(rows, folder / "rows.parquet")
-    for name, estimator in models(rows_of(400, seed=0), rows_of(200, seed=1)).items():
+    train = rows_of(400, seed=0)
+    for day in (0, 1):
+        (own := folder / "days" / f"day={day}").mkdir(parents=True)
+        pq.write_table(train.slice(200 * day, 200), own / "rows.parquet")
+    for name, estimator in models(train, rows_of(200, seed=1), in_store(folder / "days")).items():
         estimator.save(folder / "models" / name)
         expected[name] = answers(estimator, rows)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

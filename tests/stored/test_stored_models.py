@@ -7,16 +7,20 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf import load
+from streamclf import LDAClassifier, load
+from streamclf.features.encoder import STEPS
 from streamclf.models.table import MODELS
 from streamclf.outputs.manifest import FORMAT_VERSION
-from tests.stored.make import answers
+from tests.stored.make import answers, in_store
 
 HERE = Path(__file__).parent
 RULES = {
-    "calibrated": "most-probable",
+    **dict.fromkeys(("calibrated", "two-calibrated"), "most-probable"),
     "neyman-pearson": "neyman-pearson",
-    **{rule: rule for rule in ("min-precision", "max-alerts", "threshold")},
+    **{
+        rule: rule
+        for rule in ("min-precision", "max-alerts", "threshold", "priors", "error-weights")
+    },
     "lda": "costs",
     "naive-bayes": "minimax",
 }
@@ -87,6 +91,18 @@ def test_outputs_still_read(cli, output):
     assert counts == {name: expected.count(name) for name in expected}
 
 
-def test_the_present_format_has_a_model_of_each_kind():
-    stored = (HERE / f"format-{FORMAT_VERSION}" / "models").iterdir()
-    assert {load(model)._model.settings.model for model in stored} == set(MODELS)
+@pytest.mark.parametrize("model", sorted(HERE.glob("format-*/models/days")), ids=name_of)
+def test_knows_its_files_and_can_forget_one(model):
+    days, rows = in_store(model.parents[1] / "days"), model.parents[1] / "rows.parquet"
+    assert load(model).update(days).result_.rows == 400
+    last = f"{days}/day=1"
+    fresh = LDAClassifier(features="a,gappy,town").fit(last, "y")
+    synced = load(model).update(last, sync=True)
+    table = pq.read_table(rows)
+    assert_allclose(synced.predict_proba(table), fresh.predict_proba(table), atol=1e-9)
+
+
+def test_the_present_format_has_each_model_and_each_kind_of_feature():
+    stored = [load(path)._model for path in HERE.glob(f"format-{FORMAT_VERSION}/models/*")]
+    assert {model.settings.model for model in stored} == set(MODELS)
+    assert {step.kind for model in stored for step in model.encoder.steps} == set(STEPS)
