@@ -172,6 +172,9 @@ def _first_release(_: Workloads, folder: Path) -> None:
     if archive.returncode:
         raise UnavailableError(f"needs commit {FIRST_RELEASE} in this clone")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    # Its graphs cannot be searched on pynndescent 0.8.2, which wants one more attribute.
+    graph, metric = folder / "streamclf/models/knn/graph.py", '"metric": "euclidean",'
+    graph.write_text(graph.read_text().replace(metric, f'{metric} "metric_kwds": None,'))
     compileall.compile_dir(folder, quiet=1)
 
 
