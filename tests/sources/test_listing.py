@@ -94,7 +94,7 @@ def test_a_finished_output_and_a_plain_metadata_folder_are_read(tmp_path):
     ("name", "content", "message"),
     [
         ("b.csv", b"n\n1\n", "b.csv is CSV.*duckdb"),
-        ("b.csv.gz", gzip.compress(b"n\n1\n"), "b.csv.gz is CSV"),
+        ("b.csv.gz", gzip.compress(b"n\n1\n", mtime=0), "b.csv.gz is CSV"),
         ("b.jsonl", b"{}", "Convert it to Parquet"),
         ("b.parquet", b"n,m\n1,2\n", "b.parquet is not Parquet, and looks like CSV"),
         ("b.parquet", b"", "b.parquet is cut short"),
