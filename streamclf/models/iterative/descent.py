@@ -61,6 +61,7 @@ class Descent:
         self._solve: Solve | None = None
         self._scale = 1.0
         self._steps = self._renewed_at = self._scaled_at = self._idle_passes = 0
+        self._stiffened_at = -1
         self._slow = self._overshot = self._too_stiff = self._parabolic = self._inferred = False
         self.converged, self.decrement = False, np.inf
         safe, bound = fallback[0], fallback[1] + penalty.value(fallback[0])
@@ -100,7 +101,7 @@ class Descent:
         self.decrement, self._idle_passes, fast_steps = np.inf, 0, 0
         lowest, last_step = self.value, np.inf if self._passes.limited else self._steps + MOST_STEPS
         while self._steps < last_step:
-            step = self._direction()
+            step = self._downhill()
             before, self.decrement = self.decrement, -float(np.vdot(self._gradient, step))
             close = abs(self.decrement) <= tolerance
             self._slow = self.decrement > _FAST * before
@@ -220,6 +221,18 @@ class Descent:
         wanted = self._caution * promise
         if self._solve is None or not self._damping / 4 <= wanted <= self._damping * 8:
             self._damping, self._solve = wanted, None
+
+    def _downhill(self) -> Floats:
+        """A class that is all but ruled out has no curvature, and its step is rounding blown up."""
+        step = self._direction()
+        rounding = _ROUNDING * np.abs(self._gradient[0] * step[0]).sum()  # of the intercepts
+        may_stiffen = self._curvature.cost < np.inf and self._stiffened_at < self._steps
+        if may_stiffen and not self._damping and -np.vdot(self._gradient, step) < rounding:
+            self._take_care()
+            self._damping, self._solve = self._caution * self.value / 4, None
+            self._stiffened_at = self._steps
+            return self._direction()
+        return step
 
     def _direction(self) -> Floats:
         if self._solve is None:

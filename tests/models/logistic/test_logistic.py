@@ -99,6 +99,19 @@ def test_a_start_that_all_but_rules_a_class_out(classes):
     assert_allclose(Ours().fit(frame, "y").predict_proba(frame), expected, atol=1e-6)
 
 
+def test_a_step_that_rounding_turns_uphill_does_not_end_the_fit(monkeypatch):
+    signs, invert = iter([-1]), curvature.invert_joint
+
+    def uphill_at_first(*arguments):
+        sign, solve = next(signs, 1), invert(*arguments)
+        return lambda gradient: sign * solve(gradient)
+
+    monkeypatch.setattr(curvature, "invert_joint", uphill_at_first)
+    frame = mixed_frame(classes=4)[["a", "b", "y"]]
+    expected = Theirs().fit(phi(frame), frame.y).predict_proba(phi(frame))
+    assert_allclose(Ours().fit(frame, "y").predict_proba(frame), expected, atol=1e-6)
+
+
 @two_or_more
 def test_an_ordinary_fit_takes_few_passes(classes, passes):
     Ours().fit(mixed_frame(5000, classes)[["a", "b", "town", "y"]], "y")
