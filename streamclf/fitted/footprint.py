@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from streamclf.fitted.formats import v2
+from streamclf.fitted.formats import v3
 from streamclf.fitted.model import FittedModel
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import MemoryPart, Part
@@ -40,7 +40,7 @@ def require_room_to_load(kind: type[Predictor], parts: Mapping[str, Part], limit
         if name.startswith("partition."):
             return False
         if name.startswith("summary."):
-            return parts[name].nbytes <= v2.EAGER_SUMMARY_BYTES
+            return parts[name].nbytes <= v3.EAGER_SUMMARY_BYTES
         return not (kind.loads_on_demand and name.startswith("predictor."))
 
     size = sum(parts[name].nbytes for name in filter(is_loaded, parts))

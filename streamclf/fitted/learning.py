@@ -13,7 +13,7 @@ from streamclf.features.options import SparseUse
 from streamclf.features.sparse_vectors import SparseVector
 from streamclf.features.values import is_string
 from streamclf.fitted import provenance
-from streamclf.fitted.formats.v2 import write_summary
+from streamclf.fitted.formats.v3 import write_summary
 from streamclf.fitted.leaks import leak_warnings
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.sampled import ScoredSample

@@ -7,8 +7,8 @@ from typing import Any
 from streamclf.arrays import Json
 from streamclf.errors import DataError, StreamclfError
 from streamclf.fitted.footprint import require_room_to_load
-from streamclf.fitted.formats import v1
-from streamclf.fitted.formats import v2 as current
+from streamclf.fitted.formats import v1, v2
+from streamclf.fitted.formats import v3 as current
 from streamclf.fitted.model import FittedModel
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
@@ -19,7 +19,10 @@ from streamclf.runtime.budget import parse_limit
 
 Contents = tuple[Json, Mapping[str, Part]]
 # From each earlier version to the next.
-_MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {1: v1.migrate}
+_MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {
+    1: v1.migrate,
+    2: v2.migrate,
+}
 
 
 def commit(model: FittedModel, output: ModelOutput) -> FittedModel:

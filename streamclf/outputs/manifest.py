@@ -15,7 +15,7 @@ from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 from streamclf.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT_NAME = "streamclf-model"
 MANIFEST_NAME = "manifest.json"
 ARRAYS_NAME = "arrays"

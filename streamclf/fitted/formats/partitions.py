@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.features.classes import Classes
 from streamclf.features.values import TEXT
-from streamclf.fitted.formats.v2 import read_summary, write_summary
+from streamclf.fitted.formats.v3 import read_summary, write_summary
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.rows.sampling import FOR_A_LOOK, WithSample
 from streamclf.rows.survey import Survey

@@ -14,7 +14,7 @@ from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.fitted.footprint import hold_model
-from streamclf.fitted.formats.v2 import read_summary
+from streamclf.fitted.formats.v3 import read_summary
 from streamclf.fitted.learning import conclude, learn
 from streamclf.fitted.matching import reading
 from streamclf.fitted.model import FittedModel

@@ -1,0 +1,206 @@
+"""Format 3, key by key. A predictor and a step of φ each list their own keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array, Json
+from streamclf.decisions.calibration import Calibration
+from streamclf.decisions.conformal import ConformalSets
+from streamclf.decisions.least_cost import LeastCost
+from streamclf.decisions.minimax import MinimaxOffsets
+from streamclf.decisions.neyman_pearson import Threshold
+from streamclf.decisions.policy import FittedClasses, Policy
+from streamclf.decisions.precision import PrecisionFloor
+from streamclf.decisions.thresholds import AlertLimit, ProbabilityThreshold
+from streamclf.features.classes import Classes
+from streamclf.features.encoder import STEPS, Encoder
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.provenance import FittedFile
+from streamclf.fitted.settings import FitSettings
+from streamclf.models.parts import MemoryPart, Part
+from streamclf.models.table import predictor_class
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.columns import ColumnMoments
+from streamclf.summaries.deciles import Deciles
+from streamclf.summaries.groups import GroupedMoments
+from streamclf.summaries.moments import Moments
+from streamclf.summaries.profile import ColumnProfile
+
+_MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
+_SETTINGS = StoredKeys(
+    "label model options features exclude categorical max_levels time_parts standardize weight "
+    "class_weight positive folds group seed random_features bandwidth "
+    "derive bins cross hash text hash_bits keep_summaries"
+)
+_FILE = StoredKeys("path fingerprint where first_row end_row")
+_FILE_EXTRAS = ("table", "version", "partition", "rows")  # each only where it is known
+_PROFILE = StoredKeys(
+    "class_totals observed mean squares low high nullable class_offsets level_weights"
+)
+_DECILES = StoredKeys("edges weights squares")
+_COLUMN_MOMENTS = StoredKeys(
+    "class_totals observed origin offset squares low high nullable level_weights slot_sums"
+)
+_MOMENTS = StoredKeys("origin nullable classes dense cross pairs")
+# For each piece of a policy, by kind: its type, its JSON values and its arrays.
+_POLICY: dict[str, dict[str, tuple[type, StoredKeys, StoredKeys]]] = {
+    "fitted": {
+        "fit": (
+            FittedClasses,
+            StoredKeys("classes has_probabilities"),
+            StoredKeys("kappa class_totals"),
+        )
+    },
+    "calibration": {
+        "softmax": (
+            Calibration,
+            StoredKeys("reach"),
+            StoredKeys("coefficients centre spread class_totals"),
+        )
+    },
+    "rule": {
+        "least-cost": (LeastCost, StoredKeys(), StoredKeys("costs priors error_weights")),
+        "offsets": (MinimaxOffsets, StoredKeys(), StoredKeys("offsets class_errors")),
+        "threshold": (
+            Threshold,
+            StoredKeys("threshold positive max_false_alarm confidence negatives rank"),
+            StoredKeys(),
+        ),
+        "min-precision": (
+            PrecisionFloor,
+            StoredKeys("threshold positive min_precision confidence rows"),
+            StoredKeys(),
+        ),
+        "max-alerts": (
+            AlertLimit,
+            StoredKeys("threshold positive max_alerts confidence rows"),
+            StoredKeys(),
+        ),
+        "probability": (ProbabilityThreshold, StoredKeys("probability positive"), StoredKeys()),
+    },
+    "sets": {
+        "conformal": (ConformalSets, StoredKeys("coverage per_class rows"), StoredKeys("floors"))
+    },
+}
+# Only an update needs a summary, so a larger one is left in its folder until then.
+EAGER_SUMMARY_BYTES = 64 << 20
+
+
+def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
+    predictor, predictor_parts = model.predictor.state()
+    policy, policy_arrays = _write_policy(model.policy)
+    steps, encoder_arrays = _write_encoder(model.encoder)
+    description = _MODEL.write(model) | {
+        "settings": _SETTINGS.write(model.settings),
+        "classes": model.classes.texts,
+        "positive": model.classes.positive,
+        "steps": steps,
+        "predictor": predictor,
+        "policy": policy,
+        "files": [
+            _FILE.write(file) | {k: v for k in _FILE_EXTRAS if (v := getattr(file, k)) is not None}
+            for file in model.files
+        ],
+    }
+    by_class = {"values": model.classes.to_array(), "rows": model.class_rows, "kappa": model.kappa}
+    return description, {
+        "classes": MemoryPart(by_class),
+        "encoder": MemoryPart(encoder_arrays),
+        "profile": MemoryPart(_PROFILE.write(model.profile) | {"sparse_means": model.sparse_means}),
+        **({"deciles": MemoryPart(_DECILES.write(model.deciles))} if model.deciles else {}),
+        **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
+        **{f"summary.{kind}": part for kind, part in model.summaries.items()},
+        **{f"partition.{name}": part for name, part in model.partitions.items()},
+        **{f"predictor.{name}": part for name, part in predictor_parts.items()},
+    }
+
+
+def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
+    settings = FitSettings.from_json(_SETTINGS.read(description["settings"]))
+    predictor, by_class = predictor_class(settings.model), parts["classes"].load()
+    policy_arrays = parts["policy"].load() if "policy" in parts else {}
+    profile = parts["profile"].load()
+    return FittedModel(
+        settings=settings,
+        classes=Classes.from_array(by_class["values"], description["positive"]),
+        encoder=_read_encoder(description["steps"], parts["encoder"].load()),
+        predictor=predictor.restore(description["predictor"], _under("predictor.", parts)),
+        policy=_read_policy(description["policy"], policy_arrays),
+        kappa=by_class["kappa"],
+        class_rows=by_class["rows"],
+        profile=ColumnProfile(**_PROFILE.read(profile)),
+        sparse_means=profile.get("sparse_means", np.zeros((0, 0))),
+        deciles=Deciles(**_DECILES.read(parts["deciles"].load())) if "deciles" in parts else None,
+        summaries={
+            kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
+            for kind, part in _under("summary.", parts).items()
+        },
+        partitions=_under("partition.", parts),
+        files=[
+            FittedFile(**_FILE.read(file), **{key: file.get(key) for key in _FILE_EXTRAS})
+            for file in description["files"]
+        ],
+        **_MODEL.read(description),
+    )
+
+
+def write_summary(summary: GroupedMoments | ColumnMoments) -> Part:
+    if isinstance(summary, ColumnMoments):
+        return MemoryPart(_COLUMN_MOMENTS.write(summary))
+    arrays = {"low": summary.low, "high": summary.high, "cells": np.array(list(summary.cells))}
+    for index, moments in enumerate(summary.cells.values()):
+        arrays |= _MOMENTS.write(moments, f"{{}}_{index}")
+    return MemoryPart(arrays)
+
+
+def read_summary(part: Part) -> GroupedMoments | ColumnMoments:
+    if "cells" not in (arrays := part.load()):
+        no_slots = {"slot_sums": np.zeros((0, len(arrays["class_totals"])))}
+        return ColumnMoments(**_COLUMN_MOMENTS.read({**no_slots, **arrays}))
+    cells = {
+        (fold, group): Moments(**_MOMENTS.read(arrays, f"{{}}_{index}"))
+        for index, (fold, group) in enumerate(arrays["cells"].tolist())
+    }
+    return GroupedMoments(cells, arrays["low"], arrays["high"])
+
+
+def _write_encoder(encoder: Encoder) -> tuple[list[Json], dict[str, Array]]:
+    arrays: dict[str, Array] = {}
+    for number, step in enumerate(encoder.steps):
+        arrays |= step.stored_arrays.write(step, f"{number}.{{}}")
+    return [{"kind": step.kind, **step.stored_values.write(step)} for step in encoder.steps], arrays
+
+
+def _read_encoder(steps: list[Json], arrays: Mapping[str, Array]) -> Encoder:
+    stored = [(values, _under(f"{number}.", arrays)) for number, values in enumerate(steps)]
+    return Encoder(tuple(STEPS[values["kind"]].restore(values, own) for values, own in stored))
+
+
+def _write_policy(policy: Policy) -> tuple[Json, dict[str, Array]]:
+    if policy.fitted is None:
+        return {}, {}
+    state: Json = {"abstain_below": policy.abstain_below, "record": policy.record}
+    arrays: dict[str, Any] = {}
+    for piece, kinds in _POLICY.items():
+        for kind, (own_type, value_keys, array_keys) in kinds.items():
+            if isinstance(value := getattr(policy, piece), own_type):
+                state[piece] = {"kind": kind, **value_keys.write(value)}
+                arrays |= array_keys.write(value, piece + "_{}")
+    return state, {key: array for key, array in arrays.items() if array is not None}
+
+
+def _read_policy(state: Json, arrays: Mapping[str, Array]) -> Policy:
+    if not state:
+        return Policy()
+    pieces, optional = {}, dict.fromkeys(("rule_costs", "rule_priors", "rule_error_weights"))
+    for piece in _POLICY.keys() & state.keys():
+        own_type, value_keys, array_keys = _POLICY[piece][state[piece]["kind"]]
+        own_arrays = array_keys.read({**optional, **arrays}, piece + "_{}")
+        pieces[piece] = own_type(**value_keys.read(state[piece]), **own_arrays)
+    return Policy(**pieces, abstain_below=state["abstain_below"], record=state["record"])
+
+
+def _under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): v for name, v in named.items() if name.startswith(prefix)}
