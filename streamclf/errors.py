@@ -24,6 +24,18 @@ class LimitError(UsageError):
     """The plan is past a stated limit, or cannot fit in memory."""
 
 
+class TaskMemoryError(LimitError):
+    """A task lacks `missing` bytes. The job's budget restates it with a limit that is enough."""
+
+    def __init__(self, cause: str, missing: float, remedy: str) -> None:
+        super().__init__(cause, missing, remedy)  # as they are, so that a worker can pickle it
+        self.cause, self.missing, self.remedy = cause, missing, remedy
+
+    def __str__(self) -> str:
+        more = f"Or raise --memory-limit: each task needs {byte_size(self.missing)} more."
+        return f"{self.cause}. {self.remedy} {more}"
+
+
 class DataError(StreamclfError, ValueError):
     """The data or the model cannot be used, or the fit failed on it."""
 
