@@ -15,9 +15,10 @@ from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 
-# Log odds past this all mean certainty, and a few such rows would flatten the whole fit.
-LOG_ODDS_REACH = 50.0
-ANY_REACH = 1e100
+# A few extreme scores would flatten the whole fit, so those past a reach are drawn in.
+_LEAST_REACH = 50.0
+_REACH_QUARTILES = 10  # times the upper quartile of the gaps below a row's best score
+_LARGEST_SCORE = 1e100
 _MOST_MIXED_CLASSES = 16  # the Hessian of a full map has K⁴ entries
 _ROWS_FOR_A_COEFFICIENT = 10
 _TILE_VALUES = 1 << 17
@@ -36,8 +37,9 @@ class Calibration:
     coefficients: Floats  # (K, K + 1) or (K, 2)
     centre: Floats  # (K,)
     spread: Floats  # (K,)
-    reach: float  # how far below a row's best score another may lie
+    reach: float  # a score farther than this below its row's best is drawn in
     class_totals: Floats  # (K,) of the rows that it was fitted on
+    clips: bool = False  # in formats 1 and 2, all such scores are tied at the reach
 
     @property
     def method(self) -> str:
@@ -80,7 +82,7 @@ class Calibration:
         return ArraySums((loss, gradient.ravel(), hessian.reshape(classes * width, -1)))
 
     def _inputs(self, scores: Floats) -> Floats:
-        return (_relative(scores, self.reach) - self.centre) / self.spread
+        return (_relative(scores, self.reach, self.clips) - self.centre) / self.spread
 
     def _from_inputs(self, inputs: Floats) -> Floats:
         slopes, intercepts = self.coefficients[:, :-1], self.coefficients[:, -1]
@@ -89,10 +91,24 @@ class Calibration:
         return odds - np.log(np.exp(odds).sum(axis=1, keepdims=True))
 
 
-def _relative(scores: Floats, reach: float) -> Floats:
-    """The scores within reach of each row's best, less their mean."""
-    finite = np.clip(scores, -ANY_REACH, ANY_REACH)
-    below = np.maximum(finite - finite.max(axis=1, keepdims=True), -reach)
+def _gaps(scores: Floats) -> Floats:
+    finite = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
+    return finite.max(axis=1, keepdims=True) - finite
+
+
+def _reach(scores: Floats) -> float:
+    gaps = _gaps(scores)
+    gaps = gaps[(gaps > 0) & (gaps < _LARGEST_SCORE / 2)]
+    usual = float(np.quantile(gaps, 0.75, method="lower")) if len(gaps) else 0
+    return max(_REACH_QUARTILES * usual, _LEAST_REACH)
+
+
+def _relative(scores: Floats, reach: float, clips: bool = False) -> Floats:
+    """The scores less their row's mean. Gaps past the reach keep their order, within twice it."""
+    gaps = _gaps(scores)
+    below = -np.minimum(gaps, reach)
+    if not clips:
+        below -= reach * (1 - reach / np.maximum(gaps, reach))
     return below - below.mean(axis=1, keepdims=True)
 
 
@@ -100,13 +116,11 @@ def hessian_bytes(classes: int) -> int:
     return 8 * (classes * (classes + 1 if classes <= _MOST_MIXED_CLASSES else 2)) ** 2
 
 
-def solve(
-    sample: ScoreSample, reach: float, terms_of_all: Callable[[Calibration], ArraySums]
-) -> Calibration:
+def solve(sample: ScoreSample, terms_of_all: Callable[[Calibration], ArraySums]) -> Calibration:
     """Fit the sample first, so that few passes over all the rows are left to make."""
     rows = sample.standing_for_all()
     on_sample = partial(Calibration.terms, class_rows=sample.class_rows, rows=rows)
-    fitted = _newton(_flat(sample, reach), on_sample)
+    fitted = _newton(_flat(sample, _reach(rows.scores)), on_sample)
     return fitted if sample.is_whole else _newton(fitted, terms_of_all)
 
 

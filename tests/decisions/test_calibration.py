@@ -12,7 +12,7 @@ from streamclf.decisions.calibration import Calibration
 from streamclf.summaries.scores import ScoredRows, ScoreSample
 
 
-def calibrated(scores, y, size=10**6, weights=None, reach=np.inf, passes=None):
+def calibrated(scores, y, size=10**6, weights=None, passes=None):
     keys = np.random.default_rng(0).permutation(len(y)).astype(np.uint64)
     rows = ScoredRows(scores, y, np.ones(len(y)) if weights is None else weights, keys)
     sample = ScoreSample.of(size, rows)
@@ -23,7 +23,7 @@ def calibrated(scores, y, size=10**6, weights=None, reach=np.inf, passes=None):
             passes.append(trial)
         return terms(trial)
 
-    return np.exp(calibration.solve(sample, reach, one_pass).log_probabilities(scores))
+    return np.exp(calibration.solve(sample, one_pass).log_probabilities(scores))
 
 
 def drawn(classes, rows, seed=0):
@@ -85,8 +85,26 @@ def test_a_few_wild_log_odds_do_not_flatten_the_rest():
     scores, y = drawn(2, 20_000)
     scores[:3] = [[0, 1e7], [-np.inf, 0], [1e7, 0]]
     y[:3] = [0, 0, 1]
-    found = calibrated(scores, y, reach=calibration.LOG_ODDS_REACH)
+    found = calibrated(scores, y)
     assert found[3:] == pytest.approx(softmax(scores[3:], axis=1), abs=0.03)
+
+
+def test_overconfident_log_odds_get_the_true_probabilities():
+    scores, y = drawn(2, 20_000)
+    assert calibrated(300 * scores, y) == pytest.approx(softmax(scores, axis=1), abs=0.02)
+
+
+def test_extreme_scores_keep_their_order():
+    scores, y = drawn(2, 2000)
+    scores[:4] = [[0, -1e6], [0, -1e4], [0, -1e3], [0, -100]]
+    assert (np.diff(calibrated(scores, y)[:4, 1]) > 0).all()
+
+
+def test_a_stored_calibration_that_clips_still_does():
+    ones = np.ones(2)
+    stored = Calibration(np.array([[0, 0], [0.1, 0]]), 0 * ones, ones, 50.0, ones, clips=True)
+    found = np.exp(stored.log_probabilities(np.array([[0, 50.0], [0, 900.0]])))
+    assert found[:, 1] == pytest.approx(expit(2.5))
 
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):

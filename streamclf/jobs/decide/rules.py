@@ -7,7 +7,7 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.decisions import calibration, minimax
-from streamclf.decisions.calibration import ANY_REACH, LOG_ODDS_REACH, Calibration
+from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.minimax import MinimaxOffsets
 from streamclf.decisions.policy import Policy
 from streamclf.errors import DataError, listing
@@ -38,12 +38,11 @@ def fit_calibration(model: FittedModel, rows: HeldOutScores) -> Calibration:
     sample, classes = rows.first.sample, len(model.classes)
     size = calibration.hessian_bytes(classes)
     rows.require_memory(MERGE_COPIES * size, f"Calibrating {classes:,} classes")
-    reach = LOG_ODDS_REACH if model.predictor.has_probabilities else ANY_REACH
 
     def terms_of_all(trial: Calibration) -> ArraySums:
         return rows.reduce(partial(trial.terms, sample.class_rows), "Calibrating", size)
 
-    return calibration.solve(sample, reach, terms_of_all)
+    return calibration.solve(sample, terms_of_all)
 
 
 def fit_offsets(policy: Policy, rows: HeldOutScores) -> MinimaxOffsets:
