@@ -41,7 +41,7 @@ class CandidateColumn:
     type: pa.DataType
     named: bool  # asked for by its own name, and so never left out
     categorical: bool  # asked for with --categorical
-    is_index: bool
+    unwanted: str | None  # why it is no feature by default, as for a row id
     is_category: bool = False  # says its writer
 
 
@@ -141,8 +141,8 @@ def _use_of(
 ) -> Sequence[Numeric | Categorical] | str:
     """The column's features, or the reason why it has none."""
     name, kind = column.name, values.value_type(column.type)
-    if column.is_index and not column.named:
-        return "it is an index, not data (name it in --features to use it)"
+    if column.unwanted:
+        return column.unwanted
     if column.categorical or values.is_string(kind):
         if not values.is_discrete(kind):
             return f"its type, {kind}, cannot be a category"

@@ -20,6 +20,7 @@ from streamclf.options import ByClass, check_class_weight
 
 MAX_CLASSES = 10_000
 FEWER_CLASSES = "Use fewer classes: merge the rare ones, or leave them out with --where."
+_YES_AND_NO = (("true", "false"), ("yes", "no"), ("1", "0"), ("1", "-1"))
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,17 @@ class Classes:
         positive: Any = None,
         provisional: bool = False,
         kind: pa.DataType | None = None,
+        rows: Array | None = None,
     ) -> Classes:
-        in_order = values.take(pc.sort_indices(values))
-        ordered = Classes(in_order, kind or values.type, None, provisional)
+        """`rows` counts the rows of each of the `values`, for the default positive class."""
+        order = pc.sort_indices(values).to_numpy()
+        ordered = Classes(values.take(order), kind or values.type, None, provisional)
         if len(values) == 1:
             return ordered
         if len(values) == 2:
-            chosen = 1 if positive is None else ordered.index(positive, "--positive", meanwhile=1)
+            chosen = _default_positive(ordered.texts, None if rows is None else rows[order])
+            if positive is not None:
+                chosen = ordered.index(positive, "--positive", meanwhile=chosen)
             return replace(ordered, positive=chosen)
         if positive is not None:
             raise UsageError(
@@ -49,6 +54,12 @@ class Classes:
                 f"{listing(ordered.texts)}. Leave it out, or make the label an expression."
             )
         return ordered
+
+    def keeping_positive(self, old: Classes) -> Classes:
+        """With the positive class of the model that is updated, if it is still one of two."""
+        if self.positive is None or old.positive is None:
+            return self
+        return replace(self, positive=self._numbers.get(old.texts[old.positive], self.positive))
 
     def settled(self) -> Classes:
         return replace(self, provisional=False)
@@ -139,6 +150,15 @@ class Classes:
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {text: number for number, text in enumerate(self.texts)}
+
+
+def _default_positive(texts: list[str], rows: Array | None) -> int:
+    """The yes of a yes and a no; else a class with under a third of the rows; else the last."""
+    words = [_loose(text).removesuffix(".0") for text in texts]
+    for yes, no in _YES_AND_NO:
+        if {*words} == {yes, no}:
+            return words.index(yes)
+    return 0 if rows is not None and 3 * rows[0] < rows.sum() else 1
 
 
 def _loose(text: str) -> str:

@@ -35,20 +35,15 @@ def is_prose(texts: pa.Array) -> bool:
     return distinct >= max(_MANY / 2, 0.3 * len(texts)) and _share(texts, _WORDS) > 0.4
 
 
-def names_a_time(column: str) -> bool:
-    return bool(_TIME_NAME.search(column))
-
-
-def is_id(column: str, integers: Floats, rows: int) -> bool:
-    """By its name; or since its many values count the rows, or lie far from 0 for their range."""
+def is_id(column: str, integers: Floats) -> bool:
+    """By its name, or since its many values are 64-bit hashes or lie far from 0 for their range."""
     found = np.unique(integers)
     if _ID_NAME.search(column):
         return len(found) > 2
-    if len(found) < _MANY or names_a_time(column):
+    if len(found) < _MANY or _TIME_NAME.search(column):
         return False
     span = found[-1] - found[0]
-    counts_rows = len(found) == len(integers) and 0.9 * rows < span < rows
-    return bool(counts_rows or found[0] > max(10 * span, 1e5) or span > 2.0**60)
+    return bool(found[0] > max(10 * span, 1e5) or span > 2.0**60)
 
 
 def has_heavy_tail(numbers: Floats) -> bool:

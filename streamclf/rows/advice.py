@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from streamclf.errors import listing
 from streamclf.expressions.terms import Column
-from streamclf.features import looks, values
+from streamclf.features import looks, row_keys, values
 from streamclf.features.cross import Cross
 from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
@@ -49,6 +49,8 @@ def advise(
     numbers = [step.column for step in layout.numeric if step.length is None]
     plain = {s.column: s for s in layout.categorical if type(s) is Categorical and not s.time_part}
     names = [name for name in [*numbers, *plain, *left_out] if name in columns and name not in made]
+    row_names = [n for n in names if left_out.get(n) in (row_keys.ROW_ID, row_keys.DATE_KEY)]
+    names = [name for name in names if name not in row_names]
     kinds = {name: columns[name].type for name in names if not columns[name].is_index}
     seen = {name: sample.column(name) for name in sample.schema.names} if sample else {}
     wanted = [n for n, kind in kinds.items() if values.is_string(kind) or n in numbers]
@@ -62,7 +64,7 @@ def advise(
     def of_column(name: str) -> Advice | None:
         kind, sampled = kinds[name], seen[name].drop_null() if name in seen else pa.nulls(0)
         if name in keys and name not in left_out:
-            return _of_key(name, kind)
+            return _of_key(name)
         if name in left_out and not values.is_discrete(kind):
             return _of_list(name, kind)
         if name in numbers and len(sampled):
@@ -73,21 +75,18 @@ def advise(
             )
         return None
 
-    times = [s.column for s in layout.categorical if s.time_part and s.column in keys - made]
-    advice = {name: _of_key(name, columns[name].type) for name in times}
+    advice = {name: Advice(name, "", "", (("exclude", name),)) for name in row_names}
     advice |= {name: own for name in kinds if (own := of_column(name))}
     pooled = (step for step in layout.categorical if step.pooled_share > _POOLED_SHARE)
     return [*advice.values(), *(_of_pooling(s) for s in pooled if s.column not in advice)]
 
 
-def _of_key(name: str, kind: pa.DataType) -> Advice:
-    passes = values.is_moment(kind) or looks.names_a_time(name)
+def _of_key(name: str) -> Advice:
     return Advice(
         name,
         "is a partition key, and is used as a feature",
         f"If later rows will have other values, use --exclude {name}. To keep it without this "
         "warning, name it in --features.",
-        (("exclude", name),) * passes,
     )
 
 
@@ -100,7 +99,7 @@ def _of_list(name: str, kind: pa.DataType) -> Advice | None:
 def _of_number(name: str, sampled: pa.Array, rows: int, is_tamed: bool) -> Advice | None:
     numbers = values.numbers_of(sampled)
     numbers = numbers[~np.isnan(numbers)]
-    if pa.types.is_integer(sampled.type) and looks.is_id(name, numbers, rows):
+    if pa.types.is_integer(sampled.type) and looks.is_id(name, numbers):
         distinct = pc.count_distinct(sampled).as_py()
         is_unique = distinct == len(numbers) and np.ptp(numbers) > 0.9 * (rows - 1)
         option = "exclude" if is_unique else "hash" if distinct > _FEW_VALUES else "categorical"

@@ -12,12 +12,15 @@ from streamclf.features.derived import Derived
 from streamclf.features.layout import Layout
 from streamclf.features.options import crosses, definition
 from streamclf.features.values import is_discrete, is_spark_matrix, is_spark_vector
+from streamclf.rows.keys import key_columns
 from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, with_leaves
 from streamclf.rows.target import Target
 from streamclf.rows.vectors import as_sparse, list_lengths
 from streamclf.sources.contract import Catalog, Column
 from streamclf.sources.memory import MATRIX_COLUMN
+
+_INDEX = "it is an index, not data (name it in --features to use it)"
 
 
 def draft_features(
@@ -72,13 +75,21 @@ def draft_features(
     # An index is left out anyway, so it does not matter if some files lack it.
     unused = {name for name in names if catalog.columns[name].is_index} - named
     columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
+    settled = named | categorical
+    unwanted = dict.fromkeys(unused, _INDEX)
+    unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
     candidates = [
         CandidateColumn(
-            c.name, c.type, c.name in named, c.name in categorical, c.is_index, c.is_category
+            c.name,
+            c.type,
+            c.name in named,
+            c.name in categorical,
+            unwanted.get(c.name),
+            c.is_category,
         )
         for c in columns
     ]
-    settled = named | categorical
+    settled |= unwanted.keys()
     doubts = (c.category_doubt for c in columns if c.category_doubt and c.name not in settled)
     catalog.warnings.extend(doubts)
     is_matrix = names == [MATRIX_COLUMN] and not catalog.files

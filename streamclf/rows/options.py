@@ -21,7 +21,11 @@ class RowOptions(FeatureOptions):
         check_class_weight,
         partial(by_class, flag="--class-weight", word="balanced"),
     )
-    positive: Any = option(None, "CLASS", "The positive one of two classes [the last].")
+    positive: Any = option(
+        None,
+        "CLASS",
+        "The positive one of two classes [true, 1 or yes; else a rare one; else the last].",
+    )
     folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
     group: str | None = option(None, "COL", "Hold out rows with the same value together.")
     keep_summaries: bool = switch(

@@ -36,10 +36,12 @@ def test_inspect_and_fit_name_each_option_and_the_suggestion_mends_all(cli, tmp_
         cli("inspect", *given, "--json").json,
         cli("fit", *given, "-o", "m", "--json").json,
     )
-    remedies = ("--exclude txn_id", "--hash user_id", "--hash merchant_id", "--hash tags")
-    for remedy in (*remedies, "--text memo", "--bins 32", "--exclude day"):
+    remedies = ("--hash user_id", "--hash merchant_id", "--hash tags")
+    for remedy in (*remedies, "--text memo", "--bins 32"):
         assert remedy in " ".join(found["warnings"])
         assert remedy in " ".join(fitted["warnings"])
+    for name in ("txn_id", "day"):
+        assert found["columns"][name]["use"] == f"left out: {fitted['left_out'][name]}"
     command = found["suggested_command"]
     assert cli("inspect", *given).out.splitlines()[-1].strip() == command
     _, *words = shlex.split(command.replace("--l2 auto", "--l2 0.01 --hash-bits 12"))
@@ -53,7 +55,7 @@ def test_inspect_and_fit_name_each_option_and_the_suggestion_mends_all(cli, tmp_
         ("c", TIMES.strftime("%d/%m/%Y %H:%M"), "times written as text"),
         ("c", [f"a note of kind {n % 900}" for n in range(ROWS)], "--text c"),
         ("c", [f"这是第{n % 900}条很长的留言内容" for n in range(ROWS)], "--text c"),
-        ("c", random.permutation(ROWS), "--exclude c"),
+        ("c", random.permutation(ROWS), "left out: it is a row id"),
         ("c", 7_000_000 + random.integers(0, 900, ROWS), "--hash c"),
         ("storeId", random.integers(0, 9, ROWS), "--categorical storeId"),
         ("c", random.pareto(1, ROWS), "--derive 'log_c = log1p(c)'"),

@@ -1,0 +1,119 @@
+"""Which columns only tell rows apart: row ids, and partition keys that are dates or times.
+
+Later rows have values that training never saw, so what a model learns from these misleads it.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.features import values
+
+ROW_ID = "it is a row id (name it in --features to use it)"
+DATE_KEY = "it is a partition key that is a date or a time (name it in --features to use it)"
+# Fewer values can all differ by chance.
+_FEWEST_NAMED_IDS, _FEWEST_TEXT_IDS, _FEWEST_IDS = 20, 50, 100
+_DISTINCT_SHARE = 0.9
+_LONG_NUMBER = 1e10
+_WIDEST_STEP = 10  # between the ids of neighbouring rows, where a filter has left gaps
+
+# These match a name's words in lower case, joined by underscores.
+_ROW_NUMBER = re.compile(r"row_?(id|idx|index|no|num|number)|unnamed_0|index_level_\d+")
+_ID = re.compile(r"(.*_)?(id|uid|uuid|guid|key|pk|idx|seq|serial|no|nr)|id_.*|index|row")
+_QUANTITY = re.compile(
+    r"(.*_)?(rank|score|amount|price|cost|income|salary|balance|cents|age|count|size|length"
+    r"|weight|height|distance|duration|value|feature)(_.*)?|(feature|[abfvxz])?_?\d*"
+)
+_TIME = re.compile(
+    r"(.*_)?(date|datetime|time|timestamp|ts|dt|ds|epoch|period|year|yr|quarter|qtr|month|week|wk"
+    r"|day|hour|hr|minute|ymd|y{2,4}(mm(dd(hh)?)?)?|mm|dd|hh)(_(id|key|utc|num|of_[a-z]+))?"
+    r"|(date|dt)_.*"
+)
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"{_YEAR}{_MONTH}({_DAY}([t_ -]?\d\d.*)?)?"  # 202603, 20260301, 20260301T05
+    rf"|{_YEAR}[-/._](0?[1-9]|1[0-2])([-/._]\d.*)?"  # 2026-03, 2026-03-01-05
+    rf"|{_YEAR}[-_]?[wqh]\d\d?"  # 2026-W09, 2026Q1
+    rf"|\d\d?[-/._]\d\d?[-/._]{_YEAR}.*"  # 01-03-2026
+    rf"|(\d\d?[-_ ]?)?{_MONTH_NAME}[-_ ]?{_YEAR}|{_YEAR}[-_ ]?{_MONTH_NAME}([-_ ]?\d\d?)?"
+    r"|1\d{7}00(000)?"  # seconds or milliseconds from 1970
+)
+_TIME_PART = re.compile(rf"[a-z]?\d[\dtz:._ +-]*|{_MONTH_NAME}")
+
+
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))).lower()
+
+
+def date_keys(keys: Mapping[str, Collection[str]]) -> set[str]:
+    """Of partition keys, outermost first and each with its values as text, those that are times."""
+    found, below_year = set(), False
+    for name, texts in keys.items():
+        words = _words(name)
+
+        def all_match(pattern: str | re.Pattern[str], texts: Collection[str] = texts) -> bool:
+            return bool(texts) and all(re.fullmatch(pattern, text.lower()) for text in texts)
+
+        is_initial = words == "y" if all_match(_YEAR) else below_year and words in ("m", "d", "h")
+        if _TIME.fullmatch(words) or is_initial:
+            is_time = all_match(_TIME_PART) or any(_DATE.fullmatch(t.lower()) for t in texts)
+        else:
+            is_time = all_match(_DATE) and not _ID.fullmatch(words)
+        if is_time:
+            found.add(name)
+            below_year = below_year or all_match(_YEAR)
+    return found
+
+
+def is_text_id(distinct: int, rows: int, max_levels: int) -> bool:
+    """Whether nearly every row has a text of its own, such as a UUID."""
+    return distinct > min(max_levels, _FEWEST_TEXT_IDS) and distinct >= _DISTINCT_SHARE * rows
+
+
+def may_be_row_id(name: str, kind: pa.DataType) -> bool:
+    """Whether a column of numbers is worth testing with `is_row_id`."""
+    words = _words(name)
+    if _ID.fullmatch(words) or _ROW_NUMBER.fullmatch(words):
+        return values.is_number(kind) and not pa.types.is_boolean(kind)
+    is_whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
+    return is_whole and kind.bit_width > 8 and not _QUANTITY.fullmatch(words)
+
+
+def is_row_id(name: str, sample: pa.Array, rows: int) -> bool:
+    """`sample` has runs of neighbouring rows, in their order, out of about `rows` in all.
+
+    Distinct values are not enough, since a measurement may have them too. The name must also be
+    an id's, or the values must be 64-bit hashes, long numbers that start alike, or too close
+    together to differ by chance.
+    """
+    sample = sample.filter(pc.invert(pc.is_null(sample, nan_is_null=True)))
+    words, numbers = _words(name), values.numbers_of(sample)
+    distinct = pc.count_distinct(sample).as_py()
+    if distinct < _FEWEST_NAMED_IDS or not np.array_equal(numbers, numbers.round()):
+        return False
+    if _ROW_NUMBER.fullmatch(words):  # it may start again in each file
+        return True
+    ids, share = pc.cast(sample, pa.int64(), safe=False).to_numpy(), distinct / len(sample)
+    steps, gaps = np.diff(ids), np.diff(np.unique(ids))
+    in_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > _DISTINCT_SHARE
+    if _ID.fullmatch(words):
+        # A row may be repeated. An id that recurs out of order is that of a user or the like.
+        return bool(share > (0.3 if in_order else 0.99))
+    if distinct < _FEWEST_IDS or share < _DISTINCT_SHARE:
+        return False
+    span, is_time = np.ptp(numbers), _TIME.fullmatch(words) or words.endswith("_at")
+    if not is_time and (span > 2.0**60 or numbers.min() > max(10 * span, _LONG_NUMBER)):
+        return True
+    gap = float(np.median(gaps))
+    if in_order:
+        gap /= np.gcd.reduce(gaps)
+        is_dense = gap <= _WIDEST_STEP
+    else:
+        is_dense = gap * distinct <= 2 * max(rows, distinct)
+    # Independent draws as close together as these would repeat about this often.
+    chance_repeats = distinct / gap / 3
+    return bool(is_dense and chance_repeats >= 10 + 5 * (len(ids) - distinct))

@@ -1,0 +1,69 @@
+"""Finding a scan's row ids and date keys, from its paths and a few of its batches."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from streamclf.features import row_keys, values
+from streamclf.rows.scan import Scan
+from streamclf.sources.contract import Column, InputFile, Shard
+from streamclf.sources.files.hive import keys_of
+
+_SAMPLED_SHARDS = 4
+_SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # the batches, and the work space of a test
+
+
+def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
+    """Those of the columns that are row ids or date keys, each with the reason."""
+    keys = _partition_values(scan.catalog.files)
+    dates = row_keys.date_keys(keys)
+    found = {
+        column.name: row_keys.DATE_KEY
+        for column in columns
+        if column.name in dates or (column.name in keys and values.is_moment(column.type))
+    }
+    names = [
+        column.name
+        for column in columns
+        if column.name not in keys
+        and not column.is_blank
+        and row_keys.may_be_row_id(column.name, values.value_type(column.type))
+    ]
+    return found | dict.fromkeys(_row_ids(scan, names) if names else (), row_keys.ROW_ID)
+
+
+def _partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
+    """A table's log gives its partitions, whatever its folders are called."""
+    folders = {f"/{f.partition or ''}" if f.table else f.path.rpartition("/")[0] for f in files}
+    texts: dict[str, set[str]] = defaultdict(set)
+    for folder in sorted(folders):
+        for name, text in keys_of(folder, "").items():
+            texts[name].update([text] if text else [])
+    return texts
+
+
+def _row_ids(scan: Scan, names: Sequence[str]) -> list[str]:
+    shards = scan.shards(names, _SAMPLE_COPIES * len(names))
+    rows = sum(file.rows for file in scan.catalog.files) or sum(s.rows or 0 for s in shards)
+    stride = -(-len(shards) // _SAMPLED_SHARDS)
+    for first in range(stride):  # a filter may leave the first ones empty
+        work = partial(_row_ids_in, names, rows)
+        (found,) = scan.runtime.map(work, [shards[first::stride]], "Looking for row ids")
+        if found is not None:
+            return found
+    return []
+
+
+def _row_ids_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> list[str] | None:
+    """Judged by the first batch of each shard; None if they have no rows."""
+    tables = [b.table for shard in shards for b in islice(filter(len, shard.batches()), 1)]
+    if not tables:
+        return None
+
+    def sample(name: str) -> pa.Array:
+        return pa.concat_arrays([values.decoded(table.column(name)) for table in tables])
+
+    return [name for name in names if row_keys.is_row_id(name, sample(name), rows)]
