@@ -16,13 +16,13 @@ from streamclf.errors import LimitError
 from streamclf.features import calendar, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
+from streamclf.features.row_keys import is_text_id
 from streamclf.features.step import ColumnStep, Edges, Feature, LeftOut, Surveyor, require_type
 from streamclf.features.values import spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
 
 IDENTIFIER_VALUES = 100_000  # a string column with more distinct values names rows
-IDENTIFIER_SHARE = 0.9
 MAX_DISTINCT = 1_000_000  # how far the values of a column asked for by name are counted
 
 
@@ -133,7 +133,7 @@ class Categorical(ColumnStep):
 
     def names_rows(self, tally: Tally, max_levels: int) -> bool:
         rows = tally.rows.sum() + tally.unlisted.rows
-        nearly_unique = tally.distinct > max_levels and tally.distinct >= IDENTIFIER_SHARE * rows
+        nearly_unique = is_text_id(tally.distinct, rows, max_levels)
         return self.may_be_identifier and bool(tally.overflowed or nearly_unique)
 
     def learned(self, summary: Tally, options: ColumnOptions) -> Categorical | LeftOut:

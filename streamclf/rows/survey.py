@@ -228,7 +228,10 @@ def classes_found(
 ) -> Classes:
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
-    classes = Classes.of(survey.labels.values, settings.positive, provisional, target.label_type)
+    labels = survey.labels
+    classes = Classes.of(
+        labels.values, settings.positive, provisional, target.label_type, labels.rows
+    )
     if len(classes) < 2 and not provisional:
         raise DataError(
             f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "

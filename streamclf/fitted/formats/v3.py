@@ -56,7 +56,7 @@ _POLICY: dict[str, dict[str, tuple[type, StoredKeys, StoredKeys]]] = {
     "calibration": {
         "softmax": (
             Calibration,
-            StoredKeys("reach"),
+            StoredKeys("reach").or_else(clips=True),
             StoredKeys("coefficients centre spread class_totals"),
         )
     },

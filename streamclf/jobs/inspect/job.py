@@ -43,7 +43,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         layout, identifiers = layout.learned(survey.of_steps, settings)
         advice = advise(scan, target, layout, left_out | identifiers, settings, survey.rows)
     log.warn_all([*scan.fault_warnings(), *warnings_of(advice, takes_slots=True, scale_free=False)])
-    classes = Classes.of(survey.labels.values)
+    classes = Classes.of(survey.labels.values, rows=survey.labels.rows)
     layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
@@ -55,6 +55,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     by_class = {
         "classes": classes.to_json(),
         "class_counts": dict(zip(classes.texts, counts, strict=True)),
+        **({} if classes.positive is None else {"positive": classes.to_json()[classes.positive]}),
         "dropped": survey.dropped,
     }
     values = {

@@ -173,13 +173,16 @@ def _row_counts(
     """The counts over old and new rows, and the new number of each old class."""
     found = survey.labels
     labels = _all_labels(old.classes, found.values)
-    classes = Classes.of(labels, old.settings.positive, provisional, old.classes.type)
+    classes = Classes.of(labels, kind=old.classes.type)
     class_map, places = classes.encode(old.classes.values), classes.encode(found.values)
     rows, totals = np.zeros(len(classes), np.int64), np.zeros(len(classes))
     if not refit:
         rows[class_map], totals[class_map] = old.class_rows, old.profile.class_totals
     rows[places] += found.rows
     totals[places] += found.weights
+    classes = Classes.of(classes.values, old.settings.positive, provisional, classes.type, rows)
+    if old.settings.positive is None:
+        classes = classes.keeping_positive(old.classes)
     return RowCounts(layout, classes, rows, totals, survey.rows), class_map
 
 

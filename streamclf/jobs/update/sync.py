@@ -62,7 +62,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
             partitions = None
             log.warn(TOO_MANY_VALUES)
     survey = survey or take_survey(scan, target, layout, settings.max_levels)
-    classes = classes_found(scan, target, survey, settings)
+    classes = classes_found(scan, target, survey, settings).keeping_positive(old.classes)
     if not fixed:
         layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
     counts = RowCounts.of(survey, layout, classes)
