@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 import numpy as np
 
 from streamclf.expressions.expression import Expression, parse
 from streamclf.rows.scan import Scan
+from streamclf.rows.sketches import RowSketch
 from streamclf.rows.target import ARRAY_COLUMNS
 from streamclf.sources.contract import Batch, Catalog, InputFile
 
@@ -29,10 +30,16 @@ class FittedFile:
     version: int | None = None  # of that table
     partition: str | None = None  # in that table
     rows: int | None = None  # that it gave, noted for a model that stores them in this order
+    stamp: str | None = None  # as in `InputFile`, when its rows were last read
+    sketch: RowSketch | None = field(default=None, compare=False)  # formats 1 and 2 have none
 
 
 def record(
-    scan: Scan, used: Collection[int], columns: Sequence[str], rows: Mapping[int, int] | None = None
+    scan: Scan,
+    used: Collection[int],
+    columns: Sequence[str],
+    rows: Mapping[int, int] | None = None,
+    sketches: Mapping[int, RowSketch] | None = None,
 ) -> list[FittedFile]:
     """An entry for each used file, under the filter that it was read with."""
     files, entries = scan.catalog.files, []
@@ -47,8 +54,9 @@ def record(
                 fingerprint = scan.catalog.range_digest(index, file.rows, columns)
                 place = file.table, versions.get(file.table or ""), file.partition
                 count = None if rows is None else rows.get(index, 0)
+                read = count, file.stamp, (sketches or {}).get(index)
                 entries.append(
-                    FittedFile(file.path, fingerprint, where, first_row, file.rows, *place, count)
+                    FittedFile(file.path, fingerprint, where, first_row, file.rows, *place, *read)
                 )
     return entries
 
