@@ -79,6 +79,7 @@ def learn(
             rows.survey.files,
             columns,
             rows.survey.file_rows if kind.updates == "append" else None,
+            passes.sketches.by_file,
         ),
         columns=columns,
         text_columns=[

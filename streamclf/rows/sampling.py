@@ -16,6 +16,7 @@ from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
 from streamclf.features.options import CROSS_BINS
 from streamclf.rows.scan import Scan, batches_of
+from streamclf.rows.sketches import FileSketches
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.rows.tasks import CountedSummary, ExampleReader, column_moments, grouped_moments
 from streamclf.runtime.budget import MemoryBudget
@@ -35,9 +36,12 @@ def sample_keys(batch: Batch, seed: int) -> Array:
 class WithSample:
     summary: Any
     sample: TableSample
+    sketches: FileSketches | None = None
 
     def merge(self, other: WithSample) -> WithSample:
-        return WithSample(self.summary.merge(other.summary), self.sample.merge(other.sample))
+        sketches = self.sketches and other.sketches and self.sketches.merge(other.sketches)
+        summary, sample = self.summary.merge(other.summary), self.sample.merge(other.sample)
+        return WithSample(summary, sample, sketches)
 
 
 def sample_for(rows: int, numbers: int) -> TableSample:
@@ -47,11 +51,15 @@ def sample_for(rows: int, numbers: int) -> TableSample:
 
 
 def moments_task(
-    reader: ExampleReader, grouping: Grouping | None, budget: MemoryBudget, sample: TableSample
+    reader: ExampleReader,
+    grouping: Grouping | None,
+    budget: MemoryBudget,
+    sample: TableSample,
+    sketches: FileSketches | None = None,
 ) -> Callable[[Sequence[Shard]], CountedSummary[WithSample]]:
     if grouping is None:
-        return partial(_sampling, column_moments, reader, (), sample)
-    return partial(_sampling, grouped_moments, reader, (grouping, budget), sample)
+        return partial(_sampling, column_moments, reader, (), sample, sketches)
+    return partial(_sampling, grouped_moments, reader, (grouping, budget), sample, sketches)
 
 
 def _sampling(
@@ -59,17 +67,19 @@ def _sampling(
     reader: ExampleReader,
     more: Sequence[Any],
     sample: TableSample,
+    sketches: FileSketches | None,
     shards: Sequence[Shard],
 ) -> CountedSummary[WithSample]:
-    """Run `task(reader, *more, shards)`, and keep a sample of the rows that it reads."""
+    """Run `task(reader, *more, shards)`, and sample and sketch the rows that it reads."""
 
     def tap(rows: LabelledBatch) -> None:
-        nonlocal sample
+        nonlocal sample, sketches
+        sketches = sketches and sketches.with_rows(rows.batch)
         keys = sample_keys(rows.batch, reader.target.seed)
         sample = sample.with_rows(rows.batch.table, keys, rows.weights)
 
     counted = task(replace(reader, tap=tap), *more, shards)
-    return CountedSummary(WithSample(counted.summary, sample.trimmed()), counted.rows)
+    return CountedSummary(WithSample(counted.summary, sample.trimmed(), sketches), counted.rows)
 
 
 def sample_columns(

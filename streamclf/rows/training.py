@@ -23,6 +23,7 @@ from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.passes import RowPasses
 from streamclf.rows.sampling import moments_task, sample_for
 from streamclf.rows.scan import MERGE_COPIES
+from streamclf.rows.sketches import FileSketches, hashes_per_file
 from streamclf.rows.survey import SurveyedRows
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
@@ -76,6 +77,8 @@ class TrainingPasses(RowPasses):
         )
         self.summaries: dict[str, Any] = {}  # the last of each kind, for the model to keep
         self.sample: SampledRows | None = None  # of the rows that were read, once moments are taken
+        per_file = hashes_per_file(len(rows.survey.files))
+        self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
         self._grouped: dict[Any, GroupedMoments] = {}
         if slots := self._layout.slots:
             what = f"A model of {slots:,} slots for each of {len(classes):,} classes"
@@ -186,10 +189,11 @@ class TrainingPasses(RowPasses):
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         """Scatter matrices by `grouping`, or else the moments of each column; and a sample."""
         sample = sample_for(self._rows, self._layout.numbers)
-        work = moments_task(reader, grouping, self._runtime.budget, sample)
+        sketches = replace(self.sketches, by_file={})
+        work = moments_task(reader, grouping, self._runtime.budget, sample, sketches)
         title = "Summing moments" if grouping else "Measuring columns"
         found = self._pass(work, self._shards, title, size)
-        self.sample = found.sample.finish()
+        self.sample, self.sketches = found.sample.finish(), found.sketches
         return found.summary
 
     def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
