@@ -100,9 +100,9 @@ def is_row_id(name: str, sample: pa.Array, rows: int) -> bool:
     ids, share = pc.cast(sample, pa.int64(), safe=False).to_numpy(), distinct / len(sample)
     steps, gaps = np.diff(ids), np.diff(np.unique(ids))
     in_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > _DISTINCT_SHARE
-    if _ID.fullmatch(words):
-        # A row may be repeated. An id that recurs out of order is that of a user or the like.
-        return bool(share > (0.3 if in_order else 0.99))
+    # A row may be repeated, but an id that recurs out of order is that of a user or the like.
+    if _ID.fullmatch(words) and share > (0.3 if in_order else 0.99):
+        return True
     if distinct < _FEWEST_IDS or share < _DISTINCT_SHARE:
         return False
     span, is_time = np.ptp(numbers), _TIME.fullmatch(words) or words.endswith("_at")

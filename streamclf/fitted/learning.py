@@ -1,6 +1,5 @@
 """From surveyed rows to a fitted model: the part that fit, update and compare share."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -102,7 +101,7 @@ def learn(
     sample = ScoredSample.of(model, passes.sample, rows.target, rows.counts.rows)
     for warning in () if added_to else sample.masking_warnings(model):
         passes.job.warn(warning)
-    return replace(model, deciles=sample.deciles(added_to.deciles if added_to else None))
+    return sample.for_drift(model, added_to)
 
 
 def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) -> Floats:

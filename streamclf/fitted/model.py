@@ -21,6 +21,8 @@ from streamclf.rows.target import LABEL_COLUMN
 from streamclf.sources.contract import AsFitted
 from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.slot_usage import SlotUsage
+from streamclf.summaries.unweighted import UnweightedProfile
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class FittedModel:
     partitions: Mapping[str, Part] = field(default_factory=dict)  # of --keep-summaries
     literal_columns: Sequence[str] = ()  # as in `AsFitted`
     deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none
+    slot_usage: SlotUsage | None = None  # of hashed and sparse columns, for drift
+    unweighted: UnweightedProfile | None = None  # for drift, where the rows had weights
     sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`
 
     @property

@@ -1,8 +1,8 @@
-"""What a new model makes of a sample of its training rows: deciles for drift, and any masking."""
+"""What a new model makes of a sample of its training rows: drift baselines, and any masking."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.watch import leads
 from streamclf.rows.target import Target
 from streamclf.summaries.deciles import Deciles
+from streamclf.summaries.raw import RawBlock
+from streamclf.summaries.slot_usage import SlotUsage
 from streamclf.summaries.table_sample import SampledRows
+from streamclf.summaries.unweighted import UnweightedProfile
 
 _MOST_SCORES = 1 << 20
 _MASKING_LOSS = 0.05  # of accuracy, beyond chance
@@ -23,12 +26,13 @@ class ScoredSample:
     weights: Floats  # as of all the rows that it stands for
     scores: Floats  # of its first rows
     y: Array
+    raw: RawBlock | None = None
+    total: int = 0  # the rows that it was drawn from
 
     @staticmethod
     def of(
         model: FittedModel, rows: SampledRows | None, target: Target, total: int
     ) -> "ScoredSample":
-        """`total` is the number of rows that it was drawn from."""
         encoder, classes = model.encoder, model.classes
         scores = np.empty((0, len(classes)))
         if rows is None:
@@ -36,7 +40,7 @@ class ScoredSample:
                 np.empty((0, encoder.layout.numbers + 1)), np.empty(0), scores, np.empty(0, int)
             )
         table, label = rows.table, target.label
-        own = encoder.layout.only(encoder.layout.numeric).extract(table, str)[0]
+        own = encoder.layout.extract(table, str)[0]
         numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
         table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
         # A model that searches its stored rows is slow to start, and would find these among them.
@@ -44,10 +48,43 @@ class ScoredSample:
             scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
             numbers[: len(scores), -1] = leads(scores)
         y = classes.encode(table.column(label) if isinstance(label, str) else label.evaluate(table))
-        return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y)
+        return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
 
-    def deciles(self, earlier: Deciles | None) -> Deciles:
-        return (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
+    def for_drift(self, model: FittedModel, old: FittedModel | None) -> FittedModel:
+        """The model with what new rows are compared with. `old` is the one that was updated."""
+        earlier = old.deciles if old else None
+        deciles = (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
+        return replace(
+            model,
+            deciles=deciles,
+            slot_usage=self._slot_usage(len(model.encoder.layout.sparse), old),
+            unweighted=self._unweighted(model, deciles, old),
+        )
+
+    def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
+        earlier = old.slot_usage if old else None
+        # The slots of a model that has no record of them would all count as unseen.
+        if self.raw is None or self.raw.sparse is None or (old and not earlier):
+            return earlier
+        w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])
+        return SlotUsage.of(self.raw.sparse, columns, w, earlier)
+
+    def _unweighted(
+        self, model: FittedModel, deciles: Deciles, old: FittedModel | None
+    ) -> UnweightedProfile | None:
+        has_weights = not np.allclose(model.profile.class_totals, model.class_rows, rtol=1e-9)
+        if not (has_weights or model.settings.weight or (old and old.unweighted)):
+            return None
+        layout = model.encoder.layout
+        codes = np.zeros(0, int) if self.raw is None else self.raw.codes
+        found = UnweightedProfile.of(self.numbers, codes, layout.levels, deciles.edges, self.total)
+        if old and old.deciles:
+            earlier = old.unweighted or UnweightedProfile.of_profile(
+                old.profile, old.deciles, int(old.class_rows.sum())
+            )
+            same_edges = (old.deciles.edges == deciles.edges).all(axis=1)
+            found = found.plus(earlier, old.encoder.layout.places_in(layout), same_edges)
+        return found if found.totals[0] else None
 
     def masking_warnings(self, model: FittedModel) -> Iterator[str]:
         """Least squares gives class k the score π(1 + u), and u - var(u)/2 ranks class means."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,9 +14,11 @@ from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch
 from streamclf.sources.contract import Batch
+from streamclf.summaries import slot_usage
 from streamclf.summaries.column_sums import NO_CODE, ColumnSums
 from streamclf.summaries.deciles import CELLS, cell_weights, cells_of
 from streamclf.summaries.raw import RawBlock, ratio
+from streamclf.summaries.sparse import Sparse
 
 LEVEL_CELLS = 32
 # A file's first rows are all counted. Later ones thin out, and each stands for those passed over.
@@ -38,7 +41,8 @@ class SampledCells(NamedTuple):
     places: Array  # for each row of the batch, its place among these, or -1
     numbers: Array  # (m, p + 1), the scores last
     levels: Array  # (m, C)
-    weights: Floats
+    sparse: Sparse | None
+    weights: Floats  # the rows that each stands for
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Watch:
     codes: Array  # (2, C) the code of a value with no level of its own, and that of a null
     edges: Floats | None  # None for a model that stores no deciles
     level_cells: Array  # (levels + 1,) the last for an unseen value
+    seen_slots: Array | None  # as in `SlotUsage`
 
     @staticmethod
     def of(model: FittedModel) -> Watch:
@@ -61,13 +66,10 @@ class Watch:
         weights = model.profile.level_weights.sum(axis=1)
         cells = [_grouped(weights[start:stop]) for start, stop in pairwise(layout.level_starts)]
         edges = model.deciles.edges if model.deciles else None
-        return Watch(
-            model.encoder.layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]])
-        )
+        seen = model.slot_usage.seen if model.slot_usage else None
+        return Watch(layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]]), seen)
 
-    def sample(
-        self, batch: Batch, scored: ScoredBatch[Any], w: Floats | None
-    ) -> SampledCells | None:
+    def sample(self, batch: Batch, scored: ScoredBatch[Any]) -> SampledCells | None:
         if self.edges is None:
             return None
         numbers = batch.row_numbers()
@@ -77,34 +79,43 @@ class Watch:
         if not len(rows):
             return None
         values = np.vstack([scored.raw.numbers.of_rows(rows).T, leads(scored.scores[rows])]).T
-        weights = reach[rows].astype(float) / _WHOLE_ROWS * (1 if w is None else w[rows])
+        weights = reach[rows].astype(float) / _WHOLE_ROWS
         places = np.full(len(batch), -1, np.int32)
         places[rows] = np.arange(len(rows))
         levels = self.level_cells[scored.raw.codes[:, rows].T]
-        return SampledCells(places, cells_of(values, self.edges), levels, weights)
+        sparse = None if scored.raw.sparse is None else scored.raw.sparse.take(rows)
+        return SampledCells(places, cells_of(values, self.edges), levels, sparse, weights)
 
     def sums(
-        self, raw: RawBlock, w: Floats | None, sample: SampledCells | None, rows: Any = slice(None)
+        self, raw: RawBlock, sample: SampledCells | None, rows: Any = slice(None)
     ) -> ColumnSums:
-        """`raw` and `w` are of those `rows` of the batch that was sampled."""
-        sums = ColumnSums.of(raw, self.codes, w)
+        """`raw` is of those `rows` of the batch that was sampled."""
+        sums = ColumnSums.of(raw, self.codes)
         if sample is None:
             return sums
         own = sample.places[rows][sample.places[rows] >= 0]
         weights = sample.weights[own]
-        cells = (
+        cells: list[Any] = [
             [weights.sum(), weights @ weights],
             cell_weights(sample.numbers[own], CELLS + 1, weights)[:, :-1],
             cell_weights(sample.levels[own], LEVEL_CELLS + 1, weights)[:, :-1],
-        )
+        ]
+        if self.seen_slots is not None and sample.sparse is not None:
+            cells.append(slot_usage.slot_cells(sample.sparse.take(own), self.seen_slots, weights))
         return replace(sums, cells=np.concatenate(cells, axis=None))
 
-    def cells_in(self, sums: ColumnSums) -> tuple[Floats, Floats]:
-        """The effective rows in each cell of the numbers and scores, and of the categories."""
-        split = (self.numbers + 1) * CELLS
-        cells = np.broadcast_to(sums.cells, 2 + split + self.codes.shape[1] * LEVEL_CELLS)
-        rows = cells[2:] * ratio(cells[:1], cells[1:2])
-        return rows[:split].reshape(-1, CELLS), rows[split:].reshape(-1, LEVEL_CELLS)
+    def cells_in(self, sums: ColumnSums) -> list[Floats]:
+        """The effective rows in each cell: of numbers and scores, categories and sparse columns."""
+        sparse = 0 if self.seen_slots is None else len(self.seen_slots)
+        shapes = [
+            (self.numbers + 1, CELLS),
+            (self.codes.shape[1], LEVEL_CELLS),
+            (sparse, slot_usage.LINES, slot_usage.CELLS),
+        ]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        cells = np.broadcast_to(sums.cells, 2 + ends[-1])
+        parts = np.split(cells[2:] * ratio(cells[:1], cells[1:2]), ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _grouped(weights: Floats) -> Array:

@@ -5,8 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 
-from streamclf import LeastSquaresClassifier, load, read
+from streamclf import LeastSquaresClassifier, NaiveBayesClassifier, load, read
 from tests.jobs.judged import rows, written
 from tests.tables import write
 
@@ -163,3 +164,81 @@ def test_a_model_of_format_1_keeps_its_tests():
     table = pq.read_table(stored / "rows.parquet")
     drift = load(stored / "models" / "lda").update(table).evaluate(table).drift
     assert (drift["score_shift"], drift["columns"]["a"]["share_shift"]) == (None, None)
+
+
+def payments(count, seed, fraud_share=0.05, scale=1):
+    random = np.random.default_rng(seed)
+    y = random.random(count) < fraud_share
+    web = random.random(count) < np.where(y, 0.9, 0.2)
+    columns = {
+        "amount": scale * random.gamma(2, 50, count) * np.where(y, 3, 1),
+        "age": np.where(y, np.nan, random.normal(size=count)),
+        "channel": np.where(web, "web", "shop"),
+        "shop": (random.integers(0, 9, count) + 9 * y).astype(str),
+    }
+    return pa.table(columns | {"y": y, "w": np.where(y, 19.0, 1.0)})
+
+
+def test_weights_cause_no_drift_and_hide_none(tmp_path):
+    clf = LeastSquaresClassifier(hash="shop", hash_bits=8, l2=0.1, tol=1e-3)
+    clf.fit(payments(3000, 0), "y", sample_weight="w").save(tmp_path / "m")
+    clf, like = load(tmp_path / "m"), payments(3000, 1)
+    drift = clf.evaluate(like).drift
+    assert drift["drifted_columns"] == 0
+    training_mean = np.mean(payments(3000, 0)["amount"])
+    assert drift["columns"]["amount"]["training_mean"] == pytest.approx(training_mean)
+    assert clf.evaluate(like, sample_weight="w").drift == drift
+    # These are the rows that the weights make the training rows stand for.
+    assert drift_warnings(clf.evaluate(payments(3000, 2, fraud_share=0.5))) == []
+    assert "'amount'" in drift_warnings(clf.evaluate(payments(3000, 3, scale=9)))[0]
+
+
+def test_an_update_adds_its_rows_to_the_unweighted_profile():
+    first, second = payments(1000, 0), payments(3000, 1, scale=1.2)
+    clf = LeastSquaresClassifier().fit(first, "y", sample_weight="w")
+    drift = clf.update(second).evaluate(payments(3000, 2, scale=1.15)).drift
+    both = np.concatenate([first["amount"], second["amount"]])
+    assert drift["drifted_columns"] == 0
+    assert drift["columns"]["amount"]["training_mean"] == pytest.approx(both.mean())
+
+
+def hashed(count, seed, first=0):
+    random = np.random.default_rng(seed)
+    words = first + random.zipf(1.2, (count, 6))
+    return pa.table(
+        {
+            "user": first + random.integers(0, 20_000, count),
+            "tags": [list(row[: n % 3] % 50 + first) for n, row in enumerate(words)],
+            "note": [" ".join(f"w{word}" for word in row) for row in words],
+            "y": random.random(count) < 0.5,
+        }
+    )
+
+
+def test_hashed_ids_tags_and_text_are_tested(tmp_path):
+    def drifted(table):
+        return [warning.split("'")[1] for warning in drift_warnings(clf.evaluate(table))]
+
+    fitted = NaiveBayesClassifier(hash=["user", "tags"], text="note", hash_bits=18)
+    fitted.fit(hashed(5000, 0), "y").save(tmp_path / "m")
+    clf = load(tmp_path / "m")
+    for seed, count in enumerate([1, 10, 300, 5000], 1):
+        assert drifted(hashed(count, seed)) == []
+    like, new = hashed(3000, 5), hashed(3000, 6, first=10**6)
+    assert drifted(new) == ["user", "tags", "note"]
+    assert drifted(like.set_column(1, "tags", pa.array([[1]] * 3000))) == ["tags"]
+    assert drifted(like.set_column(2, "note", pa.array([""] * 3000))) == ["note"]
+    clf.update(new)
+    assert drifted(pa.concat_tables([hashed(500, 7), hashed(300, 8, first=10**6)])) == []
+
+
+def test_a_sparse_matrix_is_tested():
+    def matrix(seed):
+        return scipy.sparse.random(1000, 2000, 0.005, "csr", random_state=seed)
+
+    y = np.arange(1000) % 2
+    clf = NaiveBayesClassifier().fit(matrix(0), y)
+    moved = scipy.sparse.hstack([matrix(1)[:, :1000] * 0, matrix(1)[:, 1000:]], "csr")
+    moved.eliminate_zeros()
+    found = [clf.evaluate(x, y).drift for x in (matrix(1), 100 * matrix(1), moved)]
+    assert [each["drifted_columns"] for each in found] == [0, 1, 1]

@@ -205,13 +205,13 @@ class _SumsBuilder:
             yield keys[number], order[ends[number] - counts[number] : ends[number]]
 
     def _add_columns(self, scored: ScoredBatch[LabelledBatch], slices: Array | None) -> None:
-        raw, w, watch = scored.raw, scored.rows.weights, self._task.watch
-        sample = watch.sample(scored.rows.batch, scored, w)
+        raw, watch = scored.raw, self._task.watch
+        sample = watch.sample(scored.rows.batch, scored)
         numbers = cache(raw.numbers.matrix)
         for key, rows in self._groups(slices):
             whole = isinstance(rows, slice)
             part = raw if whole else RawBlock.of(numbers()[rows], raw.codes[:, rows])
-            sums = watch.sums(part, None if w is None else w[rows], sample, rows)
+            sums = watch.sums(part, sample, rows)
             self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
 
     def _sum_waiting(self) -> None:

@@ -129,7 +129,7 @@ def _write_part(
             counts[:] += np.bincount(decided + 1, minlength=len(counts))
             unseen.update(scored.unseen)
             visits += int(np.sum(scored.details.get("visited", 0)))
-            sums = sums.merge(watch.sums(scored.raw, None, watch.sample(scored.rows, scored, None)))
+            sums = sums.merge(watch.sums(scored.raw, watch.sample(scored.rows, scored)))
             table = derived.added_to(scored.rows.table)
             columns = [table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *number_columns(scorer, scored, wanted)]
