@@ -27,6 +27,8 @@ from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.slot_usage import SlotUsage
+from streamclf.summaries.unweighted import UnweightedProfile
 
 _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
 _SETTINGS = StoredKeys(
@@ -39,7 +41,12 @@ _FILE_EXTRAS = ("table", "version", "partition", "rows")  # each only where it i
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
-_DECILES = StoredKeys("edges weights squares")
+# What drift is measured against, by the model's attribute and part. Any may be missing.
+_BASELINES: dict[str, tuple[type, StoredKeys]] = {
+    "deciles": (Deciles, StoredKeys("edges weights squares")),
+    "slot_usage": (SlotUsage, StoredKeys("seen cells squares")),
+    "unweighted": (UnweightedProfile, StoredKeys("totals observed mean squares level_rows cells")),
+}
 _COLUMN_MOMENTS = StoredKeys(
     "class_totals observed origin offset squares low high nullable level_weights slot_sums"
 )
@@ -109,7 +116,11 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
         "classes": MemoryPart(by_class),
         "encoder": MemoryPart(encoder_arrays),
         "profile": MemoryPart(_PROFILE.write(model.profile) | {"sparse_means": model.sparse_means}),
-        **({"deciles": MemoryPart(_DECILES.write(model.deciles))} if model.deciles else {}),
+        **{
+            name: MemoryPart(keys.write(value))
+            for name, (_, keys) in _BASELINES.items()
+            if (value := getattr(model, name))
+        },
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
         **{f"partition.{name}": part for name, part in model.partitions.items()},
@@ -132,7 +143,11 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         class_rows=by_class["rows"],
         profile=ColumnProfile(**_PROFILE.read(profile)),
         sparse_means=profile.get("sparse_means", np.zeros((0, 0))),
-        deciles=Deciles(**_DECILES.read(parts["deciles"].load())) if "deciles" in parts else None,
+        **{
+            name: own_type(**keys.read(parts[name].load()))
+            for name, (own_type, keys) in _BASELINES.items()
+            if name in parts
+        },
         summaries={
             kind: MemoryPart(part.load()) if part.nbytes <= EAGER_SUMMARY_BYTES else part
             for kind, part in _under("summary.", parts).items()
