@@ -29,6 +29,7 @@ GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # a shorter list ends the walk at the first dead end
 QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler
 LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices that lose their edges at once, in an audit
+_TRIAL_QUERIES = 4
 
 # Under numba's workqueue layer, two parallel kernels at once abort the process.
 _BUILDING = threading.Lock()
@@ -56,21 +57,8 @@ class NNDescentIndex:
     def build(
         points: Array, chosen: Array, seed: int, threads: int
     ) -> tuple[Array, dict[str, Array]]:
-        import numba
-
         origin, scale = frame_of(points, chosen)
-        with _BUILDING, warnings.catch_warnings():
-            # The audit measures what a short list of neighbours costs.
-            warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
-            index = _library().NNDescent(
-                framed(points, chosen, origin, scale),
-                n_neighbors=GRAPH_NEIGHBOURS,
-                random_state=seed % 2**32,
-                n_jobs=min(threads, numba.config.NUMBA_NUM_THREADS),
-                compressed=True,
-                progressive_build=False,
-            )
-            index.prepare()
+        index = _built(framed(points, chosen, origin, scale), seed, threads)
         tree = index._search_forest[0]
         return chosen, {
             "graph_version": np.frombuffer(_version().encode(), np.uint8),
@@ -112,7 +100,7 @@ class NNDescentIndex:
         step = max(LEAST_CUT, int(MOST_CUT_SHARE * len(self._vertices)))
         for first in range(0, len(again), step):
             some, self._restored = again[first : first + step], None
-            cut = _restore(_cut(self._arrays, found[some, 0]), self._vertices, effort.leaves)
+            cut = _searchable(_cut(self._arrays, found[some, 0]), self._vertices, effort.leaves)
             found[some] = _walk(cut, queries[some], found.shape[1], effort)[0]
             del cut  # the memory is planned for one index
         return found
@@ -120,8 +108,71 @@ class NNDescentIndex:
     def _index(self, leaves: int) -> Any:
         if self._restored is None or self._restored.search_tree_leaf_budget != leaves:
             self._restored = None
-            self._restored = _restore(self._arrays, self._vertices, leaves)
+            self._restored = _searchable(self._arrays, self._vertices, leaves)
         return self._restored
+
+
+class _RebuiltIndex:
+    """Stands in for a restored index, and uses only pynndescent's public interface."""
+
+    def __init__(self, arrays: Mapping[str, Array], vertices: Array, leaves: int) -> None:
+        linked = np.diff(arrays["graph_starts"]) > 0  # an audit's cut vertices stay out
+        self._points = arrays["graph_order"][linked]
+        self._index = _built(vertices[linked], 0, 1, leaves)
+        self.search_tree_leaf_budget = leaves
+
+    def query(self, queries: Array, wanted: int, epsilon: float) -> tuple[Array, Array]:
+        found, distances = self._index.query(queries, wanted, epsilon)
+        return self._points[found], distances
+
+
+def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
+    import numba
+
+    with _BUILDING, warnings.catch_warnings():
+        # The audit measures what a short list of neighbours costs.
+        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
+        index = _library().NNDescent(
+            vertices,
+            n_neighbors=GRAPH_NEIGHBOURS,
+            random_state=seed % 2**32,
+            n_jobs=min(threads, numba.config.NUMBA_NUM_THREADS),
+            compressed=True,
+            progressive_build=False,
+            search_tree_leaf_budget=leaves,
+        )
+        index.prepare()
+    return index
+
+
+def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
+    """The restored index, or a rebuilt one if a trial query fails or gives false distances."""
+    try:
+        index = _restore(arrays, vertices, leaves)
+        _try_out(index, arrays["graph_order"], vertices)
+        return index
+    except MemoryError:
+        raise
+    except Exception as error:  # a change to the private state may fail in any way
+        warnings.warn(
+            f"pynndescent {_version()} cannot use this model's stored graphs "
+            f"({type(error).__name__}), so each is rebuilt as it is loaded, which is slow. "
+            "Install the release that streamclf requires.",
+            StreamclfWarning,
+            stacklevel=2,
+        )
+    return _RebuiltIndex(arrays, vertices, leaves)
+
+
+def _try_out(index: Any, order: Array, vertices: Array) -> None:
+    queries = vertices[:: -(-len(vertices) // _TRIAL_QUERIES)].copy()
+    random_state = index.search_rng_state.copy()
+    found, distances = index.query(queries, 2, 0.1)
+    index.search_rng_state[:] = random_state  # so that the trial changes no later answer
+    true = np.linalg.norm(vertices[np.argsort(order)[found]] - queries[:, None], axis=2)
+    filled = np.isfinite(distances)
+    if not (filled.any() and np.allclose(distances[filled], true[filled], 1e-2, 1e-3)):
+        raise ValueError("The restored index gives false distances.")
 
 
 def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> tuple[Array, Array]:

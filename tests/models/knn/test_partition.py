@@ -113,6 +113,19 @@ def test_a_graph_from_another_version_is_rebuilt_from_its_rows():
         assert recall(arrays) > 0.98
 
 
+@pytest.mark.parametrize("fault", ["lost", "scrambled"])
+def test_a_graph_whose_restored_state_does_not_work_is_rebuilt(fault, monkeypatch):
+    def restore(*given):
+        index = usual(*given)
+        index._vertex_order = None if fault == "lost" else index._vertex_order[::-1].copy()
+        return index
+
+    usual = nndescent._restore
+    monkeypatch.setattr(nndescent, "_restore", restore)
+    with pytest.warns(StreamclfWarning, match="is rebuilt"):
+        assert recall(built("nndescent")) > 0.98
+
+
 def test_places_that_a_graph_leaves_unfilled_name_no_row():
     arrays = dict(built("nndescent"))
     arrays["graph_edges"], arrays["graph_starts"] = np.empty(0, "i4"), arrays["graph_starts"] * 0
