@@ -17,7 +17,8 @@ from tests.tables import mixed_frame, write
 
 RELEASED = Path(__file__).with_name("released.json")
 PIPELINE = {"cron": ["main"], "flights": ["write_flights"], "settings": ["Settings"]}
-MODELS = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "knn", "tree", "network")
+MODELS = ["least-squares", "logistic", "lda", "qda", "naive-bayes", "knn", "tree", "network"]
+MODELS += ["boosting"]
 UNSTABLE = ("settings", "files", "tables")  # of `show`: the docs let their contents change
 JOBS = [
     "inspect a.parquet --label y",
