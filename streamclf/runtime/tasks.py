@@ -12,7 +12,7 @@ from typing import Any, Self
 from streamclf.errors import DataError
 from streamclf.runtime.runs import merged
 from streamclf.runtime.sealed import Sealed
-from streamclf.version import __version__
+from streamclf.version import build
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -36,16 +36,20 @@ class SharedFunction:
     function: Sealed
     graph_name: str
     blas_threads: int = 1
-    version: str = __version__  # the client's
-    python: str = PYTHON  # likewise
+    version: str | None = None  # the client's build, once this has left the client's process
+    python: str = PYTHON  # the client's
 
     @classmethod
     def of(cls, title: str, function: Callable[[Any], Any], blas_threads: int) -> Self:
         return cls(Sealed(function), f"{title.lower().split()[0]}-{uuid.uuid4().hex}", blas_threads)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"version": self.version or build()}
+
     def check_versions(self) -> None:
         require_version("A worker", "Python", PYTHON, self.python)
-        require_version("A worker", "streamclf", __version__, self.version)
+        if self.version is not None:
+            require_version("A worker", "streamclf", build(), self.version)
 
 
 def require_version(who: str, name: str, installed: str | None, wanted: str) -> None:

@@ -3,7 +3,6 @@
 The questions carry no code: bytecode from another Python crashes the process that loads it.
 """
 
-import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,9 +10,8 @@ from distributed import Client
 from distributed.versions import get_package_info
 
 from streamclf.runtime.tasks import PYTHON, require_version
-from streamclf.version import __version__
+from streamclf.version import build
 
-_ASK_STREAMCLF = pkgutil.resolve_name, "streamclf.version:__version__"
 # Their objects travel pickled. Other releases often read them, so these only explain a failure.
 _DASK, _ARRAYS = ["dask", "distributed"], ["numpy", "pyarrow"]
 
@@ -29,10 +27,10 @@ class Versions:
     async def check_scheduler(self) -> None:
         self._compare("scheduler", await self._client.scheduler.versions(), _DASK)
         try:
-            installed = await self._client.run_on_scheduler(*_ASK_STREAMCLF)
-        except ImportError:
-            installed = None
-        require_version("The scheduler", "streamclf", installed, __version__)
+            answer = await self._client.run_on_scheduler(build)
+        except (ImportError, AttributeError) as error:
+            answer = error
+        _require_build("The scheduler", answer)
 
     async def check_workers(self, addresses: Sequence[str]) -> None:
         if not (new := [address for address in addresses if address not in self._checked]):
@@ -43,11 +41,10 @@ class Versions:
         )
         for address, report in reports.items():
             self._compare(f"worker {address}", report, _DASK + _ARRAYS)
-        answers = await self._client.run(*_ASK_STREAMCLF, workers=list(reports), on_error="return")
+        answers = await self._client.run(build, workers=list(reports), on_error="return")
         for address, answer in answers.items():
-            if isinstance(answer, str | ImportError):  # else it has left
-                installed = answer if isinstance(answer, str) else None
-                require_version(f"The worker {address}", "streamclf", installed, __version__)
+            if isinstance(answer, str | ImportError | AttributeError):  # else it has left
+                _require_build(f"The worker {address}", answer)
                 self._checked.add(address)
 
     def _compare(self, who: str, report: Mapping[str, Any], names: Sequence[str]) -> None:
@@ -57,3 +54,10 @@ class Versions:
             if self.difference is None and theirs.get(name) != ours[name]:
                 has = f"has {name} {theirs.get(name)}"
                 self.difference = f"the {who} {has} and this machine has {ours[name]}"
+
+
+def _require_build(who: str, answer: str | ImportError | AttributeError) -> None:
+    """The function `build` travels by name, so it is missing from releases that had none."""
+    if isinstance(answer, AttributeError):
+        answer = "of an earlier release"
+    require_version(who, "streamclf", answer if isinstance(answer, str) else None, build())
