@@ -11,6 +11,7 @@ from streamclf.fitted.partition_passes import (
     with_summaries,
 )
 from streamclf.fitted.partitions import PartitionSummaries
+from streamclf.fitted.resources import fit_plan
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.models.parts import PartStore
@@ -37,7 +38,8 @@ def fit(
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
-        with destination.open(scan.job("fit", settings.to_json()), scan.inputs) as output:
+        job, plan = scan.job("fit", settings.to_json()), fit_plan(runtime, settings)
+        with destination.open(job, scan.inputs, plan=plan) as output:
             if output and output.finished is not None:
                 model = restore(output.finished)
                 return model, log.reused(model.result)

@@ -26,11 +26,14 @@ from streamclf.sources.files.record import RECORD_NAME
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
+_UNDER = " under "  # between a job and its plan, in a manifest
+
 
 class ModelOutput(FolderOutput[StoredModel]):
     """`replaces` is the checksum of the model that the job builds on, and `read_from` its folder.
 
     That model may be replaced without `overwrite`; one that has since taken its place never is.
+    `plan` names the resources that the result depends on. Under another, the job runs again.
     """
 
     def __init__(
@@ -42,8 +45,10 @@ class ModelOutput(FolderOutput[StoredModel]):
         overwrite: bool,
         replaces: str | None = None,
         read_from: str | None = None,
+        plan: str = "",
     ) -> None:
         super().__init__(url, job, inputs, overwrite)
+        self.plan = plan
         self._replaces = replaces
         self._in_place = bool(replaces and read_from and _is_same(self.location, read_from))
         self._work, self._arrays = self.location / WORK_NAME, self.location / ARRAYS_NAME
@@ -52,7 +57,7 @@ class ModelOutput(FolderOutput[StoredModel]):
     def commit(self, description: Json, parts: Mapping[str, Part]) -> StoredModel:
         """Make the folder hold this model, in one step."""
         stored = {name: self.store.adopt(part) for name, part in parts.items()}
-        data = encode_manifest(description, stored, self._job)
+        data = encode_manifest(description, stored, self._planned_job)
         attempt(lambda: files.sync(self._arrays), self.location, "write")
         self._confirm_lock()
         self._refuse_if_replaced()
@@ -62,10 +67,18 @@ class ModelOutput(FolderOutput[StoredModel]):
             self._remove_unused()
         return parse_manifest(self.location, data)
 
+    @property
+    def _planned_job(self) -> str | None:
+        return f"{self._job}{_UNDER}{self.plan}" if self._job and self.plan else self._job
+
+    def _is_own(self, model: StoredModel) -> bool:
+        """Whether this job made the model, under any plan."""
+        return (model.job or "").partition(_UNDER)[0] == self._job
+
     def _prepare(self) -> None:
         self.finished = self._examine()
         self._arrays_before = set(files.children(self._arrays))
-        self.store = FolderStore(self._arrays, self._open_run())
+        self.store = FolderStore(self._arrays, self._open_run(self.plan))
         files.make_folder(self._arrays)
 
     def _tidy(self) -> None:
@@ -82,9 +95,10 @@ class ModelOutput(FolderOutput[StoredModel]):
             old = parse_manifest(self.location, data)
         except DataError:
             raise guards.needs_overwrite(self.location, "a damaged or newer model") from None
-        if self._job is not None and old.job == self._job:
+        if self._is_own(old):
             with suppress(DataError):  # if damaged, the same job makes it again
-                if all(map(self.store.is_intact, old.parts.values())):
+                parts = old.parts.values()
+                if old.job == self._planned_job and all(map(self.store.is_intact, parts)):
                     return read_model(self.location)
         elif old.checksum != self._replaces:
             raise guards.needs_overwrite(self.location, "another job's model")
@@ -94,7 +108,7 @@ class ModelOutput(FolderOutput[StoredModel]):
         """The model was read before the lock was taken, and what came since would be lost."""
         if self._in_place and (data := files.read_bytes(self.location / MANIFEST_NAME)):
             now = parse_manifest(self.location, data)
-            if now.checksum != self._replaces and (self._job is None or now.job != self._job):
+            if now.checksum != self._replaces and not self._is_own(now):
                 raise TransientError(
                     f"Another job changed the model {self.location} after this one had read it, "
                     "so nothing was written. Run the same command again."
@@ -156,6 +170,7 @@ class ModelDestination:
         inputs: list[str],
         replaces: str | None = None,
         read_from: str | None = None,
+        plan: str = "",
     ) -> Iterator[ModelOutput | None]:
         if self.url is None:
             yield None
@@ -167,6 +182,7 @@ class ModelDestination:
             overwrite=self.overwrite,
             replaces=replaces,
             read_from=read_from,
+            plan=plan,
         ) as output:
             yield output
 

@@ -13,6 +13,7 @@ from streamclf.expressions.expression import Expression, parse
 from streamclf.features.scatter import Scatter
 from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.resources import memory_plan
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.jobs.compare.judging import judge
@@ -78,12 +79,15 @@ def compare(
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
-        with destination.open(scan.job("compare", described), scan.inputs) as output:
+        job, plan = scan.job("compare", described), memory_plan(runtime, *candidates.values())
+        with destination.open(job, scan.inputs, plan=plan) as output:
             if output and output.finished is not None:
                 return log.reused(restore(output.finished).result["comparison"])
             with _scratch(scan, execution, destination.work_dir, "knn" in candidates) as store:
                 values = _contest(scan, shared, candidates, asked, store, log)
             if output:
+                if values["failed"]:  # the next run tries those candidates again
+                    output.plan += ", incomplete"
                 values = _save(scan, shared, candidates[values["best"]], output, values, log)
     return log.result(values)
 

@@ -12,6 +12,7 @@ from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.resources import memory_plan
 from streamclf.fitted.running import start_scoring
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import guarantees, rules
@@ -26,7 +27,7 @@ from streamclf.rows.scan import Scan, digest
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, Target
 from streamclf.runtime.runtime import RunOptions
-from streamclf.version import __version__
+from streamclf.version import build
 
 
 def decide(
@@ -60,10 +61,11 @@ def _store(
     # The table's contents name the job, where its path would not.
     tables = vars(model.policy.rule) if isinstance(model.policy.rule, LeastCost) else None
     options = [old.checksum, plain(vars(replace(asked, costs=None))), plain(tables)]
-    job = scan.job("decide", options) if scan else digest([__version__, "decide", options])
+    job = scan.job("decide", options) if scan else digest([build(), "decide", options])
     inputs = scan.inputs if scan else []
     log.table_versions = scan.catalog.table_versions if scan else {}
-    with destination.open(old.checksum and job, inputs, old.checksum, old.folder) as output:
+    plan = memory_plan(scan.runtime) if scan else ""  # it sizes the sample of scores
+    with destination.open(old.checksum and job, inputs, old.checksum, old.folder, plan) as output:
         if output and output.finished is not None:
             model = restore(output.finished)
             return model, log.reused(_facts(model))
