@@ -10,7 +10,7 @@ from typing import Any
 from streamclf.api.wording import python_errors
 from streamclf.expressions.expression import parse
 from streamclf.rows.selection import Selection
-from streamclf.stores.redaction import redact
+from streamclf.stores.redaction import redact, secrets_of_url
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -59,7 +59,8 @@ class Dataset:
         steps = [f".{verb}({', '.join(map(repr, names))})" for verb, names in rows.choices]
         where = f".where({rows.where.text!r})" if rows.where else ""
         version = "" if rows.table_version is None else f", table_version={rows.table_version}"
-        return f"read({[redact(path) for path in paths]}{version}){where}{''.join(steps)}"
+        shown = [redact(path, secrets_of_url(path)) for path in paths]
+        return f"read({shown}{version}){where}{''.join(steps)}"
 
 
 @python_errors

@@ -12,6 +12,7 @@ from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import MODELS, options_class
 from streamclf.options import Options
 from streamclf.rows.options import RowOptions
+from streamclf.stores.redaction import redact
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,10 +42,23 @@ def python_errors(function: Callable[P, T]) -> Callable[P, T]:
         try:
             return function(*args, **kwargs)
         except StreamclfError as error:
-            error.args = (_TOKEN.sub(partial(_reworded, renamed), str(error)),)
+            error.args = (_TOKEN.sub(partial(_reworded, renamed), redact(str(error))),)
+            _drop_secret_causes(error)
             raise
 
     return call
+
+
+def _drop_secret_causes(error: BaseException) -> None:
+    """Error trackers print every linked exception, even one that `from None` has hidden."""
+    if error.__suppress_context__:
+        error.__context__ = None
+    for link in ("__cause__", "__context__"):
+        if (linked := getattr(error, link)) is not None:
+            if redact(text := f"{linked} {linked!r}") == text:
+                _drop_secret_causes(linked)
+            else:
+                setattr(error, link, None)
 
 
 def _reworded(renamed: dict[str, str], token: re.Match[str]) -> str:

@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from streamclf.cli.flags import expanded
+from streamclf.cli.running import say
 from streamclf.version import __version__
 
 COMMANDS = (
@@ -41,7 +42,14 @@ class _Command(TyperCommand):
             if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 hint = " Join the conditions with 'and'." if option.name == "where" else ""
                 ctx.fail(f"{option.opts[0]} is given {times} times, and takes one value.{hint}")
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "message"):  # a usage error quotes the argument, which may be a URL
+                from streamclf.stores.redaction import redact
+
+                error.message = redact(error.message)
+            raise
 
 
 for name in COMMANDS:
@@ -73,5 +81,10 @@ def main() -> None:
     app.registered_commands = asked or app.registered_commands
     try:
         app(prog_name="streamclf")
+    except Exception:  # a bug, whose traceback may quote a URL
+        import traceback
+
+        say(traceback.format_exc().rstrip())
+        sys.exit(1)
     finally:
         gc.freeze()  # or the exit would collect among all that the imports made

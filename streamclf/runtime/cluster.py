@@ -19,6 +19,7 @@ from streamclf.runtime.machine import machine_memory
 from streamclf.runtime.peers import WorkerPeers
 from streamclf.runtime.versions import Versions
 from streamclf.sources.deferred import Deferred
+from streamclf.stores.redaction import redact_url
 
 _WORKER_WAIT = "60s"
 _STOP_WAIT_SECONDS = 3
@@ -33,7 +34,7 @@ class ClusterBackend:
 
     def __init__(self, client: Client, least_workers: int = 1) -> None:
         self._client = client
-        self._address = client.scheduler.address
+        self._address = redact_url(client.scheduler.address)
         self._patience = parse_timedelta(dask.config.get("streamclf.worker-wait", _WORKER_WAIT))
         self._versions = Versions(client)
         with self._explaining():

@@ -1,6 +1,7 @@
 """Reaching a cluster that is up already, or starting one of local processes."""
 
 import logging
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,7 @@ from distributed.comm.core import FatalCommClosedError
 from streamclf.errors import TransientError, UsageError
 from streamclf.runtime.cluster import ClusterBackend
 from streamclf.runtime.machine import machine_memory
-from streamclf.stores.redaction import redact
+from streamclf.stores.redaction import redact, secrets_of_url
 
 _LOOPBACK = "127.0.0.1"
 
@@ -50,6 +51,11 @@ def _close_quietly(client: Client) -> None:
 
 
 def _client_at(address: str) -> Client:
+    if re.search("[@?]", address) and not address.startswith(("ws://", "wss://")):
+        raise UsageError(
+            "The scheduler's address holds a user, a password or a query, which Dask does not "
+            "take. Give an address such as tls://host:8786, with certificates in Dask's settings."
+        )
     try:
         return Client(address, set_as_default=False)
     except (FatalCommClosedError, FileNotFoundError, ValueError, TypeError, RuntimeError) as error:
@@ -57,8 +63,9 @@ def _client_at(address: str) -> Client:
     except OSError as error:
         if type(error).__module__ == "ssl":
             raise UsageError(_unusable(address, error)) from None
+        cause = f"Cannot reach the scheduler at {address}: {str(error).rstrip('.')}. "
         raise TransientError(
-            redact(f"Cannot reach the scheduler at {address}: {str(error).rstrip('.')}. ")
+            redact(cause, secrets_of_url(address))
             + "Check the address and its tcp:// or tls://, or try again when the cluster is up."
         ) from None
 
@@ -68,7 +75,8 @@ def _unusable(address: str, error: Exception) -> str:
         remedy = "A tls:// address needs the certificates in Dask's distributed.comm.tls settings."
     else:
         remedy = "--scheduler is threads, processes or an address such as tcp://host:8786."
-    return redact(f"The scheduler {address} cannot be used: {str(error).rstrip('.')}. {remedy}")
+    cause = f"The scheduler {address} cannot be used: {str(error).rstrip('.')}."
+    return f"{redact(cause, secrets_of_url(address))} {remedy}"
 
 
 @contextmanager

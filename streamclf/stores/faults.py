@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from streamclf.errors import StreamclfError
 from streamclf.stores.redaction import redact
@@ -35,9 +35,12 @@ _PASSING_CLASSES = {
     "Timeout",
     "TimeoutError",
     "TransportError",
+    "TTransportException",
     "error_temp",
     "gaierror",
 }
+# AWS sends these with status 400.
+_PASSING_AWS_CODES = ("RequestTimeout", "ThrottlingException", "OperationTimeoutException")
 _DENYING_CLASSES = ("Credential", "Authentication", "RefreshError")  # parts of their names
 # gcsfs raises these as a plain OSError and a plain ValueError.
 _GCS_DENIAL, _GCS_BAD_REQUEST = "Forbidden: ", "Bad Request: "
@@ -54,6 +57,7 @@ _STORE_LIBRARIES = {
     "paramiko",
     "requests",
     "s3fs",
+    "thrift",
     "urllib3",
 }
 _FREE_SPACE = "Free some space there, or choose another place."
@@ -83,12 +87,16 @@ def is_passing(error: BaseException) -> bool:
         return False
     for cause in chain:
         if status := _http_status(cause):
-            return status in (408, 429) or (status >= 500 and status != 501)
+            return is_passing_status(status) or any(c in str(cause) for c in _PASSING_AWS_CODES)
         if getattr(cause, "errno", None) in _PASSING_ERRNOS:
             return True
         if _PASSING_CLASSES.intersection(kind.__name__ for kind in type(cause).__mro__):
             return True
     return False
+
+
+def is_passing_status(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
 
 
 def is_absence(error: BaseException) -> bool:
@@ -97,8 +105,8 @@ def is_absence(error: BaseException) -> bool:
     return absent and not is_passing(error) and not is_denial(error)
 
 
-def reason(error: BaseException) -> str:
-    """What went wrong, in a clause."""
+def reason(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """What went wrong, in a clause that quotes none of the `secrets`."""
     number = getattr(error, "errno", None)
     if isinstance(error, NotADirectoryError):
         text = "a folder on the way to it is a file"
@@ -110,7 +118,7 @@ def reason(error: BaseException) -> str:
         text = os.strerror(number)
     else:
         text = str(getattr(error, "strerror", None) or error)
-    return " ".join(redact(text).split()).rstrip(".") or type(error).__name__
+    return " ".join(redact(text, secrets).split()).rstrip(".") or type(error).__name__
 
 
 def remedy(error: BaseException, is_local: bool) -> str:
@@ -146,7 +154,7 @@ def _http_status(error: BaseException) -> int | None:
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     for name in ("status", "status_code", "code"):
-        status = getattr(error, name, None)
+        status = getattr(error, name, None) or getattr(response, name, None)
         if isinstance(status, int) and 400 <= status < 600:
             return status
     return None

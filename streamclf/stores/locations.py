@@ -14,12 +14,13 @@ from urllib.parse import parse_qsl
 
 from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
 from streamclf.stores import faults
-from streamclf.stores.redaction import redact, redact_url
+from streamclf.stores.redaction import has_unescaped_password, redact, redact_url, secrets_of_url
 
 T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
 _OBJECT_STORES = (*_S3, "gs", "gcs", "az", "abfs", "abfss")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _WEB_URL = re.compile(r"(|[^?]*?::)(https?://)([^/?]*@|)([^?]*)(.*)", re.DOTALL)
 RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
 _RETRY_SECONDS = 30.0
@@ -42,7 +43,7 @@ class Location:
         if not text or "\0" in text:
             raise UsageError(f"{text!r} is not a path. Give a file, a folder or a URL.")
         if "://" in text:
-            fs, path = _open_store(text)
+            fs, path = _open_store(re.sub("^file://localhost/", "file:///", text))
         else:  # a name such as `a::b` or `data:1` is no URL
             fs, path = LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
         return Location(fs, path.rstrip("/") or "/")
@@ -94,7 +95,7 @@ def attempt(action: Callable[[], T], location: Location, doing: str) -> T:
     `DataError`. What the store did not raise, such as a parser's complaint, passes through.
     """
     try:
-        return _retried(action)
+        return retried(action)
     except Exception as error:
         if not faults.is_store_fault(error):
             raise
@@ -119,16 +120,19 @@ def explain(error: BaseException, location: Location, doing: str) -> StreamclfEr
     return DataError(f"{cause} {faults.remedy(error, location.is_local)}".rstrip())
 
 
-def _retried(action: Callable[[], T]) -> T:
+def retried(
+    action: Callable[[], T], is_passing: Callable[[BaseException], bool] = faults.is_passing
+) -> T:
+    """Repeat an action with back-off while its fault is a passing one, and raise the last fault."""
     try:
         return action()
     except Exception as error:
-        if not (faults.is_passing(error) and (seconds := _retry_seconds())):
+        if not (is_passing(error) and (seconds := _retry_seconds())):
             raise
     import tenacity  # only after a fault, as it is slow to import
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(faults.is_passing),
+        retry=tenacity.retry_if_exception(is_passing),
         wait=tenacity.wait_random_exponential(_FIRST_PAUSE, min(8, seconds / 4)),
         stop=tenacity.stop_after_delay(seconds),
         reraise=True,
@@ -147,6 +151,10 @@ def _retry_seconds() -> float:
 def _open_store(url: str) -> Any:
     import fsspec
 
+    if any(has_unescaped_password(link) for link in url.split("::") if not link.startswith(_S3)):
+        raise UsageError(
+            "The password in a URL holds a space, /, ? or #. Write those as %20, %2F, %3F and %23."
+        )
     shown, web = redact_url(url), _WEB_URL.fullmatch(url)
     if web:  # a query is no part of a path, whatever signs it holds
         links, scheme, user, rest, query = web.groups()
@@ -170,7 +178,8 @@ def _open_store(url: str) -> Any:
         return fsspec.core.url_to_fs(url, **chosen)
     except Exception as error:  # some stores connect at once, and each raises its own errors
         kind = TransientError if faults.is_passing(error) else DataError
-        raise kind(f"Cannot open {shown}: {faults.reason(error)}. Check the URL.") from None
+        reason = faults.reason(error, secrets_of_url(url))
+        raise kind(f"Cannot open {shown}: {reason}. Check the URL.") from None
 
 
 def _has_user(url: str) -> bool:
@@ -189,7 +198,8 @@ def _store_options(protocol: str, shown: str) -> dict[str, Any]:
             "Give a path, or a URL such as s3://bucket/key."
         ) from None
     except ImportError as error:
-        cure = "Install streamclf[s3]" if protocol in _S3 else str(error).rstrip(".")
+        extra = _EXTRAS.get(protocol)
+        cure = f"Install streamclf[{extra}]" if extra else str(error).rstrip(".")
         raise UsageError(f"Cannot open {shown}: its driver is not installed. {cure}.") from None
     # Another process may write at any time, so a remembered listing is a wrong one.
     options: dict[str, Any] = {"use_listings_cache": False}

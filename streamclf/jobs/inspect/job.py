@@ -68,7 +68,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         "features": layout.numbers + layout.levels + layout.slots,
         "memory_bytes": peak,
         "columns": _columns(scan, target, layout, left_out | identifiers),
-        "suggested_command": suggested_command(scan, settings, advice, layout.numbers),
+        "suggested_command": suggested_command(data, settings, advice, layout.numbers),
     }
     return log.result(values | (by_class if target else {}))
 

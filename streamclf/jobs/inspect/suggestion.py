@@ -8,13 +8,15 @@ from streamclf.features.options import ColumnOptions
 from streamclf.options import flag
 from streamclf.rows.advice import Advice
 from streamclf.rows.options import RowOptions
-from streamclf.rows.scan import Scan
-from streamclf.stores.redaction import redact
+from streamclf.rows.selection import Selection
+from streamclf.stores.redaction import redact_url
 
 _MOST_BINNED = 100  # numbers; more would make a model that is far wider than it need be
 
 
-def suggested_command(scan: Scan, given: RowOptions, advice: Sequence[Advice], numbers: int) -> str:
+def suggested_command(
+    data: Selection, given: RowOptions, advice: Sequence[Advice], numbers: int
+) -> str:
     """It has the given options, and those that the advice names."""
     declared = ColumnOptions.flags()
     options = {name: getattr(given, name) for name in declared}
@@ -25,8 +27,12 @@ def suggested_command(scan: Scan, given: RowOptions, advice: Sequence[Advice], n
             options[name] = int(text)
     moved = {*options["hash"], *options["text"], *options["exclude"]}
     options["categorical"] = tuple(name for name in options["categorical"] if name not in moved)
-    words = ["streamclf", "fit", *map(redact, scan.arguments), "--label", given.label or "LABEL"]
-    words += ["--where", scan.where.text] if scan.where else []
+    paths = data.source if isinstance(data.source, tuple) else ()
+    # A path that starts with a dash would be taken for an option.
+    words = ["streamclf", "fit", *("./" * p.startswith("-") + redact_url(p) for p in paths)]
+    words += ["--label", given.label or "LABEL"]
+    words += ["--where", data.where.text] if data.where else []
+    words += [] if data.table_version is None else ["--table-version", str(data.table_version)]
     words += ["--model", "logistic", *["--l2", "auto"] * bool(options["hash"] or options["text"])]
     for name, value in options.items():
         if value == getattr(ColumnOptions, name):

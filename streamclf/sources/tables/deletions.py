@@ -86,6 +86,8 @@ def _blobs(file: Location) -> list[dict[str, Any]]:
     try:
         length, _, _ = _PUFFIN_TRAILER.unpack(_fetch(file, end, _PUFFIN_TRAILER.size))
         return list(json.loads(_fetch(file, end - length, length))["blobs"])
+    except DataError:  # the store's own fault, such as denied access
+        raise
     except (struct.error, ValueError, KeyError):
         raise _damaged(file) from None
 

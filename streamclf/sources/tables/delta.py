@@ -15,15 +15,16 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Deletions, TableFile
 from streamclf.sources.files import hive
+from streamclf.sources.tables.log_faults import from_log
 from streamclf.sources.tables.snapshot import (
     key_texts,
-    naming_faults,
     needing,
     stored_as,
     unsupported,
 )
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
+from streamclf.stores.redaction import secrets_of_settings
 
 _FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "typeWidening"}
 _FEATURES |= {"vacuumProtocolCheck", "variantType"}
@@ -57,16 +58,21 @@ class DeltaSnapshot:
             raise UsageError(f"A Delta table is read from a disk or an object store: copy {root}.")
         self._check_log(version)
         url = f"file://{quote(root.path)}" if root.is_local else root.fs.unstrip_protocol(root.path)
-        with naming_faults(self.address):
-            table = deltalake.DeltaTable(url, version, _storage_options(root))
-            self._check_features(table.protocol())
-            metadata = table.metadata()
-            self.id, self.version = str(metadata.id), int(table.version())
-            mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
-            fields = pa.schema(table.schema().to_arrow())
-            self.schema = pa.schema([_mapped(item, mode) for item in fields])
-            actions = pa.table(table.get_add_actions(flatten=False))
-            self.files = list(self._files(actions, metadata.partition_columns, fields))
+        options = _storage_options(root)
+        secrets = list(secrets_of_settings(options or {}))
+        from_log(
+            lambda: self._read(deltalake.DeltaTable(url, version, options)), self.address, secrets
+        )
+
+    def _read(self, table: Any) -> None:
+        self._check_features(table.protocol())
+        metadata = table.metadata()
+        self.id, self.version = str(metadata.id), int(table.version())
+        mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
+        fields = pa.schema(table.schema().to_arrow())
+        self.schema = pa.schema([_mapped(item, mode) for item in fields])
+        actions = pa.table(table.get_add_actions(flatten=False))
+        self.files = list(self._files(actions, metadata.partition_columns, fields))
 
     def may_match(self, where: Expression) -> Array:
         ranges = {
@@ -77,14 +83,16 @@ class DeltaSnapshot:
         return where.may_match(ranges, len(self.files))
 
     def rewrote(self, names: set[str], since: int) -> bool | None:
+        return from_log(lambda: self._rewrote(names, since), self.address)
+
+    def _rewrote(self, names: set[str], since: int) -> bool | None:
         if since > self.version:
             return None
         for version in range(since + 1, self.version + 1):
             if (commit := files.read_bytes(self._commit(version))) is None:
                 return None
-            with naming_faults(self.address):
-                actions = [json.loads(line) for line in commit.splitlines() if line.strip()]
-                removed = {each["remove"]["path"] for each in actions if each.get("remove")}
+            actions = [json.loads(line) for line in commit.splitlines() if line.strip()]
+            removed = {each["remove"]["path"] for each in actions if each.get("remove")}
             replaced = {unquote(path).rpartition("/")[2] for path in removed} & names
             if replaced and any(each.get("add") for each in actions):
                 return True
@@ -150,7 +158,7 @@ class DeltaSnapshot:
     def _locate(self, uri: str) -> Location:
         path = unquote(uri)
         if uri.startswith(("file:/", "/")):
-            return Location.parse("/" + path.removeprefix("file:").lstrip("/"))
+            return Location.parse("/" + re.sub("^file:(//localhost/)?", "", path).lstrip("/"))
         return Location.parse(path) if "://" in uri else self.root / path
 
     def _vector(self, described: Json) -> Deletions:

@@ -12,15 +12,16 @@ from streamclf.errors import DataError, listing
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import TableFile
 from streamclf.sources.files import hive
+from streamclf.sources.tables.log_faults import from_log
 from streamclf.sources.tables.snapshot import (
     FIELD_ID,
     key_texts,
-    naming_faults,
     needing,
     stored_as,
     unsupported,
 )
 from streamclf.stores.locations import Location
+from streamclf.stores.redaction import redact_url
 
 _COMPACT = "Compact the table into Parquet files without them, as rewrite_data_files does."
 
@@ -30,25 +31,29 @@ class IcebergSnapshot:
 
     def __init__(self, given: Location | str, version: int | None, is_pin: bool) -> None:
         """`is_pin`: the job has read that version before, as the current one, with its columns."""
-        self.address = str(given)
-        with needing("pyiceberg", "iceberg", given):
-            from pyiceberg.io.pyarrow import schema_to_pyarrow
+        self.address = redact_url(str(given))
+        with needing("pyiceberg", "iceberg", self.address):
+            import pyiceberg.io.pyarrow  # noqa: F401
 
-            from streamclf.sources.tables.iceberg_metadata import load, locator
-        with naming_faults(self.address):
-            self._table = table = load(given)
-            self._locate = locator(table.io.properties)
-            self.root, self.id = self._locate(table.location()), str(table.metadata.table_uuid)
-            self.version = self._chosen(version)
-            is_current = is_pin and version == table.metadata.current_snapshot_id
-            scan = table.scan(snapshot_id=None if is_current else version)
-            self._schema, mapping = scan.projection(), table.name_mapping()
-            fields = schema_to_pyarrow(self._schema, include_field_ids=True)
-            names = dict(_mapped_names(mapping.root if mapping else []))
-            self.schema = pa.schema([self._named(item, names, True) for item in fields])
-            self._tasks = self._planned(scan)
-            self._partition = cache(self._describe_partition)
-            self.files = [self._file(task) for task in self._tasks]
+            from streamclf.sources.tables.iceberg_metadata import catalog_secrets, load
+        secrets = catalog_secrets(given)
+        from_log(lambda: self._read(load(given), version, is_pin), self.address, secrets)
+
+    def _read(self, table: Any, version: int | None, is_pin: bool) -> None:
+        from pyiceberg.io.pyarrow import schema_to_pyarrow
+
+        self._table, self._locate = table, table.io.locate
+        self.root, self.id = self._locate(table.location()), str(table.metadata.table_uuid)
+        self.version = self._chosen(version)
+        is_current = is_pin and version == table.metadata.current_snapshot_id
+        scan = table.scan(snapshot_id=None if is_current else version)
+        self._schema, mapping = scan.projection(), table.name_mapping()
+        fields = schema_to_pyarrow(self._schema, include_field_ids=True)
+        names = dict(_mapped_names(mapping.root if mapping else []))
+        self.schema = pa.schema([self._named(item, names, True) for item in fields])
+        self._tasks = self._planned(scan)
+        self._partition = cache(self._describe_partition)
+        self.files = [self._file(task) for task in self._tasks]
 
     def may_match(self, where: Expression) -> Array:
         from streamclf.sources.tables.iceberg_partitions import may_match
@@ -63,6 +68,9 @@ class IcebergSnapshot:
 
     def rewrote(self, names: set[str], since: int) -> bool | None:
         """An overwrite may be logged as a delete and an append, so it is never ruled out."""
+        return from_log(lambda: self._rewrote(names, since), self.address)
+
+    def _rewrote(self, names: set[str], since: int) -> bool | None:
         snapshot = self._table.snapshot_by_id(self.version)
         while snapshot and snapshot.snapshot_id != since:
             counts = snapshot.summary or {}

@@ -2,103 +2,139 @@
 
 import io
 import re
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-from pyiceberg.io import FileIO, InputFile
 from pyiceberg.serializers import Compressor, FromByteStream
 from pyiceberg.table import StaticTable
 
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.sources.files.table_marks import CATALOG_SCHEME, ICEBERG_METADATA
+from streamclf.sources.tables.iceberg_stores import StoreIO
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
+from streamclf.stores.redaction import redact, secrets_of_settings
 
-_STORE_SETTINGS = ("s3.", "client.", "gcs.", "adls.")
+_CONFIGURE = "Configure it in .pyiceberg.yaml, or in PYICEBERG_CATALOG__* variables."
 
 
 def load(given: Location | str) -> Any:
+    """The table, whose `io` is a `StoreIO`."""
     if isinstance(given, str):
         return _from_catalog(given)
-    if ICEBERG_METADATA.search(given.name):
-        return _static(given)
-    folder = given / "metadata"
-    names = sorted(filter(ICEBERG_METADATA.search, files.children(folder)), key=_number)
-    if not names:
-        raise DataError(f"The Iceberg table {given} has no metadata file. Restore it.")
-    hint = (files.read_bytes(folder / "version-hint.text") or b"").decode().strip()
-    hinted = [name for name in names if hint and _stem(name) in (_stem(hint), f"v{hint}")]
-    # A hint is written after its commit, and so may lag behind it.
-    if len(hinted) == 1 and not hinted[0].startswith("v"):
-        return _static(folder / hinted[0])
-    table = _static(folder / names[-1])
-    earlier = {entry.metadata_file.rpartition("/")[2] for entry in table.metadata.metadata_log}
-    oldest = min(map(_number, earlier), default=0)  # the log forgets the ones before
-    rivals = [
-        name for name in names[:-1] if name not in earlier and not 0 <= _number(name) < oldest
-    ]
-    if rivals and not (hinted and _number(names[-2]) < _number(names[-1])):
-        raise DataError(
-            f"The current metadata of the Iceberg table {given} could be any of "
-            f"{listing([names[-1], *reversed(rivals)], 3)}, and only its catalog knows which. Give "
-            f"that file, or {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE."
+    return _static(given) if ICEBERG_METADATA.search(given.name) else _from_folder(given)
+
+
+def catalog_secrets(given: Location | str) -> list[str]:
+    """What no message may quote from the settings of the table's catalog."""
+    if not isinstance(given, str):
+        return []
+    from pyiceberg.catalog import _ENV_CONFIG
+
+    return list(secrets_of_settings(_ENV_CONFIG.get_catalog_config(_names(given)[0]) or {}))
+
+
+def _names(url: str) -> tuple[str, str]:
+    """The catalog's name and the table's."""
+    catalog, _, name = url.removeprefix(CATALOG_SCHEME).rstrip("/").partition("/")
+    if re.search("[@?]", url):
+        raise UsageError(
+            f"An {CATALOG_SCHEME} address takes no user, password or query: it is "
+            f"{CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE, where CATALOG is a name. {_CONFIGURE}"
         )
-    return table
-
-
-def locator(properties: Mapping[str, str]) -> Callable[[str], Location]:
-    """Makes locations of the log's paths, with the catalog's settings for their store."""
-    is_configured = any(name.startswith(_STORE_SETTINGS) for name in properties)
-
-    @cache
-    def store(url: str) -> Location:
-        plain = Location.parse(url)
-        if not (is_configured and plain.is_object_store):
-            return plain
-        from pyiceberg.io.fsspec import FsspecFileIO
-
-        return Location(FsspecFileIO(dict(properties)).get_fs(url.partition(":")[0]), plain.path)
-
-    def locate(path: str) -> Location:
-        if path.startswith("file:") or "://" not in path:
-            return Location.parse(re.sub(r"^file:(//)?", "", path))
-        scheme, bucket, key = [*path.replace("://", "/", 1).split("/", 2), ""][:3]
-        root = store(f"{scheme.replace('s3n', 's3')}://{bucket}")
-        return root / key.rstrip("/") if key else root
-
-    return locate
+    if not catalog or "." not in name:
+        raise UsageError(f"{url} names no table. Write {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE.")
+    return catalog, name
 
 
 def _from_catalog(url: str) -> Any:
     from pyiceberg.catalog import load_catalog
 
-    catalog, _, name = url.removeprefix(CATALOG_SCHEME).rstrip("/").partition("/")
-    if not catalog or "." not in name:
-        raise UsageError(f"{url} names no table. Write {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE.")
+    catalog, name = _names(url)
     try:
         opened = load_catalog(catalog)
     except (ValueError, ImportError) as error:
+        reason = " ".join(redact(str(error), catalog_secrets(url)).split()).rstrip(".")
         raise UsageError(
-            f"pyiceberg cannot open the catalog {catalog!r} of {url}: {error}. Configure it in "
-            ".pyiceberg.yaml, or in PYICEBERG_CATALOG__* variables."
+            f"pyiceberg cannot open the catalog {catalog!r} of {url}: {reason}. {_CONFIGURE}"
         ) from None
     try:
-        return opened.load_table(name)
+        table = opened.load_table(name)
     except (NoSuchTableError, NoSuchNamespaceError):
         raise DataError(f"The catalog {catalog!r} has no table {name!r}. Check {url}.") from None
+    table.io = StoreIO(table.io.properties)
+    return table
+
+
+def _from_folder(root: Location) -> Any:
+    folder = root / "metadata"
+    names = sorted(filter(ICEBERG_METADATA.search, files.children(folder)), key=_number)
+    if not names:
+        raise DataError(f"The Iceberg table {root} has no metadata file. Restore it.")
+    hint = (files.read_bytes(folder / "version-hint.text") or b"").decode().strip()
+    hinted = [name for name in names if hint and _stem(name) in (_stem(hint), f"v{hint}")]
+    # A hint is written after its commit, and so may lag behind it. It only settles a tie.
+    newest = next((n for n in hinted if _number(n) in (-1, _number(names[-1]))), names[-1])
+    table = _static(folder / newest)
+    earlier = {entry.metadata_file.rpartition("/")[2] for entry in table.metadata.metadata_log}
+    unlogged = [name for name in names if name != newest and name not in earlier]
+    if hinted == [newest] or (hinted and newest.startswith("v") and _is_last(newest, names)):
+        rivals = []
+    else:
+        oldest = min(map(_number, earlier), default=0)  # the log forgets the ones before
+        rivals = [name for name in unlogged if not 0 <= _number(name) < oldest]
+        # Only a file named vN is committed by being written. Any other needs its catalog's word.
+        rivals += [name for name in hinted if name not in rivals and not newest.startswith("v")]
+    rivals = rivals or _of_later_tables(table, folder, sorted({*unlogged, *hinted} - {newest}))
+    if rivals:
+        raise DataError(
+            f"The current metadata of the Iceberg table {root} could be any of "
+            f"{listing([newest, *reversed(rivals)], 3)}, and only its catalog knows which. Give "
+            f"that file, or {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE."
+        )
+    return table
+
+
+def _is_last(name: str, names: Sequence[str]) -> bool:
+    return all(_number(other) < _number(name) for other in names if other != name)
+
+
+def _of_later_tables(table: Any, folder: Location, names: Sequence[str]) -> list[str]:
+    """The files of any table that was made in this place after this one's last commit.
+
+    It counts from 0 again, so its files share a number with others or end a run of numbers.
+    """
+    count = Counter(map(_number, names))
+    suspects = [
+        name
+        for name in names
+        if count[number := _number(name)] > 1 or not (count[number - 1] and count[number + 1])
+    ]
+
+    def is_later(name: str) -> bool:
+        if not (data := files.read_bytes(folder / name)):  # a commit has just tidied it away
+            return False
+        own, other = table.metadata, _parsed(data)
+        return other.table_uuid != own.table_uuid and other.last_updated_ms >= own.last_updated_ms
+
+    verdicts = files.for_each(is_later, suspects, folder)
+    return [name for name, verdict in zip(suspects, verdicts, strict=True) if verdict]
 
 
 def _static(file: Location) -> Any:
     """Not the library's `from_metadata`, which imports whatever class a table's properties name."""
-    data = files.read_bytes(file) or b""
-    packed = Compressor.get_compressor(".gz.metadata.json" if data[:2] == b"\x1f\x8b" else "")
-    metadata = FromByteStream.table_metadata(io.BytesIO(data), compression=packed)
+    metadata = _parsed(files.read_bytes(file) or b"")
     return StaticTable(
-        ("static", file.name), metadata, str(file), _StoreIO(), NoopCatalog("static")
+        ("static", file.name), metadata, str(file), StoreIO({}), NoopCatalog("static")
     )
+
+
+def _parsed(data: bytes) -> Any:
+    packed = Compressor.get_compressor(".gz.metadata.json" if data[:2] == b"\x1f\x8b" else "")
+    return FromByteStream.table_metadata(io.BytesIO(data), compression=packed)
 
 
 def _stem(name: str) -> str:
@@ -108,32 +144,3 @@ def _stem(name: str) -> str:
 def _number(name: str) -> int:
     found = re.match(r"v?(\d+)[-.]", name)
     return int(found[1]) if found else -1
-
-
-class _StoreFile(InputFile):
-    def __len__(self) -> int:
-        return files.size_of(locator({})(self.location)) or 0
-
-    def exists(self) -> bool:
-        return len(self) > 0
-
-    def open(self, seekable: bool = True) -> Any:
-        if (data := files.read_bytes(file := locator({})(self.location))) is None:
-            raise DataError(
-                f"{file}, which is part of an Iceberg table's log, is missing: its snapshot may "
-                "have expired, or the table moved. Restore it, or read a later snapshot."
-            )
-        return io.BytesIO(data)
-
-
-class _StoreIO(FileIO):
-    """Manifests come through our stores, with their credentials and retries."""
-
-    def new_input(self, location: str) -> InputFile:
-        return _StoreFile(location)
-
-    def new_output(self, location: str) -> Any:
-        raise NotImplementedError
-
-    def delete(self, location: Any) -> None:
-        raise NotImplementedError

@@ -8,18 +8,10 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
-from streamclf.stores import faults
-from streamclf.stores.redaction import redact
+from streamclf.errors import DataError, UsageError
 
 # In the metadata of a table's fields: what a file knows each by. An id comes first.
 FIELD_ID, STORED_NAMES = b"PARQUET:field_id", b"streamclf.names"
-_PASSING = (
-    "error sending request",
-    "timed out",
-    "slowdown",
-    "server returned non-2xx status code: 5",
-)
 
 
 def stored_as(item: pa.Field, id: int | None, names: Sequence[str]) -> pa.Field:
@@ -44,22 +36,4 @@ def needing(library: str, extra: str, address: object) -> Iterator[None]:
         raise UsageError(
             f"Reading the table {address} needs the package {library} ({error}). "
             f"Install streamclf[{extra}]."
-        ) from None
-
-
-@contextmanager
-def naming_faults(address: str) -> Iterator[None]:
-    """The libraries raise errors of every type, and Rust's panics are not even an `Exception`."""
-    try:
-        yield
-    except (StreamclfError, MemoryError, KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:
-        reason = redact(" ".join(str(error).split()))[:400].rstrip(".") or type(error).__name__
-        cause = f"Cannot read the log of the table {address}: {reason}."
-        if faults.is_passing(error) or any(sign in reason.lower() for sign in _PASSING):
-            raise TransientError(f"{cause} Run the same command again when it is back.") from None
-        raise DataError(
-            f"{cause} Check the path and the access to it. If the log is cut or damaged, restore "
-            "it, or give an earlier --table-version."
         ) from None
