@@ -20,6 +20,7 @@ from streamclf.fitted.matching import reading
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partition_passes import PartitionPasses
 from streamclf.fitted.partitions import PartitionSummaries
+from streamclf.fitted.resources import fit_plan
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.update.binding import bind, with_spellings
 from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
@@ -60,7 +61,8 @@ def update(
             scan = new_rows(old, data, runtime, log)
         log.table_versions = scan.catalog.table_versions
         job = scan.job("sync" if sync else "update", old.checksum) if old.checksum else None
-        with destination.open(job, scan.inputs, old.checksum, old.folder) as output:
+        plan = fit_plan(runtime, old.settings)
+        with destination.open(job, scan.inputs, old.checksum, old.folder, plan) as output:
             if output and output.finished is not None:
                 done = restore(output.finished)
                 return done, log.reused(done.result)
