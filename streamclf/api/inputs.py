@@ -15,7 +15,12 @@ from streamclf.errors import DataError, UsageError
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN
 from streamclf.sources.contract import Catalog
-from streamclf.sources.dask_collections import LazyCatalog, is_lazy
+from streamclf.sources.dask_collections import (
+    LazyCatalog,
+    is_lazy,
+    optimised_together,
+    refuse_separate_shuffles,
+)
 from streamclf.sources.memory import MATRIX_COLUMN, MemoryCatalog, is_frame, to_array, to_table
 
 
@@ -45,6 +50,9 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInpu
         raise UsageError("X is a lazy Polars frame. Give X.collect(), or `read` its files.")
     if hasattr(X, "data_vars"):
         raise UsageError("X is an xarray Dataset. Give X.to_dataframe(), or `read` its Zarr group.")
+    refuse_separate_shuffles(X, arrays)
+    arrays |= optimised_together({"X": X} | arrays)
+    X = arrays.pop("X", X)
     data = X._rows if isinstance(X, Dataset) else Selection(_catalog(X, arrays))
     columns = data.source.columns if isinstance(data.source, Catalog) else {}
     data = replace(data, arrays={n: _one_column(a) for n, a in arrays.items() if n not in columns})
@@ -73,7 +81,7 @@ def _catalog(X: Any, arrays: Mapping[str, Any]) -> Catalog:
 
 def _one_column(array: Any) -> Catalog:
     if not is_lazy(array):
-        return MemoryCatalog.of(pa.table({MATRIX_COLUMN: array}))
+        return MemoryCatalog.of(to_table(pa.table({MATRIX_COLUMN: array})))
     return LazyCatalog.of(array if hasattr(array, "chunks") else array.to_frame(MATRIX_COLUMN), {})
 
 
@@ -89,6 +97,8 @@ def _with_mask(checked: Any, given: Any) -> Any:
 
 def _column(values: Any, name: str) -> Any:
     if is_lazy(values):
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0] if hasattr(values, "chunks") else values.iloc[:, 0]
         if values.ndim != 1:
             raise UsageError(f"{name} must have one axis, and has {values.ndim}.")
         return values

@@ -26,7 +26,7 @@ from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import AS_WRITTEN, AsFitted, Batch, Catalog, Column, Request, Shard
-from streamclf.sources.meanings import Period
+from streamclf.sources.meanings import ClassLabel, Period
 from streamclf.sources.opening import open_files
 from streamclf.version import __version__
 
@@ -73,6 +73,9 @@ class Scan:
         for column in (catalog.columns.get(name) for name in fitted.literal):
             if column and isinstance(column.meaning, Period):
                 catalog.amend(column.meant(None))
+        for column in map(catalog.columns.get, {*fitted.columns} - {*fitted.text_keys}):
+            if column and isinstance(column.meaning, ClassLabel):  # the model knows its numbers
+                catalog.amend(column.meant(replace(column.meaning, read_as="stored")))
         if data.arrays:
             catalog = JoinedCatalog(catalog, data.arrays, runtime.mapper("Counting"))
         for name in fitted.text_keys:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import re
+import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +16,18 @@ from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
+from streamclf.features.class_matching import ClassMatcher
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Batch
+from streamclf.sources.hugging_face import refuse_pooled_splits
+from streamclf.sources.meanings import ClassLabel, only_value_of
 
 # The names under which arrays given in Python join the data.
 ARRAY_COLUMNS = LABEL_COLUMN, WEIGHT_COLUMN = "(y)", "(sample_weight)"
 NULL_LABEL, ZERO_WEIGHT = "null_label", "zero_weight"
 MAX_WEIGHT = 1e100  # leaves float64 room for sums of squares
+_MOST_FRACTIONS = 20  # distinct values of a label that has fractions; half stars are 10
 _CONDITION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
 
 
@@ -70,6 +75,8 @@ class Target:
     group: str | None = None
     seed: int = 0
     split: Split | None = None
+    spellings: Mapping[str, values.Spellings] = field(default_factory=dict)  # of padded hive keys
+    classes: pa.Array | None = None  # a model's, if labels must be matched to them
 
     @staticmethod
     def bind(
@@ -80,16 +87,28 @@ class Target:
         seed: int = 0,
         split: Split | None = None,
     ) -> Target:
-        catalog = scan.catalog
+        catalog, classes = scan.catalog, scan.fitted.classes
+        refuse_pooled_splits(catalog, scan.arguments)
+        if re.fullmatch(r"`[^`]*`", label) and label not in catalog.columns:
+            label = label[1:-1]
+        bound = column_or_expression(label, catalog.columns)
+        label_columns = [bound] if isinstance(bound, str) else bound.columns
+        for column in map(catalog.columns.get, [*label_columns, weight or "", group or ""]):
+            if column and (meaning := only_value_of(column.stored_type)):
+                catalog.amend(column.meant(meaning))
+        for column in filter(None, map(catalog.columns.get, label_columns)):
+            if column.label_problem:
+                raise DataError(column.label_problem)
+            if isinstance(said := column.meaning, ClassLabel):
+                wants_numbers = classes is not None and values.is_number(classes.type)
+                if said.read_as == "stored" or (wants_numbers and column.name == bound):
+                    catalog.amend(column.meant(replace(said, read_as="numbers")))
         if weight is not None and not values.is_number(catalog.column(weight, "--weight").type):
             found = catalog.columns[weight].type
             raise DataError(f"--weight needs numbers, but {weight!r} holds {found}. Convert it.")
         if group is not None and not values.is_discrete(catalog.column(group, "--group").type):
             found = catalog.columns[group].type
             raise DataError(f"--group needs plain values, but {group!r} holds {found}.")
-        if re.fullmatch(r"`[^`]*`", label) and label not in catalog.columns:
-            label = label[1:-1]
-        bound = column_or_expression(label, catalog.columns)
         if isinstance(bound, str):
             kind = values.value_type(catalog.column(label, "--label").type)
         elif bound.columns:
@@ -101,7 +120,13 @@ class Target:
                 f"The label {label!r} holds {kind}, which cannot be classes. Use a column of "
                 "numbers, strings, booleans or dates, or an expression."
             )
-        return Target(bound, kind, weight, group, seed, split)
+        named = [catalog.columns[name] for name in (bound, group) if isinstance(name, str)]
+        spellings = {column.name: column.spellings for column in named if column.keeps_spelling}
+        if isinstance(bound, str) and bound in spellings:
+            kind = pa.string()
+        if classes is None or not ClassMatcher(classes).applies_to(kind):
+            return Target(bound, kind, weight, group, seed, split, spellings)
+        return Target(bound, classes.type, weight, group, seed, split, spellings, classes)
 
     @property
     def label_columns(self) -> tuple[str, ...]:
@@ -141,20 +166,39 @@ class Target:
         if self.group is None or not by_group:
             return scramble(batch.identities(), self.seed)
         groups, indices = values.factorise(batch.table.column(self.group))
-        texts = values.texts_of(groups).to_pylist()
+        texts = values.spelt(groups, self.spellings.get(self.group, ())).to_pylist()
         digests = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)
         return scramble(np.frombuffer(b"".join(digests), "<u8"), self.seed).take(indices)
 
+    def labels_in(self, table: pa.RecordBatch) -> pa.Array:
+        if isinstance(self.label, str):
+            labels = as_spelt(table.column(self.label), self.spellings.get(self.label, ()))
+        else:
+            labels = self.label.evaluate(table)
+        if self.classes is None:
+            return labels
+        return ClassMatcher(self.classes).convert(labels, str(self.label))
+
     def labels_of(self, batch: Batch) -> tuple[pa.Array, Array | None]:
         """Every row's label, and which rows have none if any."""
-        if isinstance(self.label, str):
-            labels, operands = batch.table.column(self.label), []
-        else:
-            labels = self.label.evaluate(batch.table)
+        labels, operands = self.labels_in(batch.table), []
+        if not isinstance(self.label, str):
             needed = (name for name in self.label.columns if name not in self.label.null_tested)
             operands = [batch.table.column(name) for name in needed]
         gaps = [gap for gap in map(values.is_missing, [labels, *operands]) if gap is not None]
         return labels, np.logical_or.reduce(gaps) if gaps else None
+
+    def refuse_quantity(self, labels: pa.Array, known: pa.Array | None) -> None:
+        """Refuse many distinct `labels` with fractions, unless the `known` classes are such."""
+        if _is_quantity(labels) and not (known is not None and _is_quantity(known)):
+            name = str(self.label)
+            name = f"`{name}`" if isinstance(self.label, str) and not name.isidentifier() else name
+            middle = np.sort(values.numbers_of(labels))[len(labels) // 2]
+            raise DataError(
+                f"The label {str(self.label)!r} is continuous: it has fractions, and over "
+                f"{_MOST_FRACTIONS} distinct values. Make it a condition, such as --label "
+                f"{shlex.quote(f'{name} > {middle:g}')}. If they are codes, store them as text."
+            )
 
     def _labelled(self, batch: Batch, dropped: Counter[str]) -> LabelledBatch:
         labels, missing = self.labels_of(batch)
@@ -178,6 +222,22 @@ class Target:
         if zeros := int((weights == 0).sum()):
             dropped[ZERO_WEIGHT] += zeros
         return LabelledBatch(rows.batch, rows.labels, weights).filter(weights > 0)
+
+
+def _is_quantity(labels: pa.Array) -> bool:
+    has_point = pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type)
+    if not has_point or len(labels) <= _MOST_FRACTIONS:
+        return False
+    numbers = values.numbers_of(labels)
+    return bool((numbers != np.floor(numbers)).any())
+
+
+def as_spelt(keys: pa.Array, spellings: values.Spellings) -> pa.Array:
+    """A hive key as the text of its folders, if there are `spellings`."""
+    if not spellings:
+        return keys
+    distinct, indices = values.factorise(keys)
+    return values.spelt(distinct, spellings).cast(pa.string()).take(indices)
 
 
 def column_or_expression(label: str, columns: Collection[str]) -> str | Expression:

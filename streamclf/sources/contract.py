@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 # After a column's name in a request: its values as the writer gave them, for `--keep`.
 AS_WRITTEN = "\0as written"
+_PADDED = re.compile(r"-?0\d+(\.\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class AsFitted:
 
     text_keys: Collection[str] = ()  # a model that knows `007` and `A12` must not see 7
     literal: Collection[str] = ()  # columns that release 0.1 read, which knew fewer meanings
+    columns: Collection[str] = ()  # all that the fit read
+    classes: pa.Array | None = None  # to which labels of another type are matched
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,13 @@ class Column:
     is_blank: bool = False  # it is known to hold only nulls, and so is not read
     doubt: str | None = None  # about its values: a warning for any job that uses it
     category_doubt: str | None = None  # one for a fit that is left to take it as a number
+    label_problem: str | None = None  # why it cannot be the label, though it can be read
+
+    @property
+    def keeps_spelling(self) -> bool:
+        """Whether it is a hive key whose folders hold codes, such as 007, rather than numbers."""
+        is_padded = any(_PADDED.match(written) for _, written in self.spellings)
+        return is_padded or (self.is_text_key and bool(self.spellings))
 
     @property
     def stored_type(self) -> pa.DataType:

@@ -17,6 +17,8 @@ from streamclf.sources.deferred import Deferred
 from streamclf.sources.memory import MemoryShard, columns_in, to_table
 from streamclf.sources.sparse import is_sparse_matrix
 
+_SHUFFLE_TASKS = ("shuffle-partition-", "shuffle-transfer-", "hash-join-transfer-")
+
 
 def is_lazy(data: Any) -> bool:
     return hasattr(data, "__dask_graph__") and data.__dask_graph__() is not None
@@ -43,6 +45,42 @@ def _whole_rows(array: Any) -> Any:
     return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if array.ndim > 1 else array
 
 
+def optimised_together(collections: Mapping[str, Any]) -> dict[str, Any]:
+    """The Dask arrays among these, in one graph, so that a task that they share runs once."""
+    arrays = {
+        n: _whole_rows(a) for n, a in collections.items() if is_lazy(a) and hasattr(a, "chunks")
+    }
+    if not arrays:
+        return {}
+    from dask.array import Array, optimize
+    from dask.highlevelgraph import HighLevelGraph
+
+    # `dask.optimize` takes each array apart, and would copy a shared task into each.
+    whole = HighLevelGraph.merge(*(array.dask for array in arrays.values()))
+    graph = dict(optimize(whole, [array.__dask_keys__() for array in arrays.values()]))
+    return {n: Array(graph, a.name, a.chunks, meta=a._meta) for n, a in arrays.items()}
+
+
+def refuse_separate_shuffles(data: Any, arrays: Mapping[str, Any]) -> None:
+    """A shuffle by disk or between workers orders its rows anew each time that it is run."""
+    for name, values in arrays.items():
+        if not _is_series_of(data, values) and _shuffles(data) != _shuffles(values):
+            raise DataError(
+                f"X and {name} do not come from one run of a Dask shuffle (as in a merge or a "
+                "sort), so their rows cannot be paired. Give one frame and the column's name, or "
+                "persist the frame before you take them from it."
+            )
+
+
+def _shuffles(collection: Any) -> set[str]:
+    if not is_lazy(collection):
+        return set()
+    planned = collection if hasattr(collection, "chunks") else collection.optimize()
+    graph = planned.__dask_graph__()
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    return {name for name in names if name.startswith(_SHUFFLE_TASKS)}
+
+
 @dataclass
 class LazyCatalog(Catalog):
     blocks: Sequence[tuple[Any, int | None]] = ()  # each one's key, and its rows if known
@@ -50,8 +88,10 @@ class LazyCatalog(Catalog):
 
     @staticmethod
     def of(data: Any, arrays: Mapping[str, Any]) -> LazyCatalog:
-        """With those of the `arrays` that are series in as many partitions as a frame."""
-        import dask
+        """With those of the `arrays` that are series in as many partitions as a frame.
+
+        An array must come from `optimised_together`.
+        """
         from dask.core import flatten
 
         # Dask optimises each collection apart, and would shuffle or fuse X and y differently.
@@ -62,7 +102,7 @@ class LazyCatalog(Catalog):
             )
         fields = [item.with_type(_settled(item.type)) for item in to_table(_example(data)).schema]
         if hasattr(data, "chunks"):
-            (ready,) = dask.optimize(_whole_rows(data))
+            ready = data
             rows = [None if np.isnan(size) else int(size) for size in ready.chunks[0]]
         else:
             ready = data.optimize()

@@ -6,17 +6,22 @@ in the field's metadata. Both come to one `Meaning` here, so no import changes a
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamclf.arrays import Array
+from streamclf.errors import DataError
 
 _NAME, _PARAMETERS = b"ARROW:extension:name", b"ARROW:extension:metadata"
+CLASS_NAMES = b"streamclf.class_names"  # in a field's metadata, as a JSON list
 _MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
 _WEEKDAYS = "MON TUE WED THU FRI SAT SUN"
 _CLOCKS = {"h": "h", "H": "h", "min": "m", "T": "m", "s": "s", "S": "s"}
@@ -40,6 +45,43 @@ class Meaning:
         if pa.types.is_dictionary(array.type):
             return self.read(array.dictionary).take(array.indices)
         return self.read(array)
+
+
+@dataclass(frozen=True)
+class ClassLabel(Meaning):
+    """Hugging Face's: each number stands for a name, and -1 for a row that has no label."""
+
+    column: str = field(compare=False)
+    names: tuple[str, ...]
+    read_as: Literal["names", "numbers", "stored"] = "names"  # only the last keeps -1
+
+    @property
+    def is_category(self) -> bool:
+        return self.read_as != "stored"
+
+    def read(self, stored: pa.Array) -> pa.Array:
+        if self.read_as == "stored":
+            return stored
+        numbers = pc.if_else(pc.less(stored, 0), None, stored)
+        if self.read_as == "numbers":
+            return numbers
+        if (highest := pc.max(numbers).as_py() or 0) >= len(self.names):
+            raise DataError(
+                f"Column {self.column!r} holds {highest}, but its Hugging Face metadata names only "
+                f"{len(self.names)} classes. Write it again with the right names, or with none."
+            )
+        return pa.array(self.names, pa.string()).take(numbers)
+
+
+@dataclass(frozen=True)
+class _OnlyValue(Meaning):
+    def read(self, stored: pa.Array) -> pa.Array:
+        return pc.list_element(stored, 0)
+
+
+def only_value_of(kind: pa.DataType) -> Meaning | None:
+    """For vectors of length 1, as an array of shape (n, 1) gives, the meaning that unwraps them."""
+    return _OnlyValue(kind) if pa.types.is_fixed_size_list(kind) and kind.list_size == 1 else None
 
 
 @dataclass(frozen=True)
@@ -124,6 +166,10 @@ def meaning_of(item: pa.Field) -> Meaning | None:
     if not isinstance(kind, pa.BaseExtensionType):
         if (described := item.metadata) and _NAME in described:
             return _named(described[_NAME].decode(), described.get(_PARAMETERS, b""), kind)
+        if described and CLASS_NAMES in described:
+            names = tuple(json.loads(described[CLASS_NAMES]))
+            are_numbers = names == tuple(map(str, range(len(names))))
+            return ClassLabel(kind, item.name, names, "numbers" if are_numbers else "names")
         shape: list[int] = []
         inner = kind
         while pa.types.is_fixed_size_list(inner):

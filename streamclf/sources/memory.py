@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
+from streamclf.sources.hugging_face import with_class_names
 from streamclf.sources.schema import columns_of, project
 from streamclf.sources.sizes import held_bytes, holds_text, varying_bytes
 from streamclf.sources.sparse import as_runs, as_vectors, is_sparse_matrix
@@ -33,7 +34,7 @@ def to_table(data: Any) -> pa.Table:
         return pa.table({MATRIX_COLUMN: to_array(data, "X")})
     is_pandas = hasattr(data, "iloc")
     if not (is_pandas or hasattr(data, "to_series")):  # Polars has types that Arrow has not
-        return pa.table(data)
+        return _with_wide_codes(pa.table(data))
     fields, arrays = [], []
     for index, name in enumerate(map(str, data.columns)):
         try:
@@ -43,12 +44,27 @@ def to_table(data: Any) -> pa.Table:
             array, problem = pa.nulls(len(data)), {_PROBLEM: str(error)}
         fields.append(pa.field(name, array.type, metadata=problem))
         arrays.append(array)
-    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+    return _with_wide_codes(pa.Table.from_arrays(arrays, schema=pa.schema(fields)))
+
+
+def _with_wide_codes(table: pa.Table) -> pa.Table:
+    """Chunks may together have more values than the codes of one dictionary can number."""
+    for number, item in enumerate(table.schema):
+        if (wide := _wide_codes(item)) != item and table.column(number).num_chunks > 1:
+            table = table.set_column(number, wide, table.column(number).cast(wide.type))
+    return table
+
+
+def _wide_codes(item: pa.Field) -> pa.Field:
+    kind = item.type
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        return item.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    return item.with_type(pa.struct(map(_wide_codes, kind))) if pa.types.is_struct(kind) else item
 
 
 def columns_in(schema: pa.Schema) -> dict[str, Column]:
     """The columns of a table that `to_table` made."""
-    columns = columns_of(schema)
+    columns = columns_of(with_class_names(schema))
     for item in schema:
         if pa.types.is_run_end_encoded(item.type):
             columns[item.name] = replace(columns[item.name], type=item.type.value_type)

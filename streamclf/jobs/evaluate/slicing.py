@@ -14,7 +14,7 @@ from streamclf.features import values
 from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.scan import Scan
-from streamclf.rows.target import column_or_expression
+from streamclf.rows.target import as_spelt, column_or_expression
 
 MAX_SLICES = 1000
 _MOST_CELLS = 4_000_000  # in all the slices' confusion matrices
@@ -32,6 +32,7 @@ class Slicing:
     most: int
     by_memory: bool = False  # whether more memory would allow more
     numeric: bool = False
+    spellings: values.Spellings = ()  # of a hive key that keeps them
 
     @staticmethod
     def of(scan: Scan, text: str, cells: int, model: FittedModel) -> Slicing:
@@ -49,7 +50,10 @@ class Slicing:
         size += 384 * layout.numbers + 24 * cells
         most = min(MAX_SLICES, _MOST_CELLS // cells)
         fitting = budget.task_bytes * budget.threads // size
-        return Slicing(by, derived, min(most, fitting), fitting < most, values.is_number(kind))
+        column = scan.catalog.columns.get(by) if isinstance(by, str) else None
+        spellings = column.spellings if column and column.keeps_spelling else ()
+        numeric = values.is_number(kind)
+        return Slicing(by, derived, min(most, fitting), fitting < most, numeric, spellings)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -58,7 +62,9 @@ class Slicing:
 
     def values_of(self, table: pa.RecordBatch) -> pa.Array:
         table = self.derived.added_to(table)
-        return table.column(self.by) if isinstance(self.by, str) else self.by.evaluate(table)
+        if isinstance(self.by, str):
+            return as_spelt(table.column(self.by), self.spellings)
+        return self.by.evaluate(table)
 
     def check(self, count: int) -> None:
         if count > self.most:

@@ -13,6 +13,7 @@ from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
 from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column
+from streamclf.sources.meanings import ClassLabel
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ def kept_columns(patterns: Sequence[str], catalog: Catalog, model: FittedModel) 
 
     def is_recast(column: Column) -> bool:
         is_spelt = column.name in spelt or (column.is_category and bool(column.spellings))
-        return bool(column.meaning or column.is_text_key or (is_spelt and is_number(column.type)))
+        if isinstance(column.meaning, ClassLabel):  # read as the predictions are written
+            return False
+        is_code = column.is_text_key or column.keeps_spelling
+        return bool(column.meaning or is_code or (is_spelt and is_number(column.type)))
 
     names = [name for name in found if name in patterns or columns[name].parent not in found]
     return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]

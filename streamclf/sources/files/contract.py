@@ -30,6 +30,7 @@ class FileLayout:
     categories: frozenset[Path] = frozenset()  # by the writer's word, though stored as numbers
     key_types: tuple[tuple[str, KeyType], ...] = ()
     doubts: tuple[tuple[str, str], ...] = ()  # a column, and a warning for a job that uses it
+    label_problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be the label
     binding: Any = None  # in a table: how the file stores the columns, whose types are exact
 
 

@@ -11,7 +11,7 @@ from streamclf.sources.contract import Column
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
 from streamclf.sources.files.promotion import common_type
-from streamclf.sources.meanings import Meaning
+from streamclf.sources.meanings import ClassLabel, Meaning
 from streamclf.sources.schema import Path, is_text, value_type, walk
 
 # Given a column's name and a group, the first of its inputs that holds a value there, if any.
@@ -48,6 +48,7 @@ class SchemaReconciler:
             groups[kind].members.append(number)
         self.groups = list(groups.values())
         self.doubts = dict(doubt for group in self.groups for doubt in group.layout.doubts)
+        self.label_problems = dict(p for group in self.groups for p in group.layout.label_problems)
         self._bind_names()
 
     def columns(self, first_filled: FirstFilled) -> dict[str, Column]:
@@ -96,9 +97,9 @@ class SchemaReconciler:
                 self._stored_type(name, holders, first_filled),
                 is_index=any(group.paths[name][0] in group.layout.index for group in holders),
                 parent=self._name_of(path[:1], holders[0]) if len(path) > 1 else None,
+                doubt=self.doubts.get(name),
+                label_problem=self.label_problems.get(name),
             )
-            if name in self.doubts:
-                column = replace(column, doubt=self.doubts[name])
         if keyed := [group for group in others if name in group.key_names]:
             column = self._with_keys(column, keyed)
         problem = next((group.problems[name] for group in holders if name in group.problems), None)
@@ -170,6 +171,11 @@ class SchemaReconciler:
                 f"Column {name!r} is declared as one thing in {first} and as another in {second}. "
                 "Rewrite one of them with the other's type, or do without the column (--exclude)."
             )
+            if any(isinstance(each, ClassLabel) for each in meanings):
+                problem = (
+                    f"The numbers in column {name!r} do not stand for the same class names in "
+                    f"{first} and in {second}. Rewrite the files with the names as text."
+                )
             return replace(column, problem=problem)
         coded = {group.paths[name] in group.layout.categories: group for group in groups}
         if len(coded) == 2 and is_number(column.type):

@@ -14,6 +14,7 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
+from streamclf.arrays import Array
 from streamclf.errors import DataError
 from streamclf.sources.zarr.values import CFDecoding, UnreadableArray, decoding_of
 from streamclf.stores.file_operations import describe
@@ -69,21 +70,23 @@ class ZarrArray:
         text = repr([statuses(key) for key, _ in self.objects(band)])
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
-    def count_absent(self, group: Location, sizes: Mapping[str, Status]) -> tuple[int, int]:
-        """How many chunks are not stored, and how many there should be.
+    def stored_chunks(self, group: Location, sizes: Mapping[str, Status]) -> tuple[Array, int]:
+        """How many chunks are stored at each place on the first axis, and how many should be.
 
         Zarr's `nchunks_initialized` counts every stored shard as full.
         """
-        total = math.prod(_grid(self.metadata.shape, self.metadata.chunks))
-        objects = (each for band in range(self.grid[0]) for each in self.objects(band))
-        stored = [(key, place) for key, place in objects if key in sizes]
-        if self.metadata.shards is None:
-            return total - len(stored), total
-        present = sum(self._chunks_in(group, key, place, sizes[key][0]) for key, place in stored)
-        return total - present, total
+        down, *across = _grid(self.metadata.shape, self.metadata.chunks)
+        counts, step = np.zeros(down, np.int64), self.object_shape[0] // self.chunk_rows
+        for key, place in (each for band in range(self.grid[0]) for each in self.objects(band)):
+            if key in sizes and self.metadata.shards is None:
+                counts[place[0]] += 1
+            elif key in sizes:
+                first = place[0] * step
+                counts[first : first + step] += self._chunks_in(group, key, place, sizes[key][0])
+        return counts, math.prod(across)
 
-    def _chunks_in(self, group: Location, key: str, place: tuple[int, ...], size: int) -> int:
-        """The chunks that a shard's index lists, less any that lie beyond the array's edge."""
+    def _chunks_in(self, group: Location, key: str, place: tuple[int, ...], size: int) -> Array:
+        """The chunks that a shard's index lists within the array, by place on the first axis."""
         sharding, shape = self.metadata.codecs[0], self.object_shape
         inner = _grid(shape, self.metadata.chunks)
         length = 16 * math.prod(inner)
@@ -98,7 +101,8 @@ class ZarrArray:
             n - at * step for n, at, step in zip(self.metadata.shape, place, shape, strict=True)
         ]
         within = tuple(map(slice, _grid(tuple(left), self.metadata.chunks)))
-        return int(np.count_nonzero(offsets[within] != _NO_CHUNK))
+        is_stored = offsets[within] != _NO_CHUNK
+        return np.count_nonzero(is_stored.reshape(len(is_stored), -1), axis=1)
 
 
 class _RemoteStore(WrapperStore[FsspecStore]):

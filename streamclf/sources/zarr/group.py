@@ -17,6 +17,7 @@ from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
+from streamclf.sources.zarr.absences import COMPLETE, find_absences
 from streamclf.sources.zarr.array import ZarrArray, describe_array, open_store
 from streamclf.sources.zarr.rows import ZarrRowReader
 from streamclf.sources.zarr.values import UnreadableArray
@@ -97,8 +98,17 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
     rows = _keep_aligned(group, arrays, index, problems)
     fields = [(name, array.decoding.type) for name, array in arrays.items()]
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
-    layout = FileLayout(schema, index, tuple(problems.items()), has_statistics=False, doubts=doubts)
     usable = list(arrays.values())
+    vouched = {name for name in arrays if (documents[name].get("attributes") or {}).get(COMPLETE)}
+    absences = find_absences(group, [each for each in usable if each.name not in vouched], listed)
+    layout = FileLayout(
+        schema,
+        index,
+        tuple((problems | absences.problems).items()),
+        has_statistics=False,
+        doubts=doubts,
+        label_problems=tuple(absences.label_problems.items()),
+    )
     marks = {
         name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)
         for name, array in arrays.items()
@@ -111,7 +121,7 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
         sum(size for size, _ in listed.values()),
         appendable=True,
     )
-    warnings = _absences(group, usable, listed)
+    warnings = absences.warnings
     if inner := _subgroups(documents):
         warnings += (f"The groups inside {group} are not read: {listing(inner, 5)}.",)
     return ZarrInput(group, file, layout, digests.salt(group, usable), warnings, arrays, marks)
@@ -237,17 +247,3 @@ def _coordinates(documents: Documents) -> frozenset[str]:
 
 def _subgroups(documents: Documents) -> list[str]:
     return [name for name, document in documents.items() if name and "shape" not in document]
-
-
-def _absences(
-    group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, stamps.Status]
-) -> tuple[str, ...]:
-    counts = [(array.name, *array.count_absent(group, listed)) for array in arrays]
-    lacking = [f"{absent:,} of {total:,} in {name!r}" for name, absent, total in counts if absent]
-    if not lacking:
-        return ()
-    more = f" and some in {len(lacking) - 5:,} more arrays" if len(lacking) > 5 else ""
-    return (
-        f"Chunks are absent from {group}, and read as the fill value: {', '.join(lacking[:5])}"
-        f"{more}. That is right only if they held nothing else; check that the write finished.",
-    )

@@ -59,6 +59,10 @@ class CFDecoding:
         return self.value_bytes * math.prod(self.trailing)
 
     def apply(self, stored: Array) -> pa.Array:
+        flat = self.flat(stored)
+        return pa.FixedSizeListArray.from_arrays(flat, type=self.type) if self.trailing else flat
+
+    def flat(self, stored: Array) -> pa.Array:
         """Plain numbers become Arrow's without a copy."""
         values = stored.reshape(-1)
         if not values.dtype.isnative:
@@ -70,10 +74,7 @@ class CFDecoding:
             values = values.astype(np.float64) * self.scaling[0] + self.scaling[1]
         if self.clock:
             values, absent = _ticks(values, absent, *self.clock)
-        flat = _to_arrow(values, absent if absent.any() else None, self.value_type)
-        if not self.trailing:
-            return flat
-        return pa.FixedSizeListArray.from_arrays(flat, type=self.type)
+        return _to_arrow(values, absent if absent.any() else None, self.value_type)
 
 
 def decoding_of(
