@@ -120,7 +120,9 @@ class Target:
                 f"The label {label!r} holds {kind}, which cannot be classes. Use a column of "
                 "numbers, strings, booleans or dates, or an expression."
             )
-        named = [catalog.columns[name] for name in (bound, group) if isinstance(name, str)]
+        # An older model drew its groups' folds from a key's number.
+        keys = (bound, None if group in scan.fitted.literal else group)
+        named = [catalog.columns[name] for name in keys if isinstance(name, str)]
         spellings = {column.name: column.spellings for column in named if column.keeps_spelling}
         if isinstance(bound, str) and bound in spellings:
             kind = pa.string()

@@ -25,7 +25,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def _is_series_of(data: Any, values: Any) -> bool:
-    frames = is_lazy(values) and not hasattr(data, "chunks") and not hasattr(values, "chunks")
+    frames = all(is_lazy(each) and not hasattr(each, "chunks") for each in (data, values))
     return frames and values.npartitions == data.npartitions
 
 
