@@ -114,6 +114,11 @@ class ColumnOptions(Options):
     def sparse_use(self) -> SparseUse:
         return None
 
+    @property
+    def scale_free(self) -> bool:
+        """Whether the model only orders each number's values."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(ColumnOptions):

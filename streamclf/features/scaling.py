@@ -20,6 +20,16 @@ from streamclf.summaries.raw import RawBlock, ratio
 _THIN = 32  # columns of θ, past which BLAS repays the building of X
 
 
+def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
+    faulty = ~np.isfinite(profile.squares) | ((profile.deviation == 0) & ~profile.constant)
+    if unsquarable := np.flatnonzero(faulty).tolist():
+        raise DataError(
+            f"The values of {listing(names[j] for j in unsquarable)} are too large or too small "
+            "to square in float64. Rescale them, leave them out with --exclude, or use --model "
+            "boosting."
+        )
+
+
 @dataclass(frozen=True)
 class Scaling(Step):
     """Number j becomes (value - fill[j])·gain[j] + rest[j], and a null becomes rest[j].
@@ -36,17 +46,10 @@ class Scaling(Step):
     stored_arrays = StoredKeys("fill gain rest nullable")
 
     @staticmethod
-    def learn(profile: ColumnProfile, standardize: bool, names: Sequence[str]) -> Scaling:
-        spread = profile.deviation
-        faulty = ~np.isfinite(profile.squares) | ((spread == 0) & ~profile.constant)
-        if unsquarable := np.flatnonzero(faulty).tolist():
-            raise DataError(
-                f"The values of {listing(names[j] for j in unsquarable)} are too "
-                "large or too small to square in float64. Rescale them, or leave them out with "
-                "--exclude."
-            )
-        fill = np.where(profile.low == profile.high, profile.low, profile.mean)
-        gain = ratio(np.ones_like(fill), spread) if standardize else np.ones_like(fill)
+    def learn(profile: ColumnProfile, standardize: bool) -> Scaling:
+        has_mean = np.isfinite(profile.mean) & (profile.low != profile.high)
+        fill = np.where(has_mean, profile.mean, profile.low)
+        gain = ratio(np.ones_like(fill), profile.deviation) if standardize else np.ones_like(fill)
         return Scaling(fill, gain, np.zeros_like(fill) if standardize else fill, profile.nullable)
 
     @property

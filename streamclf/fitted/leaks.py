@@ -22,6 +22,7 @@ _REMEDY = "If it is not known when a prediction is made, leave it out with --exc
 _Columns = tuple[Floats, Array, Floats]  # some entries of x, classes and weights
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a tree's numbers may be too large to square
 def leak_warnings(passes: TrainingPasses) -> list[str]:
     """Moments settle most cases. A few batches are read only if they point to a number."""
     rows = passes.facts.class_rows
@@ -70,7 +71,7 @@ def _copies(profile: ColumnProfile) -> list[int]:
     offsets, totals = _class_offsets(profile), profile.class_totals
     within = (profile.squares - totals[totals > 0] @ offsets**2) / profile.total
     gaps = np.diff(np.sort(offsets, axis=0), axis=0).min(axis=0)
-    distinct = ~profile.constant & (gaps > 1e-6 * profile.deviation)
+    distinct = (profile.deviation > 0) & (gaps > 1e-6 * profile.deviation)
     return np.flatnonzero(distinct & (within <= _allowed_error(totals) * (gaps / 2) ** 2)).tolist()
 
 

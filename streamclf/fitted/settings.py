@@ -38,7 +38,11 @@ class FitSettings(RowOptions):
     @property
     def row_options(self) -> RowOptions:
         """With no scaling for a model that only orders values, since scaling rounds them."""
-        return replace(self, standardize=False) if predictor_class(self.model).scale_free else self
+        return replace(self, standardize=False) if self.scale_free else self
+
+    @property
+    def scale_free(self) -> bool:
+        return predictor_class(self.model).scale_free
 
     @property
     def sparse_use(self) -> SparseUse:

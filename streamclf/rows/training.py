@@ -11,7 +11,7 @@ from streamclf.errors import LimitError, either
 from streamclf.features.classes import FEWER_CLASSES, class_weights
 from streamclf.features.encoder import Encoder
 from streamclf.features.fourier import BANDWIDTH_ROWS, RandomFeatures, median_bandwidth
-from streamclf.features.scaling import Scaling
+from streamclf.features.scaling import Scaling, require_squarable
 from streamclf.features.scatter import Scatter
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import PartStore
@@ -120,7 +120,9 @@ class TrainingPasses(RowPasses):
     def encoder(self) -> Encoder:
         if self._reader.encoder is None:
             layout, options = self._layout, self._options
-            scaling = Scaling.learn(self.profile(), options.standardize, layout.number_names)
+            if not options.scale_free:
+                require_squarable(self.profile(), layout.number_names)
+            scaling = Scaling.learn(self.profile(), options.standardize)
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))
             if options.random_features:
                 encoder = self.encoder().then(self._random_features(options.random_features))

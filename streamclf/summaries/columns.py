@@ -40,6 +40,7 @@ class ColumnMoments:
         )
 
     @staticmethod
+    @np.errstate(over="ignore", invalid="ignore")  # the models that need the squares check them
     def of(raw: RawBlock, y: Array, w: Floats | None, levels: int, classes: int) -> ColumnMoments:
         totals = np.bincount(y, w, classes).astype(np.float64)
         numbers, origin = raw.numbers, np.zeros(raw.numbers.width)
@@ -69,6 +70,7 @@ class ColumnMoments:
         by_class, others = np.split(self.slot_sums, [len(self.class_totals)], axis=1)
         return np.column_stack([by_class.sum(axis=1) - others.sum(axis=1), others])
 
+    @np.errstate(over="ignore", invalid="ignore")
     def merge(self, other: ColumnMoments) -> ColumnMoments:
         origin = np.where(np.isnan(self.low), other.origin, self.origin)
         mine = self.offset + (self.origin - origin)
@@ -89,6 +91,7 @@ class ColumnMoments:
             slot_sums=self.slot_sums + other.slot_sums,
         )
 
+    @np.errstate(over="ignore", invalid="ignore")
     def profile(self) -> ColumnProfile:
         observed = self.observed.sum(axis=0)
         shift = ratio((self.observed * self.offset).sum(axis=0), observed)

@@ -15,6 +15,20 @@ _TILE = 256
 
 
 @kernel
+def bin_in_place(table: Array, tops: Floats, has_nulls: Array) -> None:
+    """Give each number of the (n, features) table its bin. An unforeseen null is binned as 0."""
+    for start in range(0, len(table), _TILE):
+        for number in range(len(tops)):
+            top, column = tops[number], table[start : start + _TILE, number]
+            for row in range(len(column)):
+                is_null = np.isnan(column[row])
+                value, found = 0.0 if is_null else column[row], np.uint64(0)
+                for step in (128, 64, 32, 16, 8, 4, 2, 1):
+                    found += np.uint64(step) * np.uint64(top[found + np.uint64(step - 1)] < value)
+                column[row] = np.nan if is_null and has_nulls[number] else np.float64(found)
+
+
+@kernel
 def _fill_tile(features: Floats, start: int, tile: Floats) -> None:
     for feature in range(len(features)):
         values, into = features[feature, start : start + _TILE], tile[feature]

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Floats
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, UsageError, either
 from streamclf.models.boosting import score_cache
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest
-from streamclf.models.boosting.growing import Grower, bin_rows, parameters
+from streamclf.models.boosting.growing import LAYOUT_ROWS, Grower, parameters
 from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.sampling import SLACK, SampledRows, Sampler
-from streamclf.models.holdout import Holdout
+from streamclf.models.holdout import Holdout, too_rare
 from streamclf.models.log_odds import NEVER
 from streamclf.models.losses import LogisticLoss
 from streamclf.models.training import Training
@@ -25,6 +25,7 @@ from streamclf.models.training import Training
 _TREES, _TREES_UNJUDGED = 1000, 100  # the default's most, with and without held-out rows
 _STAGE_TREES, _IDLE_STAGES = 20, 2
 _PATIENCE = 3.0  # rounds without a gain, times the learning rate
+_LEAST_ROUNDS = 2.0  # times the learning rate, where the held-out rows cannot speak for a class
 _LEAST_GAIN = 1e-5  # of a constant's loss
 _HELD_OUT_VALUES, _HELD_OUT_ROWS = 3_000_000, (2000, 100_000)
 _FLOOR = 0.2  # of the mean gradient's size
@@ -50,19 +51,33 @@ def boost(
     holdout = Holdout.plan(facts.class_rows, wanted)
     # Large groups may bring far more rows than planned.
     sampler = Sampler(features, forest, kappa, holdout, held_out=True, size=wanted * 5 // 4)
-    fixed = _fixed_bytes(options, sampler, min(facts.rows // 9, wanted), facts.rows)
+    fixed = _fixed_bytes(options, sampler, min(facts.rows // 9, wanted))
     what = f"LightGBM, with the held-out rows and {options.trees or _TREES:,} rounds of trees,"
     slots = ", --hash-bits" if features.statistics else ""
-    job.hold(fixed, what, f"Use fewer --trees, --leaves{slots} or features.")
+    remedy = f"Use fewer --trees, --leaves{slots} or features."
+    # One refusal covers all that follows, so that the limit which it names is enough.
+    least = min(options.sample_rows or _LEAST_SAMPLE, facts.rows)
+    needed = fixed + least * _row_bytes(training, sampler, 8)
+    job.require_memory(
+        math.ceil(needed / job.threads),
+        f"{what} on a sample of {least:,} rows,",
+        either("Lower --sample-rows.", remedy) if options.sample_rows else remedy,
+    )
+    job.hold(fixed, what, remedy)
     held_out, dtype = _hold_out(training, sampler)
     size = _sample_rows(training, options, sampler, np.dtype(dtype).itemsize)
     sampler = replace(sampler, held_out=False, size=size, dtype=dtype, fit=uuid.uuid4().hex)
-    trees = options.trees or (_TREES if held_out else _TREES_UNJUDGED)
-    settings = parameters(options, len(kappa), features.width, facts.seed)
+    unheard = too_rare(np.bincount(held_out.y, minlength=len(kappa))) if held_out else kappa < 0
+    judged = held_out is not None and np.count_nonzero(~unheard) > 1
+    trees = options.trees or (_TREES if judged else _TREES_UNJUDGED)
+    least_rounds = math.ceil(_LEAST_ROUNDS / options.learning_rate) if kappa[unheard].any() else 0
+    settings = parameters(options, len(kappa), facts.seed)
     patience = math.ceil(np.clip(_PATIENCE / options.learning_rate, 10, 200))
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
     threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))
-    grower = Grower(settings | {"num_threads": threads}, features, patience, least_gain)
+    grower = Grower(
+        settings | {"num_threads": threads}, features, patience, least_gain, least_rounds
+    )
     job.keep(_LIGHTGBM_BYTES)  # libraries are never unloaded
     if size >= facts.rows:
         done = _stage(training, sampler, grower, held_out, trees, Boosted(forest))
@@ -75,7 +90,7 @@ def boost(
             "No tree did better than a constant, so every row gets the same class. Lower "
             "--min-leaf, or use features that say more of the label."
         )
-    elif cut_short and held_out and not options.trees:
+    elif cut_short and judged and not options.trees:
         job.warn(f"The held-out loss was still falling at {trees:,} trees. More --trees may help.")
     return done
 
@@ -120,6 +135,7 @@ def _stage(
     _return_free_memory()
     if not (rows := len(sample)):
         raise DataError("Every row fell in a held-out group. Give a --group with more values.")
+    grower = replace(grower, least_rounds=grower.least_rounds - done.forest.rounds)
     with training.job.progress("Growing", rounds, "trees") as advance:
         grown = grower.grow(sample, held_out, loss, rounds, advance)
     idle = 0 if grown else done.idle_stages + 1
@@ -169,9 +185,7 @@ def _sample_rows(
 ) -> int:
     """The rows in a sample, whose memory is then set aside."""
     job, rows, width = training.job, training.facts.rows, sampler.features.width
-    # The table, which a cluster also sends; LightGBM's bins; and both sides' numbers for a row.
-    table = SLACK * value_bytes * width * (2 if job.distributed else 1)
-    row_bytes = math.ceil(table + 2 * width + 120 + 56 * len(sampler.forest.base))
+    row_bytes = _row_bytes(training, sampler, value_bytes)
     affordable = max(job.task_memory * job.threads * 9 // 10 // row_bytes, _LEAST_SAMPLE)
     size = min(options.sample_rows or affordable, rows)
     remedy = "Lower --sample-rows." if options.sample_rows else "Use fewer features."
@@ -179,10 +193,17 @@ def _sample_rows(
     return size
 
 
-def _fixed_bytes(options: BoostingOptions, sampler: Sampler, held_out: int, rows: int) -> int:
+def _row_bytes(training: Training, sampler: Sampler, value_bytes: int) -> int:
+    """The table, which a cluster also sends; LightGBM's bins; and both sides' numbers for a row."""
+    width = sampler.features.width
+    table = SLACK * value_bytes * width * (2 if training.job.distributed else 1)
+    return math.ceil(table + 2 * width + 120 + 56 * len(sampler.forest.base))
+
+
+def _fixed_bytes(options: BoostingOptions, sampler: Sampler, held_out: int) -> int:
     width, forest = sampler.features.width, sampler.forest
     bins = 256 * sampler.features.numbers + int(sampler.features.columns.level_starts[-1])
-    histograms, binning = 16 * options.leaves * bins, 12 * width * min(bin_rows(width), rows)
+    histograms, binning = 16 * options.leaves * bins, 32 * width * LAYOUT_ROWS
     trees = 2 * 64 * options.leaves * len(forest.base) * (options.trees or _TREES)
     held = 16 * _row_values(sampler.features, forest) * held_out
     return _LIGHTGBM_BYTES + max(histograms, binning) + trees + held

@@ -1,7 +1,7 @@
 """Training a network until its loss on held-out rows stops falling."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -59,13 +59,18 @@ def fit_network(
     objective = Objective(widths, loss, l2, training.facts.kappa * rows / training.facts.weight)
     room = (training.job.task_memory - needed) // 6 // row_bytes
     holdout = Holdout.plan(training.facts.class_rows, min(room, _MOST_HELD_OUT))
-    needed += int(holdout.shares @ training.facts.class_rows) * row_bytes
+    watched = holdout.watching_rare_classes(training.facts.class_rows)
+    needed += int(watched.shares @ training.facts.class_rows) * row_bytes
     batch_rows = int(np.clip(rows // _LEAST_STEPS, *_BATCH_ROWS))
     # A buffer draws on every shard, so on a cluster each worker comes to hold them all.
     spare = needed + _BUFFER_BYTES[True] + training.job.distributed * rows * row_bytes
     with training.passes.packed(narrow, x_bytes, spare) as held:
-        look = partial(collect_holdout, holdout, training.facts.class_rows / rows)
+        look = partial(collect_holdout, watched, training.facts.class_rows / rows)
         held_out, sortedness = training.passes.reduce(look, "Holding out").finish()
+        if held_out and (watched.shares != holdout.shares).any():
+            # A rare class keeps its share of the loss, however many of its rows are watched.
+            scale = holdout.shares.max() / watched.shares[held_out.y]
+            held_out = replace(held_out, w=held_out.weights() * scale)
         buffer_bytes = min((training.job.task_memory - needed) // 2, _BUFFER_BYTES[held])
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
         runs = runs_in_a_buffer(sortedness / rows, held)

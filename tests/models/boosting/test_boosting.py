@@ -1,3 +1,4 @@
+import re
 import sys
 from dataclasses import replace
 
@@ -40,13 +41,16 @@ def no_holdout(monkeypatch):
 def test_rows_that_fit_give_lightgbms_own_model(no_holdout, classes):
     random = np.random.default_rng(1)
     frame = mixed_frame(5000, classes).drop(columns=["colour", "town"])
-    y, w = frame.pop("y"), frame.pop("w").round().to_numpy() + 1
+    y, w = frame.pop("y"), frame.pop("w").to_numpy()  # uneven, so that no two levels tie
+    frame = frame.round({"a": 1, "b": 0, "gappy": 1})  # so that each value has a bin in both
     for name, count in {"few": 5, "many": 150}.items():  # within one word of bits, and past it
         levels = (random.integers(0, count // 2, 5000) + count // 2 * (y == "c01")) % count
         levels = np.where(random.random(5000) < 0.7, random.integers(0, count, 5000), levels)
+        levels[0] = count  # by itself, LightGBM drops the rarest level
         frame[name] = pd.Categorical([f"v{level:03}" for level in levels])
     ours = BoostingClassifier(trees=12, leaves=9, min_leaf=5, workers=1).fit(frame, y, w)
     settings = {"num_leaves": 9, "min_child_samples": 5, "reg_lambda": 1, "verbose": -1}
+    settings |= {"min_data_per_group": 5, "min_data_in_bin": 1}
     theirs = lightgbm.LGBMClassifier(n_estimators=12, n_jobs=1, **settings)
     theirs.fit(frame, y, w / w.mean())
     later = frame.assign(gappy=frame.gappy.shift(1), many=frame.many.cat.add_categories("new"))
@@ -62,6 +66,42 @@ def test_numbers_keep_all_their_digits():
     far = 1e9 + X.round(2)
     scores = BoostingClassifier(trees=30, workers=1).fit(far, y).decision_function(far)
     assert roc_auc_score(y, scores) > 0.85
+
+
+@pytest.mark.parametrize("rare", [8, 20])
+def test_a_class_that_the_held_out_rows_lack_is_learnt(rare):
+    """The other two classes are noise, so by their rows alone no tree is worth keeping."""
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(2000, 2)), random.integers(0, 2, 2000)
+        X[:rare, 0], y[:rare] = X[:rare, 0] + 10, 2
+        fitted = BoostingClassifier(min_leaf=5, workers=1).fit(X, y)
+        assert fitted.predict([[10.0, 0.0]]) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*label away")
+def test_small_levels_are_split():
+    shops = pd.DataFrame({"shop": [f"shop {level}" for level in np.arange(240) % 40]})
+    y = np.arange(240) % 2
+    assert BoostingClassifier(trees=20, workers=1).fit(shops, y).score(shops, y) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*label away")
+def test_the_rarest_level_is_split_off():
+    random = np.random.default_rng(5)
+    frame = pd.DataFrame({"shop": [f"shop {n}" for n in random.integers(0, 100, 20_000)]})
+    frame.loc[:29, "shop"] = "rare"
+    y = np.arange(20_000) < 30
+    assert BoostingClassifier(workers=1).fit(frame, y).score(frame, y) == 1
+
+
+def test_the_limit_that_a_refusal_names_is_enough():
+    X, y = bent(6000)[0], np.arange(6000) % 200
+    options = {"trees": 1, "leaves": 2, "workers": 2}
+    with pytest.raises(LimitError) as refusal:
+        BoostingClassifier(memory_limit="400MB", **options).fit(X + y[:, None], y)
+    named = re.search(r"([\d.]+ MB) for a process", str(refusal.value))[1]
+    assert BoostingClassifier(memory_limit=named, **options).fit(X + y[:, None], y).trees_ == 1
 
 
 def test_weighted_sums_over_a_priority_sample_are_unbiased():

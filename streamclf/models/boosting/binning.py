@@ -1,0 +1,51 @@
+"""A sample's numbers as bin numbers, which is all that LightGBM is shown of them.
+
+Its own bins would take anything under 1e-35 for 0, and miss a value that its subsample lacks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, read_only
+from streamclf.models.tree.cuts import choose_cuts
+
+_BINS = 254  # with the nulls' bin and a spare one, LightGBM stores a value in a byte
+
+
+@dataclass(frozen=True)
+class SampleBins:
+    tops: Floats  # (numbers, 256) each bin's upper bound, and then infinities
+    has_nulls: Array  # (numbers,)
+
+    @staticmethod
+    def choose(tables: list[Array], numbers: int) -> SampleBins:
+        tops, has_nulls = np.full((numbers, 256), np.inf), np.zeros(numbers, bool)
+        for number in range(numbers):
+            column = np.concatenate([table[:, number] for table in tables])
+            values, rows = np.unique(column, return_counts=True)
+            has_nulls[number], known = np.isnan(values[-1]), ~np.isnan(values)
+            cuts = choose_cuts(values[known], rows[known], _BINS)
+            tops[number, : len(cuts)] = cuts
+        return SampleBins(tops, has_nulls)
+
+    def apply(self, table: Array) -> Array:
+        """Replace the numbers of an (n, features) table in place."""
+        from streamclf.models.boosting.kernels import bin_in_place
+
+        bin_in_place(table, read_only(self.tops), read_only(self.has_nulls))
+        return table
+
+    def every_value(self, level_counts: Array) -> Array:
+        """A binned table in which each bin, null and level occurs."""
+        counts = np.append(np.isfinite(self.tops).sum(axis=1) + 1, level_counts)
+        table = (np.arange(counts.max() + 1)[:, None] % counts).astype(np.float32)
+        table[-1, np.flatnonzero(self.has_nulls)] = np.nan
+        table[-1, len(self.tops) :] = level_counts  # LightGBM drops the rarest level, so add one
+        return table
+
+    def thresholds(self, features: Array, between_bins: Floats) -> Floats:
+        """The values that LightGBM's thresholds on these numbers stand for."""
+        return self.tops[features, between_bins.clip(0, _BINS).astype(np.int64)]
