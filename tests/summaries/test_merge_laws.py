@@ -127,7 +127,7 @@ def moments(rows):
 
 @law()
 def column_sums(rows):
-    return ColumnSums.of(raw(rows), np.array([[0], [3]]))
+    return ColumnSums.of(raw(rows), np.array([[0], [3]]), W[rows])
 
 
 @law(by_value)
@@ -273,7 +273,8 @@ def holdout_rows(rows):
 @law()
 def value_sample(rows):
     distinct = [np.unique(SCORES[rows]), np.unique(np.outer(W[rows], W))[: BINS + 1]]
-    return ValueSample(distinct, SCORES[rows].T)
+    ends = [[min(v, default=np.nan), max(v, default=np.nan)] for v in SCORES[rows].T]
+    return ValueSample(distinct, SCORES[rows].T, np.array(ends))
 
 
 @law()

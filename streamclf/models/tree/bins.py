@@ -15,6 +15,7 @@ from streamclf.models.examples import Examples
 from streamclf.models.training import Training
 from streamclf.models.tree.binning_kernels import BINS, SLOTS, find_bins, note_distinct
 from streamclf.models.tree.columns import TreeFeatures
+from streamclf.models.tree.cuts import choose_cuts
 
 _SAMPLE_VALUES = 1 << 20
 _SAMPLE_ROWS = (2048, 32768)
@@ -27,24 +28,31 @@ class ValueSample:
 
     distinct: list[Floats]  # each number's least values, cut off where there are more than BINS
     sample: Floats  # (numbers, rows)
+    extremes: Floats  # (numbers, 2) the least value and the greatest
 
     def merge(self, other: ValueSample) -> ValueSample:
         pairs = zip(self.distinct, other.distinct, strict=True)
         distinct = [np.union1d(mine, theirs)[: BINS + 1] for mine, theirs in pairs]
-        return ValueSample(distinct, np.concatenate([self.sample, other.sample], axis=1))
+        sample = np.concatenate([self.sample, other.sample], axis=1)
+        return ValueSample(distinct, sample, _extremes(np.hstack([self.extremes, other.extremes])))
+
+
+def _extremes(values: Floats) -> Floats:
+    return np.column_stack([f.reduce(values, axis=1, initial=np.nan) for f in (np.fmin, np.fmax)])
 
 
 def sample_values(columns: TreeFeatures, share: float, batches: Iterator[Examples]) -> ValueSample:
     tables = np.full((columns.numbers, SLOTS), np.nan)
     counts = np.zeros(columns.numbers, np.int64)
-    sample = [np.empty((columns.numbers, 0))]
+    sample, extremes = [np.empty((columns.numbers, 0))], np.full((columns.numbers, 2), np.nan)
     for batch in batches:
         values = columns.numbers_of(batch.x)
         note_distinct(values, tables, counts)
+        extremes = _extremes(np.hstack([extremes, _extremes(values)]))
         sample.append(values[:, batch.draws(_SALT) < share])
     tables.sort(axis=1)
     distinct = [table[:count].copy() for table, count in zip(tables, counts, strict=True)]
-    return ValueSample(distinct, np.concatenate(sample, axis=1))
+    return ValueSample(distinct, np.concatenate(sample, axis=1), extremes)
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Bins:
     """A number's bins rise with its values, and its nulls have one more. A level is a bin."""
 
     columns: TreeFeatures
-    tops: Floats  # (numbers, BINS) the greatest value of each bin, and then infinities
+    tops: Floats  # (numbers, BINS) the upper bound of each bin, and then infinities
     exact: Array  # (numbers,) whether each bin holds one value
     widths: Array  # (features,) bins
 
@@ -63,7 +71,7 @@ class Bins:
         what = f"Choosing the bins of {columns.numbers:,} numbers"
         training.job.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
         if not columns.numbers:
-            return Bins.of(columns, ValueSample([], np.empty((0, 0))))
+            return Bins.of(columns, ValueSample([], np.empty((0, 0)), np.empty((0, 2))))
         measure = partial(sample_values, columns, rows / training.facts.rows)
         return Bins.of(columns, training.passes.reduce(measure, "Choosing bins", size))
 
@@ -75,7 +83,7 @@ class Bins:
             nullable = bool(columns.is_nullable[number])
             exact[number] = len(values) + nullable <= BINS
             if not exact[number]:
-                values = _quantiles(spread.sample[number], values, BINS - nullable)
+                values = _cuts(spread.sample[number], spread.extremes[number], BINS - nullable)
             tops[number, : len(values)] = values
             widths[number] = len(values) + nullable
         return Bins(columns, tops, exact, widths)
@@ -116,15 +124,7 @@ class Bins:
         return middle if self.exact[number] and low <= middle < high else low
 
 
-def _quantiles(sample: Floats, some_values: Floats, count: int) -> Floats:
-    """The tops of at most `count` bins. A value that fills several leaves them to the others."""
-    sample = sample[~np.isnan(sample)]
-    values, rows = np.unique(sample if len(sample) else some_values, return_counts=True)
-    if len(values) < count:
-        return np.append(values, np.inf)
-    most = rows.sum() / count
-    for _ in range(8):
-        most = max(np.minimum(rows, most).sum() / count, 1)
-    below = np.cumsum(np.minimum(rows, most))
-    chosen = np.searchsorted(below, below[-1] * np.arange(1, count) / count)
-    return np.append(values[np.unique(chosen)], np.inf)
+def _cuts(sample: Floats, extremes: Floats, bins: int) -> Floats:
+    """With the column's extremes, a rare value that the sample lacks is still cut off."""
+    values, rows = np.unique(np.append(sample[~np.isnan(sample)], extremes), return_counts=True)
+    return choose_cuts(values, rows, bins)
