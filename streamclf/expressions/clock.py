@@ -1,5 +1,6 @@
 """What the clock reads at a moment. Arrow's own zones know no summer time after 2037."""
 
+import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -15,6 +16,36 @@ _DAY = 86_400
 _CYCLE = 146_097 * _DAY  # 400 years, after which the calendar repeats
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ENDLESS = 9 * 10**12  # seconds. Databases write `infinity` as about the most that a type holds
+_WITH_ZONE = re.compile(
+    r"(?P<clock>\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?)"
+    r"(?:(?: ?(?:UTC|GMT))? ?(?P<offset>[+-]\d\d(?::?\d\d)?))?"
+    r" ?\[?(?P<name>(?!BC$)[A-Za-z][\w/+-]{0,60})?\]?"
+)
+
+
+def read_time(text: str) -> datetime:
+    """ISO text, also as warehouses write it: with " UTC", a zone's name, or a spaced offset.
+
+    Raises ValueError. An abbreviation such as CST names several zones, so it needs an offset too.
+    """
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        if not (match := _WITH_ZONE.fullmatch(text.strip())):
+            return datetime.fromisoformat(text.strip())
+    offset, name = match["offset"] or "", match["name"]
+    clock = match["clock"].replace("/", "-")
+    moment = datetime.fromisoformat(clock + ("" if ":" in clock else "T00:00") + offset)
+    if offset or not name:
+        return moment
+    if name.upper() in ("UTC", "GMT", "Z"):
+        return moment.replace(tzinfo=UTC)
+    if "/" not in name:
+        raise ValueError(f"{name} does not name one time zone")
+    try:
+        return moment.replace(tzinfo=ZoneInfo(name))
+    except (KeyError, OSError) as error:
+        raise ValueError(f"{name} is no time zone") from error
 
 
 def wall_clock(moments: pa.Array, zone: str | None = None) -> pa.Array:

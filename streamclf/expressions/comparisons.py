@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamclf.expressions.clock import read_time
+
 Literal = bool | Decimal | str
 
 _KERNELS = {
@@ -219,7 +221,7 @@ def _seconds(literal: Literal, kind: pa.DataType) -> Fraction:
         moment = (
             datetime.combine(datetime(1970, 1, 1), time.fromisoformat(text))
             if of_day
-            else datetime.fromisoformat(text)
+            else read_time(text)
         )
     except ValueError as error:
         raise remedy from error

@@ -13,6 +13,7 @@ from streamclf.arrays import Array
 from streamclf.expressions import comparisons
 from streamclf.expressions.comparisons import Literal, Mismatch
 from streamclf.expressions.terms import AND, NOT, OR, SUM, TEST, Column, Rows, Term, Value, spell
+from streamclf.expressions.widths import restored
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _MOST_VALUES_JUDGED = 256  # of a list; past it, only a range of one value is ruled out
@@ -70,7 +71,8 @@ class _OnValue(Condition):
         return true & known.may_have_value, false & known.may_have_value
 
     def _range(self, ranges: Mapping[str, Ranges]) -> Ranges | None:
-        return ranges.get(self.operand.name) if isinstance(self.operand, Column) else None
+        known = ranges.get(self.operand.name) if isinstance(self.operand, Column) else None
+        return known and known._replace(low=restored(known.low), high=restored(known.high))
 
     def _test(self, array: pa.Array) -> pa.Array:
         raise NotImplementedError
@@ -167,7 +169,8 @@ class RowComparison(Condition):
         return self.left, self.right
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        return comparisons.compare_columns(arrays[0], self.op, arrays[1])
+        left, right = arrays if arrays[0].type == arrays[1].type else map(rows.operand, arrays)
+        return comparisons.compare_columns(left, self.op, right)
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,9 @@ class Expression:
             for name in term.names()
         )
 
-    def evaluate(self, table: pa.RecordBatch) -> pa.Array:
+    def evaluate(self, table: pa.RecordBatch, as_format_2: bool = False) -> pa.Array:
         """Its value in each row. Struct leaves must be columns of their own."""
-        rows = Rows(table.column, table.num_rows, {})
+        rows = Rows(table.column, table.num_rows, {}, as_format_2)
         values = self.root.evaluate(rows)
         faults.record(self.canonical, rows.faults)
         return values

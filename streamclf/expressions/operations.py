@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
-from streamclf.expressions.clock import wall_clock
+from streamclf.expressions.clock import read_time, wall_clock
 from streamclf.expressions.comparisons import (
     TICKS_A_SECOND,
     Mismatch,
@@ -30,12 +30,17 @@ _BY_ZERO = "it divides by 0, or " + _TOO_LARGE
 _INSTANT = pa.timestamp("us", "UTC")
 _LAST_SECOND = 253_402_300_800  # of the year 9999
 types = pa.types
+Reader = Callable[[str], datetime]  # raises ValueError for text that becomes null
 
 
 class Computed(NamedTuple):
     values: pa.Array
     failed: int = 0  # rows that are null though no operand is
     cause: str = ""
+
+
+class UnreadableTime(Exception):
+    """The message is a text that is no time."""
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -180,14 +185,21 @@ def _lower(array: pa.Array) -> Computed:
     return Computed(pc.utf8_lower(array.cast(pa.large_string())))
 
 
-def _timestamp(array: pa.Array) -> Computed:
+def _lower_with_final_sigma(array: pa.Array) -> Computed:
+    """Arrow gives a capital sigma the same small letter at the end of a word as within it."""
+    if array.type in (pa.string(), pa.large_string()) and pc.string_is_ascii(array).false_count:
+        array = pc.replace_substring_regex(array, r"(\pL\pM*)Σ([^\pL\pM]|$)", r"\1ς\2")
+    return _lower(array)
+
+
+def _timestamp(read: Reader, array: pa.Array) -> Computed:
     """It always has a zone: UTC, where its argument has none."""
     if is_zoned(array.type):
         return Computed(array)
     if is_moment(array.type):
         return Computed(wall_clock(array).cast(_INSTANT, safe=False))
     if not is_number(array.type):
-        return _parsed(array, _INSTANT, lambda moment: moment)
+        return _parsed(read, array, _INSTANT, lambda moment: moment)
     seconds = _floats(array)
     failed = ~(np.abs(seconds) < _LAST_SECOND)
     ticks = np.round(np.where(failed, 0, seconds) * 1e6).astype(np.int64)
@@ -195,23 +207,25 @@ def _timestamp(array: pa.Array) -> Computed:
     return result._replace(values=result.values.view(_INSTANT))
 
 
-def _date(array: pa.Array) -> Computed:
+def _date(read: Reader, array: pa.Array) -> Computed:
     """The day on the time's own clock."""
     if is_moment(array.type):
         return Computed(wall_clock(array).cast(pa.date32(), safe=False))
     if is_number(array.type):
         raise Mismatch("For seconds from 1970, write date(timestamp(…)).")
-    return _parsed(array, pa.date32(), datetime.date)
+    return _parsed(read, array, pa.date32(), datetime.date)
 
 
-def _parsed(texts: pa.Array, kind: pa.DataType, part: Callable[[datetime], object]) -> Computed:
+def _parsed(
+    read: Reader, texts: pa.Array, kind: pa.DataType, part: Callable[[datetime], object]
+) -> Computed:
     """Arrow's own parser fails a whole batch for one bad text."""
     if texts.type not in (pa.string(), pa.large_string(), pa.null()):
         raise Mismatch("It takes a time, a date or ISO text.")
 
     def parse(text: str) -> object:
         try:
-            return part(datetime.fromisoformat(text.strip()))
+            return part(read(text.strip()))
         except ValueError:
             return None
 
@@ -219,6 +233,14 @@ def _parsed(texts: pa.Array, kind: pa.DataType, part: Callable[[datetime], objec
     values = pa.array(map(parse, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
     cause = "the text is no ISO time, such as 2024-03-01 or 2024-03-01T17:30:00"
     return Computed(values, values.null_count - texts.null_count, cause)
+
+
+def _read_or_refuse(text: str) -> datetime:
+    """Empty text is null, since that is how a CSV file writes one."""
+    try:
+        return read_time(text)
+    except ValueError as error:
+        raise (UnreadableTime(text) if text else error) from None
 
 
 FUNCTIONS: dict[str, Callable[..., Computed]] = {
@@ -231,8 +253,16 @@ FUNCTIONS: dict[str, Callable[..., Computed]] = {
     "max": partial(_pick, partial(_extreme, pc.greater), True),
     "coalesce": partial(_pick, pc.coalesce, False),
     "length": _length,
+    "lower": _lower_with_final_sigma,
+    "date": partial(_date, _read_or_refuse),
+    "timestamp": partial(_timestamp, _read_or_refuse),
+    "try_date": partial(_date, read_time),
+    "try_timestamp": partial(_timestamp, read_time),
+}
+# Models of format 2 go on deriving their columns with these.
+FORMAT_2_FUNCTIONS = FUNCTIONS | {
     "lower": _lower,
-    "date": _date,
-    "timestamp": _timestamp,
+    "date": partial(_date, datetime.fromisoformat),
+    "timestamp": partial(_timestamp, datetime.fromisoformat),
 }
 OF_SEVERAL = ("min", "max", "coalesce")  # the others take one argument

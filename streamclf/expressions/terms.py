@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from streamclf.errors import UsageError
-from streamclf.expressions import comparisons, operations
+from streamclf.errors import DataError, UsageError
+from streamclf.expressions import comparisons, operations, widths
 from streamclf.expressions.comparisons import Literal, Mismatch
 
 NAME = r"[^\W\d]\w*(?:\.\w+)*"
@@ -25,6 +25,12 @@ class Rows(NamedTuple):
     column: Callable[[str], pa.Array]
     length: int
     faults: dict[tuple[str, str], int]  # the rows that a term fails in, by its text and the cause
+    as_format_2: bool = False  # floats are cast as they are, and some functions are the older ones
+
+    def operand(self, array: pa.Array) -> pa.Array:
+        """In a plain type, for arithmetic or for a comparison with another column."""
+        array = comparisons.plain(array)
+        return array if self.as_format_2 else widths.widened(array)
 
 
 class Term:
@@ -80,7 +86,8 @@ class Column(Term):
         return "`" + self.name.replace("`", "``") + "`"
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        return rows.column(self.name)
+        array = rows.column(self.name)
+        return array if rows.as_format_2 else widths.restored(array)
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,7 @@ class Negative(Term):
         return (self.operand,)
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        operand = comparisons.plain(arrays[0])
+        operand = rows.operand(arrays[0])
         return self._counted(rows, operations.combine(operand, "*", pa.repeat(-1, rows.length)))
 
 
@@ -135,7 +142,7 @@ class _Chain(Term):
         return self.operands
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        first, *rest = _with_times(self.operands, arrays)
+        first, *rest = _with_times(self.operands, arrays, rows)
         steps = [operations.Computed(first)]
         for sign, array in zip(self.signs, rest, strict=True):
             steps.append(operations.combine(steps[-1].values, sign, array))
@@ -163,13 +170,21 @@ class Call(Term):
         return self.arguments
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        compute = operations.FUNCTIONS[self.function]
-        return self._counted(rows, compute(*_with_times(self.arguments, arrays)))
+        functions = operations.FORMAT_2_FUNCTIONS if rows.as_format_2 else operations.FUNCTIONS
+        try:
+            computed = functions[self.function](*_with_times(self.arguments, arrays, rows))
+        except operations.UnreadableTime as text:
+            raise DataError(
+                f"{str(self)[:200]!r} cannot read {str(text)[:80]!r} as a time. Write it as "
+                f"2024-03-01 or 2024-03-01T17:30:00+01:00, or use try_{self.function}(…), which "
+                "makes such text null."
+            ) from None
+        return self._counted(rows, computed)
 
 
-def _with_times(terms: Sequence[Term], arrays: list[pa.Array]) -> list[pa.Array]:
+def _with_times(terms: Sequence[Term], arrays: list[pa.Array], rows: Rows) -> list[pa.Array]:
     """The operands in plain types. Beside a time, text in quotes is a time of the same type."""
-    arrays = [comparisons.plain(array) for array in arrays]
+    arrays = [rows.operand(array) for array in arrays]
     kind = next((array.type for array in arrays if operations.is_moment(array.type)), None)
     return [
         pa.repeat(comparisons.moment_of(term.literal, kind), len(array))

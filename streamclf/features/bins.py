@@ -13,11 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.expressions.widths import restored, to_float32
 from streamclf.features import values
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric, vectors
 from streamclf.features.step import Edges
 from streamclf.stored_keys import StoredKeys
+
+_KEPT_APART = 0.95  # of a large sample's distinct values, a few share a float32 by chance
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,10 @@ class Binned(Categorical):
     edges: tuple[float, ...] = ()
     entry: int | None = None  # of a matrix's row, which is a vector of `length`
     length: int | None = None
+    rounds: bool = False  # each number to float32, so that it has one bin in either width
 
     kind = "bins"
-    stored_values = StoredKeys("column name edges levels entry length")
+    stored_values = StoredKeys("column name edges levels entry length").or_else(rounds=False)
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
@@ -43,7 +47,8 @@ class Binned(Categorical):
         return len(self.edges) + 2
 
     def with_edges(self, edges: Edges) -> Binned:
-        return replace(self, edges=edges[self.source])
+        own, rounds = edges[self.source]
+        return replace(self, edges=own, rounds=rounds)
 
     def numbers(self, table: pa.RecordBatch) -> Floats:
         array = table.column(self.column)
@@ -56,7 +61,7 @@ class Binned(Categorical):
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
         numbers = self.numbers(table)
-        bins = np.searchsorted(self.edges, numbers)
+        bins = np.searchsorted(self.edges, to_float32(numbers) if self.rounds else numbers)
         bins[np.isnan(numbers)] = len(self.edges) + 1
         return self._texts, bins
 
@@ -86,6 +91,18 @@ def _boundary(edge: float) -> tuple[str, bool]:
     """The edge, or the float just above it (and then True) where that is shorter to write."""
     own, above = _shown(edge), _shown(math.nextafter(edge, math.inf))
     return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
+
+
+def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[float, ...], bool]:
+    """The edges, and whether they are for numbers rounded to float32.
+
+    They are, unless that would merge values, as it does with seconds from 1970.
+    """
+    distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
+    narrow = np.unique(to_float32(distinct))
+    rounds = bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())
+    numbers = to_float32(numbers).astype(np.float64) if rounds else numbers
+    return quantile_edges(numbers, weights, count), rounds
 
 
 def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float, ...]:

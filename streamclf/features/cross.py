@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,14 +15,15 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Json
 from streamclf.features import values
 from streamclf.features.bins import Binned
+from streamclf.features.forms import Form
 from streamclf.features.levels import Categorical
 from streamclf.features.step import Edges
 from streamclf.features.values import Spellings, spellings_in
 from streamclf.stored_keys import StoredKeys
 
 _NULL = "\\N"
-_PART = StoredKeys("column name time_part zone spellings")
-_BINNED_PART = StoredKeys("column name edges")
+_PART = StoredKeys("column name time_part zone spellings").or_else(form=None)
+_BINNED_PART = StoredKeys("column name edges").or_else(rounds=False)
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,19 @@ class Cross(Categorical):
     def with_edges(self, edges: Edges) -> Cross:
         return replace(self, crossed=tuple(part.with_edges(edges) for part in self.crossed))
 
+    def with_forms(self, by_column: Mapping[str, Form]) -> Cross:
+        return replace(self, crossed=tuple(part.with_forms(by_column) for part in self.crossed))
+
+    @cached_property
+    def parts_with_levels(self) -> list[Categorical]:
+        """Each part, with the values that it has in the cross's levels."""
+        pieces = [_pieces(level) for level in self.levels]
+        return [
+            replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed)
+        ]
+
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
-        (texts, indices), *others = (_escaped(*part.texts(table)) for part in self.crossed)
+        (texts, indices), *others = (_escaped(*p.texts(table)) for p in self.parts_with_levels)
         colon = pa.scalar(":", values.TEXT)
         for more, more_indices in others:
             pairs, indices = values.factorise(
@@ -75,8 +88,7 @@ class Cross(Categorical):
         return {name: known for part in self.crossed for name, known in part.spelt.items()}
 
     def knowing(self, spellings: Mapping[str, Spellings]) -> Cross:
-        pieces = [_pieces(level) for level in self.levels]
-        met = (replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed))
+        met = self.parts_with_levels
         return replace(self, crossed=tuple(replace(p.knowing(spellings), levels=()) for p in met))
 
     def level_name(self, level: str | None) -> str:

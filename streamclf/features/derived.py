@@ -23,9 +23,13 @@ class Derived(ColumnStep):
     name: str
     text: str  # its expression, in canonical form
     zones: tuple[str | None, ...] = ()  # that each of its columns had in training
+    float32_columns: tuple[str, ...] = ()  # those that had that type in training
+    as_format_2: bool = False  # as in `Rows`
 
     kind = "derived"
-    stored_values = StoredKeys("name zones", expression="text")
+    stored_values = StoredKeys("name zones", expression="text").or_else(
+        float32_columns=(), as_format_2=True
+    )
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
@@ -62,8 +66,10 @@ class Derived(ColumnStep):
         return self.expression.columns
 
     def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
-        """So that a moment has the same date, in whatever zone or offset it comes later."""
-        return replace(self, zones=tuple(_zone(type_of(name)) for name in self.columns))
+        """With its columns' zones and float widths, to which later values are converted."""
+        zones = tuple(_zone(type_of(name)) for name in self.columns)
+        narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
+        return replace(self, zones=zones, float32_columns=narrow)
 
     def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
         return self.expression.check({name: type_of(name) for name in self.columns})
@@ -99,7 +105,12 @@ class Derived(ColumnStep):
                 moments = decoded(given.column(name))
                 moments = moments.cast(pa.timestamp(moments.type.unit, zone))
                 given = given.set_column(given.schema.get_field_index(name), name, moments)
-        column, place = self.expression.evaluate(given), table.schema.get_field_index(self.name)
+        for name in self.float32_columns:
+            if given.column(name).type == pa.float64():
+                narrow = given.column(name).cast(pa.float32(), safe=False)
+                given = given.set_column(given.schema.get_field_index(name), name, narrow)
+        column = self.expression.evaluate(given, self.as_format_2)
+        place = table.schema.get_field_index(self.name)
         if place < 0:
             return table.append_column(self.name, column)
         return table.set_column(place, self.name, column)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Json, read_only
-from streamclf.features import values
+from streamclf.features import forms, values
 from streamclf.features.raw_builder import Locate
-from streamclf.features.step import SparseStep, require_type
+from streamclf.features.step import ColumnTypeError, SparseStep, require_type
 from streamclf.features.values import Spellings, spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.sparse import Sparse
@@ -50,9 +50,10 @@ class Hashed(HashingStep):
     """Values go by their text, as levels do. A null is a value, and an empty list has none."""
 
     spellings: Spellings = ()  # of a hive key, such as 00501 for 501
+    form: forms.Form | None = None  # of its values in training
 
     kind = "hash"
-    stored_values = StoredKeys("column bits spellings")
+    stored_values = StoredKeys("column bits spellings").or_else(form=None)
     use = "hashed"
 
     @classmethod
@@ -67,13 +68,25 @@ class Hashed(HashingStep):
         known = dict(spellings.get(self.column, ())) | dict(self.spellings)
         return replace(self, spellings=tuple(sorted(known.items())))
 
+    def with_forms(self, by_column: Mapping[str, forms.Form]) -> Hashed:
+        return replace(self, form=by_column[self.column])
+
     @staticmethod
     def takes(kind: pa.DataType) -> bool:
-        item = kind.value_type if isinstance(kind, _LISTS + _LIST_VIEWS) else kind
+        item = item_type(kind)
         return values.is_discrete(item) or pa.types.is_null(item)
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
-        require_type(self.column, type_of(self.column), self.takes, "values or their lists", where)
+        kind = type_of(self.column)
+        require_type(self.column, kind, self.takes, "values or their lists", where)
+        if self.form == "text" and values.is_number(item_type(kind)):
+            error = ColumnTypeError(
+                f"Column {self.column!r} holds {kind}{where}, but the model hashed text that "
+                "numbers cannot stand for, such as 007 or A12. Store it as text, spelled as it "
+                "was in training."
+            )
+            error.column = self.column
+            raise error
         yield from ()
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
@@ -92,10 +105,20 @@ class Hashed(HashingStep):
         from streamclf.features import hashing_kernels
 
         distinct, indices = values.factorise(array)
-        texts = values.spelt(distinct, self.spellings).cast(pa.large_binary()).fill_null(_NULL)
+        texts = forms.texts_in(self.form, distinct, self.column, self.spellings)
+        texts = texts.cast(pa.large_binary()).fill_null(_NULL)
         slots = np.empty(len(texts), np.int32)
         hashing_kernels.hash_texts(*bytes_of(texts), self.seed, self.width, slots)
         return slots.take(indices)
+
+
+def item_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a list's items, or any other type as it is."""
+    return kind.value_type if isinstance(kind, _LISTS + _LIST_VIEWS) else kind
+
+
+def items_of(column: pa.Array) -> pa.Array:
+    return values.decoded(column.flatten() if isinstance(column.type, _LISTS) else column)
 
 
 def bytes_of(texts: pa.Array) -> tuple[Array, Array]:

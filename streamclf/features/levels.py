@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import LimitError
-from streamclf.features import calendar, values
+from streamclf.features import calendar, forms, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
 from streamclf.features.row_keys import is_text_id
@@ -37,10 +37,13 @@ class Categorical(ColumnStep):
     may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
     literal: bool = False  # as `calendar.time_part` has it
+    form: forms.Form | None = None  # of its column in training
     pooled_share: float = field(default=0, compare=False)  # of its survey's weight; not stored
 
     kind = "levels"
-    stored_values = StoredKeys("column name time_part zone levels pooled spellings literal")
+    stored_values = StoredKeys(
+        "column name time_part zone levels pooled spellings literal"
+    ).or_else(form=None)
     noun: ClassVar[str] = "Column"
 
     @classmethod
@@ -85,6 +88,9 @@ class Categorical(ColumnStep):
     def with_edges(self, edges: Edges) -> Categorical:
         return self
 
+    def with_forms(self, by_column: Mapping[str, forms.Form]) -> Categorical:
+        return replace(self, form=by_column[self.column]) if self.spelt else self
+
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         named = zip([*self.levels, ...], self.level_names, strict=False)
         own = (self.kind, self.source)
@@ -96,7 +102,14 @@ class Categorical(ColumnStep):
         if self.time_part:
             array = calendar.time_part(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
-        return values.spelt(found, self.spellings), indices
+        texts = forms.texts_in(self.form, found, self.column, self.spellings)
+        if self.form == "text" and self.levels:
+            texts = self._text_levels.match(texts, indices, values.is_number(found.type))
+        return texts, indices
+
+    @cached_property
+    def _text_levels(self) -> forms.TextLevels:
+        return forms.TextLevels(self.column, self.levels)
 
     def add_to(self, raw: RawBuilder) -> None:
         texts, indices = self.texts(raw.table)

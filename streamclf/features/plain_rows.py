@@ -9,12 +9,15 @@ from datetime import date, datetime
 from functools import partial
 from math import isinf, nan
 from typing import Any
+from unicodedata import is_normalized
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from streamclf.expressions.widths import to_float32
 from streamclf.features.bins import Binned
 from streamclf.features.cross import Cross, joined
+from streamclf.features.forms import PLAIN
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.features.numbers import Numeric
@@ -62,12 +65,13 @@ class PlainRows:
     def _reader(self, step: Categorical) -> Callable[[Row], str | None]:
         """What gives a row's entry of `step.texts`."""
         if isinstance(step, Cross):
-            return partial(_cross, [self._reader(part) for part in step.crossed])
+            return partial(_cross, [self._reader(part) for part in step.parts_with_levels])
         if isinstance(step, Binned):
             return partial(_bin, step)
         if step.time_part:
             return partial(_time_part, step)
-        return partial(_level, step.column, step.column in self._text_columns, dict(step.spellings))
+        held_text = step.column in self._text_columns
+        return partial(_level, step, frozenset(step.levels), held_text, dict(step.spellings))
 
 
 def _number(value: Any) -> float:
@@ -88,18 +92,31 @@ def _vector(value: Any, length: int) -> list[float]:
     return list(map(_number, value))
 
 
-def _level(column: str, held_text: bool, spellings: Mapping[str, str], row: Row) -> str | None:
-    kind = type(value := row[column])
-    if kind is str or value is None:
-        return value
-    if kind is float and value != value:
+def _level(
+    step: Categorical,
+    levels: Collection[str | None],
+    held_text: bool,
+    spellings: Mapping[str, str],
+    row: Row,
+) -> str | None:
+    kind = type(value := row[step.column])
+    if value is None or (kind is float and value != value):
         return None
-    # pandas makes a row's integers floats, which rounds the largest.
-    is_whole = kind in _WHOLE or (kind is float and value.is_integer() and abs(value) < 2**53)
+    if kind is str:
+        if step.form is None or value in levels:
+            return str(value)
+        if step.form != "text" or PLAIN.fullmatch(value) or not is_normalized("NFC", value):
+            raise _NotPlainError
+        return str(value)
+    # pandas makes a row's integers floats, which may have been rounded from 2^24 on.
+    is_whole = kind in _WHOLE or (kind is float and value.is_integer() and abs(value) < 2**24)
     if held_text or not (is_whole or kind is bool):
         raise _NotPlainError
     text = str(int(value)) if is_whole else str(value).lower()
-    return spellings.get(text, text)
+    text = spellings.get(text, text)
+    if step.form and text not in levels:  # it may be a level in another form
+        raise _NotPlainError
+    return text
 
 
 def _time_part(step: Categorical, row: Row) -> str | None:
@@ -119,6 +136,7 @@ def _time_part(step: Categorical, row: Row) -> str | None:
 def _bin(step: Binned, row: Row) -> str | None:
     value = row[step.column]  # a vector has been checked as a step of its own
     number = _number(value if step.entry is None else value[step.entry])
+    number = float(to_float32(np.array(number))) if step.rounds else number
     return str(bisect_left(step.edges, number)) if number == number else None
 
 

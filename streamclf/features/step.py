@@ -15,13 +15,15 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
+from streamclf.features.forms import Form
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
 from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.sparse import Sparse
 
-Edges = Mapping[Hashable, tuple[float, ...]]  # of bins, by the `source` of their numbers
+# By the `source` of their numbers: the edges of bins, and whether numbers are rounded to float32.
+Edges = Mapping[Hashable, tuple[tuple[float, ...], bool]]
 
 
 class Feature(NamedTuple):
@@ -78,6 +80,10 @@ class ColumnStep(Step):
 
     def with_edges(self, edges: Edges) -> ColumnStep:
         """They are chosen before the survey."""
+        return self
+
+    def with_forms(self, by_column: Mapping[str, Form]) -> ColumnStep:
+        """With the form that its columns have in training, if it matches their values by text."""
         return self
 
     @property

@@ -1,4 +1,4 @@
-"""The step that hashes a column's lower-cased words, and its pairs of adjacent words."""
+"""The step that hashes a column's case-folded words, and its pairs of adjacent words."""
 
 from __future__ import annotations
 
@@ -21,6 +21,11 @@ from streamclf.summaries.sparse import Sparse
 
 UNIT, COUNTS = "unit", "counts"
 _ASCII, _LAST_POINT = 0x7F, 0x20000  # from the last on, there are only ideographs
+# Soft hyphens, joiners, marks of direction, variation selectors and the Arabic stretching stroke.
+_INVISIBLE = (
+    "[\u00ad\u034f\u061c\u0640\u180b-\u180f\u200c-\u200f\u202a-\u202e\u2060-\u206f"
+    "\ufe00-\ufe0f\ufeff\U000e0000-\U000e0fff]"
+)
 # Scripts that put no spaces between words. Each of their characters is a word.
 _WITHOUT_SPACES = (
     (0x0E00, 0x0EFF),  # Thai, Lao
@@ -38,9 +43,10 @@ class Text(HashingStep):
     """Every occurrence is an entry, so that the counts can be had back from any weighting."""
 
     weighting: str = UNIT
+    folds_case: bool = True  # models of format 2 only lower it
 
     kind = "text"
-    stored_values = StoredKeys("column bits weighting")
+    stored_values = StoredKeys("column bits weighting").or_else(folds_case=False)
     use = "hashed words"
 
     @property
@@ -62,7 +68,8 @@ class Text(HashingStep):
         is_ascii = pc.all(pc.string_is_ascii(texts)).as_py()
         # Decomposed, so that the ways to encode one accent or one width are one word.
         # Arrow's `ascii_lower` gives wrong offsets for the cast of a slice.
-        texts = pc.utf8_lower(texts if is_ascii else pc.utf8_normalize(texts, "NFKD"))
+        texts = texts if is_ascii else pc.utf8_normalize(texts, "NFKD")
+        texts = _folded(texts) if self.folds_case and not is_ascii else pc.utf8_lower(texts)
         data, offsets = bytes_of(texts)
         counts = np.empty(len(texts), np.int64)
         room = np.empty(2 * (offsets[-1] - offsets[0]), np.int32)
@@ -73,6 +80,14 @@ class Text(HashingStep):
             zeros = np.zeros(self.width, np.int32)
             hashing_kernels.fill_unit_weights(block.starts, block.slots, zeros, block.values)
         return block
+
+
+def _folded(texts: pa.Array) -> pa.Array:
+    """Decomposed texts in the one case that all their cases share, without invisible signs."""
+    # The way through capitals joins the letters that share one, such as the two sigmas.
+    texts = pc.utf8_lower(pc.utf8_upper(texts))
+    texts = pc.replace_substring_regex(texts, _INVISIBLE, "")
+    return pc.replace_substring(pc.replace_substring(texts, "i\u0307", "i"), "ß", "ss")
 
 
 @cache

@@ -136,7 +136,12 @@ def texts_of(values: pa.Array) -> pa.Array:
 def spelt(values: pa.Array, spellings: Spellings) -> pa.Array:
     """The text of each value, as the folders spell it."""
     texts = texts_of(values)
-    if not spellings or is_string(values.type):
+    return texts if is_string(values.type) else respelt(texts, spellings)
+
+
+def respelt(texts: pa.Array, spellings: Spellings) -> pa.Array:
+    """The texts, with the first of each pair replaced by the second."""
+    if not spellings:
         return texts
     plain, written = (pa.array(side, TEXT) for side in zip(*spellings, strict=True))
     return pc.coalesce(written.take(pc.index_in(texts, plain)), texts)

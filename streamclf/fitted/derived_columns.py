@@ -31,13 +31,15 @@ class DerivedColumns:
     @staticmethod
     def of(model: FittedModel, catalog: Catalog, names: Iterable[str]) -> DerivedColumns:
         """Those among `names`, features or not. The data's own column of a name comes first."""
-        every = Layout(tuple(Derived.of(model.settings.derive, ())))
+        fitted = {step.name: step for step in model.encoder.layout.derived}
+        every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
         layout = every.only(map(Numeric, wanted))  # of any type: they are only read
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
-        scored = frozenset(step.name for step in model.encoder.layout.derived)
-        return DerivedColumns({name: columns[name].type for name in wanted}, layout, scored)
+        return DerivedColumns(
+            {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
+        )
 
     def beside(self, catalog: Catalog) -> Catalog:
         """A list of the data's columns and these, which holds no rows."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
 
 from streamclf.errors import DataError, UsageError, listing
+from streamclf.expressions.clock import read_time
 from streamclf.expressions.faults import counting_faults, fault_warnings
 from streamclf.features.plain_rows import PlainRows, Row
 from streamclf.features.values import is_number
@@ -82,7 +83,7 @@ class RowScorer:
             return value
         try:
             is_day = _ISO_DAY.fullmatch(value) and name not in self._with_hours
-            return (date if is_day else datetime).fromisoformat(value)
+            return date.fromisoformat(value) if is_day else read_time(value)
         except ValueError:
             raise DataError(
                 f"Column {name!r} holds {value[:200]!r} in the record, where a time is expected. "

@@ -1,4 +1,4 @@
-"""Samples of a scan's rows, and the edges of bins that are chosen from one."""
+"""Samples of a scan's rows, and what is chosen from them: edges of bins, and forms of ids."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamclf.arrays import Array, scramble
-from streamclf.features.bins import Binned, quantile_edges
+from streamclf.features.bins import Binned, choose_edges
+from streamclf.features.forms import form_of, form_of_texts
+from streamclf.features.hashing import Hashed, item_type, items_of
 from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
 from streamclf.features.options import CROSS_BINS
+from streamclf.features.text import Text
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.sketches import FileSketches
 from streamclf.rows.target import LabelledBatch, Target
@@ -112,6 +116,22 @@ def _sample(
     return sample.trimmed()
 
 
+def with_forms(scan: Scan, layout: Layout) -> Layout:
+    """Hashed text keeps no levels, so a sample says whether numbers can stand for it."""
+    types = {name: scan.catalog.columns[name].type for name in layout.columns}
+    for derived in layout.derived:
+        types[derived.name] = derived.type(types.__getitem__)
+    forms = {name: form_of(item_type(kind)) for name, kind in types.items()}
+    hashed = [step.column for step in layout.sparse if isinstance(step, Hashed)]
+    of_hashed = dict(forms)
+    if texts := [name for name in hashed if Text.takes(item_type(types[name]))]:
+        rows = sample_columns(scan, None, layout, texts, FOR_A_LOOK, most_shards=2)
+        for name in texts:
+            of_hashed[name] = form_of_texts(items_of(rows.table[name]) if rows else pa.nulls(0))
+    steps = (s.with_forms(of_hashed if isinstance(s, Hashed) else forms) for s in layout.steps)
+    return Layout(tuple(steps))
+
+
 def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | None) -> Layout:
     """It takes a pass, if any number is binned."""
     parts = (part for step in layout.categorical for part in step.parts)
@@ -121,7 +141,7 @@ def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | No
     names = list(dict.fromkeys(part.column for part in binned.values()))
     rows, count = sample_columns(scan, target, layout, names, _FOR_EDGES), bins or CROSS_BINS
     edges = {
-        source: quantile_edges(part.numbers(rows.table), rows.weights, count) if rows else ()
+        source: choose_edges(part.numbers(rows.table), rows.weights, count) if rows else ((), False)
         for source, part in binned.items()
     }
     return Layout(tuple(step.with_edges(edges) for step in layout.steps))

@@ -22,7 +22,7 @@ from streamclf.features.step import ColumnStep, Surveyor
 from streamclf.results import JobLog
 from streamclf.rows.columns import draft_features, id_columns, refuse_derived
 from streamclf.rows.options import RowOptions
-from streamclf.rows.sampling import with_edges
+from streamclf.rows.sampling import with_edges, with_forms
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import Split, Target
 from streamclf.sources.contract import Batch, Shard
@@ -201,6 +201,7 @@ def survey_rows(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
     draft, left_out = draft_features(scan, target, settings, id_columns(scan, settings))
+    draft = with_forms(scan, draft)
     layout = with_edges(scan, target, draft, settings.bins)
     survey = take_survey(scan, target, layout, settings.max_levels)
     survey = replace(survey, recounts=survey.recounts + (layout is not draft))

@@ -75,7 +75,7 @@ def test_integers_are_exact_or_null(sign):
         ("lower(x)", pa.array(["ÀB", N], pa.string_view()), ["àb", N], 0),
         ("date(x)", TOKYO, [date(2024, 3, 2), N], 0),
         ("date(x)", [datetime(1969, 12, 31, 23)], [date(1969, 12, 31)], 0),
-        ("date(x)", ["2024-03-01T23:00-05:00", "2024-02-30", N], [date(2024, 3, 1), N, N], 1),
+        ("try_date(x)", ["2024-03-01T23:00-05:00", "2024-02-30", N], [date(2024, 3, 1), N, N], 1),
         ("timestamp(x)", ["2024-03-02 00:30+01", "2024-03-01T23:30", ""], [LATE, LATE, N], 1),
         ("timestamp(x)", [LATE.timestamp(), 1e18, N], [LATE, N, N], 1),
         ("x - date(x)", TOKYO, [8.5 * 3600, N], 0),

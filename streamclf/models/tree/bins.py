@@ -10,6 +10,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
+from streamclf.expressions.widths import safe_thresholds
 from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.training import Training
@@ -121,7 +122,12 @@ class Bins:
             return np.inf
         low, high = float(self.tops[number, below]), float(self.tops[number, above])
         middle = low / 2 + high / 2
-        return middle if self.exact[number] and low <= middle < high else low
+        if self.exact[number]:
+            threshold, limit = middle if low <= middle < high else low, high
+        else:  # the next value may be close, so it rises by only a small share of a bin's width
+            gaps = np.diff(self.tops[number, max(below - 1, 0) : below + 2])
+            threshold, limit = low, low + gaps.min() / 100
+        return float(safe_thresholds(np.array(threshold), np.array(limit)))
 
 
 def _cuts(sample: Floats, extremes: Floats, bins: int) -> Floats:

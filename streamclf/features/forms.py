@@ -1,0 +1,155 @@
+"""Matches an id or a category to the form that its column had in training.
+
+The id 7 may come later as 7.0, as a decimal or as the text "7.0", and a flag as 1 or "True". Each
+gets the text that it would have had in training. Models of formats 1 and 2 recorded no form, and
+go by the text of the value as it comes.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError, listing
+from streamclf.expressions.comparisons import as_float64
+from streamclf.expressions.widths import restored
+from streamclf.features import values
+from streamclf.features.values import TEXT, Spellings
+
+# "number" is integers and decimals, "digits" is text of whole numbers, and "text" is all the rest.
+Form = Literal["number", "float32", "float64", "boolean", "digits", "text"]
+
+_WHOLE = r"(0|-?[1-9][0-9]*)(?:\.0)?"
+_FLAG = r"(?i:true|false)"
+PLAIN = re.compile(f"{_WHOLE}|{_FLAG}")  # as writers turn an integer or a boolean into text
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?$"
+_COMBINING = r"[\pM\x{1160}-\x{11FF}]"  # accents, and the later parts of a Hangul syllable
+_FLOATS = {"float32": pa.float32(), "float64": pa.float64()}
+_FLAGS = (("false", "0"), ("true", "1"))
+
+
+def form_of(kind: pa.DataType) -> Form:
+    kind = values.value_type(kind)
+    if pa.types.is_floating(kind):
+        return "float64" if pa.types.is_float64(kind) else "float32"
+    if pa.types.is_boolean(kind):
+        return "boolean"
+    return "number" if values.is_number(kind) else "text"
+
+
+def form_of_texts(texts: pa.Array) -> Form:
+    """Whether some texts are what integers or booleans would be turned into."""
+    texts = texts.drop_null().cast(TEXT)
+    texts = texts.filter(pc.not_equal(texts, ""))
+    if len(texts) and not _are(texts, _FLAG).false_count:
+        return "boolean"
+    return "text" if _are(texts, _WHOLE).false_count else "digits"
+
+
+def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellings) -> pa.Array:
+    """The text that each value would have had in a column of that form."""
+    is_text = values.is_string(found.type)
+    if form is None or not (is_text or values.is_number(found.type)):
+        return values.spelt(found, spellings)
+    if is_text and form == "text":
+        return _composed(found.cast(TEXT))
+    if is_text and form == "digits":
+        return pc.replace_substring_regex(_composed(found.cast(TEXT)), f"^{_WHOLE}$", r"\1")
+    texts = _of_texts(found, form, column) if is_text else _of_numbers(found, form, column)
+    if form == "boolean":
+        texts = values.respelt(texts, tuple((digit, word) for word, digit in _FLAGS))
+    return values.respelt(texts, spellings)
+
+
+class TextLevels:
+    """Finds the levels of a text column by the numbers that they stand for: "007" for 7."""
+
+    def __init__(self, column: str, levels: Sequence[str | None]) -> None:
+        self._column = column
+        self._levels = pa.array(list(dict.fromkeys(levels)), TEXT).drop_null()
+        self._are_plain = len(self._levels) and not _are(self._levels, PLAIN.pattern).false_count
+
+    def match(self, texts: pa.Array, indices: Array, were_numbers: bool) -> pa.Array:
+        """Each text's level, or the text itself. Row i has `texts[indices[i]]`.
+
+        Among other texts, "250" and "250.0" may be two codes, so these are matched only as they
+        stand, unless every level is plain.
+        """
+        if not (were_numbers or self._are_plain):
+            return texts
+        wanted = texts
+        if not were_numbers:
+            is_new = pc.and_(pc.invert(pc.is_in(texts, self._levels)), _are(texts, PLAIN.pattern))
+            if not is_new.true_count:
+                return texts
+            wanted = _of_texts(_only(is_new, texts), "number", None)
+        known = _of_texts(self._levels, "number", None)
+        counts = known.value_counts()
+        shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        if len(shared) and (unclear := pc.is_in(wanted, shared).take(indices)).true_count:
+            number = wanted.take(indices).filter(unclear)[0]
+            meant = self._levels.filter(pc.equal(known, number)).to_pylist()
+            raise DataError(
+                f"Column {self._column!r} holds {number}, which could be any of the texts "
+                f"{listing(map(repr, meant))} that it held in training. Store it as text, spelled "
+                "as it was then."
+            )
+        return pc.coalesce(self._levels.take(pc.index_in(wanted, known)), texts)
+
+
+def _of_numbers(found: pa.Array, form: Form, column: str | None) -> pa.Array:
+    """With a `column`, refuses floats that have lost digits which it had in training."""
+    if pa.types.is_boolean(found.type):
+        found = found.cast(pa.int8())
+    if column and pa.types.is_floating(found.type) and form not in ("float32", form_of(found.type)):
+        _refuse_rounded(found, column)
+    if form in _FLOATS and form != form_of(found.type) and found.type != pa.float32():
+        found = as_float64(found).cast(_FLOATS[form], safe=False)
+    return values.texts_of(restored(found))
+
+
+def _refuse_rounded(floats: pa.Array, column: str) -> None:
+    numbers = floats.to_numpy(zero_copy_only=False)
+    limit = 2 ** (np.finfo(numbers.dtype).nmant + 1)
+    if len(large := numbers[np.isfinite(numbers) & (np.abs(numbers) >= limit)]):
+        raise DataError(
+            f"Column {column!r} holds {large[0]} as a {numbers.dtype}, which rounds whole numbers "
+            f"from {limit:,} on, so it cannot be matched with the values of training. Write the "
+            "column again from its source as integers (in pandas, Int64 keeps nulls)."
+        )
+
+
+def _of_texts(found: pa.Array, form: Form, column: str | None) -> pa.Array:
+    """Texts that are numbers or booleans get the number's text, and the others stay."""
+    found = found.cast(TEXT)
+    texts = values.respelt(pc.utf8_lower(pc.utf8_trim_whitespace(found)), _FLAGS)
+    is_number = pc.match_substring_regex(texts, _NUMBER)
+    if form not in _FLOATS:  # integers of any length stay exact
+        is_integer = _are(texts, r"[+-]?\d+")
+        integers = pc.replace_substring_regex(texts, r"^(?:\+|(-))?0*(\d+)$", r"\1\2")
+        found = pc.if_else(is_integer, integers, found)
+        is_number = pc.and_not(is_number, is_integer)
+    floats = _only(is_number, texts).cast(pa.float64())
+    return pc.coalesce(_of_numbers(floats, form, column), _composed(found))
+
+
+def _composed(texts: pa.Array) -> pa.Array:
+    """In Unicode's form NFC, since é may be one character or two. Arrow cannot compose."""
+    if not pc.string_is_ascii(texts).false_count:
+        return texts
+    marked = pc.match_substring_regex(texts, _COMBINING).fill_null(False)
+    composed = [unicodedata.normalize("NFC", text) for text in texts.filter(marked).to_pylist()]
+    return pc.replace_with_mask(texts, marked, pa.array(composed, TEXT)) if composed else texts
+
+
+def _are(texts: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def _only(chosen: pa.Array, texts: pa.Array) -> pa.Array:
+    return pc.if_else(chosen, texts, pa.scalar(None, TEXT))
