@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import UsageError, listing
-from streamclf.features.values import TEXT, factorise, is_number, number_of, text_of, texts_of
+from streamclf.features.class_matching import ClassMatcher
+from streamclf.features.values import TEXT, factorise, is_number, text_of, texts_of
 from streamclf.options import ByClass, check_class_weight
 
 MAX_CLASSES = 10_000
@@ -97,9 +98,7 @@ class Classes:
         if text in self._numbers:
             return self._numbers[text]
         fits = [k for k, known in enumerate(self.texts) if _loose(known) == _loose(text)]
-        number = number_of(text) if is_number(self.values.type) else None
-        if not fits and number is not None:
-            fits = [k for k, known in enumerate(self.texts) if number_of(known) == number]
+        fits = fits or list(ClassMatcher(self.values).same_value(text))
         return fits[0] if len(fits) == 1 else None
 
     def index(self, name: Any, source: str, meanwhile: int = 0) -> int:

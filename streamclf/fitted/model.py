@@ -53,7 +53,8 @@ class FittedModel:
 
     @property
     def as_fitted(self) -> AsFitted:
-        return AsFitted(tuple(self.text_columns), tuple(self.literal_columns))
+        texts, literal = tuple(self.text_columns), tuple(self.literal_columns)
+        return AsFitted(texts, literal, tuple(self.columns), self.classes.values)
 
     def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
         """The label that was given, else the fit's own."""

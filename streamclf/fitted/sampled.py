@@ -39,7 +39,7 @@ class ScoredSample:
             return ScoredSample(
                 np.empty((0, encoder.layout.numbers + 1)), np.empty(0), scores, np.empty(0, int)
             )
-        table, label = rows.table, target.label
+        table = rows.table
         own = encoder.layout.extract(table, str)[0]
         numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
         table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
@@ -47,7 +47,7 @@ class ScoredSample:
         if model.predictor.block_rows is None and len(table):
             scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
             numbers[: len(scores), -1] = leads(scores)
-        y = classes.encode(table.column(label) if isinstance(label, str) else label.evaluate(table))
+        y = classes.encode(target.labels_in(table))
         return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
 
     def for_drift(self, model: FittedModel, old: FittedModel | None) -> FittedModel:

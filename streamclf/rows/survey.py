@@ -61,6 +61,8 @@ def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: i
     steps, makers = _surveyors(layout, task_bytes)
     survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
     of_steps, recounts = dict(survey.of_steps), 0
+    if target:
+        target.refuse_quantity(survey.labels.values, scan.fitted.classes)
 
     def again(step: Categorical, make: Callable[[], Surveyor]) -> Any:
         nonlocal recounts
@@ -131,7 +133,8 @@ def _survey(
             if pa.types.is_floating(label_type):
                 distinct = pc.add(distinct, pa.scalar(0, label_type))  # -0.0 is 0.0
             labels.add(distinct.cast(label_type), indices, weights)
-            if labels.gave_up:
+            if labels.gave_up and target:
+                target.refuse_quantity(distinct, None)
                 break
         table = read.derive(batch.table)
         for surveyor in surveyors.values():

@@ -14,4 +14,8 @@ _ADDED_SETTINGS: Json = {
 
 
 def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping[str, Part]]:
+    group = description["settings"]["group"]
+    if any(f"/{group}=0" in file["path"] for file in description["files"]):
+        # Its folds were drawn from the number in a padded hive key, and not from its text.
+        description = description | {"literal_columns": [*description["literal_columns"], group]}
     return description | {"settings": _ADDED_SETTINGS | description["settings"]}, parts

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.features.values import is_bytes, is_moment, is_string
+from streamclf.sources import hugging_face
 from streamclf.sources.files.contract import FileLayout, KeyType
 from streamclf.sources.parquet.wide_integers import ARROW_SCHEMA, narrowed
 from streamclf.sources.schema import pandas_index, walk
@@ -21,14 +22,13 @@ _TEXT_TYPES = ("str", "string", "unicode", "string[pyarrow]", "large_string[pyar
 def writer_notes(metadata: pq.FileMetaData) -> bytes:
     """Equal for files that declare the same, whatever their number of rows."""
     notes = metadata.metadata or {}
-    return re.sub(
-        rb'"(start|stop)": \d+', b"", notes.get(b"pandas") or notes.get(ARROW_SCHEMA, b"")
-    )
+    types = notes.get(b"pandas") or notes.get(ARROW_SCHEMA, b"")
+    return re.sub(rb'"(start|stop)": \d+', b"", types) + notes.get(hugging_face.METADATA_KEY, b"")
 
 
 def layout_of(reader: pq.ParquetReader, footer: bytes) -> FileLayout:
     schema, notes = reader.schema_arrow, reader.metadata.metadata or {}
-    index = pandas_index(schema)
+    index, schema = pandas_index(schema), hugging_face.with_class_names(schema)
     numbers = count()
     schema = pa.schema([_with_enums(item, reader.metadata.schema, numbers) for item in schema])
     columns, described = list(walk(schema)), _pandas_columns(notes)
