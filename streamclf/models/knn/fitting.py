@@ -21,7 +21,7 @@ from streamclf.models.training import Training
 
 MOST_EXACT_ROWS = 100_000  # under --index auto
 LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
-AUDIT_ROWS = 800
+AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200
 MOST_WITHHELD = 0.2
 MOST_SHRINKING = 3  # by forgetting, before too few withheld rows are left to measure the recall
 # Work is counted in distances within a matrix product. To index a row and answer a query, a graph
@@ -160,11 +160,20 @@ def _cells(model: IndexedRows) -> float:
 
 def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[Draw, ...]:
     """After an update the latest rows are judged apart too: under drift, queries resemble those."""
+    job, point_bytes = plan.training.job, 8 * partitions.width
+    # The rows are held whole, and twice while they are gathered, so wide points must be fewer.
+    rows = min(AUDIT_ROWS, max(LEAST_AUDIT_ROWS, job.task_memory // 8 // point_bytes))
+    job.require_memory(
+        2 * min(rows, MOST_WITHHELD * partitions.rows) * point_bytes + partitions.largest,
+        f"Measuring the recall on {partitions.width:,} features",
+        "Use --index exact.",
+    )
+    whole = replace(plan.withheld, share=plan.withheld.share * (rows / AUDIT_ROWS))
     if plan.training.facts.previous is None:
-        return (plan.withheld,)
+        return (whole,)
     latest = max(partitions.rows - plan.old.rows, AUDIT_ROWS)
-    draw = replace(plan.withheld, share=AUDIT_ROWS / latest)
-    return plan.withheld, LaterDraw(draw, partitions.next_row - latest)
+    draw = replace(plan.withheld, share=rows / latest)
+    return whole, LaterDraw(draw, partitions.next_row - latest)
 
 
 def _audited(
