@@ -37,7 +37,7 @@ class UnweightedProfile:
             count * observed,
             mean,
             count * np.nansum((own - mean) ** 2, axis=0),
-            count * np.bincount(codes[codes >= 0], minlength=levels),
+            count * np.bincount(codes[codes >= 0], minlength=levels).astype(np.float64),
             cell_weights(cells_of(numbers, edges), CELLS + 1, counts)[:, :CELLS],
         )
 
