@@ -128,7 +128,9 @@ def _min_precision(
         hits, alarms, places = hits[above], alarms[above], len(bins.low) - 1 - above
         bounds = precision.lower_bounds(hits, alarms, delta)
         if not (bounds >= wanted).any():
-            raise _out_of_reach(asked, float(bounds.max()), rows.rows)
+            raise _out_of_reach(
+                asked, float(bounds.max()), rows.rows, model.classes.texts[positive]
+            )
         best = np.flatnonzero(bounds >= wanted)[-1]
         place = places[best]
         if hits[best] + alarms[best] == counts[best] or bins.low[place] == bins.high[place]:
@@ -143,10 +145,11 @@ def _min_precision(
     return rule, found.figures()
 
 
-def _out_of_reach(asked: str, most: float, rows: int) -> DataError:
+def _out_of_reach(asked: str, most: float, rows: int, positive: str) -> DataError:
     return DataError(
         f"No threshold reaches {asked}: the most that these {rows:,} rows can promise is "
-        f"{np.floor(1000 * most) / 1000:g}. Ask for less, give more rows, or fit a better model."
+        f"{np.floor(1000 * most) / 1000:g}. Ask for less, give more rows, or fit a better model. "
+        f"The precision is that of class {positive!r}; --positive names the other."
     )
 
 
