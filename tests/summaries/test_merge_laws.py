@@ -127,7 +127,7 @@ def moments(rows):
 
 @law()
 def column_sums(rows):
-    return ColumnSums.of(raw(rows), np.array([[0], [3]]), W[rows])
+    return ColumnSums.of(raw(rows), np.array([[0], [3]]))
 
 
 @law(by_value)
