@@ -114,7 +114,10 @@ class Sparse:
         """Add XᵀD[C | X] to `out`, where C is the one-hot matrix of these rows' codes."""
         from streamclf.summaries import sparse_kernels
 
-        sparse_kernels.add_pairs(*self._entries, read_only(codes), read_only(weights), out)
+        scratch = np.zeros(self.width), np.empty(self.width, np.uint32), np.empty(self.width)
+        sparse_kernels.add_pairs(
+            *self._entries, read_only(codes), read_only(weights), *scratch, out
+        )
 
     def counted(self, slots: int) -> Sparse:
         """With the value 1 for every entry in that many leading slots."""

@@ -76,15 +76,35 @@ def fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: 
 
 @native
 def add_pairs(
-    starts: Array, slots: Array, values: Array, codes: Array, weights: Floats, out: Floats
+    starts: Array,
+    slots: Array,
+    values: Array,
+    codes: Array,
+    weights: Floats,
+    zeros: Floats,
+    distinct: Array,
+    totals: Floats,
+    out: Floats,
 ) -> None:
-    """out[slot] += weights[i] * value * (row i's levels, then its slots), for its entries."""
+    """out[slot] += weights[i] * value * (row i's levels, then its slots), for its entries.
+
+    `zeros`, `distinct` and `totals` are work space, with a place for each slot.
+    """
     levels = out.shape[1] - len(out)
     for row in range(len(weights)):
+        # Summing each slot's entries first bounds the pairs by the width, however long the row.
         for entry in range(starts[row], starts[row + 1]):
-            slot, value = np.uint32(slots[entry]), values[entry] * weights[row]
+            zeros[np.uint32(slots[entry])] += values[entry]
+        count = 0
+        for entry in range(starts[row], starts[row + 1]):
+            slot = np.uint32(slots[entry])
+            if zeros[slot] != 0:
+                distinct[count], totals[count], zeros[slot] = slot, zeros[slot], 0
+                count += 1
+        for first in range(count):
+            slot, value = distinct[first], totals[first] * weights[row]
             for column in range(len(codes)):
                 if codes[column, row] >= 0:
                     out[slot, np.uint32(codes[column, row])] += value
-            for other in range(starts[row], starts[row + 1]):
-                out[slot, np.uint32(levels + slots[other])] += value * values[other]
+            for other in range(count):
+                out[slot, np.uint32(levels + distinct[other])] += value * totals[other]
