@@ -13,7 +13,7 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from streamclf.arrays import Array
-from streamclf.errors import LimitError, byte_size
+from streamclf.errors import TaskMemoryError, byte_size
 from streamclf.outputs.parquet_writing import conform
 from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard
@@ -40,11 +40,11 @@ def assemble(writer: ShardWriter, parts: Sequence[StagedShard], mapper: Mapper) 
     chunk_rows = max(1, min(rows, CHUNK_ROWS, fitting))
     count = len(columns) * (-(-rows // chunk_rows) + _METADATA_FILES)
     if count * _FILE_BYTES > writer.task_bytes:
-        raise LimitError(
+        raise TaskMemoryError(
             f"A Zarr group of {len(columns):,} arrays in chunks of {chunk_rows:,} rows takes about "
-            f"{byte_size(count * _FILE_BYTES)} to lay out, and a task may use "
-            f"{byte_size(writer.task_bytes)}. Write Parquet instead (an output that does not end "
-            "in .zarr), or fewer columns. Or raise --memory-limit, or use fewer --workers."
+            f"{byte_size(count * _FILE_BYTES)} to lay out",
+            count * _FILE_BYTES - writer.task_bytes,
+            "Write Parquet instead (an output that does not end in .zarr), or fewer columns.",
         )
     staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
     chunks = list(_cut(parts, chunk_rows).items())

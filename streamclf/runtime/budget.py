@@ -1,5 +1,6 @@
 """How much memory a task may use."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,8 @@ from streamclf.errors import LimitError, UsageError, byte_size
 
 PROCESS_BYTES = 250_000_000  # Python and the libraries, before any data
 _LEAST_TASK_BYTES = 24_000_000
+_LEAST_ADVISED_BYTES = 64_000_000  # for a task: the least would be refused again by most jobs
+_BATCH_SHARE = 0.25  # of a task, at most
 _SMALL_MODEL_BYTES = 4_000_000  # which `PROCESS_BYTES` covers
 
 
@@ -60,20 +63,30 @@ class MemoryBudget:
         try:
             return replace(self, held=self.held + size)
         except LimitError:
-            peak = self.process_bytes + size + _LEAST_TASK_BYTES * self.threads
-            needs = f"{what} needs about {byte_size(size)}"
-            raise self._refusal(needs, peak, remedy) from None
+            raise self.refusal(f"{what} needs about {byte_size(size)}", 0, remedy, size) from None
 
     def require(self, task_bytes: float, what: str, remedy: str) -> None:
         """Refuse a plan in which each running task needs more than its share."""
         if task_bytes > self.task_bytes:
-            peak = self.process_bytes + task_bytes * self.threads
-            raise self._refusal(f"{what} needs about {byte_size(task_bytes)} a task", peak, remedy)
+            needs = f"{what} needs about {byte_size(task_bytes)} a task"
+            raise self.refusal(needs, task_bytes, remedy)
 
-    def _refusal(self, needs: str, peak: float, remedy: str) -> LimitError:
+    def refusal(self, cause: str, task_bytes: float, remedy: str, held: int = 0) -> LimitError:
+        """Names a limit under which each task has `task_bytes`, and the process `held` more.
+
+        A higher limit brings a larger batch, so the limit that is named leaves room for that too.
+        """
+        task_bytes = max(task_bytes / (1 - _BATCH_SHARE), _LEAST_ADVISED_BYTES)
+        enough = _rounded_up(self.process_bytes + held + task_bytes * self.threads)
         fewer = ", or use fewer --workers" if self.threads > 1 else ""
         return LimitError(
-            f"{needs}: {byte_size(peak)} for a process "
+            f"{cause}. The job needs {byte_size(enough)} for a process "
             f"with {self.threads} running, and the limit is {byte_size(self.limit)}. "
-            f"{remedy + ' Or raise' if remedy else 'Raise'} --memory-limit{fewer}."
+            f"{remedy + ' Or raise' if remedy else 'Raise'} --memory-limit to that{fewer}."
         )
+
+
+def _rounded_up(size: float) -> float:
+    """To the three digits that a message shows."""
+    unit: int = 10 ** (int(math.log10(size)) - 2)
+    return math.ceil(size / unit) * unit

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import dask
 
-from streamclf.errors import UsageError
+from streamclf.errors import TaskMemoryError, UsageError
 from streamclf.options import check_count
 from streamclf.runtime import tasks
 from streamclf.runtime.budget import MemoryBudget, parse_limit
@@ -141,7 +141,12 @@ def start(execution: RunOptions, source: object = None) -> Iterator[Runtime]:
     # Rows that a Dask task holds are on the cluster already.
     stays = small or (size is not None and _from_distributed("get_worker") is not None)
     with _backend(execution.scheduler, execution.workers, stays) as backend:
-        yield Runtime(backend, limit, execution.progress, small)
+        runtime = Runtime(backend, limit, execution.progress, small)
+        try:
+            yield runtime
+        except TaskMemoryError as error:
+            needed = runtime.budget.task_bytes + error.missing
+            raise runtime.budget.refusal(error.cause, needed, error.remedy) from None
 
 
 @contextmanager

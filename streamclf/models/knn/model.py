@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.errors import DataError, LimitError, UsageError, byte_size
+from streamclf.errors import DataError, TaskMemoryError, UsageError, byte_size
 from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Peers, Predictor, ReportTable
 from streamclf.models.knn import budget, votes
@@ -86,10 +86,10 @@ class NearestNeighbours(IndexedRows, Predictor):
         block = budget.LEAST_BLOCK_ROWS * self._query_bytes(self.k)
         needed = self.partitions.largest + block + budget.SCAN_BYTES
         if needed > task_memory:
-            raise LimitError(
-                f"Searching this model's largest partition takes {byte_size(needed)}, and a task "
-                f"has {byte_size(task_memory)}. Raise --memory-limit, lower --workers, or fit "
-                "again with a lower --partition-rows."
+            raise TaskMemoryError(
+                f"Searching this model's largest partition takes {byte_size(needed)}",
+                needed - task_memory,
+                "Fit again with a lower --partition-rows.",
             )
         return replace(self, task_memory=task_memory)
 
