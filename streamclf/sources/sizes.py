@@ -1,13 +1,18 @@
-"""What rows take once their text is decoded, which neither a footer nor a dictionary tells."""
+"""What rows of text or lists take once decoded, which neither a footer nor a dictionary tells."""
 
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.sources.schema import is_bytes, is_text, working_type
+from streamclf.sources.schema import is_bytes, is_text, value_type, working_type
 
 _TIGHT_BYTES = 256_000_000
+ITEM_BYTES = 8  # the least that an item of a list counts for, since it is worked on as a number
+COLUMN_BYTES = 600  # an Arrow array, apart from its values
+# Splitting text into words takes about 20 times its size, where a batch is allowed 5 times its own.
+_PROSE_WEIGHT, _NAME_BYTES = 8, 32  # shorter values are taken for names, which are not split
+_LISTS = (pa.ListType, pa.LargeListType)
 
 
 def give_back(task_bytes: int | None) -> None:
@@ -33,29 +38,48 @@ def holds_text(kind: pa.DataType) -> bool:
     return is_text(kind) or is_bytes(kind) or any(map(holds_text, inner))
 
 
+def is_uneven(kind: pa.DataType) -> bool:
+    """Whether it has text, or lists of any length, at any depth."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return is_uneven(kind.storage_type)
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return isinstance(kind, _LISTS) or holds_text(kind) or any(map(is_uneven, inner))
+
+
 def portions(table: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """The rows in slices that each decode to at most that many bytes, with a bound on each."""
-    size = varying_bytes(table, most)
+    """The rows in slices that each count for at most that many bytes, with a bound on each."""
+    size = varying_bytes(table, most, _PROSE_WEIGHT)
     if size > most and len(table) > 1:
         halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
         # Slices of views share all their bytes, so cutting those would gain nothing.
-        if min(varying_bytes(half, most) for half in halves) < 0.9 * size:
+        if min(varying_bytes(half, most, _PROSE_WEIGHT) for half in halves) < 0.9 * size:
             for half in halves:
                 yield from portions(half, most)
             return
     yield table, size
 
 
-def varying_bytes(table: pa.RecordBatch, enough: int = 0) -> int:
-    """What the columns of no fixed width decode to, or a bound on it that is within `enough`."""
+def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1) -> int:
+    """What the columns of no fixed width decode to, or a bound on it that is within `enough`.
+
+    Long text counts `prose_weight` times.
+    """
     kinds = enumerate(table.schema.types)
     columns = [table.column(number) for number, kind in kinds if not pa.types.is_primitive(kind)]
-    return sum(_decoded_bytes(column, enough // (4 * len(columns))) for column in columns)
+    total = 0
+    for column in columns:
+        size = _decoded_bytes(column, enough // (4 * len(columns) * prose_weight))
+        prose = max(size - _NAME_BYTES * len(column), 0) * is_text(value_type(column.type))
+        total += size + (prose_weight - 1) * prose
+    return total
 
 
 def _decoded_bytes(array: pa.Array, enough: int) -> int:
     if working_type(array.type) != array.type:
         return int(array.get_total_buffer_size())
+    if isinstance(array.type, _LISTS) and len(array):
+        offsets = array.offsets
+        return max(held_bytes(array), ITEM_BYTES * (offsets[-1].as_py() - offsets[0].as_py()))
     if not pa.types.is_dictionary(array.type):
         return held_bytes(array)
     values = array.dictionary

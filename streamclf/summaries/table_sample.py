@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 
 ALL_KEYS = 2**64 - 1
+_MOST_ARRAYS = 16_000  # each takes about 600 bytes, however few its rows
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -46,7 +47,9 @@ class TableSample:
         both = replace(self, bound=min(self.bound, other.bound), pieces=self.pieces + other.pieces)
         sizes = np.concatenate([[], *(piece.sizes for piece in both.pieces)])
         is_large = len(sizes) > 2 * self.most_rows or sizes.sum() > 1.5 * self.most_bytes
-        return both.trimmed() if is_large or len(both.pieces) > 64 else both
+        arrays = sum(piece.table.num_columns for piece in both.pieces)
+        is_scattered = len(both.pieces) > 64 or (arrays > _MOST_ARRAYS and len(both.pieces) > 4)
+        return both.trimmed() if is_large or is_scattered else both
 
     def trimmed(self) -> TableSample:
         """In one piece at most, in the order of the keys."""

@@ -17,7 +17,7 @@ from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
-from streamclf.sources.sizes import give_back, holds_text, portions
+from streamclf.sources.sizes import COLUMN_BYTES, give_back, is_uneven, portions
 from streamclf.summaries.numbers import ARROW_TYPES
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
@@ -97,7 +97,7 @@ class FileShard:
             pieces.clear()  # so that the next batch can use their memory
             if len(batch):
                 yield batch
-            if self._has_text:
+            if self._is_uneven:
                 give_back(self.request.memory)
         give_back(self.request.memory)
 
@@ -110,6 +110,7 @@ class FileShard:
             most = max(1, min(self.request.batch_rows, fitting))
             row = span.start
             for table, size in self._measured(self._read(span, most)):
+                size += COLUMN_BYTES * table.num_columns
                 share = max(table.num_rows / most, size / self.request.text_bytes)
                 if pieces and fill + share > 1:
                     yield pieces
@@ -129,11 +130,11 @@ class FileShard:
 
     def _measured(self, tables: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
         for table in tables:
-            yield from portions(table, self.request.text_bytes) if self._has_text else [(table, 0)]
+            yield from portions(table, self.request.text_bytes) if self._is_uneven else [(table, 0)]
 
     @cached_property
-    def _has_text(self) -> bool:
-        return any(holds_text(column.type) for column in self.columns)
+    def _is_uneven(self) -> bool:
+        return any(is_uneven(column.type) for column in self.columns)
 
     def _read(self, span: Span, most: int) -> Iterable[pa.RecordBatch]:
         if any(span.reader.paths):

@@ -8,15 +8,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.sources.contract import Request
-from streamclf.sources.sizes import varying_bytes
+from streamclf.sources.sizes import ITEM_BYTES, varying_bytes
 
 PAGE_BYTES = 1 << 20  # where Arrow and Spark end a page
 _COLUMN_BYTES = 24_000  # a column's reader, with its buffer
+_FIELD_BYTES = 4000  # a column in the schemas of the file, the reader and the batches
+_CHUNK_BYTES = 1000  # what a parsed footer holds on a column of a row group
 _SAMPLED_COLUMNS = 6
 _COLUMNS_AT_ONCE = 32
 _FIRST_ROWS = 16
-_LONG_ROW_BYTES = 32_000  # rows up to this long may follow short ones without warning
+_STEP_SHARE = 8  # a step takes at most one part in this many of a task, as decoding doubles it
+_LONG_ROW_BYTES = 64_000  # rows up to this long may follow short ones without warning
+_LONGEST_ROW_BYTES = 1_000_000  # and up to this long, where the footer warns of them
 _INTEGER_FIELD = 0x15  # in Thrift's compact form: the next field, which is a 32-bit integer
+
+
+def footer_bytes(metadata: pq.FileMetaData) -> int:
+    """What a task holds of a file before it decodes a row."""
+    return int(metadata.num_columns * (_FIELD_BYTES + _CHUNK_BYTES * metadata.num_row_groups))
 
 
 def most_page_bytes(columns: int, group: pq.RowGroupMetaData) -> int:
@@ -57,38 +66,72 @@ def _page_sizes(source: Any, chunk: pq.ColumnChunkMetaData, offset: int) -> tupl
     return min(stored, chunk.total_compressed_size), min(decoded, chunk.total_uncompressed_size)
 
 
-def may_swell(texts: Sequence[pq.ColumnChunkMetaData], memory: int | None) -> bool:
-    """Whether a batch of these columns could crowd a task, at the very worst."""
+def may_swell(chunks: Sequence[pq.ColumnChunkMetaData], memory: int | None) -> bool:
+    """Whether a batch of these columns of text or lists could crowd a task, at the very worst."""
 
     def most_bytes(chunk: pq.ColumnChunkMetaData) -> int:
         repeats = chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
-        return int(chunk.total_uncompressed_size * (chunk.num_values if repeats else 1))
+        if repeats and chunk.physical_type == "BYTE_ARRAY":
+            return int(chunk.total_uncompressed_size * chunk.num_values)
+        return _least_bytes(chunk)
 
-    return memory is not None and sum(map(most_bytes, texts)) > memory // 4
+    return memory is not None and sum(map(most_bytes, chunks)) > memory // _STEP_SHARE
+
+
+def _least_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """What the chunk decodes to, unless it repeats long text."""
+    items = chunk.num_values * ITEM_BYTES if chunk.physical_type != "BYTE_ARRAY" else 0
+    return int(max(chunk.total_uncompressed_size, items))
 
 
 def in_steps(
-    reader: pq.ParquetReader, group: int, leaves: list[int], rows: int, request: Request
+    reader: pq.ParquetReader,
+    group: int,
+    leaves: list[int],
+    uneven: Sequence[pq.ColumnChunkMetaData],
+    rows: int,
+    request: Request,
 ) -> Iterator[pa.RecordBatch]:
-    """Batches of `rows`, each in pieces that are sized by what the one before decoded to."""
-    longest_step = max(_FIRST_ROWS, (request.memory or 0) // 4 // _LONG_ROW_BYTES)
-    left = rows
+    """Batches of `rows`, each in pieces that are sized by what the one before decoded to.
+
+    Pieces are shortest while the footer shows that much longer rows are still to come.
+    """
+    room, left = (request.memory or 0) // _STEP_SHARE, rows
+    bytes_left = sum(map(_least_bytes, uneven))
+    rows_left = reader.metadata.row_group(group).num_rows
     for table in reader.iter_batches(min(_FIRST_ROWS, rows), [group], leaves, use_threads=False):
-        left = left - table.num_rows or rows
-        fitting = request.text_bytes * table.num_rows // max(2 * varying_bytes(table), 1)
-        reader.set_batch_size(max(1, min(left, fitting, longest_step)))
+        size, count = max(varying_bytes(table), 1), table.num_rows
+        left, bytes_left, rows_left = left - count or rows, bytes_left - size, rows_left - count
+        longer_ahead = bytes_left - 2 * rows_left * size / count > room
+        longest_step = room // (_LONGEST_ROW_BYTES if longer_ahead else _LONG_ROW_BYTES)
+        fitting = request.text_bytes * count // (2 * size)
+        reader.set_batch_size(max(1, min(left, fitting, max(_FIRST_ROWS, longest_step))))
         yield table
 
 
 def column_by_column(
-    reader: pq.ParquetReader, group: int, columns: Sequence[list[int]], rows: int
+    reader: pq.ParquetReader, group: int, columns: Sequence[list[int]], rows: int, stripe: int
 ) -> Iterator[pa.RecordBatch]:
-    """Decodes the row group whole, which takes less than its pages where it is wide and short."""
-    starts = range(0, len(columns), _COLUMNS_AT_ONCE)
-    blocks = (list(chain(*columns[start : start + _COLUMNS_AT_ONCE])) for start in starts)
-    tables = [reader.read_row_group(group, leaves, use_threads=False) for leaves in blocks]
-    whole = pa.table(
-        [column for table in tables for column in table.columns],
-        schema=pa.schema([field for table in tables for field in table.schema]),
-    )
-    return iter(whole.to_batches(rows))
+    """Decodes a few columns at a time, which takes less than a page of each where there are many.
+
+    It keeps `stripe` rows of each, and so decodes the row group once for each stripe.
+    """
+    total = reader.metadata.row_group(group).num_rows
+    step = max(1, min(_COLUMNS_AT_ONCE, len(columns) * stripe // (16 * total)))
+    blocks = [list(chain(*columns[at : at + step])) for at in range(0, len(columns), step)]
+
+    def kept(leaves: list[int], first: int) -> pa.RecordBatch:
+        table = reader.read_row_group(group, leaves, use_threads=False)
+        # The decoder's own buffers take twice the room that a copy does.
+        return pa.concat_batches(table.slice(first, stripe).to_batches())
+
+    def batches(first: int) -> Iterator[pa.RecordBatch]:
+        parts = [kept(leaves, first) for leaves in blocks]
+        schema = pa.schema([field for part in parts for field in part.schema])
+        whole = pa.record_batch([array for part in parts for array in part.columns], schema=schema)
+        del parts
+        # A slice that a caller still held would keep this stripe alive beside the next.
+        for start in range(0, len(whole), rows):
+            yield pa.concat_batches([whole.slice(start, rows)])
+
+    return chain.from_iterable(map(batches, range(0, total, stripe)))

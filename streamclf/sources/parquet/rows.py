@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamclf.errors import DataError, LimitError, byte_size
+from streamclf.errors import DataError, TaskMemoryError, byte_size
 from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import Request
 from streamclf.sources.files.contract import Span
@@ -26,6 +26,8 @@ _MOST_PREFETCHED = 64 << 20
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
 _READING_SHARE = 0.75  # of a task; the rest is its batch's
+_STRIPE_SHARE = 0.3  # of a task, for the rows that are kept of a row group decoded by column
+_MOST_STRIPES = 8
 
 
 class LeafColumn(NamedTuple):
@@ -104,10 +106,6 @@ class ParquetRowReader:
         return [leaf.number for leaf in self.leaves if leaf.is_whole and not leaf.value_bytes]
 
     @cached_property
-    def _all_texts(self) -> list[int]:
-        return [leaf.number for leaf in self.leaves if not leaf.value_bytes]
-
-    @cached_property
     def _varying(self) -> list[LeafColumn]:
         return [leaf for leaf in self.leaves if leaf.varies]
 
@@ -148,6 +146,7 @@ class ParquetRowReader:
     ) -> Iterator[pa.RecordBatch]:
         plain = open_reader(source)
         metadata = plain.metadata
+        memory = _beside_footer(metadata, span, request.memory)
         is_small = isinstance(source, pa.BufferReader)
         options: dict[str, Any]
         stop = 0
@@ -166,12 +165,13 @@ class ParquetRowReader:
                 options["buffer_size"] = self._buffer(source, group, request)
             reader = open_reader(source, metadata=metadata, **options) if options else plain
             size = even_size(stop - start, rows)
-            spelled_out = [group.column(n) for n in self._all_texts if n not in coded]
-            swells = pages.may_swell(spelled_out, request.memory)
-            if self._is_read_whole(source, reader, span, group, request.memory, swells):
-                tables = pages.column_by_column(reader, number, self._by_column, size)
+            uneven = self._uneven(group, set(coded))
+            swells = pages.may_swell(uneven, request.memory)
+            if stripes := self._stripes(source, reader, span, group, memory, swells):
+                stripe = size * math.ceil((stop - start) / size / stripes)
+                tables = pages.column_by_column(reader, number, self._by_column, size, stripe)
             elif swells:
-                tables = pages.in_steps(reader, number, self._numbers, size, request)
+                tables = pages.in_steps(reader, number, self._numbers, uneven, size, request)
             else:
                 tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
             for table in self._blaming(tables, reader, number, span):
@@ -208,7 +208,17 @@ class ParquetRowReader:
                     ) from error
             raise
 
-    def _is_read_whole(
+    def _uneven(self, group: pq.RowGroupMetaData, coded: set[int]) -> list[pq.ColumnChunkMetaData]:
+        """The columns in which some rows may decode to far more than others."""
+        chunks = ((leaf, group.column(leaf.number)) for leaf in self._varying)
+        return [
+            chunk
+            for leaf, chunk in chunks
+            if leaf.number not in coded
+            and not (pa.types.is_floating(leaf.type) and chunk.num_values % group.num_rows == 0)
+        ]
+
+    def _stripes(
         self,
         source: Any,
         reader: pq.ParquetReader,
@@ -216,10 +226,13 @@ class ParquetRowReader:
         group: pq.RowGroupMetaData,
         memory: int | None,
         swells: bool,
-    ) -> bool:
-        """Whether that takes less than a page of each column does. If neither fits, an error."""
+    ) -> int:
+        """How many times to decode the group column by column, or 0 to hold a page of each.
+
+        If neither fits, an error.
+        """
         if memory is None or pages.most_page_bytes(len(self.leaves), group) <= memory // 16:
-            return False
+            return 0
         long = {}
         for leaf in self._varying:
             chunk = group.column(leaf.number)
@@ -228,24 +241,22 @@ class ParquetRowReader:
                 long[leaf] = pages.measured_page_bytes(source, chunk, coded)
         needed: float = sum(long.values())
         if needed + pages.most_page_bytes(len(self.leaves) - len(long), group) <= memory // 4:
-            return False
+            return 0
         chunks = [group.column(leaf.number) for leaf in self.leaves if leaf not in long]
         needed += pages.sampled_page_bytes(source, chunks)
         whole = math.inf if swells or long else group.num_rows * span.row_bytes
-        if min(needed, whole) <= memory * _READING_SHARE:
-            return whole < needed and needed > memory // 4
-        memory = int(memory * _READING_SHARE)
-        what, remedy = f"{len(self.leaves):,} columns", "rewrite it with smaller row groups"
+        stripes = whole / (memory * _STRIPE_SHARE)
+        if needed <= memory * _READING_SHARE:
+            return int(stripes <= 1 and whole < needed and needed > memory // 4)
+        if stripes <= _MOST_STRIPES:
+            return math.ceil(stripes)
+        enough = min(needed / _READING_SHARE, whole / _MOST_STRIPES / _STRIPE_SHARE)
+        what, remedy = f"{len(self.leaves):,} columns", "Rewrite it with smaller row groups."
         if 2 * sum(long.values()) > needed:
             what = f"the large pages of column {'.'.join(max(long, key=long.__getitem__).path)!r}"
-            remedy = f"do without the column (--exclude), or {remedy}"
-        else:
-            remedy = f"or {remedy}"
-        raise LimitError(
-            f"Reading {what} of {span.file.path} takes about {byte_size(min(needed, whole))} at a "
-            f"time, and a task may use {byte_size(memory)} for that. Raise --memory-limit, lower "
-            f"--workers, {remedy}."
-        )
+            remedy += " Or do without the column (--exclude)."
+        cause = f"Reading {what} of {span.file.path} needs about {byte_size(enough)} a task"
+        raise TaskMemoryError(cause, enough - memory, remedy)
 
     def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
         """How much of each column to read at a time; from a store, all of it if that is little."""
@@ -256,6 +267,21 @@ class ParquetRowReader:
         fits = sum(chunk.total_compressed_size for chunk in chunks) <= room
         source.prefetch([_extent(chunk) for chunk in chunks] if fits else [])
         return 16 << 10 if fits else max(64 << 10, room // len(chunks))
+
+
+def _beside_footer(metadata: pq.FileMetaData, span: Span, memory: int | None) -> int | None:
+    """What is left of a task's memory to decode rows in. The footer may take half."""
+    if memory is None:
+        return None
+    size = pages.footer_bytes(metadata)
+    if 2 * size > memory:
+        raise TaskMemoryError(
+            f"The footer of {span.file.path}, on {metadata.num_columns:,} columns in "
+            f"{metadata.num_row_groups:,} row groups, takes about {byte_size(size)} a task",
+            2 * size - memory,
+            "Rewrite it as several files, or with its numbers in one column of lists.",
+        )
+    return memory - size
 
 
 def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
