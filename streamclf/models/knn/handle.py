@@ -48,14 +48,20 @@ class Visits:
     partitions: Sequence[PartitionHandle]
     wanted: Array  # (partitions, queries) bool
 
-    def search(self, k: int, effort: SearchEffort | None) -> tuple[TopK, int]:
-        """The best k rows by gap, and the pairs that were compared."""
+    def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
+        """The best k rows by gap, and the pairs that were compared.
+
+        Each partition is opened once, and meets `step` queries at a time, by default all.
+        """
+        step = step or max(len(self.queries.points), 1)
         best, compared = TopK.empty(len(self.queries.points), k), 0
         # In a fixed order, each sweep would evict what the next one is about to need.
         stops = zip(self.partitions, self.wanted, strict=True)
         for handle, wanted in sorted(stops, key=lambda stop: not cache.holds(stop[0].key)):
-            if wanted.any():
-                askers = slice(None) if wanted.all() else np.flatnonzero(wanted)
+            every = np.flatnonzero(wanted)
+            for start in range(0, len(every), step):
+                block = slice(start, start + step)
+                askers = block if len(every) == len(wanted) else every[block]
                 limits, queries = best.distances[askers, -1], self.queries.take(askers)
                 found, pairs = handle.open().search(
                     queries, k, handle.metric, effort, limits, handle.class_numbers

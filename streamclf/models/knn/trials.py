@@ -178,8 +178,9 @@ def _search(
     count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
     step = -(-count // max(1, min(training.job.slots, MOST_TRIAL_TASKS) // len(groups)))
-    step = min(step, partitions.block_rows(row_bytes, training.job.task_memory))
-    visits = partitions.leaving(step * row_bytes, training.job.task_memory).visits(queries, effort)
+    memory = training.job.task_memory - queries.points.nbytes
+    block = min(step, partitions.block_rows(row_bytes, memory))
+    visits = partitions.leaving(block * row_bytes, memory).visits(queries, effort)
     handles = [
         replace(handle, class_numbers=np.full_like(handle.class_numbers, number))
         if classed_by_partition
@@ -191,7 +192,7 @@ def _search(
         for run in (slice(start, start + step) for start in range(0, count, step))
         for group in groups
     ]
-    answers = training.job.map(partial(Visits.search, k=k, effort=effort), items, title)
+    answers = training.job.map(partial(Visits.search, k=k, effort=effort, step=block), items, title)
     lists, starts = [found for found, _ in answers], range(0, len(answers), len(groups))
     merged = TopK.stack([reduce(TopK.merge, lists[at : at + len(groups)]) for at in starts])
     return merged, sum(compared for _, compared in answers)
