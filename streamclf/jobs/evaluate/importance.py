@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,13 +10,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from streamclf.arrays import Array, Floats, scramble
+from streamclf.arrays import Array, Floats, is_identity, scramble
 from streamclf.expressions.faults import counting_faults
 from streamclf.features.block import FeatureBlock, OneHot
 from streamclf.features.cross import Cross
 from streamclf.features.derived import Derived
 from streamclf.features.step import SparseStep
 from streamclf.fitted.scoring import Scorer
+from streamclf.models.additive import AdditiveForm
 from streamclf.rows.sampling import sample_keys
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import Target
@@ -42,20 +43,25 @@ class ImportanceTask:
             w = np.ones(len(rows)) if rows.weights is None else rows.weights
             totals += len(rows), w.sum()
             with counting_faults():  # those of made-up rows are nothing to warn of
-                blocks = self._blocks(rows.batch)
-                own, *others = (w * (truth >= 0) @ self._losses(x, truth) for x in blocks)
+                outputs = self._outputs_in_turn(rows.batch)
+                own, *others = (w * (truth >= 0) @ self._losses(z, truth) for z in outputs)
             rises += np.array(others) - own
         return ArraySums((rises, totals))
 
-    def _losses(self, x: FeatureBlock, truth: Array) -> Floats:
+    def _outputs(self, x: FeatureBlock) -> Floats:
+        """What the loss is taken of: scores, or else the predicted vector."""
         predictor = self.scorer.predictor
-        if self.scorer.has_probabilities:
-            return log_losses(self.scorer.probabilities(predictor.score(x)), truth)
-        assert predictor.constellation is not None
-        return np.square(predictor.embed(x) - predictor.constellation[truth]).sum(axis=1)
+        return predictor.score(x) if self.scorer.has_probabilities else predictor.embed(x)
 
-    def _blocks(self, batch: Batch) -> Iterator[FeatureBlock]:
-        """x, and then x with each column swapped in turn. Each lasts only until the next."""
+    def _losses(self, outputs: Floats, truth: Array) -> Floats:
+        if self.scorer.has_probabilities:
+            return log_losses(self.scorer.probabilities(outputs), truth)
+        constellation = self.scorer.predictor.constellation
+        assert constellation is not None
+        return np.square(outputs - constellation[truth]).sum(axis=1)
+
+    def _outputs_in_turn(self, batch: Batch) -> Iterator[Floats]:
+        """Those of the rows as they are, and then with each column swapped in turn."""
         encoder = self.scorer.encoder
         keys, count = sample_keys(batch, self.target.seed), len(self.donors.keys)
         places = (scramble(keys, 0) % np.uint64(count)).astype(np.int64)
@@ -65,21 +71,59 @@ class ImportanceTask:
         def encoded(table: pa.RecordBatch) -> FeatureBlock:
             return encoder.encode(encoder.layout.extract(table, batch.locate)[0])
 
-        yield (x := encoded(table))
-        other, dense = encoded(taken), np.array(x.dense)
-        owners = np.array([feature.column for feature in encoder.features[: x.numbers.width]])
+        x, other = encoded(table), encoded(taken)
+        yield (own := self._outputs(x))
+        dense, codes = np.array(x.dense), np.array(x.codes)
+        mixed = replace(x.with_dense(dense), categories=OneHot(codes, x.levels))
         for name in encoder.layout.columns:
+            numbers, categories = self._places[name]
             if name in self._entangled:
                 place = table.schema.get_field_index(name)
-                yield encoded(table.set_column(place, name, taken.column(name)))
-                continue
-            # Encoding every column again would cost their number squared.
-            numbers = np.flatnonzero(owners == name)
-            swapped = np.array([step.column == name for step in encoder.layout.categorical], bool)
-            codes = OneHot(np.where(swapped[:, None], other.codes, x.codes), x.levels)
-            dense[:, numbers] = other.dense[:, numbers]
-            yield replace(x.with_dense(dense), categories=codes)
-            dense[:, numbers] = x.dense[:, numbers]
+                yield self._outputs(encoded(table.set_column(place, name, taken.column(name))))
+            elif self._form is not None:
+                # Scoring every feature again would cost the number of columns squared.
+                yield own + (self._terms(other, name) - self._terms(x, name))
+            else:
+                dense[:, numbers] = other.dense[:, numbers]
+                codes[categories] = other.codes[categories]
+                yield self._outputs(mixed)
+                dense[:, numbers], codes[categories] = x.dense[:, numbers], x.codes[categories]
+
+    def _terms(self, x: FeatureBlock, name: str) -> Floats:
+        """What one column adds to the outputs, but for a constant."""
+        form, (numbers, categories) = self._form, self._places[name]
+        assert form is not None
+        levels = OneHot(x.codes[categories], x.levels)
+        terms = x.dense[:, numbers] @ form.theta[numbers]
+        if categories:
+            terms = levels.dot(form.theta[x.numbers.width :], terms)
+        if form.squared is not None:
+            own = [number for number in numbers if number < len(form.squared)]
+            centred = x.dense[:, own] - self.scorer.encoder.scaling.rest[own]
+            terms += np.square(centred) @ form.squared[own]
+        return terms
+
+    @cached_property
+    def _form(self) -> AdditiveForm | None:
+        """The outputs as a sum over the features, where they are exactly one."""
+        predictor = self.scorer.predictor
+        if not self.scorer.has_probabilities:
+            linear = predictor.linear_form()
+            return linear and AdditiveForm(*linear)
+        # A softmax ignores the term that the form leaves out, and a calibration may not.
+        is_exact = predictor.constellation is None or is_identity(predictor.constellation)
+        return predictor.additive_form() if is_exact or not self.scorer.policy.calibrated else None
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[list[int], list[int]]]:
+        """Each column's places among the numbers of x, and among its categories."""
+        encoder = self.scorer.encoder
+        places: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for number, feature in enumerate(encoder.features[: encoder.dense_width]):
+            places[feature.column][0].append(number)
+        for number, step in enumerate(encoder.layout.categorical):
+            places[step.column][1].append(number)
+        return {name: places[name] for name in encoder.layout.columns}
 
     @cached_property
     def _entangled(self) -> set[str]:
