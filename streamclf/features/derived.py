@@ -13,7 +13,7 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features.options import definition
-from streamclf.features.step import ColumnStep, ColumnTypeError
+from streamclf.features.step import ColumnStep, ColumnTypeError, refuse_unknown_zone
 from streamclf.features.values import decoded, value_type
 from streamclf.stored_keys import StoredKeys
 
@@ -85,6 +85,8 @@ class Derived(ColumnStep):
         for name, zone in zip(self.columns, self.zones, strict=False):
             kind = value_type(type_of(name))
             if pa.types.is_timestamp(kind) and zone and not kind.tz:
+                if not self.as_format_2:
+                    refuse_unknown_zone(name, zone, None, where)
                 yield (
                     f"Column {name!r} had a time zone in training and has none here; "
                     f"{self.name!r} is derived from its clock times as they stand."

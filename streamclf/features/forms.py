@@ -22,7 +22,7 @@ from streamclf.features import values
 from streamclf.features.values import TEXT, Spellings
 
 # "number" is integers and decimals, "digits" is text of whole numbers, and "text" is all the rest.
-Form = Literal["number", "float32", "float64", "boolean", "digits", "text"]
+Form = Literal["number", "float32", "float64", "boolean", "digits", "text", "time"]
 
 _WHOLE = r"(0|-?[1-9][0-9]*)(?:\.0)?"
 _FLAG = r"(?i:true|false)"
@@ -39,6 +39,8 @@ def form_of(kind: pa.DataType) -> Form:
         return "float64" if pa.types.is_float64(kind) else "float32"
     if pa.types.is_boolean(kind):
         return "boolean"
+    if values.is_moment(kind):
+        return "time"
     return "number" if values.is_number(kind) else "text"
 
 
@@ -54,7 +56,7 @@ def form_of_texts(texts: pa.Array) -> Form:
 def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellings) -> pa.Array:
     """The text that each value would have had in a column of that form."""
     is_text = values.is_string(found.type)
-    if form is None or not (is_text or values.is_number(found.type)):
+    if form is None or form == "time" or not (is_text or values.is_number(found.type)):
         return values.spelt(found, spellings)
     if is_text and form == "text":
         return _composed(found.cast(TEXT))

@@ -17,7 +17,15 @@ from streamclf.features import calendar, forms, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate, RawBuilder
 from streamclf.features.row_keys import is_text_id
-from streamclf.features.step import ColumnStep, Edges, Feature, LeftOut, Surveyor, require_type
+from streamclf.features.step import (
+    ColumnStep,
+    Edges,
+    Feature,
+    LeftOut,
+    Surveyor,
+    refuse_unknown_zone,
+    require_type,
+)
 from streamclf.features.values import spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
@@ -89,7 +97,7 @@ class Categorical(ColumnStep):
         return self
 
     def with_forms(self, by_column: Mapping[str, forms.Form]) -> Categorical:
-        return replace(self, form=by_column[self.column]) if self.spelt else self
+        return replace(self, form=by_column[self.column]) if self.spelt or self.time_part else self
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         named = zip([*self.levels, ...], self.level_names, strict=False)
@@ -131,6 +139,8 @@ class Categorical(ColumnStep):
         fits = _is_timestamp if self.time_part == "hour" else values.is_moment
         require_type(self.column, kind, fits, "timestamps or dates", where)
         if _is_timestamp(kind) and bool(self.zone) != bool(values.value_type(kind).tz):
+            if self.form:
+                refuse_unknown_zone(self.column, self.zone, values.value_type(kind).tz, where)
             yield (
                 f"Column {self.column!r} had {'a' if self.zone else 'no'} time zone in training "
                 f"and has {'none' if self.zone else 'one'} here; its clock times are taken as "

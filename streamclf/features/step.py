@@ -145,6 +145,18 @@ def require_type(
         raise error
 
 
+def refuse_unknown_zone(name: str, fitted: str | None, found: str | None, where: str) -> None:
+    """For times that have a zone on one side only: the others may be local times, or in UTC."""
+    if (fitted or found) not in ("UTC", "Etc/UTC", "+00:00"):
+        remedy = "Give the times their zone" if fitted else "Store the times without one, as then"
+        error = ColumnTypeError(
+            f"Column {name!r} had {f'the time zone {fitted}' if fitted else 'no time zone'} in "
+            f"training and has {found or 'none'}{where}, so its hours cannot be matched. {remedy}."
+        )
+        error.column = name
+        raise error
+
+
 def distinct(names: Iterable[str]) -> list[str]:
     """The names, with a number after each that an earlier one has."""
     names = list(names)

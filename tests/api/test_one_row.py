@@ -126,6 +126,7 @@ def test_a_matrix_of_one_row():
         ({"amount": np.inf}, "'amount' holds an infinity"),
         ({"amount": object()}, "'amount' of the record cannot be read"),
         ({"ts": "yesterday"}, "where a time is expected"),
+        ({"ts": "2026-03-25T10:00"}, "had the time zone Europe/Paris in training"),
         ({"ts": 17}, "timestamps or dates"),
         ({"point": [1, 2]}, "a vector of 2 numbers"),
         ({"user": {}}, "lacks 'user.age'"),
@@ -140,7 +141,6 @@ def test_bad_values_are_refused(plain, change, message):
     ("change", "message"),
     [
         ({"shop": "unheard of"}, "value of 'shop' that the fit never saw"),
-        ({"ts": "2026-03-25T10:00"}, "had a time zone in training"),
         ({"memo": 7}, "held text in training"),
     ],
 )
@@ -168,5 +168,6 @@ def test_a_derived_date_is_that_of_the_zone_in_training(zone, tmp_path):
     expected = model.predict_proba(frame)
     assert_allclose([model.predict_proba_one({"ts": t.isoformat()}) for t in elsewhere], expected)
     assert_allclose(model.predict_proba(frame.assign(ts=elsewhere)), expected)
-    with pytest.warns(StreamclfWarning, match="had a time zone in training"):
+    expect = pytest.warns if zone == "UTC" else pytest.raises
+    with expect(StreamclfWarning if zone == "UTC" else DataError, match="time zone .*in training"):
         model.predict_one({"ts": "2026-03-02T10:00"})

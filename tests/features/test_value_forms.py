@@ -206,3 +206,27 @@ def test_steps_of_format_2_keep_their_rules_when_written_again():
     derived = reopened(Derived, name="d", expression="c * 1")
     table = pa.record_batch({"c": pa.array([0.7], pa.float32())})
     assert derived.added_to(table)["d"].to_pylist() == [edge]
+
+
+@pytest.mark.parametrize("rows", [200, 600])
+@pytest.mark.parametrize("kind", [TreeClassifier, streamclf.BoostingClassifier])
+def test_a_value_midway_between_two_of_training_takes_one_branch(kind, rows):
+    model = kind().fit(pa.concat_tables([priced(PRICES[:rows:2])] * 10), "y")
+    wide, narrow = (model.predict_proba(priced(WIDTHS[name])) for name in ("float64", "float32"))
+    assert np.ptp(wide[:, 0]) > 0.1
+    assert_array_equal(wide, narrow)
+
+
+@pytest.mark.parametrize(
+    ("fitted_in", "later", "options"),
+    [
+        ("Asia/Tokyo", None, {}),
+        (None, "Asia/Tokyo", {}),
+        ("Asia/Tokyo", None, {"derive": "day = date(id)", "exclude": "id"}),
+    ],
+)
+def test_times_that_may_be_local_or_utc_are_refused(fitted_in, later, options):
+    old, new = (with_ids(pa.array([0, 90_000], pa.timestamp("s", z))) for z in (fitted_in, later))
+    model = LeastSquaresClassifier(**options).fit(old, "y")
+    with pytest.raises(DataError, match=r"Column 'id' had .* time zone"):
+        model.predict(new)

@@ -122,12 +122,9 @@ class Bins:
             return np.inf
         low, high = float(self.tops[number, below]), float(self.tops[number, above])
         middle = low / 2 + high / 2
-        if self.exact[number]:
-            threshold, limit = middle if low <= middle < high else low, high
-        else:  # the next value may be close, so it rises by only a small share of a bin's width
-            gaps = np.diff(self.tops[number, max(below - 1, 0) : below + 2])
-            threshold, limit = low, low + gaps.min() / 100
-        return float(safe_thresholds(np.array(threshold), np.array(limit)))
+        if not (self.exact[number] and low <= middle < high):
+            return low
+        return float(safe_thresholds(np.array(middle), np.array(high)))
 
 
 def _cuts(sample: Floats, extremes: Floats, bins: int) -> Floats:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.expressions.widths import safe_thresholds
 
 _GAPS, _REPEATS = 8, 8  # the most that get cuts of their own
 _TAIL_ROWS = 8 * 2 ** np.arange(9)
@@ -26,7 +27,8 @@ def choose_cuts(values: Floats, rows: Array, bins: int) -> Floats:
         after = np.union1d(special, _quantiles(rows, bins - len(special)))
         after = after[(after >= 0) & (after < len(values) - 1)]
     low, high, middle = values[after], values[after + 1], halves[after] + halves[after + 1]
-    return np.append(np.where((low <= middle) & (middle < high), middle, low), np.inf)
+    cuts = np.where((low <= middle) & (middle < high), middle, low)
+    return np.append(safe_thresholds(cuts, high), np.inf)
 
 
 def _largest(values: Array, count: int) -> Array:
