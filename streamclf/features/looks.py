@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Floats
 
-_ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?\s*$"
+_ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?\s*$"
 _OTHER_TIME = r"^\s*(\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}/\d\d?/\d\d?)([ ,T]+\d\d?:\d\d.*)?$"
 _WORDS = r"\S\s+\S+\s+\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|key|code|zip|zipcode|sku))$|[a-z]I[dD]$|^(?i:id_)")
