@@ -14,6 +14,7 @@ from streamclf.api.dataset import Dataset, read
 from streamclf.errors import DataError, UsageError
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN
+from streamclf.sources import hugging_face
 from streamclf.sources.contract import Catalog
 from streamclf.sources.dask_collections import (
     LazyCatalog,
@@ -126,7 +127,7 @@ def only_row(X: Any) -> dict[str, Any] | None:
         return {MATRIX_COLUMN: X[0]} if X.ndim == 2 and len(X) == 1 else None
     library, kind = type(X).__module__.partition(".")[0], type(X).__name__
     if isinstance(X, pa.Table | pa.RecordBatch) and len(X) == 1:
-        if any(
+        if hugging_face.METADATA_KEY in (X.schema.metadata or {}) or any(
             field.metadata or isinstance(field.type, pa.BaseExtensionType) for field in X.schema
         ):
             return None  # its values may mean more than they show

@@ -196,9 +196,10 @@ def test_a_glob_names_a_partition_whose_link_leads_nowhere(tmp_path, pattern):
     numbered(tmp_path, "k=1/a.parquet")
     for name in ("k=2", ".hidden"):
         (tmp_path / name).symlink_to("unmounted")
-    (warning,) = catalog_of(tmp_path / pattern).warnings
-    assert warning.endswith("k=2'.")
-    assert "hidden" not in warning
+    with pytest.raises(DataError, match=r"cannot be followed: '[^']*k=2'\."):
+        catalog_of(tmp_path / pattern)
+    (tmp_path / "k=2").unlink()
+    assert read(catalog_of(tmp_path / pattern))["n"] == [0]
 
 
 def test_parquet_inside_a_zarr_group_is_skipped_aloud(tmp_path):

@@ -206,7 +206,10 @@ def coefficients(model):
 
 def assert_as_plain(data, names):
     plain = table_of(names, 1)
-    expected, model = (LeastSquaresClassifier(l2=0.1).fit(each, "y") for each in (plain, data))
+    expected, model = (
+        LeastSquaresClassifier(l2=0.1, features=list(names)).fit(each, "y")
+        for each in (plain, data)
+    )
     assert coefficients(model) == pytest.approx(coefficients(expected), abs=1e-9)
     return model, expected.decision_function(plain)
 
@@ -267,7 +270,7 @@ def test_cut_bins_are_their_texts():
 def test_a_padded_key_is_a_number_in_filters_and_spelt_as_a_category(tmp_path):
     table = table_of(["zip", "float64"])
     pq.write_to_dataset(table, data := tmp_path / "data", ["zip"])
-    assert "--categorical" in LeastSquaresClassifier().fit(data, "y").result_.warnings[0]
+    assert "zip=00501" in LeastSquaresClassifier().fit(data, "y").get_feature_names_out()
     model = LeastSquaresClassifier(categorical="zip").fit(read(data).where("zip > 501"), "y")
     model.update(read(data).where("zip == 501"))
     assert coefficients(model) == pytest.approx(

@@ -32,6 +32,7 @@ _SPELLINGS = (
     (_ZONED_TIME, pa.timestamp("us", "UTC")),
     (_ZONED_TIME, pa.timestamp("ns", "UTC")),
 )
+_PADDED_CODE = re.compile(r"0\d\d+")  # two digits, as in month=09, are taken as a number
 _INFINITY = re.compile(r"-?(inf|Infinity)")
 
 
@@ -95,22 +96,17 @@ def fits(texts: Collection[str], kind: pa.DataType) -> bool:
 
 def as_declared(column: Column, texts: Sequence[str], declared: KeyType, fixed: bool) -> Column:
     """A key with what its writer says of it. Filters still see text such as `09` as a number."""
-    kind, name = column.type, column.name
+    kind = column.type
     was_text = declared == pa.string()
     if fixed or not texts or (was_text and (is_text(kind) or _NULL_UNLESS_TEXT in texts)):
         return replace(column, type=pa.string()) if texts else column
     if isinstance(declared, pa.DataType) and not was_text and fits(texts, declared):
         return replace(column, type=kind if kind == pa.int64() else declared)
     spelt = _spellings(texts, kind)
-    if was_text or (declared == "category" and is_number(kind)):
+    is_code = any(_PADDED_CODE.fullmatch(text) for _, text in spelt)
+    if was_text or is_code or (declared == "category" and is_number(kind)):
         return replace(column, spellings=spelt, is_category=True, is_text_key=was_text)
-    doubt = None
-    if padded := next((text for _, text in spelt if re.fullmatch(r"0\d\d+", text)), None):
-        doubt = (
-            f"The key {name!r} is taken as a number, though it has values such as {padded!r}. "
-            "If it is a code, name it in --categorical."
-        )
-    return replace(column, spellings=spelt, category_doubt=doubt)
+    return replace(column, spellings=spelt)
 
 
 def _spellings(texts: Sequence[str], kind: pa.DataType) -> Spellings:

@@ -157,7 +157,10 @@ class _InputLister:
             and globs.reaches(pattern[: link.count("/") + 1], link.split("/"))
         ]
         if lost:
-            self.warnings.append(f"Skipped, as the links cannot be followed: {listing(lost, 3)}.")
+            raise DataError(
+                f"The pattern reaches links that cannot be followed: {listing(lost, 3)}. Mend or "
+                "remove them, name their targets, or give a pattern that leaves them out."
+            )
 
     def named(self, location: Location, is_folder: bool) -> Iterator[ListedInput]:
         self.check_above(location)

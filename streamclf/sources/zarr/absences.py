@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamclf.arrays import Array
+from streamclf.errors import DataError
 from streamclf.features.values import is_missing
 from streamclf.sources.zarr.array import ZarrArray
 from streamclf.sources.zarr.chunks import ChunkReader
@@ -41,7 +42,10 @@ def find_absences(
             continue
         counted = f"{absent:,} of {total:,}"
         lacking.append(f"{counted} in {array.name!r}")
-        is_cut_short, lacks_fill = _evidence(group, array, stored)
+        try:
+            is_cut_short, lacks_fill = _evidence(group, array, stored)
+        except DataError:  # a damaged chunk is reported if its array is used
+            continue
         if is_cut_short or lacks_fill:
             (found.problems if is_cut_short else found.label_problems)[array.name] = (
                 f"Array {array.name!r} of {group} looks half written: {counted} chunks are absent, "
@@ -61,10 +65,11 @@ def find_absences(
 def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, bool]:
     """Whether the absent end is too long to be a run, and whether no stored row is all fill."""
     present = np.flatnonzero(stored)
-    if len(present) in (0, len(stored)) or _fill_is_null(array):
+    could_be_label = math.prod(array.decoding.trailing) == 1
+    if len(present) in (0, len(stored)) or (stored[-1] and not could_be_label):
         return False, False
     chunk_bytes = math.prod(array.metadata.chunks) * array.decoding.value_bytes
-    if chunk_bytes > _MOST_CHUNK_BYTES:
+    if chunk_bytes > _MOST_CHUNK_BYTES or _fill_is_null(array):
         return False, False
     count = min(_SAMPLE_CHUNKS, max(1, _SAMPLE_BYTES // chunk_bytes))
     reader, height = ChunkReader(group, array), array.chunk_rows
@@ -91,4 +96,7 @@ def _fill(array: ZarrArray) -> Array:
 
 def _fill_is_null(array: ZarrArray) -> bool:
     """Then absent rows are read as nulls, which are counted."""
-    return is_missing(array.decoding.flat(_fill(array))) is not None
+    try:
+        return is_missing(array.decoding.flat(_fill(array))) is not None
+    except ValueError:  # such as a time out of range, which is reported if it is read
+        return False
