@@ -108,14 +108,22 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     @python_errors
     def update(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, sync: bool = False
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        sync: bool = False,
+        drop_rule: bool = False,
     ) -> Self:
         """Take in the files that the model has not seen, in place, as `streamclf update` does.
 
-        With `sync`, also forget every row that is not in X.
+        With `sync`, also forget every row that is not in X. A model whose rule was set on data
+        needs `drop_rule`, and then `decide` again.
         """
         check_switch("--sync", sync)
-        return self._update(self._given(X, y, sample_weight), sync=bool(sync))
+        check_switch("--drop-rule", drop_rule)
+        return self._update(self._given(X, y, sample_weight), None, bool(sync), bool(drop_rule))
 
     @python_errors
     def predict(self, X: Any) -> Any:
@@ -240,7 +248,13 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(given.names, object)
         return self
 
-    def _update(self, given: EstimatorInput, allowed: Any = None, sync: bool = False) -> Self:
+    def _update(
+        self,
+        given: EstimatorInput,
+        allowed: Any = None,
+        sync: bool = False,
+        drop_rule: bool = False,
+    ) -> Self:
         fitted, data = self._model.settings, given.data
         if self._fit_parameters() != self._fitted_with:
             raise UsageError("Parameters have changed since the fit, and only `fit` applies them.")
@@ -260,7 +274,9 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         weight = given.weight or (None if fitted.weight in ARRAY_COLUMNS else fitted.weight)
         this_time = replace(fitted, label=self._label(given), weight=weight)
         start = replace(self._model, settings=this_time)
-        model, result = update(start, data, self._execution(), self._destination(), True, sync)
+        model, result = update(
+            start, data, self._execution(), self._destination(), True, sync, drop_rule
+        )
         self._adopt(_within_classes(replace(model, settings=fitted), allowed), result)
         return self
 

@@ -8,6 +8,7 @@ from streamclf.cli.running import RunFlags, dataset, running
 
 _WHERE = "The rows to use from the new files [the model's last filter]."
 _SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
+_DROP_RULE = "Drop a guarantee, calibration or other rule that the update would void."
 
 
 def command(
@@ -17,6 +18,7 @@ def command(
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None,
     table_version: o.TableVersion = None,
     sync: Annotated[bool, Option("--sync", help=_SYNC)] = False,
+    drop_rule: Annotated[bool, Option("--drop-rule", help=_DROP_RULE)] = False,
     overwrite: o.Overwrite = False,
     *,
     run: RunFlags,
@@ -30,6 +32,11 @@ def command(
 
         rows, destination = dataset(data, where, table_version), ModelDestination(output, overwrite)
         _, result = update(
-            load_model(model, run.memory_limit), rows, run.options(), destination, sync=sync
+            load_model(model, run.memory_limit),
+            rows,
+            run.options(),
+            destination,
+            sync=sync,
+            drop_rule=drop_rule,
         )
         run.finish(result, partial(print_fit, url=output))

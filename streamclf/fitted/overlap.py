@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from posixpath import basename
 
+from streamclf.errors import DataError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder
+from streamclf.fitted.repeats import repeats_in
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.sources.contract import Shard
@@ -15,19 +17,53 @@ from streamclf.sources.contract import Shard
 def fitted_rows_in(scan: Scan, model: FittedModel, log: JobLog) -> FittedRowFinder:
     """What tells those rows, once the data is known to have the columns for it."""
     overlap = FittedRowFinder.find(model.files, scan.catalog, model.columns)
-    moved = _rewritten(scan, model, overlap)
-    for name in (*overlap.columns, *moved.columns):
-        scan.catalog.column(name, "in the fit's --where, which tells the fitted rows")
-    if moved.ranges:
-        some = scan.over([FilteredFiles(scan.where, dict.fromkeys(moved.ranges, 0))])
-        shards = some.shards(moved.columns, len(moved.columns))
-        if count := sum(scan.runtime.map(partial(_count, moved), shards, "Counting")):
-            log.warn(
-                f"Up to {count:,} of these rows may have been in the fit, which would flatter the "
-                "model and void a guarantee: the table has replaced the files that it read. Leave "
-                "the fitted rows out with --where."
-            )
+    _require_columns(scan, overlap)
+    if count := _rewritten_rows(scan, model, overlap):
+        log.warn(
+            f"Up to {count:,} of these rows may have been in the fit, which would flatter the "
+            "model: the table has replaced the files that it read. Leave the fitted rows out with "
+            "--where."
+        )
     return overlap
+
+
+def refuse_rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder) -> None:
+    """For a guarantee: the fit's rows must not be in files that it did not read, or in an array."""
+    files = scan.catalog.files
+    ends = {n: max(end for _, end, _ in ranges) for n, ranges in known.ranges.items()}
+    unread = {n: ends.get(n, 0) for n, file in enumerate(files) if ends.get(n, 0) < file.rows}
+    repeats = repeats_in(
+        model, scan.over([FilteredFiles(scan.where, unread if files else None)]), model.files
+    )
+    remedy = "A guarantee holds only on rows that the model has not seen."
+    if repeats.found:
+        raise DataError(
+            f"The data holds rows that were in the fit, from {listing(repeats.found, 3)}. {remedy} "
+            "Give other data, or leave the fitted rows out with --where."
+        )
+    unsketched = [entry for entry in model.files if not entry.sketch]
+    rewritten = {files[n].path for n in unread if n not in ends} & {e.path for e in unsketched}
+    replaced = [*repeats.possible, *sorted(rewritten)]
+    if replaced or _rewritten_rows(scan, replace(model, files=unsketched), known):
+        which = listing(replaced, 3) if replaced else "files of this table"
+        raise DataError(
+            f"The fit read {which}, and the files that have replaced it may hold rows that were in "
+            f"the fit. {remedy} Give such rows under new names in another folder."
+        )
+
+
+def _require_columns(scan: Scan, finder: FittedRowFinder) -> None:
+    for name in finder.columns:
+        scan.catalog.column(name, "in the fit's --where, which tells the fitted rows")
+
+
+def _rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder) -> int:
+    if not (moved := _rewritten(scan, model, known)).ranges:
+        return 0
+    _require_columns(scan, moved)
+    some = scan.over([FilteredFiles(scan.where, dict.fromkeys(moved.ranges, 0))])
+    shards = some.shards(moved.columns, len(moved.columns))
+    return sum(scan.runtime.map(partial(_count, moved), shards, "Counting"))
 
 
 def _rewritten(scan: Scan, model: FittedModel, known: FittedRowFinder) -> FittedRowFinder:

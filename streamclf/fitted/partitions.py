@@ -1,7 +1,7 @@
 """`--keep-summaries`: a survey and moments for each partition, which a later job need not read.
 
 A summary is named by a digest of all that it was made from, so a stale one is never found.
-To forget is to merge the summaries that remain: nothing is subtracted.
+To forget is to merge the summaries that remain: nothing is subtracted. None holds a row.
 """
 
 from __future__ import annotations
@@ -19,18 +19,21 @@ import numpy as np
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import parse
 from streamclf.expressions.faults import Faults, WithFaults
+from streamclf.features.bins import Binned
 from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.fitted.formats import partitions as stored
 from streamclf.models.parts import Part, PartStore
 from streamclf.rows import tasks
-from streamclf.rows.sampling import WithSample, moments_task
+from streamclf.rows.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
 from streamclf.rows.scan import FilteredFiles, Scan, digest
+from streamclf.rows.sketches import FileSketches
 from streamclf.rows.survey import Survey, surveying
 from streamclf.rows.target import Target
 from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.groups import Grouping
+from streamclf.summaries.quantiles import Quantiles
 from streamclf.summaries.table_sample import TableSample
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
@@ -56,7 +59,7 @@ class PartitionSummaries:
             )
         self._scan, self._target, self._layout = scan, target, layout
         self._earlier, self._store = earlier, store
-        self._files = _partitions(scan, scan.catalog, [*layout.columns, *target.columns])
+        self._files = _partitions(scan, scan.catalog, layout, target)
         self._surveyed, self._survey = surveying(scan, target, layout)
         self._empty: Survey = self._survey([])
         self._rows: dict[str, int] = {}
@@ -88,36 +91,54 @@ class PartitionSummaries:
         self,
         reader: tasks.ExampleReader,
         grouping: Grouping | None,
-        sample: TableSample,
+        sketches: FileSketches,
         row_values: int,
         size: int,
-    ) -> WithSample:
-        """Scatter matrices by `grouping`, or else the moments of each column."""
+    ) -> tuple[WithSample, Quantiles]:
+        """Scatter matrices by `grouping`, or else the moments of each column.
+
+        The sample and the sketches are of the partitions that had to be read.
+        """
         plans = {name: self._plan(name, reader, grouping) for name, n in self._rows.items() if n}
         self._reuse(plan.key for plan in plans.values())
-        budget = self._scan.runtime.budget
+        budget, numbers = self._scan.runtime.budget, self._layout.numbers
         todo = {
-            name: moments_task(plan.reader, plan.grouping, budget, sample)
+            name: moments_task(
+                plan.reader, plan.grouping, budget, sample_for(self._rows[name], numbers), sketches
+            )
             for name, plan in plans.items()
             if plan.key not in self.kept
         }
         columns = [*self._layout.columns, *self._target.columns]  # the sample needs them all
+        sample = FOR_A_LOOK
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes
         ):
             if sum(counted.rows) != self._rows[name]:
                 raise DataError(tasks.CHANGED)
-            key = plans[name].key
-            self.kept[key] = self._store.save(key, stored.write_moments(counted.summary))
+            key, found = plans[name].key, counted.summary
+            quantiles = self._quantiles(found.sample, self._rows[name])
+            self.kept[key] = self._store.save(key, stored.write_moments(found.summary, quantiles))
+            sample, sketches = sample.merge(found.sample), sketches.merge(found.sketches)
         parts = (_widened(self.kept[p.key], p.reader, reader, grouping) for p in plans.values())
-        merged: WithSample = reduce(_merge, parts)
-        return merged
+        moments, quantiles = reduce(lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])), parts)
+        return WithSample(moments, sample, sketches), quantiles
+
+    def _quantiles(self, sample: TableSample, rows: int) -> Quantiles:
+        if (found := sample.finish()) is None:
+            return Quantiles.of(np.full((1, self._layout.numbers), np.nan), np.ones(1))
+        raw = self._layout.only(self._layout.numeric).extract(found.table, str)[0]
+        return Quantiles.of(raw.numbers.matrix(), found.weights * (rows / len(found.weights)))
 
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
         """A summary has only its partition's own classes and levels, so none outlives its rows."""
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)
-        if not (grouping and reader.encoder and reader.encoder.random_features):
+        projection = None
+        if grouping and reader.encoder and (random := reader.encoder.random_features):
+            scaling = reader.encoder.scaling
+            projection = random.bandwidth, scaling.fill.tolist(), scaling.gain.tolist()
+        else:
             names = (step.name for step in self._layout.categorical)
             found = dict(zip(names, survey.of_steps.values(), strict=True))
             layout = Layout(
@@ -133,7 +154,7 @@ class PartitionSummaries:
             grouping = replace(grouping, levels=grouping.levels and layout.levels, class_groups=own)
         levels = [(step.levels, step.pooled) for step in layout.categorical]
         shape = grouping and [grouping.folds, grouping.class_groups.tolist()]
-        key = digest([name, levels, layout.slots, shape])[:32]
+        key = digest([name, levels, layout.slots, shape, projection])[:32]
         return _Plan(key, replace(reader, classes=classes, layout=layout), grouping)
 
     def _reuse(self, keys: Iterable[str]) -> None:
@@ -187,10 +208,15 @@ class _Plan(NamedTuple):
     grouping: Grouping | None
 
 
-def _partitions(scan: Scan, catalog: FileCatalog, columns: list[str]) -> dict[str, list[int]]:
+def _partitions(
+    scan: Scan, catalog: FileCatalog, layout: Layout, target: Target
+) -> dict[str, list[int]]:
     """The files of each partition that may have rows, under a digest of what those rows are."""
     (segment,) = scan.segments
     first_rows = segment.first_rows
+    columns = [*layout.columns, *target.columns]
+    parts = (part for step in layout.categorical for part in step.parts)
+    edges = [part.edges for part in parts if isinstance(part, Binned)]
     types = [str(catalog.columns[name].type) for name in columns]
     members: dict[tuple[Any, ...], dict[int, Any]] = defaultdict(dict)
     for number, filters in sorted(catalog.open_conditions(scan.where).items()):
@@ -204,20 +230,21 @@ def _partitions(scan: Scan, catalog: FileCatalog, columns: list[str]) -> dict[st
             first = first_rows[number] if first_rows else 0
             partition = (file.table, file.partition) if file.table else (folder,)
             members[partition][number] = [file.path, file.stamp, content, first, filters]
-    return {digest([types, list(own.values())])[:32]: list(own) for own in members.values()}
+    return {digest([types, edges, list(own.values())])[:32]: list(own) for own in members.values()}
 
 
 def _widened(
     part: Part, own: tasks.ExampleReader, whole: tasks.ExampleReader, grouping: Grouping | None
 ) -> Any:
-    """A partition's moments, under the class and level numbers of all the rows."""
-    found = stored.read_moments(part)
+    """A partition's moments, under the class and level numbers of all the rows; and quantiles."""
+    moments, quantiles = stored.read_moments(part)
+    found: Any = moments
     classes, levels = whole.classes.encode(own.classes.values), own.layout.places_in(whole.layout)
     if grouping is None:
-        moments = found.summary.renumbered(classes, len(whole.classes), levels, whole.layout.levels)
+        moments = found.renumbered(classes, len(whole.classes), levels, whole.layout.levels)
     else:
-        moments = found.summary.renumbered(classes, levels[: grouping.levels], grouping)
-    return WithSample(moments, found.sample)
+        moments = found.renumbered(classes, levels[: grouping.levels], grouping)
+    return moments, quantiles
 
 
 def _is_whole(survey: Survey) -> bool:

@@ -23,7 +23,8 @@ _STAMP_KEYS = (
 
 
 def local_status(stat: os.stat_result) -> Status:
-    return stat.st_size, str(stat.st_mtime_ns)
+    """The change time is in the stamp, since tools such as `cp -p` set the other time back."""
+    return stat.st_size, f"{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
 def _listed_status(info: Mapping[str, Any]) -> Status:

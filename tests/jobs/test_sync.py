@@ -55,7 +55,9 @@ def assert_as_fresh(model, data, probe=None, weight=None):
     for key in ("rows", "class_counts", "dropped"):
         assert model.result_[key] == fresh.result_[key]
     assert model.result_.get("l2", 0) == pytest.approx(fresh.result_.get("l2", 0), rel=1e-9)
-    np.testing.assert_allclose(model._model.deciles.edges, fresh._model.deciles.edges, atol=1e-8)
+    if not model._model.partitions:  # Summaries hold quantiles, which have a test of their own.
+        edges = fresh._model.deciles.edges
+        np.testing.assert_allclose(model._model.deciles.edges, edges, atol=1e-8)
     expected = fresh.decision_function(probe)
     np.testing.assert_allclose(model.decision_function(probe), expected, rtol=1e-9, atol=1e-9)
 
@@ -139,18 +141,21 @@ def test_other_models_read_everything_and_say_so(kind, lake):
     assert_as_fresh(model, data)
 
 
-def test_edges_and_random_features_outlive_the_rows(lake):
+def test_random_features_stay_until_a_level_leaves(lake):
     probe, later = day_rows(1, 99), s.read(lake).where("day > 2")
-    model = s.LeastSquaresClassifier(exclude="day", random_features=9, keep_summaries=True)
+    options = {"random_features": 9, "keep_summaries": True}
+    model = s.LeastSquaresClassifier(features="x,z", **options)
     x = model.fit(lake, "y").transform(probe)
     assert model.update(later, sync=True).result_.files_read == 0
     np.testing.assert_array_equal(model.transform(probe), x)
-    plain = s.LeastSquaresClassifier(exclude="day", random_features=9).fit(lake, "y")
-    expected = plain.update(later, sync=True).decision_function(probe)
-    np.testing.assert_allclose(model.decision_function(probe), expected, atol=1e-9)
-    binned = s.LDAClassifier(features="z", bins=3, keep_summaries=True).fit(lake, "y")
-    names = list(binned.get_feature_names_out())
-    assert list(binned.update(later, sync=True).get_feature_names_out()) == names
+    model = s.LeastSquaresClassifier(exclude="day", **options).fit(lake, "y")
+    assert_as_fresh(model.update(later, sync=True), later)
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_edges_are_those_of_a_fresh_fit(keeps, lake):
+    model = s.LDAClassifier(features="z", bins=3, keep_summaries=keeps).fit(lake, "y")
+    assert_as_fresh(model.update(later := s.read(lake).where("day > 2"), sync=True), later)
 
 
 @pytest.mark.parametrize("kind", [Delta, Iceberg])
@@ -170,8 +175,8 @@ def test_a_table_is_followed_through_its_changes(kind, tmp_path):
 def test_a_rule_lasts_only_while_the_rows_do(lake):
     model = s.LeastSquaresClassifier(exclude="day").fit(s.read(lake).where("day < 4"), "y == 'no'")
     model = model.decide(s.read(lake).where("day == 4"), calibrate=True)
-    assert hasattr(model.update(lake, sync=True), "predict_proba")
-    model.update(s.read(lake).where("day < 3"), sync=True)
+    assert hasattr(model.update(lake, sync=True, drop_rule=True), "predict_proba")
+    model.update(s.read(lake).where("day < 3"), sync=True, drop_rule=True)
     assert "lost its calibration" in model.result_.warnings[-1]
 
 
@@ -223,8 +228,11 @@ def test_a_guarantee_goes_when_the_same_rows_give_other_scores(kind, tmp_path):
     pq.write_table(table := rows(0, 100), file := tmp_path / "a.parquet")
     y = table["y"].to_numpy()
     model = kind(features="x").fit(file, y).decide(rows(100, 100), max_alerts=0.5)
-    assert "lost" not in model.update(file, y, sync=True).result_.warnings[-1]
-    assert "lost its max-alerts" in model.update(file, 1 - y, sync=True).result_.warnings[-1]
+    assert "lost" not in model.update(file, y, sync=True, drop_rule=True).result_.warnings[-1]
+    assert (
+        "lost its max-alerts"
+        in model.update(file, 1 - y, sync=True, drop_rule=True).result_.warnings[-1]
+    )
 
 
 @pytest.mark.parametrize("kind", [s.LeastSquaresClassifier, s.NaiveBayesClassifier])
@@ -235,7 +243,8 @@ def test_summaries_change_nothing_beside_hashed_columns(kind, option, lake):
         kind(hash_bits=5, keep_summaries=keeps, **options).fit(lake, "y").update(later, sync=True)
         for keeps in (True, False)
     )
-    assert kept.result_.files_read == 0 or "files were read" in " ".join(kept.result_.warnings)
+    # Least squares fits hashed columns by passes, and so keeps no summaries.
+    assert kept.result_.files_read == (0 if kind is s.NaiveBayesClassifier else 3)
     expected = plain.decision_function(day_rows(1, 99))
     np.testing.assert_allclose(kept.decision_function(day_rows(1, 99)), expected, atol=1e-7)
 

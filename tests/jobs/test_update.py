@@ -177,14 +177,6 @@ def test_a_change_is_seen_through_a_link(cli, data, tmp_path):
     assert "changed" in cli("update", "model", "link", "-o", "model", code=3).err
 
 
-def test_a_rewritten_partition_gets_a_warning(cli, data):
-    write(LATER, data / "2.parquet")
-    assert not any("count twice" in text for text in update(cli, data / "2.parquet")["warnings"])
-    (data / "1.parquet").unlink()
-    write(FIRST, data / "compacted.parquet", compression="zstd")
-    assert any("count twice" in text for text in update(cli, data)["warnings"])
-
-
 def test_new_files_that_the_stored_filter_empties_get_a_warning(cli, data):
     write(LATER.assign(a=-5.0), data / "2.parquet")
     ran = cli("update", "model", "data", "-o", "model")

@@ -1,10 +1,9 @@
-"""Format 2's summaries of single partitions. Each is one array, since there may be thousands."""
+"""The stored summaries of single partitions. Each is one array, since there may be thousands."""
 
 import io
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,35 +13,36 @@ from streamclf.features.classes import Classes
 from streamclf.features.values import TEXT
 from streamclf.fitted.formats.v3 import read_summary, write_summary
 from streamclf.models.parts import MemoryPart, Part
-from streamclf.rows.sampling import FOR_A_LOOK, WithSample
 from streamclf.rows.survey import Survey
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.table_sample import SampledRows
+from streamclf.summaries.columns import ColumnMoments
+from streamclf.summaries.groups import GroupedMoments
+from streamclf.summaries.quantiles import Quantiles
 from streamclf.summaries.tally import Tally
 
 Arrays = Mapping[str, Array]
-_SAMPLE = StoredKeys("weights keys sizes")
+_QUANTILES = StoredKeys("means weights squares")
 
 
-def write_moments(found: WithSample) -> Arrays:
-    arrays, sample = write_summary(found.summary).load(), found.sample.trimmed()
-    arrays["sample_bound"] = np.array(sample.bound, np.uint64)
-    for rows in sample.pieces:
-        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.table.schema) as stream:
-            stream.write_batch(rows.table)
-        arrays["sample_table"] = np.frombuffer(sink.getvalue(), np.uint8)
-        arrays |= _SAMPLE.write(rows, "sample_{}")
+def write_moments(moments: GroupedMoments | ColumnMoments, quantiles: Quantiles) -> Arrays:
+    arrays = write_summary(moments).load() | _QUANTILES.write(quantiles, "quantile_{}")
+    if (sums := arrays.get("slot_sums")) is not None:  # A partition uses few of the slots.
+        places = np.flatnonzero(sums)
+        arrays |= {
+            "slot_sums": sums.ravel()[places],
+            "slot_places": places.astype(np.min_scalar_type(sums.size)),
+            "slot_shape": np.array(sums.shape),
+        }
     return _packed(arrays)
 
 
-def read_moments(part: Part) -> WithSample:
+def read_moments(part: Part) -> tuple[GroupedMoments | ColumnMoments, Quantiles]:
     arrays = _unpacked(part)
-    sample = replace(FOR_A_LOOK, bound=int(arrays["sample_bound"]))
-    if "sample_table" in arrays:
-        table = pa.ipc.open_stream(arrays["sample_table"].tobytes()).read_next_batch()
-        table.validate(full=True)
-        sample = replace(sample, pieces=(SampledRows(table, **_SAMPLE.read(arrays, "sample_{}")),))
-    return WithSample(read_summary(MemoryPart(arrays)), sample)
+    if "slot_sums" in arrays:
+        sums = np.zeros(arrays["slot_shape"])
+        sums.put(arrays["slot_places"], arrays["slot_sums"])
+        arrays["slot_sums"] = sums
+    return read_summary(MemoryPart(arrays)), Quantiles(**_QUANTILES.read(arrays, "quantile_{}"))
 
 
 def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:

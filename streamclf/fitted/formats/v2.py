@@ -14,6 +14,8 @@ _ADDED_SETTINGS: Json = {
 
 
 def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping[str, Part]]:
+    """The summaries of partitions are left out, since they hold raw rows. A sync makes new ones."""
+    parts = {name: part for name, part in parts.items() if not name.startswith("partition.")}
     group = description["settings"]["group"]
     if any(f"/{group}=0" in file["path"] for file in description["files"]):
         # Its folds were drawn from the number in a padded hive key, and not from its text.

@@ -1,6 +1,6 @@
 """Format 3, key by key. A predictor and a step of φ each list their own keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import predictor_class
+from streamclf.rows.sketches import RowSketch, hashes_per_file
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.deciles import Deciles
@@ -37,7 +38,7 @@ _SETTINGS = StoredKeys(
     "derive bins cross hash text hash_bits keep_summaries"
 )
 _FILE = StoredKeys("path fingerprint where first_row end_row")
-_FILE_EXTRAS = ("table", "version", "partition", "rows")  # each only where it is known
+_FILE_EXTRAS = ("table", "version", "partition", "rows", "stamp")  # each only where it is known
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
@@ -121,6 +122,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
             for name, (_, keys) in _BASELINES.items()
             if (value := getattr(model, name))
         },
+        **_write_sketches(model.files),
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
         **{f"partition.{name}": part for name, part in model.partitions.items()},
@@ -133,6 +135,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
     predictor, by_class = predictor_class(settings.model), parts["classes"].load()
     policy_arrays = parts["policy"].load() if "policy" in parts else {}
     profile = parts["profile"].load()
+    sketches = _read_sketches(parts["sketches"].load()) if "sketches" in parts else {}
     return FittedModel(
         settings=settings,
         classes=Classes.from_array(by_class["values"], description["positive"]),
@@ -154,8 +157,12 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
         },
         partitions=_under("partition.", parts),
         files=[
-            FittedFile(**_FILE.read(file), **{key: file.get(key) for key in _FILE_EXTRAS})
-            for file in description["files"]
+            FittedFile(
+                **_FILE.read(file),
+                **{key: file.get(key) for key in _FILE_EXTRAS},
+                sketch=sketches.get(number),
+            )
+            for number, file in enumerate(description["files"])
         ],
         **_MODEL.read(description),
     )
@@ -179,6 +186,27 @@ def read_summary(part: Part) -> GroupedMoments | ColumnMoments:
         for index, (fold, group) in enumerate(arrays["cells"].tolist())
     }
     return GroupedMoments(cells, arrays["low"], arrays["high"])
+
+
+def _write_sketches(files: Sequence[FittedFile]) -> dict[str, Part]:
+    size = hashes_per_file(len(files))
+    own = {number: file.sketch.trimmed(size) for number, file in enumerate(files) if file.sketch}
+    if not own:
+        return {}
+    arrays = {
+        "files": np.array(list(own)),
+        "ends": np.cumsum([len(each.hashes) for each in own.values()]),
+        "hashes": np.concatenate([each.hashes for each in own.values()]),
+        "counts": np.concatenate([each.counts for each in own.values()]),
+        "checksums": np.array([each.checksum for each in own.values()], np.uint64),
+    }
+    return {"sketches": MemoryPart(arrays)}
+
+
+def _read_sketches(arrays: Mapping[str, Array]) -> dict[int, RowSketch]:
+    hashes, counts = (np.split(arrays[key], arrays["ends"][:-1]) for key in ("hashes", "counts"))
+    sketches = map(RowSketch, hashes, counts, arrays["checksums"].tolist())
+    return dict(zip(arrays["files"].tolist(), sketches, strict=True))
 
 
 def _write_encoder(encoder: Encoder) -> tuple[list[Json], dict[str, Array]]:

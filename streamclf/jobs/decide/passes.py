@@ -11,7 +11,7 @@ from streamclf.arrays import Floats
 from streamclf.errors import DataError
 from streamclf.features.classes import FEWER_CLASSES
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.overlap import fitted_rows_in
+from streamclf.fitted.overlap import fitted_rows_in, refuse_rewritten_rows
 from streamclf.fitted.scoring import Scorer
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.decide.reading import ScoreReader, Summariser
@@ -62,6 +62,8 @@ class HeldOutScores:
         self.passes = 1
         if not self.rows or (asked.needs_labels and not self.labelled):
             raise scan.no_rows({NULL_LABEL: self.rows} if self.rows else self.first.dropped)
+        if asked.guarantees:
+            refuse_rewritten_rows(scan, model, overlap)
 
     def reduce(
         self,

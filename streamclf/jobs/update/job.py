@@ -44,6 +44,7 @@ def update(
     destination: ModelDestination,
     provisional: bool = False,
     sync: bool = False,
+    drop_rule: bool = False,
 ) -> tuple[FittedModel, Result]:
     """With `sync`, the model also forgets every row that is not among the data's."""
     log = JobLog("update")
@@ -52,6 +53,8 @@ def update(
             f"A {old.settings.model} model cannot be updated, since "
             f"{old.predictor.why_no_update}. Fit it again on all the data, as --sync does."
         )
+    if not drop_rule:
+        _refuse_to_drop_rule(old, same_classes=True)
     # Other updates also work on the model's earlier rows, so few new ones do not make them small.
     is_summed = old.predictor.update_method == "summary"
     with start(execution, data.source if is_summed else None) as runtime:
@@ -60,15 +63,17 @@ def update(
         else:
             scan = new_rows(old, data, runtime, log)
         log.table_versions = scan.catalog.table_versions
-        job = scan.job("sync" if sync else "update", old.checksum) if old.checksum else None
+        options = [old.checksum, drop_rule]
+        job = scan.job("sync" if sync else "update", options) if old.checksum else None
         plan = fit_plan(runtime, old.settings)
         with destination.open(job, scan.inputs, old.checksum, old.folder, plan) as output:
             if output and output.finished is not None:
                 done = restore(output.finished)
                 return done, log.reused(done.result)
             if sync:
-                return conclude(synced(old, scan, destination.store(output), log), log, output)
-            model = _take_in(old, scan, destination.store(output), log, provisional)
+                model: FittedModel | None = synced(old, scan, destination.store(output), log)
+            else:
+                model = _take_in(old, scan, destination.store(output), log, provisional)
             if model is None:
                 if scan.where and (unseen := scan.segments[0].first_rows):
                     log.warn(
@@ -76,7 +81,19 @@ def update(
                         f"filter ({scan.where}). Give --where to choose another."
                     )
                 return _unchanged(old, output, destination.url or "", log)
+            if not drop_rule and model.classes.texts != old.classes.texts:
+                _refuse_to_drop_rule(old, same_classes=False)
             return conclude(model, log, output)
+
+
+def _refuse_to_drop_rule(old: FittedModel, same_classes: bool) -> None:
+    if old.policy.after_update(old.kappa, old.profile.class_totals, same_classes)[1]:
+        why = "was set on the scores" if same_classes else "is for the classes"
+        raise UsageError(
+            f"The model's decision rule {why} that an update changes, and would no longer hold. "
+            "Give --drop-rule (in Python, update(..., drop_rule=True)), and then run `decide` "
+            "again."
+        )
 
 
 def _unchanged(
@@ -145,7 +162,10 @@ def _take_in(
     if is_renamed:  # the vector keeps its name, whatever stood for it
         model = replace(model, encoder=model.encoder.of_column(own.layout.columns[0]))
     model = model if model.files else replace(model, columns=old.columns)
-    files = model.files if refit else [*old.files, *model.files]
+    # `new_rows` has checked the rows of the files that were touched, and need not do so again.
+    stamps = {file.path: file.stamp for file in scan.catalog.files}
+    checked = [replace(e, stamp=stamps.get(e.path, e.stamp)) if e.sketch else e for e in old.files]
+    files = model.files if refit else [*checked, *model.files]
     return replace(
         model, policy=policy, files=files, closed_levels=closed, result=model.result | taken_in
     )

@@ -1,26 +1,24 @@
 """Which rows an update reads."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from posixpath import basename, dirname
+from posixpath import basename
 
-from streamclf.errors import DataError, UsageError, listing
+from streamclf.errors import DataError, listing
 from streamclf.expressions.expression import parse
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile, in_other_partitions, recognise
+from streamclf.fitted.repeats import edited_files, gone, repeats_in
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
 from streamclf.sources.contract import InputFile, Shard, Snapshot
 from streamclf.sources.memory import MemoryCatalog
-from streamclf.stores.file_operations import describe
-from streamclf.stores.locations import Location
 
 _REFIT = "Give --sync, with all the data that the model should hold, or fit it afresh."
-_MOST_LOOKUPS = 20
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
@@ -43,10 +41,13 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     if data.arrays:
         known = recognise([f for f in old.files if f.where == text], scan.catalog, old.columns)[0]
         unknown = {file.path for index, file in enumerate(files) if index not in known}
-        for path in sorted(unknown & {entry.path for entry in old.files})[:1]:
-            log.warn(f"Rows of {path} that an earlier filter or version gave too count twice.")
+        again = unknown & {entry.path for entry in old.files}
+        if unsketched := sorted(again & {entry.path for entry in old.files if not entry.sketch}):
+            raise DataError(f"Rows of {listing(unsketched, 3)} may count twice. {_REFIT}")
     else:
-        known = _recognised(old, scan)
+        known, again = _recognised(old, scan), set()
+        if edited := [files[index].path for index in sorted(edited_files(old, scan, known))]:
+            raise _changed(edited)
     present = {file.path for file in files}
     first_rows, refiltered, copies = {}, {}, []
     for index, file in enumerate(files):
@@ -70,9 +71,17 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     for table in scan.catalog.tables:
         own = [files[index] for index in first_rows if files[index].table == table.id]
         _check_log(table, [f for f in old.files if f.path not in accounted], own, log)
-    plain = [files[index].path for index in first_rows if not files[index].table]
-    _warn_of_replacements(old, accounted, plain, log)
-    return scan.over([FilteredFiles(where, first_rows)])
+    new = scan.over([FilteredFiles(where, first_rows)])
+    accounted |= present - again
+    # Beside the file that they repeat, rows are more data, as they would be to a fit.
+    live = {(table.id, file.location.name) for table in scan.catalog.tables for file in table.files}
+    absent = [
+        entry
+        for entry in old.files
+        if entry.path not in accounted and (entry.table, basename(entry.path)) not in live
+    ]
+    _refuse_repeats(old, new, absent, again)
+    return new
 
 
 def _check_log(
@@ -80,17 +89,17 @@ def _check_log(
 ) -> None:
     """Refuse where the table has moved seen rows into new files, and warn where it deleted some."""
     live = {(file.partition, file.location.name): file.state for file in table.files}
-    gone = [
+    lost = [
         entry
         for entry in seen
         if entry.table == table.id
         and live.get((entry.partition or "", basename(entry.path)), "")
         not in entry.fingerprint.split("+")
     ]
-    if not gone:
+    if not lost:
         return
-    since = gone[0].version or 0  # entries are in the order in which they were taken in
-    names = [basename(entry.path) for entry in gone]
+    since = lost[0].version or 0  # entries are in the order in which they were taken in
+    names = [basename(entry.path) for entry in lost]
     rewritten = table.rewrote(set(names), since) if new else False
     change = (
         f"Since version {since}, the table {table.address} has "
@@ -99,48 +108,51 @@ def _check_log(
     )
     if rewritten:
         raise DataError(f"{change} Their rows would count twice. {_REFIT}")
-    if rewritten is None and {entry.partition for entry in gone} & {f.partition for f in new}:
+    if rewritten is None and {entry.partition for entry in lost} & {f.partition for f in new}:
         raise DataError(
             f"{change} New files are in their partition, as after an overwrite, so their rows may "
             f"count twice. {_REFIT}"
         )
-    twice = ", and count twice if a new file holds them" * bool(new)
-    log.warn(f"{change} Their rows stay counted{twice}: --sync forgets them.")
+    log.warn(f"{change} Their rows stay counted: --sync forgets them.")
 
 
-def _warn_of_replacements(
-    old: FittedModel, accounted: set[str], new: list[str], log: JobLog
+def _refuse_repeats(
+    old: FittedModel, new: Scan, absent: Sequence[FittedFile], again: Collection[str]
 ) -> None:
-    """A seen file that is gone, from the folder or under the name of a new one, may be in it."""
-    folders, names = {dirname(path) for path in new}, {basename(path): path for path in new}
-    suspects = [
-        path
-        for path in dict.fromkeys(entry.path for entry in reversed(old.files))
-        if path not in accounted
-        and (
-            dirname(path) in folders
-            or (basename(path) in names and not in_other_partitions(path, names[basename(path)]))
+    """New files must not hold the rows of the `absent` ones, or of those that are given `again`."""
+    repeats = repeats_in(old, new, absent)
+    paths = [new.catalog.files[index].path for index in new.segments[0].first_rows or ()]
+    # Another partition may well repeat some rows, as one day's snapshot does another's.
+    near = {f for f in repeats.found if not all(in_other_partitions(f, path) for path in paths)}
+    suspects = near.union(repeats.mostly)
+    moved = gone([entry for entry in absent if entry.path in suspects], new)
+    if moved := [*moved, *sorted(near.intersection(again))]:
+        raise DataError(
+            f"The new files hold rows that the model took in from {listing(moved, 3)}, which would "
+            f"count twice. {_REFIT}"
         )
-    ]
-    if gone := [path for path in suspects[:_MOST_LOOKUPS] if not _exists(path)]:
-        log.warn(
-            f"{listing(gone, 3)} is gone but stays counted. If a new file holds the same rows, as "
-            "after a partition is rewritten, they now count twice: give --sync, or fit afresh."
+    if copied := sorted(near.intersection(repeats.mostly)):
+        raise DataError(
+            f"The new files hold rows that the model took in from {listing(copied, 3)}, "
+            f"which would count twice. {_REFIT} If the rows truly repeat, give those files too."
         )
-
-
-def _exists(path: str) -> bool:
-    try:
-        return describe(Location.parse(path)) is not None
-    except (DataError, UsageError):
-        return False
+    if repeats.possible:
+        raise DataError(
+            f"{listing(repeats.possible, 3)} is gone, and the new files in its place may hold its "
+            f"rows, which would count twice. {_REFIT} If their rows are all new, give them under "
+            "new names in another folder."
+        )
 
 
 def _recognised(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
     known, changed = recognise(old.files, scan.catalog, old.columns)
     if changed:
-        raise DataError(f"{listing(changed, 5)} changed after the model took it in. {_REFIT}")
+        raise _changed(changed)
     return known
+
+
+def _changed(paths: Sequence[str]) -> DataError:
+    return DataError(f"{listing(paths, 5)} changed after the model took it in. {_REFIT}")
 
 
 def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:

@@ -27,13 +27,14 @@ def can_edit(old: FittedModel, scan: Scan) -> bool:
 def edited(
     old: FittedModel,
     rows: SurveyedRows,
+    whole: TrainingPasses,
     known: Mapping[int, Sequence[FittedFile]],
     store: PartStore,
     log: JobLog,
 ) -> FittedModel:
-    """`rows` are all that it should hold, and `known` has the entries of their files."""
+    """`rows` are all that it should hold, `whole` reads them, and `known` has their entries."""
     scan, survey, options = rows.scan, rows.survey, old.settings.row_options
-    staying = _alike(scan, known)
+    staying = _in_order(old, rows, _alike(scan, known))
     homes = {id(entry): number for number, entries in staying.items() for entry in entries}
     ends = accumulate(entry.rows or 0 for entry in old.files)
     forgotten = [
@@ -49,7 +50,6 @@ def edited(
             counts[number] = count
     new = scan.over([FilteredFiles(scan.where, first_rows)])
     # What describes the columns is made anew, since nothing can be subtracted from it.
-    whole = TrainingPasses(rows, options, store, log, WarmStart(encoder=old.encoder, fixed=True))
     whole.column_moments()
     added = replace(rows, scan=new, counts=replace(rows.counts, rows=sum(counts.values())))
     earlier = WarmStart(old.predictor, old.encoder, fixed=True, forgotten=forgotten)
@@ -57,11 +57,29 @@ def edited(
     passes.summaries, passes.sample, passes.count = whole.summaries, whole.sample, whole.count
     model = learn(rows, passes, old.settings)
     files = [
-        replace(entry, path=scan.catalog.files[homes[id(entry)]].path, where=model.where)
+        replace(entry, path=file.path, stamp=file.stamp, where=model.where)
         for entry in old.files
-        if id(entry) in homes
+        if id(entry) in homes and (file := scan.catalog.files[homes[id(entry)]])
     ]
-    return replace(model, files=[*files, *provenance.record(new, counts, model.columns, counts)])
+    # The sketch of a Zarr group that has grown is of all its rows, so it fits no single entry.
+    sketches = {n: each for n, each in whole.sketches.by_file.items() if n not in staying}
+    files += provenance.record(new, counts, model.columns, counts, sketches)
+    return replace(model, files=files)
+
+
+def _in_order(
+    old: FittedModel, rows: SurveyedRows, alike: Mapping[int, Sequence[FittedFile]]
+) -> dict[int, Sequence[FittedFile]]:
+    """The leading files that the model holds in the order of a fresh fit, which breaks ties."""
+    places, last = {id(entry): place for place, entry in enumerate(old.files)}, -1
+    staying = {}
+    for number in sorted(rows.survey.files):
+        if not (entries := alike.get(number)) or places[id(entries[0])] < last:
+            break
+        staying[number], last = entries, places[id(entries[-1])]
+        if entries[-1].end_row < rows.scan.catalog.files[number].rows:
+            break
+    return staying
 
 
 def _alike(

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.errors import UsageError, listing
+from streamclf.features.cross import Cross
 from streamclf.features.hashing import Hashed
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
-from streamclf.features.step import ColumnStep
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.learning import learn
 from streamclf.fitted.matching import reading
@@ -20,17 +21,22 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
 from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
+from streamclf.fitted.repeats import edited_files
 from streamclf.jobs.update.binding import bind, with_spellings
 from streamclf.jobs.update.new_rows import under_last_filter
 from streamclf.jobs.update.stored_rows import can_edit, edited
 from streamclf.models.parts import PartStore
 from streamclf.results import JobLog
+from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.survey import RowCounts, SurveyedRows, classes_found, take_survey
 from streamclf.rows.target import Target
 from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.sources.contract import Shard
+from streamclf.summaries.profile import ColumnProfile
+
+_MOST_RESCALING = 10
 
 
 def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
@@ -51,10 +57,10 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     settings, layout = old.settings, old.encoder.layout
     hold_model(old, scan.runtime)
     target = bind(old, scan, log)
-    fixed = old.predictor.updates == "append" or bool(settings.random_features)
-    layout = layout if fixed else with_spellings(Layout(tuple(map(_unlearned, layout.steps))), scan)
     if not scan.shards([], 1):
         raise scan.no_rows({})
+    layout = with_spellings(Layout(tuple(map(_unlearned, layout.steps))), scan)
+    layout = with_edges(scan, target, layout, settings.bins)
     partitions = survey = None
     if settings.keep_summaries and old.predictor.update_method == "summary":
         partitions = PartitionSummaries(scan, target, layout, old.partitions, store)
@@ -63,19 +69,28 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
             log.warn(TOO_MANY_VALUES)
     survey = survey or take_survey(scan, target, layout, settings.max_levels)
     classes = classes_found(scan, target, survey, settings).keeping_positive(old.classes)
-    if not fixed:
-        layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
+    layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
     counts = RowCounts.of(survey, layout, classes)
     rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
-    given = rows, settings.row_options, store, log, WarmStart(encoder=old.encoder, fixed=fixed)
+
+    def passes_for(earlier: WarmStart) -> TrainingPasses:
+        given = rows, settings.row_options, store, log, earlier
+        return PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
+
+    # Stored rows and random features are costly to make again, so they keep φ while it suits.
+    fixed = old.predictor.updates == "append" or bool(settings.random_features)
+    fixed = fixed and layout == old.encoder.layout
+    passes = passes_for(WarmStart(encoder=old.encoder, fixed=fixed))
+    if fixed and not _suits(old, passes.profile()):
+        fixed, passes = False, passes_for(WarmStart(encoder=old.encoder))
     known = _known_files(old, scan)
-    if can_edit(old, scan):
-        model = edited(old, rows, known, store, log)
-    elif partitions:
-        model = learn(rows, PartitionPasses(*given, partitions), settings)
-        model = with_summaries(model, partitions.kept, log)
+    if fixed and can_edit(old, scan):
+        model = edited(old, rows, passes, known, store, log)
     else:
-        model = learn(rows, TrainingPasses(*given), settings)
+        model = learn(rows, passes, settings)
+    if partitions and isinstance(passes, PartitionPasses):
+        model = with_summaries(passes.with_deciles(model), partitions.kept, log)
+        model = _with_old_sketches(model, old)
     read = survey.files - {-1}
     if partitions and model.partitions:
         read = frozenset(partitions.read)
@@ -111,7 +126,32 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     return replace(model, policy=policy, result=model.result | changes)
 
 
-def _unlearned(step: ColumnStep) -> ColumnStep:
+def _suits(old: FittedModel, profile: ColumnProfile) -> bool:
+    """Whether the model's centres and scales are still near those of the rows."""
+    scaling, spread = old.encoder.scaling, profile.deviation
+    if not np.isin(scaling.nullable, profile.nullable).all():
+        return False
+    suits = np.abs(scaling.fill - profile.mean) <= _MOST_RESCALING * spread
+    if old.settings.standardize:
+        scaled = scaling.gain * spread
+        suits &= (scaled > 1 / _MOST_RESCALING) & (scaled < _MOST_RESCALING)
+    is_constant = (spread == 0) & (np.nan_to_num(profile.low) == scaling.fill)
+    return bool((suits | is_constant).all())
+
+
+def _with_old_sketches(model: FittedModel, old: FittedModel) -> FittedModel:
+    """The files of unchanged partitions were not read, and keep the sketches that they had."""
+    sketches = {(e.path, e.stamp, e.first_row): e.sketch for e in old.files}
+    files = [
+        e if e.sketch else replace(e, sketch=sketches.get((e.path, e.stamp, e.first_row)))
+        for e in model.files
+    ]
+    return replace(model, files=files) if model.columns == old.columns else model
+
+
+def _unlearned(step: Any) -> Any:
+    if isinstance(step, Cross):
+        step = replace(step, crossed=tuple(map(_unlearned, step.crossed)))
     step = replace(step, spellings=()) if isinstance(step, Categorical | Hashed) else step
     return replace(step, levels=(), pooled=False) if isinstance(step, Categorical) else step
 
@@ -143,7 +183,17 @@ def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
         for number, entries in known.items()
         if entries[0].path == files[number].path or entries[0].path not in present
     }
-    return {number: known[number] for number in holders.values()}
+    known = {number: known[number] for number in holders.values()}
+    changed = edited_files(old, scan, known)
+    if old.predictor.updates == "append":
+        # No checksum covers the ids, or the files of an older model.
+        has_ids = old.settings.id_column is not None
+        changed |= {
+            number
+            for number, entries in known.items()
+            if any(e.stamp != files[number].stamp and (has_ids or not e.sketch) for e in entries)
+        }
+    return {number: entries for number, entries in known.items() if number not in changed}
 
 
 def _rows_that_stay(

@@ -1,10 +1,14 @@
 """Taking rows out of a model: each partition that held one is built again, in its own region."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from streamclf.arrays import Array, Floats
 from streamclf.models.knn import budget, cache
+from streamclf.models.knn.centres import nearest_centres
 from streamclf.models.knn.collection import Partitions, PartitionSet
 from streamclf.models.knn.handle import PartitionHandle
 from streamclf.models.knn.holes import Holes
@@ -38,7 +42,10 @@ def without(
         parts = [new or part for part, (rows, new) in zip(intake.parts, left, strict=True) if rows]
         if parts:
             sizes = int(counts.sum()), int(counts.max())
-            regions = intake.regions and _regions_of(intake.regions, counts > 0)
+            regions = intake.regions
+            if regions and counts.sum() < intake.rows:
+                work = partial(_cell_sums, space, holes, regions)
+                regions = _regions_of(regions, counts > 0, job.map(work, own, "Moving centres"))
             intakes.append(
                 PartitionSet(tuple(parts), intake.index, *sizes, intake.class_numbers, regions)
             )
@@ -65,11 +72,41 @@ def _rebuilt(
     return len(records), store.save(f"without-{handle.key[1]}", builder.of(records))
 
 
-def _regions_of(regions: Part, staying: np.ndarray) -> Part:
-    """Less the cells of partitions that are now empty."""
-    if staying.all():
-        return regions
+class _CellSums(NamedTuple):
+    cells: Array  # those that a partition's rows are in
+    lost: Array  # whether each held a forgotten row
+    sums: Floats  # of the points that stay, and in the last column their number
+
+
+def _cell_sums(
+    space: Space, holes: Holes, regions: Part, handle: PartitionHandle
+) -> _CellSums | None:
+    """None for a partition that loses no row."""
+    cache.clear()
+    if not holes.hold((rows := handle.rows()).numbers).any():
+        return None
+    centres = regions.load()["centres"]
+    lost, sums = np.zeros(len(centres), bool), np.zeros((len(centres), handle.width + 1))
+    as_stored, step = np.arange(len(handle.class_numbers)), max(1, _PIECE_VALUES // handle.width)
+    for piece in rows.records(space, as_stored, step):
+        points, gone = space.points(piece.stored).astype(np.float64), holes.hold(piece.tags["row"])
+        cells = nearest_centres(points, centres, 1)[:, 0]
+        lost[cells[gone]] = True
+        np.add.at(sums, cells[~gone], np.column_stack([points, np.ones(len(points))])[~gone])
+    used = np.flatnonzero(lost | (sums[:, -1] > 0))
+    return _CellSums(used, lost[used], sums[used])
+
+
+def _regions_of(regions: Part, staying: Array, found: Sequence[_CellSums | None]) -> Part | None:
+    """A cell that held a forgotten row moves to the mean of those that stay, or is removed."""
     arrays, before = regions.load(), np.append(0, staying.cumsum())
+    centres = arrays["centres"].copy()
+    lost, sums = np.zeros(len(centres), bool), np.zeros((len(centres), centres.shape[1] + 1))
+    for each in filter(None, found):
+        lost[each.cells] |= each.lost
+        sums[each.cells] += each.sums
+    moved = lost & (sums[:, -1] > 0)
+    centres[moved] = sums[moved, :-1] / sums[moved, -1:]
     spans = np.column_stack([before[arrays["spans"][:, 0]], before[arrays["spans"][:, 1] + 1] - 1])
-    used = spans[:, 0] <= spans[:, 1]
-    return MemoryPart({"centres": arrays["centres"][used], "spans": spans[used]})
+    used = (spans[:, 0] <= spans[:, 1]) & (moved | ~lost)
+    return MemoryPart({"centres": centres[used], "spans": spans[used]}) if used.any() else None
