@@ -212,7 +212,7 @@ def test_an_update_recomputes_a_rule_for_the_new_class_totals():
     assert updated.result_.warnings == []
     assert (updated.predict(GRID) == fresh.predict(GRID)).all()
     with pytest.warns(StreamclfWarning, match="changed the classes.*priors rule"):
-        updated.update(*drawn(3, 300, 1))
+        updated.update(*drawn(3, 300, 1), drop_rule=True)
     assert (updated.predict(GRID) == updated.decision_function(GRID).argmax(axis=1)).all()
 
 
@@ -230,7 +230,7 @@ def test_an_update_recomputes_a_rule_for_the_new_class_totals():
 def test_an_update_drops_what_was_fitted_to_the_old_scores(asked, lost):
     decided = LeastSquaresClassifier().fit(*drawn(2, 500, 0)).decide(*drawn(2, 900, 1), **asked)
     with pytest.warns(StreamclfWarning, match=lost):
-        decided.update(*drawn(2, 500, 2))
+        decided.update(*drawn(2, 500, 2), drop_rule=True)
     assert (decided.predict(GRID) == (decided.decision_function(GRID) > 0)).all()
     assert not hasattr(decided, "predict_proba")
 

@@ -108,17 +108,17 @@ def test_an_update_pairs_arrays_with_only_the_new_rows(tmp_path):
     model = LeastSquaresClassifier().fit(paths[0], Y[:60]).update(paths, Y)
     assert_allclose(model.coef_, expected.coef_, atol=1e-10)
     model = LeastSquaresClassifier().fit(read(paths).where("a > 1"), Y[X.a > 1])
-    with pytest.warns(StreamclfWarning, match="earlier filter"):
-        model.partial_fit(read(paths).where("a <= 1"), Y[X.a <= 1])
+    model.partial_fit(read(paths).where("a <= 1"), Y[X.a <= 1])
     assert_allclose(model.coef_, expected.coef_, atol=1e-10)
 
 
 def test_a_file_that_is_rewritten_for_each_partial_fit_is_taken_in(tmp_path):
     path, expected = tmp_path / "chunk.parquet", LeastSquaresClassifier().fit(X, Y)
     model = LeastSquaresClassifier().partial_fit(write(X[:60], path), Y[:60])
-    with pytest.warns(StreamclfWarning, match="count twice"):
-        model.partial_fit(write(X[60:], path), Y[60:])
+    model.partial_fit(write(X[60:], path), Y[60:])
     assert_allclose(model.coef_, expected.coef_, atol=1e-10)
+    with pytest.raises(DataError, match="count twice"):
+        model.partial_fit(write(X[30:], path), Y[30:])
 
 
 @pytest.mark.filterwarnings("ignore:.*gives the label away")

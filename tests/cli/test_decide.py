@@ -77,7 +77,8 @@ def test_calibration_gives_probabilities_and_may_replace_its_own_model(cli, fitt
         assert mean == pytest.approx(share, abs=0.03)
     assert cli("show", "model", "--json").json["rows"] == 2000
     pq.write_table(fitted.slice(10), "more.parquet")
-    assert "lost its calibration" in cli("update", "model", "more.parquet", "-o", "model").err
+    update = ("update", "model", "more.parquet", "--sync", "--drop-rule", "-o", "model")
+    assert "lost its calibration" in cli(*update).err
 
 
 def test_a_job_is_known_by_the_contents_of_its_table(cli, fitted, tmp_path):
