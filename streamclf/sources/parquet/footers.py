@@ -10,14 +10,22 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamclf.errors import TaskMemoryError, byte_size
 from streamclf.sources.contract import AsFitted, InputFile, Request
 from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.parquet import declared, opening
-from streamclf.sources.parquet.rows import LeafColumn, ParquetRowReader, is_repetitive, open_reader
+from streamclf.sources.parquet.rows import (
+    SMALLER_FOOTER,
+    LeafColumn,
+    ParquetRowReader,
+    is_repetitive,
+    open_reader,
+)
 from streamclf.sources.schema import Path, value_type
 from streamclf.stores.locations import Location
 
 _OFFSET_BYTES = 4
+_FOOTER_GROWTH = 10  # when it is parsed
 
 
 @dataclass(slots=True)
@@ -57,9 +65,11 @@ class _KnownLayout(NamedTuple):
     varying: list[LeafColumn]  # its leaves of no fixed width
 
 
-def describe(locations: Sequence[Location], fitted: AsFitted) -> list[ParquetInput]:
+def describe(
+    locations: Sequence[Location], fitted: AsFitted, memory: int | None = None
+) -> list[ParquetInput]:
     known: dict[bytes, list[_KnownLayout]] = defaultdict(list)  # by the writer's notes
-    return [_describe(location, known) for location in locations]
+    return [_describe(location, known, memory) for location in locations]
 
 
 def leaves_of(schema: pa.Schema) -> Iterator[LeafColumn]:
@@ -85,8 +95,17 @@ def _descend(
         yield from _descend((*path, field.name) if named else path, field.type, not named)
 
 
-def _describe(location: Location, known: dict[bytes, list[_KnownLayout]]) -> ParquetInput:
+def _describe(
+    location: Location, known: dict[bytes, list[_KnownLayout]], memory: int | None
+) -> ParquetInput:
     (size, stamp), footer = opening.read_footer(location)
+    if memory is not None and _FOOTER_GROWTH * len(footer) > memory:
+        # Reading the rows needs twice the parsed size, which is only known once it is parsed.
+        enough = 3 * _FOOTER_GROWTH * len(footer)
+        cause = (
+            f"The footer of {location} takes about {byte_size(_FOOTER_GROWTH * len(footer))} a task"
+        )
+        raise TaskMemoryError(cause, enough - memory, SMALLER_FOOTER)
     with opening.naming_faults(location):
         opened = open_reader(pa.BufferReader(footer))
         metadata = opened.metadata

@@ -28,6 +28,7 @@ _CODE_BYTES = 4
 _READING_SHARE = 0.75  # of a task; the rest is its batch's
 _STRIPE_SHARE = 0.3  # of a task, for the rows that are kept of a row group decoded by column
 _MOST_STRIPES = 8
+SMALLER_FOOTER = "Rewrite it as several files, or with its numbers in one column of lists."
 
 
 class LeafColumn(NamedTuple):
@@ -279,7 +280,7 @@ def _beside_footer(metadata: pq.FileMetaData, span: Span, memory: int | None) ->
             f"The footer of {span.file.path}, on {metadata.num_columns:,} columns in "
             f"{metadata.num_row_groups:,} row groups, takes about {byte_size(size)} a task",
             2 * size - memory,
-            "Rewrite it as several files, or with its numbers in one column of lists.",
+            SMALLER_FOOTER,
         )
     return memory - size
 
