@@ -8,7 +8,7 @@ from posixpath import basename
 from streamclf.errors import DataError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder
-from streamclf.fitted.repeats import repeats_in
+from streamclf.fitted.repeats import repeats_in, rows_are_alike
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.sources.contract import Shard
@@ -41,10 +41,12 @@ def refuse_rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder
             f"The data holds rows that were in the fit, from {listing(repeats.found, 3)}. {remedy} "
             "Give other data, or leave the fitted rows out with --where."
         )
-    unsketched = [entry for entry in model.files if not entry.sketch]
-    rewritten = {files[n].path for n in unread if n not in ends} & {e.path for e in unsketched}
+    # Values cannot clear the files that replaced these, so their paths must.
+    are_alike = rows_are_alike(model)
+    unclear = [entry for entry in model.files if are_alike or not entry.sketch]
+    rewritten = {files[n].path for n in unread if n not in ends} & {e.path for e in unclear}
     replaced = [*repeats.possible, *sorted(rewritten)]
-    if replaced or _rewritten_rows(scan, replace(model, files=unsketched), known):
+    if replaced or _rewritten_rows(scan, replace(model, files=unclear), known):
         which = listing(replaced, 3) if replaced else "files of this table"
         raise DataError(
             f"The fit read {which}, and the files that have replaced it may hold rows that were in "

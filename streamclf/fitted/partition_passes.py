@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from streamclf.fitted.model import FittedModel
+from streamclf.fitted.partition_baselines import Baseline
 from streamclf.fitted.partitions import PartitionSummaries
 from streamclf.models.parts import Part, PartStore
 from streamclf.results import JobLog
@@ -16,9 +15,7 @@ from streamclf.rows import tasks
 from streamclf.rows.options import RowOptions
 from streamclf.rows.survey import SurveyedRows
 from streamclf.rows.training import TrainingPasses, WarmStart
-from streamclf.summaries.deciles import Deciles
 from streamclf.summaries.groups import Grouping
-from streamclf.summaries.quantiles import Quantiles
 
 BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (
@@ -41,25 +38,21 @@ class PartitionPasses(TrainingPasses):
     ) -> None:
         super().__init__(rows, options, store, log, earlier)
         self._partitions = partitions
-        self.quantiles: Quantiles | None = None
+        self._baseline: Baseline | None = None
         self.count += earlier is None  # a fit has surveyed twice
 
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         given = reader, grouping, replace(self.sketches, by_file={}), self._row_values, size
-        found, self.quantiles = self._partitions.moments(*given)
+        found, self._baseline = self._partitions.moments(*given)
         self.count += 1
         if found.sketches and len(found.sketches.by_file) >= len(self.sketches.by_file):
             self.sample, self.sketches = found.sample.finish(), found.sketches
         return found.summary
 
-    def with_deciles(self, model: FittedModel) -> FittedModel:
-        """Where some partitions were not sampled, the numbers' deciles come from the summaries."""
+    def with_baseline(self, model: FittedModel) -> FittedModel:
+        """Unless every file was sampled, drift is measured against the summaries."""
         is_sampled = len(self.sketches.by_file) == len(model.files)
-        if is_sampled or model.deciles is None or self.quantiles is None:
-            return model
-        numbers, sampled = vars(self.quantiles.deciles()), vars(model.deciles)
-        joined = {key: np.concatenate([numbers[key], sampled[key][-1:]]) for key in numbers}
-        return replace(model, deciles=Deciles(**joined))
+        return model if is_sampled or not self._baseline else self._baseline.given_to(model)
 
 
 def with_summaries(model: FittedModel, kept: Mapping[str, Part], log: JobLog) -> FittedModel:

@@ -24,6 +24,7 @@ from streamclf.features.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.levels import Categorical
 from streamclf.fitted.formats import partitions as stored
+from streamclf.fitted.partition_baselines import Baseline
 from streamclf.models.parts import Part, PartStore
 from streamclf.rows import tasks
 from streamclf.rows.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
@@ -33,8 +34,6 @@ from streamclf.rows.survey import Survey, surveying
 from streamclf.rows.target import Target
 from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.groups import Grouping
-from streamclf.summaries.quantiles import Quantiles
-from streamclf.summaries.table_sample import TableSample
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
 _MOST_TASKS_A_SLOT = 32  # in one wave, whose summaries the client holds until it has stored them
@@ -94,7 +93,7 @@ class PartitionSummaries:
         sketches: FileSketches,
         row_values: int,
         size: int,
-    ) -> tuple[WithSample, Quantiles]:
+    ) -> tuple[WithSample, Baseline]:
         """Scatter matrices by `grouping`, or else the moments of each column.
 
         The sample and the sketches are of the partitions that had to be read.
@@ -117,18 +116,13 @@ class PartitionSummaries:
             if sum(counted.rows) != self._rows[name]:
                 raise DataError(tasks.CHANGED)
             key, found = plans[name].key, counted.summary
-            quantiles = self._quantiles(found.sample, self._rows[name])
-            self.kept[key] = self._store.save(key, stored.write_moments(found.summary, quantiles))
+            layout, weighted = plans[name].reader.layout, self._target.weight is not None
+            baseline = Baseline.of(layout, found.sample.finish(), self._rows[name], weighted)
+            self.kept[key] = self._store.save(key, stored.write_moments(found.summary, baseline))
             sample, sketches = sample.merge(found.sample), sketches.merge(found.sketches)
         parts = (_widened(self.kept[p.key], p.reader, reader, grouping) for p in plans.values())
-        moments, quantiles = reduce(lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])), parts)
-        return WithSample(moments, sample, sketches), quantiles
-
-    def _quantiles(self, sample: TableSample, rows: int) -> Quantiles:
-        if (found := sample.finish()) is None:
-            return Quantiles.of(np.full((1, self._layout.numbers), np.nan), np.ones(1))
-        raw = self._layout.only(self._layout.numeric).extract(found.table, str)[0]
-        return Quantiles.of(raw.numbers.matrix(), found.weights * (rows / len(found.weights)))
+        moments, baseline = reduce(lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])), parts)
+        return WithSample(moments, sample, sketches), baseline
 
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
         """A summary has only its partition's own classes and levels, so none outlives its rows."""
@@ -236,15 +230,14 @@ def _partitions(
 def _widened(
     part: Part, own: tasks.ExampleReader, whole: tasks.ExampleReader, grouping: Grouping | None
 ) -> Any:
-    """A partition's moments, under the class and level numbers of all the rows; and quantiles."""
-    moments, quantiles = stored.read_moments(part)
-    found: Any = moments
+    """A partition's moments and baseline, under the class and level numbers of all the rows."""
+    found, baseline = stored.read_moments(part)
     classes, levels = whole.classes.encode(own.classes.values), own.layout.places_in(whole.layout)
     if grouping is None:
         moments = found.renumbered(classes, len(whole.classes), levels, whole.layout.levels)
     else:
         moments = found.renumbered(classes, levels[: grouping.levels], grouping)
-    return moments, quantiles
+    return moments, baseline.renumbered(levels, whole.layout.levels)
 
 
 def _is_whole(survey: Survey) -> bool:

@@ -83,6 +83,12 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
     return Repeats(found, mostly, gone(replaced, scan))
 
 
+def rows_are_alike(model: FittedModel) -> bool:
+    """Whether most of its distinct rows repeat, so that a match with one of them proves little."""
+    sketches = [entry.sketch for entry in model.files if entry.sketch]
+    return bool(sketches) and bool(np.mean(RowSketch.union(sketches).counts > 1) > 0.5)
+
+
 def gone(entries: Collection[FittedFile], scan: Scan) -> list[str]:
     """The paths of those that their table no longer lists, or else that no longer exist."""
     tables = {table.id for table in scan.catalog.tables}

@@ -43,9 +43,12 @@ class Quantiles:
         places = [(below >= total * n / CELLS).argmax(axis=0) for n in range(1, CELLS)]
         edges = np.take_along_axis(means, np.array(places), 0).T
         edges = edges + _ROUNDING * np.abs(edges)
-        cells = cells_of(means, edges)
-        shares = [(weights * (cells == cell)).sum(axis=0) for cell in range(CELLS)]
-        return Deciles(edges, np.column_stack(shares), self.squares)
+        return Deciles(edges, self.between(edges), self.squares)
+
+    def between(self, edges: Floats) -> Floats:
+        """(p, CELLS) the weight in each cell."""
+        cells = cells_of(self.means, edges)
+        return np.column_stack([(self.weights * (cells == n)).sum(axis=0) for n in range(CELLS)])
 
 
 def _runs(numbers: Floats, weights: Floats, sizes: Floats, runs: int) -> tuple[Floats, Floats]:

@@ -62,6 +62,13 @@ def test_a_few_fitted_rows_void_a_guarantee_in_memory_too(tmp_path):
         fitted(tmp_path).decide(mixed, max_false_alarm=0.2)
 
 
+def test_repeating_rows_that_were_rewritten_in_place_void_a_guarantee(tmp_path):
+    model = fitted(tmp_path, 3)
+    path = write(tmp_path / "data/0.parquet", draw(0, values=3)[:200], draw(2, 100, 3))
+    with pytest.raises(DataError, match="in the fit"):
+        model.decide(path, max_false_alarm=0.2)
+
+
 def test_a_table_that_was_emptied_and_filled_again(tmp_path):
     write_deltalake(table := tmp_path / "table", draw(0))
     model = s.LDAClassifier().fit(table, "y")
@@ -199,3 +206,22 @@ def test_a_corrected_day_breaks_ties_as_a_fresh_fit_does(tmp_path):
     fresh, probe = s.KNNClassifier(standardize=False).fit(tmp_path, "y"), draw(3, 50, 5)
     synced = model.update(tmp_path, sync=True)
     np.testing.assert_array_equal(synced.predict_proba(probe), fresh.predict_proba(probe))
+
+
+def test_a_sync_that_reads_nothing_keeps_the_baselines_of_drift(tmp_path):
+    for day in range(3):
+        table = draw(day, 1000).append_column("id", [[f"day {day}"] * 1000])
+        table = table.append_column("w", [np.exp(table["x"].to_numpy())])
+        write(tmp_path / f"day={day}/a.parquet", table)
+    options, later = {"hash": "id", "hash_bits": 8, "exclude": "day"}, "day > 0"
+    model = s.NaiveBayesClassifier(keep_summaries=True, **options).fit(tmp_path, "y", "w")
+    data = s.read(tmp_path).where(later)
+    assert model.update(data, sync=True).result_.files_read == 0
+    ours, fresh = model._model, s.NaiveBayesClassifier(**options).fit(data, "y", "w")._model
+    np.testing.assert_array_equal(ours.slot_usage.seen, fresh.slot_usage.seen)
+    np.testing.assert_allclose(ours.slot_usage.cells, fresh.slot_usage.cells)
+    for key in ("totals", "mean", "squares", "level_rows"):
+        np.testing.assert_allclose(getattr(ours.unweighted, key), getattr(fresh.unweighted, key))
+    x = np.concatenate([draw(day, 1000)["x"] for day in (1, 2)])
+    counts = np.bincount(ours.deciles.edges[0].searchsorted(x), minlength=10)
+    np.testing.assert_allclose(ours.unweighted.cells[0], counts, atol=25)

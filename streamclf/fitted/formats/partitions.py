@@ -4,6 +4,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,37 +13,53 @@ from streamclf.arrays import Array
 from streamclf.features.classes import Classes
 from streamclf.features.values import TEXT
 from streamclf.fitted.formats.v3 import read_summary, write_summary
+from streamclf.fitted.partition_baselines import Baseline
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.rows.survey import Survey
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.quantiles import Quantiles
+from streamclf.summaries.slot_usage import SlotUsage
 from streamclf.summaries.tally import Tally
+from streamclf.summaries.unweighted import UnweightedProfile
 
 Arrays = Mapping[str, Array]
 _QUANTILES = StoredKeys("means weights squares")
+_BASELINE: dict[str, tuple[type, StoredKeys]] = {
+    "quantiles": (Quantiles, _QUANTILES),
+    "unweighted_quantiles": (Quantiles, _QUANTILES),
+    "unweighted": (UnweightedProfile, StoredKeys("totals observed mean squares level_rows cells")),
+    "slot_usage": (SlotUsage, StoredKeys("seen cells squares")),
+}
+_BY_SLOT = ("slot_sums", "slot_usage.seen")  # A partition uses few slots, so zeros are left out.
 
 
-def write_moments(moments: GroupedMoments | ColumnMoments, quantiles: Quantiles) -> Arrays:
-    arrays = write_summary(moments).load() | _QUANTILES.write(quantiles, "quantile_{}")
-    if (sums := arrays.get("slot_sums")) is not None:  # A partition uses few of the slots.
-        places = np.flatnonzero(sums)
-        arrays |= {
-            "slot_sums": sums.ravel()[places],
-            "slot_places": places.astype(np.min_scalar_type(sums.size)),
-            "slot_shape": np.array(sums.shape),
-        }
+def write_moments(moments: GroupedMoments | ColumnMoments, baseline: Baseline) -> Arrays:
+    arrays = dict(write_summary(moments).load())
+    for name, (_, keys) in _BASELINE.items():
+        if value := getattr(baseline, name):
+            arrays |= keys.write(value, name + ".{}")
+    for key in filter(arrays.__contains__, _BY_SLOT):
+        dense, places = arrays[key], np.flatnonzero(arrays[key])
+        arrays[key], arrays[f"{key}_shape"] = dense.take(places), np.array(dense.shape)
+        arrays[f"{key}_places"] = places.astype(np.min_scalar_type(dense.size))
     return _packed(arrays)
 
 
-def read_moments(part: Part) -> tuple[GroupedMoments | ColumnMoments, Quantiles]:
+def read_moments(part: Part) -> tuple[Any, Baseline]:
+    """The moments are of the kind that was written."""
     arrays = _unpacked(part)
-    if "slot_sums" in arrays:
-        sums = np.zeros(arrays["slot_shape"])
-        sums.put(arrays["slot_places"], arrays["slot_sums"])
-        arrays["slot_sums"] = sums
-    return read_summary(MemoryPart(arrays)), Quantiles(**_QUANTILES.read(arrays, "quantile_{}"))
+    for key in filter(arrays.__contains__, _BY_SLOT):
+        dense = np.zeros(arrays[f"{key}_shape"], arrays[key].dtype)
+        dense.put(arrays[f"{key}_places"], arrays[key])
+        arrays[key] = dense
+    pieces = {
+        name: own_type(**keys.read(arrays, name + ".{}"))
+        for name, (own_type, keys) in _BASELINE.items()
+        if f"{name}.squares" in arrays
+    }
+    return read_summary(MemoryPart(arrays)), Baseline(**pieces)
 
 
 def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:

@@ -89,7 +89,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
     else:
         model = learn(rows, passes, settings)
     if partitions and isinstance(passes, PartitionPasses):
-        model = with_summaries(passes.with_deciles(model), partitions.kept, log)
+        model = with_summaries(passes.with_baseline(model), partitions.kept, log)
         model = _with_old_sketches(model, old)
     read = survey.files - {-1}
     if partitions and model.partitions:
@@ -97,7 +97,7 @@ def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> Fitte
         if again := len(read & partitions.unchanged):
             log.warn(
                 f"{again:,} unchanged files were read again, since the levels that a column keeps "
-                "under --max-levels have changed, or the number of hashed slots has."
+                "under --max-levels have changed, or the bins, scales or hashed slots have."
             )
     else:
         could = old.predictor.update_method == "summary" and not settings.keep_summaries
