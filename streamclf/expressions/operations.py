@@ -260,7 +260,8 @@ FUNCTIONS: dict[str, Callable[..., Computed]] = {
     "try_timestamp": partial(_timestamp, read_time),
 }
 # Models of format 2 go on deriving their columns with these.
-FORMAT_2_FUNCTIONS = FUNCTIONS | {
+FORMAT_2_FUNCTIONS: dict[str, Callable[..., Computed]] = {
+    **FUNCTIONS,
     "lower": _lower,
     "date": partial(_date, datetime.fromisoformat),
     "timestamp": partial(_timestamp, datetime.fromisoformat),

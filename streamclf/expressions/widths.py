@@ -2,12 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
 
 _DIGITS = 6  # float32 keeps every decimal with this many significant digits
-_EXACT_POWERS = 22  # of 10, in float64
+_POWERS = np.array([float(10**power) for power in range(23)])  # float64 holds these exactly
 
 
 def to_float32(numbers: Array) -> Array:
@@ -16,14 +15,11 @@ def to_float32(numbers: Array) -> Array:
 
 
 def widened(array: pa.Array) -> pa.Array:
-    """float32 as the float64 of its shortest decimal: 0.7, where a cast gives 0.699999988."""
+    """float32 as the float64 of its decimal of up to 7 digits: 0.7, not 0.699999988."""
     if not pa.types.is_float32(array.type):
         return array
-    exact = array.cast(pa.float64())
-    is_whole = pc.equal(array, pc.trunc(array))
-    if not is_whole.false_count:
-        return exact
-    return pc.if_else(is_whole, exact, array.cast(pa.string()).cast(pa.float64()))
+    numbers = array.to_numpy(zero_copy_only=False)
+    return _with_nulls_of(array, _decimals(numbers, _DIGITS + 1, _DIGITS))
 
 
 def restored(array: pa.Array) -> pa.Array:
@@ -37,13 +33,26 @@ def restored(array: pa.Array) -> pa.Array:
     places = np.flatnonzero((to_float32(numbers) == numbers) & (numbers != np.trunc(numbers)))
     if not len(places):
         return array
-    cast = numbers[places]
-    powers = _DIGITS - 1 - np.floor(np.log10(np.abs(cast)))
-    scale = 10.0 ** powers.clip(0, _EXACT_POWERS)
-    short = np.round(cast * scale) / scale
     numbers = numbers.copy()
-    numbers[places] = np.where(to_float32(short) == cast, short, cast)
-    return pa.array(numbers, mask=array.is_null().to_numpy(zero_copy_only=False))
+    numbers[places] = _decimals(to_float32(numbers[places]), _DIGITS)
+    return _with_nulls_of(array, numbers)
+
+
+def _decimals(narrow: Array, *digits: int) -> Floats:
+    """For each float32, the decimal that rounds to it, by the last of `digits` that gives one."""
+    result = exact = narrow.astype(np.float64)
+    with np.errstate(all="ignore"):
+        places = np.nan_to_num(np.floor(np.log10(np.abs(exact)))).clip(-99, 99).astype(np.intp)
+        for count in digits:
+            scale = _POWERS.take(count - 1 - places, mode="clip")
+            short = np.rint(exact * scale) / scale
+            result = np.where(to_float32(short) == narrow, short, result)
+    return result
+
+
+def _with_nulls_of(array: pa.Array, numbers: Floats) -> pa.Array:
+    mask = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    return pa.array(numbers, mask=mask)
 
 
 def safe_thresholds(thresholds: Floats, limits: Floats) -> Floats:

@@ -230,3 +230,12 @@ def test_times_that_may_be_local_or_utc_are_refused(fitted_in, later, options):
     model = LeastSquaresClassifier(**options).fit(old, "y")
     with pytest.raises(DataError, match=r"Column 'id' had .* time zone"):
         model.predict(new)
+
+
+def test_arithmetic_on_float32_uses_the_decimal_that_was_written():
+    rng = np.random.default_rng(0)
+    digits, powers = rng.integers(-999_999, 10**6, 2000), rng.integers(-12, 1, 2000)
+    written = [float(f"{n}e{power}") for n, power in zip(digits, powers, strict=True)]
+    written += [12345.67, 0.0, 2.0**30, np.inf, None]
+    table = pa.record_batch({"x": pa.array(written, pa.float32())})
+    assert parse_value("x * 1").evaluate(table).to_pylist() == written
