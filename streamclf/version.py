@@ -18,3 +18,10 @@ def build() -> str:
             with open(f"{folder}/{name}", "rb", buffering=0) as source:
                 digest.update(f"\0{folder.removeprefix(root)}/{name}\0".encode() + source.read())
     return f"{__version__}+{digest.hexdigest()[:12]}"
+
+
+def __getattr__(name: str) -> str:
+    """`BUILD`, for a cluster's check, which can ask only for an attribute."""
+    if name != "BUILD":
+        raise AttributeError(name)
+    return build()

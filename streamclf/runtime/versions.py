@@ -3,6 +3,7 @@
 The questions carry no code: bytecode from another Python crashes the process that loads it.
 """
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from distributed.versions import get_package_info
 from streamclf.runtime.tasks import PYTHON, require_version
 from streamclf.version import build
 
+# Sending `build` itself would stop a worker that cannot unpickle it.
+_ASK_BUILD = pkgutil.resolve_name, "streamclf.version:BUILD"
 # Their objects travel pickled. Other releases often read them, so these only explain a failure.
 _DASK, _ARRAYS = ["dask", "distributed"], ["numpy", "pyarrow"]
 
@@ -27,7 +30,7 @@ class Versions:
     async def check_scheduler(self) -> None:
         self._compare("scheduler", await self._client.scheduler.versions(), _DASK)
         try:
-            answer = await self._client.run_on_scheduler(build)
+            answer = await self._client.run_on_scheduler(*_ASK_BUILD)
         except (ImportError, AttributeError) as error:
             answer = error
         _require_build("The scheduler", answer)
@@ -41,7 +44,7 @@ class Versions:
         )
         for address, report in reports.items():
             self._compare(f"worker {address}", report, _DASK + _ARRAYS)
-        answers = await self._client.run(build, workers=list(reports), on_error="return")
+        answers = await self._client.run(*_ASK_BUILD, workers=list(reports), on_error="return")
         for address, answer in answers.items():
             if isinstance(answer, str | ImportError | AttributeError):  # else it has left
                 _require_build(f"The worker {address}", answer)
@@ -57,7 +60,7 @@ class Versions:
 
 
 def _require_build(who: str, answer: str | ImportError | AttributeError) -> None:
-    """The function `build` travels by name, so it is missing from releases that had none."""
+    """Releases before 0.2.0 have no `BUILD`."""
     if isinstance(answer, AttributeError):
         answer = "of an earlier release"
     require_version(who, "streamclf", answer if isinstance(answer, str) else None, build())
