@@ -12,7 +12,8 @@ from streamclf.sources.sizes import ITEM_BYTES, varying_bytes
 
 PAGE_BYTES = 1 << 20  # where Arrow and Spark end a page
 _COLUMN_BYTES = 24_000  # a column's reader, with its buffer
-_FIELD_BYTES = 4000  # a column in the schemas of the file, the reader and the batches
+_FIELD_BYTES = 4000  # a column in the schemas of the file and the reader
+_WANTED_BYTES = 5000  # a column in the batches, the samples and the features
 _CHUNK_BYTES = 1000  # what a parsed footer holds on a column of a row group
 _SAMPLED_COLUMNS = 6
 _COLUMNS_AT_ONCE = 32
@@ -23,9 +24,10 @@ _LONGEST_ROW_BYTES = 1_000_000  # and up to this long, where the footer warns of
 _INTEGER_FIELD = 0x15  # in Thrift's compact form: the next field, which is a 32-bit integer
 
 
-def footer_bytes(metadata: pq.FileMetaData) -> int:
-    """What a task holds of a file before it decodes a row."""
-    return int(metadata.num_columns * (_FIELD_BYTES + _CHUNK_BYTES * metadata.num_row_groups))
+def footer_bytes(metadata: pq.FileMetaData, wanted: int) -> int:
+    """What a task holds of a file, however few rows it decodes of the `wanted` columns."""
+    parsed = metadata.num_columns * (_FIELD_BYTES + _CHUNK_BYTES * metadata.num_row_groups)
+    return int(parsed + wanted * _WANTED_BYTES)
 
 
 def most_page_bytes(columns: int, group: pq.RowGroupMetaData) -> int:

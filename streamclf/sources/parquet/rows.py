@@ -147,7 +147,7 @@ class ParquetRowReader:
     ) -> Iterator[pa.RecordBatch]:
         plain = open_reader(source)
         metadata = plain.metadata
-        memory = _beside_footer(metadata, span, request.memory)
+        memory = _beside_footer(metadata, len(self.leaves), span, request.memory)
         is_small = isinstance(source, pa.BufferReader)
         options: dict[str, Any]
         stop = 0
@@ -270,11 +270,13 @@ class ParquetRowReader:
         return 16 << 10 if fits else max(64 << 10, room // len(chunks))
 
 
-def _beside_footer(metadata: pq.FileMetaData, span: Span, memory: int | None) -> int | None:
+def _beside_footer(
+    metadata: pq.FileMetaData, wanted: int, span: Span, memory: int | None
+) -> int | None:
     """What is left of a task's memory to decode rows in. The footer may take half."""
     if memory is None:
         return None
-    size = pages.footer_bytes(metadata)
+    size = pages.footer_bytes(metadata, wanted)
     if 2 * size > memory:
         raise TaskMemoryError(
             f"The footer of {span.file.path}, on {metadata.num_columns:,} columns in "
