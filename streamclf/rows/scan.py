@@ -69,7 +69,8 @@ class Scan:
             catalog = source
         else:
             mapper = runtime.mapper("Reading footers")
-            catalog = open_files(source, mapper, fitted, data.where, data.table_version)
+            memory = runtime.budget.task_bytes
+            catalog = open_files(source, mapper, fitted, data.where, data.table_version, memory)
         for column in (catalog.columns.get(name) for name in fitted.literal):
             if column and isinstance(column.meaning, Period):
                 catalog.amend(column.meant(None))

@@ -13,7 +13,7 @@ from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.hugging_face import with_class_names
 from streamclf.sources.schema import columns_of, project
-from streamclf.sources.sizes import held_bytes, holds_text, varying_bytes
+from streamclf.sources.sizes import held_bytes, is_uneven, portions
 from streamclf.sources.sparse import as_runs, as_vectors, is_sparse_matrix
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
@@ -114,19 +114,15 @@ class MemoryShard:
 
     def batches(self) -> Iterator[Batch]:
         first_row, step = self.first_row, self.request.batch_rows
-        if self.rows and holds_text(pa.struct(self.table.schema)):
-            size = sum(
-                varying_bytes(project(chunk, self.columns)) for chunk in self.table.to_batches(step)
-            )
-            step = max(1, min(step, self.request.text_bytes * self.rows // max(size, 1)))
+        uneven = any(is_uneven(column.type) for column in self.columns)
         for start in range(0, self.rows, step):
             for chunk in self.table.slice(start, step).combine_chunks().to_batches():
-                run = RowOrigin(-1, self.place, self.salt, first_row, chunk.num_rows)
-                first_row += chunk.num_rows
-                if batch := self.request.batch(
-                    Batch(project(chunk, self.columns), (run,)), self.columns
-                ):
-                    yield batch
+                whole = project(chunk, self.columns)
+                for part, _ in portions(whole, self.request.text_bytes) if uneven else [(whole, 0)]:
+                    run = RowOrigin(-1, self.place, self.salt, first_row, part.num_rows)
+                    first_row += part.num_rows
+                    if batch := self.request.batch(Batch(part, (run,)), self.columns):
+                        yield batch
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickling a slice would send the whole table that it was cut from.

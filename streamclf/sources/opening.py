@@ -30,11 +30,13 @@ def open_files(
     fitted: AsFitted | None = None,
     where: Expression | None = None,
     table_version: int | Mapping[str, int] | None = None,
+    memory: int | None = None,
 ) -> Catalog:
     """Describe the inputs at these paths, folders, globs and URLs, without reading their rows.
 
     `mapper` must stay usable for as long as the catalog is asked for shards. A table's files in
-    partitions that `where` rules out are not opened, and are not in the catalog.
+    partitions that `where` rules out are not opened, and are not in the catalog. A file that a task
+    cannot describe within `memory` bytes is refused.
     """
     fitted = fitted or AsFitted()
     found, warnings = find_inputs(paths, FORMATS)
@@ -48,7 +50,9 @@ def open_files(
         if format:
             keys += [each.keys for each in listed]
             places += (locations := [each.location for each in listed])
-            tasks += [partial(_describe, format, each, fitted) for each in portions(locations)]
+            tasks += [
+                partial(_describe, format, each, fitted, memory) for each in portions(locations)
+            ]
             continue
         from streamclf.sources.tables import inputs as table_inputs
         from streamclf.sources.tables import opening as tables
@@ -61,7 +65,7 @@ def open_files(
             for portion in tables.planned(snapshot, where):
                 keys += [file.keys for file in portion.files]
                 places += [file.location for file in portion.files]
-                tasks.append(partial(table_inputs.describe, portion))
+                tasks.append(partial(table_inputs.describe, portion, memory))
     if len(places) <= (FEW_FILES if all(each.is_local for each in places) else 2):
         mapper = inline
     inputs = list(chain.from_iterable(mapper(call, tasks)))
@@ -81,9 +85,9 @@ def _check_version(version: int | Mapping[str, int] | None, tables: int) -> None
 
 
 def _describe(
-    module: str, locations: Sequence[Location], fitted: AsFitted
+    module: str, locations: Sequence[Location], fitted: AsFitted, memory: int | None
 ) -> Sequence[DescribedInput]:
-    return import_module(module).describe(locations, fitted)
+    return import_module(module).describe(locations, fitted, memory)
 
 
 def _share_layouts(inputs: Sequence[DescribedInput]) -> None:

@@ -87,9 +87,9 @@ class TableInput:
         return f"{self.file.fingerprint}+{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
 
 
-def describe(table: TableFiles) -> list[TableInput]:
+def describe(table: TableFiles, memory: int | None) -> list[TableInput]:
     try:
-        described = footers.describe([each.location for each in table.files], AsFitted())
+        described = footers.describe([each.location for each in table.files], AsFitted(), memory)
     except DataError:
         for entry in table.files:
             if size_of(entry.location) is None:

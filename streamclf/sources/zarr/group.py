@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array
-from streamclf.errors import DataError, LimitError, byte_size, listing
+from streamclf.errors import DataError, TaskMemoryError, byte_size, listing
 from streamclf.sources.contract import AsFitted, InputFile, Request
 from streamclf.sources.files.contract import FileLayout
 from streamclf.sources.files.shards import LEAST_ROW_BYTES
@@ -78,14 +78,17 @@ class ZarrInput:
         needed = sum(bands) + 2 * max(bands)  # one band is also held compressed, and then copied
         if needed > memory:
             largest = arrays[bands.index(max(bands))]
-            raise LimitError(
-                f"Reading {self.location} takes {byte_size(needed)} at a time, and a task may use "
-                f"{byte_size(memory)}: array {largest.name!r} has {largest.chunk_rows:,} rows to a "
-                "chunk. Rechunk it with fewer rows, raise --memory-limit or lower --workers."
+            raise TaskMemoryError(
+                f"Reading {self.location} takes {byte_size(needed)} at a time, as array "
+                f"{largest.name!r} has {largest.chunk_rows:,} rows to a chunk",
+                needed - memory,
+                "Rechunk it with fewer rows.",
             )
 
 
-def describe(locations: Sequence[Location], fitted: AsFitted) -> list[ZarrInput]:
+def describe(
+    locations: Sequence[Location], fitted: AsFitted, memory: int | None
+) -> list[ZarrInput]:
     return [_describe(location, fitted) for location in locations]
 
 
