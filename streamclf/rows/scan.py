@@ -28,7 +28,7 @@ from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import AS_WRITTEN, AsFitted, Batch, Catalog, Column, Request, Shard
 from streamclf.sources.meanings import ClassLabel, Period
 from streamclf.sources.opening import open_files
-from streamclf.version import __version__
+from streamclf.version import build
 
 T = TypeVar("T")
 
@@ -206,7 +206,7 @@ class Scan:
         # Iceberg changes a table's columns without a new snapshot.
         schemas = [table.schema.serialize().to_pybytes().hex() for table in self.catalog.tables]
         tables = self.catalog.table_versions, schemas
-        return digest([__version__, command, options, filters, self.selected, files, tables])
+        return digest([build(), command, options, filters, self.selected, files, tables])
 
     def blank_if_null(self, name: str, holder: str) -> bool:
         """Whether `holder` has only nulls. If so its type says nothing, and `name` is blank too."""
