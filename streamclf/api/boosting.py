@@ -16,7 +16,7 @@ class BoostingClassifier(Classifier):
         on held-out rows. None is 1,000, or 100 where the rows are too few to hold any out.
     leaves : the most leaves in a tree.
     learning_rate : the share of each tree's Newton step that is taken.
-    min_leaf : the least number of rows in a leaf.
+    min_leaf : the least number of rows in a leaf. None is 20, or a tenth of fewer than 200 rows.
     sample_rows : the rows in a stage's sample; None is what the memory limit allows.
     group : a column whose values are each held out whole, or not at all.
 
@@ -26,7 +26,7 @@ class BoostingClassifier(Classifier):
     trees: int | None = None
     leaves: int = 31
     learning_rate: float = 0.1
-    min_leaf: int = 20
+    min_leaf: int | None = None
     sample_rows: int | None = None
     group: str | None = None
 

@@ -19,7 +19,7 @@ class NetworkClassifier(Classifier):
     l2 : λ; None for 1/(2W) with logistic loss, and 1/W with square loss.
     loss : "logistic" or "square"; None is square if there is an embedding, and else logistic.
     embedding : ψ for square loss, as `--embedding` takes it, or a mapping from class to vector.
-    epochs : the most passes over the rows. Reaching it gives a warning.
+    epochs : the most passes over the rows. None goes on until the loss levels off.
     learning_rate : Adam's step size.
 
     After a fit, `loss_curve_` has the loss of each of the `epochs_` on the `held_out_rows_`, or on
@@ -30,7 +30,7 @@ class NetworkClassifier(Classifier):
     l2: float | None = None
     loss: str | None = None
     embedding: Path | Mapping[Any, Any] | None = None
-    epochs: int = 200
+    epochs: int | None = None
     learning_rate: float = 0.001
 
     _name = "network"

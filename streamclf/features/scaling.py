@@ -30,6 +30,16 @@ def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
         )
 
 
+def sparse_gain(mean: Floats, deviation: Floats) -> Floats:
+    """What standardises the columns of a sparse vector without magnifying the rare ones.
+
+    A rare column has a small deviation only because it is mostly 0, and dividing by that would free
+    it from any penalty. A mean above the deviation proves that most rows fill the column.
+    """
+    scaled = (deviation > 1) | ((deviation > 0) & (np.abs(mean) > deviation))
+    return 1 / np.where(scaled, deviation, 1)
+
+
 @dataclass(frozen=True)
 class Scaling(Step):
     """Number j becomes (value - fill[j])·gain[j] + rest[j], and a null becomes rest[j].
@@ -46,11 +56,15 @@ class Scaling(Step):
     stored_arrays = StoredKeys("fill gain rest nullable")
 
     @staticmethod
-    def learn(profile: ColumnProfile, standardize: bool) -> Scaling:
+    def learn(profile: ColumnProfile, standardize: bool, sparse: Array) -> Scaling:
+        """`sparse` marks the numbers that come from sparse vectors."""
         has_mean = np.isfinite(profile.mean) & (profile.low != profile.high)
         fill = np.where(has_mean, profile.mean, profile.low)
-        gain = ratio(np.ones_like(fill), profile.deviation) if standardize else np.ones_like(fill)
-        return Scaling(fill, gain, np.zeros_like(fill) if standardize else fill, profile.nullable)
+        if not standardize:
+            return Scaling(fill, np.ones_like(fill), fill, profile.nullable)
+        deviation = profile.deviation
+        gain = np.where(sparse, sparse_gain(fill, deviation), ratio(np.ones_like(fill), deviation))
+        return Scaling(fill, gain, np.zeros_like(fill), profile.nullable)
 
     @property
     def width(self) -> int:

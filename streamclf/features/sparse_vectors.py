@@ -14,6 +14,7 @@ from streamclf.errors import DataError
 from streamclf.features import spark_vectors, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.raw_builder import Locate
+from streamclf.features.scaling import sparse_gain
 from streamclf.features.step import SparseStep, Surveyor, require_type
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.slot_moments import SlotMoments
@@ -87,7 +88,7 @@ class SparseVector(SparseStep):
             raise DataError(
                 f"The values of {self.column!r} are too large to square in float64. Rescale them."
             )
-        return replace(self, gain=1 / np.where(deviations > 0, deviations, 1))
+        return replace(self, gain=sparse_gain(summary.mean, deviations))
 
 
 class _Measurer:

@@ -31,6 +31,13 @@ def report_folds(training: Training, by_fold: Floats) -> None:
             "All the rows fall in one fold, so nothing can be held out. Give --l2 a number, or "
             "--group a column with more values."
         )
+    spread = np.count_nonzero(by_fold * training.facts.kappa, axis=0)
+    if np.count_nonzero(spread > 1) < 2 and not training.facts.classes.provisional:
+        lone = [training.facts.classes.texts[k] for k in np.flatnonzero(spread == 1)]
+        raise DataError(
+            "No fold can be held out and judged by what the others teach, since the rows of class "
+            f"{listing(lone)} all fall in one. Give --l2 a number."
+        )
     for fold, weights in enumerate(by_fold):
         absent = [training.facts.classes.texts[k] for k in np.flatnonzero(weights == 0)]
         if absent:

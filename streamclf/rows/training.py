@@ -25,6 +25,7 @@ from streamclf.rows.sampling import moments_task, sample_for
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.sketches import FileSketches, hashes_per_file
 from streamclf.rows.survey import SurveyedRows
+from streamclf.rows.vectors import sparse_numbers
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import GroupedMoments, Grouping
 from streamclf.summaries.profile import ColumnProfile
@@ -122,7 +123,8 @@ class TrainingPasses(RowPasses):
             layout, options = self._layout, self._options
             if not options.scale_free:
                 require_squarable(self.profile(), layout.number_names)
-            scaling = Scaling.learn(self.profile(), options.standardize)
+            sparse = sparse_numbers(self._scan, layout)
+            scaling = Scaling.learn(self.profile(), options.standardize, sparse)
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))
             if options.random_features:
                 encoder = self.encoder().then(self._random_features(options.random_features))

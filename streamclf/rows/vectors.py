@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamclf.arrays import Array
 from streamclf.errors import LimitError
+from streamclf.features.layout import Layout
 from streamclf.features.numbers import Numeric
 from streamclf.features.options import FeatureOptions
 from streamclf.features.spark_vectors import vector_lengths
@@ -20,6 +23,8 @@ from streamclf.sources.memory import MATRIX_COLUMN
 DENSE_LENGTH = 1024  # up to here a Spark vector is as any other, since Spark mixes both forms
 _SURVEY_BYTES = 160  # for each slot: its moments, and the work space of a merge
 _MOST_SLOTS = 1 << 28
+_SPARSE_SHARE = 0.25  # of a vector's entries that are stored, at most
+_MEAN_COUNT = 3  # stored entries that average more are measurements rather than counts
 
 
 def list_lengths(scan: Scan, column: str) -> set[int]:
@@ -38,7 +43,8 @@ def as_sparse(scan: Scan, step: Numeric, options: FeatureOptions) -> SparseVecto
         remedy = "Use --model logistic, least-squares or naive-bayes, which keep it sparse."
         scan.runtime.budget.require(8 * 1024 * length, f"{what} made dense,", remedy)
         return None
-    if length <= DENSE_LENGTH and not is_matrix:
+    is_short = length <= DENSE_LENGTH and not is_matrix
+    if is_short and not (options.sparse_use == "counts" and _holds_counts(scan, step)):
         return None
     if length > _MOST_SLOTS:
         raise LimitError(f"{what} is past the limit of {_MOST_SLOTS:,}. Hash it into fewer.")
@@ -47,6 +53,30 @@ def as_sparse(scan: Scan, step: Numeric, options: FeatureOptions) -> SparseVecto
         COUNTS if options.sparse_use == "counts" else SCALED if options.standardize else PLAIN
     )
     return SparseVector(name, length, treatment, _first(scan, name, _usual_entries) or 1)
+
+
+def sparse_numbers(scan: Scan, layout: Layout) -> Array:
+    """For each number of x, whether it is an entry of a sparse vector that is read as dense."""
+    sparse = np.array([_is_sparse(scan, step) for step in layout.numeric], bool)
+    return sparse.repeat([step.length or 1 for step in layout.numeric])
+
+
+def _is_sparse(scan: Scan, step: Numeric) -> bool:
+    if not (step.length and is_spark_vector(scan.catalog.columns[step.column].type)):
+        return False
+    return (_first(scan, step.column, _usual_entries) or 0) <= _SPARSE_SHARE * step.length
+
+
+def _holds_counts(scan: Scan, step: Numeric) -> bool:
+    if not _is_sparse(scan, step):
+        return False
+    least, mean = _first(scan, step.column, _least_and_mean) or (0, 0)
+    return bool(least >= 0 and mean <= _MEAN_COUNT)
+
+
+def _least_and_mean(vectors: pa.Array) -> tuple[float, float]:
+    entries = pc.struct_field(vectors, "values").flatten()
+    return pc.min(entries).as_py() or 0, pc.mean(entries).as_py() or 0
 
 
 def _first(scan: Scan, column: str, measure: Callable[[pa.Array], Any]) -> Any:

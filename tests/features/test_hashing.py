@@ -118,6 +118,7 @@ def test_naive_bayes_is_multinomial_and_updates_exactly(tmp_path):
     for row, own, user in zip(counts, words, table["user"].to_pylist(), strict=True):
         np.add.at(row, np.fromiter(word_counts(own, 6).elements(), int), 1)
         row[hash_of("hash", "user", str(user)) % 64] += 1
+    counts = counts[:, counts.any(axis=0)]  # the vocabulary
     expected = MultinomialNB().fit(counts, table["y"], table["w"]).predict_proba(counts)
 
     whole = NaiveBayesClassifier(text="c", hash="user", hash_bits=6).fit(table, "y", "w")

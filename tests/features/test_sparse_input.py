@@ -7,16 +7,18 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.feature_selection import SelectFromModel
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamclf import (
     BoostingClassifier,
     DataError,
+    KNNClassifier,
     LDAClassifier,
     LeastSquaresClassifier,
     LimitError,
@@ -37,11 +39,41 @@ Y = (X[:, :6].sum(axis=1).A1 + random.normal(0, 0.3, 300) > 0.4) * 1
 W = random.uniform(0.5, 2, 300)
 
 
-def test_it_is_scaled_and_not_centred_and_the_fit_is_scikit_learn_s(tmp_path):
-    x = sp.hstack([X, np.full((300, 1), 0.1), sp.csr_matrix((300, 1))], "coo")
+def words(rows, width, seed=0):
+    """Counts of 20 words a row, from a long tail. Only the 30 commonest tell of the label."""
+    random, share = np.random.default_rng(seed), 1 / np.arange(1, width + 1)
+    counts = random.multinomial(20, share / share.sum(), rows)
+    odds = counts[:, :30] @ np.resize([0.6, -0.6, -0.6, 0.6], 30)
+    return sp.csr_matrix(counts), (random.logistic(size=rows) < odds - np.median(odds)) * 1
+
+
+@pytest.mark.parametrize("as_spark", [False, True])
+@pytest.mark.parametrize(
+    ("ours", "peer"),
+    [
+        (LogisticClassifier(), LogisticRegression()),
+        (LeastSquaresClassifier(), RidgeClassifier()),
+        (NaiveBayesClassifier(), MultinomialNB()),
+        (KNNClassifier(), KNeighborsClassifier()),
+    ],
+    ids=["logistic", "least-squares", "naive-bayes", "knn"],
+)
+def test_rare_columns_do_not_drown_the_others(ours, peer, as_spark):
+    counts, y = words(2000, 600)
+    x = TfidfTransformer().fit_transform(counts)
+    given = pa.table({"v": as_vectors(x)}) if as_spark else x
+    expected = peer.fit(x[:800], y[:800]).score(x[800:], y[800:])
+    assert ours.fit(given[:800], y[:800]).score(given[800:], y[800:]) > expected - 0.02
+
+
+def test_only_large_or_filled_columns_are_scaled_and_the_fit_is_scikit_learn_s(tmp_path):
+    numbers = sp.hstack([1e6 * X[:, :1], 1e-6 * W[:, None]])
+    others = sp.hstack([X[:, 2:], np.full((300, 1), 0.1), sp.csr_matrix((300, 1))])
+    x = sp.hstack([numbers, others], "coo")
     LogisticClassifier(l2=0.01).fit(x, Y, W).save(tmp_path / "m")
     ours = load(tmp_path / "m")
-    scaled = StandardScaler(with_mean=False).fit(x, sample_weight=W).transform(x)
+    scaler = StandardScaler(with_mean=False).fit(numbers, sample_weight=W)
+    scaled = sp.hstack([scaler.transform(numbers), others])
     assert_allclose(ours.transform(x).toarray(), scaled.toarray(), rtol=1e-10)
     peer = LogisticRegression(C=1 / (0.02 * W.sum()), tol=1e-10, max_iter=999).fit(scaled, Y, W)
     assert_allclose(ours.coef_, peer.coef_, atol=1e-4)
@@ -62,6 +94,19 @@ def test_naive_bayes_takes_counts_and_updates_exactly():
     assert_allclose(ours.predict_proba(X), MultinomialNB().fit(X, Y).predict_proba(X))
     with pytest.raises(DataError, match="not negative"):
         NaiveBayesClassifier().fit(-X, Y)
+
+
+@pytest.mark.parametrize("option", ["text", "hash"])
+def test_naive_bayes_on_hashed_words_is_scikit_learn_s_on_their_vocabulary(option):
+    random = np.random.default_rng(1)
+    y = random.random(400) < 0.15
+    tokens = [[f"w{n}" for n in random.integers(0, 12, 1) + 6 * rare] for rare in y]
+    tokens += [["w7", "unseen"]] if option == "hash" else [["unseen"]]
+    texts = [" ".join(row) for row in tokens]
+    table = pa.table({"c": texts if option == "text" else tokens})
+    ours = NaiveBayesClassifier(**{option: "c"}).fit(table[:400], y)
+    peer = make_pipeline(CountVectorizer(), MultinomialNB()).fit(texts[:400], y)
+    assert_allclose(ours.predict_proba(table), peer.predict_proba(texts))
 
 
 def test_other_models_take_it_as_dense_or_refuse_its_width():

@@ -39,6 +39,12 @@ def test_the_curve_equals_refitting_each_fold(standardize, penalize, kappa):
     assert ours.result_.passes == 2
 
 
+def test_a_choice_that_no_held_out_row_can_judge_is_refused():
+    X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) == 0
+    with pytest.raises(DataError, match="all fall in one"):
+        LeastSquaresClassifier(l2="auto").fit(X, y)
+
+
 def test_a_group_stays_in_one_fold_and_a_missing_class_is_reported():
     train = mixed_frame().assign(site=lambda frame: frame.y + frame.town.eq("p").astype(str))
     with pytest.warns(StreamclfWarning, match="Fold . of 5 (has no row of class|is empty)"):

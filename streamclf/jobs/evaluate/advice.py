@@ -36,7 +36,7 @@ def warnings_of(model: FittedModel, report: Json) -> Iterator[str]:
         counts = list(report["class_counts"].values())
         if not ranks_well(report, counts, counts):
             yield f"The model is no better than the baseline: {verdict}."
-        elif "auc" in report:
+        elif report.get("auc") is not None:
             yield (
                 f"The model ranks well (AUC {report['auc']:.2f}), but its rule makes little of "
                 f"that: {verdict}. Set a threshold with `decide`, as by --min-precision, "

@@ -34,15 +34,16 @@ def load_lightgbm() -> Any:
     return lightgbm
 
 
-def parameters(options: BoostingOptions, classes: int, seed: int) -> Json:
+def parameters(options: BoostingOptions, classes: int, rows: int, seed: int) -> Json:
     """LightGBM's defaults, but for those that overlook a rare class, value or level."""
+    min_leaf = options.min_leaf or int(np.clip(rows // 10, 1, 20))
     return {
         **({"objective": "multiclass", "num_class": classes} if classes > 2 else {}),
         **({"objective": "binary"} if classes == 2 else {}),
         "num_leaves": options.leaves,
         "learning_rate": options.learning_rate,
-        "min_data_in_leaf": options.min_leaf,
-        "min_data_per_group": options.min_leaf,
+        "min_data_in_leaf": min_leaf,
+        "min_data_per_group": min_leaf,
         "min_sum_hessian_in_leaf": 1e-9,
         "lambda_l2": 1.0,  # keeps a rare class's leaves from blowing up
         "min_data_in_bin": 1,

@@ -10,7 +10,9 @@ class BoostingOptions(ModelOptions):
         31, "The most leaves in a tree [31].", none_is_default=False, low=2, high=4096
     )
     learning_rate: float = number(0.1, "RATE", "Each tree's share [0.1].", low=1e-6, high=1)
-    min_leaf: int = count(20, "The least rows in a leaf [20].", high=10**9)
+    min_leaf: int | None = count(
+        None, "The least rows in a leaf [20; fewer under 200 rows].", high=10**9
+    )
     sample_rows: int | None = count(
         None, "The rows that trees are grown on at a time [what fits].", low=100, high=2**31 - 1
     )

@@ -71,7 +71,7 @@ def boost(
     judged = held_out is not None and np.count_nonzero(~unheard) > 1
     trees = options.trees or (_TREES if judged else _TREES_UNJUDGED)
     least_rounds = math.ceil(_LEAST_ROUNDS / options.learning_rate) if kappa[unheard].any() else 0
-    settings = parameters(options, len(kappa), facts.seed)
+    settings = parameters(options, len(kappa), facts.rows, facts.seed)
     patience = math.ceil(np.clip(_PATIENCE / options.learning_rate, 10, 200))
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
     threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))

@@ -41,7 +41,7 @@ class NaiveBayes(Predictor):
     nullable: Array  # (q,) the numbers that have an indicator
     null_shares: Floats  # (q, K)
     level_shares: Floats  # (L, K)
-    slot_shares: Floats  # (S, K)
+    slot_shares: Floats  # (S, K); 1 for a hashed slot that no row filled, so that it says nothing
     hashed_slots: int = 0  # in these an entry counts once, whatever weight a shared φ gives it
 
     updates = "summary"
@@ -62,7 +62,7 @@ class NaiveBayes(Predictor):
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
         moments = training.passes.column_moments(of_slots=True)
         encoder = training.passes.encoder()
-        slot_counts = moments.slot_sums[:, : len(moments.class_totals)] + 1
+        slot_counts = moments.slot_sums[:, : len(moments.class_totals)]
         totals, gain = moments.class_totals, encoder.scaling.gain[:, None]
         offsets, variances = _gaussians(moments, encoder.scaling.fill)
         nulls = np.maximum(totals - moments.observed.T[encoder.scaling.nullable], 0)
@@ -75,7 +75,7 @@ class NaiveBayes(Predictor):
             nullable=encoder.scaling.nullable,
             null_shares=np.minimum((nulls + 1) / (totals + 2), _BELOW_ONE),
             level_shares=_level_shares(moments.level_weights, encoder),
-            slot_shares=slot_counts / slot_counts.sum(axis=0),
+            slot_shares=_slot_shares(slot_counts, encoder.layout.hashed_slots),
             hashed_slots=encoder.layout.hashed_slots,
         )
 
@@ -143,6 +143,17 @@ def _gaussians(moments: ColumnMoments, centre: Floats) -> tuple[Floats, Floats]:
     borrowed = np.where((pooled > 0) & (observed > 0), pooled, overall) / (observed + 1)
     variances = np.where(varies, variances, borrowed) + _VARIANCE_FLOOR * overall
     return offsets.T, (variances * ~profile.constant).T
+
+
+def _slot_shares(counts: Floats, hashed_slots: int) -> Floats:
+    """Each slot's share in each class, after adding 1 to every slot but the empty hashed ones.
+
+    Those are no words of the vocabulary, and their million ones would drown a small class's counts.
+    """
+    known = counts.any(axis=1) | (np.arange(len(counts)) >= hashed_slots)
+    shares = counts + 1
+    totals = counts.sum(axis=0) + np.count_nonzero(known)
+    return np.divide(shares, totals, out=shares, where=known[:, None])
 
 
 def _level_shares(level_weights: Floats, encoder: Encoder) -> Floats:

@@ -19,6 +19,7 @@ from streamclf.models.network.shuffling import narrow, runs_in_a_buffer
 from streamclf.models.training import Training
 
 _MOST_HELD_OUT = 50_000
+_MOST_EPOCHS = 10_000  # unless --epochs is given
 _BATCH_ROWS = (8, 256)
 _LEAST_STEPS = 32  # in an epoch, where the batch size allows
 _BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
@@ -50,7 +51,12 @@ def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0
 
 
 def fit_network(
-    training: Training, widths: tuple[int, ...], loss: Loss, l2: float, rate: float, epochs: int
+    training: Training,
+    widths: tuple[int, ...],
+    loss: Loss,
+    l2: float,
+    rate: float,
+    epochs: int | None,
 ) -> TrainedParameters:
     phi, rows = training.passes.encoder(), training.facts.rows
     x_bytes = 4 * (phi.dense_width + len(phi.layout.categorical))
@@ -102,14 +108,14 @@ def _descend(
     plan: EpochPlan,
     held_out: Examples | None,
     patience: int,
-    epochs: int,
+    epochs: int | None,
 ) -> TrainedParameters:
     weights = training.facts.kappa * training.facts.class_totals / training.facts.weight
     constant, plain_loss = _best_constant(weights, objective.loss)
     best = Layers.initial(objective.widths, constant, training.facts.seed).vector
     baseline = objective.constant_loss(constant, held_out) if held_out else plain_loss
     adam, curve = Adam.at(best), list[float]()
-    while len(curve) < epochs and not _has_settled(curve, patience, baseline):
+    while len(curve) < (epochs or _MOST_EPOCHS) and not _has_settled(curve, patience, baseline):
         with training.passes.stage(f"Epoch {len(curve) + 1}"):
             trajectory = plan.run(adam, len(curve) + 1)
             adam, mean = trajectory.adam, trajectory.mean_parameters
@@ -132,6 +138,11 @@ def _descend(
             f"--learning-rate or --l2 (here {objective.l2:.3g}) is too high."
         )
     if not _has_settled(curve, patience, baseline):
+        if epochs is None:
+            raise DataError(
+                f"The network's loss was still falling after {len(curve):,} epochs. Raise "
+                "--learning-rate, or give --epochs to accept an unfinished fit."
+            )
         training.job.warn(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
             "epochs, or a higher --learning-rate, may fit better."

@@ -30,7 +30,7 @@ class NetworkOptions(LossOptions):
         (100,), "N,M", "Units by layer [100].", _check_layers, _parse_layers
     )
     l2: float | None = number(None, "λ", "The penalty on the weights.")
-    epochs: int = count(200, "The most passes [200].")
+    epochs: int | None = count(None, "The most passes [until the loss levels off].")
     learning_rate: float = number(0.001, "RATE", "Adam's step size [0.001].", low=1e-12)
 
     @property

@@ -95,6 +95,18 @@ def test_the_rarest_level_is_split_off():
     assert BoostingClassifier(workers=1).fit(frame, y).score(frame, y) == 1
 
 
+def test_a_few_rows_still_grow_trees():
+    X, y = np.arange(24.0)[:, None] % 12, np.arange(24) % 12 > 7
+    assert BoostingClassifier(workers=1).fit(X, y).score(X, y) == 1
+
+
+def test_scoring_a_model_that_never_predicts_the_rare_class():
+    X, y = bent(4000, offset=-5)
+    assert BoostingClassifier(trees=3, workers=1).fit(X, y).score(X, y) == pytest.approx(
+        1 - y.mean()
+    )
+
+
 def test_the_limit_that_a_refusal_names_is_enough():
     X, y = bent(6000)[0], np.arange(6000) % 200
     options = {"trees": 1, "leaves": 2, "workers": 2}

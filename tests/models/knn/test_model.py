@@ -44,10 +44,13 @@ def test_ties_go_to_the_earlier_row_and_the_first_class(seed, partition_rows, k)
     points = np.random.default_rng(seed).integers(-1, 2, (60, 3)).astype(float)
     labels = np.arange(60) % 3
     model = knn(k=k, partition_rows=partition_rows).fit(points, labels)
-    expected = np.argsort(cdist(points, points, "sqeuclidean"), kind="stable")[:, :k]
+    # One more coordinate puts each row a little farther than the last, so the oracle has no ties.
+    apart = np.column_stack([points, np.arange(60) / 100])
+    queries = np.column_stack([points, np.zeros(60)])
+    oracle = KNeighborsClassifier(k, algorithm="kd_tree").fit(apart, labels)
+    expected = oracle.kneighbors(queries, return_distance=False)
     np.testing.assert_array_equal(model.kneighbors(points, return_distance=False), expected)
-    elected = [np.bincount(labels[rows]).argmax() for rows in expected]
-    np.testing.assert_array_equal(model.predict(points), elected)
+    np.testing.assert_array_equal(model.predict(points), oracle.predict(queries))
 
 
 @pytest.mark.parametrize("index", INDEXES)

@@ -106,6 +106,20 @@ def test_running_out_of_epochs_is_a_warning():
         assert NetworkClassifier(epochs=2).fit(*CIRCLES).epochs_ == 2
 
 
+def test_by_default_an_unfinished_fit_is_an_error(monkeypatch):
+    monkeypatch.setattr("streamclf.models.network.fitting._MOST_EPOCHS", 2)
+    with pytest.raises(DataError, match="still falling after 2 epochs"):
+        NetworkClassifier().fit(*CIRCLES)
+
+
+def test_a_class_that_the_held_out_rows_lack_is_learnt():
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(2000, 2)), random.integers(0, 2, 2000)
+        X[:12, 0], y[:12] = X[:12, 0] + 6, 2
+        assert NetworkClassifier(workers=1).fit(X, y).predict([[6.0, 0.0]]) == 2
+
+
 def test_learning_nothing_is_a_warning():
     with pytest.warns(StreamclfWarning, match="hardly better than a constant"):
         NetworkClassifier(workers=1).fit(np.ones((400, 2)), np.arange(400) % 2)
