@@ -42,13 +42,15 @@ class _Command(TyperCommand):
             if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 hint = " Join the conditions with 'and'." if option.name == "where" else ""
                 ctx.fail(f"{option.opts[0]} is given {times} times, and takes one value.{hint}")
+        words = list(args)  # parsing empties the list
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
             if hasattr(error, "message"):  # a usage error quotes the argument, which may be a URL
-                from streamclf.stores.redaction import redact
+                from streamclf.stores.redaction import redact, secrets_of_url
 
-                error.message = redact(error.message)
+                secrets = [secret for word in words for secret in secrets_of_url(word)]
+                error.message = redact(error.message, secrets)
             raise
 
 

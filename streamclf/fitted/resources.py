@@ -1,21 +1,22 @@
 """Which results depend on the memory and the workers that their job is given."""
 
 from streamclf.fitted.settings import FitSettings
+from streamclf.outputs.model_folder import Plan
 from streamclf.runtime.runtime import Runtime
 
 # These reach the same solution, up to rounding, within any limit that lets them run.
 _INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree")
 
 
-def memory_plan(runtime: Runtime, *fits: FitSettings) -> str:
-    """What decides the size of samples and partitions, as text for the job's record."""
+def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
+    """What decides the size of samples and partitions."""
     where = "a cluster" if runtime.distributed else "threads"
     # Only a network depends on the number of workers, which changes whenever one is lost.
     slots = f", {runtime.slots} in all" if any(fit.model == "network" for fit in fits) else ""
-    return f"{runtime.budget.limit} bytes for {runtime.budget.threads} tasks on {where}{slots}"
+    return Plan(runtime.budget.limit, f"{runtime.budget.threads} tasks on {where}{slots}")
 
 
-def fit_plan(runtime: Runtime, fit: FitSettings) -> str:
-    """The memory plan, or nothing if the fitted model does not depend on it."""
+def fit_plan(runtime: Runtime, fit: FitSettings) -> Plan | None:
+    """The memory plan, or None if the fitted model does not depend on it."""
     is_independent = fit.model in _INDEPENDENT and not fit.keep_summaries
-    return "" if is_independent else memory_plan(runtime, fit)
+    return None if is_independent else memory_plan(runtime, fit)

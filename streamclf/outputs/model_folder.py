@@ -29,11 +29,19 @@ from streamclf.stores.locations import Location, attempt
 _UNDER = " under "  # between a job and its plan, in a manifest
 
 
+@dataclass(frozen=True)
+class Plan:
+    """The resources that a job's result depends on."""
+
+    memory_limit: int
+    workers: str
+
+
 class ModelOutput(FolderOutput[StoredModel]):
     """`replaces` is the checksum of the model that the job builds on, and `read_from` its folder.
 
     That model may be replaced without `overwrite`; one that has since taken its place never is.
-    `plan` names the resources that the result depends on. Under another, the job runs again.
+    Under another `plan` the job runs again. Its saved work is kept unless the memory limit differs.
     """
 
     def __init__(
@@ -45,10 +53,11 @@ class ModelOutput(FolderOutput[StoredModel]):
         overwrite: bool,
         replaces: str | None = None,
         read_from: str | None = None,
-        plan: str = "",
+        plan: Plan | None = None,
     ) -> None:
         super().__init__(url, job, inputs, overwrite)
-        self.plan = plan
+        self._plan = plan
+        self.is_complete = True  # or else the next run does not find this one done
         self._replaces = replaces
         self._in_place = bool(replaces and read_from and _is_same(self.location, read_from))
         self._work, self._arrays = self.location / WORK_NAME, self.location / ARRAYS_NAME
@@ -69,7 +78,11 @@ class ModelOutput(FolderOutput[StoredModel]):
 
     @property
     def _planned_job(self) -> str | None:
-        return f"{self._job}{_UNDER}{self.plan}" if self._job and self.plan else self._job
+        if self._job and not self.is_complete:
+            return f"{self._job}{_UNDER}a fault"
+        if self._job and self._plan:
+            return f"{self._job}{_UNDER}{self._plan.memory_limit} bytes, {self._plan.workers}"
+        return self._job
 
     def _is_own(self, model: StoredModel) -> bool:
         """Whether this job made the model, under any plan."""
@@ -78,7 +91,8 @@ class ModelOutput(FolderOutput[StoredModel]):
     def _prepare(self) -> None:
         self.finished = self._examine()
         self._arrays_before = set(files.children(self._arrays))
-        self.store = FolderStore(self._arrays, self._open_run(self.plan))
+        run = self._open_run(str(self._plan.memory_limit) if self._plan else "")
+        self.store = FolderStore(self._arrays, run)
         files.make_folder(self._arrays)
 
     def _tidy(self) -> None:
@@ -170,7 +184,7 @@ class ModelDestination:
         inputs: list[str],
         replaces: str | None = None,
         read_from: str | None = None,
-        plan: str = "",
+        plan: Plan | None = None,
     ) -> Iterator[ModelOutput | None]:
         if self.url is None:
             yield None

@@ -86,8 +86,7 @@ def compare(
             with _scratch(scan, execution, destination.work_dir, "knn" in candidates) as store:
                 values = _contest(scan, shared, candidates, asked, store, log)
             if output:
-                if values["failed"]:  # the next run tries those candidates again
-                    output.plan += ", incomplete"
+                output.is_complete = not values["failed"]
                 values = _save(scan, shared, candidates[values["best"]], output, values, log)
     return log.result(values)
 

@@ -64,7 +64,7 @@ def _store(
     job = scan.job("decide", options) if scan else digest([build(), "decide", options])
     inputs = scan.inputs if scan else []
     log.table_versions = scan.catalog.table_versions if scan else {}
-    plan = memory_plan(scan.runtime) if scan else ""  # it sizes the sample of scores
+    plan = memory_plan(scan.runtime) if scan else None  # it sizes the sample of scores
     with destination.open(old.checksum and job, inputs, old.checksum, old.folder, plan) as output:
         if output and output.finished is not None:
             model = restore(output.finished)
