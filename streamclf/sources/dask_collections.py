@@ -54,10 +54,15 @@ def optimised_together(collections: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     from dask.array import Array, optimize
     from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import TaskRef
 
     # `dask.optimize` takes each array apart, and would copy a shared task into each.
     whole = HighLevelGraph.merge(*(array.dask for array in arrays.values()))
     graph = dict(optimize(whole, [array.__dask_keys__() for array in arrays.values()]))
+    # Optimising drops the futures of a persisted array, which the graph must go on holding.
+    for layer in whole.layers.values():
+        if layer.is_materialized():
+            graph |= {key: node for key, node in layer.items() if isinstance(node, TaskRef)}
     return {n: Array(graph, a.name, a.chunks, meta=a._meta) for n, a in arrays.items()}
 
 

@@ -61,6 +61,13 @@ def test_a_file_that_no_mark_mentions_is_read_aloud(tmp_path, batch):
     assert "do not mention them" in catalog.warnings[1]
 
 
+def test_a_batch_that_lost_a_file_is_refused_unless_the_rest_are_named(tmp_path, batch):
+    (tmp_path / "k=1/_committed_4").write_text(json.dumps({"added": ["part-1-tid-4-e.parquet"]}))
+    with pytest.raises(DataError, match="no longer there"):
+        catalog_of(tmp_path)
+    assert read(catalog_of(tmp_path / "**/*.parquet"))["n"] == [3]
+
+
 def test_a_committed_file_that_is_gone_is_named(tmp_path, stream):
     stream[2].unlink()
     assert "no longer there: 'part-1.parquet'" in catalog_of(tmp_path).warnings[1]

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from distributed import Client
 
 from streamclf import DataError, LeastSquaresClassifier, load
 
@@ -69,6 +70,24 @@ def test_a_label_that_cannot_be_matched_is_refused(trained, given):
     for use in (model.score, model.partial_fit):
         with pytest.raises(DataError, match="The label 'y' holds"):
             use(table_of(given), "y")
+
+
+def test_every_command_matches_a_boolean_label_to_integer_classes(cli):
+    noisy = np.random.default_rng(2).normal(size=120) * 4
+    for name, pair in {"ints": [0, 1], "same": [0, 1], "other": [False, True]}.items():
+        Path(name).mkdir()
+        table = table_of(pair).set_column(0, "x", pa.array(X + noisy * (name != "ints")))
+        pq.write_table(table, f"{name}/a.parquet")
+    cli("fit", "ints", "--label", "y", "--model", "lda", "--keep-summaries", "-o", "model")
+    Path("costs.csv").write_text("actual,false,true\nfalse,0,1\ntrue,5,0\n")
+
+    def results(data):
+        decided = cli("decide", "model", data, "--min-precision", 0.8, "-o", f"d{data}", "--json")
+        judged = cli("evaluate", "model", data, "--costs", "costs.csv", "--json").json
+        synced = cli("update", "model", data, "--sync", "-o", f"u{data}", "--json").json
+        return decided.json["threshold"], judged["expected_cost"], synced["class_counts"]
+
+    assert results("other") == results("same")
 
 
 def test_padded_keys_keep_their_zeros(cli):
@@ -259,3 +278,10 @@ def test_an_option_names_a_class_by_its_value(pair, name):
     )
     assert by_value.result_.positive == pair[0]
     np.testing.assert_array_equal(by_value.coef_, by_text.coef_)
+
+
+def test_arrays_that_are_persisted_on_a_cluster(cluster):
+    with Client(cluster):
+        arrays = [da.from_array(each, chunks=40).persist() for each in (X[:, None], K)]
+        model = LeastSquaresClassifier().fit(*arrays)
+        np.testing.assert_array_equal(model.predict(arrays[0]).compute(), K)

@@ -70,7 +70,13 @@ class CommitFilter:
         for folder, records in (*self._batches.items(), *self._streams.items()):
             if records and records[0].unseen and folder in searched:
                 lost = listing(sorted(records[0].unseen), 3)
-                yield f"Spark committed files to {folder} that are no longer there: {lost}."
+                fault = f"Spark committed files to {folder} that are no longer there: {lost}."
+                if self._batches.get(folder) is records:  # a stream's old files often expire
+                    raise DataError(
+                        f"{fault} Restore them. To read only the files that are left, name them, "
+                        "as with a pattern that ends in *.parquet."
+                    )
+                yield fault
 
     def _records(self, file: Location, root: str, cache: FolderCache) -> Iterator[_CommitRecord]:
         folder = file.parent
