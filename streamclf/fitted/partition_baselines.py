@@ -44,7 +44,7 @@ class Baseline:
     def renumbered(self, level_map: Array, levels: int) -> Baseline:
         if self.unweighted is None:
             return self
-        level_rows = np.bincount(level_map, self.unweighted.level_rows, levels)
+        level_rows = np.bincount(level_map, self.unweighted.level_rows, levels).astype(float)
         return replace(self, unweighted=replace(self.unweighted, level_rows=level_rows))
 
     def merge(self, other: Baseline) -> Baseline:

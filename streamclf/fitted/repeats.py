@@ -160,7 +160,7 @@ def _chance(old: RowSketch, old_rows: int, new: _Matches) -> float:
 
     def repeated(sketch: RowSketch) -> float:
         repeats = np.minimum(sketch.counts[sketch.counts > 1], _MOST_REPEATS).sum()
-        return float(repeats + 1) / max(np.count_nonzero(sketch.counts == 1), 1)
+        return float(repeats + 1) / max(int((sketch.counts == 1).sum()), 1)
 
     return -math.expm1(-2 * min(repeated(old) * new.rows / old_rows, repeated(new.sketch)))
 

@@ -63,8 +63,9 @@ def test_fitted_rows_are_refused_in_a_copy_too(cli, fitted):
     warned = cli("decide", "model", "copy.parquet", "--calibrate", "-o", "calibrated")
     assert "2,000 of the 3,999 rows were in the fit" in warned.err
     pq.write_table(fitted.slice(100), "data.parquet")
-    warned = cli("decide", "model", *HELD_OUT, "--max-false-alarm", 0.05, "-o", "np")
-    assert "changed after the fit" in warned.err
+    cli("decide", "model", *HELD_OUT, "--max-false-alarm", 0.05, "-o", "np")
+    failed = cli("decide", "model", "data.parquet", "--max-false-alarm", 0.05, "-o", "all", code=3)
+    assert "were in the fit" in failed.err
 
 
 def test_calibration_gives_probabilities_and_may_replace_its_own_model(cli, fitted):
