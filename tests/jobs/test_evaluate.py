@@ -152,8 +152,8 @@ def test_a_class_that_the_model_never_saw_is_an_error_and_is_named():
 
 
 def test_score_names_classes_that_the_model_never_saw():
-    with pytest.warns(StreamclfWarning, match="never saw their class: 'false', 'true'"):
-        assert fitted((0, 1)).score(rows(100, 1, (False, True))) == 0
+    with pytest.warns(StreamclfWarning, match="never saw their class: '2', '3'"):
+        assert fitted((0, 1)).score(rows(100, 1, (2, 3))) == 0
 
 
 def test_by_takes_one_column():
@@ -163,7 +163,7 @@ def test_by_takes_one_column():
 
 def test_a_label_that_is_no_label_is_refused():
     with pytest.raises(DataError, match="over 1,000 values that are not classes"):
-        fitted().evaluate(rows(2000, 1), "a")
+        fitted((0, 1)).evaluate(rows(2000, 1), "a")
 
 
 def test_a_slice_of_one_class_gives_nulls():
