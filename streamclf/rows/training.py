@@ -197,7 +197,7 @@ class TrainingPasses(RowPasses):
         work = moments_task(reader, grouping, self._runtime.budget, sample, sketches)
         title = "Summing moments" if grouping else "Measuring columns"
         found = self._pass(work, self._shards, title, size)
-        self.sample, self.sketches = found.sample.finish(), found.sketches
+        self.sample, self.sketches = found.sample.finish(), found.sketches or sketches
         return found.summary
 
     def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:

@@ -221,7 +221,7 @@ def test_an_update_never_counts_a_row_twice(kind, tmp_path):
     for model, files_read in zip(models, (1, 4), strict=True):
         model.update(streamclf.read(lake.path).where("day == 3"))
         assert (model.result_.rows, model.result_.files_read) == (80, files_read)
-        fresh = type(model)(l2=0.1).fit(lake.read(), "y")
+        fresh = type(model)(l2=0.1, exclude="day").fit(lake.read(), "y")
         np.testing.assert_allclose(
             model.decision_function(rows(0)), fresh.decision_function(rows(0)), atol=1e-5
         )
@@ -344,7 +344,12 @@ def test_training_rows_are_suspected_after_a_compaction(kind, tmp_path):
         data = streamclf.read(lake.path).where(where)
         found = model.evaluate(data)
         with_array = model.evaluate(data, np.arange(found.rows) % 2)
-        for result in (found, with_array, model.decide(data, coverage=0.5).result_):
+        if count:
+            with pytest.raises(DataError, match="in the fit"):
+                model.decide(data, coverage=0.5)
+        else:
+            assert model.decide(data, coverage=0.5).result_.rows == found.rows
+        for result in (found, with_array):
             said = [each.split()[2] for each in result.warnings if "been in the fit" in each]
             assert said == [str(count)] * bool(count)
 

@@ -201,7 +201,8 @@ def _check_held_out(
 ) -> None:
     paths = provenance.recognise(model.files, scan.catalog, model.columns)[1]
     in_tables = {file.path for file in scan.catalog.files if file.table}  # their bytes never change
-    if changed := [path for path in paths if path not in in_tables]:
+    # For a guarantee, the rows of such files have been checked by their values.
+    if not asked.guarantees and (changed := [path for path in paths if path not in in_tables]):
         log.warn(
             f"{listing(changed, 3)} changed after the fit, so the fitted rows cannot be told from "
             "the others. Make sure that none is among those used here."
