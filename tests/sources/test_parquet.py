@@ -134,11 +134,11 @@ def test_repeated_text_is_read_as_a_dictionary_where_it_can_be(tmp_path, kind):
 
 
 def test_more_pages_than_memory_holds_are_refused(tmp_path):
-    numbers = np.random.default_rng(0).random((50, 2000))
+    numbers = np.random.default_rng(0).random((50, 20_000))
     catalog = catalog_of(write(tmp_path / "a", {f"x{n}": each for n, each in enumerate(numbers)}))
-    assert batches_of(catalog, memory=2_000_000)
+    assert batches_of(catalog, memory=8_000_000)
     with pytest.raises(LimitError, match=r"50 columns of .*smaller row groups"):
-        batches_of(catalog, memory=500_000)
+        batches_of(catalog, memory=2_000_000)
 
 
 def test_files_that_are_all_empty_have_columns_and_no_shards(tmp_path):
