@@ -67,18 +67,14 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
                 mostly += [entry.path] * bool(are_the_same or unique.mean() >= 0.5)
             elif (seen.counts[at] >= sketch.counts).all():
                 suspects.append(entry)
-    folders, names = {dirname(f.path) for f in files}, {basename(f.path): f.path for f in files}
+    # A file takes another's place in its folder, or in a folder of that name under another root.
+    folders = {dirname(file.path) for file in files}
+    endings = {_ending(file.path): file.path for file in files}
     replaced = [
         entry
         for entry in suspects
         if (entry.sketch or not entry.table)  # Without a sketch, a table's log knows better.
-        and (
-            dirname(entry.path) in folders
-            or (
-                (twin := names.get(basename(entry.path)))
-                and not in_other_partitions(entry.path, twin)
-            )
-        )
+        and (dirname(entry.path) in folders or _has_twin(entry.path, endings))
     ]
     return Repeats(found, mostly, gone(replaced, scan))
 
@@ -195,6 +191,15 @@ def _sketch(
 
 def _row_values(model: FittedModel) -> int:
     return model.encoder.layout.row_values(1)
+
+
+def _ending(path: str) -> tuple[str, str]:
+    return basename(dirname(path)), basename(path)
+
+
+def _has_twin(path: str, endings: Mapping[tuple[str, str], str]) -> bool:
+    twin = endings.get(_ending(path))
+    return twin is not None and not in_other_partitions(path, twin)
 
 
 def _exists(path: str) -> bool:

@@ -38,7 +38,7 @@ class RowSketch:
     @staticmethod
     def of(hashes: Array, size: int, checksum: int = 0) -> RowSketch:
         # Hashes are uniform, so sorting the few below this bound usually suffices.
-        bound = min(2**64 * (2 * size + 32) // max(len(hashes), 1), 2**64 - 1)
+        bound = min(2**64 * (size * 9 // 8 + 32) // max(len(hashes), 1), 2**64 - 1)
         lowest, counts = np.unique(hashes[hashes <= np.uint64(bound)], return_counts=True)
         if len(lowest) < size:
             lowest, counts = np.unique(hashes, return_counts=True)
@@ -47,10 +47,11 @@ class RowSketch:
     @staticmethod
     def union(sketches: Sequence[RowSketch]) -> RowSketch:
         every = np.concatenate([each.hashes for each in sketches])
-        hashes, places = np.unique(every, return_inverse=True)
-        counts = np.bincount(places, np.concatenate([each.counts for each in sketches]))
+        order = every.argsort(kind="stable")  # which merges sorted runs in linear time
+        every, counts = every[order], np.concatenate([each.counts for each in sketches])[order]
+        firsts = np.flatnonzero(np.append(len(every) > 0, every[1:] != every[:-1]))
         checksum = sum(each.checksum for each in sketches) % 2**64
-        return RowSketch(hashes, counts.astype(np.int64), checksum)
+        return RowSketch(every[firsts], np.add.reduceat(counts, firsts), checksum)
 
     def trimmed(self, size: int) -> RowSketch:
         return RowSketch(self.hashes[:size].copy(), self.counts[:size].copy(), self.checksum)
@@ -99,8 +100,12 @@ def _codes(array: pa.Array) -> Array:
     if array.null_count == len(array):
         return np.full(len(array), _NULL)
     if values.is_number(kind):
-        narrow = values.as_floats(array, pa.float32()).to_numpy(zero_copy_only=False)
-        return (narrow + np.float32(0)).view(np.uint32)  # The sum makes -0.0 into 0.0.
+        if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+            array = values.as_floats(array, pa.float64())
+        with np.errstate(over="ignore", invalid="ignore"):
+            narrow = array.to_numpy(zero_copy_only=False).astype(np.float32)
+            narrow += 0  # This makes -0.0 into 0.0.
+        return narrow.view(np.uint32)
     if values.is_moment(kind):
         unit = pa.timestamp("us", getattr(kind, "tz", None))
         moments = values.decoded(array).cast(unit, safe=False).cast(pa.int64())

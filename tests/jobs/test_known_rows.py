@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ from deltalake import DeltaTable, write_deltalake
 
 import streamclf as s
 from streamclf import DataError, UsageError
-from streamclf.fitted.formats import v2
 from streamclf.summaries.quantiles import Quantiles
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -140,8 +140,11 @@ def test_summaries_of_text_are_small_and_hold_no_row(tmp_path):
     assert sum(value.tobytes() in stored for value in draw(0)["x"].to_numpy()) <= 4
 
 
-def test_the_raw_rows_of_format_2_are_left_behind():
-    assert v2.migrate({"settings": {}}, {"partition.a": 1, "classes": 2})[1] == {"classes": 2}
+def test_a_stored_model_loses_its_raw_rows_when_it_is_written(cli, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored/format-2/models/days", tmp_path / "model")
+    assert b"sample_table" in stored_bytes(tmp_path / "model")
+    cli("decide", "model", "--priors", "uniform", "-o", "model")
+    assert b"sample_table" not in stored_bytes(tmp_path / "model")
 
 
 def test_merged_quantiles_cut_the_rows_into_tenths():
