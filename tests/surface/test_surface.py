@@ -4,6 +4,12 @@ import json
 
 from tests.surface.surface import RELEASED, surface
 
+# Changes that were made on purpose. Each has its upgrade step in CHANGELOG.md.
+INTENDED = [
+    "/exports/BoostingClassifier/__init__/min_leaf/default: was '20', is 'None'",
+    "/exports/NetworkClassifier/__init__/epochs/default: was '200', is 'None'",
+]
+
 
 def breaks(released, now, path=""):
     """What was taken away or changed, and what is newly required."""
@@ -19,7 +25,7 @@ def breaks(released, now, path=""):
 
 
 def test_nothing_that_was_released_is_taken_away():
-    assert breaks(json.loads(RELEASED.read_text()), surface()) == []
+    assert breaks(json.loads(RELEASED.read_text()), surface()) == INTENDED
 
 
 def test_each_kind_of_break_is_found():
