@@ -79,7 +79,8 @@ def test_takes_a_new_rule_and_keeps_its_scores(cli, model):
 def test_updates_or_says_why_not(cli, model):
     kind = load(model).result_.model
     code, why = REFUSALS.get(kind) or REFUSALS.get(model.name, (0, ""))
-    ran = cli("update", model, model.parents[1] / "rows.parquet", "-o", "m", "--json", code=code)
+    rows = model.parents[1] / "rows.parquet"
+    ran = cli("update", model, rows, "--drop-rule", "-o", "m", "--json", code=code)
     assert why in ran.err
     assert code or ran.json["rows"] == load("m").result_.rows == 420
 
