@@ -20,14 +20,9 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, StreamclfWarning, UsageError
 from streamclf.expressions.names import names
 from streamclf.features.options import several
-from streamclf.fitted import answers
-from streamclf.fitted.matching import only_vector
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.one_row import RowScorer
-from streamclf.fitted.scoring import ScoredBatch, Scorer
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
-from streamclf.fitted.transforming import transform
 from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.predict.columns import OutputColumns
@@ -43,6 +38,11 @@ from streamclf.rows.options import RowOptions
 from streamclf.rows.target import ARRAY_COLUMNS, NULL_LABEL
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring import answers
+from streamclf.scoring.matching import only_vector
+from streamclf.scoring.one_row import RowScorer
+from streamclf.scoring.scorer import ScoredBatch, Scorer
+from streamclf.scoring.transforming import transform
 from streamclf.sources.memory import MATRIX_COLUMN
 
 Path = str | os.PathLike[str]

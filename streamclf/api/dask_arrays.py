@@ -13,12 +13,12 @@ from streamclf.errors import StreamclfWarning
 from streamclf.expressions.clock import wall_clock
 from streamclf.features import values
 from streamclf.features.layout import Layout
-from streamclf.features.numbers import Numeric
+from streamclf.features.steps.numbers import Numeric
+from streamclf.learning.survey import survey_rows
 from streamclf.results import JobLog
 from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
-from streamclf.rows.survey import survey_rows
 from streamclf.rows.target import Target
 from streamclf.runtime.lazy_array import lazy_array
 from streamclf.runtime.runtime import RunOptions, start

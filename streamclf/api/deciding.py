@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from streamclf.api.base import Estimator
 from streamclf.api.wording import python_errors
 from streamclf.errors import UsageError
-from streamclf.fitted import answers
 from streamclf.jobs.decide.job import decide
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.outputs.model_folder import ModelDestination
+from streamclf.scoring import answers
 
 
 class DecideMixin(Estimator):

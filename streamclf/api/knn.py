@@ -11,12 +11,12 @@ from streamclf.api.classifier import Classifier
 from streamclf.api.wording import python_errors
 from streamclf.arrays import Array
 from streamclf.errors import UsageError
-from streamclf.fitted import answers
-from streamclf.fitted.neighbours import numbering_warnings
 from streamclf.models.knn.model import NeighbourLookup
 from streamclf.options import check_count, check_switch
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog
+from streamclf.scoring import answers
+from streamclf.scoring.neighbours import numbering_warnings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

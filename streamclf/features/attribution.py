@@ -9,7 +9,7 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
-from streamclf.features.step import ColumnStep
+from streamclf.features.steps.step import ColumnStep
 from streamclf.summaries.profile import ColumnProfile
 
 

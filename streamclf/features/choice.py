@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from streamclf.errors import DataError, suggestion
 from streamclf.features import values
-from streamclf.features.bins import Binned
-from streamclf.features.cross import Cross
-from streamclf.features.hashing import Hashed, HashingStep
 from streamclf.features.layout import Layout
-from streamclf.features.levels import Categorical
-from streamclf.features.numbers import Numeric
 from streamclf.features.options import TIME_PARTS, ColumnOptions, SparseUse
-from streamclf.features.step import distinct
-from streamclf.features.text import COUNTS, UNIT, Text
+from streamclf.features.steps.bins import Binned
+from streamclf.features.steps.cross import Cross
+from streamclf.features.steps.hashing import Hashed, HashingStep
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.numbers import Numeric
+from streamclf.features.steps.step import distinct
+from streamclf.features.steps.text import COUNTS, UNIT, Text
 
 
 def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> list[str]:

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Floats
-from streamclf.features.bins import Binned
-from streamclf.features.block import Dense, FeatureBlock, OneHot
-from streamclf.features.cross import Cross
-from streamclf.features.derived import Derived
-from streamclf.features.fourier import RandomFeatures
-from streamclf.features.hashing import Hashed
+from streamclf.blocks.block import Dense, FeatureBlock, OneHot
+from streamclf.blocks.raw import RawBlock, ratio
 from streamclf.features.layout import Layout
-from streamclf.features.levels import Categorical
-from streamclf.features.numbers import Numeric
-from streamclf.features.scaling import DeferredScaling, Scaling
-from streamclf.features.sparse_vectors import SparseVector
-from streamclf.features.step import ColumnStep, Feature, Step, distinct
-from streamclf.features.text import Text
-from streamclf.summaries.raw import RawBlock, ratio
+from streamclf.features.steps.bins import Binned
+from streamclf.features.steps.cross import Cross
+from streamclf.features.steps.derived import Derived
+from streamclf.features.steps.fourier import RandomFeatures
+from streamclf.features.steps.hashing import Hashed
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.numbers import Numeric
+from streamclf.features.steps.scaling import DeferredScaling, Scaling
+from streamclf.features.steps.sparse_vectors import SparseVector
+from streamclf.features.steps.step import ColumnStep, Feature, Step, distinct
+from streamclf.features.steps.text import Text
 
 _OF_COLUMNS = (Derived, Numeric, Categorical, Binned, Cross, Hashed, Text, SparseVector)
 STEPS: dict[str, type[Step]] = {step.kind: step for step in (*_OF_COLUMNS, Scaling, RandomFeatures)}

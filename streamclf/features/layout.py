@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array
+from streamclf.blocks.raw import RawBlock
+from streamclf.blocks.sparse import Sparse
 from streamclf.errors import DataError
-from streamclf.features.derived import Derived
-from streamclf.features.hashing import HashingStep, default_bits
-from streamclf.features.levels import Categorical
-from streamclf.features.numbers import Numeric
 from streamclf.features.options import ColumnOptions
-from streamclf.features.raw_builder import Locate, RawBuilder
-from streamclf.features.step import ColumnStep, LeftOut, SparseStep, distinct
+from streamclf.features.steps.derived import Derived
+from streamclf.features.steps.hashing import HashingStep, default_bits
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.numbers import Numeric
+from streamclf.features.steps.raw_builder import Locate, RawBuilder
+from streamclf.features.steps.step import ColumnStep, LeftOut, SparseStep, distinct
 from streamclf.features.values import Spellings
-from streamclf.summaries.raw import RawBlock
-from streamclf.summaries.sparse import Sparse
 
 
 @dataclass(frozen=True)

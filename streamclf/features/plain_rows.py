@@ -14,14 +14,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from streamclf.blocks.raw import RawBlock
 from streamclf.expressions.widths import to_float32
-from streamclf.features.bins import Binned
-from streamclf.features.cross import Cross, joined
 from streamclf.features.forms import PLAIN
 from streamclf.features.layout import Layout
-from streamclf.features.levels import Categorical
-from streamclf.features.numbers import Numeric
-from streamclf.summaries.raw import RawBlock
+from streamclf.features.steps.bins import Binned
+from streamclf.features.steps.cross import Cross, joined
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.numbers import Numeric
 
 Row = Mapping[str, Any]
 _WHOLE = (int, np.int64, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)

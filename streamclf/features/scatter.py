@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Floats
-from streamclf.features.scaling import Scaling
+from streamclf.features.steps.scaling import Scaling
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 

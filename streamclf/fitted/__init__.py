@@ -1,1 +1,1 @@
-"""A fitted classifier: φ, predictor, rule and provenance; scoring with it; its stored formats."""
+"""A fitted classifier (φ, predictor, rule and provenance) and its stored formats."""

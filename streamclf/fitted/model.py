@@ -11,8 +11,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.policy import Policy
 from streamclf.errors import UsageError
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor

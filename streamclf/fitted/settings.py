@@ -8,7 +8,7 @@ from typing import Any
 
 from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
-from streamclf.features.constellations import vectors_of
+from streamclf.features.labels.constellations import vectors_of
 from streamclf.features.options import SparseUse, is_table
 from streamclf.features.values import text_of
 from streamclf.models.table import DEFAULT_MODEL, MODELS, model_options, predictor_class

@@ -1,27 +1,27 @@
 """The fit: survey the rows, hand them to a model, and keep what it learns."""
 
 from streamclf.errors import LimitError
-from streamclf.fitted.alternatives import models_that_fit
-from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.partition_passes import (
+from streamclf.fitted.settings import FitSettings
+from streamclf.fitted.storing import restore
+from streamclf.learning.alternatives import models_that_fit
+from streamclf.learning.learn import column_warnings, conclude, learn
+from streamclf.learning.partition_passes import (
     BY_PASSES,
     TOO_MANY_VALUES,
     PartitionPasses,
     with_summaries,
 )
-from streamclf.fitted.partitions import PartitionSummaries
-from streamclf.fitted.resources import fit_plan
-from streamclf.fitted.settings import FitSettings
-from streamclf.fitted.storing import restore
+from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.resources import fit_plan
+from streamclf.learning.services import PlanError
+from streamclf.learning.survey import SurveyedRows, survey_rows
+from streamclf.learning.training import TrainingPasses
 from streamclf.models.parts import PartStore
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.services import PlanError
-from streamclf.rows.survey import SurveyedRows, survey_rows
-from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamclf.blocks.numbers import MANY_VALUES, Numbers
 from streamclf.decisions.nearest import first_largest
-from streamclf.fitted import answers
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.fit import fit
 from streamclf.models.table import MODELS, predictor_class
@@ -16,8 +16,8 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.selection import Selection
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring import answers
 from streamclf.sources.memory import MemoryCatalog
-from streamclf.summaries.numbers import MANY_VALUES, Numbers
 
 ROWS = 600
 
@@ -41,7 +41,7 @@ LARGE: dict[str, tuple[int, int, dict[str, Any]]] = {
 def warm_up(progress: Progress) -> Result:
     """Compiles in this process, and so for every process that shares its numba cache."""
     from streamclf.models.boosting.model import Boosting
-    from streamclf.models.knn.nndescent import is_compiled
+    from streamclf.models.knn.search.nndescent import is_compiled
 
     log, rows = JobLog("warmup"), 0
     if not is_compiled():

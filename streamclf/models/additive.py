@@ -14,8 +14,8 @@ from streamclf.arrays import Array, Floats
 from streamclf.summaries.scores import ArraySums
 
 if TYPE_CHECKING:
+    from streamclf.blocks.block import FeatureBlock
     from streamclf.features.attribution import FeatureColumns
-    from streamclf.features.block import FeatureBlock
     from streamclf.models.examples import Examples
 
 # Given x and two classes, each a number or one for each row: what every column adds to the first

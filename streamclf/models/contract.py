@@ -17,10 +17,10 @@ from streamclf.models.parts import MemoryPart, Part
 from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
+    from streamclf.blocks.block import FeatureBlock
     from streamclf.features.attribution import FeatureColumns
-    from streamclf.features.block import FeatureBlock
-    from streamclf.features.classes import Classes
     from streamclf.features.encoder import Encoder
+    from streamclf.features.labels.classes import Classes
     from streamclf.features.options import SparseUse
     from streamclf.models.training import Training
 

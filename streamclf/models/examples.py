@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, returnable, scramble
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 
 
 @dataclass(frozen=True)

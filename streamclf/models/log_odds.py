@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 from streamclf.models.contract import Predictor
 
 # A class of weight 0 scores this far below the best: finite, yet its exponential is exactly 0.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import FEWER_CLASSES, Classes
-from streamclf.features.constellations import Embedding, constellation
+from streamclf.blocks.block import FeatureBlock
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import FEWER_CLASSES, Classes
+from streamclf.features.labels.constellations import Embedding, constellation
 from streamclf.features.scatter import Scatter
 from streamclf.models.examples import Examples
 from streamclf.models.parts import Checkpoint, Part, PartStore

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.raw import RawBlock, ratio
 from streamclf.decisions.nearest import nearness
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import Scorer
-from streamclf.summaries.raw import RawBlock, ratio
+from streamclf.scoring.scorer import Scorer
 
 MAX_CLASSES = 60  # more could not be told apart
 _SIDE, _SEARCHED_SIDE = 360, 120

@@ -1,1 +1,1 @@
-"""Opened data: the scan, labels and weights, the survey, and the passes of a fit."""
+"""Opened data: the scan, with each row's label and weight."""

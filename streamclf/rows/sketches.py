@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, scramble
 from streamclf.features import values
-from streamclf.features.hashing import bytes_of
+from streamclf.features.steps.hashing import bytes_of
 from streamclf.sources.contract import Batch
 
 MODEL_HASHES = 8192  # shared among a model's files
@@ -133,7 +133,7 @@ def _list_codes(array: pa.Array) -> Array:
 
 
 def _text_codes(array: pa.Array) -> Array:
-    from streamclf.features.hashing_kernels import hash_texts
+    from streamclf.features.steps.hashing_kernels import hash_texts
 
     is_encoded = pa.types.is_dictionary(array.type)
     texts, indices = values.factorise(array) if is_encoded else (array, None)

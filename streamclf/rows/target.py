@@ -16,7 +16,7 @@ from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
-from streamclf.features.class_matching import ClassMatcher
+from streamclf.features.labels.class_matching import ClassMatcher
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Batch

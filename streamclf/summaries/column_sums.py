@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.summaries.raw import RawBlock
+from streamclf.blocks.raw import RawBlock
 
 NO_CODE = -2  # watches for a code that no row has
 

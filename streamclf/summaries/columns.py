@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.numbers import Centring
+from streamclf.blocks.numbers import Centring
+from streamclf.blocks.raw import RawBlock, class_sums, level_class_weights, ratio
 from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import RawBlock, class_sums, level_class_weights, ratio
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.raw import ratio
+from streamclf.blocks.raw import ratio
 
 CELLS = 10
 _SETTLED_ROWS = 500  # edges from fewer give way to those of a larger update

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamclf.summaries.raw import ratio
+from streamclf.blocks.raw import ratio
 
 SIGNIFICANCE = 0.05  # that an interval misses the truth
 

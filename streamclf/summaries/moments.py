@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.raw import ratio
+from streamclf.blocks.raw import ratio
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.native.lanes import LANES, aligned, padded
-from streamclf.summaries import kernels
-from streamclf.summaries.buffers import HIGH, LOW
-from streamclf.summaries.groups import GroupedMoments, Grouping
-from streamclf.summaries.moment_tiles import add_moments
-from streamclf.summaries.moments import Moments, common_frame
-from streamclf.summaries.numbers import MANY_VALUES, Numbers
-from streamclf.summaries.raw import (
+from streamclf.blocks import level_kernels as kernels
+from streamclf.blocks.buffers import HIGH, LOW
+from streamclf.blocks.moment_tiles import add_moments
+from streamclf.blocks.numbers import MANY_VALUES, Numbers
+from streamclf.blocks.raw import (
     RawBlock,
     centre_in_place,
     class_sums,
     level_class_weights,
     ratio,
 )
+from streamclf.native.lanes import LANES, aligned, padded
+from streamclf.summaries.groups import GroupedMoments, Grouping
+from streamclf.summaries.moments import Moments, common_frame
 
 _WIDE = 1536  # numbers, past which a tile outgrows the cache and BLAS takes over
 _TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least, and the most for many cells

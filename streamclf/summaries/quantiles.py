@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Floats
+from streamclf.blocks.raw import ratio
 from streamclf.summaries.deciles import CELLS, Deciles, cells_of
-from streamclf.summaries.raw import ratio
 
 _RUNS, _MERGED_RUNS = 64, 256
 _LEAST_RUN_ROWS = 4

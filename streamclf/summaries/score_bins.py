@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.raw import ratio
+from streamclf.blocks.raw import ratio
 
 
 def sortable_keys(scores: Floats) -> Array:

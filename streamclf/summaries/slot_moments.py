@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Floats
-from streamclf.summaries.sparse import Sparse
+from streamclf.blocks.sparse import Sparse
 
 _ROUNDING = 1e-12  # a deviation this small beside the mean is a constant's
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.sparse import Sparse
+from streamclf.blocks.sparse import Sparse
 
 # A column has four lines of cells: its entries by their slot's remainder and by their slot's range,
 # its rows by the logarithm of their sum, and a last line for the cells named below.

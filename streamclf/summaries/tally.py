@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
-from streamclf.summaries.kernels import counts_of
+from streamclf.blocks.level_kernels import counts_of
 
 
 class Unlisted(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.raw import ratio
 from streamclf.summaries.deciles import CELLS, Deciles, cell_weights, cells_of
 from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.raw import ratio
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf.features.block import FeatureBlock
-from streamclf.features.gram import Gram, quadratic_form
-from streamclf.features.subset import ColumnSubset
-from streamclf.summaries.sparse import Sparse
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.gram import Gram, quadratic_form
+from streamclf.blocks.sparse import Sparse
+from streamclf.blocks.subset import ColumnSubset
 
 
 def transpose_dot(x, residuals):

@@ -9,7 +9,7 @@ import pytest
 
 from streamclf import LogisticClassifier
 from streamclf.features import row_keys
-from streamclf.features.classes import Classes
+from streamclf.features.labels.classes import Classes
 
 ROWS = 3000
 random = np.random.default_rng(0)

@@ -6,8 +6,8 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.preprocessing import scale
 
 from streamclf import LeastSquaresClassifier, load
-from streamclf.features.block import FeatureBlock
-from streamclf.features.fourier import RandomFeatures
+from streamclf.blocks.block import FeatureBlock
+from streamclf.features.steps.fourier import RandomFeatures
 
 X, Y = make_circles(400, noise=0.05, factor=0.5, random_state=0)
 

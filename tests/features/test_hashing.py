@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from sklearn.naive_bayes import MultinomialNB
 
 from streamclf import DataError, LDAClassifier, LimitError, NaiveBayesClassifier, UsageError, load
-from streamclf.features.hashing import Hashed, default_bits
 from streamclf.features.layout import Layout
-from streamclf.features.text import Text
+from streamclf.features.steps.hashing import Hashed, default_bits
+from streamclf.features.steps.text import Text
 
 PRIME, WORD = 0x100000001B3, 2**64
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamclf import DataError, LeastSquaresClassifier, LimitError, StreamclfWarning, load
-from streamclf.features import levels
+from streamclf.features.steps import levels
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 Y = [0, 1, 0, 1]

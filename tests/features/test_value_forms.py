@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import streamclf
 from streamclf import DataError, LeastSquaresClassifier, NaiveBayesClassifier, TreeClassifier
 from streamclf.expressions.expression import parse_value
-from streamclf.features.bins import Binned, choose_edges
-from streamclf.features.derived import Derived
-from streamclf.features.hashing import Hashed
-from streamclf.features.text import Text
+from streamclf.features.steps.bins import Binned, choose_edges
+from streamclf.features.steps.derived import Derived
+from streamclf.features.steps.hashing import Hashed
+from streamclf.features.steps.text import Text
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 PRICES = np.arange(1, 601) / 100

@@ -15,11 +15,11 @@ from streamclf import (
     NetworkClassifier,
     load,
 )
-from streamclf.features.levels import Categorical
 from streamclf.features.options import ColumnOptions
-from streamclf.features.recount import recount
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.recount import recount
 from streamclf.fitted.storing import load_model
-from streamclf.rows import passes
+from streamclf.learning import passes
 from streamclf.sources.parquet.rows import ParquetRowReader
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")

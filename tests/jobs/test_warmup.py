@@ -31,5 +31,5 @@ def test_warmup_runs_every_model_and_every_public_kernel():
     result, seen = map(json.loads, done.stdout.splitlines())
     assert result["models"] == list(MODELS)
     assert seen["graph"]
-    assert "streamclf.summaries.kernels.add_pairs" in seen["ran"]
+    assert "streamclf.blocks.level_kernels.add_pairs" in seen["ran"]
     assert [name for name, ran in seen["ran"].items() if not ran] == []

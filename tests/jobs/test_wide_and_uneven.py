@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamclf as s
+from streamclf.blocks.sparse import Sparse
 from streamclf.jobs.evaluate.importance import ImportanceTask
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.budget import MemoryBudget, parse_limit
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.sources.parquet import pages
-from streamclf.summaries.sparse import Sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 

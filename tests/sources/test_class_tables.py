@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from streamclf import UsageError
-from streamclf.features.classes import Classes
+from streamclf.features.labels.classes import Classes
 from streamclf.sources.sheets.class_tables import read_costs, read_embedding
 
 CLASSES = Classes.of(pa.array(["café", "on time"]))

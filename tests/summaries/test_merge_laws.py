@@ -20,13 +20,18 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streamclf
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.raw import RawBlock
+from streamclf.blocks.sparse import Sparse
 from streamclf.expressions.faults import WithFaults
-from streamclf.features.block import FeatureBlock
-from streamclf.features.recount import _Shortlist
+from streamclf.features.steps.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.reading import ScoreSurvey
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
 from streamclf.jobs.evaluate.tasks import EvaluationSums
+from streamclf.learning.sampling import WithSample
+from streamclf.learning.survey import Survey
+from streamclf.learning.tasks import CountedSummary
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
 from streamclf.models.boosting.target_statistics import SlotCounts
 from streamclf.models.examples import Examples
@@ -39,20 +44,15 @@ from streamclf.models.sample import _sample
 from streamclf.models.tree.binning_kernels import BINS
 from streamclf.models.tree.bins import ValueSample
 from streamclf.models.tree.growing import NodeSummaries
-from streamclf.rows.sampling import WithSample
-from streamclf.rows.survey import Survey
-from streamclf.rows.tasks import CountedSummary
 from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.groups import Grouping
 from streamclf.summaries.moments_builder import MomentsBuilder
 from streamclf.summaries.order import BitPrefix
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
-from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 from streamclf.summaries.slot_moments import SlotMoments
-from streamclf.summaries.sparse import Sparse
 from streamclf.summaries.table_sample import TableSample
 from streamclf.summaries.tally import Tally
 from streamclf.summaries.top_k import TopK

@@ -7,13 +7,14 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from streamclf.blocks import numbers
+from streamclf.blocks.numbers import Centring
+from streamclf.blocks.raw import RawBlock
 from streamclf.errors import DataError
 from streamclf.features.layout import Layout
-from streamclf.features.numbers import Numeric
-from streamclf.summaries import moments_builder, numbers
+from streamclf.features.steps.numbers import Numeric
+from streamclf.summaries import moments_builder
 from streamclf.summaries.groups import Grouping
-from streamclf.summaries.numbers import Centring
-from streamclf.summaries.raw import RawBlock
 
 ROWS = 1003
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]

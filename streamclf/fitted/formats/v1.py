@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from streamclf.arrays import Json
-from streamclf.features.step import distinct
+from streamclf.features.steps.step import distinct
 from streamclf.models.parts import MemoryPart, Part
 
 

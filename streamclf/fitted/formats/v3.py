@@ -14,8 +14,8 @@ from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import FittedClasses, Policy
 from streamclf.decisions.precision import PrecisionFloor
 from streamclf.decisions.thresholds import AlertLimit, ProbabilityThreshold
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import STEPS, Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings

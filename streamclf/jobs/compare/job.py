@@ -11,14 +11,16 @@ from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.expressions.expression import Expression, parse
 from streamclf.features.scatter import Scatter
-from streamclf.fitted.learning import column_warnings, conclude, learn
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.resources import memory_plan
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.jobs.compare.judging import judge
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
 from streamclf.jobs.compare.tasks import count_sides
+from streamclf.learning.learn import column_warnings, conclude, learn
+from streamclf.learning.resources import memory_plan
+from streamclf.learning.survey import SurveyedRows, survey_rows
+from streamclf.learning.training import TrainingPasses
 from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import flag
@@ -28,9 +30,7 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.options import DEFAULT_FOLDS
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.survey import SurveyedRows, survey_rows
 from streamclf.rows.target import HeldOutFold, HeldOutRows, Split, Target
-from streamclf.rows.training import TrainingPasses
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.stores import file_operations
 

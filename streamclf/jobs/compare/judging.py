@@ -10,12 +10,12 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import Scorer
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
 from streamclf.jobs.compare.tasks import NEAREST, ComparisonTask, ErrorSums
+from streamclf.learning.survey import SurveyedRows
+from streamclf.learning.tasks import CHANGED
 from streamclf.results import JobLog
-from streamclf.rows.survey import SurveyedRows
-from streamclf.rows.tasks import CHANGED
+from streamclf.scoring.scorer import Scorer
 from streamclf.summaries.intervals import SIGNIFICANCE, share, wilson
 from streamclf.summaries.ranking import BIN_BYTES, BINS, ranks_well, refined
 from streamclf.summaries.score_bins import BinGrid, ScoreBins

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import FeatureBlock
 from streamclf.decisions.thresholds import margins
 from streamclf.errors import DataError
 from streamclf.expressions.expression import Expression
-from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.models.contract import Predictor
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import Target

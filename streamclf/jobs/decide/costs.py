@@ -8,7 +8,7 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.errors import UsageError, listing
-from streamclf.features.classes import Classes
+from streamclf.features.labels.classes import Classes
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.options import ByClass, check_number
 from streamclf.results import JobLog

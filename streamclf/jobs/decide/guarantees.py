@@ -18,8 +18,8 @@ from streamclf.jobs.decide.figures import AlertCounts
 from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
 from streamclf.jobs.decide.passes import HeldOutScores
 from streamclf.jobs.decide.reading import Summariser
+from streamclf.learning.tasks import CHANGED
 from streamclf.results import JobLog
-from streamclf.rows.tasks import CHANGED
 from streamclf.summaries import order
 from streamclf.summaries.order import BitPrefix, TopValues
 from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values

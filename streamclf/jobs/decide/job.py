@@ -12,8 +12,6 @@ from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.resources import memory_plan
-from streamclf.fitted.running import start_scoring
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import guarantees, rules
 from streamclf.jobs.decide.costs import least_cost
@@ -21,12 +19,14 @@ from streamclf.jobs.decide.figures import measure
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.decide.passes import HeldOutScores
 from streamclf.jobs.decide.reading import FITTED_ROWS
+from streamclf.learning.resources import memory_plan
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result, plain
 from streamclf.rows.scan import Scan, digest
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, Target
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring.running import start_scoring
 from streamclf.version import build
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import DataError
-from streamclf.features.classes import FEWER_CLASSES
+from streamclf.features.labels.classes import FEWER_CLASSES
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.overlap import fitted_rows_in, refuse_rewritten_rows
-from streamclf.fitted.scoring import Scorer
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.decide.reading import ScoreReader, Summariser
+from streamclf.learning.tasks import CHANGED
 from streamclf.models.training import Summary
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import NULL_LABEL, Target
-from streamclf.rows.tasks import CHANGED
+from streamclf.scoring.overlap import fitted_rows_in, refuse_rewritten_rows
+from streamclf.scoring.scorer import Scorer
 from streamclf.summaries import order
 from streamclf.summaries.scores import ScoredRows
 

@@ -13,10 +13,10 @@ from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, listing
 from streamclf.features.values import texts_of
 from streamclf.fitted.provenance import FittedRowFinder
-from streamclf.fitted.scoring import Scorer
+from streamclf.learning.tasks import CountedSummary
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import Target
-from streamclf.rows.tasks import CountedSummary
+from streamclf.scoring.scorer import Scorer
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.scores import ScoredRows, ScoreSample

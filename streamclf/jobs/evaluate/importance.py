@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, is_identity, scramble
+from streamclf.blocks.block import FeatureBlock, OneHot
 from streamclf.expressions.faults import counting_faults
-from streamclf.features.block import FeatureBlock, OneHot
-from streamclf.features.cross import Cross
-from streamclf.features.derived import Derived
-from streamclf.features.step import SparseStep
-from streamclf.fitted.scoring import Scorer
+from streamclf.features.steps.cross import Cross
+from streamclf.features.steps.derived import Derived
+from streamclf.features.steps.step import SparseStep
+from streamclf.learning.sampling import sample_keys
 from streamclf.models.additive import AdditiveForm
-from streamclf.rows.sampling import sample_keys
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import Target
+from streamclf.scoring.scorer import Scorer
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.outcomes import log_losses
 from streamclf.summaries.scores import ArraySums

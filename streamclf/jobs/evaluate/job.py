@@ -8,26 +8,26 @@ import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError
-from streamclf.features.classes import Classes, class_weights
-from streamclf.fitted.drift import Drift
+from streamclf.features.labels.classes import Classes, class_weights
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.overlap import fitted_rows_in
-from streamclf.fitted.running import start_scoring
-from streamclf.fitted.scoring import Scorer, check_top
-from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.evaluate.advice import warnings_of
 from streamclf.jobs.evaluate.importance import DONORS, ImportanceTask
 from streamclf.jobs.evaluate.metrics import Metrics
 from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
 from streamclf.jobs.evaluate.tasks import EvaluationSums, EvaluationTask
 from streamclf.jobs.gates import Gates
+from streamclf.learning.tasks import CHANGED
 from streamclf.options import ByClass, check_switch
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
-from streamclf.rows.tasks import CHANGED
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring.drift import Drift
+from streamclf.scoring.overlap import fitted_rows_in
+from streamclf.scoring.running import start_scoring
+from streamclf.scoring.scorer import Scorer, check_top
+from streamclf.scoring.watch import Watch, no_sums
 from streamclf.summaries import ranking
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
 from streamclf.summaries.ranking import ALL_BINS, BIN_BYTES, BINS

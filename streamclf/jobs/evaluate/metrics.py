@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.features.classes import Classes
+from streamclf.blocks.raw import ratio
+from streamclf.features.labels.classes import Classes
 from streamclf.features.values import is_number, number_of
 from streamclf.summaries.intervals import share, wilson
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
-from streamclf.summaries.raw import ratio
 
 # Tenths, of which the last is cut finer: that is where a rare class's alerts lie. Among
 # many classes the first is, which holds the doubtful rows.

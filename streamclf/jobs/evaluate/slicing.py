@@ -11,10 +11,10 @@ from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.features import values
-from streamclf.fitted.derived_columns import DerivedColumns
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import as_spelt, column_or_expression
+from streamclf.scoring.derived_columns import DerivedColumns
 
 MAX_SLICES = 1000
 _MOST_CELLS = 4_000_000  # in all the slices' confusion matrices

@@ -12,24 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.raw import RawBlock
 from streamclf.decisions.nearest import largest_first
 from streamclf.decisions.thresholds import margins as margins_of
 from streamclf.errors import DataError, listing
 from streamclf.expressions.faults import counting_faults
-from streamclf.features.classes import Classes
+from streamclf.features.labels.classes import Classes
 from streamclf.features.values import factorise, texts_of
 from streamclf.fitted.provenance import FittedRowFinder
-from streamclf.fitted.scoring import ScoredBatch, Scorer
-from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
-from streamclf.rows.sampling import sample_keys
+from streamclf.learning.sampling import sample_keys
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import NULL_LABEL, LabelledBatch, Target
+from streamclf.scoring.scorer import ScoredBatch, Scorer
+from streamclf.scoring.watch import Watch, no_sums
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.column_sums import ColumnSums
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of, of_truth
 from streamclf.summaries.ranking import ALL_BINS, BINS
-from streamclf.summaries.raw import RawBlock
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.table_sample import TableSample
 

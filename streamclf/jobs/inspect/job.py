@@ -8,18 +8,18 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import byte_size
-from streamclf.features.bins import Binned
-from streamclf.features.classes import Classes
+from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
+from streamclf.features.steps.bins import Binned
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.inspect.suggestion import suggested_command
+from streamclf.learning.advice import advise, warnings_of
+from streamclf.learning.columns import draft_features, refuse_derived
+from streamclf.learning.sampling import with_edges
+from streamclf.learning.survey import take_survey
 from streamclf.results import JobLog, Result
-from streamclf.rows.advice import advise, warnings_of
-from streamclf.rows.columns import draft_features, refuse_derived
-from streamclf.rows.sampling import with_edges
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.survey import take_survey
 from streamclf.rows.target import Target
 from streamclf.runtime.budget import PROCESS_BYTES
 from streamclf.runtime.runtime import RunOptions, start

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from streamclf.expressions.names import names
 from streamclf.features.options import ColumnOptions
+from streamclf.learning.advice import Advice
 from streamclf.options import flag
-from streamclf.rows.advice import Advice
 from streamclf.rows.options import RowOptions
 from streamclf.rows.selection import Selection
 from streamclf.stores.redaction import redact_url

@@ -8,10 +8,10 @@ import pyarrow as pa
 from streamclf.errors import UsageError, listing
 from streamclf.features.choice import expand
 from streamclf.features.values import is_number
-from streamclf.fitted import neighbours
-from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.scoring import ScoredBatch, Scorer, no_probabilities
+from streamclf.scoring import neighbours
+from streamclf.scoring.lists import ListColumns
+from streamclf.scoring.scorer import ScoredBatch, Scorer, no_probabilities
 from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column
 from streamclf.sources.meanings import ClassLabel
 

@@ -11,14 +11,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
-from streamclf.fitted import neighbours
-from streamclf.fitted.derived_columns import DerivedColumns
-from streamclf.fitted.drift import Drift
-from streamclf.fitted.lists import ListColumns
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.running import start_scoring
-from streamclf.fitted.scoring import Scorer
-from streamclf.fitted.watch import Watch, no_sums
 from streamclf.jobs.gates import Gates, passed
 from streamclf.jobs.predict.columns import (
     OutputColumns,
@@ -33,6 +26,13 @@ from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring import neighbours
+from streamclf.scoring.derived_columns import DerivedColumns
+from streamclf.scoring.drift import Drift
+from streamclf.scoring.lists import ListColumns
+from streamclf.scoring.running import start_scoring
+from streamclf.scoring.scorer import Scorer
+from streamclf.scoring.watch import Watch, no_sums
 from streamclf.sources.contract import Shard
 from streamclf.summaries.column_sums import ColumnSums
 

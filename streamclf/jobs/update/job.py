@@ -9,30 +9,30 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
-from streamclf.features.levels import Categorical
+from streamclf.features.steps.levels import Categorical
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v3 import read_summary
-from streamclf.fitted.learning import conclude, learn
-from streamclf.fitted.matching import reading
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.partition_passes import PartitionPasses
-from streamclf.fitted.partitions import PartitionSummaries
-from streamclf.fitted.resources import fit_plan
 from streamclf.fitted.storing import commit, restore
-from streamclf.jobs.update.binding import bind, with_spellings
-from streamclf.jobs.update.new_rows import new_rows, with_fitted_rows
-from streamclf.jobs.update.sync import rows_to_hold, synced
+from streamclf.learning.learn import conclude, learn
+from streamclf.learning.partition_passes import PartitionPasses
+from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.resources import fit_plan
+from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
+from streamclf.learning.training import TrainingPasses, WarmStart
+from streamclf.learning.updates.binding import bind, with_spellings
+from streamclf.learning.updates.new_rows import new_rows, with_fitted_rows
+from streamclf.learning.updates.sync import rows_to_hold, synced
 from streamclf.models.parts import PartStore
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
-from streamclf.rows.survey import RowCounts, Survey, SurveyedRows, take_survey
-from streamclf.rows.training import TrainingPasses, WarmStart
 from streamclf.runtime.runtime import RunOptions, start
+from streamclf.scoring.matching import reading
 from streamclf.sources.files.catalog import FileCatalog
 from streamclf.stores.locations import Location
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 from streamclf.models.boosting.target_statistics import TargetStatistics
 from streamclf.models.examples import Examples
 from streamclf.models.tree.columns import TreeFeatures

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.blocks.block import FeatureBlock
 from streamclf.features.attribution import FeatureColumns
-from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import Explainer
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest

@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.sparse import Sparse
 from streamclf.models.examples import Examples
 from streamclf.models.training import Training
-from streamclf.summaries.sparse import Sparse
 
 _FOLDS = 4
 _UNIT = 256  # weights are counted in whole parts of the mean one, so that sums are exact

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Floats
+from streamclf.blocks.raw import ratio
 from streamclf.errors import DataError
-from streamclf.summaries.raw import ratio
 
 # Of the sums that a covariance was taken from, this share may be nothing but their rounding.
 ROUNDING = 1e-12

@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.raw import ratio
 from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import AdditiveForm
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import ROUNDING
@@ -24,7 +25,6 @@ from streamclf.models.parts import Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.raw import ratio
 
 _VARIANCE_FLOOR = 1e-9  # of the column's variance over all classes, added to each class's
 _BELOW_ONE = np.nextafter(1, 0)  # large weights round the smoothing away

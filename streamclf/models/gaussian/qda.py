@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Floats, Json
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.gram import quadratic_form
 from streamclf.errors import listing
-from streamclf.features.block import FeatureBlock
-from streamclf.features.classes import Classes
 from streamclf.features.encoder import Encoder
-from streamclf.features.gram import quadratic_form
+from streamclf.features.labels.classes import Classes
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import FIRM_SHRINKAGE, Covariance, singular
 from streamclf.models.gaussian.options import ShrinkageOptions

@@ -12,15 +12,15 @@ from itertools import combinations
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import Block, FeatureBlock
+from streamclf.blocks.gram import Gram
+from streamclf.blocks.raw import ratio
 from streamclf.errors import DataError
-from streamclf.features.block import Block, FeatureBlock
-from streamclf.features.gram import Gram
 from streamclf.models.examples import draws_of
 from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
 from streamclf.models.losses import Loss, Pairs
 from streamclf.native.function import native
-from streamclf.summaries.raw import ratio
 
 _FLOOR, _SALT = 1 / 8, 0x4E
 _JITTERS = 10.0 ** np.arange(-13, 1, 2)

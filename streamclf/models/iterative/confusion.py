@@ -45,7 +45,7 @@ class _ConfusionSums:
         self._sums = np.zeros((classes, classes))
 
     def add(self, rows: MeasuredRows) -> None:
-        from streamclf.summaries import kernels
+        from streamclf.blocks import level_kernels as kernels
 
         kernels.add_level_sums(rows.y[None, :], np.ascontiguousarray(rows.slopes), self._sums)
 

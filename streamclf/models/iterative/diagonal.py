@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamclf.arrays import Floats
-from streamclf.features.subset import ColumnSubset
+from streamclf.blocks.subset import ColumnSubset
 from streamclf.models.iterative.blocks import HessianPlan, HessianSums, invert_each
 from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums

@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
-from streamclf.features.subset import ColumnSubset
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.subset import ColumnSubset
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss
 

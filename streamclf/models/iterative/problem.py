@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.subset import ColumnSubset
 from streamclf.errors import DataError
-from streamclf.features.subset import ColumnSubset
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.curvature import (
     DIAGONAL_COPIES,

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from streamclf.errors import UsageError
-from streamclf.models.knn import forgetting, trials
-from streamclf.models.knn.building import PartitionPlan
-from streamclf.models.knn.collection import Partitions
-from streamclf.models.knn.holes import Holes
-from streamclf.models.knn.ids import Ids
+from streamclf.models.knn import trials
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions
-from streamclf.models.knn.records import Draw, LaterDraw, SeededDraw
 from streamclf.models.knn.space import point_width
+from streamclf.models.knn.store import forgetting
+from streamclf.models.knn.store.building import PartitionPlan
+from streamclf.models.knn.store.collection import Partitions
+from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.ids import Ids
+from streamclf.models.knn.store.records import Draw, LaterDraw, SeededDraw
 from streamclf.models.knn.trials import RecallAudit
 from streamclf.models.training import Training
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from streamclf.arrays import Floats, Json
-from streamclf.models.knn.collection import Partitions
-from streamclf.models.knn.ids import Ids
 from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.store.collection import Partitions
+from streamclf.models.knn.store.ids import Ids
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.blocks.block import FeatureBlock
 from streamclf.errors import DataError, TaskMemoryError, UsageError, byte_size
-from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Peers, Predictor, ReportTable
-from streamclf.models.knn import budget, votes
-from streamclf.models.knn.collection import Partitions
-from streamclf.models.knn.holes import Holes
-from streamclf.models.knn.ids import Ids
+from streamclf.models.knn import votes
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions, SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
+from streamclf.models.knn.store import budget
+from streamclf.models.knn.store.collection import Partitions
+from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.ids import Ids
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
-    from streamclf.features.classes import Classes
     from streamclf.features.encoder import Encoder
+    from streamclf.features.labels.classes import Classes
     from streamclf.summaries.top_k import TopK
 
 _EFFORT_KEYS = StoredKeys("probes epsilon leaves reach")
@@ -98,7 +99,7 @@ class NearestNeighbours(IndexedRows, Predictor):
         return replace(self, peers=peers if routed and self.partitions.are_stored else None)
 
     def notice(self) -> str | None:
-        from streamclf.models.knn import nndescent
+        from streamclf.models.knn.search import nndescent
 
         searches_graphs = self.index == "nndescent" and self.effort is not None
         return nndescent.COMPILING if searches_graphs and not nndescent.is_compiled() else None
@@ -212,8 +213,8 @@ class NearestNeighbours(IndexedRows, Predictor):
         return TopK.stack(lists), np.concatenate(visited)
 
     def _search_block(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
-        from streamclf.models.knn.partition import Queries
-        from streamclf.models.knn.sharing import search_among
+        from streamclf.models.knn.store.partition import Queries
+        from streamclf.models.knn.store.sharing import search_among
 
         metric, partitions = self.partitions.metric, self._cached(len(x), k)
         visits = partitions.visits(Queries(points_of(x, metric)), self.effort)

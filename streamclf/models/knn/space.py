@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import FeatureBlock
 from streamclf.errors import DataError
-from streamclf.features.block import FeatureBlock
 
 if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder

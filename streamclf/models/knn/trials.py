@@ -9,13 +9,14 @@ import numpy as np
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
 from streamclf.models.examples import folds_of
-from streamclf.models.knn import budget, votes
-from streamclf.models.knn.collection import Partitions
-from streamclf.models.knn.handle import Visits
+from streamclf.models.knn import votes
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import Queries, StoredRows
-from streamclf.models.knn.records import Draw, JoinedDraws, SeededDraw
 from streamclf.models.knn.space import distances_of
+from streamclf.models.knn.store import budget
+from streamclf.models.knn.store.collection import Partitions
+from streamclf.models.knn.store.handle import Visits
+from streamclf.models.knn.store.partition import Queries, StoredRows
+from streamclf.models.knn.store.records import Draw, JoinedDraws, SeededDraw
 from streamclf.models.training import Training
 from streamclf.summaries.top_k import NO_ROW, TopK
 

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Floats, Json, identity, is_identity
+from streamclf.blocks.block import FeatureBlock
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError, LimitError, listing
-from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
 from streamclf.models.least_squares.options import LeastSquaresOptions

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from streamclf.arrays import Array
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks import level_kernels as kernels
+from streamclf.blocks.block import FeatureBlock
 from streamclf.models.losses import Loss
-from streamclf.summaries import kernels
 
 _ACTIVATIONS = 1 << 20  # values of one layer that scoring holds at a time
 

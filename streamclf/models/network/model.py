@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
+from streamclf.blocks.block import FeatureBlock
 from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError
-from streamclf.features.block import FeatureBlock
 from streamclf.models.contract import Predictor
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.holdout import Holdout
 from streamclf.models.training import Stream

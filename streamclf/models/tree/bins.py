@@ -9,9 +9,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import FeatureBlock
 from streamclf.errors import DataError
 from streamclf.expressions.widths import safe_thresholds
-from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.training import Training
 from streamclf.models.tree.binning_kernels import BINS, SLOTS, find_bins, note_distinct

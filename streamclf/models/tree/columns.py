@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 from streamclf.features.encoder import Encoder
 from streamclf.stored_keys import StoredKeys
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.errors import UsageError, listing
-from streamclf.features.classes import Classes
-from streamclf.features.constellations import FORMS
+from streamclf.features.labels.classes import Classes
+from streamclf.features.labels.constellations import FORMS
 from streamclf.sources.sheets.sheet import NOT_FINITE, Line, Sheet, is_number
 
 _COST_FORM = "Put the true classes down the side and the predicted classes along the top."

@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 
 from streamclf import LogisticClassifier, load
+from streamclf.learning.training import TrainingPasses
 from streamclf.models.iterative.journal import Journal
 from streamclf.outputs.checkpoint import CHECKPOINT_NAME
-from streamclf.rows.training import TrainingPasses
 from tests.tables import mixed_frame, write
 
 FIT = ["fit", "d.parquet", "--label", "y", "--model", "logistic", "--json"]

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from streamclf import LeastSquaresClassifier, LogisticClassifier, StreamclfWarning, load
-from streamclf.rows import cache, passes
-from streamclf.rows.spill import ScratchFile
-from streamclf.rows.tasks import ExampleReader
+from streamclf.learning import cache, passes
+from streamclf.learning.spill import ScratchFile
+from streamclf.learning.tasks import ExampleReader
 from tests.tables import mixed_frame, phi, write
 
 HASHED = {"hash": ["user"], "text": ["memo"], "hash_bits": 11}

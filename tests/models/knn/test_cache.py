@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamclf.models.knn import cache
+from streamclf.models.knn.store import cache
 
 
 @pytest.fixture

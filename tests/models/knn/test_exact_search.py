@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from streamclf.models.knn.exact_search import DistinctPoints, ExactSearch
+from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
 
 SCIPY = {"euclidean": "sqeuclidean", "manhattan": "cityblock"}
 

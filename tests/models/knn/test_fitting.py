@@ -9,10 +9,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, UsageError
 from streamclf.models.examples import folds_of
-from streamclf.models.knn import fitting, nndescent, trials
+from streamclf.models.knn import fitting, trials
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import StoredRows
-from streamclf.models.knn.records import SeededDraw
+from streamclf.models.knn.search import nndescent
+from streamclf.models.knn.store.partition import StoredRows
+from streamclf.models.knn.store.records import SeededDraw
 
 
 def blobs(rows, seed, width=12):

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import streamclf
 from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, UsageError
-from streamclf.models.knn import ids
+from streamclf.models.knn.store import ids
 
 X = np.random.default_rng(0).normal(size=(900, 2))
 NAMES = np.array([f"row {number}" for number in range(900)], object)

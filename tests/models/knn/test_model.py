@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamclf import DataError, KNNClassifier, LimitError, StreamclfWarning, UsageError, load
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 
 INDEXES = ["exact", "cells", "nndescent"]
 rng = np.random.default_rng(0)

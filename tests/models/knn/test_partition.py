@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from streamclf.arrays import scramble
+from streamclf.blocks.block import FeatureBlock
 from streamclf.errors import DataError, StreamclfWarning
-from streamclf.features.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.knn import nndescent
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.partition import Partition, PartitionBuilder, Queries
-from streamclf.models.knn.records import SeededDraw
+from streamclf.models.knn.search import nndescent
 from streamclf.models.knn.space import Space
+from streamclf.models.knn.store.partition import Partition, PartitionBuilder, Queries
+from streamclf.models.knn.store.records import SeededDraw
 
 POINTS, QUERIES = np.split(np.random.default_rng(0).normal(size=(3000, 6)), [1500])
 EFFORT = SearchEffort(probes=12, epsilon=0.2, leaves=1)

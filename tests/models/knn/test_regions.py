@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from streamclf import DataError, KNNClassifier, load
-from streamclf.models.knn import building, cache, moving
-from streamclf.models.knn.records import SeededDraw
-from streamclf.models.knn.regions import Regions
+from streamclf.models.knn.search.regions import Regions
+from streamclf.models.knn.store import building, cache, moving
+from streamclf.models.knn.store.records import SeededDraw
 from streamclf.outputs.stored_parts import StoredPart
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")

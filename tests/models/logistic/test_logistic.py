@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from streamclf import DataError, LogisticClassifier, UsageError
+from streamclf.learning.training import TrainingPasses
 from streamclf.models.iterative import curvature, descent, moments, problem
-from streamclf.rows.training import TrainingPasses
 from tests.tables import mixed_frame, phi
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(gives the label away|heavy tail)")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf.features.block import FeatureBlock
+from streamclf.blocks.block import FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.holdout import Holdout
 from streamclf.models.losses import LogisticLoss, SquareLoss

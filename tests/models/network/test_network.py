@@ -63,7 +63,7 @@ def test_files_sorted_by_class(tmp_path, monkeypatch, cluster):
     with pytest.warns(StreamclfWarning, match="--epochs"):
         workers = NetworkClassifier(**options, epochs=3, scheduler=cluster).fit(tmp_path, "y")
     assert_allclose(workers.loss_curve_, threads.loss_curve_[:3], rtol=1e-3)
-    monkeypatch.setattr("streamclf.rows.passes.RowPasses._hold_packed", lambda *_: False)
+    monkeypatch.setattr("streamclf.learning.passes.RowPasses._hold_packed", lambda *_: False)
     with pytest.warns(StreamclfWarning, match="--epochs"):
         streamed = NetworkClassifier(**options, epochs=3, workers=2).fit(tmp_path, "y")
     assert_allclose(streamed.loss_curve_, threads.loss_curve_[:3], rtol=1e-3)

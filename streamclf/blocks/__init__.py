@@ -1,0 +1,1 @@
+"""How a batch's numbers lie in memory, and the products and kernels that work on them."""

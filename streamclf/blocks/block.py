@@ -1,0 +1,233 @@
+"""A batch of feature vectors: a matrix X that is held in parts, and never built whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, read_only
+from streamclf.blocks import level_kernels as kernels
+from streamclf.blocks.sparse import Sparse
+
+# Up to this many columns, BLAS is about twice as fast on the transpose of a product.
+_THIN = 32
+
+
+class Block(Protocol):
+    """Some columns of X, by the products that solvers need. XᵀDX is summed by `Gram`."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        """Xθ + `plus`, for θ of shape (width, m). It may write into `plus`."""
+
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        """Add Xᵀr to `out`, which is in C order, for r of shape (n, m)."""
+
+    def squared(self) -> Block:
+        """Each entry squared, so that its product with d is the diagonal of XᵀDX."""
+
+    def extents(self) -> Floats:
+        """(width,) no less than the largest size of an entry in each column."""
+
+    def take(self, rows: Array | slice) -> Block: ...
+
+
+class Dense:
+    def __init__(self, values: Array) -> None:
+        self._values = values
+
+    @property
+    def values(self) -> Floats:
+        """(n, p), in either memory order."""
+        return self._values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        thin = theta.shape[1] <= _THIN
+        product = np.ascontiguousarray((theta.T @ self.values.T).T) if thin else self.values @ theta
+        return product if plus is None else np.add(product, plus, out=product)
+
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        thin = residuals.shape[1] <= _THIN
+        out += (residuals.T @ self.values).T if thin else self.values.T @ residuals
+
+    def squared(self) -> Dense:
+        return Dense(np.square(self.values))
+
+    def extents(self) -> Floats:
+        return np.abs(self.values).max(axis=0, initial=0)
+
+    def take(self, rows: Array | slice) -> Dense:
+        return Dense(self.values[rows])
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """`codes[c, i]` is the level that category c sets to 1 in row i, or -1 for none.
+
+    Levels are counted over all the categories, and a later one's have higher numbers.
+    """
+
+    codes: Array  # (categories, n) int32, C order
+    width: int
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
+        kernels.add_gathered(self.codes, read_only(theta), out)
+        return out
+
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        kernels.add_level_sums(self.codes, np.ascontiguousarray(residuals), out)
+
+    def squared(self) -> Self:
+        return self
+
+    def extents(self) -> Floats:
+        return np.ones(self.width)
+
+    def take(self, rows: Array | slice) -> OneHot:
+        return OneHot(np.ascontiguousarray(self.codes[:, rows]), self.width)
+
+
+@dataclass(frozen=True)
+class FeatureBlock:
+    """X = [numbers | categories | slots]: a `Block` that is made of blocks."""
+
+    numbers: Dense
+    categories: OneHot
+    sparse: Sparse | None = None
+
+    @staticmethod
+    def of(dense: Array, codes: Array | None = None, levels: int = 0) -> FeatureBlock:
+        if codes is None:
+            dense, codes = np.asarray(dense, np.float64), np.empty((0, len(dense)), np.int32)
+        return FeatureBlock(Dense(dense), OneHot(codes, levels))
+
+    @staticmethod
+    def join(blocks: Sequence[FeatureBlock]) -> FeatureBlock:
+        if len(blocks) == 1:
+            return blocks[0]
+        dense = np.concatenate([block.dense for block in blocks])
+        codes = OneHot(np.hstack([block.codes for block in blocks]), blocks[0].levels)
+        sparse = [block.sparse for block in blocks if block.sparse is not None]
+        return FeatureBlock(Dense(dense), codes, Sparse.join(sparse) if sparse else None)
+
+    @property
+    def dense(self) -> Floats:
+        return self.numbers.values
+
+    @property
+    def codes(self) -> Array:
+        return self.categories.codes
+
+    @property
+    def levels(self) -> int:
+        return self.categories.width
+
+    @property
+    def slots(self) -> int:
+        return 0 if self.sparse is None else self.sparse.width
+
+    @property
+    def _parts(self) -> list[Block]:
+        others: list[Block | None] = [self.categories if self.levels else None, self.sparse]
+        return [self.numbers, *(part for part in others if part is not None)]
+
+    def __len__(self) -> int:
+        return len(self.categories)
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self._parts)
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.numbers, self.categories, self.sparse)
+        return sum(part.nbytes for part in parts if part is not None)
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        for part in self._parts:
+            plus, theta = part.dot(theta[: part.width], plus), theta[part.width :]
+        assert plus is not None
+        return plus
+
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        for part in self._parts:
+            part.add_transpose_dot(residuals, out[: part.width])
+            out = out[part.width :]
+
+    def squared(self) -> FeatureBlock:
+        sparse = None if self.sparse is None else self.sparse.squared()
+        return FeatureBlock(self.numbers.squared(), self.categories.squared(), sparse)
+
+    def extents(self) -> Floats:
+        return np.concatenate([part.extents() for part in self._parts])
+
+    def take(self, rows: Array | slice) -> FeatureBlock:
+        sparse = None if self.sparse is None else self.sparse.take(rows)
+        return FeatureBlock(self.numbers.take(rows), self.categories.take(rows), sparse)
+
+    def with_dense(self, dense: Array) -> FeatureBlock:
+        return replace(self, numbers=Dense(dense))
+
+    def less(self, centre: Floats) -> FeatureBlock:
+        """With `centre` taken from the leading columns, which must be numbers."""
+        if not centre.any():
+            return self
+        return self.with_dense(self.dense - np.pad(centre, (0, self.numbers.width - len(centre))))
+
+    def with_constant(self) -> FeatureBlock:
+        """[1 | X]."""
+        order: Literal["C", "F"] = "C" if self.dense.flags.c_contiguous else "F"
+        dense = np.empty((len(self), 1 + self.numbers.width), order=order)
+        dense[:, 0], dense[:, 1:] = 1, self.dense
+        return self.with_dense(dense)
+
+    def to_dense(self, dtype: type = np.float64) -> Array:
+        """X itself, as a new array in C order: for distances, and for small blocks."""
+        split = self.numbers.width
+        full: Array = np.zeros((len(self), self.width), dtype)
+        full[:, :split] = self.dense
+        for column in self.codes:
+            rows = np.flatnonzero(column >= 0)
+            full[rows, split + column[rows]] = 1
+        if self.sparse is not None:
+            full[:, split + self.levels :] = self.sparse.to_scipy().toarray()
+        return full
+
+    def to_scipy(self) -> Any:
+        """X itself, as a CSR matrix."""
+        from scipy.sparse import csr_matrix, hstack
+
+        present = self.codes.T >= 0
+        ones = np.ones(present.sum())
+        levels = Sparse.of(present.sum(axis=1), self.codes.T[present], ones, self.levels)
+        others = (part.to_scipy() for part in (levels, self.sparse) if part is not None)
+        return hstack([csr_matrix(self.dense), *others], "csr")

@@ -1,0 +1,236 @@
+"""The one visit to each number that gives the sums of `MomentsBuilder`.
+
+`tile[panel, i]` is eight numbers of row i. The rows of a cell lie together in it.
+"""
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.blocks.buffers import (
+    ADJACENT,
+    HIGH,
+    LOW,
+    NULLS,
+    TOTAL,
+    read_adjacent,
+    read_column,
+    turned,
+)
+from streamclf.native.function import native
+from streamclf.native.lanes import (
+    LANES,
+    greater,
+    if_nan,
+    lesser,
+    load,
+    many_registers,
+    pointer,
+    spread,
+    store,
+)
+
+
+@native
+def add_moments(
+    sources: Array,
+    count: int,
+    places: Array,
+    strip: Floats,
+    tile: Floats,
+    measures: Floats,
+    start: int,
+    marked: Array,
+    codes: Array,
+    slots: Array,
+    w: Floats,
+    slot_cells: Array,
+    ends: Array,
+    roots: Floats,
+    origins: Floats,
+    products: Floats,
+    cross: Floats,
+    slot_sums: Floats,
+    slot_levels: Floats,
+) -> int:
+    """Adds the rows from `start` on, and returns where it stopped: early for a null with no mark.
+
+    `w` is empty if all weights are 1. `places`, `strip`, `ends` and `roots` are room to work in.
+    """
+    width = len(sources) + len(marked)
+    while start < count:
+        rows = min(len(places), count - start)
+        own, weights = slots[start : start + rows], w[start : start + rows]
+        _sort(own, slot_cells, ends, places)
+        for i in range(rows):
+            roots[places[i]] = np.sqrt(weights[i]) if len(w) else 1.0
+        _fill(sources, start, rows, places, strip, tile)
+        _mark(tile, rows, marked, len(sources))
+        for cell in range(len(origins)):
+            first, last = ends[cell], ends[cell + 1]
+            if first < last:
+                _place_origin(tile, first, last, roots, origins[cell])
+                _centre(tile, first, last, origins[cell], measures)
+        unmarked = 0
+        for j in range(len(sources)):
+            unmarked += measures[NULLS, j] > 0
+        for q in range(len(marked)):
+            unmarked -= measures[NULLS, marked[q]] > 0
+        if unmarked:
+            break
+        _add_sums(tile, places, own, weights, slot_sums)
+        if len(codes):
+            _add_levels(tile, places, own, weights, codes, start, slot_cells, cross, slot_levels)
+        for panel in range(len(tile) if len(w) else 0):
+            for i in range(rows):
+                store(tile, (panel, i, 0), load(tile, (panel, i, 0)) * roots[i])
+        for cell in range(len(origins)):
+            if ends[cell] < ends[cell + 1]:
+                _add_products(tile, ends[cell], ends[cell + 1], width, products[cell])
+        start += rows
+    return start
+
+
+def _sort(slots: Array, slot_cells: Array, ends: Array, places: Array) -> None:
+    """Places that put the rows of cell c from `ends[c]` up to the next."""
+    for i in range(len(places)):
+        places[i] = i
+    for cell in range(len(ends)):
+        ends[cell] = 0
+    if len(ends) == 2:
+        ends[1] = len(slots)
+        return
+    for slot in slots:
+        ends[slot_cells[slot] + 1] += 1
+    first = 0
+    for cell in range(1, len(ends)):
+        ends[cell], first = first, first + ends[cell]
+    for i in range(len(slots)):
+        cell = slot_cells[slots[i]] + 1
+        places[i] = ends[cell]
+        ends[cell] += 1
+
+
+def _fill(
+    sources: Array, start: int, rows: int, places: Array, strip: Floats, tile: Floats
+) -> None:
+    """Row `start + i` goes to the tile's row `places[i]`, with NaN for a null."""
+    for first in range(0, len(sources), LANES):
+        panel = pointer(tile[first // LANES].ctypes.data, np.float64)
+        if sources[first, ADJACENT] >= LANES:
+            values = read_adjacent(sources[first], start, rows, strip)
+            for i in range(rows):
+                store(panel, places[i] * LANES, load(values, i * LANES))
+            continue
+        for lane in range(LANES):
+            if first + lane < len(sources):
+                read_column(sources[first + lane], start, rows, strip[lane])
+            else:
+                for i in range(0, rows, LANES):
+                    store(strip, (lane, i), spread(0.0))
+        values = pointer(strip.ctypes.data, np.float64)
+        for i in range(0, rows, LANES):  # the rows past the last go to places that are never read
+            for k, row in enumerate(turned(values, i, strip.shape[1])):
+                store(panel, places[i + k] * LANES, row)
+
+
+def _mark(tile: Floats, rows: int, marked: Array, first: int) -> None:
+    """From column `first` on, one for each marked number: 1 where it is present."""
+    for q in range(len(marked)):
+        values, out = tile[marked[q] // LANES], tile[(first + q) // LANES]
+        lane, own = marked[q] % LANES, (first + q) % LANES
+        for i in range(rows):
+            out[i, own] = 0.0 if np.isnan(values[i, lane]) else 1.0
+
+
+def _centre(tile: Floats, first: int, last: int, origin: Floats, measures: Floats) -> None:
+    """Measure these rows, take the origin from them, and put 0 for each null."""
+    zero, one = spread(0.0), spread(1.0)
+    for panel in range(len(tile)):
+        j = panel * LANES
+        low, high = load(measures, (LOW, j)), load(measures, (HIGH, j))
+        middle, total, nulls = load(origin, j), zero, zero
+        for i in range(first, last):
+            values = load(tile, (panel, i, 0))
+            low, high = lesser(values, low), greater(values, high)
+            total += if_nan(values, zero, values)
+            nulls = if_nan(values, nulls + one, nulls)
+            store(tile, (panel, i, 0), if_nan(values, zero, values - middle))
+        store(measures, (LOW, j), low)
+        store(measures, (HIGH, j), high)
+        store(measures, (TOTAL, j), load(measures, (TOTAL, j)) + total)
+        store(measures, (NULLS, j), load(measures, (NULLS, j)) + nulls)
+
+
+def _place_origin(tile: Floats, first: int, last: int, roots: Floats, origin: Floats) -> None:
+    """A number with no origin yet takes the mean of these rows: exactly, if they are all alike."""
+    for j in range(len(origin)):
+        if np.isnan(origin[j]):
+            base, total, weight = np.nan, 0.0, 0.0
+            for i in range(first, last):
+                value = tile[j // LANES, i, j % LANES]
+                if not np.isnan(value):
+                    base = value if np.isnan(base) else base
+                    total += (value - base) * roots[i] ** 2
+                    weight += roots[i] ** 2
+            origin[j] = base + (total / weight if weight else 0.0)
+
+
+def _add_sums(tile: Floats, places: Array, slots: Array, w: Floats, out: Floats) -> None:
+    for panel in range(len(tile)):
+        for i in range(len(slots)):
+            at, values = (slots[i], panel * LANES), load(tile, (panel, places[i], 0))
+            store(out, at, load(out, at) + (values * w[i] if len(w) else values))
+    for i in range(len(slots)):
+        out[np.uint32(slots[i]), -1] += w[i] if len(w) else 1.0
+
+
+def _add_levels(
+    tile: Floats,
+    places: Array,
+    slots: Array,
+    w: Floats,
+    codes: Array,
+    start: int,
+    slot_cells: Array,
+    cross: Floats,
+    slot_levels: Floats,
+) -> None:
+    for i in range(len(slots)):
+        weight, slot, row = w[i] if len(w) else 1.0, np.uint32(slots[i]), np.uint64(start + i)
+        for panel in range(len(tile)):
+            values, cell = load(tile, (panel, places[i], 0)) * weight, slot_cells[slot]
+            for column in range(len(codes)):
+                if codes[column, row] >= 0:
+                    at = (cell, codes[column, row], panel * LANES)
+                    store(cross, at, load(cross, at) + values)
+        for column in range(len(codes)):
+            if codes[column, row] >= 0:
+                slot_levels[slot, np.uint32(codes[column, row])] += weight
+
+
+def _add_products(tile: Floats, first: int, last: int, width: int, out: Floats) -> None:
+    """Σ u uᵀ, in the squares of 8 by 8 on and below the diagonal."""
+    top = 0
+    while top < width:
+        left, lane = tile[top // LANES, first:last], top % LANES
+        is_tall = many_registers() and width - top > LANES // 2
+        for panel in range(top // LANES + 1):
+            right = tile[panel, first:last]
+            a = b = c = d = e = f = g = h = spread(0.0)  # which stay in registers
+            if is_tall:
+                for i in range(len(left)):
+                    values = load(right, (i, 0))
+                    a, b = a + values * left[i, 0], b + values * left[i, 1]
+                    c, d = c + values * left[i, 2], d + values * left[i, 3]
+                    e, f = e + values * left[i, 4], f + values * left[i, 5]
+                    g, h = g + values * left[i, 6], h + values * left[i, 7]
+            else:
+                for i in range(len(left)):
+                    values = load(right, (i, 0))
+                    a, b = a + values * left[i, lane], b + values * left[i, lane + 1]
+                    c, d = c + values * left[i, lane + 2], d + values * left[i, lane + 3]
+            for k, sums in enumerate((a, b, c, d, e, f, g, h)):
+                if is_tall or k < LANES // 2:
+                    at = (top + k, panel * LANES)
+                    store(out, at, load(out, at) + sums)
+        top += LANES if is_tall else LANES // 2

@@ -1,0 +1,74 @@
+"""A batch's feature columns before they are filled and scaled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.blocks import level_kernels as kernels
+from streamclf.blocks.numbers import Numbers
+from streamclf.blocks.sparse import Sparse
+
+# Up to here a product with the classes' indicators beats a scatter-add, and needs no kernel.
+_FEW_CLASSES = 24
+
+
+@dataclass(frozen=True)
+class RawBlock:
+    numbers: Numbers
+    codes: Array  # (columns, n) int32, as in a feature block
+    sparse: Sparse | None = None  # as in a feature block
+
+    @staticmethod
+    def of(numbers: Floats, codes: Array) -> RawBlock:
+        """Of (n, p) numbers, with NaN for a null."""
+        return RawBlock(Numbers([numbers], len(numbers)), codes)
+
+    def __len__(self) -> int:
+        return self.numbers.rows
+
+
+def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
+    """Take the origin from (n, p) values, and put 0 for a null. Returns where the nulls were.
+
+    A number whose origin is NaN is first given its mean: exactly, if its values are all alike.
+    """
+    missing = np.isnan(values)
+    if len(new := np.flatnonzero(np.isnan(origin))):
+        present, weights = ~missing[:, new], np.ones(len(values)) if w is None else w
+        base = values[present.argmax(axis=0), new]
+        offsets = np.where(present, values[:, new] - base, 0)
+        origin[new] = base + ratio(weights @ offsets, weights @ present)
+    values -= origin
+    np.copyto(values, 0, where=missing)
+    return missing
+
+
+def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floats:
+    """(K, p) weighted sums of (p, n) values."""
+    if classes <= _FEW_CLASSES:
+        members = np.zeros((len(y), classes))
+        members[np.arange(len(y)), y] = 1 if w is None else w
+        return (values @ members).T
+    sums = np.zeros((classes, len(values)))
+    by_row = np.multiply(values.T, 1 if w is None else w[:, None], order="C")
+    kernels.add_level_sums(np.array(y[None, :], np.int32), by_row, sums)
+    return sums
+
+
+def level_class_weights(
+    codes: Array, y: Array, w: Floats | None, levels: int, classes: int
+) -> Floats:
+    """(levels, K) weight of each level in each class."""
+    cells = np.zeros((levels + 1) * classes)
+    for column in codes:
+        cells += np.bincount((column + np.int64(1)) * classes + y, w, len(cells))
+    return cells.reshape(levels + 1, classes)[1:]
+
+
+def ratio(top: Array, bottom: Array) -> Floats:
+    """top / bottom, and 0 where bottom is 0."""
+    out = np.zeros(np.broadcast(top, bottom).shape)
+    return np.divide(top, bottom, out=out, where=bottom != 0)

@@ -1,0 +1,153 @@
+"""Columns of X that are nearly all 0, held row by row as their other entries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, read_only
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Row i has the entries from `starts[i]` up to the next. Those that share a slot add up."""
+
+    starts: Array  # (n + 1,) int64, from 0
+    slots: Array  # (entries,) int32, each below `width`
+    values: Array  # (entries,) float32 or float64
+    width: int
+    # (entries,) which of the blocks that were set `beside` each other an entry is from.
+    origins: Array
+
+    @staticmethod
+    def of(counts: Array, slots: Array, values: Array, width: int) -> Sparse:
+        """From the number of entries in each row."""
+        return Sparse(_starts(counts), slots, values, width, np.zeros(len(slots), np.uint8))
+
+    @staticmethod
+    def beside(blocks: Sequence[Sparse], first_slots: Sequence[int], width: int) -> Sparse:
+        """The same rows' blocks as one, in which each has the slots from its first on."""
+        if len(blocks) == 1:
+            return blocks[0]
+        starts = np.sum([block.starts for block in blocks], axis=0)
+        slots = np.empty(starts[-1], np.int32)
+        values = np.empty(starts[-1], np.result_type(*(block.values for block in blocks)))
+        origins = np.empty(starts[-1], np.min_scalar_type(len(blocks)))
+        free = starts[:-1].copy()
+        for origin, (block, first) in enumerate(zip(blocks, first_slots, strict=True)):
+            places = _places(free, block.starts)
+            slots[places], values[places] = block.slots + np.int32(first), block.values
+            origins[places] = origin
+            free += block.counts
+        return Sparse(starts, slots, values, width, origins)
+
+    @staticmethod
+    def join(blocks: Sequence[Sparse]) -> Sparse:
+        """The blocks' rows, one after another."""
+        fields = zip(*((b.counts, b.slots, b.values, b.origins) for b in blocks), strict=True)
+        counts, slots, values, origins = map(np.concatenate, fields)
+        return Sparse(_starts(counts), slots, values, blocks[0].width, origins)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> Array:
+        return np.diff(self.starts)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self._entries, self.origins))
+
+    @property
+    def _entries(self) -> tuple[Array, Array, Array]:
+        return read_only(self.starts), read_only(self.slots), read_only(self.values)
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        from streamclf.blocks import sparse_kernels
+
+        out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
+        sparse_kernels.add_products(*self._entries, read_only(theta), out)
+        return out
+
+    def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
+        """Add Xᵀr to `out`, which is in C order."""
+        from streamclf.blocks import sparse_kernels
+
+        sparse_kernels.add_slot_sums(*self._entries, read_only(residuals), out)
+
+    def squared(self) -> Sparse:
+        return replace(self, values=self.values * self._totals())
+
+    def extents(self) -> Floats:
+        extents = np.zeros(self.width)
+        np.maximum.at(extents, self.slots, np.abs(self._totals()))
+        return extents
+
+    def _totals(self) -> Floats:
+        """For each entry, the sum of those in its row and slot."""
+        from streamclf.blocks import sparse_kernels
+
+        totals = np.empty(len(self.slots))
+        sparse_kernels.fill_totals(*self._entries, np.zeros(self.width), totals)
+        return totals
+
+    def take(self, rows: Array | slice) -> Sparse:
+        starts, firsts = _starts(self.counts[rows]), self.starts[:-1][rows]
+        is_run = isinstance(rows, slice) and rows.step is None and len(firsts)
+        kept = slice(firsts[0], firsts[0] + starts[-1]) if is_run else _places(firsts, starts)
+        return Sparse(starts, self.slots[kept], self.values[kept], self.width, self.origins[kept])
+
+    def renumbered(self, places: Array, first: int, width: int) -> Sparse:
+        """Each entry in the slot `places[slot] - first`, or left out where that place is -1."""
+        slots = places.take(self.slots)
+        kept = np.flatnonzero(slots >= 0)
+        if len(kept) == len(slots):
+            return replace(self, slots=slots - np.int32(first), width=width)
+        starts, slots = np.searchsorted(kept, self.starts), slots[kept] - np.int32(first)
+        return Sparse(starts, slots, self.values[kept], width, self.origins[kept])
+
+    def add_pairs(self, codes: Array, weights: Floats, out: Floats) -> None:
+        """Add XᵀD[C | X] to `out`, where C is the one-hot matrix of these rows' codes."""
+        from streamclf.blocks import sparse_kernels
+
+        scratch = np.zeros(self.width), np.empty(self.width, np.uint32), np.empty(self.width)
+        sparse_kernels.add_pairs(
+            *self._entries, read_only(codes), read_only(weights), *scratch, out
+        )
+
+    def counted(self, slots: int) -> Sparse:
+        """With the value 1 for every entry in that many leading slots."""
+        return replace(self, values=np.where(self.slots < slots, 1, self.values))
+
+    def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
+        """out[slot, class] += w·value, for sums in C order.
+
+        From column `classes` on, `out` has the same sums for the origins from 1 on.
+        """
+        cells = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
+        weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))
+        np.add.at(out.reshape(-1), cells, weighted)
+        if out.shape[1] > classes:
+            cells = self.slots * np.int64(out.shape[1]) + (classes - 1) + self.origins
+            np.add.at(out.reshape(-1), cells, weighted * (self.origins > 0))
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        entries = (self.values, self.slots, self.starts)
+        matrix = csr_matrix(entries, (len(self), self.width), np.float64, copy=True)
+        matrix.sum_duplicates()
+        return matrix
+
+
+def _starts(counts: Array) -> Array:
+    return np.concatenate([[0], counts]).cumsum(dtype=np.int64)
+
+
+def _places(firsts: Array, starts: Array) -> Array:
+    """Runs of consecutive numbers, from each of `firsts`, as long as the rows of `starts`."""
+    return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])

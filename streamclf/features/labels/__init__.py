@@ -1,0 +1,1 @@
+"""The classes of a label, and ψ, which gives each class a vector."""

@@ -1,0 +1,146 @@
+"""The step that makes a number a category of quantile bins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.expressions.widths import restored, to_float32
+from streamclf.features import values
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.numbers import Numeric, vectors
+from streamclf.features.steps.step import Edges
+from streamclf.stored_keys import StoredKeys
+
+_KEPT_APART = 0.95  # of a large sample's distinct values, a few share a float32 by chance
+
+
+@dataclass(frozen=True)
+class Binned(Categorical):
+    """Bin i holds the values above edge i - 1, up to edge i. A level's text is its bin's number."""
+
+    edges: tuple[float, ...] = ()
+    entry: int | None = None  # of a matrix's row, which is a vector of `length`
+    length: int | None = None
+    rounds: bool = False  # each number to float32, so that it has one bin in either width
+
+    kind = "bins"
+    stored_values = StoredKeys("column name edges levels entry length").or_else(rounds=False)
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore({"entry": None, "length": None} | values, arrays)
+
+    @property
+    def source(self) -> Hashable:
+        return self.column, self.entry
+
+    def most_levels(self, max_levels: int) -> int:
+        return len(self.edges) + 2
+
+    def with_edges(self, edges: Edges) -> Binned:
+        own, rounds = edges[self.source]
+        return replace(self, edges=own, rounds=rounds)
+
+    def numbers(self, table: pa.RecordBatch) -> Floats:
+        array = table.column(self.column)
+        if self.entry is None or self.length is None:
+            return values.numbers_of(array)
+        if getattr(array.type, "list_size", None) == self.length:
+            return values.numbers_of(pc.list_element(array, self.entry))
+        matrix = vectors(array, self.column, self.length, lambda _: "one of its rows")
+        return matrix[:, self.entry].astype(np.float64)
+
+    def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
+        numbers = self.numbers(table)
+        bins = np.searchsorted(self.edges, to_float32(numbers) if self.rounds else numbers)
+        bins[np.isnan(numbers)] = len(self.edges) + 1
+        return self._texts, bins
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        return pa.array([*map(str, range(len(self.edges) + 1)), None], values.TEXT)
+
+    def level_name(self, level: str | None) -> str:
+        if level is None:
+            return "(null)"
+        low, high = (-math.inf, *self.edges, math.inf)[int(level) : int(level) + 2]
+        if math.nextafter(low, math.inf) == high:
+            return _shown(high)
+        (first, first_in), (last, last_out) = _boundary(low), _boundary(high)
+        return f"{'[' if first_in else '('}{first}, {last}{')' if last_out else ']'}"
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        return Numeric(self.column, self.length).check(type_of, where)
+
+
+def _shown(value: float) -> str:
+    is_narrow = abs(value) < 1e7 and float(np.float32(value)) == value
+    return (str(np.float32(value)) if is_narrow else repr(value)).removesuffix(".0")
+
+
+def _boundary(edge: float) -> tuple[str, bool]:
+    """The edge, or the float just above it (and then True) where that is shorter to write."""
+    own, above = _shown(edge), _shown(math.nextafter(edge, math.inf))
+    return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
+
+
+def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[float, ...], bool]:
+    """The edges, and whether they are for numbers rounded to float32.
+
+    They are, unless that would merge values, as it does with seconds from 1970.
+    """
+    distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
+    narrow = np.unique(to_float32(distinct))
+    rounds = bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())
+    numbers = to_float32(numbers).astype(np.float64) if rounds else numbers
+    return quantile_edges(numbers, weights, count), rounds
+
+
+def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float, ...]:
+    """Of up to `count` bins. A value that fills a bin has one alone, and others share the rest."""
+    finite = np.isfinite(numbers)
+    found, indices = np.unique(numbers[finite] + 0.0, return_inverse=True)
+    if len(found) <= count:
+        return tuple(found[:-1].tolist())
+    below = np.append(0, np.bincount(indices, weights[finite]).cumsum())
+    alone = _filling_values(np.diff(below), count)
+    runs = _runs_between(alone, len(found))
+    sizes, shares = np.array([below[stop] - below[start] for start, stop in runs]), [1] * len(runs)
+    for _ in range(count - len(alone) - len(runs)):
+        shares[int((sizes / shares).argmax())] += 1
+    edges = [found[alone]]
+    for (start, stop), size, bins in zip(runs, sizes, shares, strict=True):
+        # Less a little, so that rounding in the sums of weights cannot move an edge.
+        wanted = below[start] + size * (np.arange(1, bins) / bins - 1e-12)
+        tops = (below.searchsorted(wanted) - 1).clip(start)
+        edges += [found[tops[tops < stop - 1]], np.nextafter(found[stop : stop + 1], -np.inf)]
+    every = np.unique(np.concatenate(edges))
+    return tuple(every[every < found[-1]].tolist())
+
+
+def _filling_values(weights: Floats, count: int) -> list[int]:
+    """Those that weigh as much as a bin of the lighter ones, while bins are left for these."""
+    chosen: list[int] = []
+    rest = weights.sum()
+    for place in np.argsort(-weights, kind="stable")[: count - 1].tolist():
+        if weights[place] * (count - len(chosen)) < rest * (1 - 1e-12):
+            break
+        chosen, rest = [*chosen, place], rest - weights[place]
+    while len(chosen) + len(_runs_between(chosen, len(weights))) > count:
+        chosen.pop()
+    return chosen
+
+
+def _runs_between(places: list[int], end: int) -> list[tuple[int, int]]:
+    stops = [*sorted(places), end]
+    starts = [0, *(stop + 1 for stop in stops)]
+    return [(start, stop) for start, stop in zip(starts, stops, strict=False) if start < stop]

@@ -1,0 +1,116 @@
+"""The step that makes the combination of some columns' values one more category."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Json
+from streamclf.features import values
+from streamclf.features.forms import Form
+from streamclf.features.steps.bins import Binned
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.step import Edges
+from streamclf.features.values import Spellings, spellings_in
+from streamclf.stored_keys import StoredKeys
+
+_NULL = "\\N"
+_PART = StoredKeys("column name time_part zone spellings").or_else(form=None)
+_BINNED_PART = StoredKeys("column name edges").or_else(rounds=False)
+
+
+@dataclass(frozen=True)
+class Cross(Categorical):
+    """A level's text is those of its parts between colons, which they escape. Null is \\N.
+
+    Its `column` is its own name, since it belongs to no one column.
+    """
+
+    crossed: tuple[Categorical, ...] = ()  # these have no levels: they only tell values apart
+
+    kind = "cross"
+    stored_values = StoredKeys("column name levels pooled", crossed="_stored_parts")
+    noun = "The cross"
+
+    @property
+    def _stored_parts(self) -> list[Json]:
+        return [(_BINNED_PART if isinstance(p, Binned) else _PART).write(p) for p in self.crossed]
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        parts = tuple(
+            Binned(**_BINNED_PART.read(part | {"edges": tuple(part["edges"])}))
+            if "edges" in part
+            else Categorical(**_PART.read(part | {"spellings": spellings_in(part)}))
+            for part in values["crossed"]
+        )
+        levels, pooled = tuple(values["levels"]), values["pooled"]
+        return cls(values["column"], values["name"], levels=levels, pooled=pooled, crossed=parts)
+
+    @property
+    def parts(self) -> tuple[Categorical, ...]:
+        return self.crossed
+
+    def with_edges(self, edges: Edges) -> Cross:
+        return replace(self, crossed=tuple(part.with_edges(edges) for part in self.crossed))
+
+    def with_forms(self, by_column: Mapping[str, Form]) -> Cross:
+        return replace(self, crossed=tuple(part.with_forms(by_column) for part in self.crossed))
+
+    @cached_property
+    def parts_with_levels(self) -> list[Categorical]:
+        """Each part, with the values that it has in the cross's levels."""
+        pieces = [_pieces(level) for level in self.levels]
+        return [
+            replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed)
+        ]
+
+    def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
+        (texts, indices), *others = (_escaped(*p.texts(table)) for p in self.parts_with_levels)
+        colon = pa.scalar(":", values.TEXT)
+        for more, more_indices in others:
+            pairs, indices = values.factorise(
+                pa.array(indices * np.int64(len(more)) + more_indices)
+            )
+            left, right = np.divmod(pairs.to_numpy(), len(more))
+            texts = pc.binary_join_element_wise(texts.take(left), more.take(right), colon)
+        return texts, indices
+
+    @property
+    def spelt(self) -> Mapping[str, Spellings]:
+        return {name: known for part in self.crossed for name, known in part.spelt.items()}
+
+    def knowing(self, spellings: Mapping[str, Spellings]) -> Cross:
+        met = self.parts_with_levels
+        return replace(self, crossed=tuple(replace(p.knowing(spellings), levels=()) for p in met))
+
+    def level_name(self, level: str | None) -> str:
+        named = zip(self.crossed, _pieces(level), strict=True)
+        return ":".join(part.level_name(piece) for part, piece in named)
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        for part in self.crossed:
+            yield from part.check(type_of, where)
+
+
+def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
+    for sign in "\\:":
+        texts = pc.replace_substring(texts, sign, "\\" + sign)
+    return texts.fill_null(_NULL), indices.astype(np.int64)
+
+
+def _pieces(level: str | None) -> list[str | None]:
+    pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
+    return [None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece) for piece in pieces]
+
+
+def joined(texts: list[str | None]) -> str:
+    """The text of one row's level, from those of its parts."""
+    return ":".join(_NULL if text is None else re.sub(r"[\\:]", r"\\\g<0>", text) for text in texts)

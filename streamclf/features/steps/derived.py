@@ -1,0 +1,122 @@
+"""The step that computes a column from others, for later steps to read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from streamclf.arrays import Array, Json
+from streamclf.errors import UsageError
+from streamclf.expressions.expression import Expression, parse_value
+from streamclf.features.options import definition
+from streamclf.features.steps.step import ColumnStep, ColumnTypeError, refuse_unknown_zone
+from streamclf.features.values import decoded, value_type
+from streamclf.stored_keys import StoredKeys
+
+
+@dataclass(frozen=True)
+class Derived(ColumnStep):
+    name: str
+    text: str  # its expression, in canonical form
+    zones: tuple[str | None, ...] = ()  # that each of its columns had in training
+    float32_columns: tuple[str, ...] = ()  # those that had that type in training
+    as_format_2: bool = False  # as in `Rows`
+
+    kind = "derived"
+    stored_values = StoredKeys("name zones", expression="text").or_else(
+        float32_columns=(), as_format_2=True
+    )
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore({"zones": ()} | values, arrays)
+
+    @staticmethod
+    def of(definitions: Sequence[str], taken: Collection[str]) -> list[Derived]:
+        """From the texts of `--derive`, for data whose columns are `taken`."""
+        pairs = [definition(text) for text in definitions]
+        names = [name for name, _ in pairs]
+        steps = [Derived(name, parse_value(text).canonical) for name, text in pairs]
+        for place, step in enumerate(steps):
+            if step.name in taken or step.name in names[:place]:
+                raise UsageError(
+                    f"--derive makes {step.name!r}, and there is such a column already. Choose "
+                    "another name."
+                )
+            if not step.columns:
+                raise UsageError(f"--derive {definitions[place]!r} uses no column. Name one.")
+            for name in (name for name in step.columns if name in names[place:]):
+                other = "itself" if name == step.name else f"{name!r}, which is derived after it"
+                raise UsageError(
+                    f"--derive {step.name!r} refers to {other}. It may use the data's columns, "
+                    "and those derived before it."
+                )
+        return steps
+
+    @cached_property
+    def expression(self) -> Expression:
+        return parse_value(self.text)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.expression.columns
+
+    def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
+        """With its columns' zones and float widths, to which later values are converted."""
+        zones = tuple(_zone(type_of(name)) for name in self.columns)
+        narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
+        return replace(self, zones=zones, float32_columns=narrow)
+
+    def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
+        return self.expression.check({name: type_of(name) for name in self.columns})
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        try:
+            self.type(type_of)
+        except UsageError as error:  # the expression suited the training data
+            refusal = ColumnTypeError(f"The model cannot derive {self.name!r}{where}. {error}")
+            suspects = (name for name in self.columns if self._works_without(name, type_of))
+            refusal.column = next(suspects, self.name)
+            raise refusal from None
+        for name, zone in zip(self.columns, self.zones, strict=False):
+            kind = value_type(type_of(name))
+            if pa.types.is_timestamp(kind) and zone and not kind.tz:
+                if not self.as_format_2:
+                    refuse_unknown_zone(name, zone, None, where)
+                yield (
+                    f"Column {name!r} had a time zone in training and has none here; "
+                    f"{self.name!r} is derived from its clock times as they stand."
+                )
+
+    def _works_without(self, column: str, type_of: Callable[[str], pa.DataType]) -> bool:
+        try:
+            self.type(lambda name: pa.null() if name == column else type_of(name))
+        except UsageError:
+            return False
+        return True
+
+    def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
+        """It takes the place of a column of its name, which later data may have."""
+        given = table
+        for name, zone in zip(self.columns, self.zones, strict=False):
+            if zone and _zone(given.column(name).type) not in (None, zone):
+                moments = decoded(given.column(name))
+                moments = moments.cast(pa.timestamp(moments.type.unit, zone))
+                given = given.set_column(given.schema.get_field_index(name), name, moments)
+        for name in self.float32_columns:
+            if given.column(name).type == pa.float64():
+                narrow = given.column(name).cast(pa.float32(), safe=False)
+                given = given.set_column(given.schema.get_field_index(name), name, narrow)
+        column = self.expression.evaluate(given, self.as_format_2)
+        place = table.schema.get_field_index(self.name)
+        if place < 0:
+            return table.append_column(self.name, column)
+        return table.set_column(place, self.name, column)
+
+
+def _zone(kind: pa.DataType) -> str | None:
+    return getattr(value_type(kind), "tz", None)

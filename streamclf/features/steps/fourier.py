@@ -1,0 +1,61 @@
+"""Random Fourier features, whose mean product approaches the RBF kernel exp(-‖a - b‖² / 2σ²).
+
+Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Floats
+from streamclf.blocks.block import FeatureBlock
+from streamclf.features.steps.step import Feature, Step
+from streamclf.stored_keys import StoredKeys
+
+BANDWIDTH_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class RandomFeatures(Step):
+    """x ↦ √2·cos(Ωᵀx + b): of the size of a standardised number, so that λ means the same."""
+
+    frequencies: Floats  # Ω, (d, N)
+    phases: Floats  # b, (N,)
+    bandwidth: float  # σ
+
+    kind = "random-features"
+    stored_values = StoredKeys("bandwidth")
+    stored_arrays = StoredKeys("frequencies phases")
+
+    @staticmethod
+    def draw(width: int, count: int, bandwidth: float, seed: int) -> RandomFeatures:
+        random = np.random.default_rng(seed)
+        frequencies = random.standard_normal((width, count)) / bandwidth
+        return RandomFeatures(frequencies, random.uniform(0, 2 * np.pi, count), bandwidth)
+
+    @property
+    def count(self) -> int:
+        return len(self.phases)
+
+    def features(self, earlier: Sequence[Feature]) -> list[Feature]:
+        return [Feature(j, f"random[{j}]", "random features") for j in range(self.count)]
+
+    def transform(self, x: FeatureBlock) -> FeatureBlock:
+        waves = x.dot(self.frequencies)
+        waves += self.phases
+        np.cos(waves, out=waves)
+        waves *= np.sqrt(2)
+        return FeatureBlock.of(waves)
+
+
+def median_bandwidth(sample: FeatureBlock) -> float:
+    """The σ at which the kernel is 1/e for the median distance between two different rows."""
+    x = sample.to_dense()
+    x -= x.mean(axis=0)
+    norms = (x**2).sum(axis=1)
+    squares = (norms[:, None] + norms - 2 * x @ x.T)[np.triu_indices(len(x), 1)]
+    apart = squares[squares > 1e-12 * norms.max()]
+    return (float(np.sqrt(np.median(apart))) if len(apart) else 1.0) / 2**0.5

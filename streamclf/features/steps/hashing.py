@@ -1,0 +1,128 @@
+"""The step that gives each value of a column, or of its lists, a slot chosen by a hash."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, Json, read_only
+from streamclf.blocks.sparse import Sparse
+from streamclf.features import forms, values
+from streamclf.features.steps.raw_builder import Locate
+from streamclf.features.steps.step import ColumnTypeError, SparseStep, require_type
+from streamclf.features.values import Spellings, spellings_in
+from streamclf.stored_keys import StoredKeys
+
+_BITS = (12, 20)  # the default's range
+_PARAMETER_BITS = 23  # within it, slots × classes stays under this power of 2
+_NULL = pa.scalar(b"\xff", pa.large_binary())  # no text is this in UTF-8
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
+
+
+def default_bits(classes: int) -> int:
+    return int(np.clip(_PARAMETER_BITS - (max(classes, 2) - 1).bit_length(), *_BITS))
+
+
+@dataclass(frozen=True)
+class HashingStep(SparseStep):
+    """All such steps of a φ have the same `bits`, and share their slots."""
+
+    bits: int = 0  # until the classes are counted
+
+    @property
+    def width(self) -> int:
+        return 1 << self.bits
+
+    @property
+    def seed(self) -> int:
+        digest = hashlib.blake2b(f"{self.kind} {self.column}".encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little", signed=True)
+
+
+@dataclass(frozen=True)
+class Hashed(HashingStep):
+    """Values go by their text, as levels do. A null is a value, and an empty list has none."""
+
+    spellings: Spellings = ()  # of a hive key, such as 00501 for 501
+    form: forms.Form | None = None  # of its values in training
+
+    kind = "hash"
+    stored_values = StoredKeys("column bits spellings").or_else(form=None)
+    use = "hashed"
+
+    @classmethod
+    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
+        return super().restore(values | {"spellings": spellings_in(values)}, arrays)
+
+    @property
+    def spelt(self) -> Mapping[str, Spellings]:
+        return {self.column: self.spellings}
+
+    def knowing(self, spellings: Mapping[str, Spellings]) -> Hashed:
+        known = dict(spellings.get(self.column, ())) | dict(self.spellings)
+        return replace(self, spellings=tuple(sorted(known.items())))
+
+    def with_forms(self, by_column: Mapping[str, forms.Form]) -> Hashed:
+        return replace(self, form=by_column[self.column])
+
+    @staticmethod
+    def takes(kind: pa.DataType) -> bool:
+        item = item_type(kind)
+        return values.is_discrete(item) or pa.types.is_null(item)
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        kind = type_of(self.column)
+        require_type(self.column, kind, self.takes, "values or their lists", where)
+        if self.form == "text" and values.is_number(item_type(kind)):
+            error = ColumnTypeError(
+                f"Column {self.column!r} holds {kind}{where}, but the model hashed text that "
+                "numbers cannot stand for, such as 007 or A12. Store it as text, spelled as it "
+                "was in training."
+            )
+            error.column = self.column
+            raise error
+        yield from ()
+
+    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
+        column = table.column(self.column)
+        if isinstance(column.type, _LISTS):
+            counts = column.value_lengths().fill_null(0).to_numpy()
+            slots = self._slots(column.flatten())
+            if (missing := values.is_missing(column)) is not None:
+                slots = np.insert(slots, counts.cumsum()[missing], self._slots(pa.nulls(1))[0])
+                counts = counts + missing
+        else:
+            counts, slots = np.ones(len(column), np.int64), self._slots(column)
+        return Sparse.of(counts, slots, np.ones(len(slots), np.float32), self.width)
+
+    def _slots(self, array: pa.Array) -> Array:
+        from streamclf.features.steps import hashing_kernels
+
+        distinct, indices = values.factorise(array)
+        texts = forms.texts_in(self.form, distinct, self.column, self.spellings)
+        texts = texts.cast(pa.large_binary()).fill_null(_NULL)
+        slots = np.empty(len(texts), np.int32)
+        hashing_kernels.hash_texts(*bytes_of(texts), self.seed, self.width, slots)
+        return slots.take(indices)
+
+
+def item_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a list's items, or any other type as it is."""
+    return kind.value_type if isinstance(kind, _LISTS + _LIST_VIEWS) else kind
+
+
+def items_of(column: pa.Array) -> pa.Array:
+    return values.decoded(column.flatten() if isinstance(column.type, _LISTS) else column)
+
+
+def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
+    """The bytes of large strings without nulls, and where each string starts."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts)

@@ -1,0 +1,128 @@
+"""The levels of a column whose distinct values are too many or too long to hold.
+
+One pass counts digests of the values, which tells an identifier from a category. For a category,
+a second fetches the texts of the commonest. The levels are those that a whole tally would give.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import LimitError, byte_size
+from streamclf.features import values
+from streamclf.features.steps.levels import Categorical, frequencies, level_order
+from streamclf.features.steps.raw_builder import Locate
+from streamclf.features.steps.step import Surveyor
+from streamclf.summaries.tally import Tally, TallyBuilder, Unlisted
+
+_COPIES = 8  # of a tally while it is merged, and of the levels while a model is stored
+_MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
+
+Pass = Callable[[Callable[[], Surveyor]], Any]  # gives the merged summary of such surveyors
+
+
+def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass) -> Tally:
+    """A tally that lists only the values that may become levels."""
+    room = task_bytes // _COPIES
+    digests: Tally = one_pass(partial(_DigestCounter, step, room))
+    if digests.crowded:
+        raise LimitError(
+            f"Column {step.column!r} has too many distinct values to count in the "
+            f"{byte_size(task_bytes)} that a task may use. Leave it out, or group its values "
+            f"first. {_MORE_ROOM}"
+        )
+    listed: list[str | None] = []
+    order = digests.values.to_numpy().argsort()
+    keys, shares = digests.values.to_numpy()[order], frequencies(digests)[order]
+    if not digests.overflowed and not step.names_rows(digests, max_levels):
+        # One more than the levels, so that it shows whether any value is left to pool.
+        empty = _Shortlist(step.column, max_levels + 1, room, {})
+        listed = list(one_pass(partial(_Shortlister, step, keys, shares, empty)).shares)
+    texts = pa.array(listed, values.TEXT)
+    places = order[keys.searchsorted(_digests(texts))]
+    rows, weights = digests.rows[places], digests.weights[places]
+    unlisted = Unlisted(
+        len(keys) - len(places),
+        int(digests.rows.sum() - rows.sum()),
+        float(digests.weights.sum() - weights.sum()),
+    )
+    return replace(digests, values=texts, rows=rows, weights=weights, unlisted=unlisted)
+
+
+def _digests(texts: pa.Array) -> Array:
+    digests = (
+        bytes(8) if text is None else hashlib.blake2b(text, digest_size=8).digest()
+        for text in texts.cast(pa.large_binary()).to_pylist()
+    )
+    return np.frombuffer(b"".join(digests), np.uint64)
+
+
+class _DigestCounter:
+    def __init__(self, step: Categorical, room: int) -> None:
+        self._step, self._tally = step, TallyBuilder(pa.uint64(), step.most_values, room)
+
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
+        if not self._tally.gave_up:
+            texts, indices = self._step.texts(table)
+            self._tally.add(pa.array(_digests(texts)), indices, weights)
+
+    def finish(self) -> Tally:
+        return self._tally.finish()
+
+
+@dataclass(frozen=True)
+class _Shortlist:
+    """The commonest values so far, with the share of all the rows that each has."""
+
+    column: str
+    size: int
+    room: int
+    shares: Mapping[str | None, float]
+
+    def merge(self, other: _Shortlist) -> _Shortlist:
+        shares = {**self.shares, **other.shares}
+        # Ties go by size if every value is a number, which is known only at the end. So both
+        # orders keep their first, and one value that is no number stays as proof.
+        proof = next(filter(_is_word, shares), None)
+        kept: set[str | None] = set() if proof is None else {proof}
+        for numeric in {False, proof is None}:
+            ranked = (((-shares[t], level_order(t, numeric)), t) for t in shares)
+            kept.update(text for _, text in heapq.nsmallest(self.size, ranked))
+        if (size := sum(len(text or "") for text in kept)) > self.room:
+            raise LimitError(
+                f"The commonest values of column {self.column!r} take over {byte_size(size)}, too "
+                "much for a model to hold as levels. Leave it out (--exclude), or lower "
+                f"--max-levels. {_MORE_ROOM}"
+            )
+        return replace(self, shares={text: shares[text] for text in shares if text in kept})
+
+
+def _is_word(text: str | None) -> bool:
+    return text is not None and values.number_of(text) is None
+
+
+class _Shortlister:
+    def __init__(self, step: Categorical, keys: Array, shares: Floats, empty: _Shortlist) -> None:
+        self._step, self._keys, self._shares, self._found = step, keys, shares, empty
+        self._least = np.sort(shares)[-empty.size :].min()
+
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
+        texts, indices = self._step.texts(table)
+        texts = texts.take(np.unique(indices))
+        places = self._keys.searchsorted(_digests(texts)).clip(max=len(self._keys) - 1)
+        shares = dict(zip(texts.to_pylist(), self._shares[places].tolist(), strict=True))
+        proof = next(filter(_is_word, shares), None)
+        common = {t: share for t, share in shares.items() if share >= self._least or t == proof}
+        self._found = self._found.merge(replace(self._found, shares=common))
+
+    def finish(self) -> _Shortlist:
+        return self._found

@@ -1,0 +1,113 @@
+"""The step that fills nulls and scales numbers, and so makes a raw block a feature block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import Dense
+from streamclf.blocks.numbers import Centring
+from streamclf.blocks.raw import RawBlock, ratio
+from streamclf.errors import DataError, listing
+from streamclf.features.steps.step import Feature, Step
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.profile import ColumnProfile
+
+_THIN = 32  # columns of θ, past which BLAS repays the building of X
+
+
+def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
+    faulty = ~np.isfinite(profile.squares) | ((profile.deviation == 0) & ~profile.constant)
+    if unsquarable := np.flatnonzero(faulty).tolist():
+        raise DataError(
+            f"The values of {listing(names[j] for j in unsquarable)} are too large or too small "
+            "to square in float64. Rescale them, leave them out with --exclude, or use --model "
+            "boosting."
+        )
+
+
+def sparse_gain(mean: Floats, deviation: Floats) -> Floats:
+    """What standardises the columns of a sparse vector without magnifying the rare ones.
+
+    A rare column has a small deviation only because it is mostly 0, and dividing by that would free
+    it from any penalty. A mean above the deviation proves that most rows fill the column.
+    """
+    scaled = (deviation > 1) | ((deviation > 0) & (np.abs(mean) > deviation))
+    return 1 / np.where(scaled, deviation, 1)
+
+
+@dataclass(frozen=True)
+class Scaling(Step):
+    """Number j becomes (value - fill[j])·gain[j] + rest[j], and a null becomes rest[j].
+
+    Each of the `nullable` numbers then adds an indicator of its nulls.
+    """
+
+    fill: Floats
+    gain: Floats
+    rest: Floats
+    nullable: Array
+
+    kind = "scaling"
+    stored_arrays = StoredKeys("fill gain rest nullable")
+
+    @staticmethod
+    def learn(profile: ColumnProfile, standardize: bool, sparse: Array) -> Scaling:
+        """`sparse` marks the numbers that come from sparse vectors."""
+        has_mean = np.isfinite(profile.mean) & (profile.low != profile.high)
+        fill = np.where(has_mean, profile.mean, profile.low)
+        if not standardize:
+            return Scaling(fill, np.ones_like(fill), fill, profile.nullable)
+        deviation = profile.deviation
+        gain = np.where(sparse, sparse_gain(fill, deviation), ratio(np.ones_like(fill), deviation))
+        return Scaling(fill, gain, np.zeros_like(fill), profile.nullable)
+
+    @property
+    def width(self) -> int:
+        return len(self.fill) + len(self.nullable)
+
+    @cached_property
+    def centring(self) -> Centring:
+        zeros = np.zeros_like(self.fill)
+        if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
+            return Centring(zeros, self.fill, self.nullable)
+        return Centring(self.fill, zeros, self.nullable)
+
+    def features(self, earlier: Sequence[Feature]) -> list[Feature]:
+        gappy = (earlier[j] for j in self.nullable)
+        marks = [Feature(("null", f.key), f"{f.name} is null", f.column) for f in gappy]
+        return [*earlier[: len(self.fill)], *marks, *earlier[len(self.fill) :]]
+
+    def scaled(self, raw: RawBlock) -> Floats:
+        """(n, width)."""
+        return raw.numbers.read(self.centring, self.gain)
+
+    def unscaled(self, scaled: Floats) -> Floats:
+        """The columns' values that these (..., p) numbers of x stand for."""
+        return self.fill + ratio(scaled - self.rest, self.gain)
+
+
+class DeferredScaling(Dense):
+    """Numbers that are scaled on first use. Xθ does without, by moving the scaling into θ."""
+
+    def __init__(self, scaling: Scaling, raw: RawBlock) -> None:
+        self._scaling, self._raw = scaling, raw
+
+    @cached_property
+    def values(self) -> Floats:
+        return self._scaling.scaled(self._raw)
+
+    @property
+    def width(self) -> int:
+        return self._scaling.width
+
+    def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
+        scaling, numbers = self._scaling, self._raw.numbers
+        if not numbers.are_many or plus is not None or theta.shape[1] > _THIN:
+            return super().dot(theta, plus)
+        gain = np.concatenate([scaling.gain, np.ones(len(scaling.nullable))])
+        return numbers.dot(scaling.centring, theta * gain[:, None])

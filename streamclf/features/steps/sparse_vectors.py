@@ -1,0 +1,104 @@
+"""The step that gives a wide, sparse vector slots of its own: scaled, and never centred."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Floats
+from streamclf.blocks.sparse import Sparse
+from streamclf.errors import DataError
+from streamclf.features import values
+from streamclf.features.options import ColumnOptions
+from streamclf.features.steps import spark_vectors
+from streamclf.features.steps.raw_builder import Locate
+from streamclf.features.steps.scaling import sparse_gain
+from streamclf.features.steps.step import SparseStep, Surveyor, require_type
+from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.slot_moments import SlotMoments
+
+SCALED, PLAIN, COUNTS = "scaled", "plain", "counts"
+
+
+@dataclass(frozen=True)
+class SparseVector(SparseStep):
+    length: int
+    treatment: str  # counts are plain, and never negative
+    usual_entries: int  # in a row
+    gain: Floats = field(default_factory=lambda: np.zeros(0), compare=False)  # empty if unscaled
+
+    kind = "sparse"
+    stored_values = StoredKeys("column length treatment usual_entries")
+    stored_arrays = StoredKeys("gain")
+    use = "sparse vector"
+
+    @property
+    def width(self) -> int:
+        return self.length
+
+    @property
+    def row_values(self) -> int:
+        return 2 * self.usual_entries + 4
+
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+        expected = f"sparse vectors of {self.length} numbers"
+        require_type(self.column, type_of(self.column), values.is_vector, expected, where)
+        yield from ()
+
+    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
+        """A null vector has none. Dense ones are taken too."""
+        array = table.column(self.column)
+        if array.null_count == len(array):
+            return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)
+        lengths = spark_vectors.vector_lengths(array)
+        if (row := pc.index(pc.not_equal(lengths, self.length), True).as_py()) >= 0:
+            raise DataError(
+                f"Column {self.column!r} holds a vector of {lengths[row]} numbers at "
+                f"{locate(row)}, where {self.length} are expected. Give every vector that length."
+            )
+        if values.is_spark_vector(array.type):
+            rows, slots, numbers = spark_vectors.entries(array, self.column, locate)
+        else:
+            flat = values.numbers_of(array.flatten())
+            rows, slots = np.divmod(stored := np.flatnonzero(flat), self.length)
+            rows, numbers = np.flatnonzero(lengths.fill_null(0).to_numpy())[rows], flat[stored]
+        least = 0 if self.treatment == COUNTS else -np.inf
+        for entry in np.flatnonzero(~np.isfinite(numbers) | (numbers < least))[:1]:
+            expected = "Naive Bayes takes it as counts" if least == 0 else "It has no nulls"
+            raise DataError(
+                f"The sparse column {self.column!r} holds {numbers[entry]:g} at "
+                f"{locate(int(rows[entry]))}. {expected}, so each entry must be finite"
+                f"{' and not negative' * (least == 0)}. Replace it."
+            )
+        numbers = numbers * self.gain[slots] if len(self.gain) else numbers
+        counts = np.bincount(rows, minlength=len(array))
+        return Sparse.of(counts, slots.astype(np.int32), numbers, self.length)
+
+    def surveyor(self, room: int) -> Surveyor | None:
+        return _Measurer(replace(self, gain=np.zeros(0))) if self.treatment == SCALED else None
+
+    def learned(self, summary: SlotMoments | None, options: ColumnOptions) -> SparseVector:
+        if summary is None:
+            return self
+        deviations = summary.deviations
+        if not np.isfinite(deviations).all():
+            raise DataError(
+                f"The values of {self.column!r} are too large to square in float64. Rescale them."
+            )
+        return replace(self, gain=sparse_gain(summary.mean, deviations))
+
+
+class _Measurer:
+    def __init__(self, step: SparseVector) -> None:
+        self._step, self._moments = step, SlotMoments.empty(step.length)
+
+    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
+        entries = self._step.entries(table, locate)
+        self._moments = self._moments.merge(SlotMoments.of(entries, weights))
+
+    def finish(self) -> SlotMoments:
+        return self._moments

@@ -1,0 +1,146 @@
+"""Columns that all but give the label away, found without another pass."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.blocks.raw import ratio
+from streamclf.errors import listing
+from streamclf.features.encoder import Encoder
+from streamclf.learning.training import TrainingPasses
+from streamclf.models.training import Stream
+from streamclf.summaries.profile import ColumnProfile
+
+_TELLING = 0.05  # alone, the column leaves at most this share of the baseline's errors
+_LEAST_MINORITY_ROWS = 15  # with fewer outside the commonest class, luck can part them
+_MOST_SUSPECTS, _SAMPLE_ROWS, _MOST_WARNINGS = 16, 8192, 3
+_REMEDY = "If it is not known when a prediction is made, leave it out with --exclude."
+
+_Columns = tuple[Floats, Array, Floats]  # some entries of x, classes and weights
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a tree's numbers may be too large to square
+def leak_warnings(passes: TrainingPasses) -> list[str]:
+    """Moments settle most cases. A few batches are read only if they point to a number."""
+    rows = passes.facts.class_rows
+    if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
+        return []
+    profile, encoder = passes.profile(), passes.encoder()
+    found = dict(_telling_categories(profile, encoder, int(rows.sum())))
+    copies = _copies(profile)
+    found |= {encoder.layout.number_names[j]: "its value tells the class" for j in copies}
+    if not encoder.random_features:
+        suspects = [j for j in _suspects(profile, encoder) if j not in copies]
+        found = dict(_telling_numbers(passes, suspects[:_MOST_SUSPECTS])) | found
+    messages = [
+        f"Column {name!r} all but gives the label away: {how}. {_REMEDY}"
+        for name, how in list(found.items())[:_MOST_WARNINGS]
+    ]
+    if rest := list(found)[_MOST_WARNINGS:]:
+        messages.append(f"More columns all but give the label away: {listing(rest)}.")
+    return messages
+
+
+def _allowed_error(class_totals: Floats) -> float:
+    return float(_TELLING * (1 - class_totals.max() / class_totals.sum()))
+
+
+def _telling_categories(
+    profile: ColumnProfile, phi: Encoder, rows: int
+) -> Iterator[tuple[str, str]]:
+    shares = profile.level_weights / profile.total
+    # A level of one row is right about it whatever the label.
+    right = shares.max(axis=1) * (shares.sum(axis=1) > 1.5 / rows)
+    for item, span in zip(phi.layout.categorical, pairwise(phi.layout.level_starts), strict=True):
+        accuracy = right[slice(*span)].sum()
+        if 1 - accuracy <= _allowed_error(profile.class_totals):
+            yield item.name, f"its value alone tells the class of {accuracy:.1%} of the rows"
+
+
+def _class_offsets(profile: ColumnProfile) -> Floats:
+    """(classes that have rows, p): how far each class's mean is from that of all."""
+    present = profile.class_totals > 0
+    return profile.class_offsets[present] / profile.class_totals[present, None]
+
+
+def _copies(profile: ColumnProfile) -> list[int]:
+    """Numbers so tight round their class means that Chebyshev's inequality proves the leak."""
+    offsets, totals = _class_offsets(profile), profile.class_totals
+    within = (profile.squares - totals[totals > 0] @ offsets**2) / profile.total
+    gaps = np.diff(np.sort(offsets, axis=0), axis=0).min(axis=0)
+    distinct = (profile.deviation > 0) & (gaps > 1e-6 * profile.deviation)
+    return np.flatnonzero(distinct & (within <= _allowed_error(totals) * (gaps / 2) ** 2)).tolist()
+
+
+def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
+    """Entries of x that a threshold might turn into the label, the likeliest first."""
+    offsets, shares = _class_offsets(profile), profile.class_totals / profile.total
+    # The root mean square gap between the class means of two rows of different classes.
+    gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
+    apart = ratio(gap, profile.deviation)
+    # A long tail swells the deviation, but leaves one class pressed against the other end.
+    pressed = np.maximum(
+        ratio(-offsets.min(axis=0), np.nan_to_num(profile.mean - profile.low)),
+        ratio(offsets.max(axis=0), np.nan_to_num(profile.high - profile.mean)),
+    )
+    strength = np.where(profile.constant, 0, np.maximum(apart, 1.5 * pressed))
+    suspects = [j for j in np.argsort(-strength).tolist() if strength[j] >= 0.9]
+    allowed = _allowed_error(profile.class_totals)
+    nulls = 1 - profile.observed[phi.scaling.nullable] / profile.total
+    like_a_class = np.flatnonzero(np.abs(nulls[:, None] - shares).min(axis=1) <= allowed)
+    return [*(len(phi.scaling.fill) + like_a_class).tolist(), *suspects]
+
+
+def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tuple[str, str]]:
+    if not suspects or not (shards := len(passes.shard_rows())):
+        return
+    # From both ends and the middle, since files are often sorted.
+    groups, count = [[shard] for shard in sorted({0, shards // 2, shards - 1})], passes.count
+    samples = passes.round(partial(_first_rows, suspects), groups, "Looking for leaks")
+    passes.count, phi = count, passes.encoder()
+    x, y, w = (np.concatenate(parts) for parts in zip(*samples, strict=True))
+    rows = np.bincount(y)
+    too_few = len(y) - rows.max() < max(_LEAST_MINORITY_ROWS, 3 * np.count_nonzero(rows))
+    if (
+        too_few
+        or passes.facts.class_totals[: len(rows)] @ (rows > 0)
+        < passes.facts.class_totals.sum() * 0.9
+    ):
+        return
+    allowed = _allowed_error(np.bincount(y, w).astype(float))
+    for entry, values in zip(suspects, x.T, strict=True):
+        if (error := _threshold_error(values, y, w, allowed)) <= allowed:
+            is_number = entry < len(phi.scaling.fill)
+            name = phi.names[entry] if is_number else phi.features[entry].column
+            what = "a threshold on it" if is_number else "whether it is null"
+            yield name, f"{what} tells the class of {1 - error:.1%} of {len(y):,} sampled rows"
+
+
+def _first_rows(entries: list[int], _: int, streams: Sequence[Stream]) -> _Columns:
+    batch = next(streams[0]())
+    batch = batch.take(slice(None, None, -(-len(batch) // _SAMPLE_ROWS)))
+    return batch.x.dense[:, entries], batch.y, batch.weights()
+
+
+def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> float:
+    """The error of cutting the line into a stretch for each class, in the order of their ranks.
+
+    Where it is plainly over `allowed`, a lower bound, which is far quicker among many classes.
+    """
+    order = values.argsort()
+    values, y, w = values[order], y[order], w[order]
+    present = np.unique(y)
+    # Of two neighbours that differ in class one is wrong, unless a cut lies between them.
+    clashes = np.sort(np.minimum(w[1:], w[:-1])[y[1:] != y[:-1]])[: -len(present)]
+    if (least := float(clashes.sum() / 2 / w.sum())) > allowed:
+        return least
+    ranks = np.bincount(y, values.searchsorted(values))[present] / np.bincount(y)[present]
+    between_values = np.concatenate([[True], values[1:] > values[:-1], [True]])
+    right = np.zeros(len(y) + 1)  # the most weight that can be right before each cut
+    for k in present[ranks.argsort()]:
+        own = np.append(0, (w * (y == k)).cumsum())
+        right = own + np.maximum.accumulate(np.where(between_values, right - own, -np.inf))
+    return float(1 - right[-1] / w.sum())

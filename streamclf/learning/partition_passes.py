@@ -1,0 +1,62 @@
+"""Training whose moments are merged from the summaries of partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from streamclf.fitted.model import FittedModel
+from streamclf.learning import tasks
+from streamclf.learning.partition_baselines import Baseline
+from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.survey import SurveyedRows
+from streamclf.learning.training import TrainingPasses, WarmStart
+from streamclf.models.parts import Part, PartStore
+from streamclf.results import JobLog
+from streamclf.rows.options import RowOptions
+from streamclf.summaries.groups import Grouping
+
+BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
+TOO_MANY_VALUES = (
+    "No summaries were kept, so --sync reads every partition: the distinct values of a category "
+    "are too many to hold. Use --hash or --exclude for it, or raise --memory-limit."
+)
+
+
+class PartitionPasses(TrainingPasses):
+    """Takes its moments partition by partition."""
+
+    def __init__(
+        self,
+        rows: SurveyedRows,
+        options: RowOptions,
+        store: PartStore,
+        log: JobLog,
+        earlier: WarmStart | None,
+        partitions: PartitionSummaries,
+    ) -> None:
+        super().__init__(rows, options, store, log, earlier)
+        self._partitions = partitions
+        self._baseline: Baseline | None = None
+        self.count += earlier is None  # a fit has surveyed twice
+
+    def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
+        given = reader, grouping, replace(self.sketches, by_file={}), self._row_values, size
+        found, self._baseline = self._partitions.moments(*given)
+        self.count += 1
+        if found.sketches and len(found.sketches.by_file) >= len(self.sketches.by_file):
+            self.sample, self.sketches = found.sample.finish(), found.sketches
+        return found.summary
+
+    def with_baseline(self, model: FittedModel) -> FittedModel:
+        """Unless every file was sampled, drift is measured against the summaries."""
+        is_sampled = len(self.sketches.by_file) == len(model.files)
+        return model if is_sampled or not self._baseline else self._baseline.given_to(model)
+
+
+def with_summaries(model: FittedModel, kept: Mapping[str, Part], log: JobLog) -> FittedModel:
+    if model.predictor.update_method == "summary":
+        return replace(model, partitions=dict(kept))
+    log.warn(BY_PASSES)
+    return model

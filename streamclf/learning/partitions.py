@@ -1,0 +1,248 @@
+"""`--keep-summaries`: a survey and moments for each partition, which a later job need not read.
+
+A summary is named by a digest of all that it was made from, so a stale one is never found.
+To forget is to merge the summaries that remain: nothing is subtracted. None holds a row.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import groupby
+from operator import call
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamclf.errors import DataError, UsageError
+from streamclf.expressions.expression import parse
+from streamclf.expressions.faults import Faults, WithFaults
+from streamclf.features.labels.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.features.steps.bins import Binned
+from streamclf.features.steps.levels import Categorical
+from streamclf.learning import partition_format as stored
+from streamclf.learning import tasks
+from streamclf.learning.partition_baselines import Baseline
+from streamclf.learning.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
+from streamclf.learning.survey import Survey, surveying
+from streamclf.models.parts import Part, PartStore
+from streamclf.rows.scan import FilteredFiles, Scan, digest
+from streamclf.rows.sketches import FileSketches
+from streamclf.rows.target import Target
+from streamclf.sources.files.catalog import FileCatalog
+from streamclf.summaries.groups import Grouping
+
+Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
+_MOST_TASKS_A_SLOT = 32  # in one wave, whose summaries the client holds until it has stored them
+_SURVEY_BYTES = 1 << 20
+
+
+class PartitionSummaries:
+    """Those of a scan's partitions: taken from `earlier` where they are there, and else read."""
+
+    def __init__(
+        self,
+        scan: Scan,
+        target: Target,
+        layout: Layout,
+        earlier: Mapping[str, Part],
+        store: PartStore,
+    ) -> None:
+        if not isinstance(scan.catalog, FileCatalog):
+            raise UsageError(
+                "--keep-summaries needs files that hold the label and any weights as columns: it "
+                "keeps a summary for each of their partitions. Leave it out, or give such files."
+            )
+        self._scan, self._target, self._layout = scan, target, layout
+        self._earlier, self._store = earlier, store
+        self._files = _partitions(scan, scan.catalog, layout, target)
+        self._surveyed, self._survey = surveying(scan, target, layout)
+        self._empty: Survey = self._survey([])
+        self._rows: dict[str, int] = {}
+        self.kept: dict[str, Part] = {}
+        self.read: set[int] = set()  # the files that this job has read
+        self.unchanged: set[int] = set()  # those of partitions that `earlier` has
+
+    @property
+    def unchanged_rows(self) -> int:
+        return sum(rows for name, rows in self._rows.items() if name in self._earlier)
+
+    def survey(self) -> Survey | None:
+        """That of all the rows; None if a category has more values than can be held."""
+        self._reuse(self._files)
+        self.unchanged = {number for name in self.kept for number in self._files[name]}
+        todo = {name: self._survey for name in self._files if name not in self.kept}
+        columns = self._surveyed
+        for name, found in self._each(todo, columns, len(columns), "Surveying", _SURVEY_BYTES):
+            if not _is_whole(found):
+                return None
+            self.kept[name] = self._store.save(name, stored.write_survey(found, self._files[name]))
+        whole = self._empty
+        for name in self._files:
+            found = self._survey_of(name)
+            whole, self._rows[name] = whole.merge(found), found.rows
+        return whole if _is_whole(whole) else None
+
+    def moments(
+        self,
+        reader: tasks.ExampleReader,
+        grouping: Grouping | None,
+        sketches: FileSketches,
+        row_values: int,
+        size: int,
+    ) -> tuple[WithSample, Baseline]:
+        """Scatter matrices by `grouping`, or else the moments of each column.
+
+        The sample and the sketches are of the partitions that had to be read.
+        """
+        plans = {name: self._plan(name, reader, grouping) for name, n in self._rows.items() if n}
+        self._reuse(plan.key for plan in plans.values())
+        budget, numbers = self._scan.runtime.budget, self._layout.numbers
+        todo = {
+            name: moments_task(
+                plan.reader, plan.grouping, budget, sample_for(self._rows[name], numbers), sketches
+            )
+            for name, plan in plans.items()
+            if plan.key not in self.kept
+        }
+        columns = [*self._layout.columns, *self._target.columns]  # the sample needs them all
+        sample = FOR_A_LOOK
+        for name, counted in self._each(
+            todo, columns, row_values, "Summing moments", size + sample.most_bytes
+        ):
+            if sum(counted.rows) != self._rows[name]:
+                raise DataError(tasks.CHANGED)
+            key, found = plans[name].key, counted.summary
+            layout, weighted = plans[name].reader.layout, self._target.weight is not None
+            baseline = Baseline.of(layout, found.sample.finish(), self._rows[name], weighted)
+            self.kept[key] = self._store.save(key, stored.write_moments(found.summary, baseline))
+            sample, sketches = sample.merge(found.sample), sketches.merge(found.sketches)
+        parts = (_widened(self.kept[p.key], p.reader, reader, grouping) for p in plans.values())
+        moments, baseline = reduce(lambda a, b: (a[0].merge(b[0]), a[1].merge(b[1])), parts)
+        return WithSample(moments, sample, sketches), baseline
+
+    def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
+        """A summary has only its partition's own classes and levels, so none outlives its rows."""
+        survey, layout = self._survey_of(name), reader.layout
+        classes = Classes.of(survey.labels.values, provisional=True)
+        projection = None
+        if grouping and reader.encoder and (random := reader.encoder.random_features):
+            scaling = reader.encoder.scaling
+            projection = random.bandwidth, scaling.fill.tolist(), scaling.gain.tolist()
+        else:
+            names = (step.name for step in self._layout.categorical)
+            found = dict(zip(names, survey.of_steps.values(), strict=True))
+            layout = Layout(
+                tuple(
+                    step.narrowed(found[step.name]) if isinstance(step, Categorical) else step
+                    for step in layout.steps
+                )
+            )
+        if grouping:
+            groups = grouping.class_groups[reader.classes.encode(classes.values)].tolist()
+            numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+            own = np.array([numbers[group] for group in groups])
+            grouping = replace(grouping, levels=grouping.levels and layout.levels, class_groups=own)
+        levels = [(step.levels, step.pooled) for step in layout.categorical]
+        shape = grouping and [grouping.folds, grouping.class_groups.tolist()]
+        key = digest([name, levels, layout.slots, shape, projection])[:32]
+        return _Plan(key, replace(reader, classes=classes, layout=layout), grouping)
+
+    def _reuse(self, keys: Iterable[str]) -> None:
+        self.kept |= {key: self._earlier[key] for key in keys if key in self._earlier}
+
+    def _survey_of(self, name: str) -> Survey:
+        return stored.read_survey(self.kept[name], self._files[name], self._empty)
+
+    def _each(
+        self, work: Mapping[str, Work], columns: list[str], row_values: int, title: str, size: int
+    ) -> Iterator[tuple[str, Any]]:
+        """Each of those partitions' summaries. Many share a wave of tasks, and few are split."""
+        if not work:
+            return
+        scan, runtime, (segment,) = self._scan, self._scan.runtime, self._scan.segments
+        owner = {number: name for name in work for number in self._files[name]}
+        self.read |= owner.keys()
+        first_rows = {number: (segment.first_rows or {}).get(number, 0) for number in owner}
+        shards: dict[str, list[Any]] = {name: [] for name in work}
+        whole: Any
+        for whole in scan.over([FilteredFiles(scan.where, first_rows)]).shards(columns, row_values):
+            for name, spans in groupby(whole.spans, lambda span: owner[span.number]):
+                shards[name].append(replace(whole, spans=tuple(spans)))
+        share = -(-sum(map(len, shards.values())) // runtime.slots)
+        runs = [
+            (name, own[start : start + share])
+            for name, own in shards.items()
+            for start in range(0, len(own), share)
+        ]
+        most = runtime.budget.task_bytes // 4 // max(size, 1) // runtime.slots
+        wave = runtime.slots * int(np.clip(most, 1, _MOST_TASKS_A_SLOT))
+        faults = Faults()
+
+        def results() -> Iterator[tuple[str, WithFaults]]:
+            for some in (runs[start : start + wave] for start in range(0, len(runs), wave)):
+                calls = [partial(WithFaults.of, work[name], run) for name, run in some]
+                rows = [sum(shard.rows or 0 for shard in run) or None for _, run in some]
+                found = runtime.map(call, calls, title, rows)
+                yield from zip((name for name, _ in some), found, strict=True)
+
+        for name, parts in groupby(results(), lambda each: each[0]):
+            merged = reduce(_merge, (part for _, part in parts))
+            faults.update(merged.faults)
+            yield name, merged.summary
+        scan.faults.update(faults - scan.faults)
+
+
+class _Plan(NamedTuple):
+    key: str
+    reader: tasks.ExampleReader
+    grouping: Grouping | None
+
+
+def _partitions(
+    scan: Scan, catalog: FileCatalog, layout: Layout, target: Target
+) -> dict[str, list[int]]:
+    """The files of each partition that may have rows, under a digest of what those rows are."""
+    (segment,) = scan.segments
+    first_rows = segment.first_rows
+    columns = [*layout.columns, *target.columns]
+    parts = (part for step in layout.categorical for part in step.parts)
+    edges = [part.edges for part in parts if isinstance(part, Binned)]
+    types = [str(catalog.columns[name].type) for name in columns]
+    members: dict[tuple[Any, ...], dict[int, Any]] = defaultdict(dict)
+    for number, filters in sorted(catalog.open_conditions(scan.where).items()):
+        if first_rows is None or number in first_rows:
+            file = catalog.files[number]
+            content = file.fingerprint
+            if file.table:
+                tested = {name for text in filters for name in parse(text).columns}
+                content = catalog.range_digest(number, file.rows, list({*columns, *tested}))
+            folder = file.path if file.appendable else file.path.rpartition("/")[0]
+            first = first_rows[number] if first_rows else 0
+            partition = (file.table, file.partition) if file.table else (folder,)
+            members[partition][number] = [file.path, file.stamp, content, first, filters]
+    return {digest([types, edges, list(own.values())])[:32]: list(own) for own in members.values()}
+
+
+def _widened(
+    part: Part, own: tasks.ExampleReader, whole: tasks.ExampleReader, grouping: Grouping | None
+) -> Any:
+    """A partition's moments and baseline, under the class and level numbers of all the rows."""
+    found, baseline = stored.read_moments(part)
+    classes, levels = whole.classes.encode(own.classes.values), own.layout.places_in(whole.layout)
+    if grouping is None:
+        moments = found.renumbered(classes, len(whole.classes), levels, whole.layout.levels)
+    else:
+        moments = found.renumbered(classes, levels[: grouping.levels], grouping)
+    return moments, baseline.renumbered(levels, whole.layout.levels)
+
+
+def _is_whole(survey: Survey) -> bool:
+    return not any(tally.crowded or tally.overflowed for tally in survey.of_steps.values())
+
+
+def _merge(first: Any, second: Any) -> Any:
+    return first.merge(second)

@@ -1,0 +1,115 @@
+"""What a new model makes of a sample of its training rows: drift baselines, and any masking."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, is_identity
+from streamclf.blocks.raw import RawBlock
+from streamclf.fitted.model import FittedModel
+from streamclf.rows.target import Target
+from streamclf.scoring.watch import leads
+from streamclf.summaries.deciles import Deciles
+from streamclf.summaries.slot_usage import SlotUsage
+from streamclf.summaries.table_sample import SampledRows
+from streamclf.summaries.unweighted import UnweightedProfile
+
+_MOST_SCORES = 1 << 20
+_MASKING_LOSS = 0.05  # of accuracy, beyond chance
+
+
+@dataclass(frozen=True)
+class ScoredSample:
+    numbers: Floats  # (n, p + 1) the last of the scores, and null where there are none
+    weights: Floats  # as of all the rows that it stands for
+    scores: Floats  # of its first rows
+    y: Array
+    raw: RawBlock | None = None
+    total: int = 0  # the rows that it was drawn from
+
+    @staticmethod
+    def of(
+        model: FittedModel, rows: SampledRows | None, target: Target, total: int
+    ) -> "ScoredSample":
+        encoder, classes = model.encoder, model.classes
+        scores = np.empty((0, len(classes)))
+        if rows is None:
+            return ScoredSample(
+                np.empty((0, encoder.layout.numbers + 1)), np.empty(0), scores, np.empty(0, int)
+            )
+        table = rows.table
+        own = encoder.layout.extract(table, str)[0]
+        numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
+        table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
+        # A model that searches its stored rows is slow to start, and would find these among them.
+        if model.predictor.block_rows is None and len(table):
+            scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
+            numbers[: len(scores), -1] = leads(scores)
+        y = classes.encode(target.labels_in(table))
+        return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
+
+    def for_drift(self, model: FittedModel, old: FittedModel | None) -> FittedModel:
+        """The model with what new rows are compared with. `old` is the one that was updated."""
+        earlier = old.deciles if old else None
+        deciles = (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
+        return replace(
+            model,
+            deciles=deciles,
+            slot_usage=self._slot_usage(len(model.encoder.layout.sparse), old),
+            unweighted=self._unweighted(model, deciles, old),
+        )
+
+    def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
+        earlier = old.slot_usage if old else None
+        # The slots of a model that has no record of them would all count as unseen.
+        if self.raw is None or self.raw.sparse is None or (old and not earlier):
+            return earlier
+        w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])
+        return SlotUsage.of(self.raw.sparse, columns, w, earlier)
+
+    def _unweighted(
+        self, model: FittedModel, deciles: Deciles, old: FittedModel | None
+    ) -> UnweightedProfile | None:
+        has_weights = not np.allclose(model.profile.class_totals, model.class_rows, rtol=1e-9)
+        if not (has_weights or model.settings.weight or (old and old.unweighted)):
+            return None
+        layout = model.encoder.layout
+        codes = np.zeros(0, int) if self.raw is None else self.raw.codes
+        found = UnweightedProfile.of(self.numbers, codes, layout.levels, deciles.edges, self.total)
+        if old and old.deciles:
+            earlier = old.unweighted or UnweightedProfile.of_profile(
+                old.profile, old.deciles, int(old.class_rows.sum())
+            )
+            same_edges = (old.deciles.edges == deciles.edges).all(axis=1)
+            found = found.plus(earlier, old.encoder.layout.places_in(layout), same_edges)
+        return found if found.totals[0] else None
+
+    def masking_warnings(self, model: FittedModel) -> Iterator[str]:
+        """Least squares gives class k the score π(1 + u), and u - var(u)/2 ranks class means."""
+        psi, (rows, classes) = model.predictor.constellation, self.scores.shape
+        is_squares = (
+            model.settings.model == "least-squares" and psi is not None and is_identity(psi)
+        )
+        if not is_squares or classes < 3 or rows < 50:
+            return
+        w, totals = (
+            self.weights[:rows] * model.kappa[self.y],
+            model.profile.class_totals * model.kappa,
+        )
+        if not (totals.all() and w.any()):
+            return
+        w, rival = w / w.sum(), self.scores * (totals.sum() / totals)
+        rival -= (w @ rival**2 - (w @ rival) ** 2) / 2
+        predicted = self.scores.argmax(axis=1)
+        right, rival_right = predicted == self.y, rival.argmax(axis=1) == self.y
+        loss, chance = w @ rival_right - w @ right, 3 * math.sqrt(w**2 @ (right != rival_right))
+        actual, called = (np.bincount(each, minlength=classes) for each in (self.y, predicted))
+        if loss > _MASKING_LOSS + chance and (masked := int((3 * called < actual).sum())):
+            yield (
+                f"Least squares masks classes: among {rows:,} training rows it seldom or never "
+                f"predicts {masked:,} of their {np.count_nonzero(actual):,} classes. It gets "
+                f"{w @ right:.0%} right, and the nearest class mean {w @ rival_right:.0%}. Use "
+                "--model lda, which takes the same single pass, or --model logistic."
+            )

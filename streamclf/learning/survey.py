@@ -1,0 +1,244 @@
+"""The first, cheap pass: which classes and levels there are. It reads no numeric feature."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError, LimitError, UsageError, byte_size, listing
+from streamclf.features import values
+from streamclf.features.labels.classes import MAX_CLASSES, Classes
+from streamclf.features.layout import Layout
+from streamclf.features.steps.levels import Categorical
+from streamclf.features.steps.recount import recount
+from streamclf.features.steps.step import ColumnStep, Surveyor
+from streamclf.learning.columns import draft_features, id_columns, refuse_derived
+from streamclf.learning.sampling import with_edges, with_forms
+from streamclf.results import JobLog
+from streamclf.rows.options import RowOptions
+from streamclf.rows.scan import Scan, batches_of
+from streamclf.rows.target import Split, Target
+from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.schema import working_type
+from streamclf.summaries.tally import Tally, TallyBuilder
+
+# In a task: the summaries, those that wait for a merge, a merge's work space, and a batch.
+_SUMMARY_COPIES = 16
+_MOST_SUMMARY_BYTES = 64 << 20  # of one step, however much memory there is
+_Makers = Mapping[int, Callable[[], Any]]  # of surveyors, by the number of their step
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    dropped: Counter[str]
+    files: frozenset[int]  # those with a row that passes the filter
+    labels: Tally
+    of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
+    recounts: int = 0  # further passes: over one column each, or for the edges of bins
+    file_rows: Counter[int] = field(default_factory=Counter)  # that are usable, by file
+
+    def merge(self, other: Survey) -> Survey:
+        return Survey(
+            self.rows + other.rows,
+            self.dropped + other.dropped,
+            self.files | other.files,
+            _within_limit(self.labels.merge(other.labels)),
+            {n: summary.merge(other.of_steps[n]) for n, summary in self.of_steps.items()},
+            file_rows=self.file_rows + other.file_rows,
+        )
+
+
+def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
+    task_bytes = scan.runtime.budget.task_bytes
+    steps, makers = _surveyors(layout, task_bytes)
+    survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
+    of_steps, recounts = dict(survey.of_steps), 0
+    if target:
+        target.refuse_quantity(survey.labels.values, scan.fitted.classes)
+
+    def again(step: Categorical, make: Callable[[], Surveyor]) -> Any:
+        nonlocal recounts
+        recounts += 1
+        return _one_pass(scan, target, layout.only([step]), {0: make}, "Recounting").of_steps[0]
+
+    for number, step in steps.items():
+        if isinstance(step, Categorical) and of_steps[number].crowded:
+            of_steps[number] = recount(step, max_levels, task_bytes, partial(again, step))
+    return replace(survey, of_steps=of_steps, recounts=recounts)
+
+
+def surveying(
+    scan: Scan, target: Target, layout: Layout
+) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
+    """The columns that a survey reads, and what a task makes of shards that hold them."""
+    steps, makers = _surveyors(layout, scan.runtime.budget.task_bytes)
+    return _task(scan, target, layout.only(steps.values()), makers)
+
+
+def _surveyors(layout: Layout, task_bytes: int) -> tuple[dict[int, ColumnStep], _Makers]:
+    steps = {number: step for number, step in enumerate(layout.steps) if step.surveyor(0)}
+    room = min(task_bytes // _SUMMARY_COPIES // max(len(steps), 1), _MOST_SUMMARY_BYTES)
+    return steps, {number: partial(step.surveyor, room) for number, step in steps.items()}
+
+
+def _one_pass(
+    scan: Scan, target: Target | None, read: Layout, makers: _Makers, title: str
+) -> Survey:
+    columns, work = _task(scan, target, read, makers)
+    return scan.reduce(work, scan.shards(columns, len(columns)), title)
+
+
+def _task(
+    scan: Scan, target: Target | None, read: Layout, makers: _Makers
+) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
+    room = scan.runtime.budget.task_bytes // _SUMMARY_COPIES
+    columns = [*(target.columns if target else ()), *read.columns]
+    return columns, partial(_survey, target, read, makers, room)
+
+
+def _survey(
+    target: Target | None, read: Layout, makers: _Makers, label_room: int, shards: Sequence[Shard]
+) -> Survey:
+    surveyors = {number: make() for number, make in makers.items()}
+    label_type = _tallied_type(target.label_type) if target else pa.bool_()
+    labels, rows = TallyBuilder(label_type, MAX_CLASSES, label_room), 0
+    dropped: Counter[str] = Counter()
+    files: set[int] = set()
+    file_rows: Counter[int] = Counter()
+
+    def noting_files() -> Iterator[Batch]:
+        for batch in batches_of(shards):
+            whole = batch.selected is None or len(batch.runs) == 1
+            files.update([r.file for r in batch.runs] if whole else batch.file_indices().tolist())
+            yield batch
+
+    usable: Iterator[tuple[Batch, pa.Array | None, Floats | None]]
+    if target is None:
+        usable = ((batch, None, None) for batch in noting_files())
+    else:
+        usable = ((r.batch, r.labels, r.weights) for r in target.read(noting_files(), dropped))
+    for batch, batch_labels, weights in usable:
+        rows += len(batch)
+        file_rows.update(batch.rows_by_file())
+        if batch_labels is not None:
+            distinct, indices = values.factorise(batch_labels)
+            if pa.types.is_floating(label_type):
+                distinct = pc.add(distinct, pa.scalar(0, label_type))  # -0.0 is 0.0
+            labels.add(distinct.cast(label_type), indices, weights)
+            if labels.gave_up and target:
+                target.refuse_quantity(distinct, None)
+                break
+        table = read.derive(batch.table)
+        for surveyor in surveyors.values():
+            surveyor.add(table, weights, batch.locate)
+    of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
+    return Survey(
+        rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps, 0, file_rows
+    )
+
+
+def _tallied_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_null(kind):
+        return values.TEXT
+    return pa.float32() if pa.types.is_float16(kind) else working_type(kind)
+
+
+def _within_limit(labels: Tally) -> Tally:
+    if labels.overflowed:
+        raise LimitError(
+            f"The label has over {MAX_CLASSES:,} distinct values, the limit on classes. If it is "
+            "a quantity, make it an expression, such as --label 'amount > 100'."
+        )
+    if labels.crowded:
+        raise LimitError(
+            f"The label's distinct values take over {byte_size(labels.room)}, too much to hold as "
+            "classes. Check --label. Or raise --memory-limit, or use fewer --workers."
+        )
+    return labels
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """What is known of the rows once they are surveyed."""
+
+    layout: Layout
+    classes: Classes
+    class_rows: Array  # in an update, of the old rows and the new
+    class_totals: Floats
+    rows: int  # that a pass will read
+
+    @staticmethod
+    def of(survey: Survey, layout: Layout, classes: Classes) -> RowCounts:
+        labels, order = survey.labels, classes.encode(survey.labels.values).argsort()
+        return RowCounts(layout, classes, labels.rows[order], labels.weights[order], survey.rows)
+
+
+@dataclass(frozen=True)
+class SurveyedRows:
+    """Rows that are ready for any model."""
+
+    scan: Scan
+    target: Target
+    survey: Survey
+    counts: RowCounts
+    left_out: dict[str, str]
+
+
+def survey_rows(
+    scan: Scan,
+    settings: RowOptions,
+    log: JobLog,
+    split: Split | None = None,
+    provisional: bool = False,
+) -> SurveyedRows:
+    refuse_derived(settings, scan)
+    target = Target.bind(
+        scan, settings.label, settings.weight, settings.group, settings.seed, split
+    )
+    draft, left_out = draft_features(scan, target, settings, id_columns(scan, settings))
+    draft = with_forms(scan, draft)
+    layout = with_edges(scan, target, draft, settings.bins)
+    survey = take_survey(scan, target, layout, settings.max_levels)
+    survey = replace(survey, recounts=survey.recounts + (layout is not draft))
+    classes = classes_found(scan, target, survey, settings, provisional)
+    layout, identifiers = layout.learned(survey.of_steps, settings)
+    layout, left_out = layout.hashing_for(len(classes), settings), left_out | identifiers
+    reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
+    if not layout.columns:
+        error = DataError if reasons else UsageError
+        others = [name for name in scan.selected if name not in target.reserved_columns]
+        hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
+        raise error(" ".join(["No column is left to be a feature.", *(reasons or [hint])]))
+    log.warn_all([*scan.catalog.warnings, *reasons])
+    if len(classes) > max(20, survey.rows / 2):
+        log.warn(
+            f"The label has {len(classes):,} classes in {survey.rows:,} rows. If it is a quantity, "
+            "make it a condition, such as 'amount > 100'."
+        )
+    counts = RowCounts.of(survey, layout, classes)
+    return SurveyedRows(scan, target, survey, counts, left_out)
+
+
+def classes_found(
+    scan: Scan, target: Target, survey: Survey, settings: RowOptions, provisional: bool = False
+) -> Classes:
+    if not survey.rows:
+        raise scan.no_rows(survey.dropped)
+    labels = survey.labels
+    classes = Classes.of(
+        labels.values, settings.positive, provisional, target.label_type, labels.rows
+    )
+    if len(classes) < 2 and not provisional:
+        raise DataError(
+            f"The label {settings.label!r} has only one class, {classes.texts[0]!r}, in the "
+            f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
+        )
+    return classes

@@ -1,0 +1,1 @@
+"""Learning that starts from a fitted model: `update` and `update --sync`."""

@@ -1,0 +1,212 @@
+"""Which rows an update reads."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from posixpath import basename
+
+from streamclf.errors import DataError, listing
+from streamclf.expressions.expression import parse
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.provenance import FittedFile, in_other_partitions, recognise
+from streamclf.results import JobLog
+from streamclf.rows.scan import FilteredFiles, Scan, batches_of
+from streamclf.rows.selection import Selection
+from streamclf.runtime.runtime import Runtime
+from streamclf.scoring.repeats import edited_files, gone, repeats_in
+from streamclf.sources.contract import InputFile, Shard, Snapshot
+from streamclf.sources.memory import MemoryCatalog
+
+_REFIT = "Give --sync, with all the data that the model should hold, or fit it afresh."
+
+
+def under_last_filter(old: FittedModel, data: Selection) -> Selection:
+    """An array goes with just the rows that are given, whatever earlier calls read."""
+    if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
+        return data
+    return replace(data, where=parse(old.where))
+
+
+def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -> Scan:
+    """The rows that the model has not taken in, by default under its last filter."""
+    if isinstance(data.source, MemoryCatalog):
+        rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
+        data = replace(data, source=replace(data.source, first_row=rows_before))
+    scan = Scan.open(under_last_filter(old, data), runtime, old.as_fitted)
+    if not scan.arguments:
+        return scan
+    where, files = scan.where, scan.catalog.files
+    text = where.canonical if where else None
+    if data.arrays:
+        known = recognise([f for f in old.files if f.where == text], scan.catalog, old.columns)[0]
+        unknown = {file.path for index, file in enumerate(files) if index not in known}
+        again = unknown & {entry.path for entry in old.files}
+        if unsketched := sorted(again & {entry.path for entry in old.files if not entry.sketch}):
+            raise DataError(f"Rows of {listing(unsketched, 3)} may count twice. {_REFIT}")
+    else:
+        known, again = _recognised(old, scan), set()
+        if edited := [files[index].path for index in sorted(edited_files(old, scan, known))]:
+            raise _changed(edited)
+    present = {file.path for file in files}
+    first_rows, refiltered, copies = {}, {}, []
+    for index, file in enumerate(files):
+        entries = known.get(index, [])
+        if entries and entries[0].path != file.path:
+            # Beside its original, a twin is more data, as it would be to a fit.
+            entries = [] if entries[0].path in present else entries
+            copies += [file.path] * bool(entries)
+        end = max((entry.end_row for entry in entries), default=0)
+        if end < file.rows:
+            first_rows[index] = end
+        if others := [entry for entry in entries if entry.where != text]:
+            refiltered[index] = others
+    if copies:
+        log.warn(f"Skipped as copies of files that the model has seen: {listing(copies, 3)}.")
+    if refiltered:
+        _refuse_if_selected(
+            scan.over([FilteredFiles(where, dict.fromkeys(refiltered, 0))]), refiltered
+        )
+    accounted = {entries[0].path for entries in known.values()}
+    for table in scan.catalog.tables:
+        own = [files[index] for index in first_rows if files[index].table == table.id]
+        _check_log(table, [f for f in old.files if f.path not in accounted], own, log)
+    new = scan.over([FilteredFiles(where, first_rows)])
+    accounted |= present - again
+    # Beside the file that they repeat, rows are more data, as they would be to a fit.
+    live = {(table.id, file.location.name) for table in scan.catalog.tables for file in table.files}
+    absent = [
+        entry
+        for entry in old.files
+        if entry.path not in accounted and (entry.table, basename(entry.path)) not in live
+    ]
+    _refuse_repeats(old, new, absent, again)
+    return new
+
+
+def _check_log(
+    table: Snapshot, seen: Sequence[FittedFile], new: Sequence[InputFile], log: JobLog
+) -> None:
+    """Refuse where the table has moved seen rows into new files, and warn where it deleted some."""
+    live = {(file.partition, file.location.name): file.state for file in table.files}
+    lost = [
+        entry
+        for entry in seen
+        if entry.table == table.id
+        and live.get((entry.partition or "", basename(entry.path)), "")
+        not in entry.fingerprint.split("+")
+    ]
+    if not lost:
+        return
+    since = lost[0].version or 0  # entries are in the order in which they were taken in
+    names = [basename(entry.path) for entry in lost]
+    rewritten = table.rewrote(set(names), since) if new else False
+    change = (
+        f"Since version {since}, the table {table.address} has "
+        f"{'rewritten' if rewritten else 'dropped'} files that the model took in: "
+        f"{listing(names, 2)}."
+    )
+    if rewritten:
+        raise DataError(f"{change} Their rows would count twice. {_REFIT}")
+    if rewritten is None and {entry.partition for entry in lost} & {f.partition for f in new}:
+        raise DataError(
+            f"{change} New files are in their partition, as after an overwrite, so their rows may "
+            f"count twice. {_REFIT}"
+        )
+    log.warn(f"{change} Their rows stay counted: --sync forgets them.")
+
+
+def _refuse_repeats(
+    old: FittedModel, new: Scan, absent: Sequence[FittedFile], again: Collection[str]
+) -> None:
+    """New files must not hold the rows of the `absent` ones, or of those that are given `again`."""
+    repeats = repeats_in(old, new, absent)
+    paths = [new.catalog.files[index].path for index in new.segments[0].first_rows or ()]
+    # Another partition may well repeat some rows, as one day's snapshot does another's.
+    near = {f for f in repeats.found if not all(in_other_partitions(f, path) for path in paths)}
+    suspects = near.union(repeats.mostly)
+    moved = gone([entry for entry in absent if entry.path in suspects], new)
+    if moved := [*moved, *sorted(near.intersection(again))]:
+        raise DataError(
+            f"The new files hold rows that the model took in from {listing(moved, 3)}, which would "
+            f"count twice. {_REFIT}"
+        )
+    if copied := sorted(near.intersection(repeats.mostly)):
+        raise DataError(
+            f"The new files hold rows that the model took in from {listing(copied, 3)}, "
+            f"which would count twice. {_REFIT} If the rows truly repeat, give those files too."
+        )
+    if repeats.possible:
+        raise DataError(
+            f"{listing(repeats.possible, 3)} is gone, and the new files in its place may hold its "
+            f"rows, which would count twice. {_REFIT} If their rows are all new, give them under "
+            "new names in another folder."
+        )
+
+
+def _recognised(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
+    known, changed = recognise(old.files, scan.catalog, old.columns)
+    if changed:
+        raise _changed(changed)
+    return known
+
+
+def _changed(paths: Sequence[str]) -> DataError:
+    return DataError(f"{listing(paths, 5)} changed after the model took it in. {_REFIT}")
+
+
+def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
+    """Seen rows may meet another filter only if that selects none of them."""
+    work = partial(_first_seen_file, seen)
+    for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
+        if index is not None:
+            before, now = seen[index][-1].where or "none", scan.where or "none"
+            raise DataError(
+                f"{scan.catalog.files[index].path} was taken in under the filter ({before}) and is "
+                f"now given ({now}). Give a filter that selects only new files, or --sync, or "
+                "fit afresh."
+            )
+
+
+def _first_seen_file(seen: dict[int, list[FittedFile]], shard: Shard) -> int | None:
+    for batch in batches_of([shard]):
+        files, rows = batch.file_indices(), batch.row_numbers()
+        for file in {run.file for run in batch.runs}:
+            own = rows[files == file]
+            if any(((own >= e.first_row) & (own < e.end_row)).any() for e in seen[file]):
+                return file
+    return None
+
+
+def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
+    """The new rows and all the old, each file under its own filter."""
+    needs = f"This {old.settings.model} model needs all its files for an update"
+    if not old.files or not new.arguments:
+        raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
+    found = {entries[0].path for entries in _recognised(old, new).values()}
+    absent = {entry.path: entry for entry in old.files if entry.path not in found}
+    scan = new
+    if absent:  # a table's are found by opening it under no filter
+        paths = (*new.arguments, *sorted(path for path in absent if not absent[path].table))
+        try:
+            data = Selection(paths, table_version=new.catalog.table_versions)
+            scan = Scan.open(data, new.runtime, old.as_fitted)
+        except DataError as error:
+            raise DataError(f"{needs}. {error} To forget its rows, give --sync.") from error
+        found = {entries[0].path for entries in _recognised(old, scan).values()}
+        if lost := [path for path in absent if absent[path].table and path not in found]:
+            raise DataError(f"{needs}, and no table in the data has {listing(lost, 3)}. {_REFIT}")
+    fresh = {new.catalog.files[index].path for index in new.segments[0].first_rows or {}}
+    known, text = _recognised(old, scan), new.where.canonical if new.where else None
+    by_filter: dict[str | None, dict[int, int]] = defaultdict(dict)
+    for index, file in enumerate(scan.catalog.files):
+        filters = {entry.where for entry in known.get(index, [])}
+        if file.path in fresh:
+            filters = filters | {text} if file.appendable else {text}
+        if len(filters) > 1:
+            raise DataError(f"{needs}, and {file.path} has rows under several filters. Fit afresh.")
+        for where in filters:
+            by_filter[where][index] = 0
+    order: Sequence[str | None] = sorted(by_filter, key=lambda where: where == text)
+    segments = [FilteredFiles(parse(where) if where else None, by_filter[where]) for where in order]
+    return replace(scan, arguments=new.arguments).over(segments)

@@ -1,0 +1,213 @@
+"""`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.errors import UsageError, listing
+from streamclf.features.layout import Layout
+from streamclf.features.steps.cross import Cross
+from streamclf.features.steps.hashing import Hashed
+from streamclf.features.steps.levels import Categorical
+from streamclf.fitted.footprint import hold_model
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
+from streamclf.learning.learn import learn
+from streamclf.learning.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
+from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.sampling import with_edges
+from streamclf.learning.survey import RowCounts, SurveyedRows, classes_found, take_survey
+from streamclf.learning.training import TrainingPasses, WarmStart
+from streamclf.learning.updates.binding import bind, with_spellings
+from streamclf.learning.updates.new_rows import under_last_filter
+from streamclf.learning.updates.stored_rows import can_edit, edited
+from streamclf.models.parts import PartStore
+from streamclf.results import JobLog
+from streamclf.rows.scan import FilteredFiles, Scan, batches_of
+from streamclf.rows.selection import Selection
+from streamclf.rows.target import Target
+from streamclf.scoring.matching import reading
+from streamclf.scoring.repeats import edited_files
+from streamclf.sources.contract import Shard
+from streamclf.summaries.profile import ColumnProfile
+
+_MOST_RESCALING = 10
+
+
+def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
+    """The last filter may be that of one day's update, and would forget all the other days."""
+    if (filtered := under_last_filter(old, data)) is not data:
+        remedy = "Give --where for all the rows that it should hold: 'true' takes all the data."
+        if others := sorted({entry.where or "true" for entry in old.files} - {old.where}):
+            raise UsageError(
+                f"The model took in rows under several filters ({listing([old.where, *others], 3)})"
+                f", and --sync would forget all but the last one's. {remedy}"
+            )
+        log.warn(f"The model holds only the rows that pass its filter ({old.where}). {remedy}")
+    return filtered
+
+
+def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> FittedModel:
+    own, old = old.encoder, replace(old, encoder=reading(old.encoder, scan))
+    settings, layout = old.settings, old.encoder.layout
+    hold_model(old, scan.runtime)
+    target = bind(old, scan, log)
+    if not scan.shards([], 1):
+        raise scan.no_rows({})
+    layout = with_spellings(Layout(tuple(map(_unlearned, layout.steps))), scan)
+    layout = with_edges(scan, target, layout, settings.bins)
+    partitions = survey = None
+    if settings.keep_summaries and old.predictor.update_method == "summary":
+        partitions = PartitionSummaries(scan, target, layout, old.partitions, store)
+        if (survey := partitions.survey()) is None:
+            partitions = None
+            log.warn(TOO_MANY_VALUES)
+    survey = survey or take_survey(scan, target, layout, settings.max_levels)
+    classes = classes_found(scan, target, survey, settings).keeping_positive(old.classes)
+    layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
+    counts = RowCounts.of(survey, layout, classes)
+    rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
+
+    def passes_for(earlier: WarmStart) -> TrainingPasses:
+        given = rows, settings.row_options, store, log, earlier
+        return PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
+
+    # Stored rows and random features are costly to make again, so they keep φ while it suits.
+    fixed = old.predictor.updates == "append" or bool(settings.random_features)
+    fixed = fixed and layout == old.encoder.layout
+    passes = passes_for(WarmStart(encoder=old.encoder, fixed=fixed))
+    if fixed and not _suits(old, passes.profile()):
+        fixed, passes = False, passes_for(WarmStart(encoder=old.encoder))
+    known = _known_files(old, scan)
+    if fixed and can_edit(old, scan):
+        model = edited(old, rows, passes, known, store, log)
+    else:
+        model = learn(rows, passes, settings)
+    if partitions and isinstance(passes, PartitionPasses):
+        model = with_summaries(passes.with_baseline(model), partitions.kept, log)
+        model = _with_old_sketches(model, old)
+    read = survey.files - {-1}
+    if partitions and model.partitions:
+        read = frozenset(partitions.read)
+        if again := len(read & partitions.unchanged):
+            log.warn(
+                f"{again:,} unchanged files were read again, since the levels that a column keeps "
+                "under --max-levels have changed, or the bins, scales or hashed slots have."
+            )
+    else:
+        could = old.predictor.update_method == "summary" and not settings.keep_summaries
+        remedy = " With fit --keep-summaries, only changed partitions are read."
+        log.warn(
+            f"This {settings.model} model has no summaries of partitions, so all {len(read):,} "
+            f"files were read.{remedy * could}"
+        )
+    log.warn_all(scan.fault_warnings())
+    if own is not old.encoder:  # the vector keeps its name, whatever stood for it
+        model = replace(model, encoder=model.encoder.of_column(own.layout.columns[0]))
+    stayed = _rows_that_stay(scan, target, known, partitions.unchanged if partitions else ())
+    stayed += partitions.unchanged_rows if partitions else 0
+    seen = {(entry.path, entry.fingerprint) for entry in old.files}
+    changes = {
+        "new_rows": survey.rows - stayed,
+        "forgotten_rows": int(old.class_rows.sum()) - stayed,
+        "new_files": sum((entry.path, entry.fingerprint) not in seen for entry in model.files),
+        "files_read": len(read),
+    }
+    policy, void = old.policy, None
+    if changes["new_rows"] or changes["forgotten_rows"] or not _scores_alike(old, model, scan):
+        same_classes = model.classes.texts == old.classes.texts
+        policy, void = policy.after_update(model.kappa, model.profile.class_totals, same_classes)
+    log.warn_all([void] if void else [])
+    return replace(model, policy=policy, result=model.result | changes)
+
+
+def _suits(old: FittedModel, profile: ColumnProfile) -> bool:
+    """Whether the model's centres and scales are still near those of the rows."""
+    scaling, spread = old.encoder.scaling, profile.deviation
+    if not np.isin(scaling.nullable, profile.nullable).all():
+        return False
+    suits = np.abs(scaling.fill - profile.mean) <= _MOST_RESCALING * spread
+    if old.settings.standardize:
+        scaled = scaling.gain * spread
+        suits &= (scaled > 1 / _MOST_RESCALING) & (scaled < _MOST_RESCALING)
+    is_constant = (spread == 0) & (np.nan_to_num(profile.low) == scaling.fill)
+    return bool((suits | is_constant).all())
+
+
+def _with_old_sketches(model: FittedModel, old: FittedModel) -> FittedModel:
+    """The files of unchanged partitions were not read, and keep the sketches that they had."""
+    sketches = {(e.path, e.stamp, e.first_row): e.sketch for e in old.files}
+    files = [
+        e if e.sketch else replace(e, sketch=sketches.get((e.path, e.stamp, e.first_row)))
+        for e in model.files
+    ]
+    return replace(model, files=files) if model.columns == old.columns else model
+
+
+def _unlearned(step: Any) -> Any:
+    if isinstance(step, Cross):
+        step = replace(step, crossed=tuple(map(_unlearned, step.crossed)))
+    step = replace(step, spellings=()) if isinstance(step, Categorical | Hashed) else step
+    return replace(step, levels=(), pooled=False) if isinstance(step, Categorical) else step
+
+
+def _scores_alike(old: FittedModel, new: FittedModel, scan: Scan) -> bool:
+    """The same rows may give another model: after an update, or under other labels or memory."""
+    if old.encoder.layout != new.encoder.layout:
+        return False
+    if old.predictor.updates == "append":  # too large to compare, and left alone by an edit
+        return can_edit(old, scan) and "new_rows" not in old.result
+    before, after = _parameters(old), _parameters(new)
+    return len(before) == len(after) and all(
+        a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True)
+        for a, b in zip(before, after, strict=True)
+    )
+
+
+def _parameters(model: FittedModel) -> list[Array]:
+    parts = [part.load() for part in model.predictor.state()[1].values()]
+    return [arrays[key] for arrays in parts for key in sorted(arrays)]
+
+
+def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
+    """The model's entries for each file. Beside its original or another copy, a copy has none."""
+    files, present = scan.catalog.files, {file.path for file in scan.catalog.files}
+    known = recognise(old.files, scan.catalog, old.columns)[0]
+    holders = {
+        entries[0].path: number
+        for number, entries in known.items()
+        if entries[0].path == files[number].path or entries[0].path not in present
+    }
+    known = {number: known[number] for number in holders.values()}
+    changed = edited_files(old, scan, known)
+    if old.predictor.updates == "append":
+        # No checksum covers the ids, or the files of an older model.
+        has_ids = old.settings.id_column is not None
+        changed |= {
+            number
+            for number, entries in known.items()
+            if any(e.stamp != files[number].stamp and (has_ids or not e.sketch) for e in entries)
+        }
+    return {number: entries for number, entries in known.items() if number not in changed}
+
+
+def _rows_that_stay(
+    scan: Scan, target: Target, known: Mapping[int, list[FittedFile]], counted: Collection[int]
+) -> int:
+    """The model's rows that are among the scan's, in all files but those already counted."""
+    finder = FittedRowFinder.of({n: entries for n, entries in known.items() if n not in counted})
+    if not finder.ranges or not set(finder.columns) <= scan.catalog.columns.keys():
+        return 0
+    columns = [*target.columns, *finder.columns]
+    some = scan.over([FilteredFiles(scan.where, dict.fromkeys(finder.ranges, 0))])
+    shards = some.shards(columns, len(columns))
+    return sum(scan.runtime.map(partial(_count, target, finder), shards, "Counting"))
+
+
+def _count(target: Target, finder: FittedRowFinder, shard: Shard) -> int:
+    return sum(finder.rows_in(rows.batch) for rows in target.read(batches_of([shard]), Counter()))

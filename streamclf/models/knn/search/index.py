@@ -1,0 +1,101 @@
+"""What the three indexes have in common, and the exact one."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, scramble
+from streamclf.errors import DataError
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search.exact_search import ExactSearch, frozen
+
+FRAME_SAMPLE = 256
+
+
+class Index(Protocol):
+    """Chooses which of some distinct points each query is offered."""
+
+    def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
+        """Restore the index of these points from its arrays, after checking them."""
+
+    @staticmethod
+    def build(
+        points: Array, chosen: Array, seed: int, threads: int
+    ) -> tuple[Array, dict[str, Array]]:
+        """Index points[chosen]. Returns `chosen` in the order to store them, and the arrays."""
+
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None: ...
+
+
+class ExactIndex:
+    def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
+        self._count = len(points)
+
+    @staticmethod
+    def build(
+        points: Array, chosen: Array, seed: int, threads: int
+    ) -> tuple[Array, dict[str, Array]]:
+        return chosen, {}
+
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
+        scan.sweep(0, self._count)
+
+
+def frame_of(points: Array, chosen: Array) -> tuple[Floats, float]:
+    """An origin and a scale under which most of these shuffled points fit float32 well."""
+    sample = points[chosen[:FRAME_SAMPLE]].astype(np.float64)
+    origin = np.median(sample, axis=0)
+    spread = float(np.median(np.abs(sample - origin).max(axis=1, initial=0)))
+    return origin, 2.0 ** -max(int(np.frexp(spread)[1]), -400)
+
+
+def framed(points: Array, chosen: Array, origin: Floats, scale: float) -> Array:
+    """(points[chosen] − origin) · scale, as a new float32 array."""
+    out = np.empty((len(chosen), points.shape[1]), np.float32)
+    kernels.reframe(frozen(points), frozen(chosen, np.int64), frozen(origin), scale, out)
+    return out
+
+
+def first_copies(points: Array) -> Array:
+    """For each point, the first that equals it."""
+    words = frozen(points).view(np.uint32)
+    return kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
+
+
+def checked(
+    arrays: Mapping[str, Array],
+    name: str,
+    shape: tuple[int | None, ...],
+    within: tuple[int, int] | None = None,
+) -> Array:
+    """An array of that shape: of integers `within` a closed range, or else of finite floats.
+
+    The kernels check no bounds, so nothing stored reaches them except through here.
+    """
+    require(name in arrays, f"it has no array {name!r}")
+    array = arrays[name]
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
+    )
+    require(fits, f"{name!r} has the shape {array.shape}, not {shape}".replace("None", "any"))
+    typed = array.dtype.kind in "iu" if within else array.dtype in (np.float32, np.float64)
+    require(typed, f"{name!r} holds {array.dtype}")
+    low, high = within or (-np.finfo(float).max, np.finfo(float).max)
+    inside = array.size == 0 or low <= array.min() <= array.max() <= high
+    require(inside, f"{name!r} holds values out of range")
+    return array
+
+
+def checked_starts(arrays: Mapping[str, Array], name: str, runs: int, total: int) -> Array:
+    """The bounds of that many runs, which together cover `total` items."""
+    starts = checked(arrays, name, (runs + 1,), (0, total))
+    covers = starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all()
+    require(covers, f"{name!r} does not rise from 0 to {total}")
+    return starts
+
+
+def require(holds: object, fault: str) -> None:
+    if not holds:
+        raise DataError(fault)

@@ -1,0 +1,273 @@
+"""pynndescent's search graph, stored as plain arrays.
+
+It is given only distinct, centred, writable float32 points under the euclidean metric: copies
+and offsets ruin its recall, and any other kind of input makes it compile again.
+"""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata, util
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.errors import StreamclfWarning
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.search.exact_search import ExactSearch
+from streamclf.models.knn.search.index import checked, checked_starts, frame_of, framed, require
+
+COMPILING = (
+    "Compiling pynndescent, which takes about 3 minutes the first time. "
+    "`streamclf warmup` does this ahead of a job."
+)
+GRAPH_NEIGHBOURS = 30
+LEAST_CANDIDATES = 10  # a shorter list ends the walk at the first dead end
+QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler
+LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices that lose their edges at once, in an audit
+_TRIAL_QUERIES = 4
+
+# Under numba's workqueue layer, two parallel kernels at once abort the process.
+_BUILDING = threading.Lock()
+
+
+class NNDescentIndex:
+    def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
+        version = checked(arrays, "graph_version", (None,), (0, 255))
+        built_by = bytes(version.astype(np.uint8)).decode(errors="replace")
+        if built_by.split(".")[:2] != _version().split(".")[:2]:  # patches keep the layout
+            warnings.warn(
+                f"This model's graphs come from pynndescent {built_by!r}, so {_version()} rebuilds "
+                "each as it is loaded, and the recall may differ. Fit the model again.",
+                StreamclfWarning,
+                stacklevel=2,
+            )
+            arrays = self.build(points, np.arange(len(points)), seed=0, threads=1)[1]
+        self._arrays = _checked(arrays, *points.shape)
+        self._frame = (self._arrays["graph_origin"], float(self._arrays["graph_scale"][0]))
+        self._vertices = framed(points, self._arrays["graph_order"], *self._frame)
+        self._lock = threading.Lock()  # queries share buffers: two at once get wrong rows
+        self._restored: Any = None
+
+    @staticmethod
+    def build(
+        points: Array, chosen: Array, seed: int, threads: int
+    ) -> tuple[Array, dict[str, Array]]:
+        origin, scale = frame_of(points, chosen)
+        index = _built(framed(points, chosen, origin, scale), seed, threads)
+        tree = index._search_forest[0]
+        return chosen, {
+            "graph_version": np.frombuffer(_version().encode(), np.uint8),
+            "graph_origin": origin,
+            "graph_scale": np.array([scale]),
+            "graph_order": index._vertex_order,
+            "graph_starts": index._search_graph.indptr,
+            "graph_edges": index._search_graph.indices.astype(np.int32),
+            "graph_least_gap": np.array([index._min_distance], np.float32),
+            "tree_planes": tree.hyperplanes,
+            "tree_offsets": tree.offsets,
+            "tree_children": tree.children,
+            "tree_vertices": tree.indices,
+        }
+
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
+        wanted = max(scan.k, LEAST_CANDIDATES)
+        if wanted >= len(self._vertices):
+            scan.sweep(0, len(self._vertices))
+            return
+        for first in range(0, len(scan.queries), QUERY_BATCH):
+            some = np.arange(first, min(first + QUERY_BATCH, len(scan.queries)))
+            queries = framed(scan.queries, some, *self._frame)
+            with self._lock:
+                found, distances = _walk(self._index(effort.leaves), queries, wanted, effort)
+                if scan.bars_copies:
+                    found = self._unaided(queries, found, distances[:, 0] == 0, effort)
+            scan.offer(found, first)
+
+    def _unaided(
+        self, queries: Array, found: Array, at_vertex: Array, effort: SearchEffort
+    ) -> Array:
+        """Walks again for the queries that are vertices, without those vertices' edges.
+
+        A withheld row may have a copy in this partition, whose edges would hand it its neighbours.
+        """
+        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # the copy takes a place
+        again = np.flatnonzero(at_vertex)
+        step = max(LEAST_CUT, int(MOST_CUT_SHARE * len(self._vertices)))
+        for first in range(0, len(again), step):
+            some, self._restored = again[first : first + step], None
+            cut = _searchable(_cut(self._arrays, found[some, 0]), self._vertices, effort.leaves)
+            found[some] = _walk(cut, queries[some], found.shape[1], effort)[0]
+            del cut  # the memory is planned for one index
+        return found
+
+    def _index(self, leaves: int) -> Any:
+        if self._restored is None or self._restored.search_tree_leaf_budget != leaves:
+            self._restored = None
+            self._restored = _searchable(self._arrays, self._vertices, leaves)
+        return self._restored
+
+
+class _RebuiltIndex:
+    """Stands in for a restored index, and uses only pynndescent's public interface."""
+
+    def __init__(self, arrays: Mapping[str, Array], vertices: Array, leaves: int) -> None:
+        linked = np.diff(arrays["graph_starts"]) > 0  # an audit's cut vertices stay out
+        self._points = arrays["graph_order"][linked]
+        self._index = _built(vertices[linked], 0, 1, leaves)
+        self.search_tree_leaf_budget = leaves
+
+    def query(self, queries: Array, wanted: int, epsilon: float) -> tuple[Array, Array]:
+        found, distances = self._index.query(queries, wanted, epsilon)
+        return self._points[found], distances
+
+
+def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
+    import numba
+
+    with _BUILDING, warnings.catch_warnings():
+        # The audit measures what a short list of neighbours costs.
+        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
+        index = _library().NNDescent(
+            vertices,
+            n_neighbors=GRAPH_NEIGHBOURS,
+            random_state=seed % 2**32,
+            n_jobs=min(threads, numba.config.NUMBA_NUM_THREADS),
+            compressed=True,
+            progressive_build=False,
+            search_tree_leaf_budget=leaves,
+        )
+        index.prepare()
+    return index
+
+
+def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
+    """The restored index, or a rebuilt one if a trial query fails or gives false distances."""
+    try:
+        index = _restore(arrays, vertices, leaves)
+        _try_out(index, arrays["graph_order"], vertices)
+        return index
+    except MemoryError:
+        raise
+    except Exception as error:  # a change to the private state may fail in any way
+        warnings.warn(
+            f"pynndescent {_version()} cannot use this model's stored graphs "
+            f"({type(error).__name__}), so each is rebuilt as it is loaded, which is slow. "
+            "Install the release that streamclf requires.",
+            StreamclfWarning,
+            stacklevel=2,
+        )
+    return _RebuiltIndex(arrays, vertices, leaves)
+
+
+def _try_out(index: Any, order: Array, vertices: Array) -> None:
+    queries = vertices[:: -(-len(vertices) // _TRIAL_QUERIES)].copy()
+    random_state = index.search_rng_state.copy()
+    found, distances = index.query(queries, 2, 0.1)
+    index.search_rng_state[:] = random_state  # so that the trial changes no later answer
+    true = np.linalg.norm(vertices[np.argsort(order)[found]] - queries[:, None], axis=2)
+    filled = np.isfinite(distances)
+    if not (filled.any() and np.allclose(distances[filled], true[filled], 1e-2, 1e-3)):
+        raise ValueError("The restored index gives false distances.")
+
+
+def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> tuple[Array, Array]:
+    """Each query's points, where −1 is none, and their distances."""
+    found, distances = index.query(queries, wanted, effort.epsilon)
+    # An unfilled place names a real point, at an infinite distance.
+    return np.where(np.isfinite(distances), found, -1), distances
+
+
+def _cut(arrays: Mapping[str, Array], points: Array) -> dict[str, Array]:
+    """The same graph, with no edges out of these points."""
+    kept, degrees = ~np.isin(arrays["graph_order"], points), np.diff(arrays["graph_starts"])
+    return {
+        **arrays,
+        "graph_edges": arrays["graph_edges"][np.repeat(kept, degrees)],
+        "graph_starts": np.concatenate([[0], np.cumsum(degrees * kept)]),
+    }
+
+
+def is_compiled() -> bool:
+    """Whether numba's cache holds pynndescent's search, judged without the slow import."""
+    from numba.core.caching import FunctionCache
+
+    spec = util.find_spec("pynndescent")
+    if spec is None or spec.origin is None:
+        return False
+    # numba chooses a cache folder by the file that a function comes from.
+    source = str(Path(spec.origin).with_name("search.py"))
+    stand_in = FunctionType(is_compiled.__code__.replace(co_filename=source), {})
+    folder = Path(FunctionCache(stand_in).cache_path)
+    return any(folder.glob("search.search_dense_sqeuclidean-*.nbi"))
+
+
+@cache
+def _version() -> str:
+    return metadata.version("pynndescent")
+
+
+def _library() -> Any:
+    import pynndescent  # after `compiling`, which the kernels of the exact search have loaded
+
+    return pynndescent
+
+
+def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, Array]:
+    vertex = (0, count - 1)
+    edges = checked(arrays, "graph_edges", (None,), vertex)
+    checked_starts(arrays, "graph_starts", count, len(edges))
+    checked(arrays, "graph_origin", (width,))
+    checked(arrays, "graph_scale", (1,))
+    checked(arrays, "graph_least_gap", (1,))
+    order = checked(arrays, "graph_order", (count,), vertex)
+    require(np.bincount(order).max() == 1, "'graph_order' repeats a point")
+    checked(arrays, "tree_vertices", (count,), vertex)
+    nodes = len(checked(arrays, "tree_offsets", (None,)))
+    checked(arrays, "tree_planes", (nodes, width))
+    children = checked(arrays, "tree_children", (nodes, 2), (-count, nodes - 1))
+    # A fork names two later nodes, and a leaf the negated bounds of its vertices.
+    forks = (children > np.arange(nodes)[:, None]).all(axis=1)
+    require(nodes and (forks | (children <= 0).all(axis=1)).all(), "'tree_children' is no tree")
+    return {name: arrays[name] for name in arrays if name.startswith(("graph_", "tree_"))}
+
+
+def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
+    """An index from the private state that this version's `__setstate__` reads."""
+    from scipy.sparse import csr_array
+
+    def own(name: str, dtype: type) -> Array:
+        return np.require(arrays[name], dtype, ["C", "A", "W"])
+
+    count, edges = len(vertices), own("graph_edges", np.int32)
+    graph = (np.ones(len(edges), np.uint8), edges, own("graph_starts", np.int32))
+    tree = [arrays[f"tree_{name}"] for name in ("planes", "offsets", "children", "vertices")]
+    state = {
+        "metric": "euclidean",
+        "metric_kwds": None,
+        "n_neighbors": GRAPH_NEIGHBOURS,
+        "search_tree_leaf_budget": leaves,
+        "search_rng_state": np.array([362436069, 521288629, 88675123], np.int64),
+        "quantization": None,
+        "tree_init": True,
+        "parallel_batch_queries": False,
+        "verbose": False,
+        "_bit_trees": False,
+        "_is_sparse": False,
+        "_input_dtype": np.float32,
+        "_dist_args": (),
+        "_raw_data": vertices,
+        "_vertex_order": own("graph_order", np.int32),
+        "_min_distance": np.float32(arrays["graph_least_gap"][0]),
+        "_search_graph": csr_array(graph, shape=(count, count)),
+        "_search_forest": [(*tree, 0)],
+        "_visited": np.zeros(count // 8 + 1, np.uint8),
+    }
+    with _BUILDING:
+        index = object.__new__(_library().NNDescent)
+        index.__setstate__(state)
+    return index

@@ -1,0 +1,89 @@
+"""Which partitions hold which parts of the space.
+
+The space is cut into k-means cells, put in an order that keeps near ones together. The rows, sorted
+by cell, are cut into equal runs. So a partition is a few whole cells, and a cell at a cut, or one
+too full for a partition, spans several.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search.centres import Centres, nearest_centres
+from streamclf.models.knn.search.exact_search import frozen
+from streamclf.models.knn.search.index import checked, first_copies, require
+
+_LEAST_SAMPLE_PER_CELL = 8
+_MOST_PAIRS = 1 << 18  # of a query and a cell, at once
+_SMOOTHING_CELLS, _SMOOTHING_STEPS = 4, 3
+
+
+def cell_count(partitions: int) -> int:
+    """Finer cells route better, but every row and query meets them all."""
+    return min(32 * partitions, max(1024, 4 * partitions), 8192)
+
+
+def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
+    """Ordered centres; None if the sample has too few different points for two."""
+    distinct = np.flatnonzero(first_copies(sample) == np.arange(len(sample)))
+    count = min(cell_count(partitions), len(distinct) // _LEAST_SAMPLE_PER_CELL)
+    if count < 2:
+        return None
+    centres = Centres.learn(sample, np.random.default_rng(seed).permutation(distinct), count)
+    weights = np.bincount(centres.cells_of(sample), minlength=count).astype(np.float64) + 0.5
+    # Each cell is drawn toward its neighbours, so that the cuts tend to pass between clusters.
+    places = centres.framed.astype(np.float64)
+    near = nearest_centres(places, places, min(_SMOOTHING_CELLS, count))
+    for _ in range(_SMOOTHING_STEPS):
+        places = places[near].mean(axis=1)
+    order = _halved(places, weights, np.arange(count), partitions)
+    return replace(centres, framed=centres.framed[order])
+
+
+def _halved(places: Floats, weights: Floats, cells: Array, partitions: int) -> Array:
+    """The cells on one side of their main axis, then those on the other, each halved in turn."""
+    if partitions < 2 or len(cells) < 2:
+        return cells
+    centred = places[cells] - np.average(places[cells], axis=0, weights=weights[cells])
+    along = centred @ centred[np.square(centred).sum(axis=1).argmax()]
+    for _ in range(10):  # power iteration
+        along = centred @ ((weights[cells] * along / (np.abs(along).max() or 1)) @ centred)
+    cells, left = cells[along.argsort(kind="stable")], partitions // 2
+    totals = weights[cells].cumsum()
+    cut = 1 + np.abs(totals[:-1] - totals[-1] * left / partitions).argmin()
+    sides = (cells[:cut], left), (cells[cut:], partitions - left)
+    return np.concatenate([_halved(places, weights, *side) for side in sides])
+
+
+class Regions:
+    """The stored map from cells to partitions, checked."""
+
+    def __init__(self, arrays: Mapping[str, Array], width: int, partitions: int) -> None:
+        self.centres = checked(arrays, "centres", (None, width))
+        spans = checked(arrays, "spans", (len(self.centres), 2), (0, partitions - 1))
+        require(len(spans), "it has no cells")
+        self._spans = frozen(spans, np.int64)
+
+    @staticmethod
+    def arrays(centres: Centres, cell_starts: Array, edges: Array) -> dict[str, Array]:
+        """From where each cell, and each partition, starts among the sorted rows."""
+        used = np.diff(cell_starts) > 0
+        ends = np.column_stack([cell_starts[:-1], cell_starts[1:] - 1])[used]
+        return {"centres": centres.points[used], "spans": edges.searchsorted(ends, "right") - 1}
+
+    def route(self, queries: Floats, reach: int, out: Array) -> None:
+        """Mark, in (partitions, queries), those that hold each query's `reach` nearest cells."""
+        if reach >= len(self.centres):
+            out[:] = True
+            return
+        step = max(1, _MOST_PAIRS // reach)
+        for first in range(0, len(queries), step):
+            cells = nearest_centres(queries[first : first + step], self.centres, reach)
+            marks = np.zeros((len(out), len(cells)), bool)
+            kernels.mark_partitions(cells, self._spans, marks)
+            out[:, first : first + step] = marks

@@ -1,0 +1,1 @@
+"""The training rows as stored partitions: building, loading and editing them."""

@@ -1,0 +1,78 @@
+"""Searching stored partitions, from any process that is sent their handles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.models.knn.options import SearchEffort
+from streamclf.models.knn.store import cache
+from streamclf.models.knn.store.partition import Partition, PartitionRows, Queries
+from streamclf.models.parts import Part, read_part
+from streamclf.summaries.top_k import TopK
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PartitionHandle:
+    key: cache.Key
+    part: Part
+    class_numbers: Array
+    width: int
+    metric: str
+    size: int  # while it is open
+    capacity: int
+
+    def open(self) -> Partition:
+        return cache.fetch(self.key, self.size, self.capacity, partial(self._read, Partition))
+
+    def rows(self) -> PartitionRows:
+        return self._read(PartitionRows)
+
+    def _read(self, kind: Callable[[Mapping[str, Array], int, int], T]) -> T:
+        classes = len(self.class_numbers)
+        return read_part(self.part, self.key[1], lambda arrays: kind(arrays, self.width, classes))
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Some queries, and the partitions that each of them goes to."""
+
+    queries: Queries
+    partitions: Sequence[PartitionHandle]
+    wanted: Array  # (partitions, queries) bool
+
+    def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
+        """The best k rows by gap, and the pairs that were compared.
+
+        Each partition is opened once, and meets `step` queries at a time, by default all.
+        """
+        step = step or max(len(self.queries.points), 1)
+        best, compared = TopK.empty(len(self.queries.points), k), 0
+        # In a fixed order, each sweep would evict what the next one is about to need.
+        stops = zip(self.partitions, self.wanted, strict=True)
+        for handle, wanted in sorted(stops, key=lambda stop: not cache.holds(stop[0].key)):
+            every = np.flatnonzero(wanted)
+            for start in range(0, len(every), step):
+                block = slice(start, start + step)
+                askers = block if len(every) == len(wanted) else every[block]
+                limits, queries = best.distances[askers, -1], self.queries.take(askers)
+                found, pairs = handle.open().search(
+                    queries, k, handle.metric, effort, limits, handle.class_numbers
+                )
+                best.absorb(askers, found)
+                compared += pairs
+        return best, compared
+
+    def narrowed(self, partitions: Array) -> tuple[Array, Visits]:
+        """The queries that go to any of these partitions, and their visits there."""
+        wanted = self.wanted[partitions]
+        askers = np.flatnonzero(wanted.any(axis=0))
+        handles = [self.partitions[number] for number in partitions]
+        return askers, Visits(self.queries.take(askers), handles, wanted[:, askers])

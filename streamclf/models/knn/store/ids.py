@@ -1,0 +1,165 @@
+"""The values of `--id`, kept in training order apart from the partitions, and found by row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Json
+from streamclf.errors import DataError, LimitError
+from streamclf.features import values
+from streamclf.models.knn.store import cache
+from streamclf.models.knn.store.holes import Holes
+from streamclf.models.parts import Part, PartStore, named_part, read_part
+
+if TYPE_CHECKING:
+    from streamclf.models.training import Training
+
+MOST_ID_BYTES = 1024
+_PART_BYTES = 4 << 20  # a few queries should not load many ids
+
+
+@dataclass(frozen=True)
+class Ids:
+    type: pa.DataType
+    parts: tuple[Part, ...] = ()
+    rows: tuple[int, ...] = ()  # in each part
+    longest: int = 0  # in bytes
+    nulls: int = 0
+
+    @staticmethod
+    def gather(training: Training, column: str, earlier: Ids | None) -> Ids:
+        """The earlier ids, followed by those of the new rows."""
+        kind = values.value_type(training.passes.column_type(column, "--id"))
+        kind = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+        whole = earlier or Ids(kind)
+        sorts = (values.is_number, values.is_string, values.is_moment)
+        if not pa.types.is_null(kind) and any(sort(kind) != sort(whole.type) for sort in sorts):
+            raise _misfit(column, kind, whole.type)
+        work = partial(_store, column, whole.type, training.passes.store())
+        new = [
+            ids for shard in training.passes.column(column, work, "Storing ids") for ids in shard
+        ]
+        if nulls := sum(ids.nulls for ids in new):
+            training.job.warn(f"{nulls:,} rows have a null in {column!r}, and so have no id.")
+        every = [whole, *new]
+        return Ids(
+            whole.type,
+            tuple(part for ids in every for part in ids.parts),
+            tuple(rows for ids in every for rows in ids.rows),
+            max(ids.longest for ids in every),
+            whole.nulls + nulls,
+        )
+
+    def without(self, forgotten: Holes, store: PartStore) -> Ids:
+        pieces, end = [], 0
+        for number, (part, rows) in enumerate(zip(self.parts, self.rows, strict=True)):
+            stay, end = ~forgotten.hold(np.arange(end, end + rows)), end + rows
+            if stay.all():
+                pieces.append(Ids(self.type, (part,), (rows,)))
+            elif stay.any():
+                ids = read_part(part, _name(number), partial(self._decode, rows))
+                pieces += _store("", self.type, store, iter([ids.filter(stay)]))
+        parts, counts = (
+            tuple(each.parts[0] for each in pieces),
+            tuple(each.rows[0] for each in pieces),
+        )
+        return replace(self, parts=parts, rows=counts)
+
+    def take(self, rows: Array, owner: cache.CacheOwner, capacity: int) -> pa.Array:
+        """The ids of these training rows. It loads only the parts that hold them."""
+        order, starts = rows.argsort(), np.cumsum([0, *self.rows])
+        bounds, pieces = rows[order].searchsorted(starts), [pa.nulls(0, self.type)]
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            part, name = self.parts[number], _name(number)
+            load = partial(read_part, part, name, partial(self._decode, self.rows[number]))
+            ids = cache.fetch((owner.name, name), part.nbytes, capacity, load)
+            pieces.append(
+                ids.take(rows[order[bounds[number] : bounds[number + 1]]] - starts[number])
+            )
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return pa.concat_arrays(pieces).take(places)
+
+    def state(self) -> tuple[Json, dict[str, Part]]:
+        kind = pa.schema([("id", self.type)]).serialize().to_pybytes().hex()
+        state = {"type": kind, "rows": self.rows, "longest": self.longest, "nulls": self.nulls}
+        return state, {_name(number): part for number, part in enumerate(self.parts)}
+
+    @staticmethod
+    def restore(state: Json, parts: Mapping[str, Part]) -> Ids:
+        kind = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(state["type"]))).field(0).type
+        own = tuple(named_part(parts, _name(number)) for number in range(len(state["rows"])))
+        return Ids(kind, own, tuple(state["rows"]), state["longest"], state["nulls"])
+
+    def _decode(self, rows: int, arrays: Mapping[str, Array]) -> pa.Array:
+        try:
+            batch = pa.ipc.read_record_batch(
+                pa.py_buffer(arrays["ids"]), pa.schema([("id", self.type)])
+            )
+            batch.validate(full=True)
+        except (pa.ArrowException, OSError, KeyError):
+            batch = None
+        if batch is None or len(batch) != rows:
+            raise DataError(f"it does not hold {rows:,} ids")
+        return batch.column(0)
+
+
+def _store(
+    column: str, kind: pa.DataType, store: PartStore, arrays: Iterator[pa.Array]
+) -> list[Ids]:
+    stored: list[Ids] = []
+    waiting: list[pa.Array] = []
+
+    def save() -> None:
+        ids = pa.concat_arrays(waiting)
+        waiting.clear()
+        varies = values.is_string(kind) or values.is_bytes(kind)
+        longest = (pc.max(pc.binary_length(ids)).as_py() or 0) if varies else ids.nbytes // len(ids)
+        if longest > MOST_ID_BYTES:
+            raise LimitError(
+                f"Column {column!r} holds a value of {longest:,} bytes, and an id may have "
+                f"{MOST_ID_BYTES:,}. Give --id a column of keys."
+            )
+        encoded = np.frombuffer(pa.record_batch([ids], ["id"]).serialize(), np.uint8)
+        part = store.save("ids", {"ids": encoded})
+        stored.append(Ids(kind, (part,), (len(ids),), longest, ids.null_count))
+
+    for array in arrays:
+        waiting.append(_unchanged_as(kind, values.decoded(array), column))
+        if sum(each.nbytes for each in waiting) >= _PART_BYTES:
+            save()
+    if waiting:
+        save()
+    return stored
+
+
+def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
+    """Even Arrow's safe cast rounds a float, cuts a time to its day, and makes 2 true."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cast = ids.cast(kind)
+        may_lose = ids.type != kind and (values.is_number(kind) or values.is_moment(kind))
+        if not may_lose or ids.null_count == len(ids):
+            return cast
+        same = pc.equal(cast.cast(ids.type), ids)
+        if pc.all(pc.or_(same, ids.is_null(nan_is_null=True))).as_py():
+            return cast
+    raise _misfit(column, ids.type, kind)
+
+
+def _misfit(column: str, found: pa.DataType, kind: pa.DataType) -> DataError:
+    return DataError(
+        f"The new ids in {column!r} are {found}, and do not fit the model's {kind} ids. Convert "
+        "them, or fit a new model."
+    )
+
+
+def _name(number: int) -> str:
+    return f"ids-{number:05}"

@@ -1,0 +1,1 @@
+"""From a fitted classifier and rows to scores, predictions, reasons and drift."""

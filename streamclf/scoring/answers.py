@@ -1,0 +1,99 @@
+"""Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
+
+import math
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.errors import StreamclfWarning
+from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
+from streamclf.fitted.model import FittedModel
+from streamclf.results import JobLog
+from streamclf.rows.scan import Scan, batches_of
+from streamclf.rows.selection import Selection
+from streamclf.runtime.lazy_array import lazy_array
+from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring.running import start_scoring
+from streamclf.scoring.scorer import ScoredBatch, Scorer
+from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.memory import MemoryCatalog
+
+Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
+_Part = tuple[Array, Counter[str], Faults]  # with the unseen values by column
+_UNSEEN = "{} rows have a value of {!r} that the fit never saw."
+
+
+def answer(
+    model: FittedModel,
+    data: Selection,
+    of_rows: Answer,
+    empty: Array,
+    execution: RunOptions,
+    log: JobLog,
+) -> Any:
+    """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
+    with start_scoring(model, data, execution) as runtime:
+        scan = Scan.open(data, runtime, model.as_fitted)
+        scorer = Scorer.bind(model, scan, log)
+        # A shard's answers are held in pieces, and then whole.
+        most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))
+        shards = scorer.shards(scan, most_rows=max(1, most_rows))
+        rows = [None if scan.where else shard.rows for shard in shards]
+        work = partial(_of_shard, scorer, of_rows, empty)
+        if not isinstance(scan.catalog, MemoryCatalog):
+            return lazy_array("Predicting", partial(_chunk, work), shards, rows, empty)
+        parts = runtime.map(work, shards, "Predicting", rows)
+    for name, count in sum((part[1] for part in parts), Counter()).items():
+        log.warn(_UNSEEN.format(f"{count:,}", name))
+    log.warn_all(fault_warnings(sum((part[2] for part in parts), Counter())))
+    return np.concatenate([empty, *(part[0] for part in parts)])
+
+
+def _of_shard(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> _Part:
+    answers, unseen = [empty], Counter[str]()
+    watched = [item.name for item in scorer.encoder.layout.categorical if not item.pooled]
+    with counting_faults() as faults:
+        for scored in scorer.score(batches_of([shard]), lambda batch: batch):
+            answers.append(of_rows(scorer, scored))
+            unseen += Counter({name: scored.unseen.get(name, 0) for name in watched})
+    return np.concatenate(answers), unseen, faults
+
+
+def _chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
+    """No chunk knows the whole count, so all say the same. A worker passes it on to its clients."""
+    answers, unseen, faults = work(shard)
+    messages = [_UNSEEN.format("Some", name) for name in unseen]
+    for message in [*messages, *fault_warnings(faults, counted=False)]:
+        sys.modules.get("distributed", warnings).warn(message, StreamclfWarning)
+    return answers
+
+
+def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    """`values` has each class's value, and last what an abstention is given as."""
+    return values[scorer.decide(scored.scores)]
+
+
+def scores(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scored.scores
+
+
+def margin(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scored.scores[:, 1] - scored.scores[:, 0]
+
+
+def probabilities(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scorer.probabilities(scored.scores)
+
+
+def members(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scorer.members(scored.scores)
+
+
+def embedded(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    return scorer.predictor.embed(scored.x)

@@ -1,0 +1,63 @@
+"""A model's derived columns, for the options of later commands that name them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from streamclf.expressions.faults import counting_faults
+from streamclf.features.layout import Layout
+from streamclf.features.steps.derived import Derived
+from streamclf.features.steps.numbers import Numeric
+from streamclf.features.values import decoded
+from streamclf.fitted.model import FittedModel
+from streamclf.rows.derived import with_derived
+from streamclf.sources.contract import Catalog, Column
+
+
+@dataclass(frozen=True)
+class DerivedColumns:
+    types: dict[str, pa.DataType]  # of those that are wanted
+    layout: Layout  # that makes them
+    scored: frozenset[str]  # those of φ, whose faults scoring counts
+
+    @staticmethod
+    def names(model: FittedModel) -> list[str]:
+        return [step.name for step in Derived.of(model.settings.derive, ())]
+
+    @staticmethod
+    def of(model: FittedModel, catalog: Catalog, names: Iterable[str]) -> DerivedColumns:
+        """Those among `names`, features or not. The data's own column of a name comes first."""
+        fitted = {step.name: step for step in model.encoder.layout.derived}
+        every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
+        made = {step.name for step in every.derived} - set(catalog.columns)
+        wanted = [name for name in names if name in made]
+        layout = every.only(map(Numeric, wanted))  # of any type: they are only read
+        columns = with_derived(catalog, layout.derived).columns if wanted else {}
+        return DerivedColumns(
+            {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
+        )
+
+    def beside(self, catalog: Catalog) -> Catalog:
+        """A list of the data's columns and these, which holds no rows."""
+        own = {name: Column(name, kind) for name, kind in self.types.items()}
+        return (
+            Catalog({**catalog.columns, **own}, catalog.files, catalog.warnings) if own else catalog
+        )
+
+    def to_read(self, names: Iterable[str]) -> list[str]:
+        """The data's columns that give those."""
+        own = (name for name in names if name not in self.types)
+        return list(dict.fromkeys([*own, *self.layout.columns]))
+
+    def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
+        wider = table
+        for step in self.layout.derived:
+            with counting_faults() if step.name in self.scored else nullcontext():
+                wider = step.added_to(wider)
+        for name, kind in self.types.items():
+            table = table.append_column(name, decoded(wider.column(name)).cast(kind))
+        return table

@@ -1,0 +1,172 @@
+"""From batches to scores: the part that predicting, evaluating and deciding share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.blocks.block import FeatureBlock
+from streamclf.blocks.raw import RawBlock
+from streamclf.decisions.nearest import largest_first, tiles
+from streamclf.decisions.policy import Policy
+from streamclf.errors import DataError, UsageError
+from streamclf.features.encoder import Encoder
+from streamclf.features.labels.classes import Classes
+from streamclf.fitted.footprint import hold_model
+from streamclf.fitted.model import FittedModel
+from streamclf.models.contract import Predictor
+from streamclf.options import check_count
+from streamclf.results import JobLog
+from streamclf.rows.scan import Scan
+from streamclf.scoring.matching import check_columns, reading
+from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.sizes import held_bytes
+
+Rows = TypeVar("Rows")
+
+
+@dataclass(frozen=True)
+class ScoredBatch(Generic[Rows]):
+    rows: Rows  # as they were given
+    raw: RawBlock
+    unseen: dict[str, int]  # column → rows whose value has no level of its own
+    x: FeatureBlock
+    scores: Floats
+    details: dict[str, Array]  # what else the predictor found for each row
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The part of a model that goes to the workers."""
+
+    encoder: Encoder
+    classes: Classes
+    predictor: Predictor
+    policy: Policy
+    text_bytes: int = 64 << 20  # that the batches of one block may hold, beside their numbers
+
+    @staticmethod
+    def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
+        """Check that the data has the model's columns, and size the predictor to the memory."""
+        encoder = reading(model.encoder, scan)
+        check_columns(encoder.layout, scan, log)
+        if notice := model.predictor.notice():
+            scan.runtime.progress.tell(notice)
+        hold_model(model, scan.runtime)
+        task_bytes = scan.runtime.budget.task_bytes
+        free = task_bytes - scan.batch_bytes(_row_values(encoder, model.classes))
+        predictor = model.predictor.among(scan.runtime.peers).within(free)
+        return Scorer(encoder, model.classes, predictor, model.policy, task_bytes // 8)
+
+    def shards(
+        self,
+        scan: Scan,
+        more_columns: Sequence[str] = (),
+        most_rows: float = math.inf,
+        more_values: int = 0,
+    ) -> list[Shard]:
+        """`more_values` is the room that a row's answer takes beyond its scores, in numbers."""
+        columns = [*self.encoder.layout.columns, *more_columns]
+        row_values = _row_values(self.encoder, self.classes) + len(more_columns) + more_values
+        shards = scan.shards(columns, row_values)
+        block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
+        if block is not None and any(rows):
+            # Such a predictor costs far more than decoding, so give each task a few whole blocks.
+            slots = scan.runtime.slots
+            share = -(-sum(rows) // (slots * -(-sum(rows) // (4 * slots * block))))
+            most_rows = min(most_rows, max(256, share))
+            return scan.shards(columns, row_values, int(most_rows), filled=True)
+        if max(rows, default=0) <= most_rows:
+            return shards
+        return scan.shards(columns, row_values, shard_rows=int(most_rows))
+
+    def score(
+        self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
+    ) -> Iterator[ScoredBatch[Rows]]:
+        """Score each item's batch, gathering several first if the predictor wants large blocks."""
+        waiting: list[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]] = []
+        held = 0
+        for item in items:
+            batch = batch_of(item)
+            raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
+            waiting.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
+            # A block is not overfilled: what was left over would cost as much as a whole one.
+            with_next = sum(len(entry[1]) for entry in waiting) + len(batch)
+            wanting = with_next <= (self.predictor.block_rows or 0)
+            held += wanting and max(held_bytes(batch.table) - raw.numbers.nbytes, 0)
+            if not wanting or held > self.text_bytes:
+                yield from self._score_together(waiting)
+                waiting, held = [], 0
+        if waiting:
+            yield from self._score_together(waiting)
+
+    def _score_together(
+        self, waiting: Sequence[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]]
+    ) -> Iterator[ScoredBatch[Rows]]:
+        block, end = FeatureBlock.join([entry[3] for entry in waiting]), 0
+        scores, details = self.predictor.score_in_detail(block)
+        del block
+        check_scores(scores)
+        for item, raw, unseen, x in waiting:
+            raw.numbers.check()
+            own, end = slice(end, end + len(x)), end + len(x)
+            found = {name: values[own] for name, values in details.items()}
+            yield ScoredBatch(item, raw, unseen, x, scores[own], found)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.predictor.has_probabilities or self.policy.calibrated
+
+    def decide(self, scores: Floats) -> Array:
+        return self.policy.decide(scores, self.predictor.link)
+
+    def top(self, scores: Floats, count: int) -> tuple[Array, Floats]:
+        """Each row's best classes, and their probabilities or else their scores."""
+        best, values = np.empty((len(scores), count), np.intp), np.empty((len(scores), count))
+        for rows in tiles(scores):
+            tile = np.ascontiguousarray(scores[rows])
+            # Probabilities that underflow would tie, but a calibration may change the order.
+            best[rows] = largest_first(self.policy.merits(tile), count)
+            tile = self.probabilities(tile) if self.has_probabilities else tile
+            values[rows] = np.take_along_axis(tile, best[rows], axis=1)
+        return best, values
+
+    def members(self, scores: Floats) -> Array:
+        return self.policy.members(scores, self.predictor.link)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        probabilities = self.policy.probabilities(scores, self.predictor.link)
+        if probabilities is None:
+            raise no_probabilities()
+        return probabilities
+
+
+def check_scores(scores: Floats) -> None:
+    if np.isnan(scores.min(initial=0)):  # a NaN is passed on
+        raise DataError("Some rows hold values too large to score in float64. Rescale them.")
+
+
+def check_top(top: int | None, classes: Classes) -> None:
+    if top is not None:
+        check_count("--top", top)
+        if top > len(classes):
+            raise UsageError(
+                f"--top {top:,} asks for more classes than the model's {len(classes):,}. Lower it."
+            )
+
+
+def no_probabilities() -> UsageError:
+    return UsageError(
+        "This model's scores are not probabilities. Get some with `streamclf decide MODEL DATA "
+        "--calibrate -o MODEL`, or fit --model logistic, or ask for --scores instead."
+    )
+
+
+def _row_values(encoder: Encoder, classes: Classes) -> int:
+    random_features = encoder.dense_width if encoder.random_features else None
+    return encoder.layout.row_values(len(classes), random_features)
