@@ -27,7 +27,7 @@ from streamclf.jobs.fit import fit
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.predict.columns import OutputColumns
 from streamclf.jobs.predict.job import predict
-from streamclf.jobs.update.job import update
+from streamclf.jobs.update import update
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import Flag, check_switch, flag

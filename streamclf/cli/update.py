@@ -26,7 +26,7 @@ def command(
     """Take in new files, or forget old ones."""
     with running(run, [*data, model], [output]):
         from streamclf.fitted.storing import load_model
-        from streamclf.jobs.update.job import update
+        from streamclf.jobs.update import update
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_fit
 

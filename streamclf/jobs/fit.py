@@ -5,14 +5,14 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import restore
 from streamclf.learning.alternatives import models_that_fit
-from streamclf.learning.learn import column_warnings, conclude, learn
-from streamclf.learning.partition_passes import (
+from streamclf.learning.kept_summaries.passes import (
     BY_PASSES,
     TOO_MANY_VALUES,
     PartitionPasses,
     with_summaries,
 )
-from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.learning.learn import column_warnings, conclude, learn
 from streamclf.learning.resources import fit_plan
 from streamclf.learning.services import PlanError
 from streamclf.learning.survey import SurveyedRows, survey_rows

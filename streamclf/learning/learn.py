@@ -16,9 +16,9 @@ from streamclf.fitted.formats.v3 import write_summary
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import commit
-from streamclf.learning.advice import advise, warnings_of
+from streamclf.learning.drafting.advice import advise, warnings_of
 from streamclf.learning.leaks import leak_warnings
-from streamclf.learning.sampled import ScoredSample
+from streamclf.learning.scored_sample import ScoredSample
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses
 from streamclf.models.contract import Predictor

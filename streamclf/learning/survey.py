@@ -19,7 +19,7 @@ from streamclf.features.layout import Layout
 from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.recount import recount
 from streamclf.features.steps.step import ColumnStep, Surveyor
-from streamclf.learning.columns import draft_features, id_columns, refuse_derived
+from streamclf.learning.drafting.layout import draft_features, id_columns, refuse_derived
 from streamclf.learning.sampling import with_edges, with_forms
 from streamclf.results import JobLog
 from streamclf.rows.options import RowOptions

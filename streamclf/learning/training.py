@@ -14,10 +14,10 @@ from streamclf.features.scatter import Scatter
 from streamclf.features.steps.fourier import BANDWIDTH_ROWS, RandomFeatures, median_bandwidth
 from streamclf.features.steps.scaling import Scaling, require_squarable
 from streamclf.learning import tasks
+from streamclf.learning.drafting.vectors import sparse_numbers
 from streamclf.learning.passes import RowPasses
 from streamclf.learning.sampling import moments_task, sample_for
 from streamclf.learning.survey import SurveyedRows
-from streamclf.learning.vectors import sparse_numbers
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import PartStore
 from streamclf.models.sample import draw_sample

@@ -13,8 +13,8 @@ from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.inspect.suggestion import suggested_command
-from streamclf.learning.advice import advise, warnings_of
-from streamclf.learning.columns import draft_features, refuse_derived
+from streamclf.learning.drafting.advice import advise, warnings_of
+from streamclf.learning.drafting.layout import draft_features, refuse_derived
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import take_survey
 from streamclf.results import JobLog, Result

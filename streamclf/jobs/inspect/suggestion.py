@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from streamclf.expressions.names import names
 from streamclf.features.options import ColumnOptions
-from streamclf.learning.advice import Advice
+from streamclf.learning.drafting.advice import Advice
 from streamclf.options import flag
 from streamclf.rows.options import RowOptions
 from streamclf.rows.selection import Selection

@@ -17,15 +17,19 @@ from streamclf.features.steps.levels import Categorical
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
+from streamclf.learning.kept_summaries.passes import (
+    TOO_MANY_VALUES,
+    PartitionPasses,
+    with_summaries,
+)
+from streamclf.learning.kept_summaries.summaries import PartitionSummaries
 from streamclf.learning.learn import learn
-from streamclf.learning.partition_passes import TOO_MANY_VALUES, PartitionPasses, with_summaries
-from streamclf.learning.partitions import PartitionSummaries
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import RowCounts, SurveyedRows, classes_found, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.learning.updates.binding import bind, with_spellings
+from streamclf.learning.updates.editing import can_edit, edited
 from streamclf.learning.updates.new_rows import under_last_filter
-from streamclf.learning.updates.stored_rows import can_edit, edited
 from streamclf.models.parts import PartStore
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of

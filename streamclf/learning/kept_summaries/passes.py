@@ -8,8 +8,8 @@ from typing import Any
 
 from streamclf.fitted.model import FittedModel
 from streamclf.learning import tasks
-from streamclf.learning.partition_baselines import Baseline
-from streamclf.learning.partitions import PartitionSummaries
+from streamclf.learning.kept_summaries.baselines import Baseline
+from streamclf.learning.kept_summaries.summaries import PartitionSummaries
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.models.parts import Part, PartStore

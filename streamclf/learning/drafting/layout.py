@@ -12,8 +12,8 @@ from streamclf.features.options import crosses, definition
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.derived import Derived
 from streamclf.features.values import is_discrete, is_spark_matrix, is_spark_vector
-from streamclf.learning.keys import key_columns
-from streamclf.learning.vectors import as_sparse, list_lengths
+from streamclf.learning.drafting.keys import key_columns
+from streamclf.learning.drafting.vectors import as_sparse, list_lengths
 from streamclf.rows.derived import with_derived
 from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, with_leaves

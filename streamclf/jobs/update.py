@@ -17,9 +17,9 @@ from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v3 import read_summary
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, restore
+from streamclf.learning.kept_summaries.passes import PartitionPasses
+from streamclf.learning.kept_summaries.summaries import PartitionSummaries
 from streamclf.learning.learn import conclude, learn
-from streamclf.learning.partition_passes import PartitionPasses
-from streamclf.learning.partitions import PartitionSummaries
 from streamclf.learning.resources import fit_plan
 from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart

@@ -23,9 +23,9 @@ from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.levels import Categorical
-from streamclf.learning import partition_format as stored
 from streamclf.learning import tasks
-from streamclf.learning.partition_baselines import Baseline
+from streamclf.learning.kept_summaries import storing as stored
+from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
 from streamclf.learning.survey import Survey, surveying
 from streamclf.models.parts import Part, PartStore

@@ -13,7 +13,7 @@ from streamclf.arrays import Array
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import TEXT
 from streamclf.fitted.formats.v3 import read_summary, write_summary
-from streamclf.learning.partition_baselines import Baseline
+from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.survey import Survey
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.stored_keys import StoredKeys

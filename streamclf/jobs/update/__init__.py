@@ -1,1 +1,0 @@
-"""`update`: taking in the rows that a model has not seen."""

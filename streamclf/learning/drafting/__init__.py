@@ -1,0 +1,1 @@
+"""Deciding, before the survey, which columns become features and how."""
