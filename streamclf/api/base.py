@@ -32,7 +32,7 @@ from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import Flag, check_switch, flag
 from streamclf.outputs.model_folder import ModelDestination
-from streamclf.report.notebook import displayed
+from streamclf.report.pages import displayed
 from streamclf.results import JobLog, Result
 from streamclf.rows.options import RowOptions
 from streamclf.rows.target import ARRAY_COLUMNS, NULL_LABEL

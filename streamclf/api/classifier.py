@@ -11,8 +11,7 @@ from streamclf.jobs.evaluate.advice import unknown_class_warnings
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.show import describe
-from streamclf.report.notebook import displayed
-from streamclf.report.pages import model_page
+from streamclf.report.pages import displayed, model_page
 from streamclf.results import Result
 
 

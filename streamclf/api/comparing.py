@@ -14,7 +14,7 @@ from streamclf.jobs.compare.options import CompareOptions
 from streamclf.models.table import DEFAULT_MODEL, MODELS, options_class
 from streamclf.options import check_switch
 from streamclf.outputs.model_folder import ModelDestination
-from streamclf.report.notebook import displayed
+from streamclf.report.pages import displayed
 from streamclf.results import Result
 from streamclf.rows.options import RowOptions
 

@@ -20,7 +20,7 @@ from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
-from streamclf.runtime.lazy_array import lazy_array
+from streamclf.runtime.graph import lazy_array
 from streamclf.runtime.runtime import RunOptions, start
 from streamclf.sources.contract import Batch, Shard
 

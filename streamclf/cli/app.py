@@ -3,27 +3,15 @@
 import gc
 import sys
 from collections import Counter
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from streamclf.cli.commands import COMMANDS
 from streamclf.cli.flags import expanded
 from streamclf.cli.running import say
 from streamclf.version import __version__
-
-COMMANDS = (
-    "inspect",
-    "fit",
-    "update",
-    "decide",
-    "evaluate",
-    "compare",
-    "predict",
-    "show",
-    "warmup",
-)
 
 app = typer.Typer(
     add_completion=False,
@@ -54,8 +42,8 @@ class _Command(TyperCommand):
             raise
 
 
-for name in COMMANDS:
-    app.command(name, cls=_Command)(expanded(import_module(f"streamclf.cli.{name}").command))
+for command in COMMANDS:
+    app.command(command.__name__.removesuffix("_command"), cls=_Command)(expanded(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from streamclf.cli.signals import STOPPED, interruptible
 from streamclf.errors import RESUMES, DataError, LimitError, StreamclfError
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _QUIET = "Print only warnings, errors and --json."
 _SCHEDULER = "threads (the default), processes, or a scheduler's address."
 _WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
 _MEMORY = "For each process, such as 2GB."
+STOPPED = "Stopped. No output is half written."
+_GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def dataset(paths: Sequence[str], where: str | None, table_version: int | None) 
 
 
 def say(message: str) -> None:
-    from streamclf.report.text import printable
+    from streamclf.report.terminal import printable
     from streamclf.stores.redaction import redact
 
     print("\n".join(map(printable, redact(message).split("\n"))), file=sys.stderr, flush=True)
@@ -142,3 +144,41 @@ class _NoPandas:
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal raises `KeyboardInterrupt(number)`, so that the job can stop in order.
+
+    A task inside a long kernel cannot be stopped. After a grace period, or on a second signal,
+    the process ends at once, which outputs survive as they survive `kill -9`.
+    """
+    timers: list[threading.Timer] = []
+
+    def interrupt(number: int, frame: Any) -> None:
+        if timers:
+            _end_now(number)
+        timers.append(threading.Timer(_GRACE_SECONDS, _end_now, [number]))
+        timers[0].start()
+        raise KeyboardInterrupt(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, interrupt) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for timer in timers:
+            timer.cancel()
+
+
+def _end_now(number: int) -> None:
+    try:
+        # A progress bar hides the cursor.
+        said = f"{STOPPED} The same command resumes from any work that was saved.\n"
+        os.write(2, b"\x1b[?25h\n" * os.isatty(2) + said.encode())
+    finally:
+        os._exit(128 + number)

@@ -1,20 +1,25 @@
-"""Folders that a job's tasks write in, and arrays that they hand each other through one."""
+"""A job's temporary files: the checkpoint of a fit, and arrays that tasks hand each other."""
 
+import io
 import math
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from zipfile import BadZipFile
 
 import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfError, TransientError
-from streamclf.models.parts import RowFile
+from streamclf.models.parts import Checkpoint, RowFile
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, without_retries
 
 OPEN_MARK = "open"  # in a folder, for as long as tasks may write there
+CHECKPOINT_NAME = "checkpoint.npz"
+_WORK_A_WRITE = 20  # in time, so that passes which are quicker than a write do not wait for it
 
 
 def require_open(run: Location, output: Location) -> None:
@@ -70,3 +75,30 @@ def _put(folder: Location, output: Location, array: Array) -> RowFile:
     file, body = folder / files.unique_name(), np.ascontiguousarray(array).reshape(-1)
     files.write_whole(file, lambda: [body.view(np.uint8).data])
     return _ArrayRows(file, array.dtype, array.shape[1:])
+
+
+class FileCheckpoint(Checkpoint):
+    def __init__(self, run: Location) -> None:
+        self._file = run / CHECKPOINT_NAME
+        self._unwritten: Mapping[str, Array] | None = None
+        self._due = -math.inf
+
+    def load(self) -> dict[str, Array] | None:
+        try:
+            with np.load(io.BytesIO(files.read_bytes(self._file) or b"")) as stored:
+                return dict(stored)
+        except (EOFError, BadZipFile, ValueError, TypeError, NotImplementedError):
+            return None  # absent or damaged, which only costs its passes
+
+    def save(self, arrays: Mapping[str, Array]) -> None:
+        self._unwritten = arrays
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unwritten is None:
+            return
+        start, archive = time.monotonic(), io.BytesIO()
+        np.savez(archive, allow_pickle=False, **self._unwritten)
+        files.write_whole(self._file, lambda: [archive.getbuffer()])
+        self._unwritten, self._due = None, start + _WORK_A_WRITE * (time.monotonic() - start)

@@ -20,8 +20,7 @@ from numpy.lib import format as npy
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError
 from streamclf.models.parts import Checkpoint, Part, RowFile
-from streamclf.outputs.checkpoint import FileCheckpoint
-from streamclf.outputs.scratch import require_open, scratch_folder
+from streamclf.outputs.scratch import FileCheckpoint, require_open, scratch_folder
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from streamclf.arrays import Json
 from streamclf.report.evaluation import Figures
 from streamclf.report.regions import RegionPlot
-from streamclf.report.text import shown
+from streamclf.report.terminal import shown
 
 P = ParamSpec("P")
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9701c", "#98a2ad", "#27313b"

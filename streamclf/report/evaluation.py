@@ -1,12 +1,12 @@
-"""The result of evaluate as tables, which the terminal and the page share."""
+"""The results of evaluate and compare as tables, which the terminal and the pages share."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamclf.jobs.gates import failures_of
 from streamclf.models.contract import ReportTable
-from streamclf.report.terminal import MOST_ROWS, print_facts, print_line, print_table
-from streamclf.report.text import shown
+from streamclf.report.terminal import MOST_ROWS, print_facts, print_line, print_table, shown
+from streamclf.stores.redaction import redact
 
 Figures = Mapping[str, Any]
 MOST_PRINTED_CLASSES = 12
@@ -22,6 +22,10 @@ _NUMBERS = {
     "expected_cost": "expected cost",
     "baseline_cost": "baseline cost",
 }
+ASYMPTOTIC = (
+    "The low end of the Bayes risk is Cover and Hart's bound from the 1-NN error. It is "
+    "asymptotic, and can be far off in many dimensions."
+)
 
 
 def percent(rate: float | None, low: float | None = None, high: float | None = None) -> str:
@@ -166,3 +170,55 @@ def print_evaluation(result: Figures) -> None:
     for table in [*tables, *gate_tables(result)]:
         if table.rows:
             print_table(table.title, table.header, table.rows)
+
+
+def key_name(key: str) -> str:
+    return "AUC" if key == "auc" else key.replace("_", " ")
+
+
+def comparison_headline(result: Figures) -> dict[str, Any]:
+    facts = {
+        "best": result["best"],
+        "ranked by": key_name(result.get("rank_by", "error")),
+        "held out": result.get("holdout"),
+        "rows fitted": result["fit_rows"],
+        "rows held out": result["held_out_rows"],
+        "baseline error": percent(result["baseline_error"]),
+        "dropped": result["dropped"],
+    }
+    if result["bayes_risk_asymptotic"]:
+        low, high = result["bayes_risk_asymptotic"]
+        facts["1-NN error"] = percent(result["nn_error"])
+        facts["Bayes risk"] = ("at most" if low is None else f"{low:.2%} to") + f" {high:.2%}"
+    return facts
+
+
+def ranking_table(result: Figures) -> ReportTable:
+    keys = ("log_loss", "auc", "average_precision")
+    numbers = [key for key in keys if any(e.get(key) is not None for e in result["ranking"])]
+    rows = [
+        (
+            entry["model"],
+            percent(entry["error"], *entry["interval"]),
+            percent(entry["balanced_error"]),
+            *(entry[key] for key in numbers),
+            {key: entry["fit"][key] for key in ("l2", "k", "shrinkage") if key in entry["fit"]},
+        )
+        for entry in result["ranking"]
+    ]
+    title = "On the held-out rows, with 95% intervals that hold for all the models at once"
+    header = ("model", "error", "balanced error", *map(key_name, numbers), "fitted with")
+    return ReportTable(title, header, rows)
+
+
+def print_comparison(result: Figures, url: str | None) -> None:
+    print_facts(comparison_headline(result))
+    table = ranking_table(result)
+    print_table(table.title, table.header, table.rows)
+    if result["bayes_risk_asymptotic"]:
+        print()
+        print_line(ASYMPTOTIC)
+    if url is not None:
+        print()
+        verb = "already holds" if result["reused"] else "now holds"
+        print_line(f"{redact(url)} {verb} {result['best']}, fitted on all {result['rows']:,} rows.")

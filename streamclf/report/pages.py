@@ -12,11 +12,12 @@ import numpy as np
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.show import describe
 from streamclf.models.contract import ReportTable
-from streamclf.report import comparison, evaluation
-from streamclf.report.decisions import decision_facts
+from streamclf.report import evaluation
 from streamclf.report.evaluation import Figures, percent
+from streamclf.report.models import decision_facts
 from streamclf.report.regions import decision_regions, voronoi_regions
-from streamclf.report.text import shown
+from streamclf.report.terminal import shown
+from streamclf.results import Result
 from streamclf.version import __version__
 
 _MOST_MATRIX_CLASSES, _MOST_CHART_ROWS, _MOST_COEFFICIENTS = 40, 40, 15
@@ -86,18 +87,20 @@ def comparison_page(result: Figures, whole: bool = True) -> str:
     marks += [] if floor is None else [("Bayes risk, low end", floor)]
     rates = [(entry["error"], *entry["interval"]) for entry in ranking]
     chart = charts.intervals([entry["model"] for entry in ranking], rates, "error", marks)
-    note = comparison.ASYMPTOTIC if result["bayes_risk_asymptotic"] else ""
-    table = comparison.ranking_table(result)
+    note = evaluation.ASYMPTOTIC if result["bayes_risk_asymptotic"] else ""
+    table = evaluation.ranking_table(result)
     cards = [Card(table.title, table=table, wide=True), Card("Ranking", chart, note=note)]
     if (key := result.get("rank_by", "error")) != "error":
         found = {entry["model"]: entry[key] for entry in ranking if entry[key] is not None}
-        bars = charts.bars(list(found), list(found.values()), comparison.key_name(key))
+        bars = charts.bars(list(found), list(found.values()), evaluation.key_name(key))
         cards[1:] = [Card("Ranking", bars), replace(cards[1], title="Error")]
     for entry in ranking:
         cards += [
             replace(c, title=f"{c.title} for {entry['model']}") for c in _tuning(entry["fit"])
         ]
-    return render("Comparison of models", comparison.headline(result), cards, result, whole)
+    return render(
+        "Comparison of models", evaluation.comparison_headline(result), cards, result, whole
+    )
 
 
 def model_page(result: Figures, model: FittedModel, whole: bool = True) -> str:
@@ -233,3 +236,21 @@ def _coefficient_card(described: Figures) -> Card:
     scale = "standardised" if described["settings"]["standardize"] else "on their own scale"
     chart = charts.bars(labels, theta.ravel()[largest].tolist(), title)
     return Card("Largest coefficients", chart, note=f"Numbers are {scale}.")
+
+
+class DisplayedResult(Result):
+    def _repr_html_(self) -> str:
+        if self._command == "evaluate":
+            return evaluation_page(self, whole=False)
+        if self._command == "compare":
+            return comparison_page(self, whole=False)
+        facts = {k.replace("_", " "): v for k, v in self.items() if not isinstance(v, list | dict)}
+        table = ReportTable(
+            "Classes", ("class", "rows"), list(self.get("class_counts", {}).items())
+        )
+        cards = [Card(table.title, table=table)] if table.rows else []
+        return render(f"Result of {self._command}", facts, cards, self, whole=False)
+
+
+def displayed(result: Result) -> Result:
+    return DisplayedResult(result._command, result)

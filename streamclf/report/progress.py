@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from streamclf.report.text import printable
+from streamclf.report.terminal import printable
 from streamclf.runtime.progress import Progress
 
 _LOG_SECONDS = 5.0

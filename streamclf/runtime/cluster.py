@@ -1,8 +1,9 @@
-"""Running a graph on `distributed`, and making sense of the ways in which a cluster fails."""
+"""Runs a graph on `distributed`, and turns a cluster's failures into clear errors."""
 
+import pkgutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,15 +12,17 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, as_completed
 from distributed.comm import CommClosedError
+from distributed.versions import get_package_info
 
 from streamclf.errors import DataError, StreamclfError, TransientError
 from streamclf.runtime import tasks
 from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.machine import machine_memory
 from streamclf.runtime.peers import WorkerPeers
-from streamclf.runtime.versions import Versions
+from streamclf.runtime.tasks import PYTHON, require_version
 from streamclf.sources.deferred import Deferred
 from streamclf.stores.redaction import redact_url
+from streamclf.version import build
 
 _WORKER_WAIT = "60s"
 _STOP_WAIT_SECONDS = 3
@@ -27,6 +30,10 @@ _WATCH_SECONDS = 1
 # A wide model makes a large graph, and Dask's warning about it has no advice for our users.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1PB"}
 _configuring = threading.Lock()  # Dask's settings are shared by all threads
+# Sending `build` itself would stop a worker that cannot unpickle it.
+_ASK_BUILD = pkgutil.resolve_name, "streamclf.version:BUILD"
+# Their objects travel pickled. Other releases often read them, so these only explain a failure.
+_DASK, _ARRAYS = ["dask", "distributed"], ["numpy", "pyarrow"]
 
 
 class ClusterBackend:
@@ -187,3 +194,50 @@ class ClusterBackend:
     def _ask(self, seconds: float, *call: Any) -> Any:
         """A worker that has just died gives no answer, and would hold up the others' for long."""
         return self._client.sync(*call, callback_timeout=seconds)
+
+
+class Versions:
+    """Its checks run on the client's event loop."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._checked: set[str] = set()
+        self.difference: str | None = None
+
+    async def check_scheduler(self) -> None:
+        self._compare("scheduler", await self._client.scheduler.versions(), _DASK)
+        try:
+            answer = await self._client.run_on_scheduler(*_ASK_BUILD)
+        except (ImportError, AttributeError) as error:
+            answer = error
+        _require_build("The scheduler", answer)
+
+    async def check_workers(self, addresses: Sequence[str]) -> None:
+        if not (new := [address for address in addresses if address not in self._checked]):
+            return
+        question = {"op": "versions", "packages": _ARRAYS}
+        reports = await self._client.scheduler.broadcast(
+            msg=question, workers=new, on_error="ignore"
+        )
+        for address, report in reports.items():
+            self._compare(f"worker {address}", report, _DASK + _ARRAYS)
+        answers = await self._client.run(*_ASK_BUILD, workers=list(reports), on_error="return")
+        for address, answer in answers.items():
+            if isinstance(answer, str | ImportError | AttributeError):  # else it has left
+                _require_build(f"The worker {address}", answer)
+                self._checked.add(address)
+
+    def _compare(self, who: str, report: Mapping[str, Any], names: Sequence[str]) -> None:
+        theirs, ours = report["packages"], get_package_info(names)
+        require_version(f"The {who}", "Python", ".".join(theirs["python"].split(".")[:2]), PYTHON)
+        for name in names:
+            if self.difference is None and theirs.get(name) != ours[name]:
+                has = f"has {name} {theirs.get(name)}"
+                self.difference = f"the {who} {has} and this machine has {ours[name]}"
+
+
+def _require_build(who: str, answer: str | ImportError | AttributeError) -> None:
+    """Releases before 0.2.0 have no `BUILD`."""
+    if isinstance(answer, AttributeError):
+        answer = "of an earlier release"
+    require_version(who, "streamclf", answer if isinstance(answer, str) else None, build())

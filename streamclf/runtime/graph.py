@@ -1,14 +1,16 @@
-"""The one shape of graph that jobs need: a task for each run of items, and perhaps their merges."""
+"""Builds the Dask graph of a pass: a task for each run of items, and perhaps their merges."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dask.task_spec import DataNode, Task, TaskRef
+import numpy as np
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
+from streamclf.arrays import Array
 from streamclf.runtime import tasks
-from streamclf.runtime.runs import merged
-from streamclf.runtime.sealed import Sealed
+from streamclf.runtime.tasks import Sealed, merged
+from streamclf.sources.contract import Shard
 from streamclf.sources.deferred import Deferred
 
 
@@ -107,3 +109,25 @@ def _run(work: tasks.SharedFunction, run: Sealed, as_list: bool, *arguments: Any
 
 def _merge(*summaries: Any) -> Any:
     return merged(summaries)
+
+
+def lazy_array(
+    title: str,
+    work: Callable[[Shard], Array],
+    shards: Sequence[Shard],
+    rows: Sequence[int | None],
+    empty: Array,
+) -> Any:
+    """One chunk a shard, with `rows` rows where that is known, shaped and typed as `empty`."""
+    import dask.array as da
+
+    if not shards:
+        return da.from_array(empty, chunks=-1, asarray=False)
+    graph = TaskGraph(title, work, shards, [0] * len(shards))
+    name = f"chunk-{graph.name}"
+    for index, leaf in enumerate(graph.leaves):
+        key = (name, index, *[0] * (empty.ndim - 1))
+        graph.nodes[key] = Alias(key, leaf)
+    sizes = tuple(np.nan if count is None else count for count in rows)
+    chunks = (sizes, *((size,) for size in empty.shape[1:]))
+    return da.Array(graph.nodes, name, chunks, meta=empty)

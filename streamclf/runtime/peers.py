@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from distributed import get_worker, rpc
 
 from streamclf.runtime import tasks
-from streamclf.runtime.sealed import Sealed
+from streamclf.runtime.tasks import Sealed
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 5

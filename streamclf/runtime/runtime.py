@@ -1,8 +1,9 @@
-"""A job's hold on its scheduler."""
+"""Chooses a job's scheduler, and runs the job's maps and reductions on it."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,8 +18,7 @@ from streamclf.runtime.budget import MemoryBudget, parse_limit
 from streamclf.runtime.graph import TaskGraph, is_computed
 from streamclf.runtime.machine import machine_memory, usable_cores
 from streamclf.runtime.progress import Progress
-from streamclf.runtime.runs import run_length
-from streamclf.runtime.threads import ThreadBackend
+from streamclf.runtime.tasks import run_length
 from streamclf.sources.contract import Mapper
 from streamclf.sources.deferred import Deferred
 from streamclf.sources.memory import MemoryCatalog
@@ -192,3 +192,28 @@ def _from_distributed(finder: str) -> Any:
         return find and find()
     except ValueError:
         return None
+
+
+class ThreadBackend:
+    distributed = False
+    peers = None
+
+    def __init__(self, count: int, memory: int, jobs: int = 1) -> None:
+        """`jobs` such as this one share the process."""
+        self.slots, self.threads, self.memory = count, count * jobs, memory
+
+    def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
+        from dask.local import get_async
+
+        # Leaving this block waits for running tasks, so none is still writing after a failure.
+        with (
+            tasks.listening(graph.name, advance),
+            ThreadPoolExecutor(self.slots, "streamclf") as pool,
+        ):
+            try:
+                return list(get_async(pool.submit, self.slots, graph.nodes, graph.results))
+            except BaseException:
+                tasks.stop(graph.name)
+                raise
+
+    persist = compute

@@ -1,19 +1,23 @@
-"""What surrounds every task, in whichever process runs it: one BLAS thread, and a way to stop."""
+"""The code around every task, in whichever process runs it.
+
+It limits BLAS's threads, reports progress, stops a failed job's tasks and merges summaries.
+"""
 
 import sys
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
+import cloudpickle
+
 from streamclf.errors import DataError
-from streamclf.runtime.runs import merged
-from streamclf.runtime.sealed import Sealed
 from streamclf.version import build
 
+_opening = threading.Lock()  # unpickling imports, and NumPy's imports fail side by side
 PYTHON = "{}.{}".format(*sys.version_info)
 
 _lock = threading.Lock()
@@ -23,6 +27,31 @@ _blas_limits: list[Any] = []
 _current = threading.local()
 # Only a graph that runs in the client's own process has a listener.
 _listeners: dict[str, Callable[[int], None]] = {}
+# Enough tasks to even out the workers' loads, to show progress and to make a cluster grow,
+# and few enough that a pass costs the scheduler seconds.
+_TASKS_A_SLOT, _TASKS = 32, (128, 1024)
+_FEW_TASKS_A_SLOT = 4
+
+
+class Sealed:
+    """The scheduler passes it on unread, and a worker checks its versions before it reads it.
+
+    Within one process nothing is pickled.
+    """
+
+    def __init__(self, value: Any, is_pickled: bool = False) -> None:
+        self._contents = value, is_pickled
+
+    def open(self) -> Any:
+        if self._contents[1]:
+            with _opening:
+                if self._contents[1]:
+                    self._contents = cloudpickle.loads(self._contents[0]), False
+        return self._contents[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value, is_pickled = self._contents
+        return Sealed, (value if is_pickled else cloudpickle.dumps(value), True)
 
 
 class StoppedError(Exception):
@@ -139,3 +168,33 @@ def _blas() -> Any:
     if with_scipy not in _controllers:
         _controllers[with_scipy] = ThreadpoolController().select(user_api="blas")
     return _controllers[with_scipy]
+
+
+def run_length(items: int, slots: int) -> int:
+    """A power of two, so that each run is a whole branch of the tree of `merged`."""
+
+    def count(length: int) -> int:
+        return -(-items // length)
+
+    def duration(length: int) -> int:
+        return -(-count(length) // slots) * length
+
+    length, wanted = 1, min(max(_TASKS_A_SLOT * slots, _TASKS[0]), _TASKS[1])
+    while count(length) > wanted:
+        if count(length) <= _FEW_TASKS_A_SLOT * slots and duration(2 * length) > duration(length):
+            break  # longer runs would leave cores idle
+        length *= 2
+    return length
+
+
+def merged(summaries: Iterable[Any]) -> Any:
+    """Merge neighbours pairwise, then the pairs, and so on, holding few summaries at a time."""
+    waiting: list[Any] = []
+    for count, summary in enumerate(summaries, 1):
+        while not count % 2:
+            summary, count = waiting.pop().merge(summary), count // 2
+        waiting.append(summary)
+    summary = waiting.pop()
+    while waiting:
+        summary = waiting.pop().merge(summary)
+    return summary

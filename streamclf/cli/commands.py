@@ -1,0 +1,322 @@
+"""The commands. Each parses its flags, calls a job and prints the result.
+
+A command imports its job only when it runs, so that `--help` is quick.
+"""
+
+from functools import partial
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamclf.cli import options as o
+from streamclf.cli.flags import CompareFlags, DecideFlags, FitFlags, InspectFlags, RankingFlags
+from streamclf.cli.judging import Html, Require, page_writer
+from streamclf.cli.running import ReportFlags, RunFlags, dataset, running
+from streamclf.errors import UsageError
+from streamclf.expressions.names import names
+from streamclf.jobs.compare.options import CompareOptions
+from streamclf.jobs.decide.options import DecideOptions
+from streamclf.models.table import DEFAULT_MODEL, MODELS
+from streamclf.options import by_class
+
+_NEW_WHERE = "The rows to use from the new files [the model's last filter]."
+_SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
+_DROP_RULE = "Drop a guarantee, calibration or other rule that the update would void."
+_DATA = "Rows that were not in the fit, for the rules that need them."
+_OWN_LABEL = "A column or a condition [the model's own]."
+_KAPPA = "The class weights κ in weighted_error [the fit's]."
+_BY = "Repeat the figures for each value of a column, or of an expression such as date(ts)."
+_TOP = "Add how often the true class is among the N best."
+_IMPORTANCE = "Add the rise in loss when each column takes other rows' values."
+_COSTS = "A table of costs: true class down, predicted across."
+_BEST_OUT = "Fit the best model on all the rows, and save it here."
+_WORK = "knn: where its partitions lie meanwhile [a temporary folder]."
+_REASONS = "Add the N columns that add most to each row's margin."
+_KEYS = "Write hive folders by these input columns, or by prediction."
+_OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
+_NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
+
+
+def inspect_command(
+    data: o.Data,
+    label: o.MaybeLabel = None,
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    *,
+    options: InspectFlags,
+    run: RunFlags,
+) -> None:
+    """Say how a fit would use the data, and what memory it needs."""
+    with running(run, data):
+        from streamclf.fitted.settings import FitSettings
+        from streamclf.jobs.inspect.job import inspect
+        from streamclf.report.models import print_inspect
+
+        settings = FitSettings(label=label or "", **options.values())
+        run.finish(
+            inspect(dataset(data, where, table_version), settings, run.options()), print_inspect
+        )
+
+
+def fit_command(
+    data: o.Data,
+    label: o.Label,
+    output: o.ModelOut,
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    model: Annotated[
+        str, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")
+    ] = DEFAULT_MODEL,
+    overwrite: o.Overwrite = False,
+    *,
+    options: FitFlags,
+    run: RunFlags,
+) -> None:
+    """Fit a classifier."""
+    with running(run, [*data, *options.files], [output]):
+        from streamclf.fitted.settings import FitSettings
+        from streamclf.jobs.fit import fit
+        from streamclf.outputs.model_folder import ModelDestination
+        from streamclf.report.models import print_fit
+
+        settings = FitSettings.of(model, {"label": label, **options.values()})
+        _, result = fit(
+            dataset(data, where, table_version),
+            settings,
+            run.options(),
+            ModelDestination(output, overwrite),
+        )
+        run.finish(result, partial(print_fit, url=output))
+
+
+def update_command(
+    model: o.ModelPath,
+    data: o.Data,
+    output: o.ModelOut,
+    where: Annotated[str | None, Option("--where", metavar="EXPR", help=_NEW_WHERE)] = None,
+    table_version: o.TableVersion = None,
+    sync: Annotated[bool, Option("--sync", help=_SYNC)] = False,
+    drop_rule: Annotated[bool, Option("--drop-rule", help=_DROP_RULE)] = False,
+    overwrite: o.Overwrite = False,
+    *,
+    run: RunFlags,
+) -> None:
+    """Take in new files, or forget old ones."""
+    with running(run, [*data, model], [output]):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.update import update
+        from streamclf.outputs.model_folder import ModelDestination
+        from streamclf.report.models import print_fit
+
+        rows, destination = dataset(data, where, table_version), ModelDestination(output, overwrite)
+        _, result = update(
+            load_model(model, run.memory_limit),
+            rows,
+            run.options(),
+            destination,
+            sync=sync,
+            drop_rule=drop_rule,
+        )
+        run.finish(result, partial(print_fit, url=output))
+
+
+def decide_command(
+    model: o.ModelPath,
+    output: o.ModelOut,
+    data: Annotated[list[str] | None, Argument(metavar="[DATA...]", help=_DATA)] = None,
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    overwrite: o.Overwrite = False,
+    *,
+    options: DecideFlags,
+    run: RunFlags,
+) -> None:
+    """Give a model another decision rule, with no refit."""
+    with running(run, [*(data or []), model, *options.files], [output]):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.decide.job import decide
+        from streamclf.outputs.model_folder import ModelDestination
+        from streamclf.report.models import print_decide
+
+        for name, value in (("--where", where), ("--table-version", table_version)):
+            if value is not None and not data:
+                raise UsageError(f"{name} applies only to DATA, and none is given. Leave it out.")
+        asked = DecideOptions(**options.values())
+        rows = dataset(data, where, table_version) if data else None
+        _, result = decide(
+            load_model(model, run.memory_limit),
+            rows,
+            asked,
+            run.options(),
+            ModelDestination(output, overwrite),
+        )
+        run.finish(result, partial(print_decide, url=output))
+
+
+def evaluate_command(
+    model: o.ModelPath,
+    data: o.Data,
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    label: Annotated[str | None, Option("--label", metavar="LABEL", help=_OWN_LABEL)] = None,
+    weight: o.Weight = None,
+    class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
+    costs: Annotated[str | None, Option(metavar="FILE", help=_COSTS)] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="The positive one of two classes [the model's].")
+    ] = None,
+    by: Annotated[str | None, Option(metavar="COL|EXPR", help=_BY)] = None,
+    top: Annotated[int | None, Option(metavar="N", help=_TOP)] = None,
+    importance: Annotated[bool, Option("--importance", help=_IMPORTANCE)] = False,
+    require: Require = None,
+    html: Html = None,
+    *,
+    run: RunFlags,
+) -> None:
+    """Measure a model's errors on labelled rows."""
+    inputs = [*data, model, *filter(None, [costs])]
+    with running(run, inputs):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
+        from streamclf.jobs.gates import enforce
+        from streamclf.report.evaluation import print_evaluation
+        from streamclf.report.pages import evaluation_page
+
+        write_page = page_writer(html, run.report, inputs)
+        kappa = by_class(class_weight, "--class-weight", "balanced")
+        asked = EvaluateOptions(
+            label, weight, kappa, costs, positive, by, require or (), top=top, importance=importance
+        )
+        fitted, execution = load_model(model, run.memory_limit), run.options()
+        result = evaluate(fitted, dataset(data, where, table_version), asked, execution)
+        write_page(partial(evaluation_page, result, fitted))
+        run.finish(result, print_evaluation)
+        enforce(result)
+
+
+def compare_command(
+    data: o.Data,
+    label: o.Label,
+    models: Annotated[list[str], Option(metavar="A,B,C", help="Names as for fit's --model.")],
+    output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help=_BEST_OUT)] = None,
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    work_dir: Annotated[str | None, Option(metavar="DIR", help=_WORK)] = None,
+    html: Html = None,
+    overwrite: o.Overwrite = False,
+    *,
+    ranking: RankingFlags,
+    options: CompareFlags,
+    run: RunFlags,
+) -> None:
+    """Rank models on held-out rows, and save the best.
+
+    One fold of --folds is held out, or the rows of --holdout. A model's option goes to the models
+    that have it.
+    """
+    inputs, outputs = [*data, *options.files], [] if output is None else [output]
+    with running(run, inputs, outputs):
+        from streamclf.fitted.settings import FitSettings
+        from streamclf.jobs.compare.job import compare
+        from streamclf.outputs.model_folder import ModelDestination
+        from streamclf.report.evaluation import print_comparison
+        from streamclf.report.pages import comparison_page
+
+        if overwrite and output is None:
+            raise UsageError("--overwrite is for the saved model. Give -o too, or leave it out.")
+        write_page = page_writer(html, run.report, inputs, outputs)
+        shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
+        destination = ModelDestination(output, overwrite, work_dir)
+        rows, asked = dataset(data, where, table_version), CompareOptions(**ranking.values())
+        result = compare(rows, shared, names(models), run.options(), destination, asked)
+        write_page(partial(comparison_page, result))
+        run.finish(result, partial(print_comparison, url=output))
+
+
+def predict_command(
+    model: o.ModelPath,
+    data: o.Data,
+    output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
+    where: o.Where = None,
+    table_version: o.TableVersion = None,
+    keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
+    proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
+    scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
+    embedded: Annotated[bool, Option("--embedded", help="Add ŷ, under square loss.")] = False,
+    top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
+    reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
+    neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,
+    partition_by: Annotated[list[str] | None, Option(metavar="A,B", help=_KEYS)] = None,
+    require: Require = None,
+    overwrite: o.Overwrite = False,
+    *,
+    run: RunFlags,
+) -> None:
+    """Write a prediction for each row."""
+    with running(run, [*data, model], [output]):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.gates import enforce, passed
+        from streamclf.jobs.predict.columns import OutputColumns
+        from streamclf.jobs.predict.job import predict
+        from streamclf.report.evaluation import print_drift
+        from streamclf.report.models import print_predict
+
+        rows = dataset(data, where, table_version)
+        keys = names(partition_by)
+        wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors, keys)
+        result = predict(
+            load_model(model, run.memory_limit),
+            rows,
+            output,
+            wanted,
+            run.options(),
+            overwrite,
+            require or (),
+        )
+        printer = partial(print_predict, url=output) if passed(result) else print_drift
+        run.finish(result, printer)
+        enforce(result)
+
+
+def show_command(
+    model: o.ModelPath,
+    html: Html = None,
+    *,
+    run: ReportFlags,
+) -> None:
+    """Describe a model, and check that it is whole."""
+    with running(run, [model]):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.show import show
+        from streamclf.report.models import print_show
+        from streamclf.report.pages import model_page
+
+        write_page, fitted = page_writer(html, run.report, [model]), load_model(model)
+        result = show(fitted)
+        write_page(partial(model_page, result, fitted))
+        run.finish(result, print_show)
+
+
+def warmup_command(run: ReportFlags) -> None:
+    """Compile every kernel now, so that no later job has to.
+
+    Run it once on each machine or image. NUMBA_CACHE_DIR sets where the compiled code is kept.
+    """
+    with running(run):
+        from streamclf.jobs.warmup import warm_up
+
+        result = warm_up(run.progress())
+        run.finish(result, lambda _: print(f"Ready after {result.seconds:.0f} s."))
+
+
+COMMANDS = (
+    inspect_command,
+    fit_command,
+    update_command,
+    decide_command,
+    evaluate_command,
+    compare_command,
+    predict_command,
+    show_command,
+    warmup_command,
+)
