@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,20 +13,22 @@ import numpy as np
 from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
 from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
+from streamclf.features.encoder import Encoder
 from streamclf.fitted.model import FittedModel
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.lazy_array import lazy_array
-from streamclf.runtime.runtime import RunOptions
-from streamclf.scoring.running import start_scoring
-from streamclf.scoring.scorer import ScoredBatch, Scorer
+from streamclf.runtime.runtime import RunOptions, start
+from streamclf.scoring.matching import check_columns, reading
+from streamclf.scoring.scorer import ScoredBatch, Scorer, start_scoring
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
 _Part = tuple[Array, Counter[str], Faults]  # with the unseen values by column
 _UNSEEN = "{} rows have a value of {!r} that the fit never saw."
+_CHUNK_VALUES = 1 << 24
 
 
 def answer(
@@ -97,3 +99,32 @@ def members(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
 
 def embedded(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
     return scorer.predictor.embed(scored.x)
+
+
+def transform(model: FittedModel, data: Selection, execution: RunOptions, log: JobLog) -> Any:
+    """It is sparse where φ has slots."""
+    with start(execution, data.source) as runtime:
+        scan = Scan.open(data, runtime, model.as_fitted)
+        encoder = reading(model.encoder, scan)
+        check_columns(encoder.layout, scan, log)
+        row_values = encoder.layout.row_values(0 if encoder.slots else encoder.width)
+        shards = scan.shards(encoder.layout.columns, row_values, _CHUNK_VALUES // row_values + 1)
+        rows = [None if scan.where else shard.rows for shard in shards]
+        work = partial(_features_of, encoder)
+        if isinstance(scan.catalog, MemoryCatalog):
+            return _stacked(encoder, runtime.map(work, shards, "Transforming", rows))
+        return lazy_array("Transforming", work, shards, rows, _stacked(encoder, []))
+
+
+def _features_of(encoder: Encoder, shard: Shard) -> Any:
+    raws = (encoder.layout.extract(batch.table, batch.locate)[0] for batch in batches_of([shard]))
+    blocks = map(encoder.encode, raws)
+    return _stacked(encoder, [x.to_scipy() if encoder.slots else x.to_dense() for x in blocks])
+
+
+def _stacked(encoder: Encoder, parts: Sequence[Any]) -> Any:
+    if not encoder.slots:
+        return np.concatenate([np.empty((0, encoder.width)), *parts])
+    from scipy.sparse import csr_matrix, vstack
+
+    return vstack([csr_matrix((0, encoder.width)), *parts], "csr")

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
+from streamclf.decisions.nearest import largest_first
+from streamclf.errors import UsageError
+from streamclf.expressions.faults import counting_faults
+from streamclf.features import values
+from streamclf.features.attribution import FeatureColumns, steps_by_column
+from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
-from streamclf.scoring.reasons import Reasons
+from streamclf.models.additive import Explainer
+from streamclf.options import check_count
 from streamclf.scoring.scorer import ScoredBatch, Scorer, check_top
 from streamclf.sources.contract import Batch
+
+_REASON = pa.struct({"column": pa.string(), "value": pa.string(), "contribution": pa.float64()})
+_MOST_ITEMS = 8  # of a list or vector, in its text
 
 
 @dataclass(frozen=True)
@@ -60,3 +72,107 @@ class ListColumns:
         padded[rows, np.arange(len(rows)) - starts[rows]] = classes
         flat = scorer.classes.decode(padded.ravel())
         return pa.FixedSizeListArray.from_arrays(flat, scores.shape[1])
+
+
+@dataclass(frozen=True)
+class Reasons:
+    count: int
+    explain: Explainer
+    layout: Layout
+    positive: int | None
+
+    fields = (("reasons", pa.list_(_REASON)), ("reasons_base", pa.float64()))
+
+    @staticmethod
+    def of(model: FittedModel, scorer: Scorer, count: int) -> Reasons:
+        check_count("--reasons", count)
+        if scorer.encoder.random_features:
+            raise UsageError(
+                "--reasons cannot tell the columns apart under --random-features, each of which "
+                "mixes them all. Fit without those."
+            )
+        columns = FeatureColumns.of(scorer.encoder, model.profile, model.sparse_means)
+        if (explain := scorer.predictor.explainer(columns)) is None:
+            remedy = "Fit a linear model, naive Bayes or trees."
+            if model.settings.model == "knn":
+                remedy = "Use --neighbors to see the rows that voted."
+            raise UsageError(
+                f"--reasons does not apply to a {model.settings.model} model, whose scores do not "
+                f"split among the columns. {remedy}"
+            )
+        count = min(count, len(columns.names))
+        return Reasons(count, explain, scorer.encoder.layout, model.classes.positive)
+
+    def columns(self, scored: ScoredBatch[Batch], decided: Array) -> list[pa.Array]:
+        rows = len(decided)
+        parts, base = self.explain(scored.x, *self._rivals(scored, decided))
+        chosen = largest_first(parts.T, self.count)
+        amounts, chosen = parts[chosen, np.arange(rows)[:, None]].ravel(), chosen.ravel()
+        names = pa.array(list(steps_by_column(self.layout)), pa.string())
+        entries = [names.take(chosen), self._values(scored.rows.table, chosen), amounts]
+        reasons = pa.StructArray.from_arrays(entries, fields=list(_REASON))
+        starts = np.arange(rows + 1, dtype=np.int32) * self.count
+        return [pa.ListArray.from_arrays(starts, reasons), pa.array(np.zeros(rows) + base)]
+
+    def _rivals(self, scored: ScoredBatch[Batch], decided: Array) -> tuple[Array | int, ...]:
+        """The two classes whose scores make the margin."""
+        if self.positive is not None:
+            return self.positive, 1 - self.positive
+        best, second = largest_first(scored.scores, 2).T
+        is_best = (decided == best) | (decided < 0)
+        return np.where(is_best, best, decided), np.where(is_best, second, best)
+
+    def _values(self, table: pa.RecordBatch, chosen: Array) -> pa.Array:
+        """Only the values that are shown are made into text."""
+        with counting_faults():  # scoring has counted these
+            table = self.layout.derive(table)
+        steps, counts = list(steps_by_column(self.layout).values()), np.bincount(chosen)
+        order = chosen.astype(np.min_scalar_type(len(steps))).argsort(kind="stable")
+        pieces = [pa.array([], values.TEXT)]
+        for step, entries in zip(steps, np.split(order, counts.cumsum()[:-1]), strict=False):
+            rows = pa.array(entries // self.count)
+            texts = [_texts(table.column(name), rows) for name in step.columns]
+            pieces.append(_joined(texts, ":") if len(texts) > 1 else texts[0])
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return pa.concat_arrays(pieces).take(places).cast(pa.string())
+
+
+def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
+    if pa.types.is_string_view(column.type):  # views have no `take`
+        column = column.cast(values.TEXT)
+    column = values.decoded(column.take(rows))
+    if values.is_spark_vector(column.type):
+        column = pc.struct_field(column, "values")
+    if not pa.types.is_nested(column.type):
+        return _plain_texts(column)
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    first = column
+    if lengths.max(initial=0) > _MOST_ITEMS:
+        first = pc.list_slice(column, 0, _MOST_ITEMS, return_fixed_size_list=False)
+    items = _plain_texts(values.decoded(first.flatten())).fill_null("(null)")
+    starts = np.append(0, lengths.clip(max=_MOST_ITEMS).cumsum())
+    lists = pa.LargeListArray.from_arrays(starts, items, mask=column.is_null())
+    ends = pa.array(["]", ", …]"], values.TEXT).take((lengths > _MOST_ITEMS).view(np.int8))
+    inner = pc.binary_join(lists, _text(", "))
+    return pc.binary_join_element_wise(_text("["), inner, ends, _text(""))
+
+
+def _plain_texts(column: pa.Array) -> pa.Array:
+    """`texts_of` is slow on floats and times, since it must give equal values one spelling."""
+    if column.type in (pa.float32(), pa.float64()):
+        return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True).cast(values.TEXT)
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):  # there are fractions of a second
+            texts = column.cast(pa.timestamp("s")).cast(values.TEXT)  # in UTC, if it has a zone
+            zone = _text("Z" if column.type.tz else "")
+            return pc.binary_join_element_wise(texts, zone, _text(""))
+    return values.texts_of(column)
+
+
+def _joined(texts: list[pa.Array], between: str) -> pa.Array:
+    return pc.binary_join_element_wise(*(t.fill_null("(null)") for t in texts), _text(between))
+
+
+def _text(text: str) -> pa.Scalar:
+    return pa.scalar(text, values.TEXT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -23,6 +24,8 @@ from streamclf.models.contract import Predictor
 from streamclf.options import check_count
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
+from streamclf.rows.selection import Selection
+from streamclf.runtime.runtime import RunOptions, Runtime, start
 from streamclf.scoring.matching import check_columns, reading
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.sizes import held_bytes
@@ -170,3 +173,10 @@ def no_probabilities() -> UsageError:
 def _row_values(encoder: Encoder, classes: Classes) -> int:
     random_features = encoder.dense_width if encoder.random_features else None
     return encoder.layout.row_values(len(classes), random_features)
+
+
+def start_scoring(
+    model: FittedModel, data: Selection, execution: RunOptions
+) -> AbstractContextManager[Runtime]:
+    """A predictor that scores in blocks searches its own rows, so its job is never small."""
+    return start(execution, None if model.predictor.block_rows else data.source)

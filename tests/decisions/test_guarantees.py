@@ -18,11 +18,11 @@ from streamclf import (
     StreamclfWarning,
     load,
 )
-from streamclf.decisions import conformal, precision
+from streamclf.decisions import conformal, thresholds
 from streamclf.decisions.conformal import ConformalSets, ConformityGroups
 from streamclf.jobs.decide import guarantees
 from streamclf.jobs.decide.options import DecideOptions
-from streamclf.jobs.decide.reading import ScoreSurvey
+from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.summaries.scores import ScoredRows, ScoreSample
 
 DRAWS = 1000
@@ -115,7 +115,7 @@ def test_the_precision_threshold_is_the_lowest_candidate_that_passes(lda, monkey
     X, y = drawn(3000, 1)
     with dask.config.set({"streamclf.shard-bytes": 1}):
         decided = lda.decide(da.from_array(X, 1000), y, min_precision=0.6)
-    margins, counts = lda.decision_function(X), precision.candidates(3000).astype(int)
+    margins, counts = lda.decision_function(X), thresholds.candidates(3000).astype(int)
     hits = y[np.argsort(-margins)].cumsum()[counts - 1]
     passing = counts[beta.ppf(0.05 / len(counts), hits, counts - hits + 1) >= 0.6]
     result = decided.result_

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, norm
 
-from streamclf.decisions.neyman_pearson import Threshold, negatives_needed, rank
+from streamclf.decisions.thresholds import Threshold, negatives_needed, rank
 from streamclf.summaries.order import BitPrefix
 
 

@@ -26,7 +26,7 @@ from streamclf.blocks.sparse import Sparse
 from streamclf.expressions.faults import WithFaults
 from streamclf.features.steps.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
-from streamclf.jobs.decide.reading import ScoreSurvey
+from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
 from streamclf.jobs.evaluate.tasks import EvaluationSums
 from streamclf.learning.sampling import WithSample
@@ -38,7 +38,7 @@ from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
 from streamclf.models.iterative.path import _FoldWeights
-from streamclf.models.logistic.separation import _LargestMove
+from streamclf.models.logistic.model import _LargestMove
 from streamclf.models.network.holdout import HoldoutRows
 from streamclf.models.sample import _sample
 from streamclf.models.tree.binning_kernels import BINS

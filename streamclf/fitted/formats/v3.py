@@ -10,10 +10,13 @@ from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.conformal import ConformalSets
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import MinimaxOffsets
-from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import FittedClasses, Policy
-from streamclf.decisions.precision import PrecisionFloor
-from streamclf.decisions.thresholds import AlertLimit, ProbabilityThreshold
+from streamclf.decisions.thresholds import (
+    AlertLimit,
+    PrecisionFloor,
+    ProbabilityThreshold,
+    Threshold,
+)
 from streamclf.features.encoder import STEPS, Encoder
 from streamclf.features.labels.classes import Classes
 from streamclf.fitted.model import FittedModel

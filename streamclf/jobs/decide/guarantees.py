@@ -6,18 +6,21 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Json
-from streamclf.decisions import conformal, neyman_pearson, precision
+from streamclf.decisions import conformal, thresholds
 from streamclf.decisions.conformal import ConformalSets, ConformityGroups
-from streamclf.decisions.neyman_pearson import Threshold
 from streamclf.decisions.policy import Link
-from streamclf.decisions.precision import PrecisionFloor
-from streamclf.decisions.thresholds import AlertLimit, MarginThreshold, margins
+from streamclf.decisions.thresholds import (
+    AlertLimit,
+    MarginThreshold,
+    PrecisionFloor,
+    Threshold,
+    margins,
+)
 from streamclf.errors import DataError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.decide.figures import AlertCounts
 from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
-from streamclf.jobs.decide.passes import HeldOutScores
-from streamclf.jobs.decide.reading import Summariser
+from streamclf.jobs.decide.passes import HeldOutScores, Summariser
 from streamclf.learning.tasks import CHANGED
 from streamclf.results import JobLog
 from streamclf.summaries import order
@@ -75,12 +78,12 @@ def fit_threshold(
     positive, sample, flag = _positive(model), rows.first.sample, asked.guarantees[0]
     limit, of_all = float(asked.max_alerts or asked.max_false_alarm or 0), bool(asked.max_alerts)
     count = rows.rows if of_all else int(sample.class_rows[1 - positive])
-    rank = neyman_pearson.rank(count, limit, 1 - confidence)
+    rank = thresholds.rank(count, limit, 1 - confidence)
     if rank is None:
         negatives = f"negatives (rows of class {model.classes.texts[1 - positive]!r})"
         raise DataError(
             f"{flag} {limit:g} at confidence {confidence:g} needs at least "
-            f"{neyman_pearson.negatives_needed(limit, 1 - confidence):,} "
+            f"{thresholds.negatives_needed(limit, 1 - confidence):,} "
             f"{'rows' if of_all else negatives}, and the data has {count:,}. Give more data, a "
             "higher limit or a lower --confidence."
         )
@@ -115,18 +118,18 @@ def _min_precision(
     positive, delta = _positive(model), 1 - confidence
     positives = int(rows.first.sample.class_rows[positive])
     asked = f"--min-precision {wanted:g} at confidence {confidence:g}"
-    if positives < (needed := precision.positives_needed(rows.rows, wanted, delta)):
+    if positives < (needed := thresholds.positives_needed(rows.rows, wanted, delta)):
         raise DataError(
             f"{asked} needs at least {needed:,} positives (rows of class "
             f"{model.classes.texts[positive]!r}), and the data has {positives:,}. Give more data, "
             "a lower precision or a lower --confidence."
         )
-    bins, counts = rows.first.summaries["--min-precision"], precision.candidates(rows.rows)
+    bins, counts = rows.first.summaries["--min-precision"], thresholds.candidates(rows.rows)
     while True:
         hits, alarms = (np.append(0, w[::-1].cumsum()) for w in (bins.positive, bins.negative))
         above = (hits + alarms).searchsorted(counts, "right") - 1  # bins above each candidate
         hits, alarms, places = hits[above], alarms[above], len(bins.low) - 1 - above
-        bounds = precision.lower_bounds(hits, alarms, delta)
+        bounds = thresholds.lower_bounds(hits, alarms, delta)
         if not (bounds >= wanted).any():
             raise _out_of_reach(
                 asked, float(bounds.max()), rows.rows, model.classes.texts[positive]

@@ -14,11 +14,9 @@ from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import guarantees, rules
-from streamclf.jobs.decide.costs import least_cost
 from streamclf.jobs.decide.figures import measure
 from streamclf.jobs.decide.options import DecideOptions
-from streamclf.jobs.decide.passes import HeldOutScores
-from streamclf.jobs.decide.reading import FITTED_ROWS
+from streamclf.jobs.decide.passes import FITTED_ROWS, HeldOutScores
 from streamclf.learning.resources import memory_plan
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result, plain
@@ -26,7 +24,7 @@ from streamclf.rows.scan import Scan, digest
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, Target
 from streamclf.runtime.runtime import RunOptions
-from streamclf.scoring.running import start_scoring
+from streamclf.scoring.scorer import start_scoring
 from streamclf.version import build
 
 
@@ -103,7 +101,7 @@ def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Poli
     old, predictor = model.policy, model.predictor
     rule, abstain_below = old.rule, old.abstain_below
     if asked.rules:
-        rule, abstain_below = least_cost(asked, model.classes, log), None
+        rule, abstain_below = rules.least_cost(asked, model.classes, log), None
         if asked.threshold is not None and model.classes.positive is not None:
             rule = ProbabilityThreshold(float(asked.threshold), model.classes.positive)
         if old.abstains and asked.abstain_below is None:

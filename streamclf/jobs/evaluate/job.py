@@ -10,9 +10,8 @@ from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features.labels.classes import Classes, class_weights
 from streamclf.fitted.model import FittedModel
-from streamclf.jobs.evaluate.advice import warnings_of
 from streamclf.jobs.evaluate.importance import DONORS, ImportanceTask
-from streamclf.jobs.evaluate.metrics import Metrics
+from streamclf.jobs.evaluate.metrics import Metrics, warnings_of
 from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
 from streamclf.jobs.evaluate.tasks import EvaluationSums, EvaluationTask
 from streamclf.jobs.gates import Gates
@@ -24,9 +23,8 @@ from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
 from streamclf.runtime.runtime import RunOptions
 from streamclf.scoring.drift import Drift
-from streamclf.scoring.overlap import fitted_rows_in
-from streamclf.scoring.running import start_scoring
-from streamclf.scoring.scorer import Scorer, check_top
+from streamclf.scoring.repeats import fitted_rows_in
+from streamclf.scoring.scorer import Scorer, check_top, start_scoring
 from streamclf.scoring.watch import Watch, no_sums
 from streamclf.summaries import ranking
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums

@@ -15,10 +15,10 @@ from streamclf.arrays import Array, Floats
 from streamclf.blocks.block import Block, FeatureBlock
 from streamclf.blocks.gram import Gram
 from streamclf.blocks.raw import ratio
+from streamclf.blocks.subset import ColumnSubset
 from streamclf.errors import DataError
 from streamclf.models.examples import draws_of
-from streamclf.models.iterative.history import Solve
-from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
+from streamclf.models.iterative.objective import MeasuredRows, Penalty, Solve, Sums
 from streamclf.models.losses import Loss, Pairs
 from streamclf.native.function import native
 
@@ -169,3 +169,64 @@ def _substitute_in_place(lower: Floats, side: Floats) -> None:
         side[i] = known = side[i] / row[i]
         for j in range(i):
             side[j] -= row[j] * known
+
+
+@dataclass(frozen=True)
+class DiagonalPlan:
+    common: ColumnSubset
+    blocks: HessianPlan  # of the common features
+
+    @property
+    def nbytes(self) -> int:
+        return self.blocks.nbytes + 16 * len(self.common.kept) * len(self.blocks.pairs)
+
+    def start(self, loss: Loss) -> "_DiagonalSums":
+        return _DiagonalSums(self, loss)
+
+    def after(self, sums: Sums) -> "DiagonalPlan":
+        return replace(self, blocks=self.blocks.after(sums))
+
+
+class _DiagonalSums:
+    def __init__(self, plan: DiagonalPlan, loss: Loss) -> None:
+        self._plan, self._loss, self._blocks = plan, loss, HessianSums(plan.blocks, loss)
+        self._totals = np.zeros(len(plan.blocks.pairs))
+        self._powers = np.zeros((2, len(plan.common.kept), len(self._totals)))
+
+    def add(self, rows: MeasuredRows) -> None:
+        curvatures = np.array(list(self._loss.curvature(rows.z, self._plan.blocks.pairs)))
+        curvatures *= rows.weights
+        self._blocks.add_diagonals(self._plan.common.of(rows.x), curvatures, rows.keys)
+        self._totals += curvatures.sum(axis=1)
+        by_row = np.ascontiguousarray(curvatures.T)
+        rows.x.add_transpose_dot(by_row, self._powers[0])
+        rows.x.squared().add_transpose_dot(by_row, self._powers[1])
+
+    def finish(self) -> Sums:
+        return *self._blocks.finish(), self._totals, self._powers
+
+
+def invert_diagonal(
+    common: ColumnSubset, squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float
+) -> Solve:
+    blocks, totals, (firsts, squares) = sums
+    head = np.flatnonzero(np.append(True, common.kept))  # the intercept, then the common features
+    own = penalty if penalty.origin is None else replace(penalty, origin=penalty.origin[head])
+    solve_head = invert_each(squared_extents[head], (blocks,), own, damping)
+    means = firsts / (totals + 1e-300)
+    stiffness = np.maximum(squares - firsts * means, 1e-10 * squares)
+    stiffness += 2 * penalty.l2 + damping * squared_extents[1:, None]
+    softness = np.divide(1, stiffness, out=stiffness, where=stiffness > 0)
+    means[common.kept] = softness[common.kept] = 0
+
+    def solve(gradient: Floats) -> Floats:
+        step = np.empty_like(gradient)
+        theta = np.multiply(means, -gradient[0], out=step[1:])
+        theta += gradient[1:]
+        theta *= softness
+        shift = np.einsum("j...,j...->...", means, theta)
+        step[head] = solve_head(gradient[head])
+        step[0] -= shift
+        return step
+
+    return solve

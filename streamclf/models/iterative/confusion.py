@@ -13,9 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.moments import FeatureMoments
-from streamclf.models.iterative.objective import MeasuredRows, Penalty, Sums
+from streamclf.models.iterative.objective import MeasuredRows, Penalty, Solve, Sums
 from streamclf.models.losses import Loss
 
 _DAMPING = 30  # classes that are far apart meet after a long step, so all get a slight edge

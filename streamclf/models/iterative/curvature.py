@@ -10,12 +10,17 @@ import numpy as np
 from streamclf.arrays import Floats
 from streamclf.blocks.raw import ratio
 from streamclf.blocks.subset import ColumnSubset
-from streamclf.models.iterative.blocks import HessianPlan, RowSampling, invert_each, invert_joint
+from streamclf.models.iterative.blocks import (
+    DiagonalPlan,
+    HessianPlan,
+    RowSampling,
+    invert_diagonal,
+    invert_each,
+    invert_joint,
+)
 from streamclf.models.iterative.confusion import ConfusionPlan, invert_confusion
-from streamclf.models.iterative.diagonal import DiagonalPlan, invert_diagonal
-from streamclf.models.iterative.history import Solve
 from streamclf.models.iterative.moments import FeatureMoments
-from streamclf.models.iterative.objective import CurvaturePlan, Penalty, Sums
+from streamclf.models.iterative.objective import CurvaturePlan, Penalty, Solve, Sums
 from streamclf.models.losses import Loss, Pairs, SquareLoss
 
 Invert = Callable[[Sums, Penalty, float], Solve]  # from a plan's sums, a penalty and a damping

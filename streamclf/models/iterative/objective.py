@@ -6,7 +6,7 @@ so that a column far from 0 costs no digits.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -19,6 +19,7 @@ from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss
 
 Sums = tuple[Floats, ...]
+Solve = Callable[[Floats], Floats]  # multiplies by an approximate inverse of the Hessian
 
 _TILE_OUTPUTS = 1 << 19  # at once: enough for BLAS, and few enough for the loss to stay in cache
 

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.blocks.subset import ColumnSubset
 from streamclf.errors import DataError
 from streamclf.models.examples import Examples
+from streamclf.models.iterative.blocks import DiagonalPlan
 from streamclf.models.iterative.curvature import (
     DIAGONAL_COPIES,
     LEAST_HISTORY,
@@ -19,8 +20,6 @@ from streamclf.models.iterative.curvature import (
     Preconditioner,
 )
 from streamclf.models.iterative.descent import Descent, OutOfPassesError
-from streamclf.models.iterative.diagonal import DiagonalPlan
-from streamclf.models.iterative.journal import Journal
 from streamclf.models.iterative.moments import cheap_scatter, measure_features
 from streamclf.models.iterative.objective import (
     CurvaturePlan,
@@ -29,9 +28,11 @@ from streamclf.models.iterative.objective import (
     Penalty,
 )
 from streamclf.models.losses import Loss
+from streamclf.models.parts import Checkpoint
 from streamclf.models.shared_options import PenaltyOptions
 from streamclf.models.training import S, Training
 
+Stage = tuple[float, int]  # λ, and the fold that is held out or else -1
 # The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
 # row's loss, so that a level with few rows among many is fitted as well as the others.
 _TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
@@ -40,6 +41,49 @@ _MODEL_COPIES = 4  # of θ, as it is made whole and stored
 # Caching the rows costs a pass and much memory, so large ones wait until the fit proves long.
 _SMALL_ROWS_BYTES = 256_000_000
 _SHORT_FIT_PASSES = 8
+
+
+@dataclass
+class Journal:
+    checkpoint: Checkpoint
+    passes: int = 0  # in all
+    stage: Stage | None = None
+    stage_passes: int = 0
+    point: Floats | None = None  # the best of this stage, or else of the one before
+    value: float | None = None
+    # Of each finished stage that held a fold out: that fold's loss, and whether it converged.
+    judged: dict[Stage, tuple[float, bool]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (saved := self.checkpoint.load()) is not None:
+            l2, fold, passes, stage_passes = saved["progress"].tolist()
+            self.passes, self.stage_passes = int(passes), int(stage_passes)
+            self.stage, self.point = (l2, int(fold)), saved["point"]
+            self.judged = {(a, int(b)): (c, bool(d)) for a, b, c, d in saved["judged"].tolist()}
+
+    def begin(self, stage: Stage) -> Floats | None:
+        """The point that an earlier run had reached in this stage, if any."""
+        if stage == self.stage:
+            # That point is measured again, which is not counted twice.
+            self.passes, self.stage_passes = self.passes - 1, self.stage_passes - 1
+            return self.point
+        self.stage, self.stage_passes, self.value = stage, 0, None
+        return None
+
+    def next_title(self) -> str:
+        assert self.stage is not None
+        self.passes, self.stage_passes = self.passes + 1, self.stage_passes + 1
+        l2, fold = self.stage
+        what = "Fitting" if fold < 0 else f"Trying --l2 {l2:.2g} on fold {fold + 1}"
+        loss = "" if self.value is None else f", loss {self.value:.7g}"
+        return f"{what}, pass {self.stage_passes}{loss}"
+
+    def reached(self, point: Floats, value: float) -> None:
+        assert self.stage is not None
+        self.point, self.value = point, value
+        progress = np.array([*self.stage, self.passes, self.stage_passes], np.float64)
+        judged = np.array([[*stage, *found] for stage, found in self.judged.items()], np.float64)
+        self.checkpoint.save({"point": point, "progress": progress, "judged": judged})
 
 
 class SharedSetup:
@@ -237,3 +281,18 @@ class _Passes:
 
     def reached(self, point: Floats, value: float) -> None:
         self.rows.journal.reached(point, value)
+
+
+def conclude(rows: SharedSetup, descent: Descent) -> Json:
+    """The keys that the fit adds to its result."""
+    if not descent.converged:
+        rows.training.job.warn(
+            f"The fit stopped at pass {rows.journal.stage_passes:,} (--max-passes "
+            f"{rows.options.max_passes:,}) with a loss of {descent.value:.6g}, before it had "
+            "converged. The model is saved as it stood."
+        )
+    return {
+        "solver": "newton" if descent.is_newton else "preconditioned passes",
+        "solver_passes": rows.journal.passes,
+        "converged": descent.converged,
+    }

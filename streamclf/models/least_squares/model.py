@@ -14,7 +14,6 @@ from streamclf.errors import DataError, LimitError, listing
 from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
 from streamclf.models.least_squares.options import LeastSquaresOptions
-from streamclf.models.least_squares.path import cross_validate
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 
@@ -58,7 +57,7 @@ class LeastSquares(Predictor):
         if options.l2 == "auto" and (
             len(scatter.folds) > 1 or not training.facts.classes.provisional
         ):
-            l2, curve = cross_validate(training, scatter, psi, options.penalize_intercept)
+            l2, curve = ridge.cross_validate(training, scatter, psi, options.penalize_intercept)
         else:
             given = options.l2 not in (None, "auto")
             l2 = float(options.l2 or 0) if given else float(1 / training.facts.weight)

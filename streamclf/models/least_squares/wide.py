@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.models.iterative.outcome import conclude
 from streamclf.models.iterative.path import cross_validate
-from streamclf.models.iterative.problem import Minimisation, SharedSetup
+from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude
 from streamclf.models.losses import SquareLoss
 from streamclf.models.shared_options import PenaltyOptions
 from streamclf.models.training import Training

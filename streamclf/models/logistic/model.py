@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from streamclf.arrays import Json
-from streamclf.errors import UsageError
-from streamclf.models.iterative.outcome import conclude
+from streamclf.arrays import Array, Floats, Json
+from streamclf.errors import DataError, UsageError, listing
+from streamclf.models.examples import Examples
+from streamclf.models.iterative.curvature import balanced
+from streamclf.models.iterative.descent import Descent
+from streamclf.models.iterative.objective import EmpiricalLoss, Penalty
 from streamclf.models.iterative.path import cross_validate
-from streamclf.models.iterative.problem import SharedSetup
-from streamclf.models.log_odds import LinearOdds
+from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude
+from streamclf.models.log_odds import LinearOdds, form_of_all
 from streamclf.models.logistic.options import LogisticOptions
-from streamclf.models.logistic.problem import LogisticProblem
-from streamclf.models.logistic.separation import fit_unpenalised
 from streamclf.models.losses import LogisticLoss
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
+
+_LAST_DIGITS = 1e4  # the log odds of separated rows move by 4 to 9 while these are gained
+_FAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,3 +63,102 @@ class Logistic(LinearOdds):
     def facts(self) -> Json:
         curve = {"l2_curve": self.curve} if self.curve else {}
         return {"l2": self.l2, **curve, **(self.outcome or {})}
+
+
+@dataclass(frozen=True)
+class LogisticProblem(Minimisation):
+    """Classes with no weight take no part, and at least two have some."""
+
+    @property
+    def weighted(self) -> Array:
+        return self.shares > 0
+
+    @property
+    def loss(self) -> LogisticLoss:
+        return LogisticLoss(int(self.weighted.sum()))
+
+    @property
+    def null_outputs(self) -> Floats:
+        return _outputs(np.log(self.shares[None, self.weighted]))[0]
+
+    @property
+    def null_loss(self) -> float:
+        shares = self.shares[self.weighted]
+        return float(shares @ np.log(shares.sum() / shares))
+
+    def penalty(self, l2: float) -> Penalty:
+        # Two columns of a softmax are ±θ/2, which the penalty finds half as long as θ.
+        halved = self.weighted.sum() == 2 < len(self.weighted)
+        return replace(super().penalty(l2), l2=l2 / 2 if halved else l2)
+
+    def guess(self, l2: float) -> Floats | None:
+        """The model that an update starts from, or else LDA's."""
+        has_weight = self.rows.training.facts.kappa > 0
+        if form := self.rows.previous_form():
+            columns = self.rows.point_of(*form) * ([0, 1] if len(has_weight) == 2 else 1)
+            return _outputs(columns[:, self.weighted])
+        if form := self.rows.spread.discriminant(l2):
+            return _outputs(self.rows.point_of(*form)[:, self.weighted[has_weight]])
+        return None
+
+    def form(self, point: Floats) -> tuple[Floats, Floats]:
+        """θ and b over all classes."""
+        columns = point * [-0.5, 0.5] if point.shape[1] == 1 else point
+        return form_of_all(*self.rows.form_of(columns), self.weighted)
+
+
+def _outputs(columns: Floats) -> Floats:
+    return columns[:, 1:] - columns[:, :1] if columns.shape[1] == 2 else balanced(columns)
+
+
+def fit_unpenalised(problem: Minimisation) -> tuple[Descent, Floats]:
+    """It always goes to the last digits, whatever `--tol` is, since only they tell."""
+    tolerance = problem.strict_tolerance
+    # A first fit under a slight penalty leaves no row so far out that it has ceased to move.
+    descent = problem.descent(1e3 * tolerance)
+    descent.run(_LAST_DIGITS * tolerance)
+    descent.set_penalty(problem.penalty(0))
+    descent.run(_LAST_DIGITS * tolerance)
+    problem.require_convergence(descent, 0)
+    mark = descent.point
+    point = descent.run(tolerance)
+    problem.require_convergence(descent, 0)
+    travel = point - mark
+    furthest = partial(_furthest, problem.risk, travel)
+    if descent.converged and problem.rows.reduce(furthest, "Checking the fit").distance > _FAR:
+        raise _separable(problem, travel)
+    return descent, point
+
+
+@dataclass(frozen=True)
+class _LargestMove:
+    distance: float
+
+    def merge(self, other: _LargestMove) -> _LargestMove:
+        return _LargestMove(max(self.distance, other.distance))
+
+
+def _furthest(risk: EmpiricalLoss, travel: Floats, batches: Iterator[Examples]) -> _LargestMove:
+    distance = 0.0
+    for x, rows in risk.tiles(batches):
+        moved = (x.dot(travel[1:]) + travel[0])[risk.factors[rows.y] > 0]
+        gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
+        distance = max(distance, float(gaps.max(initial=0)))
+    return _LargestMove(distance)
+
+
+def _separable(problem: Minimisation, travel: Floats) -> DataError:
+    spread, phi = problem.rows.spread, problem.rows.training.passes.encoder()
+    units = np.sqrt(spread.variances)
+    units[len(spread.centre) :] = 1
+    reach = np.abs(problem.rows.form_of(travel * np.append(1, units)[:, None])[0]).max(axis=1)
+    order = np.argsort(-reach)[: np.count_nonzero(reach > reach.max() / 3)]
+    listed = [phi.features[j].column for j in order[order < len(phi.features)]]
+    hashed = [step.column for step in phi.layout.sparse] if len(listed) < len(order) else []
+    columns = dict.fromkeys([*listed, *hashed])
+    return DataError(
+        "At --l2 0 there is no best fit: the classes are separable or all but, wholly or "
+        "in part (as by a level that only one class has), so the coefficients of "
+        f"{listing(columns, 5)} grow without end. "
+        "Leave --l2 out, or give it auto or a number above 0."
+    )

@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 
 from streamclf import LogisticClassifier, load
 from streamclf.learning.training import TrainingPasses
-from streamclf.models.iterative.journal import Journal
+from streamclf.models.iterative.problem import Journal
 from streamclf.outputs.checkpoint import CHECKPOINT_NAME
 from tests.tables import mixed_frame, write
 
