@@ -12,10 +12,8 @@ import pyarrow as pa
 
 from streamclf.arrays import scramble
 from streamclf.errors import DataError
-from streamclf.sources.contract import Catalog, Column, Request, Shard
-from streamclf.sources.deferred import Deferred
-from streamclf.sources.memory import MemoryShard, columns_in, to_table
-from streamclf.sources.sparse import is_sparse_matrix
+from streamclf.sources.contract import Catalog, Column, Deferred, Request, Shard
+from streamclf.sources.memory import MemoryShard, columns_in, is_sparse_matrix, to_table
 
 _SHUFFLE_TASKS = ("shuffle-partition-", "shuffle-transfer-", "hash-join-transfer-")
 

@@ -14,7 +14,6 @@ from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigi
 from streamclf.sources.hugging_face import with_class_names
 from streamclf.sources.schema import columns_of, project
 from streamclf.sources.sizes import held_bytes, is_uneven, portions
-from streamclf.sources.sparse import as_runs, as_vectors, is_sparse_matrix
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
 _PROBLEM = b"streamclf.problem"
@@ -166,3 +165,36 @@ class MemoryCatalog(Catalog):
             return pa.table({"": pa.nulls(self.table.num_rows)})
         tops = {self.columns[name].parent or name for name in names}
         return self.table.select([j for j, n in enumerate(self.table.schema.names) if n in tops])
+
+
+def is_sparse_matrix(data: Any) -> bool:
+    return callable(getattr(type(data), "tocsr", None))
+
+
+def as_vectors(matrix: Any) -> pa.Array:
+    """Its rows, laid out as Spark ML's sparse vectors are."""
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    (rows, width), starts = matrix.shape, pa.array(matrix.indptr, pa.int64())
+    fields = {
+        "type": np.zeros(rows, np.int8),
+        "size": np.full(rows, width),
+        "indices": pa.LargeListArray.from_arrays(starts, pa.array(matrix.indices, pa.int32())),
+        "values": pa.LargeListArray.from_arrays(starts, matrix.data),
+    }
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
+
+
+def as_runs(column: Any) -> pa.Array:
+    """A pandas `SparseArray`, to be decoded a batch at a time."""
+    places = column.sp_index.to_int_index().indices.astype(np.int64)
+    ends = np.append(np.column_stack([places, places + 1]), len(column))
+    fill = pa.array([column.fill_value], from_pandas=True)
+    stored = pa.array(column.sp_values, from_pandas=True)
+    values = pa.concat_arrays([fill.cast(stored.type), stored])
+    picks = np.zeros(len(ends), np.int64)
+    picks[1::2] = np.arange(len(places)) + 1
+    runs = np.diff(ends, prepend=0) > 0
+    return pa.RunEndEncodedArray.from_arrays(ends[runs], values.take(picks[runs]))

@@ -1,19 +1,25 @@
 """The catalog of a list of files."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
+from streamclf.arrays import Array
+from streamclf.expressions.conditions import Ranges
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Catalog, Column, Mapper, Request
-from streamclf.sources.files import hive, pruning
+from streamclf.sources.files import hive
 from streamclf.sources.files.contract import DescribedInput, Keys, RowReader, Span
 from streamclf.sources.files.reconciling import AlikeInputs, SchemaReconciler
 from streamclf.sources.files.shards import FileShard, RowRange, cut
+from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, value_type, working_form
 
 T = TypeVar("T")
 
@@ -106,13 +112,13 @@ class FileCatalog(Catalog):
         where.check({name: self.columns[name].type for name in where.columns})
         columns = [column for name in where.columns if not (column := self.columns[name]).is_blank]
         matching: dict[int, bytes | None] = {}
-        queries: list[pruning.StatisticsQuery] = []
+        queries: list[StatisticsQuery] = []
         for group in self._groups:
             members = self._match_keys(where, group)
             matching |= dict.fromkeys(members)
             if any(column.name in group.paths for column in columns):
                 queries += self._queries(group, members, columns)
-        answers = self._mapper(partial(pruning.may_match, where), queries) if queries else []
+        answers = self._mapper(partial(_matching_row_groups, where), queries) if queries else []
         for query, answer in zip(queries, answers, strict=True):
             matching.update(zip((span.number for span in query.spans), answer, strict=True))
         self._matching[where] = matching
@@ -135,7 +141,7 @@ class FileCatalog(Catalog):
             queries = self._queries(group, members, [Column(name, group.types[name])])
             if members and not queries:
                 return self._inputs[members[0]]
-            answers = mapper(pruning.have_values, queries) if queries else []
+            answers = mapper(_have_values, queries) if queries else []
             for number, filled in zip(members, chain.from_iterable(answers), strict=True):
                 if filled:
                     return self._inputs[number]
@@ -143,12 +149,12 @@ class FileCatalog(Catalog):
 
     def _queries(
         self, group: AlikeInputs, members: Sequence[int], columns: Sequence[Column]
-    ) -> list[pruning.StatisticsQuery]:
+    ) -> list[StatisticsQuery]:
         if not group.layout.has_statistics:
             return []
         reader = self._reader(group, [column.name for column in columns])
         return [
-            pruning.StatisticsQuery(
+            StatisticsQuery(
                 [self._span(RowRange(n, 0, self._inputs[n].file.rows, 0), reader) for n in portion],
                 [len(self._inputs[n].row_groups(reader, Request(()))) for n in portion],
                 columns,
@@ -176,3 +182,52 @@ class FileCatalog(Catalog):
         row_stamps = stored.row_stamps(reader, start, stop)
         location, file, salt = stored.location, stored.file, stored.salt
         return Span(number, location, file, salt, start, stop, row_bytes, keys, reader, row_stamps)
+
+
+@dataclass(frozen=True)
+class StatisticsQuery:
+    """Whole inputs that share a reader, whose paths are those of `columns`."""
+
+    spans: Sequence[Span]
+    row_groups: Sequence[int]  # how many each has
+    columns: Sequence[Column]
+
+
+def _matching_row_groups(where: Expression, query: StatisticsQuery) -> list[bytes]:
+    """For each input, a byte for each row group: 0 if no row of it can pass."""
+    reader = query.spans[0].reader
+    ranges = {}
+    recorded = reader.ranges(query.spans)
+    for column, path, known in zip(query.columns, reader.paths, recorded, strict=True):
+        if path is None:
+            texts = [span.keys[column.name] for span in query.spans]
+            by_group = np.repeat(np.array(texts, object), query.row_groups).tolist()
+            ranges[column.name] = hive.key_ranges(by_group, column.type)
+        elif known is not None and not column.meaning:
+            ranges[column.name] = _as_type(known, value_type(column.type))
+    return [
+        part.tobytes() for part in _by_input(where.may_match(ranges, sum(query.row_groups)), query)
+    ]
+
+
+def _have_values(query: StatisticsQuery) -> list[bool]:
+    """For each input, False if its one queried column is known to hold only nulls."""
+    (known,) = query.spans[0].reader.ranges(query.spans)
+    if known is None:
+        return [True] * len(query.spans)
+    return [bool(part.any()) for part in _by_input(known.may_have_value, query)]
+
+
+def _by_input(by_group: Array, query: StatisticsQuery) -> list[Array]:
+    return np.split(by_group, np.cumsum(query.row_groups[:-1], dtype=int))
+
+
+def _as_type(known: Ranges, kind: pa.DataType) -> Ranges:
+    """Bounds in the type that the rows will be compared in."""
+    if is_bytes(known.low.type) and (is_text(kind) or is_bytes(kind)):
+        return known
+    try:
+        low, high = working_form(known.low, kind), working_form(known.high, kind)
+    except CAST_FAULTS:
+        low = high = pa.nulls(len(known.low))
+    return known._replace(low=low, high=high)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.refusals import has_folder
 from streamclf.stores import file_operations as files
-from streamclf.stores.folders import FolderCache
+from streamclf.stores.file_operations import FolderCache
 from streamclf.stores.locations import Location
 
 _STREAM_LOG = "_spark_metadata"

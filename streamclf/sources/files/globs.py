@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from streamclf.errors import UsageError
-from streamclf.stores.folders import FolderCache
+from streamclf.stores.file_operations import FolderCache
 from streamclf.stores.locations import Location
 
 _MOST_LISTED_APART = 8  # folders on a store; past it, one listing of them all is quicker

@@ -18,8 +18,7 @@ from streamclf.sources.files.table_marks import (
     ListedTable,
     table_kind,
 )
-from streamclf.stores.file_operations import describe, list_files, size_of
-from streamclf.stores.folders import FolderCache
+from streamclf.stores.file_operations import FolderCache, describe, list_files, size_of
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import fetch_ranges
 

@@ -9,8 +9,7 @@ from itertools import pairwise
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
 from streamclf.sources.files.table_marks import MARKS, table_kind
-from streamclf.stores.file_operations import describe, list_files, size_of
-from streamclf.stores.folders import FolderContents
+from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
 from streamclf.stores.locations import Location
 
 _OTHER_FORMAT = re.compile(

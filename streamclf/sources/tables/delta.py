@@ -15,8 +15,8 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Deletions, TableFile
 from streamclf.sources.files import hive
-from streamclf.sources.tables.log_faults import from_log
 from streamclf.sources.tables.snapshot import (
+    from_log,
     key_texts,
     needing,
     stored_as,

@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import pyarrow as pa
 
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, StreamclfError, TransientError, UsageError
+from streamclf.stores import faults
+from streamclf.stores.locations import retried
+from streamclf.stores.redaction import redact
 
 # In the metadata of a table's fields: what a file knows each by. An id comes first.
 FIELD_ID, STORED_NAMES = b"PARQUET:field_id", b"streamclf.names"
+T = TypeVar("T")
+
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|↳")  # deltalake's messages are coloured trees
+_URL = re.compile(r"\S+://\S+")  # a table's own name says nothing of the fault
+_STATUS = re.compile(r"(?:status code:?|HTTP status) (\d{3})\b")
+# Rust's, Arrow's and the database drivers' errors tell their kind only in their text.
+_PASSING = re.compile(
+    r"error sending request|error decoding response body|response body error|timed out"
+    r"|AWS Error (?:NETWORK_CONNECTION|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|THROTTLING"
+    r"|REQUEST_TIMEOUT)|<Code>RequestTimeout<"
+    r"|database is locked|database system is (?:starting up|shutting down|in recovery)"
+    r"|too many (?:connections|clients)|timeout expired|server has gone away|lost connection"
+    r"|connection (?:refused|reset|closed)|closed the connection|temporary failure in name",
+    re.IGNORECASE,
+)
+_LONGEST_REASON = 400
 
 
 def stored_as(item: pa.Field, id: int | None, names: Sequence[str]) -> pa.Field:
@@ -37,3 +58,35 @@ def needing(library: str, extra: str, address: object) -> Iterator[None]:
             f"Reading the table {address} needs the package {library} ({error}). "
             f"Install streamclf[{extra}]."
         ) from None
+
+
+def from_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -> T:
+    """Run a repeatable read of a table's log or catalog. No message quotes the `secrets`."""
+    try:
+        return retried(read, is_passing)
+    except (StreamclfError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # Rust's panics are not even an `Exception`
+        reason = _plain(redact(str(error), secrets))[:_LONGEST_REASON].rstrip(".")
+        cause = f"Cannot read the log of the table {address}: {reason or type(error).__name__}."
+        if is_passing(error):
+            raise TransientError(f"{cause} Run the same command again when it is back.") from None
+        raise DataError(
+            f"{cause} Check the path and the access to it. If the log is cut or damaged, restore "
+            "it, or give an earlier --table-version."
+        ) from None
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same read may work in a moment. Our own stores have retried already."""
+    text = _URL.sub("", _plain(str(error)))
+    if isinstance(error, StreamclfError) or "certificate" in text.lower():
+        return False
+    if faults.is_passing(error) or _PASSING.search(text):
+        return True
+    status = _STATUS.search(text)
+    return bool(status and faults.is_passing_status(int(status[1])))
+
+
+def _plain(text: str) -> str:
+    return " ".join(_DECORATION.sub("", text).split())

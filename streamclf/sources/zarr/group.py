@@ -19,7 +19,7 @@ from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
 from streamclf.sources.zarr.absences import COMPLETE, find_absences
 from streamclf.sources.zarr.array import ZarrArray, describe_array, open_store
-from streamclf.sources.zarr.rows import ZarrRowReader
+from streamclf.sources.zarr.chunks import ZarrRowReader
 from streamclf.sources.zarr.values import UnreadableArray
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location
