@@ -166,11 +166,8 @@ class Request:
     def batch(self, stored: Batch, columns: Sequence[Column]) -> Batch:
         """The wanted rows and columns, from the stored values of `Catalog.needed`."""
         table = stored.table
-        names, filtered = (
-            list(dict.fromkeys(self.columns)),
-            self.where.columns if self.where else (),
-        )
-        names += [name for name in filtered if name not in names]
+        filtered = self.where.columns if self.where else ()
+        names = list(dict.fromkeys([*self.columns, *filtered]))
         if names != [column.name for column in columns if not column.meaning]:
             known = {column.name: column for column in columns}
             table = pa.record_batch([_values(name, known, table) for name in names], names)

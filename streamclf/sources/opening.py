@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from itertools import chain, groupby
 from operator import call
 from typing import Any
@@ -11,17 +10,11 @@ from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import AsFitted, Catalog, Mapper, Snapshot
 from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, portions
-from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
+from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys, ReadOptions
+from streamclf.sources.files.formats import Format
 from streamclf.sources.files.listing import find_inputs
 from streamclf.sources.files.table_marks import ListedTable
 from streamclf.stores.locations import Location
-
-# The module of each format, imported only when an input needs it, and the files that make a
-# folder one input of it. Plain files are of the format that has none.
-FORMATS = {
-    "streamclf.sources.parquet.footers": (),
-    "streamclf.sources.zarr.group": ("zarr.json", ".zgroup", ".zarray"),
-}
 
 
 def open_files(
@@ -38,8 +31,8 @@ def open_files(
     partitions that `where` rules out are not opened, and are not in the catalog. A file that a task
     cannot describe within `memory` bytes is refused.
     """
-    fitted = fitted or AsFitted()
-    found, warnings = find_inputs(paths, FORMATS)
+    options = ReadOptions(fitted or AsFitted(), memory)
+    found, warnings = find_inputs(paths)
     _check_version(table_version, sum(isinstance(each, ListedTable) for each in found))
     tasks: list[Callable[[], Sequence[DescribedInput]]] = []
     keys: list[Keys] = []
@@ -50,9 +43,7 @@ def open_files(
         if format:
             keys += [each.keys for each in listed]
             places += (locations := [each.location for each in listed])
-            tasks += [
-                partial(_describe, format, each, fitted, memory) for each in portions(locations)
-            ]
+            tasks += [partial(_describe, format, each, options) for each in portions(locations)]
             continue
         from streamclf.sources.tables import inputs as table_inputs
         from streamclf.sources.tables import opening as tables
@@ -65,12 +56,12 @@ def open_files(
             for portion in tables.planned(snapshot, where):
                 keys += [file.keys for file in portion.files]
                 places += [file.location for file in portion.files]
-                tasks.append(partial(table_inputs.describe, portion, memory))
+                tasks.append(partial(table_inputs.describe, portion, options))
     if len(places) <= (FEW_FILES if all(each.is_local for each in places) else 2):
         mapper = inline
     inputs = list(chain.from_iterable(mapper(call, tasks)))
     _share_layouts(inputs)
-    catalog = FileCatalog(inputs, keys, mapper, fitted.text_keys)
+    catalog = FileCatalog(inputs, keys, mapper, options.fitted.text_keys)
     catalog.warnings[:0] = warnings
     catalog.tables = snapshots
     return catalog
@@ -85,9 +76,9 @@ def _check_version(version: int | Mapping[str, int] | None, tables: int) -> None
 
 
 def _describe(
-    module: str, locations: Sequence[Location], fitted: AsFitted, memory: int | None
+    format: Format, locations: Sequence[Location], options: ReadOptions
 ) -> Sequence[DescribedInput]:
-    return import_module(module).describe(locations, fitted, memory)
+    return format.reader.describe(locations, options)
 
 
 def _share_layouts(inputs: Sequence[DescribedInput]) -> None:

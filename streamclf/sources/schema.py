@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.errors import DataError
-from streamclf.features.values import is_vector
+from streamclf.features.values import is_vector, value_type
 from streamclf.sources.contract import Column
 from streamclf.sources.meanings import Meaning, meaning_of, stored_type, stored_values
 
@@ -134,10 +134,6 @@ def working_type(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
 def is_list(kind: pa.DataType) -> bool:
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
     return isinstance(kind, lists + _LIST_VIEWS) and not pa.types.is_map(kind)
@@ -151,9 +147,12 @@ def is_bytes(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
+def child_types(kind: pa.DataType) -> list[pa.DataType]:
+    return [kind.field(number).type for number in range(kind.num_fields)]
+
+
 def has_list_view(kind: pa.DataType) -> bool:
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    return isinstance(kind, _LIST_VIEWS) or any(map(has_list_view, inner))
+    return isinstance(kind, _LIST_VIEWS) or any(map(has_list_view, child_types(kind)))
 
 
 def _without_list_views(array: pa.Array) -> pa.Array:
@@ -172,8 +171,9 @@ def _leaves(path: Path, field: pa.Field) -> Iterator[tuple[Path, pa.DataType, Me
     path, kind, meaning = (*path, field.name), stored_type(field.type), meaning_of(field)
     if meaning or is_vector(kind) or not pa.types.is_struct(kind):
         yield path, kind, meaning
-    for inner in kind if pa.types.is_struct(kind) else ():
-        yield from _leaves(path, inner)
+    if pa.types.is_struct(kind):
+        for inner in kind:
+            yield from _leaves(path, inner)
 
 
 def _path_of(column: Column, schema: pa.Schema) -> Path:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.sources.schema import is_bytes, is_text, value_type, working_type
+from streamclf.features.values import value_type
+from streamclf.sources.schema import child_types, is_bytes, is_text, working_type
 
 _TIGHT_BYTES = 256_000_000
 ITEM_BYTES = 8  # the least that an item of a list counts for, since it is worked on as a number
@@ -34,16 +35,14 @@ def holds_text(kind: pa.DataType) -> bool:
         return holds_text(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
         return holds_text(kind.storage_type)
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    return is_text(kind) or is_bytes(kind) or any(map(holds_text, inner))
+    return is_text(kind) or is_bytes(kind) or any(map(holds_text, child_types(kind)))
 
 
 def is_uneven(kind: pa.DataType) -> bool:
     """Whether it has text, or lists of any length, at any depth."""
     if isinstance(kind, pa.BaseExtensionType):
         return is_uneven(kind.storage_type)
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    return isinstance(kind, _LISTS) or holds_text(kind) or any(map(is_uneven, inner))
+    return isinstance(kind, _LISTS) or holds_text(kind) or any(map(is_uneven, child_types(kind)))
 
 
 def portions(table: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
@@ -69,8 +68,9 @@ def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1)
     total = 0
     for column in columns:
         size = _decoded_bytes(column, enough // (4 * len(columns) * prose_weight))
-        prose = max(size - _NAME_BYTES * len(column), 0) * is_text(value_type(column.type))
-        total += size + (prose_weight - 1) * prose
+        total += size
+        if is_text(value_type(column.type)):
+            total += (prose_weight - 1) * max(size - _NAME_BYTES * len(column), 0)
     return total
 
 

@@ -60,6 +60,10 @@ def changed(location: Location) -> DataError:
     )
 
 
+def fetch_range(file: Location, start: int, stop: int) -> bytes:
+    return fetch_ranges(file, [file.path], [start], [stop])[0]
+
+
 def fetch_ranges(
     location: Location, paths: list[str], starts: list[int], stops: list[int]
 ) -> list[bytes]:

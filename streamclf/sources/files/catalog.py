@@ -14,12 +14,13 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.expressions.conditions import Ranges
 from streamclf.expressions.expression import Expression
+from streamclf.features.values import value_type
 from streamclf.sources.contract import Catalog, Column, Mapper, Request
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import DescribedInput, Keys, RowReader, Span
 from streamclf.sources.files.reconciling import AlikeInputs, SchemaReconciler
 from streamclf.sources.files.shards import FileShard, RowRange, cut
-from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, value_type, working_form
+from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, working_form
 
 T = TypeVar("T")
 

@@ -1,15 +1,21 @@
-"""What a file format offers: a module in `opening.FORMATS`, whose `describe` gives inputs."""
+"""The protocol between the reader of a file format and the catalog.
+
+A format is a module that is a `FormatReader`. Its `describe` gives a `DescribedInput` for each
+file, from which the catalog plans shards. A task then reads each `Span` of a shard with a
+`RowReader`. Listing, hive keys, filters and batching are shared, and one job may mix formats.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
-from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.contract import AsFitted, InputFile, Request
 from streamclf.sources.meanings import Meaning
 from streamclf.sources.schema import Path
 from streamclf.stores.locations import Location
@@ -63,25 +69,49 @@ class RowReader(Protocol):
         """For each path, what is recorded about every row group of these whole inputs."""
 
 
-class DescribedInput(Protocol):
-    """What the client keeps about one input."""
+@dataclass(slots=True)
+class DescribedInput(ABC):
+    """What the client keeps about one input. Each format has a subclass."""
 
     location: Location
     file: InputFile
     layout: FileLayout
-    salt: int
-    warnings: tuple[str, ...]
+    salt: int  # see `RowOrigin.salt`
+    warnings: tuple[str, ...] = field(default=(), kw_only=True)
 
+    @abstractmethod
     def reader(self, paths: tuple[Path | None, ...]) -> RowReader:
-        """It serves every input of this one's layout."""
+        """A reader of these columns, which serves every input that has this layout."""
 
+    @abstractmethod
     def row_groups(self, reader: Any, request: Request) -> Sequence[int]:
-        """The rows in each of the parts that can be decoded apart."""
+        """The number of rows in each part of the input that can be decoded by itself."""
 
+    @abstractmethod
     def row_bytes(self, reader: Any) -> float:
-        """What one row of the reader's columns takes when decoded."""
+        """The decoded size of one row of the reader's columns."""
 
     def row_stamps(self, reader: Any, start: int, stop: int) -> Any:
         """Whatever the reader needs, beyond the `InputFile`, to notice a change to these rows."""
+        return None
 
-    def range_digest(self, reader: Any, rows: int) -> str: ...
+    def range_digest(self, reader: Any, rows: int) -> str:
+        """A digest of the reader's columns in the first `rows` rows."""
+        return self.file.fingerprint
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The settings of a job that affect how its files are described."""
+
+    fitted: AsFitted = field(default_factory=AsFitted)
+    memory: int | None = None  # the bytes that one task may hold
+
+
+class FormatReader(Protocol):
+    """The module that reads one of `formats.FORMATS`."""
+
+    def describe(
+        self, locations: Sequence[Location], options: ReadOptions
+    ) -> Sequence[DescribedInput]:
+        """Find the columns and the number of rows of each input. This may run as a task."""

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges, truth
-from streamclf.features.values import Spellings, is_moment, is_number, texts_of
+from streamclf.features.values import Spellings, is_moment, is_number, texts_of, value_type
 from streamclf.sources.contract import Column
 from streamclf.sources.files.contract import Keys, KeyType
-from streamclf.sources.schema import CAST_FAULTS, is_text, value_type, working_type
+from streamclf.sources.schema import CAST_FAULTS, is_text, working_type
 
 NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _NULL_UNLESS_TEXT = "NULL"  # as older versions of DuckDB wrote it

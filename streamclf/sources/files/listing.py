@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -11,6 +11,7 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.sources.files import globs, hive, refusals
 from streamclf.sources.files.commits import CommitFilter
 from streamclf.sources.files.contract import Keys
+from streamclf.sources.files.formats import PARQUET, Format, format_of_file, format_of_folder
 from streamclf.sources.files.table_marks import (
     CATALOG_SCHEME,
     ICEBERG_METADATA,
@@ -20,7 +21,7 @@ from streamclf.sources.files.table_marks import (
 )
 from streamclf.stores.file_operations import FolderCache, describe, list_files, size_of
 from streamclf.stores.locations import Location
-from streamclf.stores.stamps import fetch_ranges
+from streamclf.stores.stamps import fetch_range
 
 # Notes and job records that people and tools leave beside the data. They are skipped aloud.
 _NOTES = (".md", ".txt", ".rst", ".json", ".yaml", ".yml", ".toml", ".xml", ".html", ".log", ".sql")
@@ -29,21 +30,15 @@ _COMPARED_BYTES = 64 << 10
 
 class ListedInput(NamedTuple):
     location: Location
-    format: str
+    format: Format
     keys: Keys
 
 
-def find_inputs(
-    paths: Sequence[str], markers: Mapping[str, Collection[str]]
-) -> tuple[list[ListedInput | ListedTable], list[str]]:
-    """The inputs and any warnings.
-
-    `markers` has, for each format, the files that mark a folder as one input of that format;
-    plain files are of the format that has none.
-    """
+def find_inputs(paths: Sequence[str]) -> tuple[list[ListedInput | ListedTable], list[str]]:
+    """The inputs that the paths name, each once and with its own format, and any warnings."""
     if not paths:
         raise UsageError("No data was given. Name Parquet files, folders, globs or Zarr groups.")
-    lister = _InputLister(markers)
+    lister = _InputLister()
     inputs: list[ListedInput | ListedTable] = []
     repeated, ending = [], cache(_ending)
     namesakes: dict[str, list[Location]] = {}
@@ -88,9 +83,7 @@ def is_note(name: str) -> bool:
 
 
 class _InputLister:
-    def __init__(self, markers: Mapping[str, Collection[str]]) -> None:
-        self.markers = markers
-        self.file_format = next(name for name, marks in markers.items() if not marks)
+    def __init__(self) -> None:
         self.commits = CommitFilter()
         self.warnings: list[str] = []
         self.notes: set[str] = set()
@@ -111,7 +104,7 @@ class _InputLister:
         except DataError:
             refusals.check_web_folder(root)
             raise
-        plain = [each for each in found if each.format == self.file_format]
+        plain = [each for each in found if not each.format.markers]
         if root.is_web and plain and self.cache.listed:
             self.warnings.append(
                 f"{root} is read by the links on the server's index pages. "
@@ -166,8 +159,7 @@ class _InputLister:
         if is_folder:
             yield from self.walk(location, frozenset())
         else:
-            refusals.check_suffix(location)
-            yield ListedInput(location, self.file_format, self.keys(location.parent))
+            yield ListedInput(location, _file_format(location), self.keys(location.parent))
 
     def check_above(self, location: Location) -> None:
         """Refuse a part of a table, also where a link leads to it."""
@@ -188,19 +180,17 @@ class _InputLister:
         refusals.check_parts(folder, contents.files)
         self.searched.add(str(folder))
         keys = self.keys(folder)
-        for name, marks in self.markers.items():
-            if not contents.files.isdisjoint(marks):
-                if beside := sorted(n for n in contents.files if n.endswith(".parquet")):
-                    self.warnings.append(
-                        f"Skipped, as {folder} is a Zarr group: {listing(beside, 3)}. "
-                        "Name such files to read them too."
-                    )
-                yield ListedInput(folder, name, keys)
-                return
+        if whole := format_of_folder(contents.files):
+            if beside := sorted(filter(format_of_file, contents.files)):
+                self.warnings.append(
+                    f"Skipped, as {folder} is a {whole.name} group: {listing(beside, 3)}. "
+                    "Name such files to read them too."
+                )
+            yield ListedInput(folder, whole, keys)
+            return
         for name in contents.files:
             if not globs.is_hidden(name, False) and self.is_data(file := folder / name):
-                refusals.check_suffix(file)
-                yield ListedInput(file, self.file_format, keys)
+                yield ListedInput(file, _file_format(file), keys)
         for name in contents.folders:
             if not globs.is_hidden(name, True):
                 yield from self.walk(folder / name, above | {real})
@@ -213,7 +203,7 @@ class _InputLister:
 
     def is_committed(self, found: ListedInput) -> bool:
         file = found.location
-        if found.format != self.file_format:
+        if found.format.markers:
             return True
         if not self.commits.passes(file, self.root, self.cache):
             return False
@@ -230,16 +220,24 @@ class _InputLister:
         return not skipped
 
 
+def _file_format(file: Location) -> Format:
+    """The format that a file's name gives. The default is Parquet, as Hive writes no suffix."""
+    if known := format_of_file(file.name):
+        return known
+    refusals.check_suffix(file)
+    return PARQUET
+
+
 def _is_file_name(location: Location) -> bool:
     """Spares a store the probes for each of a long list of files."""
-    return not location.is_local and location.name.endswith(".parquet")
+    return not location.is_local and format_of_file(location.name) is not None
 
 
 def _ending(location: Location) -> object:
     """Enough to tell two inputs apart: a file's size and last bytes, or a folder's files."""
     if not (size := size_of(location)):
         return list_files(location)
-    return size, fetch_ranges(location, [location.path], [max(0, size - _COMPARED_BYTES)], [size])
+    return size, fetch_range(location, max(0, size - _COMPARED_BYTES), size)
 
 
 def _ancestors(path: str) -> Iterator[str]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 from pyarrow import types
 
-from streamclf.features.values import is_number
+from streamclf.features.values import is_number, value_type
 from streamclf.sources.contract import Column
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys
 from streamclf.sources.meanings import ClassLabel, Meaning
-from streamclf.sources.schema import CAST_FAULTS, Path, is_bytes, is_list, is_text, value_type, walk
+from streamclf.sources.schema import CAST_FAULTS, Path, is_bytes, is_list, is_text, walk
 
 # Given a column's name and a group, the first of its inputs that holds a value there, if any.
 FirstFilled = Callable[[str, "AlikeInputs"], DescribedInput | None]

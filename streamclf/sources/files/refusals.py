@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from streamclf.errors import DataError, listing
+from streamclf.sources.files.formats import ZARR
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
 from streamclf.sources.files.table_marks import MARKS, table_kind
 from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
@@ -91,8 +92,7 @@ def _exists(location: Location) -> bool:
 
 def check_web_folder(folder: Location) -> None:
     """Say why a Zarr group that is on a web server cannot be found there."""
-    marks = ("zarr.json", ".zgroup", ".zarray")
-    if folder.is_web and any(_exists(folder / name) for name in marks):
+    if folder.is_web and any(_exists(folder / name) for name in ZARR.markers):
         raise DataError(
             f"{folder} is a Zarr group on a web server that does not list its folders, and HTTP "
             "itself serves only single files. Download the group, or give its URL on the store "

@@ -14,10 +14,11 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.blocks.numbers import ARROW_TYPES
 from streamclf.errors import DataError
+from streamclf.features.values import value_type
 from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
-from streamclf.sources.schema import CAST_FAULTS, extract, is_text, value_type, working_form
+from streamclf.sources.schema import CAST_FAULTS, extract, is_text, working_form
 from streamclf.sources.sizes import COLUMN_BYTES, give_back, is_uneven, portions
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is

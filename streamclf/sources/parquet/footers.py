@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.errors import TaskMemoryError, byte_size
-from streamclf.features.values import is_bytes, is_moment, is_string
+from streamclf.features.values import is_bytes, is_moment, is_string, value_type
 from streamclf.sources import hugging_face
-from streamclf.sources.contract import AsFitted, InputFile, Request
-from streamclf.sources.files.contract import FileLayout, KeyType
+from streamclf.sources.contract import InputFile, Request
+from streamclf.sources.files.contract import DescribedInput, FileLayout, KeyType, ReadOptions
 from streamclf.sources.parquet import opening
 from streamclf.sources.parquet.rows import (
     SMALLER_FOOTER,
@@ -28,7 +28,7 @@ from streamclf.sources.parquet.rows import (
     open_reader,
 )
 from streamclf.sources.parquet.wide_integers import ARROW_SCHEMA, narrowed
-from streamclf.sources.schema import Path, pandas_index, value_type, walk
+from streamclf.sources.schema import Path, pandas_index, walk
 from streamclf.stores.locations import Location
 
 _OFFSET_BYTES = 4
@@ -37,14 +37,9 @@ _TEXT_TYPES = ("str", "string", "unicode", "string[pyarrow]", "large_string[pyar
 
 
 @dataclass(slots=True)
-class ParquetInput:
-    location: Location
-    file: InputFile
-    layout: FileLayout
-    salt: int
+class ParquetInput(DescribedInput):
     groups: tuple[int, ...]  # the rows in each row group
     widths: Sequence[float]  # for each leaf of no fixed width, its bytes a row
-    warnings: tuple[str, ...] = ()
 
     def reader(self, paths: tuple[Path | None, ...]) -> ParquetRowReader:
         leaves, wanted = list(leaves_of(self.layout.schema)), set(paths)
@@ -60,12 +55,6 @@ class ParquetInput:
     def row_bytes(self, reader: ParquetRowReader) -> float:
         return reader.fixed_bytes + sum(self.widths[slot] for slot in reader.width_slots)
 
-    def row_stamps(self, reader: ParquetRowReader, start: int, stop: int) -> None:
-        return None
-
-    def range_digest(self, reader: ParquetRowReader, rows: int) -> str:
-        return self.file.fingerprint
-
 
 class _KnownLayout(NamedTuple):
     schemas: tuple[pa.Schema, pq.ParquetSchema]
@@ -73,11 +62,9 @@ class _KnownLayout(NamedTuple):
     varying: list[LeafColumn]  # its leaves of no fixed width
 
 
-def describe(
-    locations: Sequence[Location], fitted: AsFitted, memory: int | None = None
-) -> list[ParquetInput]:
+def describe(locations: Sequence[Location], options: ReadOptions) -> list[ParquetInput]:
     known: dict[bytes, list[_KnownLayout]] = defaultdict(list)  # by the writer's notes
-    return [_describe(location, known, memory) for location in locations]
+    return [_describe(location, known, options.memory) for location in locations]
 
 
 def leaves_of(schema: pa.Schema) -> Iterator[LeafColumn]:

@@ -14,7 +14,7 @@ from streamclf.sources.contract import InputFile
 from streamclf.sources.files.refusals import CONVERT_CSV, check_web_folder
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
-from streamclf.stores.stamps import fetch_ranges
+from streamclf.stores.stamps import fetch_range, fetch_ranges
 
 _MAGIC = b"PAR1"
 _TRAILER = 8  # the footer's length, then the magic
@@ -52,7 +52,7 @@ def read_tail(location: Location, most: int) -> tuple[stamps.Status | None, byte
         return attempt(lambda: _local_tail(location.path, most), location, "read")
     status = stamps.status(location)
     size = status[0] if status else 0
-    return status, _fetch(location, max(0, size - most), size) if size else b""
+    return status, fetch_range(location, max(0, size - most), size) if size else b""
 
 
 def read_whole(location: Location, file: InputFile) -> bytes:
@@ -61,7 +61,7 @@ def read_whole(location: Location, file: InputFile) -> bytes:
     if location.is_local:
         status, data = read_tail(location, file.size)
     else:
-        data = _fetch(location, 0, file.size)
+        data = fetch_range(location, 0, file.size)
         status = stamps.status(location)
     if status != (file.size, file.stamp):
         raise stamps.changed(location)
@@ -118,11 +118,7 @@ class RemoteFile(AbstractBufferedFile):
         for first, data in self._fetched:
             if first <= start and stop <= first + len(data):
                 return data[start - first : stop - first]
-        return _fetch(self._location, start, stop)
-
-
-def _fetch(location: Location, start: int, stop: int) -> bytes:
-    return fetch_ranges(location, [location.path], [start], [stop])[0]
+        return fetch_range(self._location, start, stop)
 
 
 def _local_tail(path: str, most: int) -> tuple[stamps.Status | None, bytes]:
@@ -138,7 +134,7 @@ def _local_tail(path: str, most: int) -> tuple[stamps.Status | None, bytes]:
 
 
 def _not_parquet(location: Location, size: int, tail: bytes) -> DataError:
-    head = tail[:512] if len(tail) == size else _fetch(location, 0, 512)
+    head = tail[:512] if len(tail) == size else fetch_range(location, 0, 512)
     if tail.endswith(b"PARE"):
         return DataError(f"{location} is encrypted Parquet. Give a decrypted copy.")
     if head.startswith(_MAGIC) or not size:

@@ -149,7 +149,6 @@ class ParquetRowReader:
         metadata = plain.metadata
         memory = _beside_footer(metadata, len(self.leaves), span, request.memory)
         is_small = isinstance(source, pa.BufferReader)
-        options: dict[str, Any]
         stop = 0
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
@@ -161,7 +160,7 @@ class ParquetRowReader:
             coded = []
             if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
                 coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
-            options = {"read_dictionary": coded} if coded else {}
+            options: dict[str, Any] = {"read_dictionary": coded} if coded else {}
             if not is_small:
                 options["buffer_size"] = self._buffer(source, group, request)
             reader = open_reader(source, metadata=metadata, **options) if options else plain

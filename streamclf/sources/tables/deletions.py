@@ -16,7 +16,7 @@ from streamclf.errors import DataError
 from streamclf.sources.parquet import opening
 from streamclf.stores.file_operations import size_of
 from streamclf.stores.locations import Location
-from streamclf.stores.stamps import fetch_ranges
+from streamclf.stores.stamps import fetch_range
 
 _MAGIC = bytes.fromhex("d1d33964")  # before a 64-bit Roaring bitmap, in Delta and in Iceberg
 _PUFFIN_TRAILER = struct.Struct("<ii4s")  # the footer's length, flags and a magic
@@ -82,10 +82,11 @@ class PositionDeletes:
 
 
 def _blobs(file: Location) -> list[dict[str, Any]]:
-    end = _size(file) - _PUFFIN_TRAILER.size
+    size = _size(file)
+    end = size - _PUFFIN_TRAILER.size
     try:
-        length, _, _ = _PUFFIN_TRAILER.unpack(_fetch(file, end, _PUFFIN_TRAILER.size))
-        return list(json.loads(_fetch(file, end - length, length))["blobs"])
+        length, _, _ = _PUFFIN_TRAILER.unpack(fetch_range(file, end, size))
+        return list(json.loads(fetch_range(file, end - length, end))["blobs"])
     except DataError:  # the store's own fault, such as denied access
         raise
     except (struct.error, ValueError, KeyError):
@@ -94,8 +95,8 @@ def _blobs(file: Location) -> list[dict[str, Any]]:
 
 def _framed(file: Location, offset: int, length: int) -> bytes:
     """The bytes between a length and a checksum."""
-    _size(file)
-    frame = _fetch(file, offset, length)
+    _size(file)  # refuses a missing file
+    frame = fetch_range(file, offset, offset + length)
     if len(frame) != length or zlib.crc32(frame[4:-4]) != int.from_bytes(frame[-4:]):
         raise _damaged(file)
     return frame[4:-4]
@@ -108,10 +109,6 @@ def _bitmap(data: bytes, file: Location) -> Any:
     except ValueError:
         pass
     raise _damaged(file)
-
-
-def _fetch(file: Location, start: int, length: int) -> bytes:
-    return fetch_ranges(file, [file.path], [start], [start + length])[0]
 
 
 def _size(file: Location) -> int:

@@ -18,6 +18,7 @@ from streamclf.sources.files import hive
 from streamclf.sources.tables.snapshot import (
     from_log,
     key_texts,
+    map_children,
     needing,
     stored_as,
     unsupported,
@@ -176,13 +177,7 @@ class DeltaSnapshot:
 
 
 def _mapped(item: pa.Field, mode: str) -> pa.Field:
-    kind, notes = item.type, item.metadata or {}
-    if pa.types.is_struct(kind):
-        kind = pa.struct([_mapped(inner, mode) for inner in kind])
-    elif pa.types.is_map(kind):
-        kind = pa.map_(_mapped(kind.key_field, mode).type, _mapped(kind.item_field, mode).type)
-    elif kind.num_fields:
-        kind = pa.list_(_mapped(kind.value_field, mode))
+    kind, notes = map_children(item.type, lambda inner: _mapped(inner, mode)), item.metadata or {}
     name = notes.get(b"delta.columnMapping.physicalName") if mode != "none" else None
     id = notes.get(b"delta.columnMapping.id") if mode == "id" else None
     return stored_as(item.with_type(kind), id and int(id), [name.decode() if name else item.name])

@@ -20,6 +20,7 @@ from streamclf.sources.tables.snapshot import (
     FIELD_ID,
     from_log,
     key_texts,
+    map_children,
     needing,
     stored_as,
     unsupported,
@@ -112,13 +113,8 @@ class IcebergSnapshot:
             raise
 
     def _named(self, item: pa.Field, names: dict[int, list[str]], is_top: bool = False) -> pa.Field:
-        kind, id = item.type, int(item.metadata[FIELD_ID])
-        if pa.types.is_struct(kind):
-            kind = pa.struct([self._named(inner, names) for inner in kind])
-        elif pa.types.is_map(kind):
-            kind = pa.map_(*(self._named(f, names).type for f in (kind.key_field, kind.item_field)))
-        elif kind.num_fields:
-            kind = pa.list_(self._named(kind.value_field, names))
+        kind = map_children(item.type, lambda inner: self._named(inner, names))
+        id = int(item.metadata[FIELD_ID])
         has_default = self._schema.find_field(id).initial_default is not None
         if has_default and not (is_top and hive.is_key_type(kind)):
             what = f"a default for the {kind if is_top else 'nested'} field {item.name!r}"

@@ -12,15 +12,14 @@ import pyarrow as pa
 
 from streamclf.errors import DataError
 from streamclf.expressions.conditions import Ranges
-from streamclf.sources.contract import AsFitted, InputFile, Request, TableFile
-from streamclf.sources.files.contract import FileLayout, Span
+from streamclf.sources.contract import Request, TableFile
+from streamclf.sources.files.contract import DescribedInput, FileLayout, ReadOptions, Span
 from streamclf.sources.meanings import stored_type, stored_values
 from streamclf.sources.parquet import footers
 from streamclf.sources.parquet.rows import ParquetRowReader
 from streamclf.sources.schema import Path, walk
-from streamclf.sources.tables.snapshot import FIELD_ID, STORED_NAMES
+from streamclf.sources.tables.snapshot import FIELD_ID, STORED_NAMES, map_children
 from streamclf.stores.file_operations import size_of
-from streamclf.stores.locations import Location
 
 
 class Bound(NamedTuple):
@@ -141,13 +140,8 @@ class TableRowReader:
 
 
 @dataclass(slots=True)
-class TableInput:
-    location: Location
-    file: InputFile
-    layout: FileLayout
-    salt: int
+class TableInput(DescribedInput):
     parquet: footers.ParquetInput
-    warnings: tuple[str, ...] = ()
 
     def reader(self, paths: tuple[Path | None, ...]) -> TableRowReader:
         by_name = {each.name: each for each in self.layout.binding[0]}
@@ -161,18 +155,15 @@ class TableInput:
     def row_bytes(self, reader: TableRowReader) -> float:
         return self.parquet.row_bytes(reader.stored)
 
-    def row_stamps(self, reader: TableRowReader, start: int, stop: int) -> None:
-        return None
-
     def range_digest(self, reader: TableRowReader, rows: int) -> str:
         """A column that is dropped and added again has other values in the same file."""
         sources = repr([path for path in reader.stored.paths if path])
         return f"{self.file.fingerprint}+{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
 
 
-def describe(table: TableFiles, memory: int | None) -> list[TableInput]:
+def describe(table: TableFiles, options: ReadOptions) -> list[TableInput]:
     try:
-        described = footers.describe([each.location for each in table.files], AsFitted(), memory)
+        described = footers.describe([each.location for each in table.files], options)
     except DataError:
         for entry in table.files:
             if size_of(entry.location) is None:
@@ -225,11 +216,5 @@ def _layout(table: TableFiles, in_file: pa.Schema, entry: TableFile) -> FileLayo
 
 def _bare(item: pa.Field) -> pa.Field:
     """Without ids, which `--keep` must not write into another file."""
-    kind = item.type
-    if pa.types.is_struct(kind):
-        kind = pa.struct([_bare(inner) for inner in kind])
-    elif pa.types.is_map(kind):
-        kind = pa.map_(_bare(kind.key_field).type, _bare(kind.item_field).type)
-    elif kind.num_fields:
-        kind = pa.list_(_bare(kind.value_field))
+    kind = map_children(item.type, _bare)
     return pa.field(item.name, {pa.large_string(): pa.string()}.get(kind, kind))

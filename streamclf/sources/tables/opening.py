@@ -45,14 +45,11 @@ def planned(snapshot: Snapshot, where: Expression | None) -> list[TableFiles]:
     """If the filter leaves no file, one stays to give the columns; it is ruled out again later."""
     files, columns = snapshot.files, columns_of(snapshot.schema)
     if where is not None:
-        where.check({name: c.type for name, c in columns.items()} | _others(where, columns))
+        # A missing column passes here as nulls, since the catalog reports it later.
+        kinds = dict.fromkeys(where.columns, pa.null())
+        where.check(kinds | {name: column.type for name, column in columns.items()})
         passing = zip(files, snapshot.may_match(where), strict=True)
         files = [file for file, passes in passing if passes] or files[:1]
     ordered = sorted(files, key=lambda file: os.fsencode(file.location.path))
     about = snapshot.address, snapshot.id, snapshot.version, snapshot.schema
     return [TableFiles(*about, snapshot.keys_come_first, each) for each in portions(ordered)]
-
-
-def _others(where: Expression, columns: Mapping[str, object]) -> dict[str, pa.DataType]:
-    """The catalog reports a column that is missing."""
-    return {name: pa.null() for name in where.columns if name not in columns}

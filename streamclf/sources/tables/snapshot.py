@@ -40,6 +40,15 @@ def stored_as(item: pa.Field, id: int | None, names: Sequence[str]) -> pa.Field:
     return item.with_metadata(known).with_nullable(True)
 
 
+def map_children(kind: pa.DataType, change: Callable[[pa.Field], pa.Field]) -> pa.DataType:
+    """The type with `change` applied to each field of a struct, a map or a list."""
+    if pa.types.is_struct(kind):
+        return pa.struct(map(change, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(change(kind.key_field).type, change(kind.item_field).type)
+    return pa.list_(change(kind.value_field)) if kind.num_fields else kind
+
+
 def key_texts(values: pa.Array) -> list[str | None]:
     """As `hive.key_column` reads them back."""
     return list(getattr(values, "storage", values).cast(pa.string()).to_pylist())

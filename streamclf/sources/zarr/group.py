@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.errors import DataError, TaskMemoryError, byte_size, listing
 from streamclf.sources.contract import AsFitted, InputFile, Request
-from streamclf.sources.files.contract import FileLayout
+from streamclf.sources.files.contract import DescribedInput, FileLayout, ReadOptions
 from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
@@ -31,12 +31,7 @@ Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is
 
 
 @dataclass
-class ZarrInput:
-    location: Location
-    file: InputFile
-    layout: FileLayout
-    salt: int
-    warnings: tuple[str, ...]
+class ZarrInput(DescribedInput):
     arrays: dict[str, ZarrArray]
     marks: dict[str, Array]  # of each band of each array
 
@@ -86,10 +81,8 @@ class ZarrInput:
             )
 
 
-def describe(
-    locations: Sequence[Location], fitted: AsFitted, memory: int | None
-) -> list[ZarrInput]:
-    return [_describe(location, fitted) for location in locations]
+def describe(locations: Sequence[Location], options: ReadOptions) -> list[ZarrInput]:
+    return [_describe(location, options.fitted) for location in locations]
 
 
 def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
@@ -127,7 +120,8 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
     warnings = absences.warnings
     if inner := _subgroups(documents):
         warnings += (f"The groups inside {group} are not read: {listing(inner, 5)}.",)
-    return ZarrInput(group, file, layout, digests.salt(group, usable), warnings, arrays, marks)
+    salt = digests.salt(group, usable)
+    return ZarrInput(group, file, layout, salt, arrays, marks, warnings=warnings)
 
 
 def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
@@ -139,10 +133,9 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
         key for key in listed if key.count("/") < 2 and key.rpartition("/")[2] in _DOCUMENTS
     )
     paths, sizes = [(group / key).path for key in keys], [listed[key][0] for key in keys]
+    texts = stamps.fetch_ranges(group, paths, [0] * len(keys), sizes)
     documents: Documents = {}
-    for key, text in zip(
-        keys, stamps.fetch_ranges(group, paths, [0] * len(keys), sizes), strict=True
-    ):
+    for key, text in zip(keys, texts, strict=True):
         node, _, name = key.rpartition("/")
         try:
             content = {**json.loads(text)}
@@ -150,10 +143,10 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
             raise DataError(f"{group / key} is not Zarr metadata. Write the group again.") from None
         if name == "zarr.json":  # it sorts last, and so replaces what a migration left behind
             documents[node] = content
+        elif name == ".zattrs":
+            documents.setdefault(node, {})["attributes"] = content
         else:
-            documents.setdefault(node, {}).update(
-                {"attributes": content} if name == ".zattrs" else content
-            )
+            documents.setdefault(node, {}).update(content)
     if "shape" in documents.get("", {}):
         version = documents[""].get("zarr_format", 3)
         raise DataError(
