@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import math
@@ -51,16 +52,13 @@ class Sheet:
 
     @staticmethod
     def read(path: str | os.PathLike[str], what: str, remedy: str) -> Sheet:
-        from bs4 import UnicodeDammit
-
         name = f"{what} {redact(os.fspath(path))}"
         try:
             data = read_file(path)
         except DataError as error:
             raise UsageError(f"{error} {remedy}") from None
-        # A byte-order mark, else these in order: a table is too short for statistics to tell.
-        text = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup
-        if text is None or re.search(r"[\x00-\x08]", text):
+        text = _decoded(data)
+        if re.search(r"[\x00-\x08]", text):
             raise UsageError(f"{name} is not a text file. Save it as CSV, in UTF-8.")
         try:
             sheets = [Sheet(name, _split(text, mark), mark) for mark in _SEPARATORS]
@@ -94,6 +92,18 @@ class Sheet:
                         "separator, or with a fourth decimal.",
                     )
         return [value for value in (comma if None in point else point) if value is not None]
+
+
+def _decoded(data: bytes) -> str:
+    """The text, by its byte-order mark, or else as UTF-8, or else as Windows-1252."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", "replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
 
 
 def is_number(text: str) -> bool:
