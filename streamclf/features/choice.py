@@ -12,11 +12,10 @@ from streamclf.features.layout import Layout
 from streamclf.features.options import TIME_PARTS, ColumnOptions, SparseUse
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.cross import Cross
-from streamclf.features.steps.hashing import Hashed, HashingStep
+from streamclf.features.steps.hashing import COUNTS, UNIT, Hashed, HashingStep, Text
 from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.numbers import Numeric
 from streamclf.features.steps.step import distinct
-from streamclf.features.steps.text import COUNTS, UNIT, Text
 
 
 def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> list[str]:

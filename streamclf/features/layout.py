@@ -19,8 +19,14 @@ from streamclf.features.steps.derived import Derived
 from streamclf.features.steps.hashing import HashingStep, default_bits
 from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.numbers import Numeric
-from streamclf.features.steps.raw_builder import Locate, RawBuilder
-from streamclf.features.steps.step import ColumnStep, LeftOut, SparseStep, distinct
+from streamclf.features.steps.step import (
+    ColumnStep,
+    LeftOut,
+    Locate,
+    RawBuilder,
+    SparseStep,
+    distinct,
+)
 from streamclf.features.values import Spellings
 
 

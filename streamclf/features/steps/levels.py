@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import LimitError
+from streamclf.expressions.clock import wall_clock
 from streamclf.features import forms, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.row_keys import is_text_id
-from streamclf.features.steps import calendar
-from streamclf.features.steps.raw_builder import Locate, RawBuilder
 from streamclf.features.steps.step import (
     ColumnStep,
     Edges,
     Feature,
     LeftOut,
+    Locate,
+    RawBuilder,
     Surveyor,
     refuse_unknown_zone,
     require_type,
@@ -33,6 +34,8 @@ from streamclf.summaries.tally import Tally, TallyBuilder
 
 IDENTIFIER_VALUES = 100_000  # a string column with more distinct values names rows
 MAX_DISTINCT = 1_000_000  # how far the values of a column asked for by name are counted
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_PARTS = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Categorical(ColumnStep):
     pooled: bool = False  # whether a last level stands for all other values
     may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
-    literal: bool = False  # as `calendar.time_part` has it
+    literal: bool = False  # as `time_part` has it
     form: forms.Form | None = None  # of its column in training
     pooled_share: float = field(default=0, compare=False)  # of its survey's weight; not stored
 
@@ -87,7 +90,7 @@ class Categorical(ColumnStep):
         if level is None:
             return "(null)"
         if self.time_part == "weekday":
-            return calendar.WEEKDAYS[int(level)]
+            return WEEKDAYS[int(level)]
         clashes = None in self.levels if level == "(null)" else level == "(other)" and self.pooled
         return repr(level) if clashes else level
 
@@ -109,7 +112,7 @@ class Categorical(ColumnStep):
         """Some texts, and each row's index among them."""
         array = table.column(self.column)
         if self.time_part:
-            array = calendar.time_part(array, self.time_part, self.zone, self.literal)
+            array = time_part(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
         texts = forms.texts_in(self.form, found, self.column, self.spellings)
         if self.form == "text" and self.levels:
@@ -240,3 +243,17 @@ def _sorted_places(texts: Sequence[str | None]) -> list[int]:
 
 def _is_timestamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(values.value_type(kind)))
+
+
+def time_part(moments: pa.Array, part: str, zone: str | None, literal: bool = False) -> pa.Array:
+    """`literal` is as release 0.1 had it: infinity is a day, and summer time ends in 2037."""
+    if pa.types.is_null(moments.type):
+        return moments
+    moments = values.decoded(moments)
+    if not literal:
+        return _PARTS[part](wall_clock(moments, zone))
+    if pa.types.is_date(moments.type):
+        moments = moments.cast(pa.timestamp("s"))
+    if zone and moments.type.tz:
+        moments = moments.cast(pa.timestamp(moments.type.unit, zone))
+    return _PARTS[part](moments)

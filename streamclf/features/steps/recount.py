@@ -20,8 +20,7 @@ from streamclf.arrays import Array, Floats
 from streamclf.errors import LimitError, byte_size
 from streamclf.features import values
 from streamclf.features.steps.levels import Categorical, frequencies, level_order
-from streamclf.features.steps.raw_builder import Locate
-from streamclf.features.steps.step import Surveyor
+from streamclf.features.steps.step import Locate, Surveyor
 from streamclf.summaries.tally import Tally, TallyBuilder, Unlisted
 
 _COPIES = 8  # of a tally while it is merged, and of the levels while a model is stored

@@ -14,10 +14,9 @@ from streamclf.blocks.sparse import Sparse
 from streamclf.errors import DataError
 from streamclf.features import values
 from streamclf.features.options import ColumnOptions
-from streamclf.features.steps import spark_vectors
-from streamclf.features.steps.raw_builder import Locate
+from streamclf.features.steps.numbers import spark_entries, vector_lengths
 from streamclf.features.steps.scaling import sparse_gain
-from streamclf.features.steps.step import SparseStep, Surveyor, require_type
+from streamclf.features.steps.step import Locate, SparseStep, Surveyor, require_type
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.slot_moments import SlotMoments
 
@@ -54,14 +53,14 @@ class SparseVector(SparseStep):
         array = table.column(self.column)
         if array.null_count == len(array):
             return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)
-        lengths = spark_vectors.vector_lengths(array)
+        lengths = vector_lengths(array)
         if (row := pc.index(pc.not_equal(lengths, self.length), True).as_py()) >= 0:
             raise DataError(
                 f"Column {self.column!r} holds a vector of {lengths[row]} numbers at "
                 f"{locate(row)}, where {self.length} are expected. Give every vector that length."
             )
         if values.is_spark_vector(array.type):
-            rows, slots, numbers = spark_vectors.entries(array, self.column, locate)
+            rows, slots, numbers = spark_entries(array, self.column, locate)
         else:
             flat = values.numbers_of(array.flatten())
             rows, slots = np.divmod(stored := np.flatnonzero(flat), self.length)
