@@ -1,4 +1,4 @@
-"""Choosing from a schema the steps that make each column into features."""
+"""Chooses, from a schema and the options, the steps that turn each column into features."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from streamclf.features.steps.step import distinct
 
 
 def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> list[str]:
-    """The columns that names or globs stand for."""
+    """The columns that the names or globs match. Raises if one of them matches nothing."""
     chosen: list[str] = []
     for pattern in patterns:
         exact = pattern in columns
@@ -41,12 +41,13 @@ class CandidateColumn:
     named: bool  # asked for by its own name, and so never left out
     categorical: bool  # asked for with --categorical
     unwanted: str | None  # why it is no feature by default, as for a row id
-    is_category: bool = False  # says its writer
+    is_category: bool = False  # whether the file's metadata declares it a category
 
 
 def hashing_steps(
     hashed: Mapping[str, pa.DataType], texts: Mapping[str, pa.DataType], use: SparseUse
 ) -> list[HashingStep]:
+    """The steps for the columns of --hash and --text, whose types are given by name."""
     for name, kind in hashed.items():
         if not Hashed.takes(kind):
             raise DataError(
@@ -68,10 +69,10 @@ def draft_layout(
     lengths_of: Callable[[str], Collection[int]],
     is_matrix: bool = False,
 ) -> tuple[Layout, dict[str, str]]:
-    """The steps, yet to learn, and why any column has none.
+    """A layout whose steps have not learned yet, and the reason for each column left out.
 
-    `lengths_of` looks at a list column's first rows. A matrix is one column of vectors, whose
-    entries are numbers of their own to the user.
+    `lengths_of` gives the lengths of a list column's first rows. `is_matrix` says that the input is
+    an array, held as one column of vectors; --bins then applies to each entry.
     """
     items: list[Numeric | Categorical] = []
     left_out: dict[str, str] = {}
@@ -89,17 +90,18 @@ def draft_layout(
     categorical = [item for item in items if isinstance(item, Categorical)]
     if options.bins:
         categorical += [_binned(item.column) for item in numeric if item.length is None]
-        for item in numeric if is_matrix else ():
+    if options.bins and is_matrix:
+        for item in numeric:
             names = [f"{feature.name}.bin" for feature in item.features([])]
             categorical += [
                 Binned(item.column, name, entry=entry, length=item.length)
                 for entry, name in enumerate(names)
             ]
     categorical += crosses
-    # A column keeps its name, and a part of a time or the like that has the same one gives way.
-    by_right = sorted(categorical, key=lambda item: item.columns != (item.name,))
-    names = distinct([*(item.column for item in numeric), *(item.name for item in by_right)])
-    name_of = dict(zip(by_right, names[len(numeric) :], strict=True))
+    # If names clash, a real column keeps its own, and a time part, bin or cross gets a number.
+    columns_first = sorted(categorical, key=lambda item: item.columns != (item.name,))
+    names = distinct([*(item.column for item in numeric), *(item.name for item in columns_first)])
+    name_of = dict(zip(columns_first, names[len(numeric) :], strict=True))
     return Layout((*numeric, *(replace(c, name=name_of[c]) for c in categorical))), left_out
 
 
@@ -110,12 +112,13 @@ def _binned(column: str) -> Binned:
 def cross_of(
     names: Sequence[str], types: Mapping[str, pa.DataType], by_value: Collection[str]
 ) -> Cross:
-    """Numbers enter by their bins, but for those that go `by_value`."""
+    """The step that crosses these columns. Numbers are binned, unless they are in `by_value`."""
     name = ":".join(names)
     return Cross(name, name, crossed=tuple(_crossed(part, types, by_value) for part in names))
 
 
 def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[str]) -> Categorical:
+    """The category that one name in --cross stands for: a column, or a part of a time."""
     column, _, part = name.rpartition(".")
     if name not in types and part in TIME_PARTS and column in types:
         kind = values.value_type(types[column])
@@ -138,7 +141,7 @@ def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[s
 def _use_of(
     column: CandidateColumn, time_parts: Sequence[str], lengths_of: Callable[[str], Collection[int]]
 ) -> Sequence[Numeric | Categorical] | str:
-    """The column's features, or the reason why it has none."""
+    """The column's steps, or the reason why it has none."""
     name, kind = column.name, values.value_type(column.type)
     if column.unwanted:
         return column.unwanted

@@ -1,4 +1,4 @@
-"""φ, fitted: a list of steps from a batch's columns to its feature vectors."""
+"""The fitted feature map φ, and the column that each of its features comes from."""
 
 from __future__ import annotations
 
@@ -30,7 +30,11 @@ STEPS: dict[str, type[Step]] = {step.kind: step for step in (*_OF_COLUMNS, Scali
 
 @dataclass(frozen=True)
 class Encoder:
-    """x is the numbers, the null indicators, the levels and the slots; or random features."""
+    """The steps that map a row to its feature vector x.
+
+    x holds the numbers, their null indicators, the levels of the categories and the slots of hashed
+    and sparse columns, in that order. Random features, if there are any, replace them all.
+    """
 
     steps: tuple[Step, ...]
 
@@ -38,7 +42,7 @@ class Encoder:
         return Encoder((*self.steps, step))
 
     def of_column(self, name: str) -> Encoder:
-        """φ of one column, for a column of another name."""
+        """The same map, reading the column `name`. The encoder must read only one column."""
         own: Any = self.layout.steps
         return Encoder((*(replace(step, column=name) for step in own), *self.steps[len(own) :]))
 
@@ -74,7 +78,7 @@ class Encoder:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """Up to the slots. An entry of those is from `layout.sparse[its origin].column`."""
+        """The entries of x before the slots, which are too many to list."""
         features: list[Feature] = []
         for step in self.steps:
             features = step.features(features)
@@ -82,11 +86,11 @@ class Encoder:
 
     @cached_property
     def names(self) -> list[str]:
-        """For each of the `features`, a name that no other has."""
+        """A unique name for each of the `features`."""
         return distinct(feature.name for feature in self.features)
 
     def encode(self, raw: RawBlock, deferred: bool = False) -> FeatureBlock:
-        """`deferred` suits a block that is used once, perhaps only for Xθ."""
+        """The raw block's features. `deferred` delays scaling, which Xθ alone never needs."""
         scaling, random = self.scaling, self.random_features
         numbers = DeferredScaling(scaling, raw) if deferred else Dense(scaling.scaled(raw))
         block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels), raw.sparse)
@@ -107,22 +111,22 @@ class Encoder:
 
 
 def steps_by_column(layout: Layout) -> dict[str, ColumnStep]:
-    """A step of each column that gives features. A cross or a derived column is one of them."""
+    """One step for each column that gives features. Crosses and derived columns count too."""
     by_kind = (layout.numeric, layout.categorical, layout.sparse)
     return {step.column: step for steps in by_kind for step in steps}
 
 
 @dataclass(frozen=True)
 class FeatureColumns:
-    """Columns are numbered as in `names`."""
+    """The column of each entry of x, as an index into `names`, and x's training averages."""
 
     names: list[str]
     of_dense: Array  # the column of each number of x, and then of each null indicator
-    of_categories: Array  # of each row of `FeatureBlock.codes`
-    of_levels: Array
-    of_sparse: Array  # of each of `Sparse.origins`
-    means: Floats  # of x, up to the slots
-    variances: Floats  # of its numbers
+    of_categories: Array  # the column of each row of `FeatureBlock.codes`
+    of_levels: Array  # the column of each level
+    of_sparse: Array  # the column of each value of `Sparse.origins`
+    means: Floats  # the training mean of each number, null indicator and level
+    variances: Floats  # the training variance of each number
     sparse_means: Floats  # (origins, K) what each adds to each class's score, on average
 
     @staticmethod

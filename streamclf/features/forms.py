@@ -34,6 +34,7 @@ _FLAGS = (("false", "0"), ("true", "1"))
 
 
 def form_of(kind: pa.DataType) -> Form:
+    """The form of a column of this type. `form_of_texts` refines it for text."""
     kind = values.value_type(kind)
     if pa.types.is_floating(kind):
         return "float64" if pa.types.is_float64(kind) else "float32"
@@ -45,7 +46,7 @@ def form_of(kind: pa.DataType) -> Form:
 
 
 def form_of_texts(texts: pa.Array) -> Form:
-    """Whether some texts are what integers or booleans would be turned into."""
+    """The form of a text column: "boolean" or "digits" if all its texts are such, else "text"."""
     texts = texts.drop_null().cast(TEXT)
     texts = texts.filter(pc.not_equal(texts, ""))
     if len(texts) and not _are(texts, _FLAG).false_count:
@@ -64,8 +65,8 @@ def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellin
         return pc.replace_substring_regex(_composed(found.cast(TEXT)), f"^{_WHOLE}$", r"\1")
     texts = _of_texts(found, form, column) if is_text else _of_numbers(found, form, column)
     if form == "boolean":
-        texts = values.respelt(texts, tuple((digit, word) for word, digit in _FLAGS))
-    return values.respelt(texts, spellings)
+        texts = values.replace_texts(texts, tuple((digit, word) for word, digit in _FLAGS))
+    return values.replace_texts(texts, spellings)
 
 
 class TextLevels:
@@ -77,7 +78,7 @@ class TextLevels:
         self._are_plain = len(self._levels) and not _are(self._levels, PLAIN.pattern).false_count
 
     def match(self, texts: pa.Array, indices: Array, were_numbers: bool) -> pa.Array:
-        """Each text's level, or the text itself. Row i has `texts[indices[i]]`.
+        """The level that each text stands for, else the text. Row i has `texts[indices[i]]`.
 
         Among other texts, "250" and "250.0" may be two codes, so these are matched only as they
         stand, unless every level is plain.
@@ -105,7 +106,7 @@ class TextLevels:
 
 
 def _of_numbers(found: pa.Array, form: Form, column: str | None) -> pa.Array:
-    """With a `column`, refuses floats that have lost digits which it had in training."""
+    """The numbers' texts in that form. If `column` is given, rounded ids are refused."""
     if pa.types.is_boolean(found.type):
         found = found.cast(pa.int8())
     if column and pa.types.is_floating(found.type) and form not in ("float32", form_of(found.type)):
@@ -127,9 +128,9 @@ def _refuse_rounded(floats: pa.Array, column: str) -> None:
 
 
 def _of_texts(found: pa.Array, form: Form, column: str | None) -> pa.Array:
-    """Texts that are numbers or booleans get the number's text, and the others stay."""
+    """The texts, with each number or boolean rewritten as that form would write it."""
     found = found.cast(TEXT)
-    texts = values.respelt(pc.utf8_lower(pc.utf8_trim_whitespace(found)), _FLAGS)
+    texts = values.replace_texts(pc.utf8_lower(pc.utf8_trim_whitespace(found)), _FLAGS)
     is_number = pc.match_substring_regex(texts, _NUMBER)
     if form not in _FLOATS:  # integers of any length stay exact
         is_integer = _are(texts, r"[+-]?\d+")
@@ -141,7 +142,7 @@ def _of_texts(found: pa.Array, form: Form, column: str | None) -> pa.Array:
 
 
 def _composed(texts: pa.Array) -> pa.Array:
-    """In Unicode's form NFC, since é may be one character or two. Arrow cannot compose."""
+    """The texts in Unicode's form NFC, since é has two encodings. Arrow cannot compose."""
     if not pc.string_is_ascii(texts).false_count:
         return texts
     marked = pc.match_substring_regex(texts, _COMBINING).fill_null(False)

@@ -32,7 +32,9 @@ from streamclf.features.values import Spellings
 
 @dataclass(frozen=True)
 class Layout:
-    steps: tuple[ColumnStep, ...]  # derivations, and then as in x: numbers, levels and slots
+    """The steps of φ that read columns. They turn a batch into a `RawBlock`."""
+
+    steps: tuple[ColumnStep, ...]  # derived columns first, and then numbers, levels and slots
 
     @cached_property
     def derived(self) -> list[Derived]:
@@ -48,13 +50,14 @@ class Layout:
 
     @property
     def spelt(self) -> dict[str, Spellings]:
-        """The data's columns that are read by their text, which folders may spell in their way."""
+        """The columns that are matched by their text, each with its known hive spellings."""
         found: dict[str, Spellings] = {}
         for name, spellings in (each for step in self.steps for each in step.spelt.items()):
             found[name] = found.get(name) or spellings
         return {name: found[name] for name in found if name in self.columns}
 
     def knowing(self, spellings_of: Callable[[str], Spellings]) -> Layout:
+        """A copy whose steps also know how the given data's hive folders spell their values."""
         spellings = {name: spellings_of(name) for name in self.spelt}
         return Layout(tuple(step.knowing(spellings) for step in self.steps))
 
@@ -64,13 +67,13 @@ class Layout:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those of the data."""
+        """The columns that the steps read from the data, which excludes derived ones."""
         read = dict.fromkeys(name for step in self.steps for name in step.columns)
         made = {step.name for step in self.derived}
         return tuple(name for name in read if name not in made)
 
     def only(self, steps: Iterable[ColumnStep]) -> Layout:
-        """Those steps, after the derivations that they need."""
+        """A layout of these steps and the derived columns that they need."""
         kept = [step for step in steps if not isinstance(step, Derived)]
         for derived in reversed(self.derived):
             if any(derived.name in step.columns for step in kept):
@@ -78,7 +81,7 @@ class Layout:
         return Layout(tuple(kept))
 
     def derive(self, table: pa.RecordBatch) -> pa.RecordBatch:
-        """The batch with the derived columns too, as the other steps read it."""
+        """The batch with the derived columns added."""
         for step in self.derived:
             table = step.added_to(table)
         return table
@@ -101,7 +104,7 @@ class Layout:
         return int(self.level_starts[-1])
 
     def places_in(self, wider: Layout) -> Array:
-        """The number that each level has in a layout with the same categories."""
+        """The index of each level in a layout that has the same categories and more levels."""
         numbers: list[int] = []
         steps = zip(self.categorical, wider.categorical, wider.level_starts, strict=False)
         for own, other, first in steps:
@@ -112,12 +115,12 @@ class Layout:
 
     @property
     def hashed_slots(self) -> int:
-        """They come first, and the hashed columns share them."""
+        """The number of slots that the hashed columns share. These slots come first."""
         return max((step.width for step in self.sparse if isinstance(step, HashingStep)), default=0)
 
     @cached_property
     def first_slots(self) -> list[int]:
-        """For each of the `sparse` steps."""
+        """The first slot of each of the `sparse` steps."""
         firsts, free = [], self.hashed_slots
         for step in self.sparse:
             firsts.append(0 if isinstance(step, HashingStep) else free)
@@ -135,7 +138,7 @@ class Layout:
         return [f"{name}[{slot}]" for name, width in blocks for slot in range(width)]
 
     def without_slots(self) -> Layout:
-        """For a pass that need not split text into words."""
+        """The layout without hashed and sparse columns, for a pass that does not need them."""
         return self.only(step for step in self.steps if not isinstance(step, SparseStep))
 
     def row_values(self, classes: int, random_features: int | None = None) -> int:
@@ -145,6 +148,7 @@ class Layout:
         return self.numbers + len(self.categorical) + sparse + made
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> list[str]:
+        """Raise if a column's type no longer suits its step, and return any warnings."""
         types, warnings = {name: type_of(name) for name in self.columns}, list[str]()
         for step in self.steps:
             warnings += step.check(types.__getitem__, where)
@@ -155,19 +159,22 @@ class Layout:
     def learned(
         self, summaries: Mapping[int, Any], options: ColumnOptions
     ) -> tuple[Layout, dict[str, str]]:
-        """Given a survey's summary by step number. Also says why any column is left out."""
+        """The layout after the survey, and the reason for each column that it leaves out.
+
+        `summaries` holds the merged summary of each step's surveyors, by the step's position.
+        """
         steps = [step.learned(summaries.get(n), options) for n, step in enumerate(self.steps)]
         kept = tuple(step for step in steps if not isinstance(step, LeftOut))
         return self.only(kept), dict(step for step in steps if isinstance(step, LeftOut))
 
     def hashing_for(self, classes: int, options: ColumnOptions) -> Layout:
-        """With as many hashed slots as the options ask for, or as suit that many classes."""
+        """A copy with as many hashed slots as the options ask for, or as suit the classes."""
         bits = options.hash_bits or default_bits(classes)
         steps = (replace(s, bits=bits) if isinstance(s, HashingStep) else s for s in self.steps)
         return Layout(tuple(steps))
 
     def extract(self, table: pa.RecordBatch, locate: Locate) -> tuple[RawBlock, dict[str, int]]:
-        """The batch's raw features, and by category the rows whose value has no level."""
+        """The batch's raw block, and how many rows of each category have an unseen value."""
         table = self.derive(table)
         builder = RawBuilder(table, locate, len(self.categorical))
         for step in self.steps:
@@ -179,6 +186,7 @@ class Layout:
         return raw, builder.unseen
 
     def infinity(self, locate: Locate, number: int, row: int) -> DataError:
+        """The error for an infinite value in that number and row."""
         return DataError(
             f"Column {self.number_names[number]!r} holds an infinity at {locate(row)}, "
             "where a finite number or a null is expected. Replace it, or leave such rows out "

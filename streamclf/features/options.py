@@ -10,7 +10,7 @@ from streamclf.expressions.names import names
 from streamclf.options import Options, check_choice, count, number, option, switch
 
 TIME_PARTS = ("month", "weekday", "hour")
-CROSS_BINS = 16  # of a number in a cross, without --bins
+CROSS_BINS = 16  # the bins of a number in a cross, unless --bins is given
 Names = tuple[str, ...]
 # What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
 # "hashed" is the weighted entries of hashed columns alone.
@@ -23,7 +23,7 @@ def _check_time_parts(flag: str, parts: Names) -> None:
 
 
 def several(given: Any) -> Any:
-    """One text, some texts, or a mapping from a name to its expression. A check judges the rest."""
+    """Parse a text, some texts, or a mapping of names to expressions, into a tuple of texts."""
     if isinstance(given, Mapping):
         return tuple(f"`{name}` = {text}" for name, text in given.items())
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
@@ -43,9 +43,8 @@ def crosses(texts: Names) -> list[Names]:
     """The names in each cross, as in a:b,c:d:e. Backticks keep colons and commas."""
     found: dict[frozenset[str], Names] = {}
     for text in texts:
-        for cross in re.findall(r"(?:`[^`]*`|[^,])+", text if isinstance(text, str) else "") or [
-            ""
-        ]:
+        listed = re.findall(r"(?:`[^`]*`|[^,])+", text) if isinstance(text, str) else []
+        for cross in listed or [""]:
             tokens = [token.strip() for token in re.findall(r"(?:`[^`]*`|[^:])+", cross)]
             parts = tuple(t[1:-1] if re.fullmatch(r"(?s)`.*`", t) else t for t in tokens)
             if not len(parts) == len(set(parts)) > 1:
@@ -112,16 +111,19 @@ class ColumnOptions(Options):
 
     @property
     def sparse_use(self) -> SparseUse:
+        """What the model takes in the slots of x, or None if it takes no slots."""
         return None
 
     @property
     def scale_free(self) -> bool:
-        """Whether the model only orders each number's values."""
+        """Whether the model depends only on the order of each number's values, as trees do."""
         return False
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(ColumnOptions):
+    """The column options, and those for scaling and for random features."""
+
     standardize: bool = switch(True, "Leave numbers unscaled.")
     random_features: int | None = count(
         None, "least-squares, logistic: fit on N random RBF features."

@@ -1,6 +1,6 @@
-"""The raw block of one row of plain Python values, with no Arrow call: those cost by the column.
+"""A fast path from one row of Python values to its raw block, which avoids Arrow's overhead.
 
-It takes only what it is sure of. Any other step or value is left to `Layout.extract`.
+It handles only the common steps and values, and leaves all others to `Layout.extract`.
 """
 
 from bisect import bisect_left
@@ -29,13 +29,19 @@ _NUMBERS = frozenset({float, bool, np.float64, np.float32, np.bool_, *_WHOLE})
 
 
 class _NotPlainError(Exception):
+    """A value needs the general path."""
+
     pass
 
 
 class PlainRows:
+    """Does the work of `Layout.extract` for single rows given as mappings."""
+
     def __init__(self, layout: Layout, text_columns: Collection[str]) -> None:
         self._layout, self._text_columns = layout, frozenset(text_columns)
-        self._is_able = all(type(s) in (Numeric, Categorical, Binned, Cross) for s in layout.steps)
+        self._is_supported = all(
+            type(s) in (Numeric, Categorical, Binned, Cross) for s in layout.steps
+        )
         self._categories = []
         for step, first in zip(layout.categorical, layout.level_starts.tolist(), strict=False):
             codes = {level: first + place for place, level in enumerate(step.levels)}
@@ -43,8 +49,8 @@ class PlainRows:
             self._categories.append((step.name, self._reader(step), codes, otherwise))
 
     def extract(self, row: Row) -> tuple[RawBlock, dict[str, int]] | None:
-        """As `Layout.extract`; None for a row that needs that, as every faulty one does."""
-        if not self._is_able:
+        """The row's raw block and unseen values, or None if it needs `Layout.extract`."""
+        if not self._is_supported:
             return None
         numbers: list[float] = []
         codes, unseen = [], {}
@@ -63,7 +69,7 @@ class PlainRows:
         return RawBlock.of(np.array([numbers]), np.array(codes, np.int32).reshape(-1, 1)), unseen
 
     def _reader(self, step: Categorical) -> Callable[[Row], str | None]:
-        """What gives a row's entry of `step.texts`."""
+        """A function that gives a row the same text as `step.texts` would."""
         if isinstance(step, Cross):
             return partial(_cross, [self._reader(part) for part in step.parts_with_levels])
         if isinstance(step, Binned):

@@ -1,4 +1,4 @@
-"""Which columns only tell rows apart: row ids, and partition keys that are dates or times.
+"""Recognises columns that only tell rows apart: row ids, and partition keys that are times.
 
 Later rows have values that training never saw, so what a model learns from these misleads it.
 """
@@ -14,7 +14,7 @@ from streamclf.features import values
 
 ROW_ID = "it is a row id (name it in --features to use it)"
 DATE_KEY = "it is a partition key that is a date or a time (name it in --features to use it)"
-# Fewer values can all differ by chance.
+# With fewer distinct values than these, all may differ by chance, so a column is not called an id.
 _FEWEST_NAMED_IDS, _FEWEST_TEXT_IDS, _FEWEST_IDS = 20, 50, 100
 _DISTINCT_SHARE = 0.9
 _LONG_NUMBER = 1e10
@@ -50,7 +50,7 @@ def _words(name: str) -> str:
 
 
 def date_keys(keys: Mapping[str, Collection[str]]) -> set[str]:
-    """Of partition keys, outermost first and each with its values as text, those that are times."""
+    """The partition keys that are dates or times. `keys` has their texts, outermost first."""
     found, below_year = set(), False
     for name, texts in keys.items():
         words = _words(name)
@@ -84,7 +84,7 @@ def may_be_row_id(name: str, kind: pa.DataType) -> bool:
 
 
 def is_row_id(name: str, sample: pa.Array, rows: int) -> bool:
-    """`sample` has runs of neighbouring rows, in their order, out of about `rows` in all.
+    """Whether a column is a row id, judged by runs of neighbouring rows out of about `rows`.
 
     Distinct values are not enough, since a measurement may have them too. The name must also be
     an id's, or the values must be 64-bit hashes, long numbers that start alike, or too close

@@ -1,4 +1,4 @@
-"""The merged moments as the solvers want them: of x = φ(row), about its mean."""
+"""Turns the merged moments of raw columns into those that solvers use: of x, about its mean."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from streamclf.features.steps.scaling import Scaling
 from streamclf.summaries.groups import GroupedMoments
 from streamclf.summaries.moments import Moments
 
-# An indicator whose weight is this near the total is 1 in every row, but for rounding.
+# An indicator with a mean above this is taken to be 1 in every row; the gap is rounding error.
 _ALL_ROWS = 1 - 1e-13
 
 
@@ -31,7 +31,7 @@ class CentredMoments:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Moments of the raw block, read through the scaling that was learned from them."""
+    """The moments of the raw block, and the scaling that maps them to moments of x."""
 
     moments: GroupedMoments
     classes: int
@@ -45,13 +45,17 @@ class Scatter:
     def pooled(
         self, kappa: Floats | None = None, folds: Collection[int] | None = None
     ) -> CentredMoments:
-        """All classes together. `kappa` is the fit's own, unless the moments are by class."""
+        """The moments of all classes together, in the given folds or in all.
+
+        `kappa` holds the class weights. It must be that of the fit, unless moments were kept by
+        class.
+        """
         cells = self.moments.cells.items()
         chosen = [cell for (fold, _), cell in cells if folds is None or fold in folds]
         return self._centre(chosen, np.ones(self.classes) if kappa is None else kappa)
 
     def of_class(self, number: int) -> CentredMoments:
-        """One class alone, weighted by w. The moments must be by class."""
+        """The moments of one class, weighted by w. They must have been kept by class."""
         cells = self.moments.cells.values()
         chosen = [cell for cell in cells if cell.classes.tolist() == [number]]
         return self._centre(chosen, np.ones(self.classes))
@@ -89,7 +93,7 @@ class Scatter:
         return CentredMoments(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
-        """The cell's sums with nulls at `fill`, and its marks turned from present to null."""
+        """The cell's sums with nulls set to `fill`, and with indicators that mark nulls."""
         moved = cell.moved(self.scaling.fill, self.scaling.nullable, cell.classes)
         marks = slice(len(self.scaling.fill), moved.class_start)
         for rows in (moved.dense, moved.dense.T, moved.cross):

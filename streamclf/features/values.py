@@ -39,11 +39,12 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def is_moment(kind: pa.DataType) -> bool:
+    """Whether the type is a date or a timestamp."""
     return bool(types.is_timestamp(value_type(kind)) or types.is_date(value_type(kind)))
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:
-    """Spark ML's, by its fields: a rewrite by another tool drops the note that names it."""
+    """Whether the type has a Spark ML vector's fields. Other writers drop its metadata."""
     return (
         types.is_struct(kind)
         and sorted(kind.names) == ["indices", "size", "type", "values"]
@@ -57,6 +58,7 @@ def is_spark_matrix(kind: pa.DataType) -> bool:
 
 
 def is_vector(kind: pa.DataType) -> bool:
+    """Whether the type is a list of numbers or a Spark ML vector."""
     if types.is_struct(kind):
         return is_spark_vector(kind)
     lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
@@ -78,12 +80,12 @@ def as_floats(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def numbers_of(array: pa.Array) -> Array:
-    """As float64, with NaN for a null."""
+    """The values as float64, with NaN for a null."""
     return as_floats(array, pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def is_missing(array: pa.Array) -> Array | None:
-    """Where the values are null or NaN; None if nowhere."""
+    """A mask of the values that are null or NaN, or None if there are none."""
     if types.is_dictionary(array.type):
         inner = array.dictionary
         array = decoded(array) if inner.null_count or types.is_floating(inner.type) else array
@@ -94,7 +96,10 @@ def is_missing(array: pa.Array) -> Array | None:
 
 
 def factorise(array: pa.Array) -> tuple[pa.Array, Array]:
-    """Some values, of which one may be null and some unused, and each row's index among them."""
+    """Dictionary-encode an array: returns values, and each row's index among them.
+
+    One of the values may be null, and some may be unused.
+    """
     if types.is_dictionary(array.type) and len(array.dictionary) > 4 * len(array) + 1024:
         array = decoded(array)
     if types.is_null(array.type):
@@ -104,7 +109,7 @@ def factorise(array: pa.Array) -> tuple[pa.Array, Array]:
     if types.is_integer(array.type) and len(array) and not array.null_count:
         numbers = array.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
-        if high - low < _DENSE_RANGE and high < 2**63:  # no need to hash
+        if high - low < _DENSE_RANGE and high < 2**63:  # a small range needs no hashing
             span = pa.array(np.arange(high - low + 1) + low).cast(array.type)
             return span, numbers.astype(np.intp) - low
     if not types.is_dictionary(array.type):
@@ -134,22 +139,17 @@ def texts_of(values: pa.Array) -> pa.Array:
 
 
 def spelt(values: pa.Array, spellings: Spellings) -> pa.Array:
-    """The text of each value, as the folders spell it."""
+    """The text of each value, as hive folders spell it: "00501" for the key 501."""
     texts = texts_of(values)
-    return texts if is_string(values.type) else respelt(texts, spellings)
+    return texts if is_string(values.type) else replace_texts(texts, spellings)
 
 
-def respelt(texts: pa.Array, spellings: Spellings) -> pa.Array:
+def replace_texts(texts: pa.Array, spellings: Spellings) -> pa.Array:
     """The texts, with the first of each pair replaced by the second."""
     if not spellings:
         return texts
     plain, written = (pa.array(side, TEXT) for side in zip(*spellings, strict=True))
     return pc.coalesce(written.take(pc.index_in(texts, plain)), texts)
-
-
-def spellings_in(stored: dict[str, Any]) -> Spellings:
-    """Those among a step's stored values."""
-    return tuple((plain, written) for plain, written in stored.get("spellings", ()))
 
 
 def text_of(value: Any) -> str | None:
@@ -162,6 +162,7 @@ def text_of(value: Any) -> str | None:
 
 
 def number_of(text: str) -> Decimal | None:
+    """The exact number that a text stands for, or None."""
     try:
         number = Decimal(text)
     except InvalidOperation:

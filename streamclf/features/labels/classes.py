@@ -1,4 +1,4 @@
-"""The classes of a label: their values, their order and their names."""
+"""The classes of a label: their values, order and names, and how other values match them."""
 
 from __future__ import annotations
 
@@ -33,10 +33,12 @@ _FAMILIES = (
 
 @dataclass(frozen=True)
 class Classes:
+    """The distinct values of a label, in sorted order. A class's number is its position."""
+
     values: pa.Array  # sorted, in a type that Arrow's kernels take
     type: pa.DataType  # the label's own, in which predictions are written
     positive: int | None = None  # set when there are two
-    provisional: bool = False  # more may come, so a name that is no class yet is no mistake
+    provisional: bool = False  # whether more classes may come, so an unknown name is no error
 
     @staticmethod
     def of(
@@ -46,7 +48,7 @@ class Classes:
         kind: pa.DataType | None = None,
         rows: Array | None = None,
     ) -> Classes:
-        """`rows` counts the rows of each of the `values`, for the default positive class."""
+        """The classes with these values. `rows` counts each, to choose a default positive class."""
         order = pc.sort_indices(values).to_numpy()
         ordered = Classes(values.take(order), kind or values.type, None, provisional)
         if len(values) == 1:
@@ -54,7 +56,7 @@ class Classes:
         if len(values) == 2:
             chosen = _default_positive(ordered.texts, None if rows is None else rows[order])
             if positive is not None:
-                chosen = ordered.index(positive, "--positive", meanwhile=chosen)
+                chosen = ordered.index(positive, "--positive", fallback=chosen)
             return replace(ordered, positive=chosen)
         if positive is not None:
             raise UsageError(
@@ -64,7 +66,7 @@ class Classes:
         return ordered
 
     def keeping_positive(self, old: Classes) -> Classes:
-        """With the positive class of the model that is updated, if it is still one of two."""
+        """A copy that keeps the positive class of `old`, if that is still one of two."""
         if self.positive is None or old.positive is None:
             return self
         return replace(self, positive=self._numbers.get(old.texts[old.positive], self.positive))
@@ -100,7 +102,7 @@ class Classes:
         return self.values.take(pa.array(numbers, mask=abstained if abstained.any() else None))
 
     def find(self, name: Any) -> int | None:
-        """The class that a user means: by its text, else loosely if only one class fits."""
+        """The class that a user's name means: by exact text, else by an unambiguous loose match."""
         text = text_of(name) or ""
         if text in self._numbers:
             return self._numbers[text]
@@ -108,11 +110,11 @@ class Classes:
         fits = fits or list(ClassMatcher(self.values).same_value(text))
         return fits[0] if len(fits) == 1 else None
 
-    def index(self, name: Any, source: str, meanwhile: int = 0) -> int:
-        """As `find`, or an error. `meanwhile` stands in for a class that may be yet to come."""
+    def index(self, name: Any, source: str, fallback: int = 0) -> int:
+        """Like `find`, but raises for an unknown name, or gives `fallback` while `provisional`."""
         number = self.find(name)
         if number is None and self.provisional:
-            return meanwhile
+            return fallback
         if number is None:
             raise UsageError(
                 f"{source} names {text_of(name)!r}, which is not a class. "
@@ -159,7 +161,7 @@ class Classes:
 
 
 def _default_positive(texts: list[str], rows: Array | None) -> int:
-    """The yes of a yes and a no; else a class with under a third of the rows; else the last."""
+    """The "yes" of a yes/no pair; else a class with under a third of the rows; else the last."""
     words = [_loose(text).removesuffix(".0") for text in texts]
     for yes, no in _YES_AND_NO:
         if {*words} == {yes, no}:
@@ -187,7 +189,7 @@ def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
 
 
 class ClassMatcher:
-    """Finds classes by value: `7`, `7.0` and `007` are one number.
+    """Matches labels stored as another type to classes: `7`, `7.0` and `007` are one number.
 
     `true` and `false` are 1 and 0, but only where every class is one of those.
     """
@@ -239,14 +241,15 @@ class ClassMatcher:
         return pa.concat_arrays(matched).take(indices)
 
     def _other(self, text: str, kind: pa.DataType) -> pa.Array | None:
-        """The value in the type of the classes, where that is not in doubt."""
+        """A value that is no class, cast to the classes' type; None if that is ambiguous."""
         own = self._classes.type
         if pa.types.is_boolean(own):
             return pa.array([_number(text) == 1]) if _number(text) in (0, 1) else None
         if pa.types.is_boolean(kind):
             return None
         if values.is_string(own) and values.is_number(kind):
-            # Among names 8 is no class, and among codes such as 007 it may have lost its zeros.
+            # The number 8 is refused if the classes are words, or are codes such as 007, where
+            # it may have lost its leading zeros.
             is_padded = any(each[:1] == "0" and len(each) > len(text) for each in self._texts)
             return None if is_padded or self._by_number.keys() == {None} else pa.array([text], own)
         try:

@@ -12,11 +12,11 @@ from streamclf.features.options import is_table
 
 Embedding = str | Mapping[Any, Any] | None
 FORMS = "one-hot, reduced-one-hot[:DEFAULT_CLASS], boolean, ordinal:a,b,c or a table file"
-_MOST_OFFSET = 1e4  # times the spread
+_MOST_OFFSET = 1e4  # how far vectors may lie from 0, as a multiple of their spread
 
 
 def constellation(embedding: Embedding, classes: Classes) -> Floats:
-    """The (K, m) representatives."""
+    """The (K, m) matrix whose rows are the vectors of the K classes."""
     if embedding is None or embedding == "one-hot":
         return np.eye(len(classes))
     if isinstance(embedding, Mapping):
@@ -60,10 +60,10 @@ def _from_table(table: Mapping[Any, Any], classes: Classes) -> Floats:
     points = classes.arrange(vectors_of(table), "The embedding")
     first_with: dict[tuple[float, ...], str] = {}
     for name, point in zip(classes.texts, points, strict=True):
-        twin = first_with.setdefault(tuple(point), name)
-        if twin != name:
+        other = first_with.setdefault(tuple(point), name)
+        if other != name:
             raise UsageError(
-                f"The embedding gives {twin!r} and {name!r} the same vector, so {name!r} could "
+                f"The embedding gives {other!r} and {name!r} the same vector, so {name!r} could "
                 "never be predicted. Give each class its own."
             )
     if len(points) > 1 and np.abs(points).max() > _MOST_OFFSET * np.ptp(points, axis=0).max():

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Floats, Json
+from streamclf.arrays import Array, Floats
 from streamclf.expressions.widths import restored, to_float32
 from streamclf.features import values
 from streamclf.features.steps.levels import Categorical
@@ -20,24 +19,23 @@ from streamclf.features.steps.numbers import Numeric, vectors
 from streamclf.features.steps.step import Edges
 from streamclf.stored_keys import StoredKeys
 
-_KEPT_APART = 0.95  # of a large sample's distinct values, a few share a float32 by chance
+_KEPT_APART = 0.95  # the share of distinct values that rounding to float32 must keep distinct
 
 
 @dataclass(frozen=True)
 class Binned(Categorical):
-    """Bin i holds the values above edge i - 1, up to edge i. A level's text is its bin's number."""
+    """A number as a category: bin i holds the values above edge i - 1, up to edge i.
+
+    The text of a level is its bin's number.
+    """
 
     edges: tuple[float, ...] = ()
-    entry: int | None = None  # of a matrix's row, which is a vector of `length`
+    entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
-    rounds: bool = False  # each number to float32, so that it has one bin in either width
+    rounds: bool = False  # whether to round to float32, so that both widths get the same bin
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels entry length").or_else(rounds=False)
-
-    @classmethod
-    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        return super().restore({"entry": None, "length": None} | values, arrays)
 
     @property
     def source(self) -> Hashable:
@@ -78,7 +76,7 @@ class Binned(Categorical):
         (first, first_in), (last, last_out) = _boundary(low), _boundary(high)
         return f"{'[' if first_in else '('}{first}, {last}{')' if last_out else ']'}"
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         return Numeric(self.column, self.length).check(type_of, where)
 
 
@@ -94,9 +92,9 @@ def _boundary(edge: float) -> tuple[str, bool]:
 
 
 def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[float, ...], bool]:
-    """The edges, and whether they are for numbers rounded to float32.
+    """The edges of up to `count` bins, and whether numbers are first rounded to float32.
 
-    They are, unless that would merge values, as it does with seconds from 1970.
+    They are rounded unless that would merge distinct values, as it does with seconds from 1970.
     """
     distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
     narrow = np.unique(to_float32(distinct))
@@ -106,7 +104,7 @@ def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[fl
 
 
 def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float, ...]:
-    """Of up to `count` bins. A value that fills a bin has one alone, and others share the rest."""
+    """The edges of up to `count` bins of equal weight. A heavy value gets a bin of its own."""
     finite = np.isfinite(numbers)
     found, indices = np.unique(numbers[finite] + 0.0, return_inverse=True)
     if len(found) <= count:
@@ -119,7 +117,7 @@ def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float,
         shares[int((sizes / shares).argmax())] += 1
     edges = [found[alone]]
     for (start, stop), size, bins in zip(runs, sizes, shares, strict=True):
-        # Less a little, so that rounding in the sums of weights cannot move an edge.
+        # The 1e-12 keeps rounding in the sums of weights from moving an edge.
         wanted = below[start] + size * (np.arange(1, bins) / bins - 1e-12)
         tops = (below.searchsorted(wanted) - 1).clip(start)
         edges += [found[tops[tops < stop - 1]], np.nextafter(found[stop : stop + 1], -np.inf)]
@@ -128,7 +126,7 @@ def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float,
 
 
 def _filling_values(weights: Floats, count: int) -> list[int]:
-    """Those that weigh as much as a bin of the lighter ones, while bins are left for these."""
+    """The positions of the values that are heavy enough to get a bin of their own."""
     chosen: list[int] = []
     rest = weights.sum()
     for place in np.argsort(-weights, kind="stable")[: count - 1].tolist():
@@ -141,6 +139,7 @@ def _filling_values(weights: Floats, count: int) -> list[int]:
 
 
 def _runs_between(places: list[int], end: int) -> list[tuple[int, int]]:
+    """The ranges of positions below `end` that lie between the given ones."""
     stops = [*sorted(places), end]
     starts = [0, *(stop + 1 for stop in stops)]
     return [(start, stop) for start, stop in zip(starts, stops, strict=False) if start < stop]

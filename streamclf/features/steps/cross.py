@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,8 +17,8 @@ from streamclf.features import values
 from streamclf.features.forms import Form
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.levels import Categorical
-from streamclf.features.steps.step import Edges
-from streamclf.features.values import Spellings, spellings_in
+from streamclf.features.steps.step import Edges, with_tuples
+from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 
 _NULL = "\\N"
@@ -28,12 +28,13 @@ _BINNED_PART = StoredKeys("column name edges").or_else(rounds=False)
 
 @dataclass(frozen=True)
 class Cross(Categorical):
-    """A level's text is those of its parts between colons, which they escape. Null is \\N.
+    """A category whose values are the combinations of its parts' values.
 
-    Its `column` is its own name, since it belongs to no one column.
+    A level's text is the parts' texts, escaped and joined by colons. `column` holds the name of the
+    cross, since it belongs to no single column.
     """
 
-    crossed: tuple[Categorical, ...] = ()  # these have no levels: they only tell values apart
+    crossed: tuple[Categorical, ...] = ()  # the parts, which have no levels of their own
 
     kind = "cross"
     stored_values = StoredKeys("column name levels pooled", crossed="_stored_parts")
@@ -46,10 +47,8 @@ class Cross(Categorical):
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
         parts = tuple(
-            Binned(**_BINNED_PART.read(part | {"edges": tuple(part["edges"])}))
-            if "edges" in part
-            else Categorical(**_PART.read(part | {"spellings": spellings_in(part)}))
-            for part in values["crossed"]
+            Binned(**_BINNED_PART.read(p)) if "edges" in p else Categorical(**_PART.read(p))
+            for p in with_tuples(values["crossed"])
         )
         levels, pooled = tuple(values["levels"]), values["pooled"]
         return cls(values["column"], values["name"], levels=levels, pooled=pooled, crossed=parts)
@@ -95,7 +94,7 @@ class Cross(Categorical):
         named = zip(self.crossed, _pieces(level), strict=True)
         return ":".join(part.level_name(piece) for part, piece in named)
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         for part in self.crossed:
             yield from part.check(type_of, where)
 
@@ -107,6 +106,7 @@ def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
 
 
 def _pieces(level: str | None) -> list[str | None]:
+    """The parts' texts in the text of a level. This is the inverse of `joined`."""
     pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
     return [None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece) for piece in pieces]
 

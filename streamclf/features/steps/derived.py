@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import pyarrow as pa
 
-from streamclf.arrays import Array, Json
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features.options import definition
@@ -20,24 +18,22 @@ from streamclf.stored_keys import StoredKeys
 
 @dataclass(frozen=True)
 class Derived(ColumnStep):
+    """A column that is computed by an expression, as --derive defines it."""
+
     name: str
     text: str  # its expression, in canonical form
-    zones: tuple[str | None, ...] = ()  # that each of its columns had in training
-    float32_columns: tuple[str, ...] = ()  # those that had that type in training
-    as_format_2: bool = False  # as in `Rows`
+    zones: tuple[str | None, ...] = ()  # the time zone that each input had in training
+    float32_columns: tuple[str, ...] = ()  # the inputs that were float32 in training
+    as_format_2: bool = False  # whether to evaluate it by the rules of stored format 2
 
     kind = "derived"
     stored_values = StoredKeys("name zones", expression="text").or_else(
         float32_columns=(), as_format_2=True
     )
 
-    @classmethod
-    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        return super().restore({"zones": ()} | values, arrays)
-
     @staticmethod
     def of(definitions: Sequence[str], taken: Collection[str]) -> list[Derived]:
-        """From the texts of `--derive`, for data whose columns are `taken`."""
+        """The steps for the texts of --derive. `taken` names the columns of the data."""
         pairs = [definition(text) for text in definitions]
         names = [name for name, _ in pairs]
         steps = [Derived(name, parse_value(text).canonical) for name, text in pairs]
@@ -49,8 +45,8 @@ class Derived(ColumnStep):
                 )
             if not step.columns:
                 raise UsageError(f"--derive {definitions[place]!r} uses no column. Name one.")
-            for name in (name for name in step.columns if name in names[place:]):
-                other = "itself" if name == step.name else f"{name!r}, which is derived after it"
+            if later := next((name for name in step.columns if name in names[place:]), None):
+                other = "itself" if later == step.name else f"{later!r}, which is derived after it"
                 raise UsageError(
                     f"--derive {step.name!r} refers to {other}. It may use the data's columns, "
                     "and those derived before it."
@@ -66,7 +62,7 @@ class Derived(ColumnStep):
         return self.expression.columns
 
     def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
-        """With its columns' zones and float widths, to which later values are converted."""
+        """A copy that records its inputs' zones and float widths, to convert later data to."""
         zones = tuple(_zone(type_of(name)) for name in self.columns)
         narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
         return replace(self, zones=zones, float32_columns=narrow)
@@ -74,14 +70,13 @@ class Derived(ColumnStep):
     def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
         return self.expression.check({name: type_of(name) for name in self.columns})
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         try:
             self.type(type_of)
         except UsageError as error:  # the expression suited the training data
-            refusal = ColumnTypeError(f"The model cannot derive {self.name!r}{where}. {error}")
+            message = f"The model cannot derive {self.name!r}{where}. {error}"
             suspects = (name for name in self.columns if self._works_without(name, type_of))
-            refusal.column = next(suspects, self.name)
-            raise refusal from None
+            raise ColumnTypeError(message, next(suspects, self.name)) from None
         for name, zone in zip(self.columns, self.zones, strict=False):
             kind = value_type(type_of(name))
             if pa.types.is_timestamp(kind) and zone and not kind.tz:
@@ -100,7 +95,7 @@ class Derived(ColumnStep):
         return True
 
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
-        """It takes the place of a column of its name, which later data may have."""
+        """The batch with the derived column, which replaces any column of the same name."""
         given = table
         for name, zone in zip(self.columns, self.zones, strict=False):
             if zone and _zone(given.column(name).type) not in (None, zone):

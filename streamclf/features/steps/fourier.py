@@ -20,7 +20,7 @@ BANDWIDTH_ROWS = 1000
 
 @dataclass(frozen=True)
 class RandomFeatures(Step):
-    """x ↦ √2·cos(Ωᵀx + b): of the size of a standardised number, so that λ means the same."""
+    """Maps x to √2·cos(Ωᵀx + b). The √2 gives the scale of a standardised number."""
 
     frequencies: Floats  # Ω, (d, N)
     phases: Floats  # b, (N,)

@@ -1,28 +1,31 @@
-"""The step that gives each value of a column, or of its lists, a slot chosen by a hash."""
+"""The steps that hash ids, lists of tags (--hash) and the words of texts (--text) into slots."""
 
 from __future__ import annotations
 
 import hashlib
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Json, read_only
+from streamclf.arrays import Array, read_only
 from streamclf.blocks.sparse import Sparse
 from streamclf.features import forms, values
+from streamclf.features.steps import hashing_kernels
+from streamclf.features.steps.hashing_kernels import ALONE, GAP, LETTER, MARK
 from streamclf.features.steps.step import ColumnTypeError, Locate, SparseStep, require_type
-from streamclf.features.values import Spellings, spellings_in
+from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 
-_BITS = (12, 20)  # the default's range
-_PARAMETER_BITS = 23  # within it, slots × classes stays under this power of 2
-_NULL = pa.scalar(b"\xff", pa.large_binary())  # no text is this in UTF-8
+_BITS = (12, 20)  # the least and the most hash bits by default
+_PARAMETER_BITS = 23  # the default keeps slots × classes under this power of 2, if `_BITS` allows
+_NULL = pa.scalar(
+    b"\xff", pa.large_binary()
+)  # stands for a null, since no UTF-8 text has this byte
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
 UNIT, COUNTS = "unit", "counts"
@@ -50,9 +53,9 @@ def default_bits(classes: int) -> int:
 
 @dataclass(frozen=True)
 class HashingStep(SparseStep):
-    """All such steps of a φ have the same `bits`, and share their slots."""
+    """A step that hashes a column. All those of one φ have the same `bits`, and share slots."""
 
-    bits: int = 0  # until the classes are counted
+    bits: int = 0  # 0 until the classes are counted, since the default depends on them
 
     @property
     def width(self) -> int:
@@ -66,18 +69,14 @@ class HashingStep(SparseStep):
 
 @dataclass(frozen=True)
 class Hashed(HashingStep):
-    """Values go by their text, as levels do. A null is a value, and an empty list has none."""
+    """Hashes each value, or each item of a list, by its text. A null counts as a value."""
 
     spellings: Spellings = ()  # of a hive key, such as 00501 for 501
-    form: forms.Form | None = None  # of its values in training
+    form: forms.Form | None = None  # the form that its values had in training
 
     kind = "hash"
     stored_values = StoredKeys("column bits spellings").or_else(form=None)
     use = "hashed"
-
-    @classmethod
-    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        return super().restore(values | {"spellings": spellings_in(values)}, arrays)
 
     @property
     def spelt(self) -> Mapping[str, Spellings]:
@@ -95,18 +94,17 @@ class Hashed(HashingStep):
         item = item_type(kind)
         return values.is_discrete(item) or pa.types.is_null(item)
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         kind = type_of(self.column)
         require_type(self.column, kind, self.takes, "values or their lists", where)
         if self.form == "text" and values.is_number(item_type(kind)):
-            error = ColumnTypeError(
+            raise ColumnTypeError(
                 f"Column {self.column!r} holds {kind}{where}, but the model hashed text that "
                 "numbers cannot stand for, such as 007 or A12. Store it as text, spelled as it "
-                "was in training."
+                "was in training.",
+                self.column,
             )
-            error.column = self.column
-            raise error
-        yield from ()
+        return []
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
         column = table.column(self.column)
@@ -121,8 +119,6 @@ class Hashed(HashingStep):
         return Sparse.of(counts, slots, np.ones(len(slots), np.float32), self.width)
 
     def _slots(self, array: pa.Array) -> Array:
-        from streamclf.features.steps import hashing_kernels
-
         distinct, indices = values.factorise(array)
         texts = forms.texts_in(self.form, distinct, self.column, self.spellings)
         texts = texts.cast(pa.large_binary()).fill_null(_NULL)
@@ -141,7 +137,7 @@ def items_of(column: pa.Array) -> pa.Array:
 
 
 def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
-    """The bytes of large strings without nulls, and where each string starts."""
+    """The bytes of a `large_string` array that has no nulls, and where each string starts."""
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
     return read_only(np.frombuffer(data or b"", np.uint8)), read_only(starts)
@@ -149,10 +145,13 @@ def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Text(HashingStep):
-    """Every occurrence is an entry, so that the counts can be had back from any weighting."""
+    """Hashes a text's case-folded words, and its pairs of adjacent words.
+
+    Each occurrence is an entry of its own, so counts can be recovered under any weighting.
+    """
 
     weighting: str = UNIT
-    folds_case: bool = True  # models of format 2 only lower it
+    folds_case: bool = True  # false in models of format 2, which only make text lower case
 
     kind = "text"
     stored_values = StoredKeys("column bits weighting").or_else(folds_case=False)
@@ -166,18 +165,16 @@ class Text(HashingStep):
     def takes(kind: pa.DataType) -> bool:
         return values.is_string(kind) or pa.types.is_null(kind)
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         require_type(self.column, type_of(self.column), self.takes, "text", where)
-        yield from ()
+        return []
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
-        from streamclf.features.steps import hashing_kernels
-
         texts = values.decoded(table.column(self.column)).cast(values.TEXT).fill_null("")
         is_ascii = pc.all(pc.string_is_ascii(texts)).as_py()
-        # Decomposed, so that the ways to encode one accent or one width are one word.
-        # Arrow's `ascii_lower` gives wrong offsets for the cast of a slice.
+        # Decomposition makes the different encodings of an accent or a width into one word.
         texts = texts if is_ascii else pc.utf8_normalize(texts, "NFKD")
+        # ASCII goes through `utf8_lower` too: `ascii_lower` gives wrong offsets for a cast slice.
         texts = _folded(texts) if self.folds_case and not is_ascii else pc.utf8_lower(texts)
         data, offsets = bytes_of(texts)
         counts = np.empty(len(texts), np.int64)
@@ -192,8 +189,8 @@ class Text(HashingStep):
 
 
 def _folded(texts: pa.Array) -> pa.Array:
-    """Decomposed texts in the one case that all their cases share, without invisible signs."""
-    # The way through capitals joins the letters that share one, such as the two sigmas.
+    """The decomposed texts with their case folded and invisible characters removed."""
+    # Going through upper case unites the letters that share a capital, such as the two sigmas.
     texts = pc.utf8_lower(pc.utf8_upper(texts))
     texts = pc.replace_substring_regex(texts, _INVISIBLE, "")
     return pc.replace_substring(pc.replace_substring(texts, "i\u0307", "i"), "ß", "ss")
@@ -201,9 +198,7 @@ def _folded(texts: pa.Array) -> pa.Array:
 
 @cache
 def _character_kinds(last: int) -> Array:
-    """By code point. One that Unicode has yet to assign is taken for a letter."""
-    from streamclf.features.steps.hashing_kernels import ALONE, GAP, LETTER, MARK
-
+    """The kind of each code point up to `last`. An unassigned one counts as a letter."""
     by_category = {"L": LETTER, "N": LETTER, "Cn": LETTER, "Pc": LETTER, "M": MARK, "So": ALONE}
     categories = (unicodedata.category(chr(point)) for point in range(last + 1))
     kinds = np.array([by_category.get(c, by_category.get(c[0], GAP)) for c in categories], np.uint8)

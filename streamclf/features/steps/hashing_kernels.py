@@ -1,4 +1,4 @@
-"""From UTF-8 to slots. Stored models depend on every bit of this, so it never changes.
+"""Kernels that hash UTF-8 text to slots. Stored models depend on their exact results.
 
 A token's hash is 64-bit FNV-1a over its bytes, started from its column's seed, and then mixed by
 the SplitMix64 finaliser. A pair's is the mix of its first word's hash times FNV's prime, plus its
@@ -25,7 +25,7 @@ def _mixed(state: Any) -> Any:
 
 @native
 def hash_texts(data: Array, offsets: Array, signed_seed: int, width: int, slots: Array) -> None:
-    """The slot of each text, whole."""
+    """Write the slot of each whole text into `slots`."""
     seed, mask = np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(slots)):
         state = seed
@@ -44,10 +44,10 @@ def hash_words(
     counts: Array,
     slots: Array,
 ) -> int:
-    """The slots of each text's words and pairs of words, and how many it has. Returns their sum.
+    """Write the slots of each text's words and word pairs, and their count. Returns the total.
 
-    `kinds` is by code point, and its last stands for all later ones. `slots` has room for two a
-    byte.
+    `kinds` is indexed by code point, and its last entry stands for all later ones. `slots` must
+    have room for two entries for each byte.
     """
     end, seed, mask = 0, np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(counts)):
@@ -83,7 +83,7 @@ def hash_words(
 
 @native
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
-    """A slot that a row has c times gets 1 + ln c between its entries; then the row has norm 1."""
+    """Share 1 + ln c among the c entries that a row has in a slot, then scale rows to norm 1."""
     for row in range(len(starts) - 1):
         squares = 0.0
         for entry in range(starts[row], starts[row + 1]):

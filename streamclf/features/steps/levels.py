@@ -1,17 +1,17 @@
-"""The step that gives each value of a column, or of a part of its times, a feature of its own."""
+"""The step that one-hot encodes a column, or the month, weekday or hour of its times."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.arrays import Array, Floats, Json
+from streamclf.arrays import Array, Floats
 from streamclf.errors import LimitError
 from streamclf.expressions.clock import wall_clock
 from streamclf.features import forms, values
@@ -19,7 +19,6 @@ from streamclf.features.options import ColumnOptions
 from streamclf.features.row_keys import is_text_id
 from streamclf.features.steps.step import (
     ColumnStep,
-    Edges,
     Feature,
     LeftOut,
     Locate,
@@ -28,44 +27,40 @@ from streamclf.features.steps.step import (
     refuse_unknown_zone,
     require_type,
 )
-from streamclf.features.values import spellings_in
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
 
-IDENTIFIER_VALUES = 100_000  # a string column with more distinct values names rows
-MAX_DISTINCT = 1_000_000  # how far the values of a column asked for by name are counted
+IDENTIFIER_VALUES = 100_000  # a text column with more distinct values is taken for a row id
+MAX_DISTINCT = 1_000_000  # the most distinct values of a column that the user asks for by name
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _PARTS = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
 
 
 @dataclass(frozen=True)
 class Categorical(ColumnStep):
+    """A category: each of its commonest values is a level, and has a 0/1 feature."""
+
     column: str
-    name: str  # unlike any other step's
+    name: str  # unique among the steps
     time_part: str | None = None
     zone: str | None = None  # a zoned timestamp's zone in training
     levels: tuple[str | None, ...] = ()  # by their text; None is the null level
     pooled: bool = False  # whether a last level stands for all other values
-    may_be_identifier: bool = False  # until it is learned: whether it may yet be left out
+    may_be_identifier: bool = False  # whether `learned` may leave it out as a row id
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
-    literal: bool = False  # as `time_part` has it
-    form: forms.Form | None = None  # of its column in training
-    pooled_share: float = field(default=0, compare=False)  # of its survey's weight; not stored
+    literal: bool = False  # whether it follows format 1's rules for times and hive keys
+    form: forms.Form | None = None  # the form that its column had in training
+    pooled_share: float = field(default=0, compare=False)  # of the surveyed weight; not stored
 
     kind = "levels"
-    stored_values = StoredKeys(
-        "column name time_part zone levels pooled spellings literal"
-    ).or_else(form=None)
+    stored_values = StoredKeys("column name time_part zone levels pooled").or_else(
+        spellings=(), literal=False, form=None
+    )
     noun: ClassVar[str] = "Column"
-
-    @classmethod
-    def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        spelt = {"spellings": spellings_in(values)}
-        return super().restore({"literal": False} | values | spelt, arrays)
 
     @property
     def parts(self) -> tuple[Categorical, ...]:
-        """The categories, each of one column, whose values make its own."""
+        """The single-column categories that make up this one. Only a cross has several."""
         return (self,)
 
     @property
@@ -74,7 +69,7 @@ class Categorical(ColumnStep):
 
     @property
     def source(self) -> Hashable:
-        """What it takes its values from."""
+        """A key for where the values come from, which stays the same in a later fit."""
         return self.column, self.time_part
 
     @property
@@ -86,7 +81,7 @@ class Categorical(ColumnStep):
         return [self.level_name(level) for level in self.levels] + ["(other)"] * self.pooled
 
     def level_name(self, level: str | None) -> str:
-        """A text that reads like the null or the pooled level is quoted."""
+        """The level's name for users. A text that could be mistaken for "(null)" is quoted."""
         if level is None:
             return "(null)"
         if self.time_part == "weekday":
@@ -97,9 +92,6 @@ class Categorical(ColumnStep):
     def most_levels(self, max_levels: int) -> int:
         return max_levels
 
-    def with_edges(self, edges: Edges) -> Categorical:
-        return self
-
     def with_forms(self, by_column: Mapping[str, forms.Form]) -> Categorical:
         return replace(self, form=by_column[self.column]) if self.spelt or self.time_part else self
 
@@ -109,10 +101,10 @@ class Categorical(ColumnStep):
         return [*earlier, *(Feature((*own, v), f"{self.name}={n}", self.column) for v, n in named)]
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
-        """Some texts, and each row's index among them."""
+        """The texts of the batch's values, and each row's index among them."""
         array = table.column(self.column)
         if self.time_part:
-            array = time_part(array, self.time_part, self.zone, self.literal)
+            array = _part_of_times(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
         texts = forms.texts_in(self.form, found, self.column, self.spellings)
         if self.form == "text" and self.levels:
@@ -135,7 +127,7 @@ class Categorical(ColumnStep):
     def _vocabulary(self) -> pa.Array:
         return pa.array(self.levels, values.TEXT)
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         kind = type_of(self.column)
         if not self.time_part:
             require_type(self.column, kind, values.is_discrete, "categories", where)
@@ -152,20 +144,21 @@ class Categorical(ColumnStep):
             )
 
     def surveyor(self, room: int) -> Surveyor:
-        return _LevelCounter(self, room)
+        return ValueCounter(self, room)
 
     @property
     def most_values(self) -> int:
         return IDENTIFIER_VALUES if self.may_be_identifier else MAX_DISTINCT
 
-    def names_rows(self, tally: Tally, max_levels: int) -> bool:
+    def is_identifier(self, tally: Tally, max_levels: int) -> bool:
+        """Whether the column should be left out because nearly every row has its own value."""
         rows = tally.rows.sum() + tally.unlisted.rows
         nearly_unique = is_text_id(tally.distinct, rows, max_levels)
         return self.may_be_identifier and bool(tally.overflowed or nearly_unique)
 
     def learned(self, summary: Tally, options: ColumnOptions) -> Categorical | LeftOut:
         found, most = summary.distinct, self.most_levels(options.max_levels)
-        if self.names_rows(summary, most):
+        if self.is_identifier(summary, most):
             count = f"over {summary.limit:,}" if summary.overflowed else f"{found:,}"
             return LeftOut(
                 self.column,
@@ -199,13 +192,13 @@ class Categorical(ColumnStep):
         return replace(self, spellings=tuple(sorted((dict(more) | dict(self.spellings)).items())))
 
     def narrowed(self, tally: Tally) -> Categorical:
-        """With only the levels that these rows have."""
+        """A copy with only the levels that occur in the tally."""
         found = set(tally.values.to_pylist())
         levels = tuple(level for level in self.levels if level in found)
         return replace(self, levels=levels, pooled=self.pooled and len(levels) < len(found))
 
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
-        """With the new rows' values as levels too; None if that passes `max_levels`."""
+        """A copy with the tally's new values as levels too, or None if they do not all fit."""
         texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))
         if len(texts) == len(self.levels) and not tally.overflowed and not self.pooled:
             return self
@@ -214,25 +207,31 @@ class Categorical(ColumnStep):
         return replace(self, levels=tuple(texts[index] for index in _sorted_places(texts)))
 
 
-class _LevelCounter:
-    def __init__(self, step: Categorical, room: int) -> None:
-        self._step, self._tally = step, TallyBuilder(values.TEXT, step.most_values, room)
+class ValueCounter:
+    """The surveyor that tallies a category's texts, or what `convert` makes of them."""
+
+    def __init__(
+        self, step: Categorical, room: int, convert: Callable[[pa.Array], pa.Array] = lambda x: x
+    ) -> None:
+        self._step, self._convert = step, convert
+        self._tally = TallyBuilder(convert(pa.nulls(0, values.TEXT)).type, step.most_values, room)
 
     def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
         if not self._tally.gave_up:
-            self._tally.add(*self._step.texts(table), weights)
+            texts, indices = self._step.texts(table)
+            self._tally.add(self._convert(texts), indices, weights)
 
     def finish(self) -> Tally:
         return self._tally.finish()
 
 
 def frequencies(tally: Tally) -> Floats:
-    """Rounded, so that the order in which weights were added cannot break a tie."""
+    """Each value's share of the weight, rounded so that the order of sums cannot break a tie."""
     return np.round(tally.weights / (tally.weights.sum() + tally.unlisted.weight), 13)
 
 
 def level_order(text: str | None, numeric: bool) -> Any:
-    """Numbers go by size if all are numbers, and else texts by their order; null comes last."""
+    """The sort key of a level: its number if `numeric`, else its text. Null sorts last."""
     return (1,) if text is None else (0, values.number_of(text) if numeric else 0, text)
 
 
@@ -245,8 +244,13 @@ def _is_timestamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(values.value_type(kind)))
 
 
-def time_part(moments: pa.Array, part: str, zone: str | None, literal: bool = False) -> pa.Array:
-    """`literal` is as release 0.1 had it: infinity is a day, and summer time ends in 2037."""
+def _part_of_times(
+    moments: pa.Array, part: str, zone: str | None, literal: bool = False
+) -> pa.Array:
+    """The month, weekday or hour of each time, on the clock of `zone`.
+
+    With `literal`, format 1's rules apply: infinity is a day, and summer time ends in 2037.
+    """
     if pa.types.is_null(moments.type):
         return moments
     moments = values.decoded(moments)

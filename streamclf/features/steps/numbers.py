@@ -1,6 +1,10 @@
-"""The step that takes a column of numbers, or of vectors, as it is."""
+"""The step that takes a column of numbers or vectors unchanged, and the reading of vectors.
 
-from collections.abc import Callable, Iterator, Sequence
+A vector is a list of numbers, or a Spark ML struct, which in each row is either dense (`values`) or
+sparse (`size`, `indices` and `values`).
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,16 +22,17 @@ from streamclf.features.steps.step import (
     as_plain_numbers,
     require_type,
 )
-from streamclf.features.values import as_floats, is_missing, is_spark_vector
 from streamclf.stored_keys import StoredKeys
 
-_SPARSE = 0  # in the field `type`
+_SPARSE = 0  # the value of a Spark vector's field `type` that marks it as sparse
 
 
 @dataclass(frozen=True)
 class Numeric(ColumnStep):
+    """A column that gives one number of x, or `length` of them."""
+
     column: str
-    length: int | None = None  # of a vector
+    length: int | None = None  # the length of its vectors; None for single numbers
 
     kind = "numbers"
     stored_values = StoredKeys("column length")
@@ -47,29 +52,32 @@ class Numeric(ColumnStep):
         else:
             raw.add_vectors(vectors(column, self.column, self.length, raw.locate))
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         fits = values.is_number if self.length is None else values.is_vector
         expected = "numbers" if self.length is None else f"vectors of {self.length} numbers"
         require_type(self.column, type_of(self.column), fits, expected, where)
-        yield from ()
+        return []
 
 
 def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
-    """(n, length) numbers; a null vector is null throughout."""
+    """The vectors as an (n, length) matrix. A null vector is a row of NaN."""
     if array.null_count == len(array):
         return np.full((len(array), length), np.nan)
-    wrong = pc.not_equal(lengths := vector_lengths(array), length)
-    if pc.any(wrong).as_py():
-        row = pc.index(wrong, True).as_py()
+    lengths = vector_lengths(array)
+    if (row := pc.index(pc.not_equal(lengths, length), True).as_py()) >= 0:
         raise DataError(
             f"Column {column!r} holds a vector of {lengths[row]} numbers at {locate(row)}, "
             f"where {length} are expected. Give every vector that length, or fit without the "
             "column (--exclude)."
         )
     if values.is_spark_vector(array.type):
-        return densified(array, column, length, locate)
+        rows, places, numbers = spark_entries(array, column, locate)
+        matrix = np.zeros((len(array), length))
+        matrix[rows, places] = numbers
+        matrix[lengths.is_null().to_numpy(zero_copy_only=False)] = np.nan
+        return matrix
     present = as_plain_numbers(array.flatten()).to_numpy(zero_copy_only=False).reshape(-1, length)
-    missing = is_missing(array)
+    missing = values.is_missing(array)
     if missing is None:
         return present
     matrix = np.full((len(array), length), np.nan, np.promote_types(present.dtype, np.float32))
@@ -78,15 +86,15 @@ def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
 
 
 def vector_lengths(array: pa.Array) -> pa.Array:
-    """Of lists too. Null for a null vector."""
-    if not is_spark_vector(array.type):
+    """The length of each list or Spark vector, or null for a null one."""
+    if not values.is_spark_vector(array.type):
         return pc.list_value_length(array)
     sizes = pc.struct_field(array, "size").cast(pa.int64())
     return pc.if_else(_is_sparse(array), sizes, _counts(array, "values"))
 
 
 def spark_entries(array: pa.Array, column: str, locate: Locate) -> tuple[Array, Array, Floats]:
-    """The row, the place in its vector, and the value of each number that is stored."""
+    """The row, the position and the value of each number that the Spark vectors store."""
     sparse = _is_sparse(array).fill_null(False).to_numpy(zero_copy_only=False)
     counts, listed = (_counts(array, n).fill_null(0).to_numpy() for n in ("values", "indices"))
     rows = np.repeat(np.arange(len(array)), counts)
@@ -103,17 +111,7 @@ def spark_entries(array: pa.Array, column: str, locate: Locate) -> tuple[Array, 
             f"Column {column!r} holds a broken Spark vector at {locate(int(wrong[0]))}: it needs "
             "one index for each value, rising and below its size. Write the column again."
         )
-    numbers = as_floats(pc.struct_field(array, "values").flatten(), pa.float64())
-    return rows, places, numbers.to_numpy(zero_copy_only=False)
-
-
-def densified(array: pa.Array, column: str, length: int, locate: Locate) -> Floats:
-    """(n, length), with NaN throughout a null vector."""
-    rows, places, numbers = spark_entries(array, column, locate)
-    vectors = np.zeros((len(array), length))
-    vectors[rows, places] = numbers
-    vectors[vector_lengths(array).is_null().to_numpy(zero_copy_only=False)] = np.nan
-    return vectors
+    return rows, places, values.numbers_of(pc.struct_field(array, "values").flatten())
 
 
 def _is_sparse(array: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The levels of a column whose distinct values are too many or too long to hold.
+"""Finds the levels of a column whose distinct values are too many or too long to hold.
 
 One pass counts digests of the values, which tells an identifier from a category. For a category,
 a second fetches the texts of the commonest. The levels are those that a whole tally would give.
@@ -19,20 +19,20 @@ import pyarrow as pa
 from streamclf.arrays import Array, Floats
 from streamclf.errors import LimitError, byte_size
 from streamclf.features import values
-from streamclf.features.steps.levels import Categorical, frequencies, level_order
+from streamclf.features.steps.levels import Categorical, ValueCounter, frequencies, level_order
 from streamclf.features.steps.step import Locate, Surveyor
-from streamclf.summaries.tally import Tally, TallyBuilder, Unlisted
+from streamclf.summaries.tally import Tally, Unlisted
 
-_COPIES = 8  # of a tally while it is merged, and of the levels while a model is stored
+_COPIES = 8  # held at once, of a tally that is being merged or of levels that are being stored
 _MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
 
-Pass = Callable[[Callable[[], Surveyor]], Any]  # gives the merged summary of such surveyors
+Pass = Callable[[Callable[[], Surveyor]], Any]  # runs surveyors, and merges their summaries
 
 
 def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass) -> Tally:
     """A tally that lists only the values that may become levels."""
     room = task_bytes // _COPIES
-    digests: Tally = one_pass(partial(_DigestCounter, step, room))
+    digests: Tally = one_pass(partial(ValueCounter, step, room, _digest_array))
     if digests.crowded:
         raise LimitError(
             f"Column {step.column!r} has too many distinct values to count in the "
@@ -42,7 +42,7 @@ def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass)
     listed: list[str | None] = []
     order = digests.values.to_numpy().argsort()
     keys, shares = digests.values.to_numpy()[order], frequencies(digests)[order]
-    if not digests.overflowed and not step.names_rows(digests, max_levels):
+    if not digests.overflowed and not step.is_identifier(digests, max_levels):
         # One more than the levels, so that it shows whether any value is left to pool.
         empty = _Shortlist(step.column, max_levels + 1, room, {})
         listed = list(one_pass(partial(_Shortlister, step, keys, shares, empty)).shares)
@@ -65,17 +65,8 @@ def _digests(texts: pa.Array) -> Array:
     return np.frombuffer(b"".join(digests), np.uint64)
 
 
-class _DigestCounter:
-    def __init__(self, step: Categorical, room: int) -> None:
-        self._step, self._tally = step, TallyBuilder(pa.uint64(), step.most_values, room)
-
-    def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None:
-        if not self._tally.gave_up:
-            texts, indices = self._step.texts(table)
-            self._tally.add(pa.array(_digests(texts)), indices, weights)
-
-    def finish(self) -> Tally:
-        return self._tally.finish()
+def _digest_array(texts: pa.Array) -> pa.Array:
+    return pa.array(_digests(texts))
 
 
 @dataclass(frozen=True)
@@ -89,11 +80,12 @@ class _Shortlist:
 
     def merge(self, other: _Shortlist) -> _Shortlist:
         shares = {**self.shares, **other.shares}
-        # Ties go by size if every value is a number, which is known only at the end. So both
-        # orders keep their first, and one value that is no number stays as proof.
-        proof = next(filter(_is_word, shares), None)
-        kept: set[str | None] = set() if proof is None else {proof}
-        for numeric in {False, proof is None}:
+        # Ties are broken in numeric order if every value is a number, and else in text order.
+        # Which applies is known only at the end, so the winners of both orders are kept, along
+        # with one value that is no number, if there is any.
+        word = next(filter(_is_word, shares), None)
+        kept: set[str | None] = set() if word is None else {word}
+        for numeric in {False, word is None}:
             ranked = (((-shares[t], level_order(t, numeric)), t) for t in shares)
             kept.update(text for _, text in heapq.nsmallest(self.size, ranked))
         if (size := sum(len(text or "") for text in kept)) > self.room:
@@ -110,6 +102,8 @@ def _is_word(text: str | None) -> bool:
 
 
 class _Shortlister:
+    """The surveyor that collects the texts of the values whose digests were commonest."""
+
     def __init__(self, step: Categorical, keys: Array, shares: Floats, empty: _Shortlist) -> None:
         self._step, self._keys, self._shares, self._found = step, keys, shares, empty
         self._least = np.sort(shares)[-empty.size :].min()
@@ -119,8 +113,8 @@ class _Shortlister:
         texts = texts.take(np.unique(indices))
         places = self._keys.searchsorted(_digests(texts)).clip(max=len(self._keys) - 1)
         shares = dict(zip(texts.to_pylist(), self._shares[places].tolist(), strict=True))
-        proof = next(filter(_is_word, shares), None)
-        common = {t: share for t, share in shares.items() if share >= self._least or t == proof}
+        word = next(filter(_is_word, shares), None)
+        common = {t: share for t, share in shares.items() if share >= self._least or t == word}
         self._found = self._found.merge(replace(self._found, shares=common))
 
     def finish(self) -> _Shortlist:

@@ -17,10 +17,11 @@ from streamclf.features.steps.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.profile import ColumnProfile
 
-_THIN = 32  # columns of θ, past which BLAS repays the building of X
+_THIN = 32  # with more columns in θ, it is faster to build X and use BLAS
 
 
 def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
+    """Raise if the squares of a column's values overflow or underflow in float64."""
     faulty = ~np.isfinite(profile.squares) | ((profile.deviation == 0) & ~profile.constant)
     if unsquarable := np.flatnonzero(faulty).tolist():
         raise DataError(
@@ -31,7 +32,7 @@ def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
 
 
 def sparse_gain(mean: Floats, deviation: Floats) -> Floats:
-    """What standardises the columns of a sparse vector without magnifying the rare ones.
+    """The factors that standardise a sparse vector's columns without magnifying the rare ones.
 
     A rare column has a small deviation only because it is mostly 0, and dividing by that would free
     it from any penalty. A mean above the deviation proves that most rows fill the column.
@@ -57,7 +58,7 @@ class Scaling(Step):
 
     @staticmethod
     def learn(profile: ColumnProfile, standardize: bool, sparse: Array) -> Scaling:
-        """`sparse` marks the numbers that come from sparse vectors."""
+        """The scaling for these columns. `sparse` marks the numbers from sparse vectors."""
         has_mean = np.isfinite(profile.mean) & (profile.low != profile.high)
         fill = np.where(has_mean, profile.mean, profile.low)
         if not standardize:
@@ -78,12 +79,12 @@ class Scaling(Step):
         return Centring(self.fill, zeros, self.nullable)
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
-        gappy = (earlier[j] for j in self.nullable)
-        marks = [Feature(("null", f.key), f"{f.name} is null", f.column) for f in gappy]
+        with_nulls = (earlier[j] for j in self.nullable)
+        marks = [Feature(("null", f.key), f"{f.name} is null", f.column) for f in with_nulls]
         return [*earlier[: len(self.fill)], *marks, *earlier[len(self.fill) :]]
 
     def scaled(self, raw: RawBlock) -> Floats:
-        """(n, width)."""
+        """The (n, width) scaled numbers and null indicators."""
         return raw.numbers.read(self.centring, self.gain)
 
     def unscaled(self, scaled: Floats) -> Floats:
@@ -92,7 +93,7 @@ class Scaling(Step):
 
 
 class DeferredScaling(Dense):
-    """Numbers that are scaled on first use. Xθ does without, by moving the scaling into θ."""
+    """Numbers that are scaled on first use. Xθ avoids that by scaling θ instead."""
 
     def __init__(self, scaling: Scaling, raw: RawBlock) -> None:
         self._scaling, self._raw = scaling, raw

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,9 +25,11 @@ SCALED, PLAIN, COUNTS = "scaled", "plain", "counts"
 
 @dataclass(frozen=True)
 class SparseVector(SparseStep):
+    """A column of vectors with one slot for each position. Centring would make it dense."""
+
     length: int
-    treatment: str  # counts are plain, and never negative
-    usual_entries: int  # in a row
+    treatment: str  # SCALED, PLAIN, or COUNTS, which is unscaled and may not be negative
+    usual_entries: int  # the typical number of stored entries in a row
     gain: Floats = field(default_factory=lambda: np.zeros(0), compare=False)  # empty if unscaled
 
     kind = "sparse"
@@ -43,13 +45,13 @@ class SparseVector(SparseStep):
     def row_values(self) -> int:
         return 2 * self.usual_entries + 4
 
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         expected = f"sparse vectors of {self.length} numbers"
         require_type(self.column, type_of(self.column), values.is_vector, expected, where)
-        yield from ()
+        return []
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
-        """A null vector has none. Dense ones are taken too."""
+        """The entries of the batch's sparse or dense vectors. A null vector has none."""
         array = table.column(self.column)
         if array.null_count == len(array):
             return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)
@@ -66,19 +68,22 @@ class SparseVector(SparseStep):
             rows, slots = np.divmod(stored := np.flatnonzero(flat), self.length)
             rows, numbers = np.flatnonzero(lengths.fill_null(0).to_numpy())[rows], flat[stored]
         least = 0 if self.treatment == COUNTS else -np.inf
-        for entry in np.flatnonzero(~np.isfinite(numbers) | (numbers < least))[:1]:
-            expected = "Naive Bayes takes it as counts" if least == 0 else "It has no nulls"
+        if len(wrong := np.flatnonzero(~np.isfinite(numbers) | (numbers < least))):
+            reason = "Naive Bayes takes it as counts" if least == 0 else "It has no nulls"
+            needed = "finite and not negative" if least == 0 else "finite"
             raise DataError(
-                f"The sparse column {self.column!r} holds {numbers[entry]:g} at "
-                f"{locate(int(rows[entry]))}. {expected}, so each entry must be finite"
-                f"{' and not negative' * (least == 0)}. Replace it."
+                f"The sparse column {self.column!r} holds {numbers[wrong[0]]:g} at "
+                f"{locate(int(rows[wrong[0]]))}. {reason}, so each entry must be {needed}. "
+                "Replace it."
             )
         numbers = numbers * self.gain[slots] if len(self.gain) else numbers
         counts = np.bincount(rows, minlength=len(array))
         return Sparse.of(counts, slots.astype(np.int32), numbers, self.length)
 
     def surveyor(self, room: int) -> Surveyor | None:
-        return _Measurer(replace(self, gain=np.zeros(0))) if self.treatment == SCALED else None
+        return (
+            _MomentsSurveyor(replace(self, gain=np.zeros(0))) if self.treatment == SCALED else None
+        )
 
     def learned(self, summary: SlotMoments | None, options: ColumnOptions) -> SparseVector:
         if summary is None:
@@ -91,7 +96,7 @@ class SparseVector(SparseStep):
         return replace(self, gain=sparse_gain(summary.mean, deviations))
 
 
-class _Measurer:
+class _MomentsSurveyor:
     def __init__(self, step: SparseVector) -> None:
         self._step, self._moments = step, SlotMoments.empty(step.length)
 

@@ -1,4 +1,4 @@
-"""What a step of φ is. A new kind of feature is a file with one, and a line in `encoder.STEPS`.
+"""The interfaces of φ's steps. A new kind of feature is a step, listed in `encoder.STEPS`.
 
 Column steps read a batch's columns into a raw block. `Scaling` makes that a feature block, and
 later steps map one feature block to another. Each step learns from a summary of the rows.
@@ -7,7 +7,7 @@ later steps map one feature block to another. Each step learns from a summary of
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -26,11 +26,13 @@ from streamclf.features.values import Spellings, as_floats
 from streamclf.stored_keys import StoredKeys
 
 Locate = Callable[[int], str]  # says where a row of the batch came from
-# By the `source` of their numbers: the edges of bins, and whether numbers are rounded to float32.
+# For each binned step's `source`: its edges, and whether its numbers are rounded to float32.
 Edges = Mapping[Hashable, tuple[tuple[float, ...], bool]]
 
 
 class RawBuilder:
+    """Collects the numbers and category codes that the column steps take from one batch."""
+
     def __init__(self, table: pa.RecordBatch, locate: Locate, categories: int) -> None:
         self.table, self.locate = table, locate
         self.unseen: dict[str, int] = {}  # by category, the rows whose value has no level
@@ -42,11 +44,11 @@ class RawBuilder:
         self._numbers.append(as_plain_numbers(column))
 
     def add_vectors(self, vectors: Array) -> None:
-        """(n, length) numbers, with NaN for a null."""
+        """Add (n, length) numbers, with NaN for a null."""
         self._numbers.append(vectors)
 
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
-        """Row i has level `levels[indices[i]]` of this category's `width`; -1 is none."""
+        """Add a category of `width` levels. Row i has `levels[indices[i]]`, or none if -1."""
         codes = np.where(levels < 0, -1, levels + self._first_level).astype(np.int32)
         take_into(codes, indices, self._codes[self._category])
         self._category, self._first_level = self._category + 1, self._first_level + width
@@ -56,7 +58,7 @@ class RawBuilder:
 
 
 def as_plain_numbers(array: pa.Array) -> pa.Array:
-    """The same values in a type that `Numbers` reads, as most have already."""
+    """The values, cast if necessary to a type that `Numbers` can read."""
     if array.type.id in ARROW_TYPES:
         return array
     return as_floats(array, pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
@@ -65,13 +67,15 @@ def as_plain_numbers(array: pa.Array) -> pa.Array:
 class Feature(NamedTuple):
     """One entry of x."""
 
-    key: Hashable  # tells it from every other, also in a later fit
+    key: Hashable  # identifies the feature, and stays the same in a later fit
     name: str
     column: str
 
 
 class Step(ABC):
-    # Its part of the stored format.
+    """One stage of φ, which can name its features and be stored."""
+
+    # These three say how the step is stored.
     kind: ClassVar[str]
     stored_values: ClassVar[StoredKeys] = StoredKeys()
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
@@ -82,61 +86,70 @@ class Step(ABC):
 
     @classmethod
     def restore(cls, values: Json, arrays: Mapping[str, Array]) -> Self:
-        frozen = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
-        return cls(**cls.stored_values.read(frozen), **cls.stored_arrays.read(arrays))
+        """The step that was stored as these values and arrays."""
+        return cls(**cls.stored_values.read(with_tuples(values)), **cls.stored_arrays.read(arrays))
+
+
+def with_tuples(stored: Any) -> Any:
+    """A JSON value with its lists made tuples, because steps must be hashable."""
+    if isinstance(stored, dict):
+        return {key: with_tuples(value) for key, value in stored.items()}
+    return tuple(map(with_tuples, stored)) if isinstance(stored, list) else stored
 
 
 class Surveyor(Protocol):
-    """Makes a task's summary of what a step must learn."""
+    """Summarises the batches of one task, so that a step can learn from them."""
 
     def add(self, table: pa.RecordBatch, weights: Floats | None, locate: Locate) -> None: ...
 
     def finish(self) -> Any:
-        """A summary, which has a `merge`."""
+        """The summary, which has a `merge`."""
 
 
 class LeftOut(NamedTuple):
-    """A column that gives no feature after all."""
+    """A column that the survey showed to give no feature."""
 
     column: str
     reason: str
 
 
 class ColumnStep(Step):
+    """A step that reads columns of a batch."""
+
     @property
     @abstractmethod
     def columns(self) -> tuple[str, ...]: ...
 
     def add_to(self, raw: RawBuilder) -> None:
-        """Add its numbers or its category, if it has any."""
+        """Add the step's numbers or category to the raw block, if it has any."""
 
     @abstractmethod
-    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterator[str]:
-        """Refuse columns that can no longer give its features. Yields warnings."""
+    def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
+        """Raise if the columns' types cannot give the step's features, and give any warnings."""
 
-    def with_edges(self, edges: Edges) -> ColumnStep:
-        """They are chosen before the survey."""
+    def with_edges(self, edges: Edges) -> Self:
+        """A copy with its bin edges, if it bins numbers. Edges are chosen before the survey."""
         return self
 
     def with_forms(self, by_column: Mapping[str, Form]) -> ColumnStep:
-        """With the form that its columns have in training, if it matches their values by text."""
+        """A copy that records the form of each column whose values it matches by text."""
         return self
 
     @property
     def spelt(self) -> Mapping[str, Spellings]:
-        """The columns that it reads by their text, and how it knows folders to spell them."""
+        """The columns that the step matches by text, each with its known hive spellings."""
         return {}
 
     def knowing(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
-        """With these columns' spellings too, for values that are new to it."""
+        """A copy that also uses these hive spellings, for values that are new to it."""
         return self
 
     def surveyor(self, room: int) -> Surveyor | None:
-        """None if it has nothing to learn. Its summary keeps within `room` bytes."""
+        """A surveyor whose summary fits in `room` bytes, or None if there is nothing to learn."""
         return None
 
     def learned(self, summary: Any, options: ColumnOptions) -> ColumnStep | LeftOut:
-        """The step as the merged summary of its surveyors makes it."""
+        """The step after it has learned from the merged summary of its surveyors."""
         return self
 
 
@@ -146,7 +159,7 @@ class SparseStep(ColumnStep):
 
     column: str
 
-    use: ClassVar[str]  # as `inspect` says it
+    use: ClassVar[str]  # what `inspect` calls this use of a column
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -158,43 +171,47 @@ class SparseStep(ColumnStep):
 
     @property
     def row_values(self) -> int:
-        """A guess at the room that a row takes, in numbers."""
+        """An estimate of the memory that one row takes, counted in numbers."""
         return 4
 
     @abstractmethod
-    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse: ...
+    def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
+        """The batch's entries, in slots numbered from 0."""
 
 
 class ColumnTypeError(DataError):
-    column: str
+    """A column has a type from which the model's features cannot be made."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 def require_type(
     name: str, kind: pa.DataType, fits: Callable[[pa.DataType], bool], expected: str, where: str
 ) -> None:
+    """Raise unless the column's type `fits`, or is the null type."""
     if not fits(kind) and not pa.types.is_null(kind):
-        error = ColumnTypeError(
+        raise ColumnTypeError(
             f"Column {name!r} has the type {kind}{where}, but the model was fitted on "
-            f"{expected}. Convert the column, or fit a new model."
+            f"{expected}. Convert the column, or fit a new model.",
+            name,
         )
-        error.column = name
-        raise error
 
 
 def refuse_unknown_zone(name: str, fitted: str | None, found: str | None, where: str) -> None:
-    """For times that have a zone on one side only: the others may be local times, or in UTC."""
+    """Raise for times that have a zone only in training or only now, unless that zone is UTC."""
     if (fitted or found) not in ("UTC", "Etc/UTC", "+00:00"):
         remedy = "Give the times their zone" if fitted else "Store the times without one, as then"
-        error = ColumnTypeError(
+        raise ColumnTypeError(
             f"Column {name!r} had {f'the time zone {fitted}' if fitted else 'no time zone'} in "
-            f"training and has {found or 'none'}{where}, so its hours cannot be matched. {remedy}."
+            f"training and has {found or 'none'}{where}, so its hours cannot be matched. {remedy}.",
+            name,
         )
-        error.column = name
-        raise error
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """The names, with a number after each that an earlier one has."""
+    """The names made unique: a repeated name gets a number, as in "age (2)"."""
     names = list(names)
     taken, used = set(names), set()
     for place, name in enumerate(names):
