@@ -35,7 +35,9 @@ class Binned(Categorical):
     rounds: bool = False  # whether to round to float32, so that both widths get the same bin
 
     kind = "bins"
-    stored_values = StoredKeys("column name edges levels entry length").or_else(rounds=False)
+    stored_values = StoredKeys("column name edges levels").or_else(
+        entry=None, length=None, rounds=False
+    )
 
     @property
     def source(self) -> Hashable:

@@ -27,8 +27,8 @@ class Derived(ColumnStep):
     as_format_2: bool = False  # whether to evaluate it by the rules of stored format 2
 
     kind = "derived"
-    stored_values = StoredKeys("name zones", expression="text").or_else(
-        float32_columns=(), as_format_2=True
+    stored_values = StoredKeys("name", expression="text").or_else(
+        zones=(), float32_columns=(), as_format_2=True
     )
 
     @staticmethod

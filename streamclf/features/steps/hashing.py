@@ -75,7 +75,7 @@ class Hashed(HashingStep):
     form: forms.Form | None = None  # the form that its values had in training
 
     kind = "hash"
-    stored_values = StoredKeys("column bits spellings").or_else(form=None)
+    stored_values = StoredKeys("column bits").or_else(spellings=(), form=None)
     use = "hashed"
 
     @property
