@@ -24,41 +24,41 @@ if TYPE_CHECKING:
 
 # Applies a picklable function to each item on the job's scheduler, keeping their order.
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
-# After a column's name in a request: its values as the writer gave them, for `--keep`.
+# A suffix for a column's name in a request. It asks for the values as written, for `--keep`.
 AS_WRITTEN = "\0as written"
 _PADDED = re.compile(r"-?0\d+(\.\d+)?$")
 
 
 @dataclass(frozen=True)
 class AsFitted:
-    """What a stored model needs, to read its columns as it did when it was fitted."""
+    """The facts about a stored model that make its columns read as they did when it was fitted."""
 
-    text_keys: Collection[str] = ()  # a model that knows `007` and `A12` must not see 7
-    literal: Collection[str] = ()  # columns that release 0.1 read, which knew fewer meanings
-    columns: Collection[str] = ()  # all that the fit read
-    classes: pa.Array | None = None  # to which labels of another type are matched
+    text_keys: Collection[str] = ()  # hive keys that stay text, so `007` is not read as 7
+    literal: Collection[str] = ()  # columns to read as stored, as models of release 0.1 did
+    columns: Collection[str] = ()  # every column that the fit read
+    classes: pa.Array | None = None  # labels of another type are matched to these
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column as all the inputs together have it.
+    """A column of the catalog, with one type for all the inputs.
 
     A struct is listed whole and also leaf by leaf, as `parent.child`.
     """
 
     name: str
-    type: pa.DataType  # the files' own where they agree, or the plain one that it means
+    type: pa.DataType  # the type of its values, after any `meaning` is applied
     problem: str | None = None  # why it cannot be read, naming the file; raised only on use
     is_index: bool = False  # a pandas index or an xarray coordinate, rather than data
     parent: str | None = None  # the top-level struct that holds this leaf
     meaning: Meaning | None = None
-    storage: pa.DataType | None = None  # what a `meaning` is read from
-    is_category: bool = False  # says its writer, whatever its values look like
+    storage: pa.DataType | None = None  # the stored type, if it has a `meaning`
+    is_category: bool = False  # declared so by its writer, whatever its values look like
     is_text_key: bool = False  # a hive key that was written from text
-    spellings: Spellings = ()  # of a hive key, where a folder's differs from its value's text
+    spellings: Spellings = ()  # a hive key's folder texts, where they differ from its values'
     is_blank: bool = False  # it is known to hold only nulls, and so is not read
-    doubt: str | None = None  # about its values: a warning for any job that uses it
-    category_doubt: str | None = None  # one for a fit that is left to take it as a number
+    doubt: str | None = None  # a warning about its values, for any job that uses it
+    category_doubt: str | None = None  # a warning for a fit that takes it as a number
     label_problem: str | None = None  # why it cannot be the label, though it can be read
 
     @property
@@ -73,11 +73,11 @@ class Column:
 
     @property
     def written_type(self) -> pa.DataType:
-        """That of the column `AS_WRITTEN`."""
+        """The type of the column when it is requested with the suffix `AS_WRITTEN`."""
         return self.meaning.written if self.meaning else pa.string()
 
     def meant(self, meaning: Meaning | None) -> Column:
-        """The column as its stored values are read under that meaning, or under none."""
+        """This column with its stored values read under that meaning, or as stored for None."""
         stored = self.stored_type
         if meaning is None or pa.types.is_null(stored):
             return replace(self, type=stored, meaning=None, storage=None)
@@ -86,17 +86,19 @@ class Column:
 
 
 class Deletions(Protocol):
-    """Where a table records the rows that it has deleted from a file. Small and picklable."""
+    """The place where a table records the rows deleted from a file. It is small and picklable."""
 
     @property
     def stamp(self) -> str: ...
 
     def positions(self) -> Any:
-        """Their numbers, as a Roaring bitmap."""
+        """Read the numbers of the deleted rows, as a Roaring bitmap."""
 
 
 @dataclass(frozen=True, slots=True)
 class TableFile:
+    """A data file of a Delta or Iceberg table, as the table's log lists it."""
+
     location: Location
     size: int
     partition: str  # such as day=2026-03-01
@@ -105,7 +107,7 @@ class TableFile:
 
     @property
     def state(self) -> str:
-        """Changes when the same bytes stand for other rows."""
+        """A digest of the partition and deletions, which may change while the bytes do not."""
         stamp = self.deletions.stamp if self.deletions else ""
         return hashlib.sha256(json.dumps([self.partition, stamp]).encode()).hexdigest()[:16]
 
@@ -119,21 +121,21 @@ class Snapshot(Protocol):
     version: int
     schema: pa.Schema
     files: list[TableFile]
-    keys_come_first: bool  # even where a file holds the column too
+    keys_come_first: bool  # whether partition values override a file's own column
 
     def may_match(self, where: Expression) -> Array:
         """For each file, False if its partition rules out every row."""
 
     def rewrote(self, names: set[str], since: int) -> bool | None:
-        """Whether a later commit put others in the place of such files; None if it cannot tell."""
+        """Whether a commit after version `since` replaced any of these files; None if unknown."""
 
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """One Parquet file or Zarr group."""
+    """The identity and size of one input: a file or a Zarr group."""
 
     path: str  # absolute, and free of credentials
-    fingerprint: str  # survives a copy
+    fingerprint: str  # a digest of the content, which a copy keeps
     stamp: str  # changes when the file is rewritten: modification time or ETag
     rows: int
     size: int
@@ -147,24 +149,24 @@ class InputFile:
 
 @dataclass(frozen=True)
 class Request:
-    """What a pass wants to read, and in what portions."""
+    """The columns and rows that a pass reads, and the sizes of its shards and batches."""
 
     columns: tuple[str, ...]
     where: Expression | None = None
     batch_rows: int = 65_536  # an upper bound; small files are joined to come near it
     batch_bytes: int = 8 << 20  # likewise, in decoded bytes
-    shard_bytes: int = 64 << 20  # decoded bytes of the wanted columns; a row group is not split...
-    shard_rows: int | None = None  # ...unless this bound is given, for work dearer than decoding
+    shard_bytes: int = 64 << 20  # decoded bytes of the wanted columns, in whole row groups
+    shard_rows: int | None = None  # a bound that may split row groups, for slow work
     first_rows: Mapping[int, int] | None = None  # only these files, each from this row on
     memory: int | None = None  # what one task may hold while reading; past it, a `LimitError`
 
     @property
     def text_bytes(self) -> int:
-        """A batch that is found to decode to more than this is cut smaller."""
+        """The most bytes that a batch of text or lists may decode to before it is cut smaller."""
         return self.batch_bytes + min((self.memory or 2 << 30) // 32, 64 << 20)
 
     def batch(self, stored: Batch, columns: Sequence[Column]) -> Batch:
-        """The wanted rows and columns, from the stored values of `Catalog.needed`."""
+        """Apply meanings and the filter to a batch of the columns in `Catalog.needed`."""
         table = stored.table
         filtered = self.where.columns if self.where else ()
         names = list(dict.fromkeys([*self.columns, *filtered]))
@@ -200,7 +202,7 @@ class RowOrigin:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows, with exactly the requested columns, and where each row came from.
+    """Some rows with exactly the requested columns, and the origin of each row.
 
     A column has its catalog type, except that views are widened to large types and that any
     column may come dictionary-encoded, with a dictionary of its own.
@@ -246,7 +248,7 @@ class Batch:
         return scramble(self.row_numbers(), 0) ^ salts
 
     def locate(self, row: int) -> str:
-        """Where a row of this batch is, for a message."""
+        """The number and file of a row of this batch, as text for a message."""
         run = self.runs[self._per_row(range(len(self.runs)), np.int64)[row]]
         return f"row {self.row_numbers()[row]:,} of {run.path}"
 
@@ -268,7 +270,7 @@ class Shard(Protocol):
 
 @dataclass
 class Catalog:
-    """All that is known about the inputs before a row is read."""
+    """The columns and files of a job's data, as they are known before any row is read."""
 
     columns: dict[str, Column]
     files: list[InputFile] = field(default_factory=list)
@@ -284,7 +286,7 @@ class Catalog:
         raise TypeError(f"{type(self).__name__} holds no rows")
 
     def decoded_bytes(self, columns: Sequence[str]) -> int | None:
-        """Roughly what these columns take in memory, over all rows; None if unknown."""
+        """An estimate of the memory that all rows of these columns take; None if unknown."""
         return None
 
     def range_digest(self, file: int, rows: int, columns: Sequence[str]) -> str:
@@ -292,7 +294,7 @@ class Catalog:
         return self.files[file].fingerprint
 
     def needed(self, request: Request) -> tuple[Column, ...]:
-        """The columns of a request, then any more that its filter needs, less the blank ones."""
+        """The requested columns and then the filter's, except those known to be all null."""
         filtered = dict.fromkeys(request.where.columns if request.where else (), "in the filter")
         own = (name.removesuffix(AS_WRITTEN) for name in request.columns)
         purposes = dict.fromkeys(own, "to read") | filtered
@@ -300,11 +302,11 @@ class Catalog:
         return tuple(column for column in columns if not column.is_blank)
 
     def amend(self, column: Column) -> None:
-        """Read the column of that name in this way from now on."""
+        """Replace the column of the same name, for all later requests."""
         self.columns[column.name] = column
 
     def column(self, name: str, purpose: str) -> Column:
-        """The column of that name, or an error that says what it was wanted for."""
+        """Look up a column and record its warning. `purpose` is quoted if there is none."""
         found = self.columns.get(name)
         if found is None:
             where = f" in {self.files[0].path}" if self.files else ""
@@ -320,7 +322,7 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Deferred:
-    """Stands for a shard on the client; the task that is given it gets the shard itself."""
+    """A placeholder for a value, such as a shard, that a task receives from a Dask graph."""
 
     node: Any  # a Dask task, or a future
     graph: Mapping[Any, Any]  # what the node depends on, shared among its siblings

@@ -44,7 +44,7 @@ def _whole_rows(array: Any) -> Any:
 
 
 def optimised_together(collections: Mapping[str, Any]) -> dict[str, Any]:
-    """The Dask arrays among these, in one graph, so that a task that they share runs once."""
+    """Put the Dask arrays among the collections in one graph, so that shared tasks run once."""
     arrays = {
         n: _whole_rows(a) for n, a in collections.items() if is_lazy(a) and hasattr(a, "chunks")
     }
@@ -65,7 +65,7 @@ def optimised_together(collections: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def refuse_separate_shuffles(data: Any, arrays: Mapping[str, Any]) -> None:
-    """A shuffle by disk or between workers orders its rows anew each time that it is run."""
+    """Refuse arrays from another shuffle than the data's, as each run orders rows anew."""
     for name, values in arrays.items():
         if not _is_series_of(data, values) and _shuffles(data) != _shuffles(values):
             raise DataError(
@@ -86,14 +86,16 @@ def _shuffles(collection: Any) -> set[str]:
 
 @dataclass
 class LazyCatalog(Catalog):
+    """The catalog of a Dask array or data frame."""
+
     blocks: Sequence[tuple[Any, int | None]] = ()  # each one's key, and its rows if known
     graph: Mapping[Any, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(data: Any, arrays: Mapping[str, Any]) -> LazyCatalog:
-        """With those of the `arrays` that are series in as many partitions as a frame.
+        """Describe `data`, adding as columns those `arrays` that are series with its partitions.
 
-        An array must come from `optimised_together`.
+        If `data` is an array, it must come from `optimised_together`.
         """
         from dask.core import flatten
 
@@ -103,7 +105,7 @@ class LazyCatalog(Catalog):
             data = data.map_partitions(
                 _attach, tuple(joined), *joined.values(), meta=meta, enforce_metadata=False
             )
-        fields = [item.with_type(_settled(item.type)) for item in to_table(_example(data)).schema]
+        fields = [item.with_type(_widened(item.type)) for item in to_table(_example(data)).schema]
         if hasattr(data, "chunks"):
             ready = data
             rows = [None if np.isnan(size) else int(size) for size in ready.chunks[0]]
@@ -144,7 +146,7 @@ def _shard(
 
 
 def _example(collection: Any) -> Any:
-    """Something of the collection's types: its metadata where that tells, else its first rows."""
+    """A small value with the collection's types: its metadata, or else its first rows."""
     if not hasattr(collection, "chunks"):
         empty = collection._meta
         vague = any(kind == np.dtype(object) or kind == "category" for kind in empty.dtypes)
@@ -167,8 +169,8 @@ def _head(block: Any) -> Any:
     return block[:1000]
 
 
-def _settled(kind: pa.DataType) -> pa.DataType:
-    """A type that later blocks fit too."""
+def _widened(kind: pa.DataType) -> pa.DataType:
+    """Widen a type that was guessed from the first rows, so that later blocks fit it too."""
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(pa.int32(), _settled(kind.value_type))
+        return pa.dictionary(pa.int32(), _widened(kind.value_type))
     return pa.large_string() if pa.types.is_null(kind) else kind

@@ -59,6 +59,6 @@ def refuse_pooled_splits(catalog: Catalog, arguments: Sequence[str]) -> None:
 
 
 def _splits(path: str, root: str) -> list[str]:
-    """Those named below `root`. A hive key is a column, by which --where can choose."""
+    """The splits that a path names below `root`. Hive keys do not count, as they are columns."""
     names = path[len(root) :].split("/") if path.startswith(root) else []
     return [word.lower() for name in names if "=" not in name for word in _SPLIT.findall(name)]

@@ -1,7 +1,7 @@
-"""What a writer says that stored values mean: Arrow's extension types, as plain types.
+"""Conversions from stored values to what their writer means, such as Arrow's extension types.
 
-Arrow makes an extension type only if its library happens to be imported, and else leaves its name
-in the field's metadata. Both come to one `Meaning` here, so no import changes a feature.
+Arrow makes an extension type only if its library happens to be imported, and otherwise leaves its
+name in the field's metadata. Both give the same `Meaning`, so no import changes a feature.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _CLOCKS |= {"ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
 
 @dataclass(frozen=True)
 class Meaning:
-    """As it stands, that of an extension type whose stored values speak for themselves."""
+    """A conversion of a column's stored values. This base class leaves them as they are."""
 
     written: pa.DataType = field(compare=False)  # the type that `--keep` gives back
 
@@ -49,11 +49,11 @@ class Meaning:
 
 @dataclass(frozen=True)
 class ClassLabel(Meaning):
-    """Hugging Face's: each number stands for a name, and -1 for a row that has no label."""
+    """A Hugging Face label: each number stands for a name, and -1 for a row with no label."""
 
     column: str = field(compare=False)
     names: tuple[str, ...]
-    read_as: Literal["names", "numbers", "stored"] = "names"  # only the last keeps -1
+    read_as: Literal["names", "numbers", "stored"] = "names"  # only "stored" keeps -1
 
     @property
     def is_category(self) -> bool:
@@ -80,7 +80,7 @@ class _OnlyValue(Meaning):
 
 
 def only_value_of(kind: pa.DataType) -> Meaning | None:
-    """For vectors of length 1, as an array of shape (n, 1) gives, the meaning that unwraps them."""
+    """The meaning that unwraps vectors of length 1, as an (n, 1) array gives; else None."""
     return _OnlyValue(kind) if pa.types.is_fixed_size_list(kind) and kind.list_size == 1 else None
 
 
@@ -100,7 +100,7 @@ class _Uuid(Meaning):
 
 @dataclass(frozen=True)
 class _Interval(Meaning):
-    """Spelt as pandas does, so it is the same category as its text."""
+    """A pandas interval, read as the text that pandas prints so that both are one category."""
 
     closed: str
 
@@ -114,7 +114,7 @@ class _Interval(Meaning):
 
 @dataclass(frozen=True)
 class Period(Meaning):
-    """The moment at which it starts. One longer than a day has no weekday, so it is a category."""
+    """A pandas period, read as its start. Periods longer than a day are categories."""
 
     unit: str
     anchor: str  # the month or weekday with which it ends
@@ -143,7 +143,7 @@ class Period(Meaning):
 
 @dataclass(frozen=True)
 class _Tensor(Meaning):
-    """A vector, with the axes flattened in their logical order as those of a NumPy array are."""
+    """A tensor, read as a vector by flattening its axes in their logical order, as NumPy does."""
 
     shape: tuple[int, ...]
     permutation: tuple[int, ...]
@@ -162,6 +162,7 @@ class _Tensor(Meaning):
 
 
 def meaning_of(item: pa.Field) -> Meaning | None:
+    """The meaning that a field's type or metadata declares, if any."""
     kind = item.type.value_type if pa.types.is_dictionary(item.type) else item.type
     if not isinstance(kind, pa.BaseExtensionType):
         if (described := item.metadata) and _NAME in described:

@@ -13,7 +13,7 @@ from streamclf.errors import DataError
 from streamclf.sources.contract import Batch, Catalog, Column, Request, RowOrigin, Shard
 from streamclf.sources.hugging_face import with_class_names
 from streamclf.sources.schema import columns_of, project
-from streamclf.sources.sizes import held_bytes, is_uneven, portions
+from streamclf.sources.sizes import held_bytes, is_uneven, slices_within
 
 MATRIX_COLUMN = "x"  # a 2-D array is one column of vectors
 _PROBLEM = b"streamclf.problem"
@@ -39,7 +39,7 @@ def to_table(data: Any) -> pa.Table:
         try:
             column = data.iloc[:, index] if is_pandas else data.to_series(index)
             array, problem = to_array(column, name), None
-        except DataError as error:  # which matters only if the column is used
+        except DataError as error:  # the error is raised only if the column is used
             array, problem = pa.nulls(len(data)), {_PROBLEM: str(error)}
         fields.append(pa.field(name, array.type, metadata=problem))
         arrays.append(array)
@@ -47,7 +47,7 @@ def to_table(data: Any) -> pa.Table:
 
 
 def _with_wide_codes(table: pa.Table) -> pa.Table:
-    """Chunks may together have more values than the codes of one dictionary can number."""
+    """Widen dictionary codes to 32 bits, since joined chunks may have more values than any one."""
     for number, item in enumerate(table.schema):
         if (wide := _wide_codes(item)) != item and table.column(number).num_chunks > 1:
             table = table.set_column(number, wide, table.column(number).cast(wide.type))
@@ -100,6 +100,8 @@ def to_array(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
 
 @dataclass(frozen=True)
 class MemoryShard:
+    """A slice of an Arrow table, read as a `Shard`."""
+
     table: pa.Table
     request: Request
     columns: tuple[Column, ...]  # from `Catalog.needed`
@@ -117,7 +119,9 @@ class MemoryShard:
         for start in range(0, self.rows, step):
             for chunk in self.table.slice(start, step).combine_chunks().to_batches():
                 whole = project(chunk, self.columns)
-                for part, _ in portions(whole, self.request.text_bytes) if uneven else [(whole, 0)]:
+                for part, _ in (
+                    slices_within(whole, self.request.text_bytes) if uneven else [(whole, 0)]
+                ):
                     run = RowOrigin(-1, self.place, self.salt, first_row, part.num_rows)
                     first_row += part.num_rows
                     if batch := self.request.batch(Batch(part, (run,)), self.columns):
@@ -139,6 +143,8 @@ class MemoryShard:
 
 @dataclass
 class MemoryCatalog(Catalog):
+    """The catalog of an Arrow table in memory."""
+
     table: pa.Table = field(default_factory=lambda: pa.table({}))
     first_row: int = 0  # an update numbers its rows on from those before, which sets their folds
 
@@ -172,7 +178,7 @@ def is_sparse_matrix(data: Any) -> bool:
 
 
 def as_vectors(matrix: Any) -> pa.Array:
-    """Its rows, laid out as Spark ML's sparse vectors are."""
+    """A SciPy sparse matrix as an Arrow array of Spark ML's sparse vectors, one for each row."""
     matrix = matrix.tocsr()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
@@ -188,7 +194,7 @@ def as_vectors(matrix: Any) -> pa.Array:
 
 
 def as_runs(column: Any) -> pa.Array:
-    """A pandas `SparseArray`, to be decoded a batch at a time."""
+    """A pandas `SparseArray` as a run-end encoded Arrow array, which is decoded batch by batch."""
     places = column.sp_index.to_int_index().indices.astype(np.int64)
     ends = np.append(np.column_stack([places, places + 1]), len(column))
     fill = pa.array([column.fill_value], from_pandas=True)

@@ -9,7 +9,7 @@ from typing import Any
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import AsFitted, Catalog, Mapper, Snapshot
-from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, portions
+from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, task_portions
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys, ReadOptions
 from streamclf.sources.files.formats import Format
 from streamclf.sources.files.listing import find_inputs
@@ -43,7 +43,9 @@ def open_files(
         if format:
             keys += [each.keys for each in listed]
             places += (locations := [each.location for each in listed])
-            tasks += [partial(_describe, format, each, options) for each in portions(locations)]
+            tasks += [
+                partial(_describe, format, each, options) for each in task_portions(locations)
+            ]
             continue
         from streamclf.sources.tables import inputs as table_inputs
         from streamclf.sources.tables import opening as tables

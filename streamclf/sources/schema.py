@@ -1,4 +1,4 @@
-"""From an Arrow schema to columns, and from a table to the columns that a pass asked for."""
+"""Lists the columns of an Arrow schema, and converts arrays to the types that a pass works in."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -51,7 +51,7 @@ def pandas_index(schema: pa.Schema) -> frozenset[str]:
 
 
 def project(table: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
-    """Exactly these columns, leaves taken out of their structs, each in its working form."""
+    """Select these columns or struct leaves from a batch, each in its `working_form`."""
     if not columns:
         return table.select([])
     arrays = []
@@ -71,7 +71,7 @@ def extract(table: pa.RecordBatch, path: Path) -> pa.Array:
     """A column or a struct's leaf, which is null wherever a struct around it is."""
     array = stored_values(table.column(path[0]))
     for name in path[1:]:
-        if not pa.types.is_struct(array.type):  # in some writer's type for a column of nulls
+        if not pa.types.is_struct(array.type):  # a writer may give an all-null column any type
             break
         array = stored_values(pc.struct_field(array, [array.type.get_field_index(name)]))
     return array
@@ -99,7 +99,7 @@ def working_form(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), wanted)
     if pa.types.is_run_end_encoded(array.type):
         return working_form(pc.run_end_decode(array), kind)
-    if has_list_view(array.type):  # which Arrow's cast would garble
+    if has_list_view(array.type):  # Arrow's cast would garble list views
         return working_form(_without_list_views(array), kind)
     if pa.types.is_decimal(array.type) and pa.types.is_floating(wanted):
         is_whole = array.type.scale == 0
@@ -156,7 +156,7 @@ def has_list_view(kind: pa.DataType) -> bool:
 
 
 def _without_list_views(array: pa.Array) -> pa.Array:
-    if not isinstance(array.type, _LIST_VIEWS):  # they lie deeper, which is rare
+    if not isinstance(array.type, _LIST_VIEWS):  # the views are nested, which is rare
         return pa.array(array.to_pylist(), working_type(array.type))
     offsets = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy()))
     return pa.LargeListArray.from_arrays(offsets, array.flatten(), mask=array.is_null())
@@ -167,7 +167,7 @@ def _working_field(field: pa.Field) -> pa.Field:
 
 
 def _leaves(path: Path, field: pa.Field) -> Iterator[tuple[Path, pa.DataType, Meaning | None]]:
-    """A struct that is one value, such as a vector, is listed before its own leaves."""
+    """The leaves of a field. A struct that is one value, such as a vector, precedes its own."""
     path, kind, meaning = (*path, field.name), stored_type(field.type), meaning_of(field)
     if meaning or is_vector(kind) or not pa.types.is_struct(kind):
         yield path, kind, meaning

@@ -1,4 +1,4 @@
-"""What rows of text or lists take once decoded, which neither a footer nor a dictionary tells."""
+"""Measures the decoded size of text and lists, which footers and dictionaries do not give."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _LISTS = (pa.ListType, pa.LargeListType)
 
 
 def give_back(task_bytes: int | None) -> None:
-    """Arrow keeps what it frees. Returning it to the system takes time, so only small tasks do."""
+    """Return Arrow's freed memory to the system. That is slow, so only tasks short of memory do."""
     if task_bytes is not None and task_bytes < _TIGHT_BYTES:
         pa.default_memory_pool().release_unused()
 
@@ -30,7 +30,7 @@ def held_bytes(data: pa.Array | pa.RecordBatch | pa.Table) -> int:
 
 
 def holds_text(kind: pa.DataType) -> bool:
-    """Whether it has strings or bytes, at any depth."""
+    """Whether a type has strings or bytes, at any depth."""
     if pa.types.is_dictionary(kind):
         return holds_text(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
@@ -39,27 +39,27 @@ def holds_text(kind: pa.DataType) -> bool:
 
 
 def is_uneven(kind: pa.DataType) -> bool:
-    """Whether it has text, or lists of any length, at any depth."""
+    """Whether rows of a type vary in size: it has text or variable-length lists, at any depth."""
     if isinstance(kind, pa.BaseExtensionType):
         return is_uneven(kind.storage_type)
     return isinstance(kind, _LISTS) or holds_text(kind) or any(map(is_uneven, child_types(kind)))
 
 
-def portions(table: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """The rows in slices that each count for at most that many bytes, with a bound on each."""
+def slices_within(table: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Halve a batch until each slice decodes to at most `most` bytes; yield slices and sizes."""
     size = varying_bytes(table, most, _PROSE_WEIGHT)
     if size > most and len(table) > 1:
         halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
         # Slices of views share all their bytes, so cutting those would gain nothing.
         if min(varying_bytes(half, most, _PROSE_WEIGHT) for half in halves) < 0.9 * size:
             for half in halves:
-                yield from portions(half, most)
+                yield from slices_within(half, most)
             return
     yield table, size
 
 
 def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1) -> int:
-    """What the columns of no fixed width decode to, or a bound on it that is within `enough`.
+    """The decoded size of the variable-width columns, or an upper bound if that is under `enough`.
 
     Long text counts `prose_weight` times.
     """

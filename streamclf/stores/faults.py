@@ -1,4 +1,4 @@
-"""Tells the faults of a store that pass from those that stay, and words them."""
+"""Tells a store's transient faults from its lasting ones, and words their causes and remedies."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from streamclf.errors import StreamclfError
 from streamclf.stores.redaction import redact
 
-_PASSING_ERRNOS = {
+_TRANSIENT_ERRNOS = {
     errno.EAGAIN,
     errno.ECONNABORTED,
     errno.ECONNREFUSED,
@@ -20,7 +20,7 @@ _PASSING_ERRNOS = {
     errno.ETIMEDOUT,
 }
 # Known by name, since the libraries behind the stores are optional and slow to import.
-_PASSING_CLASSES = {
+_TRANSIENT_CLASSES = {
     "ChecksumError",
     "ChunkedEncodingError",
     "ClientConnectionError",
@@ -40,7 +40,7 @@ _PASSING_CLASSES = {
     "gaierror",
 }
 # AWS sends these with status 400.
-_PASSING_AWS_CODES = ("RequestTimeout", "ThrottlingException", "OperationTimeoutException")
+_TRANSIENT_CODES = ("RequestTimeout", "ThrottlingException", "OperationTimeoutException")
 _DENYING_CLASSES = ("Credential", "Authentication", "RefreshError")  # parts of their names
 # gcsfs raises these as a plain OSError and a plain ValueError.
 _GCS_DENIAL, _GCS_BAD_REQUEST = "Forbidden: ", "Bad Request: "
@@ -81,21 +81,21 @@ def is_store_fault(error: BaseException) -> bool:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether the same request may work in a moment."""
+    """Whether a fault is transient, so that the same request may work in a moment."""
     chain = list(_causes(error)) if is_store_fault(error) else []
     if any("Certificate" in type(e).__name__ or "CERTIFICATE_VERIFY" in str(e) for e in chain):
         return False
     for cause in chain:
         if status := _http_status(cause):
-            return is_passing_status(status) or any(c in str(cause) for c in _PASSING_AWS_CODES)
-        if getattr(cause, "errno", None) in _PASSING_ERRNOS:
+            return is_transient_status(status) or any(c in str(cause) for c in _TRANSIENT_CODES)
+        if getattr(cause, "errno", None) in _TRANSIENT_ERRNOS:
             return True
-        if _PASSING_CLASSES.intersection(kind.__name__ for kind in type(cause).__mro__):
+        if _TRANSIENT_CLASSES.intersection(kind.__name__ for kind in type(cause).__mro__):
             return True
     return False
 
 
-def is_passing_status(status: int) -> bool:
+def is_transient_status(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
@@ -122,7 +122,7 @@ def reason(error: BaseException, secrets: Iterable[str] = ()) -> str:
 
 
 def remedy(error: BaseException, is_local: bool) -> str:
-    """What to do about a fault that stays, in a sentence; empty if we cannot tell."""
+    """A sentence on what to do about a lasting fault; empty if we cannot tell."""
     if is_denial(error):
         if is_local:
             return "Check its permissions."

@@ -1,4 +1,7 @@
-"""The few things that outputs do to files, alike on a disk and on an object store."""
+"""Reads, lists, writes and removes files in the same way on a disk and on an object store.
+
+A listing is complete or it is an error: an unreadable folder never counts as empty.
+"""
 
 import os
 import secrets
@@ -48,7 +51,7 @@ def read_file(url: str | os.PathLike[str]) -> bytes:
 def describe(location: Location) -> Json | None:
     """The `type` and `size` of what is at a path now, through any link; None if nothing is."""
 
-    def look() -> Json:
+    def fetch_info() -> Json:
         location.fs.invalidate_cache(location.path)
         try:
             return dict(location.fs.info(location.path))
@@ -58,11 +61,11 @@ def describe(location: Location) -> Json | None:
                 return {"type": "directory", "size": 0}
             raise
 
-    return unless_absent(look, location, "read")
+    return unless_absent(fetch_info, location, "read")
 
 
 def size_of(file: Location) -> int | None:
-    """None for a folder, or if there is nothing."""
+    """A file's size; None for a folder or a missing path."""
     found = describe(file)
     return found["size"] if found and found["type"] != "directory" else None
 
@@ -127,7 +130,7 @@ def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None)
                     stream.write(view[start : start + BLOCK_BYTES])
             stream.close()
             stream.commit()
-        except BaseException:  # closing the stream would keep a stump
+        except BaseException:  # closing the stream would publish a partial file
             with suppress(Exception):
                 stream.discard()
             with suppress(AttributeError):
@@ -138,7 +141,7 @@ def write_whole(file: Location, chunks: Chunks, scratch: Location | None = None)
 
 
 def write_bytes(file: Location, data: bytes, scratch: Location | None = None) -> None:
-    if file.is_object_store:  # one request; s3fs would abort an empty upload, which takes a right
+    if file.is_object_store:  # s3fs aborts an empty streamed upload, which needs another right
         attempt(lambda: file.fs.pipe_file(file.path, data), file, "write")
     else:
         write_whole(file, lambda: [data], scratch)
@@ -152,9 +155,9 @@ def blocks_of(file: Location, size: int) -> Iterator[bytes]:
 
 
 def make_folder(folder: Location, output: Location | None = None) -> list[Location]:
-    """Create a folder and its parents, and give those that were new, the deepest first.
+    """Create a folder and its parents, and return those that were new, the deepest first.
 
-    A fault is reported as one of `output`, if the folder is only a means to that.
+    A fault's message names `output`, if that is given, in place of the folder.
     """
     make = partial(folder.fs.makedirs, folder.path, exist_ok=True)
     if not folder.is_local:
@@ -171,7 +174,7 @@ def make_folder(folder: Location, output: Location | None = None) -> list[Locati
 
 
 def sync(location: Location) -> None:
-    """Put a local file, or a folder's entries, on the disk."""
+    """Flush a local file, or a folder's entries, to the disk."""
     if location.is_local:
         descriptor = os.open(location.path, os.O_RDONLY)
         try:
@@ -210,7 +213,7 @@ def remove_if_empty(folder: Location) -> None:
 
 
 def unless_absent(action: Callable[[], T], location: Location, doing: str) -> T | None:
-    """`attempt`, but None if the store says that nothing is there."""
+    """Run an action as `attempt` does, but return None if the location does not exist."""
 
     def tolerant() -> T | None:
         try:
@@ -224,7 +227,7 @@ def unless_absent(action: Callable[[], T], location: Location, doing: str) -> T 
 
 
 def _is_unlisted(location: Location) -> bool:
-    """To those who may list only a part of a bucket, S3 denies what it does not have."""
+    """Whether a listing lacks the path. With narrow rights, S3 denies a key that is missing."""
     try:
         return location.is_object_store and not location.fs.ls(location.path)
     except FileNotFoundError:
@@ -232,7 +235,7 @@ def _is_unlisted(location: Location) -> bool:
 
 
 def _walk(folder: Location, prefix: str) -> Iterator[tuple[str, Json]]:
-    """fsspec's own walk takes a folder that cannot be listed for an empty one."""
+    """Yield each file below a folder. fsspec's own walk takes an unreadable folder for empty."""
     for name, entry in attempt(partial(entries, folder), folder, "list").items():
         if entry["type"] == "directory" and not entry.get("islink"):
             yield from _walk(folder / name, f"{prefix}{name}/")
@@ -246,11 +249,11 @@ class FolderContents(NamedTuple):
 
 
 class FolderCache:
-    """Lists each folder of one store once."""
+    """A cache of folder listings on one store."""
 
     def __init__(self) -> None:
         self.listed: dict[str, FolderContents] = {}
-        self.links: set[str] = set()  # the paths of those that were met
+        self.links: set[str] = set()  # the paths of the links in those folders
         self._trees: set[str] = set()
 
     def contents(self, folder: Location) -> FolderContents:
@@ -261,7 +264,7 @@ class FolderCache:
         return self.listed[folder.path]
 
     def prefetch(self, root: Location) -> None:
-        """Learn all that is below a folder, if the store tells that in one listing."""
+        """List everything below a folder in one request, if it is on an object store."""
         if not root.is_object_store or root.path in self._trees:
             return
         tree: dict[str, FolderContents] = defaultdict(lambda: FolderContents(set(), set()))
@@ -271,7 +274,7 @@ class FolderCache:
             for parent in parents:
                 tree[here].folders.add(parent)
                 here = f"{here}/{parent}"
-            tree[here].files.update([name] if name else [])  # else it only stands for a folder
+            tree[here].files.update([name] if name else [])  # no name: a folder's marker
         self.listed |= {path: FolderContents(f - d, d) for path, (f, d) in tree.items()}
         self._trees.update(tree)
 

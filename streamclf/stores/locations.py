@@ -1,4 +1,4 @@
-"""Paths and URLs, and the faults of the stores behind them."""
+"""Paths and URLs as `Location`s, and retries of the requests made to them."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Location:
 
     @property
     def is_object_store(self) -> bool:
-        """Whether folders are only the beginnings of names."""
+        """Whether the store has no real folders, only prefixes of keys."""
         protocol = self.fs.protocol
         return (protocol if isinstance(protocol, str) else protocol[0]) in _OBJECT_STORES
 
@@ -91,8 +91,8 @@ class Location:
 def attempt(action: Callable[[], T], location: Location, doing: str) -> T:
     """Run a repeatable action on a store, and turn its faults into messages.
 
-    A passing fault is retried with back-off, and ends as a `TransientError`; one that stays is a
-    `DataError`. What the store did not raise, such as a parser's complaint, passes through.
+    A transient fault is retried with back-off, and ends as a `TransientError`; a lasting one is a
+    `DataError`. Errors that the store did not raise, such as a parser's, are left as they are.
     """
     try:
         return retried(action)
@@ -123,7 +123,7 @@ def explain(error: BaseException, location: Location, doing: str) -> StreamclfEr
 def retried(
     action: Callable[[], T], is_passing: Callable[[BaseException], bool] = faults.is_passing
 ) -> T:
-    """Repeat an action with back-off while its fault is a passing one, and raise the last fault."""
+    """Repeat an action with back-off while its fault is transient, and raise the last fault."""
     try:
         return action()
     except Exception as error:

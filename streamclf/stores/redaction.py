@@ -21,7 +21,7 @@ _SHORTEST_SECRET = 8  # shorter values are ordinary words, which a message may n
 
 
 def redact_url(text: str) -> str:
-    """The text, with each URL in it cut free of its user, password and query."""
+    """Remove the user, password and query from each URL in a text."""
     if "://" not in text:
         return text
     text = _QUERY.sub(r"\1", _USER.sub("", text))
@@ -44,7 +44,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 
 def secrets_of_url(url: str) -> list[str]:
-    """Its password and tokens, which a library may quote apart from the URL."""
+    """The password and tokens in a URL, which a library may quote apart from the URL."""
     found = [*_PASSWORD.findall(url), *_PARAMETER.findall(url)]
     return [*found, *map(unquote, found)]
 
@@ -63,5 +63,5 @@ def secrets_of_settings(settings: Mapping[str, Any]) -> Iterator[str]:
 
 
 def has_unescaped_password(url: str) -> bool:
-    """Whether a password holds a sign at which libraries would end it, and quote the rest."""
+    """Whether a password has a character at which libraries would cut it and quote the rest."""
     return any(re.search(r"[/?#\s]", password) for password in _PASSWORD.findall(url))

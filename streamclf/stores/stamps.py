@@ -1,4 +1,4 @@
-"""Noticing that a stored file has been rewritten."""
+"""Detects that a file was rewritten during a job, by its size and its stamp (a time or an ETag)."""
 
 import os
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _STAMP_KEYS = (
 
 
 def local_status(stat: os.stat_result) -> Status:
-    """The change time is in the stamp, since tools such as `cp -p` set the other time back."""
+    """A local file's status. It includes the change time, since `cp -p` can set mtime back."""
     return stat.st_size, f"{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
@@ -67,7 +67,7 @@ def fetch_range(file: Location, start: int, stop: int) -> bytes:
 def fetch_ranges(
     location: Location, paths: list[str], starts: list[int], stops: list[int]
 ) -> list[bytes]:
-    """Parts of files that were there when the job began, all at or under `location`."""
+    """Read byte ranges of files at or under `location`. A missing file is reported as changed."""
 
     def fetch() -> list[bytes]:
         parts = location.fs.cat_ranges(paths, starts, stops, on_error="return")

@@ -20,7 +20,7 @@ from streamclf.arrays import Json
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _MOST_DOWNLOADS = 128  # each holds a file open
 _BLOCK_BYTES = 1 << 20
-_PATIENCE = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)  # none for the whole download
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)  # none for the whole download
 
 
 @dataclass
@@ -31,18 +31,19 @@ class _Download:
 
 
 _downloads: dict[str, _Download] = {}  # by URL, the oldest first; a process's tasks share them
-_turns: WeakValueDictionary[tuple[Any, str], asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[tuple[Any, str], asyncio.Lock] = WeakValueDictionary()
 
 
 def plain_keys(url: str) -> str:
-    """Servers and signers escape the = of a hive folder, which aiohttp sends plain anyway."""
+    """Unescape the = of hive folders in a URL. Servers escape it, and aiohttp sends it plain."""
     return re.sub("(?i)%3D", "=", url)
 
 
 class WebFileSystem(HTTPFileSystem):
-    """It holds a URL's user and query, so that paths are free of them.
+    """An HTTP file system that keeps a URL's user and query, so that paths hold no secret.
 
-    `opening` differs each time that a URL is given, so a download never serves a later job.
+    `opening` is a random token for each time that a URL is parsed. It keeps a later job from using
+    a file that an earlier one downloaded.
     """
 
     cachable = False
@@ -66,17 +67,17 @@ class WebFileSystem(HTTPFileSystem):
     async def _info(self, url: str, **options: Any) -> Json:
         if download := self._download_of(url):
             return download.info
-        info = await self._ask(url)
+        info = await self._fetch_info(url)
         is_page = info.get("mimetype") == "text/html"
         if is_page and info["url"].partition("?")[0].endswith("/"):
             return info | {"type": "directory"}
-        if info["size"] is None and not is_page:  # only the whole file tells
+        if info["size"] is None and not is_page:  # only a download gives the size
             await self._get_part(url, {})
             return await self._info(url)
         return info
 
     async def _ls(self, url: str, detail: bool = True, **options: Any) -> list[Any]:
-        """An index page's links into its folder. fsspec drops a name that starts with "http"."""
+        """List a folder by its index page. fsspec's own drops names that start with "http"."""
         folder, kinds = url.rstrip("/") + "/", {}
         session = await self.set_session()
         async with session.get(self.encode_url(folder), **self.kwargs) as response:
@@ -99,8 +100,8 @@ class WebFileSystem(HTTPFileSystem):
         if start != end:
             # One request at a time, until it is known whether each would bring the whole file.
             # Even then one may: a cache in front of the server ignores ranges on a miss.
-            turn = _turns.setdefault((asyncio.get_running_loop(), url), asyncio.Lock())
-            async with nullcontext() if self._has_ranges else turn:
+            lock = _locks.setdefault((asyncio.get_running_loop(), url), asyncio.Lock())
+            async with nullcontext() if self._has_ranges else lock:
                 if not self._download_of(url):
                     span = {"Range": await self._process_limits(url, start, end)}
                     if (part := await self._get_part(url, span)) is not None:
@@ -110,18 +111,18 @@ class WebFileSystem(HTTPFileSystem):
                     return os.pread(download.file.fileno(), max(0, stop - first), first)
         return bytes(await super()._cat_file(url, start, end, **options))
 
-    async def _ask(self, url: str) -> Json:
+    async def _fetch_info(self, url: str) -> Json:
         try:
             return dict(await super()._info(url))
-        except FileNotFoundError as error:  # fsspec's word for every fault
+        except FileNotFoundError as error:  # fsspec raises this for every fault
             if getattr(error.__cause__, "status", None) in (404, 410):
                 raise
             raise error.__cause__ or error from None
 
     async def _get_part(self, url: str, headers: dict[str, str]) -> bytes | None:
-        """None if the server sends the whole file, which then goes to a nameless one on disk."""
+        """Fetch a range. If the server sends the whole file, save it on disk and return None."""
         headers = {**self.kwargs.get("headers", {}), **headers, "Accept-Encoding": "identity"}
-        options = {"timeout": _PATIENCE, **self.kwargs, "headers": headers}
+        options = {"timeout": _TIMEOUT, **self.kwargs, "headers": headers}
         async with (await self.set_session()).get(self.encode_url(url), **options) as response:
             self._raise_not_found_for_status(response, url)
             if response.status == 206:
@@ -132,7 +133,7 @@ class WebFileSystem(HTTPFileSystem):
                 async for block in response.content.iter_chunked(_BLOCK_BYTES):
                     file.write(block)
                 file.flush()
-                info = await self._ask(url) | {"size": file.tell()}
+                info = await self._fetch_info(url) | {"size": file.tell()}
                 on_failure.pop_all()
         _downloads.pop(url + self._query, None)
         _downloads[url + self._query] = download = _Download(self._opening, file, info)

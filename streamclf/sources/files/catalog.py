@@ -1,4 +1,4 @@
-"""The catalog of a list of files."""
+"""The catalog of a list of files. It plans shards, skipping what keys and statistics rule out."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, working_for
 
 T = TypeVar("T")
 
-FEW_FILES = 16  # up to this many local footers are read sooner than tasks can be scheduled
+FEW_FILES = 16  # reading this many local footers is quicker than scheduling tasks
 _MOST_FILES_A_TASK = 256
 _KEY_BYTES = 4
 
 
-def portions(items: Sequence[T]) -> list[Sequence[T]]:
-    """The items in runs that are each worth a task."""
+def task_portions(items: Sequence[T]) -> list[Sequence[T]]:
+    """Split the items into runs that are each large enough to be worth a task."""
     size = min(_MOST_FILES_A_TASK, max(4, len(items) // 32))
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -40,7 +40,7 @@ def inline(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
 
 
 class FileCatalog(Catalog):
-    """It keeps the mapper, to read statistics once a filter is known."""
+    """The catalog of files in any formats. It uses the mapper to read statistics for filters."""
 
     def __init__(
         self,
@@ -79,9 +79,9 @@ class FileCatalog(Catalog):
         return self._inputs[file].range_digest(reader, rows)
 
     def open_conditions(self, where: Expression | None) -> dict[int, list[str]]:
-        """Each file that may have rows that pass, and the filter's parts that some may fail.
+        """For each file that may pass the filter, the conjuncts that some of its rows may fail.
 
-        Two filters that leave a file the same parts select the same rows from it.
+        Two filters that leave a file the same conjuncts select the same rows from it.
         """
         if where is None:
             return {number: [] for number in self._group_of}
@@ -107,7 +107,7 @@ class FileCatalog(Catalog):
                     yield RowRange(number, start, stop, row_bytes)
 
     def _match(self, where: Expression) -> dict[int, bytes | None]:
-        """The inputs that may have rows that pass, each with such row groups (None: all)."""
+        """The inputs that may pass the filter, each with a mask of its row groups (None: all)."""
         if where in self._matching:
             return self._matching[where]
         where.check({name: self.columns[name].type for name in where.columns})
@@ -137,6 +137,7 @@ class FileCatalog(Catalog):
         return list(np.array(group.members)[where.may_match(ranges, len(group.members))].tolist())
 
     def _first_filled(self, name: str, group: AlikeInputs) -> DescribedInput | None:
+        """The first input of the group in which the column is not all null, if any."""
         # The first file nearly always has values, which spares reading the other footers.
         for members, mapper in ((group.members[:1], inline), (group.members[1:], self._mapper)):
             queries = self._queries(group, members, [Column(name, group.types[name])])
@@ -160,7 +161,7 @@ class FileCatalog(Catalog):
                 [len(self._inputs[n].row_groups(reader, Request(()))) for n in portion],
                 columns,
             )
-            for portion in portions(members)
+            for portion in task_portions(members)
         ]
 
     def _readers(self, names: Sequence[str]) -> dict[int, RowReader]:
@@ -178,8 +179,8 @@ class FileCatalog(Catalog):
 
     def _span(self, rows: RowRange, reader: RowReader) -> Span:
         number, start, stop, row_bytes = rows
-        stored, spelt = self._inputs[number], self._keys[number]
-        keys = {name: spelt[key] for name, key in self._group_of[number].key_names.items()}
+        stored, texts = self._inputs[number], self._keys[number]
+        keys = {name: texts[key] for name, key in self._group_of[number].key_names.items()}
         row_stamps = stored.row_stamps(reader, start, stop)
         location, file, salt = stored.location, stored.file, stored.salt
         return Span(number, location, file, salt, start, stop, row_bytes, keys, reader, row_stamps)
@@ -187,7 +188,7 @@ class FileCatalog(Catalog):
 
 @dataclass(frozen=True)
 class StatisticsQuery:
-    """Whole inputs that share a reader, whose paths are those of `columns`."""
+    """A task's request for the statistics of `columns` in whole inputs that share a reader."""
 
     spans: Sequence[Span]
     row_groups: Sequence[int]  # how many each has
@@ -224,7 +225,7 @@ def _by_input(by_group: Array, query: StatisticsQuery) -> list[Array]:
 
 
 def _as_type(known: Ranges, kind: pa.DataType) -> Ranges:
-    """Bounds in the type that the rows will be compared in."""
+    """Cast the bounds to the type in which the rows will be compared."""
     if is_bytes(known.low.type) and (is_text(kind) or is_bytes(kind)):
         return known
     try:

@@ -1,4 +1,4 @@
-"""Spark's records of the files that it committed. The others are left from failed tries."""
+"""Leaves out the files of failed Spark jobs, by Spark's records of what it committed."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class _CommitRecord:
 
 
 class CommitFilter:
-    """Tells whether each file is to be read, and words what it met."""
+    """Decides which files Spark committed, and gathers warnings about the others."""
 
     def __init__(self) -> None:
         self._left_out: set[str] = set()
@@ -39,7 +39,7 @@ class CommitFilter:
     def passes(
         self, file: Location, root: str, cache: FolderCache, named: Location | None = None
     ) -> bool:
-        """`root` is the folder that the search began in, and `named` a link to the file."""
+        """Whether to read a file. The search began in `root`; `named` is a link that led to it."""
         key = str(file).rpartition("/")[0], root, file.name.startswith("part-")
         if key not in self._applying:
             self._applying[key] = list(self._records(file, root, cache))
@@ -56,7 +56,7 @@ class CommitFilter:
         return True
 
     def warnings(self, searched: Collection[str]) -> Iterator[str]:
-        """`searched` are the folders that were taken whole."""
+        """Yield the warnings, and refuse a folder in `searched` that has lost committed files."""
         if self._left_out:
             yield (
                 f"Left out, as Spark's record (_committed_* or {_STREAM_LOG}) says that they were "
@@ -106,7 +106,7 @@ def _names(folder: Location) -> list[str]:
 
 
 def _batch_record(folder: Location, names: Collection[str]) -> list[_CommitRecord]:
-    """Databricks marks each job's start, and lists what it added and removed when it commits."""
+    """Read the files in which Databricks records each job's start, additions and removals."""
     marks = [mark for name in names if name[0] == "_" and (mark := _BATCH_MARK.fullmatch(name))]
     jobs, added, removed = {mark[2] for mark in marks}, set(), set()
     for file, data in _read([folder / mark[0] for mark in marks if mark[1] == "committed"]):
@@ -127,7 +127,7 @@ def _batch_record(folder: Location, names: Collection[str]) -> list[_CommitRecor
 
 
 def _stream_record(folder: Location) -> _CommitRecord:
-    """A stream logs each batch's files, and now and then all so far in `N.compact`."""
+    """Read a stream's log, which has a file for each batch; `N.compact` covers all up to N."""
     log = folder / _STREAM_LOG
     names = [name for name in files.children(log) if re.fullmatch(r"\d+(\.compact)?", name)]
     batches = {int(name.partition(".")[0]): name for name in sorted(names)}
@@ -148,7 +148,7 @@ def _stream_record(folder: Location) -> _CommitRecord:
 
     @cache
     def endings(depth: int) -> set[str]:
-        """The log's paths are absolute, and the folder may have moved since."""
+        """The last `depth` parts of each logged path, as the folder may have moved since."""
         added = (path for path, action in actions.items() if action == "add")
         return {"/".join(path.split("/")[-depth:]) for path in added}
 

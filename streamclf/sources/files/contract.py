@@ -26,14 +26,14 @@ KeyType = Any  # what a writer says that a key was: an Arrow type, or "category"
 
 @dataclass(frozen=True)
 class FileLayout:
-    """The columns of an input. Inputs that are alike share one, so that many cost little."""
+    """The columns of an input. Inputs with the same columns share one object, to save memory."""
 
     schema: pa.Schema
     index: frozenset[str] = frozenset()
     problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be read
-    has_statistics: bool = True  # whether `RowReader.ranges` has anything to tell
+    has_statistics: bool = True  # if False, `RowReader.ranges` is never called
     meanings: tuple[tuple[Path, Meaning], ...] = ()
-    categories: frozenset[Path] = frozenset()  # by the writer's word, though stored as numbers
+    categories: frozenset[Path] = frozenset()  # declared as categories, but stored as numbers
     key_types: tuple[tuple[str, KeyType], ...] = ()
     doubts: tuple[tuple[str, str], ...] = ()  # a column, and a warning for a job that uses it
     label_problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be the label
@@ -63,10 +63,10 @@ class RowReader(Protocol):
     def paths(self) -> tuple[Path | None, ...]: ...
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        """The span's top-level columns, in pieces of at most `rows`; an error if it has changed."""
+        """Yield the span's columns, at most `rows` at a time. Raise if the input has changed."""
 
     def ranges(self, spans: Sequence[Span]) -> Sequence[Ranges | None]:
-        """For each path, what is recorded about every row group of these whole inputs."""
+        """For each path, the statistics of every row group of these inputs; None if it has none."""
 
 
 @dataclass(slots=True)

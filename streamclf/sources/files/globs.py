@@ -13,7 +13,7 @@ _MOST_LISTED_APART = 8  # folders on a store; past it, one listing of them all i
 
 
 def is_hidden(name: str, is_folder: bool) -> bool:
-    """Whether a name is left out of folders and wildcards, as the tools' own side files are."""
+    """Whether folders and wildcards skip this name, as they do `_SUCCESS` and `.crc` files."""
     if is_folder:
         return name.startswith(".") or (name.startswith("_") and "=" not in name)
     return name.startswith((".", "_")) or name.endswith((".crc", "_$folder$"))

@@ -62,7 +62,7 @@ def folder_of(keys: Keys) -> str:
 
 
 def is_key_type(kind: pa.DataType) -> bool:
-    """Whether its values can be read back from their text."""
+    """Whether values of a type can be read back from their text in a folder's name."""
     return is_number(kind) or is_moment(kind) or is_text(kind)
 
 
@@ -72,7 +72,10 @@ def keys_in(paths: Iterable[str]) -> set[str]:
 
 
 def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | None]:
-    """A key's type. It stays text if two of its values, which are returned, are one number."""
+    """Infer a key's type from its values, and return any two that spell one number differently.
+
+    A key with two such values, as `1` and `01`, stays text.
+    """
     if not texts:
         return pa.null(), None
     texts = [text for text in texts if text != _NULL_UNLESS_TEXT] or texts
@@ -87,6 +90,7 @@ def infer_type(texts: Collection[str]) -> tuple[pa.DataType, tuple[str, str] | N
 
 
 def fits(texts: Collection[str], kind: pa.DataType) -> bool:
+    """Whether all the texts can be read as that type."""
     try:
         _typed(list(texts), kind)
     except CAST_FAULTS:
@@ -95,21 +99,26 @@ def fits(texts: Collection[str], kind: pa.DataType) -> bool:
 
 
 def as_declared(column: Column, texts: Sequence[str], declared: KeyType, fixed: bool) -> Column:
-    """A key with what its writer says of it. Filters still see text such as `09` as a number."""
+    """Apply the type that the writer declared for a key. `fixed` forces it to be text.
+
+    A key that was written from text such as `09` becomes a category, but filters still compare it
+    as a number.
+    """
     kind = column.type
     was_text = declared == pa.string()
     if fixed or not texts or (was_text and (is_text(kind) or _NULL_UNLESS_TEXT in texts)):
         return replace(column, type=pa.string()) if texts else column
     if isinstance(declared, pa.DataType) and not was_text and fits(texts, declared):
         return replace(column, type=kind if kind == pa.int64() else declared)
-    spelt = _spellings(texts, kind)
-    is_code = any(_PADDED_CODE.fullmatch(text) for _, text in spelt)
+    spellings = _spellings(texts, kind)
+    is_code = any(_PADDED_CODE.fullmatch(text) for _, text in spellings)
     if was_text or is_code or (declared == "category" and is_number(kind)):
-        return replace(column, spellings=spelt, is_category=True, is_text_key=was_text)
-    return replace(column, spellings=spelt)
+        return replace(column, spellings=spellings, is_category=True, is_text_key=was_text)
+    return replace(column, spellings=spellings)
 
 
 def _spellings(texts: Sequence[str], kind: pa.DataType) -> Spellings:
+    """The pairs of a value's plain text and its folder's text, where the two differ."""
     texts = sorted(texts)  # so that of `1.0` and `1.00`, no order of files decides
     plain = texts_of(_typed(texts, kind)).to_pylist()
     pairs = zip(plain, texts, strict=True)
@@ -133,7 +142,7 @@ def key_ranges(texts: Sequence[str | None], kind: pa.DataType) -> Ranges:
 
 
 def _decoded(text: str) -> str:
-    """Bytes that are not UTF-8 are spelt out, so that keys which differ in them stay apart."""
+    """Unescape a folder's name. Bytes that are not UTF-8 become escapes, so keys stay distinct."""
     return unquote_to_bytes(os.fsencode(text)).decode(errors="backslashreplace")
 
 

@@ -1,4 +1,4 @@
-"""From paths, folders, globs and URLs to the inputs that they name, in a fixed order."""
+"""Expands paths, folders, globs and URLs into the inputs that they name, in a fixed order."""
 
 import glob
 import os
@@ -23,7 +23,7 @@ from streamclf.stores.file_operations import FolderCache, describe, list_files, 
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import fetch_range
 
-# Notes and job records that people and tools leave beside the data. They are skipped aloud.
+# Notes and job records that are often left beside the data. Skipping one warns.
 _NOTES = (".md", ".txt", ".rst", ".json", ".yaml", ".yml", ".toml", ".xml", ".html", ".log", ".sql")
 _COMPARED_BYTES = 64 << 10
 
@@ -48,7 +48,7 @@ def find_inputs(paths: Sequence[str]) -> tuple[list[ListedInput | ListedTable], 
             continue
         for found in sorted(lister.expand(path), key=lambda each: os.fsencode(each.location.path)):
             new, others = found.location, namesakes.setdefault(lister.identity(found.location), [])
-            # A query or a host may choose another file under the same name, or only sign for it.
+            # URLs that differ only in query or host may be one file or two, so compare contents.
             if any(new.fs == old.fs or ending(new) == ending(old) for old in others):
                 repeated.append(str(new))
             else:
@@ -67,7 +67,7 @@ def find_inputs(paths: Sequence[str]) -> tuple[list[ListedInput | ListedTable], 
 
 
 def _as_table(path: str) -> ListedTable | None:
-    """A table is given by itself. It is probed, since listing all its files would be in vain."""
+    """The Delta or Iceberg table at a path, if any. It is probed, since it may have many files."""
     if path.startswith(CATALOG_SCHEME):
         return ListedTable("Iceberg", path)
     if not path or (given := Location.parse(path)).is_web or _is_file_name(given):
@@ -83,6 +83,8 @@ def is_note(name: str) -> bool:
 
 
 class _InputLister:
+    """Walks folders and globs, skipping side files and refusing what would be misread."""
+
     def __init__(self) -> None:
         self.commits = CommitFilter()
         self.warnings: list[str] = []
@@ -155,6 +157,7 @@ class _InputLister:
             )
 
     def named(self, location: Location, is_folder: bool) -> Iterator[ListedInput]:
+        """The inputs at a file or a folder that the user named or a glob matched."""
         self.check_above(location)
         if is_folder:
             yield from self.walk(location, frozenset())
@@ -209,7 +212,7 @@ class _InputLister:
             return False
         if not file.is_local or (real := self.identity(file)) == file.path:
             return True
-        # A link leads past the record that lies beside or above its target.
+        # The file was reached by a link, so Spark's records at its target apply too.
         root = self.real_folder(self.root or "/")
         root = root if real.startswith(f"{root}/") else real.rpartition("/")[0]
         return self.commits.passes(file.at(real), root, self.cache, named=file)
@@ -229,12 +232,12 @@ def _file_format(file: Location) -> Format:
 
 
 def _is_file_name(location: Location) -> bool:
-    """Spares a store the probes for each of a long list of files."""
+    """Whether a remote name is plainly a file's, which saves probing it for a table."""
     return not location.is_local and format_of_file(location.name) is not None
 
 
 def _ending(location: Location) -> object:
-    """Enough to tell two inputs apart: a file's size and last bytes, or a folder's files."""
+    """A value that tells two inputs apart: a file's size and last bytes, or a folder's files."""
     if not (size := size_of(location)):
         return list_files(location)
     return size, fetch_range(location, max(0, size - _COMPARED_BYTES), size)

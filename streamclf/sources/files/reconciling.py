@@ -1,4 +1,4 @@
-"""One set of columns from inputs whose schemas differ, or for each column the reason why not."""
+"""Merges the schemas of many inputs into one set of columns, noting each column's conflicts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -33,13 +33,15 @@ class AlikeInputs:
 
 
 class SchemaReconciler:
+    """Groups the inputs by layout, and gives each column one name and one type across them."""
+
     def __init__(
         self, inputs: Sequence[DescribedInput], keys: Sequence[Keys], text_keys: Collection[str]
     ) -> None:
         self.inputs, self.keys, self.text_keys = inputs, keys, text_keys
         self.warnings: list[str] = []
         groups: dict[tuple[int, tuple[str, ...]], AlikeInputs] = {}
-        # An empty file has no say, as writers guess its types, unless all files are empty.
+        # Writers guess an empty file's types, so those count only if all files are empty.
         filled = [number for number, each in enumerate(inputs) if each.file.rows]
         for number in filled or range(len(inputs)):
             layout = inputs[number].layout
@@ -132,16 +134,17 @@ class SchemaReconciler:
     def _stored_type(
         self, name: str, holders: list[AlikeInputs], first_filled: FirstFilled
     ) -> Column:
+        """The column in a type that holds every file's values, or with a problem if none does."""
         typed = [group for group in holders if not pa.types.is_null(group.types[name])] or holders
-        voters = {id(group): self.inputs[group.members[0]] for group in typed}
+        examples = {id(group): self.inputs[group.members[0]] for group in typed}
         kinds = {value_type(group.types[name]) for group in typed}
-        said = {(g.meanings.get(name), g.paths[name] in g.layout.categories) for g in typed}
-        if (len(kinds) > 1 and not all(map(is_text, kinds))) or len(said) > 1:
-            # Writers give a column of nulls any type, so only files with values have a say.
+        declarations = {(g.meanings.get(name), g.paths[name] in g.layout.categories) for g in typed}
+        if (len(kinds) > 1 and not all(map(is_text, kinds))) or len(declarations) > 1:
+            # Writers give a column of nulls any type, so only files with values count.
             filled = {id(g): each for g in typed if (each := first_filled(name, g)) is not None}
             typed = [group for group in typed if id(group) in filled] or typed[:1]
-            voters |= filled
-        votes = [(group.types[name], voters[id(group)]) for group in typed]
+            examples |= filled
+        votes = [(group.types[name], examples[id(group)]) for group in typed]
         merged = votes[0][0]
         for kind, each in votes:
             wider = common_type(merged, kind)
@@ -162,6 +165,7 @@ class SchemaReconciler:
         return self._as_declared(Column(name, merged), typed)
 
     def _as_declared(self, column: Column, groups: Sequence[AlikeInputs]) -> Column:
+        """Add the meaning or category mark that the writers declare, if they agree on it."""
         name = column.name
         meanings = {group.meanings.get(name): group for group in groups}
         if len(meanings) == 1 and None not in meanings:
@@ -189,6 +193,7 @@ class SchemaReconciler:
         return replace(column, is_category=True) if False not in coded else column
 
     def _with_keys(self, column: Column, keyed: Collection[AlikeInputs]) -> Column:
+        """Give a type to a hive key, or check it against the type in the files that store it."""
         name = column.name
         files = {
             self.keys[number][group.key_names[name]]: self.inputs[number].file.path
@@ -197,8 +202,8 @@ class SchemaReconciler:
         }
         texts = [text for text in files if text is not None]
         if pa.types.is_null(column.type):
-            said = {dict(g.layout.key_types).get(g.key_names[name]) for g in keyed} - {None}
-            declared = said.pop() if len(said) == 1 else None
+            declarations = {dict(g.layout.key_types).get(g.key_names[name]) for g in keyed} - {None}
+            declared = declarations.pop() if len(declarations) == 1 else None
             if isinstance(declared, pa.DataType) and all(g.layout.binding for g in keyed):
                 return replace(column, type=declared)
             kind, clash = (pa.string(), None) if name in self.text_keys else hive.infer_type(texts)
@@ -233,6 +238,11 @@ class SchemaReconciler:
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """The type that holds the values of both types with their meaning unchanged, if there is one.
+
+    Arrow promotes the plain types. It would also join text with bytes and structs of different
+    fields, and would not join views or dictionaries with text, so those are settled here.
+    """
     pair = first, second
     if first == second or pa.null() in pair:
         return second if types.is_null(first) else first
@@ -253,7 +263,7 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
 
 
 def _exact(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """Left alone, Arrow would put a decimal in a float32, and uint64 in int64."""
+    """Widen a type where Arrow would lose values: a decimal in float32, or uint64 in int64."""
     is_whole = types.is_integer(kind)
     if types.is_floating(other) and (is_whole or types.is_decimal(kind)):
         return pa.float64()

@@ -19,13 +19,15 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class PredictionsRecord:
+    """The contents of `_streamclf.json`."""
+
     job: str | None
     result: Json | None  # None while files are being copied in
     files: dict[str, int]  # sizes by relative path
 
     @staticmethod
     def read(folder: Location) -> PredictionsRecord | None:
-        """None if there is no record, or none that can be understood."""
+        """The folder's record; None if it has none or it cannot be understood."""
         try:
             body = json.loads(files.read_bytes(folder / RECORD_NAME) or b"")
             if body["format"] != FORMAT_NAME:

@@ -60,7 +60,7 @@ def check_parts(folder: Location, files: Collection[str]) -> None:
 
 
 def check_compactions(inputs: Iterable[Location]) -> None:
-    """Hive names a transactional table's folders by the writes in them, and cleans up late."""
+    """Refuse folders of a transactional Hive table whose ranges of writes overlap."""
     spans = {
         (file.path[: found.start()], int(found[1] or 0), int(found[2])): file.parent
         for file in inputs
@@ -77,7 +77,7 @@ def check_compactions(inputs: Iterable[Location]) -> None:
 
 
 def has_folder(folder: Location, name: str) -> bool:
-    """A web server may answer every path with one page or file, and that is no folder."""
+    """Whether a folder has that subfolder. Some web servers answer every path with one file."""
     inner = folder / name
     return _exists(inner) and not (inner.is_web and size_of(inner) is not None)
 

@@ -19,14 +19,14 @@ from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, working_form
-from streamclf.sources.sizes import COLUMN_BYTES, give_back, is_uneven, portions
+from streamclf.sources.sizes import COLUMN_BYTES, give_back, is_uneven, slices_within
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
-LEAST_ROW_BYTES = 8  # and so does a row, however few columns are wanted
+LEAST_ROW_BYTES = 8  # a row costs time too, however few columns are wanted
 
 
 class RowRange(NamedTuple):
-    """Rows of an input that are best read together."""
+    """Consecutive rows of one input, such as a row group."""
 
     number: int
     start: int
@@ -78,6 +78,8 @@ class _DecodedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FileShard:
+    """A `Shard` of spans of files. It joins small pieces and casts them to the catalog's types."""
+
     spans: tuple[Span, ...]
     columns: tuple[Column, ...]  # from `Catalog.needed`
     request: Request
@@ -103,7 +105,7 @@ class FileShard:
         give_back(self.request.memory)
 
     def _gathered(self) -> Iterator[list[_DecodedRows]]:
-        """Pieces in order: large ones alone, small ones together up to a batch."""
+        """Yield the decoded pieces of each batch: a large one alone, or several small ones."""
         pieces: list[_DecodedRows] = []
         fill = 0.0
         for span in self.spans:
@@ -131,7 +133,9 @@ class FileShard:
 
     def _measured(self, tables: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
         for table in tables:
-            yield from portions(table, self.request.text_bytes) if self._is_uneven else [(table, 0)]
+            yield from (
+                slices_within(table, self.request.text_bytes) if self._is_uneven else [(table, 0)]
+            )
 
     @cached_property
     def _is_uneven(self) -> bool:
@@ -159,7 +163,7 @@ class FileShard:
         return Batch(table, runs)
 
     def _is_as_wanted(self, piece: _DecodedRows) -> bool:
-        """Whether it has just the columns, as plain numbers, so that none needs looking at."""
+        """Whether a piece has exactly the wanted columns, as plain numbers that need no cast."""
         paths, schema = self._as_plain_numbers
         return bool(schema and piece.span.reader.paths == paths and piece.table.schema == schema)
 
@@ -170,7 +174,7 @@ class FileShard:
         return tuple((name,) for name, _ in fields), pa.schema(fields) if are_plain else None
 
     def _conform(self, pieces: Sequence[_DecodedRows]) -> list[list[pa.Array]]:
-        """The columns of pieces that one reader made; joined first, as casts cost by the call."""
+        """Cast the pieces from one reader. They are joined first, as each cast has a fixed cost."""
         if len(pieces) > 1:
             try:
                 return [self._arrays(pieces, pa.concat_batches([each.table for each in pieces]))]
@@ -200,6 +204,7 @@ class FileShard:
 
 
 def _alive(piece: _DecodedRows, deleted: Callable[..., Any]) -> Array:
+    """A mask of the rows in a piece that its table has not deleted."""
     alive, first = np.ones(piece.table.num_rows, bool), piece.first_row
     if deletions := piece.span.file.deletions:
         rows = deleted(deletions)
@@ -209,7 +214,7 @@ def _alive(piece: _DecodedRows, deleted: Callable[..., Any]) -> Array:
 
 
 def _check_text(array: pa.Array, name: str, span: Span) -> None:
-    """Arrow reads Parquet's text without looking at it."""
+    """Refuse text that is not UTF-8, which Arrow does not check when it reads Parquet."""
     values = array.dictionary if pa.types.is_dictionary(array.type) else array
     if not is_text(values.type):
         return

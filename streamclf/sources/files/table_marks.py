@@ -20,7 +20,7 @@ class ListedTable(NamedTuple):
 
 
 def table_kind(folder: Location, inner: Collection[str]) -> str | None:
-    """Given the folders in it. A table that is kept in both formats is read as Delta."""
+    """The kind of table in a folder whose subfolders are `inner`, if any. Delta comes first."""
     kind = next((kind for mark, kind in MARKS.items() if mark in inner), None)
     if kind != "Iceberg":
         return kind

@@ -1,4 +1,4 @@
-"""The Parquet format: what a footer says about a file."""
+"""The `FormatReader` of Parquet: it describes each file from its footer."""
 
 import base64
 import json
@@ -38,22 +38,26 @@ _TEXT_TYPES = ("str", "string", "unicode", "string[pyarrow]", "large_string[pyar
 
 @dataclass(slots=True)
 class ParquetInput(DescribedInput):
+    """A Parquet file, with the sizes from its footer that are needed to plan shards."""
+
     groups: tuple[int, ...]  # the rows in each row group
     widths: Sequence[float]  # for each leaf of no fixed width, its bytes a row
 
     def reader(self, paths: tuple[Path | None, ...]) -> ParquetRowReader:
         leaves, wanted = list(leaves_of(self.layout.schema)), set(paths)
         chosen = tuple(each for each in leaves if wanted & _prefixes(each.path))
-        slots = {leaf.number: at for at, leaf in enumerate(each for each in leaves if each.varies)}
+        indices = {
+            leaf.number: at for at, leaf in enumerate(each for each in leaves if each.varies)
+        }
         fixed_bytes = sum(leaf.value_bytes for leaf in chosen if not leaf.varies)
-        width_slots = tuple(slots[leaf.number] for leaf in chosen if leaf.varies)
-        return ParquetRowReader(paths, chosen, fixed_bytes, width_slots)
+        width_indices = tuple(indices[leaf.number] for leaf in chosen if leaf.varies)
+        return ParquetRowReader(paths, chosen, fixed_bytes, width_indices)
 
     def row_groups(self, reader: ParquetRowReader, request: Request) -> Sequence[int]:
         return self.groups
 
     def row_bytes(self, reader: ParquetRowReader) -> float:
-        return reader.fixed_bytes + sum(self.widths[slot] for slot in reader.width_slots)
+        return reader.fixed_bytes + sum(self.widths[index] for index in reader.width_indices)
 
 
 class _KnownLayout(NamedTuple):
@@ -135,7 +139,7 @@ def _width(leaf: LeafColumn, groups: Sequence[pq.RowGroupMetaData]) -> float:
 
 
 def _typical_length(chunk: pq.ColumnChunkMetaData) -> float:
-    """Repeated text is stored once and decoded many times; its bounds hint at how long it is."""
+    """Estimate a text's length from the column's bounds, as repeated text is stored only once."""
     statistics = chunk.statistics
     if statistics is None or not statistics.has_min_max or chunk.physical_type != "BYTE_ARRAY":
         return 0
@@ -143,13 +147,14 @@ def _typical_length(chunk: pq.ColumnChunkMetaData) -> float:
 
 
 def _writer_notes(metadata: pq.FileMetaData) -> bytes:
-    """Equal for files that declare the same, whatever their number of rows."""
+    """The types that the writer declared, in a form that does not depend on the number of rows."""
     notes = metadata.metadata or {}
     types = notes.get(b"pandas") or notes.get(ARROW_SCHEMA, b"")
     return re.sub(rb'"(start|stop)": \d+', b"", types) + notes.get(hugging_face.METADATA_KEY, b"")
 
 
 def _layout_of(reader: pq.ParquetReader, footer: bytes) -> FileLayout:
+    """The file's columns, with what pandas, Arrow and Hugging Face declare about them."""
     schema, notes = reader.schema_arrow, reader.metadata.metadata or {}
     index, schema = pandas_index(schema), hugging_face.with_class_names(schema)
     numbers = count()
@@ -179,7 +184,7 @@ def _layout_of(reader: pq.ParquetReader, footer: bytes) -> FileLayout:
 
 
 def _with_enums(item: pa.Field, leaves: pq.ParquetSchema, numbers: Iterator[int]) -> pa.Field:
-    """An ENUM is text by Parquet's specification, and Arrow reads it as bytes."""
+    """Give ENUM columns the text type that Parquet specifies; Arrow reads them as bytes."""
     kind = getattr(item.type, "storage_type", item.type)
     if not kind.num_fields:
         number = next(numbers)
@@ -195,7 +200,7 @@ def _with_enums(item: pa.Field, leaves: pq.ParquetSchema, numbers: Iterator[int]
 
 
 def _pandas_columns(notes: Mapping[bytes, bytes]) -> dict[str, KeyType]:
-    """The columns whose type in the frame tells more than their values, hive keys among them."""
+    """The types in pandas' metadata that values alone do not show, also for hive keys."""
     found: dict[str, KeyType] = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         for column in json.loads(notes[b"pandas"])["columns"]:

@@ -75,7 +75,7 @@ def check_unchanged(location: Location, file: InputFile) -> None:
 
 @contextmanager
 def naming_faults(location: Location, file: InputFile | None = None) -> Iterator[None]:
-    """Arrow's errors do not say which file they are about."""
+    """Turn Arrow's errors into ones that name the file."""
     try:
         yield
     except MemoryError as error:
@@ -94,9 +94,10 @@ def naming_faults(location: Location, file: InputFile | None = None) -> Iterator
 
 
 class RemoteFile(AbstractBufferedFile):
-    """A file on a store. Unlike the store's own, it retries a range and not the whole decoding.
+    """A file on a store, in which each byte range is retried by itself and can be prefetched.
 
-    fsspec's cache of known parts pads a read with zeros, or fails, where it should fetch.
+    fsspec's cache of known parts is not used: it pads a read with zeros, or fails, where it should
+    fetch.
     """
 
     def __init__(self, location: Location, size: int) -> None:
@@ -105,7 +106,7 @@ class RemoteFile(AbstractBufferedFile):
         self._fetched: list[tuple[int, bytes]] = []
 
     def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
-        """Hold these ranges in place of any others. The store serves them side by side."""
+        """Fetch these ranges concurrently, and keep them in place of any earlier ones."""
         self._fetched = []
         if ranges:
             starts, stops = map(list, zip(*ranges, strict=True))

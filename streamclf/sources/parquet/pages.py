@@ -25,25 +25,25 @@ _INTEGER_FIELD = 0x15  # in Thrift's compact form: the next field, which is a 32
 
 
 def footer_bytes(metadata: pq.FileMetaData, wanted: int) -> int:
-    """What a task holds of a file, however few rows it decodes of the `wanted` columns."""
+    """The memory that a parsed footer and `wanted` columns take before any row is decoded."""
     parsed = metadata.num_columns * (_FIELD_BYTES + _CHUNK_BYTES * metadata.num_row_groups)
     return int(parsed + wanted * _WANTED_BYTES)
 
 
 def most_page_bytes(columns: int, group: pq.RowGroupMetaData) -> int:
-    """A bound on what a reader holds, where pages are of the usual size."""
+    """An upper bound on a reader's memory for that many columns, if pages have the usual size."""
     return int(4 * min(columns * PAGE_BYTES, group.total_byte_size) + columns * _COLUMN_BYTES)
 
 
 def sampled_page_bytes(source: Any, chunks: Sequence[pq.ColumnChunkMetaData]) -> float:
-    """What a reader holds of these columns, judged by a few."""
+    """Estimate a reader's memory for these columns, by measuring a few of them."""
     sample = chunks[:: -(-len(chunks) // _SAMPLED_COLUMNS) or 1]
     held = sum(measured_page_bytes(source, chunk, as_dictionary=False) for chunk in sample)
     return len(chunks) * (_COLUMN_BYTES + held / max(len(sample), 1))
 
 
 def measured_page_bytes(source: Any, chunk: pq.ColumnChunkMetaData, as_dictionary: bool) -> int:
-    """What a reader holds of a column whose pages are like its first."""
+    """Estimate a reader's memory for one column, from the size of its first page."""
     stored, decoded = _page_sizes(source, chunk, chunk.data_page_offset)
     if not chunk.has_dictionary_page:
         return stored + decoded
@@ -53,7 +53,7 @@ def measured_page_bytes(source: Any, chunk: pq.ColumnChunkMetaData, as_dictionar
 
 
 def _page_sizes(source: Any, chunk: pq.ColumnChunkMetaData, offset: int) -> tuple[int, int]:
-    """Only a page's header has them, and Arrow does not show it. It begins with three integers."""
+    """A page's stored and decoded sizes, parsed from its header since Arrow does not show them."""
     source.seek(offset)
     header = iter(source.read(18))
     numbers: list[int] = []
@@ -69,7 +69,7 @@ def _page_sizes(source: Any, chunk: pq.ColumnChunkMetaData, offset: int) -> tupl
 
 
 def may_swell(chunks: Sequence[pq.ColumnChunkMetaData], memory: int | None) -> bool:
-    """Whether a batch of these columns of text or lists could crowd a task, at the very worst."""
+    """Whether these columns of text or lists could, at worst, decode to too much for one step."""
 
     def most_bytes(chunk: pq.ColumnChunkMetaData) -> int:
         repeats = chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
@@ -81,7 +81,7 @@ def may_swell(chunks: Sequence[pq.ColumnChunkMetaData], memory: int | None) -> b
 
 
 def _least_bytes(chunk: pq.ColumnChunkMetaData) -> int:
-    """What the chunk decodes to, unless it repeats long text."""
+    """A lower bound on a chunk's decoded size, which is close unless it repeats long text."""
     items = chunk.num_values * ITEM_BYTES if chunk.physical_type != "BYTE_ARRAY" else 0
     return int(max(chunk.total_uncompressed_size, items))
 
@@ -94,9 +94,10 @@ def in_steps(
     rows: int,
     request: Request,
 ) -> Iterator[pa.RecordBatch]:
-    """Batches of `rows`, each in pieces that are sized by what the one before decoded to.
+    """Decode a row group in small steps, each sized by how large the previous one came out.
 
-    Pieces are shortest while the footer shows that much longer rows are still to come.
+    Steps end at multiples of `rows`. They are shortest while the footer shows that much longer rows
+    are still to come.
     """
     room, left = (request.memory or 0) // _STEP_SHARE, rows
     bytes_left = sum(map(_least_bytes, uneven))
@@ -114,7 +115,7 @@ def in_steps(
 def column_by_column(
     reader: pq.ParquetReader, group: int, columns: Sequence[list[int]], rows: int, stripe: int
 ) -> Iterator[pa.RecordBatch]:
-    """Decodes a few columns at a time, which takes less than a page of each where there are many.
+    """Decode a few columns at a time, for files too wide to hold a page of every column.
 
     It keeps `stripe` rows of each, and so decodes the row group once for each stripe.
     """

@@ -32,7 +32,7 @@ SMALLER_FOOTER = "Rewrite it as several files, or with its numbers in one column
 
 
 class LeafColumn(NamedTuple):
-    """One of Parquet's own columns."""
+    """A physical column of a Parquet file. A struct has one for each of its leaves."""
 
     number: int
     path: Path  # as far as the first list
@@ -53,6 +53,7 @@ class LeafColumn(NamedTuple):
 
 
 def open_reader(source: Any, **options: Any) -> pq.ParquetReader:
+    """Open a Parquet reader, also for a file that declares 128-bit integers."""
     try:
         return _open_reader(source, **options)
     except pa.ArrowNotImplementedError:
@@ -93,10 +94,12 @@ def is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
 
 @dataclass(frozen=True)
 class ParquetRowReader:
+    """The `RowReader` of Parquet. It chooses how to decode each row group within memory."""
+
     paths: tuple[Path | None, ...]
     leaves: tuple[LeafColumn, ...]
     fixed_bytes: int
-    width_slots: tuple[int, ...]  # the places of the other leaves in `ParquetInput.widths`
+    width_indices: tuple[int, ...]  # the places of the other leaves in `ParquetInput.widths`
 
     @cached_property
     def _numbers(self) -> list[int]:
@@ -174,7 +177,7 @@ class ParquetRowReader:
                 tables = pages.in_steps(reader, number, self._numbers, uneven, size, request)
             else:
                 tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
-            for table in self._blaming(tables, reader, number, span):
+            for table in self._naming_bad_column(tables, reader, number, span):
                 first, start = start, start + table.num_rows
                 if first >= span.start and start <= span.stop:
                     yield table
@@ -189,10 +192,10 @@ class ParquetRowReader:
                     "footer says. Restore it from its source, or write it again."
                 )
 
-    def _blaming(
+    def _naming_bad_column(
         self, tables: Iterator[pa.RecordBatch], reader: pq.ParquetReader, group: int, span: Span
     ) -> Iterator[pa.RecordBatch]:
-        """The tables; or where one list column is at fault, an error that names it."""
+        """Yield the batches. If decoding fails, find and name the list column that is damaged."""
         try:
             yield from tables
         except pa.ArrowInvalid:
@@ -227,9 +230,9 @@ class ParquetRowReader:
         memory: int | None,
         swells: bool,
     ) -> int:
-        """How many times to decode the group column by column, or 0 to hold a page of each.
+        """How many times to decode the group column by column, or 0 to read all columns at once.
 
-        If neither fits, an error.
+        It raises `TaskMemoryError` if neither way fits in memory.
         """
         if memory is None or pages.most_page_bytes(len(self.leaves), group) <= memory // 16:
             return 0
@@ -259,7 +262,7 @@ class ParquetRowReader:
         raise TaskMemoryError(cause, enough - memory, remedy)
 
     def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
-        """How much of each column to read at a time; from a store, all of it if that is little."""
+        """The size of each column's read buffer. Remote columns are prefetched if they fit."""
         if not isinstance(source, opening.RemoteFile):
             return 16 << 10  # pages are larger, and so are read past the buffer with no copy
         room = min(_MOST_PREFETCHED, (request.memory or 4 * _MOST_PREFETCHED) // 4)
@@ -272,7 +275,7 @@ class ParquetRowReader:
 def _beside_footer(
     metadata: pq.FileMetaData, wanted: int, span: Span, memory: int | None
 ) -> int | None:
-    """What is left of a task's memory to decode rows in. The footer may take half."""
+    """The task's memory less the parsed footer's, which may take at most half."""
     if memory is None:
         return None
     size = pages.footer_bytes(metadata, wanted)

@@ -1,7 +1,7 @@
-"""Polars notes 128-bit integers in a footer's Arrow schema, and Arrow then opens no column at all.
+"""Opens files in which Polars declares 128-bit integers, of which Arrow would read no column.
 
-Dropping the note would lose the other columns' zones and categories, so it is edited instead. It
-is a FlatBuffer, whose tables and slots are those of Arrow's `Message.fbs` and `Schema.fbs`.
+Dropping the footer's Arrow schema would lose the other columns' zones and categories, so it is
+edited instead. It is a FlatBuffer, laid out as in Arrow's `Message.fbs` and `Schema.fbs`.
 """
 
 import base64
@@ -22,8 +22,8 @@ def narrowed(footer: bytes) -> tuple[bytes, list[str]]:
         return footer, []
     try:
         data, names = bytearray(base64.b64decode(note[1])), []
-        schema = _follow(data, _slot(data, _follow(data, _PREFIX), _HEADER))
-        for name, place in _integers(data, _slot(data, schema, _FIELDS), None):
+        schema = _follow(data, _field_at(data, _follow(data, _PREFIX), _HEADER))
+        for name, place in _integers(data, _field_at(data, schema, _FIELDS), None):
             if _number(data, place) > 64:
                 struct.pack_into("<i", data, place, 64)
                 names.append(name)
@@ -39,15 +39,15 @@ def _integers(data: bytearray, fields: int, top: str | None) -> Iterator[tuple[s
     vector = _follow(data, fields)
     for number in range(_number(data, vector)):
         field = _follow(data, vector + 4 + 4 * number)
-        text = _follow(data, _slot(data, field, _NAME))
+        text = _follow(data, _field_at(data, field, _NAME))
         name = top or data[text + 4 : text + 4 + _number(data, text)].decode(errors="replace")
-        if data[_slot(data, field, _TYPE_TAG)] == _INTEGER:
-            yield name, _slot(data, _follow(data, _slot(data, field, _TYPE)), _BITS)
-        yield from _integers(data, _slot(data, field, _CHILDREN), name)
+        if data[_field_at(data, field, _TYPE_TAG)] == _INTEGER:
+            yield name, _field_at(data, _follow(data, _field_at(data, field, _TYPE)), _BITS)
+        yield from _integers(data, _field_at(data, field, _CHILDREN), name)
 
 
-def _slot(data: bytearray, table: int, number: int) -> int:
-    """Where a table keeps a field; 0 if it has none."""
+def _field_at(data: bytearray, table: int, number: int) -> int:
+    """The position of a FlatBuffer table's field; 0 if the field is absent."""
     layout = table - _number(data, table)
     if 4 + 2 * number >= struct.unpack_from("<H", data, layout)[0]:
         return 0

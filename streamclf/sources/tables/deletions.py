@@ -1,4 +1,4 @@
-"""The rows that a table has deleted from a file. Only their address travels: a task reads them."""
+"""Reads which rows a table has deleted from a file. Only tasks read them, never the client."""
 
 import json
 import struct
@@ -24,7 +24,7 @@ _PUFFIN_TRAILER = struct.Struct("<ii4s")  # the footer's length, flags and a mag
 
 @dataclass(frozen=True)
 class DeletionVector:
-    """Delta's: a bitmap at an offset in a file, or inside the log."""
+    """Delta's `Deletions`: a bitmap at an offset in a file, or inside the log."""
 
     file: Location
     offset: int
@@ -45,7 +45,7 @@ class DeletionVector:
 
 @dataclass(frozen=True)
 class PositionDeletes:
-    """Iceberg's: Parquet files of paths and row numbers, or Puffin files of bitmaps."""
+    """Iceberg's `Deletions`: Parquet files of paths and row numbers, or Puffin files of bitmaps."""
 
     data_file: str  # as the log spells it
     lists: tuple[Location, ...]
@@ -94,7 +94,7 @@ def _blobs(file: Location) -> list[dict[str, Any]]:
 
 
 def _framed(file: Location, offset: int, length: int) -> bytes:
-    """The bytes between a length and a checksum."""
+    """Read and verify a block that begins with its length and ends with its checksum."""
     _size(file)  # refuses a missing file
     frame = fetch_range(file, offset, offset + length)
     if len(frame) != length or zlib.crc32(frame[4:-4]) != int.from_bytes(frame[-4:]):

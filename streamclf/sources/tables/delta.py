@@ -16,10 +16,10 @@ from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Deletions, TableFile
 from streamclf.sources.files import hive
 from streamclf.sources.tables.snapshot import (
-    from_log,
     key_texts,
     map_children,
-    needing,
+    read_log,
+    requiring_extra,
     stored_as,
     unsupported,
 )
@@ -44,11 +44,13 @@ _S3_OPTIONS = {
 
 
 class DeltaSnapshot:
+    """The `Snapshot` of a Delta table."""
+
     keys_come_first = True
 
     def __init__(self, root: Location, version: int | None) -> None:
         self.root, self.address = root, str(root)
-        with needing("deltalake", "delta", root):
+        with requiring_extra("deltalake", "delta", root):
             import deltalake
             import pyroaring  # noqa: F401
 
@@ -61,7 +63,7 @@ class DeltaSnapshot:
         url = f"file://{quote(root.path)}" if root.is_local else root.fs.unstrip_protocol(root.path)
         options = _storage_options(root)
         secrets = list(secrets_of_settings(options or {}))
-        from_log(
+        read_log(
             lambda: self._read(deltalake.DeltaTable(url, version, options)), self.address, secrets
         )
 
@@ -84,7 +86,7 @@ class DeltaSnapshot:
         return where.may_match(ranges, len(self.files))
 
     def rewrote(self, names: set[str], since: int) -> bool | None:
-        return from_log(lambda: self._rewrote(names, since), self.address)
+        return read_log(lambda: self._rewrote(names, since), self.address)
 
     def _rewrote(self, names: set[str], since: int) -> bool | None:
         if since > self.version:
@@ -103,7 +105,7 @@ class DeltaSnapshot:
         return self.root / f"_delta_log/{version:020}.json"
 
     def _check_log(self, version: int | None) -> None:
-        """The library stops at a gap or at an empty commit, and gives what came before."""
+        """Refuse a log with a gap or an empty commit, where deltalake would read an old version."""
         names = files.children(self.root / "_delta_log")
         commits = {int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name)}
         whole = {int(name[:20]) for name in names if re.match(r"\d{20}\.checkpoint\.", name)}
@@ -177,6 +179,7 @@ class DeltaSnapshot:
 
 
 def _mapped(item: pa.Field, mode: str) -> pa.Field:
+    """The field with the id or name under which files store it, by the column mapping mode."""
     kind, notes = map_children(item.type, lambda inner: _mapped(inner, mode)), item.metadata or {}
     name = notes.get(b"delta.columnMapping.physicalName") if mode != "none" else None
     id = notes.get(b"delta.columnMapping.id") if mode == "id" else None
@@ -190,7 +193,7 @@ def _z85(text: str) -> bytes:
 
 
 def _storage_options(root: Location) -> dict[str, str] | None:
-    """The library has a client of its own, which must reach the store that ours does."""
+    """The settings that make deltalake's own S3 client reach the same store as fsspec's."""
     if "s3" not in root.fs.protocol:
         return None
     given = root.fs.storage_options | (root.fs.storage_options.get("client_kwargs") or {})

@@ -18,10 +18,10 @@ from streamclf.sources.files import hive
 from streamclf.sources.schema import is_text, walk
 from streamclf.sources.tables.snapshot import (
     FIELD_ID,
-    from_log,
     key_texts,
     map_children,
-    needing,
+    read_log,
+    requiring_extra,
     stored_as,
     unsupported,
 )
@@ -33,17 +33,19 @@ _UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 
 
 class IcebergSnapshot:
+    """The `Snapshot` of an Iceberg table."""
+
     keys_come_first = False
 
     def __init__(self, given: Location | str, version: int | None, is_pin: bool) -> None:
-        """`is_pin`: the job has read that version before, as the current one, with its columns."""
+        """`is_pin` says that the job already read `version` as current, so its columns stay."""
         self.address = redact_url(str(given))
-        with needing("pyiceberg", "iceberg", self.address):
+        with requiring_extra("pyiceberg", "iceberg", self.address):
             import pyiceberg.io.pyarrow  # noqa: F401
 
             from streamclf.sources.tables.iceberg_metadata import catalog_secrets, load
         secrets = catalog_secrets(given)
-        from_log(lambda: self._read(load(given), version, is_pin), self.address, secrets)
+        read_log(lambda: self._read(load(given), version, is_pin), self.address, secrets)
 
     def _read(self, table: Any, version: int | None, is_pin: bool) -> None:
         from pyiceberg.io.pyarrow import schema_to_pyarrow
@@ -73,8 +75,8 @@ class IcebergSnapshot:
         return passes
 
     def rewrote(self, names: set[str], since: int) -> bool | None:
-        """An overwrite may be logged as a delete and an append, so it is never ruled out."""
-        return from_log(lambda: self._rewrote(names, since), self.address)
+        """True or None, never False: an overwrite may be logged as a delete and an append."""
+        return read_log(lambda: self._rewrote(names, since), self.address)
 
     def _rewrote(self, names: set[str], since: int) -> bool | None:
         snapshot = self._table.snapshot_by_id(self.version)
@@ -141,7 +143,7 @@ class IcebergSnapshot:
         return TableFile(location, data.file_size_in_bytes, partition, keys, deletions)
 
     def _describe_partition(self, spec_id: int, record: Any) -> tuple[str, dict[str, str | None]]:
-        """Its name, and the values that stand in for columns that a file may lack."""
+        """A partition's name, and the values to use for columns that its files lack."""
         values = {f.name: f.initial_default for f in self._schema.fields}
         values = {name: value for name, value in values.items() if value is not None}
         top = {item.field_id: item.name for item in self._schema.fields}
@@ -160,7 +162,7 @@ class IcebergSnapshot:
 
 
 def _mapped_names(fields: list[Any]) -> Iterator[tuple[int, list[str]]]:
-    """What files that were added without field ids call each field."""
+    """Yield each field's id, and its names in files that were added without field ids."""
     for item in fields:
         yield item.field_id, list(item.names)
         yield from _mapped_names(item.fields)
@@ -187,6 +189,7 @@ def _partitions_may_match(
 
 
 def _ranges(transform: Any, values: list[Any], kind: pa.DataType) -> Ranges | None:
+    """The bounds on a column that each partition's value implies, if its transform gives any."""
     name = str(transform).partition("[")[0]
     null = np.array([value is None or value != value for value in values])
     if name == "identity" and hive.is_key_type(kind):
@@ -211,7 +214,7 @@ def _ranges(transform: Any, values: list[Any], kind: pa.DataType) -> Ranges | No
 
 
 def _required_values(term: Term, name: str, kind: pa.DataType) -> Iterator[list[Any]]:
-    """Lists of values, in each of which the column must be for a row to pass."""
+    """Yield lists of values such that a row passes only if the column is in every list."""
     if isinstance(term, Junction) and term.word == "and":
         for part in term.conditions:
             yield from _required_values(part, name, kind)

@@ -1,4 +1,4 @@
-"""From what the user gave to an Iceberg table's current metadata."""
+"""Finds an Iceberg table's current metadata, and reaches its files with its catalog's settings."""
 
 import io
 import re
@@ -26,14 +26,14 @@ _SIGNED_STORES_KEPT = 8
 
 
 def load(given: Location | str) -> Any:
-    """The table, whose `io` is a `StoreIO`."""
+    """Load a table from a catalog address, a metadata file or a folder. Its `io` is a `StoreIO`."""
     if isinstance(given, str):
         return _from_catalog(given)
     return _static(given) if ICEBERG_METADATA.search(given.name) else _from_folder(given)
 
 
 def catalog_secrets(given: Location | str) -> list[str]:
-    """What no message may quote from the settings of the table's catalog."""
+    """The secrets in the settings of the table's catalog, which no message may quote."""
     if not isinstance(given, str):
         return []
     from pyiceberg.catalog import _ENV_CONFIG
@@ -74,6 +74,7 @@ def _from_catalog(url: str) -> Any:
 
 
 def _from_folder(root: Location) -> Any:
+    """Load a table by its newest metadata file, or refuse if it is unclear which is current."""
     folder = root / "metadata"
     names = sorted(filter(ICEBERG_METADATA.search, files.children(folder)), key=_number)
     if not names:
@@ -90,7 +91,7 @@ def _from_folder(root: Location) -> Any:
     else:
         oldest = min(map(_number, earlier), default=0)  # the log forgets the ones before
         rivals = [name for name in unlogged if not 0 <= _number(name) < oldest]
-        # Only a file named vN is committed by being written. Any other needs its catalog's word.
+        # Writing a file named vN commits it. Only the catalog knows if any other is committed.
         rivals += [name for name in hinted if name not in rivals and not newest.startswith("v")]
     rivals = rivals or _of_later_tables(table, folder, sorted({*unlogged, *hinted} - {newest}))
     if rivals:
@@ -107,9 +108,10 @@ def _is_last(name: str, names: Sequence[str]) -> bool:
 
 
 def _of_later_tables(table: Any, folder: Location, names: Sequence[str]) -> list[str]:
-    """The files of any table that was made in this place after this one's last commit.
+    """The metadata files of any other table that was created in this folder after this one.
 
-    It counts from 0 again, so its files share a number with others or end a run of numbers.
+    A new table numbers its files from 0 again, so only files that share a number or that end a run
+    of numbers are read.
     """
     count = Counter(map(_number, names))
     suspects = [
@@ -129,7 +131,7 @@ def _of_later_tables(table: Any, folder: Location, names: Sequence[str]) -> list
 
 
 def _static(file: Location) -> Any:
-    """Not the library's `from_metadata`, which imports whatever class a table's properties name."""
+    """Load a metadata file. pyiceberg's `from_metadata` would import any class that it names."""
     metadata = _parsed(files.read_bytes(file) or b"")
     return StaticTable(
         ("static", file.name), metadata, str(file), StoreIO({}), NoopCatalog("static")
@@ -207,7 +209,7 @@ def _store(properties: Mapping[str, Any], url: str) -> Location:
 
 
 def _signed_store(properties: Mapping[str, Any]) -> Any:
-    """S3, with each request signed by the catalog, in a worker's process too."""
+    """An S3 file system whose requests the catalog signs, also after it is sent to a worker."""
     from pyiceberg.io.fsspec import FsspecFileIO
     from s3fs import S3FileSystem
 
@@ -226,7 +228,7 @@ def _received_store(settings: tuple[tuple[str, str], ...]) -> Any:
 
 
 def _portable(properties: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
-    """The settings that signing needs. A session with the catalog travels as its present token."""
+    """The settings that signing needs, with the catalog session replaced by its current token."""
     needed = (*_STORE_SETTINGS, "header.", "uri", "token")
     settings = {name: value for name, value in properties.items() if name.startswith(needed)}
     if (manager := properties.get(_AUTH_MANAGER)) and (header := manager.auth_header()):

@@ -1,4 +1,4 @@
-"""A table's Parquet files as inputs that have the table's columns."""
+"""Reads a table's Parquet files under the table's current column names, which may have changed."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from streamclf.stores.file_operations import size_of
 
 
 class Bound(NamedTuple):
-    """A field of the table, and what a file has for it."""
+    """A field of the table, and the name under which one file stores it."""
 
     name: str
     stored: str | None  # None if the file is older than the field
@@ -32,6 +32,7 @@ class Bound(NamedTuple):
 
 
 def bind(fields: Iterable[pa.Field], in_file: Collection[pa.Field]) -> tuple[Bound, ...]:
+    """Match the table's fields to a file's: by id if both have ids, and otherwise by name."""
     by_id = {id: item for item in in_file if (id := _id(item))}
     by_name = {item.name.casefold(): item for item in in_file} | {f.name: f for f in in_file}
     bound = []
@@ -48,7 +49,7 @@ def bind(fields: Iterable[pa.Field], in_file: Collection[pa.Field]) -> tuple[Bou
 
 
 def stored_path(path: Path, bound: Iterable[Bound]) -> Path | None:
-    """What to read for a column or a struct's leaf."""
+    """The path in the file of a table's column or leaf; None if the file lacks it."""
     found = next((each for each in bound if each.name == path[0]), None)
     if found is None or found.stored is None:
         return None
@@ -59,7 +60,7 @@ def stored_path(path: Path, bound: Iterable[Bound]) -> Path | None:
 
 
 def renamed(array: pa.Array, inner: tuple[Bound, ...]) -> pa.Array:
-    """With the table's names at every depth. A field that was not read is null."""
+    """The array with the table's field names at every depth. A field that was not read is null."""
     array = stored_values(array)
     if not inner or not array.type.num_fields:
         return array
@@ -114,6 +115,8 @@ class TableFiles:
 
 @dataclass(frozen=True)
 class TableRowReader:
+    """A `RowReader` that renames a file's columns, and gives nulls for those that it lacks."""
+
     paths: tuple[Path | None, ...]
     columns: tuple[Bound, ...]  # the top-level ones of those paths
     stored: ParquetRowReader
@@ -141,6 +144,8 @@ class TableRowReader:
 
 @dataclass(slots=True)
 class TableInput(DescribedInput):
+    """A Parquet file of a table, with the table's columns."""
+
     parquet: footers.ParquetInput
 
     def reader(self, paths: tuple[Path | None, ...]) -> TableRowReader:
@@ -156,7 +161,7 @@ class TableInput(DescribedInput):
         return self.parquet.row_bytes(reader.stored)
 
     def range_digest(self, reader: TableRowReader, rows: int) -> str:
-        """A column that is dropped and added again has other values in the same file."""
+        """A digest that covers the stored paths too, as a column may be dropped and re-added."""
         sources = repr([path for path in reader.stored.paths if path])
         return f"{self.file.fingerprint}+{hashlib.sha256(sources.encode()).hexdigest()[:16]}"
 
@@ -215,6 +220,6 @@ def _layout(table: TableFiles, in_file: pa.Schema, entry: TableFile) -> FileLayo
 
 
 def _bare(item: pa.Field) -> pa.Field:
-    """Without ids, which `--keep` must not write into another file."""
+    """The field without its ids, which `--keep` must not write into another file."""
     kind = map_children(item.type, _bare)
     return pa.field(item.name, {pa.large_string(): pa.string()}.get(kind, kind))

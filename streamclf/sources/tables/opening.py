@@ -1,4 +1,4 @@
-"""From a table that was named to the files of one version that a filter leaves."""
+"""Opens one version of a Delta or Iceberg table, and chooses the files that a filter leaves."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Snapshot
-from streamclf.sources.files.catalog import portions
+from streamclf.sources.files.catalog import task_portions
 from streamclf.sources.files.table_marks import ListedTable
 from streamclf.sources.schema import columns_of
 from streamclf.sources.tables.delta import DeltaSnapshot
@@ -42,7 +42,10 @@ def is_repeated(new: Snapshot, earlier: Sequence[Snapshot]) -> bool:
 
 
 def planned(snapshot: Snapshot, where: Expression | None) -> list[TableFiles]:
-    """If the filter leaves no file, one stays to give the columns; it is ruled out again later."""
+    """The files that may pass the filter, in portions for tasks.
+
+    If the filter leaves none, one stays to give the columns. It is ruled out again later.
+    """
     files, columns = snapshot.files, columns_of(snapshot.schema)
     if where is not None:
         # A missing column passes here as nulls, since the catalog reports it later.
@@ -52,4 +55,4 @@ def planned(snapshot: Snapshot, where: Expression | None) -> list[TableFiles]:
         files = [file for file, passes in passing if passes] or files[:1]
     ordered = sorted(files, key=lambda file: os.fsencode(file.location.path))
     about = snapshot.address, snapshot.id, snapshot.version, snapshot.schema
-    return [TableFiles(*about, snapshot.keys_come_first, each) for each in portions(ordered)]
+    return [TableFiles(*about, snapshot.keys_come_first, each) for each in task_portions(ordered)]

@@ -1,4 +1,4 @@
-"""What reading the log of either format takes."""
+"""What the Delta and Iceberg readers share: field metadata, and the handling of log faults."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _DECORATION = re.compile(r"\x1b\[[\d;]*m|↳")  # deltalake's messages are colou
 _URL = re.compile(r"\S+://\S+")  # a table's own name says nothing of the fault
 _STATUS = re.compile(r"(?:status code:?|HTTP status) (\d{3})\b")
 # Rust's, Arrow's and the database drivers' errors tell their kind only in their text.
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"error sending request|error decoding response body|response body error|timed out"
     r"|AWS Error (?:NETWORK_CONNECTION|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|THROTTLING"
     r"|REQUEST_TIMEOUT)|<Code>RequestTimeout<"
@@ -36,6 +36,7 @@ _LONGEST_REASON = 400
 
 
 def stored_as(item: pa.Field, id: int | None, names: Sequence[str]) -> pa.Field:
+    """The field, with metadata that gives the id and names under which files store it."""
     known = {STORED_NAMES: json.dumps(list(names))} | ({} if id is None else {FIELD_ID: str(id)})
     return item.with_metadata(known).with_nullable(True)
 
@@ -50,7 +51,7 @@ def map_children(kind: pa.DataType, change: Callable[[pa.Field], pa.Field]) -> p
 
 
 def key_texts(values: pa.Array) -> list[str | None]:
-    """As `hive.key_column` reads them back."""
+    """Partition values as the texts that `hive.key_column` reads back."""
     return list(getattr(values, "storage", values).cast(pa.string()).to_pylist())
 
 
@@ -59,7 +60,8 @@ def unsupported(address: str, feature: str, remedy: str) -> DataError:
 
 
 @contextmanager
-def needing(library: str, extra: str, address: object) -> Iterator[None]:
+def requiring_extra(library: str, extra: str, address: object) -> Iterator[None]:
+    """Turn an ImportError into advice on which extra to install."""
     try:
         yield
     except ImportError as error:
@@ -69,7 +71,7 @@ def needing(library: str, extra: str, address: object) -> Iterator[None]:
         ) from None
 
 
-def from_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -> T:
+def read_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -> T:
     """Run a repeatable read of a table's log or catalog. No message quotes the `secrets`."""
     try:
         return retried(read, is_passing)
@@ -91,10 +93,10 @@ def is_passing(error: BaseException) -> bool:
     text = _URL.sub("", _plain(str(error)))
     if isinstance(error, StreamclfError) or "certificate" in text.lower():
         return False
-    if faults.is_passing(error) or _PASSING.search(text):
+    if faults.is_passing(error) or _TRANSIENT.search(text):
         return True
     status = _STATUS.search(text)
-    return bool(status and faults.is_passing_status(int(status[1])))
+    return bool(status and faults.is_transient_status(int(status[1])))
 
 
 def _plain(text: str) -> str:

@@ -26,6 +26,8 @@ _TAIL_FACTOR = 4  # times the longest stored run; chance gives that once in 10,0
 
 @dataclass
 class Absences:
+    """The warnings about a group's absent chunks, and by array the problems that they cause."""
+
     warnings: tuple[str, ...] = ()
     problems: dict[str, str] = field(default_factory=dict)
     label_problems: dict[str, str] = field(default_factory=dict)
@@ -34,6 +36,7 @@ class Absences:
 def find_absences(
     group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status]
 ) -> Absences:
+    """Count each array's absent chunks, and judge whether its write was left unfinished."""
     found, lacking = Absences(), []
     for array in arrays:
         stored, across = array.stored_chunks(group, listed)
@@ -63,7 +66,11 @@ def find_absences(
 
 
 def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, bool]:
-    """Whether the absent end is too long to be a run, and whether no stored row is all fill."""
+    """Sample the last stored chunks for two signs of an unfinished write.
+
+    The first is that the absent rows at the end far outnumber any stored run of equal rows. The
+    second is that no stored row is all fill value.
+    """
     present = np.flatnonzero(stored)
     could_be_label = math.prod(array.decoding.trailing) == 1
     if len(present) in (0, len(stored)) or (stored[-1] and not could_be_label):
@@ -95,7 +102,7 @@ def _fill(array: ZarrArray) -> Array:
 
 
 def _fill_is_null(array: ZarrArray) -> bool:
-    """Then absent rows are read as nulls, which are counted."""
+    """Whether the fill value decodes to null. Absent rows are then counted as nulls."""
     try:
         return is_missing(array.decoding.flat(_fill(array))) is not None
     except ValueError:  # such as a time out of range, which is reported if it is read

@@ -33,6 +33,8 @@ _CHECKSUM_BYTES = 4
 
 @dataclass(frozen=True)
 class ZarrArray:
+    """An array's metadata and decoding, and the layout of its stored objects."""
+
     name: str
     metadata: Any  # zarr's own, as it was when the job began
     decoding: CFDecoding
@@ -56,7 +58,7 @@ class ZarrArray:
         return _grid(self.metadata.shape, self.object_shape)
 
     def bands(self, start: int, stop: int) -> range:
-        """The bands that hold these rows; a band is the objects that lie side by side."""
+        """The bands that hold these rows. A band is all the objects that cover the same rows."""
         height = self.object_shape[0]
         return range(start // height, -(-stop // height))
 
@@ -65,7 +67,7 @@ class ZarrArray:
         for place in product([band], *map(range, self.grid[1:])):
             yield f"{self.name}/{self.metadata.encode_chunk_key(place)}", place
 
-    def mark(self, band: int, statuses: Callable[[str], Status | None]) -> int:
+    def band_stamp(self, band: int, statuses: Callable[[str], Status | None]) -> int:
         """A number that changes if any object of the band is rewritten, added or removed."""
         text = repr([statuses(key) for key, _ in self.objects(band)])
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
@@ -106,7 +108,7 @@ class ZarrArray:
 
 
 class _RemoteStore(WrapperStore[FsspecStore]):
-    """To those who may list only a prefix, S3 denies a chunk that was never written."""
+    """A Zarr store that takes a denied chunk for absent if a listing lacks it, as S3 needs."""
 
     def __init__(self, group: Location) -> None:
         super().__init__(FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True))
@@ -126,7 +128,7 @@ def open_store(group: Location) -> Any:
 
 
 def describe_array(name: str, document: dict[str, Any], store: Any) -> ZarrArray:
-    """From an array's metadata, with its attributes, as JSON."""
+    """Describe an array from its JSON metadata and attributes, or raise `UnreadableArray`."""
     attributes = dict(document.get("attributes") or {})
     form = {key: value for key, value in document.items() if key != "attributes"}
     if _PICKLE_CODEC.search(json.dumps(form)):

@@ -1,4 +1,4 @@
-"""Stored values from a Zarr array.
+"""Decodes the rows of Zarr arrays, holding one band of chunks, or one batch, of each array.
 
 Local chunks in the usual encodings are decoded here, in the task's own thread and with no copy.
 Zarr's pipeline, which takes all others, took 1.1 (zstd), 1.8 (Blosc) and 2.8 (uncompressed) times
@@ -39,6 +39,8 @@ _DECOMPRESSORS: dict[tuple[str, ...], _Decompress] = {
 
 @dataclass(frozen=True)
 class ZarrRowReader:
+    """The `RowReader` of Zarr groups."""
+
     paths: tuple[Path | None, ...]
 
     @property
@@ -46,7 +48,7 @@ class ZarrRowReader:
         return [path[0] for path in self.paths if path]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        cursors = [_ArrayCursor(span, array, marks) for array, marks in span.row_stamps]
+        cursors = [_ArrayCursor(span, array, band_stamps) for array, band_stamps in span.row_stamps]
         names, row = self.names, span.start
         while row < span.stop:
             end = min(cursor.reach(row, rows) for cursor in cursors)
@@ -61,14 +63,14 @@ class ZarrRowReader:
 class _ArrayCursor:
     """The decoded rows of one array. Arrays are chunked differently, so each moves by itself."""
 
-    def __init__(self, span: Span, array: ZarrArray, marks: dict[int, int]) -> None:
-        self.span, self.array, self.marks = span, array, marks
+    def __init__(self, span: Span, array: ZarrArray, band_stamps: dict[int, int]) -> None:
+        self.span, self.array, self.band_stamps = span, array, band_stamps
         self.chunks = ChunkReader(span.location, array)
         self.start = self.stop = span.start
         self.values: Any = None
 
     def reach(self, row: int, wanted: int) -> int:
-        """Hold `row` and what follows it up to the edge of a chunk, which is returned."""
+        """Decode from `row` to the end of a chunk, unless that is held, and return the end."""
         if row >= self.stop:
             height = self.array.chunk_rows
             edge = max((row + wanted) // height, row // height + 1) * height
@@ -86,11 +88,14 @@ class _ArrayCursor:
     def _check_unchanged(self) -> None:
         group = self.span.location
         for band in self.array.bands(self.start, self.stop):
-            if self.array.mark(band, lambda key: stamps.status(group / key)) != self.marks[band]:
+            now = self.array.band_stamp(band, lambda key: stamps.status(group / key))
+            if now != self.band_stamps[band]:
                 raise stamps.changed(group / self.array.name)
 
 
 class ChunkReader:
+    """Reads the stored values of one array, before any CF decoding."""
+
     def __init__(self, group: Location, array: ZarrArray) -> None:
         self.group, self.array = group, array
         path = StorePath(open_store(group), array.name)
@@ -100,7 +105,7 @@ class ChunkReader:
         self.decompress = _decompressor(array.metadata) if plain else None
 
     def read(self, start: int, stop: int, columns: tuple[slice, ...] = ()) -> Array:
-        """These rows; `columns` may narrow the further axes."""
+        """Read the rows from `start` to `stop`. `columns` may narrow the other axes."""
 
         def read() -> Any:
             if self.decompress and (not columns or math.prod(self.array.grid[1:]) == 1):
@@ -163,7 +168,7 @@ def _decompressor(metadata: Any) -> _Decompress | None:
 
 
 def _whole_blosc(data: pa.Buffer) -> pa.Buffer:
-    """Blosc trusts the length in its header, and would read past the end of a cut chunk."""
+    """Refuse a truncated chunk, since Blosc trusts its header and would read past the end."""
     if len(data) < 16 or int.from_bytes(data[12:16].to_pybytes(), "little") > len(data):
         raise ValueError("a chunk is cut short")
     return data

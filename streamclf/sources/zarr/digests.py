@@ -43,7 +43,7 @@ def fingerprint(group: Location, arrays: Sequence[ZarrArray], listed: Mapping[st
 
 
 def range_digest(group: Location, arrays: Sequence[ZarrArray], rows: int) -> str:
-    """Of the first `rows`: whole objects as they are stored, and the rest by value.
+    """A digest of the first `rows`: whole objects as they are stored, and the rest by value.
 
     An append rewrites the object in which the old rows end, but not those rows' values.
     """
@@ -62,7 +62,7 @@ def range_digest(group: Location, arrays: Sequence[ZarrArray], rows: int) -> str
 
 
 def salt(group: Location, arrays: Sequence[ZarrArray]) -> int:
-    """From the first row, which an append keeps, of the arrays that best tell groups apart."""
+    """A hash of the widest arrays' first row, which tells groups apart and survives appends."""
     digest = hashlib.sha256()
     cheap = [
         array
@@ -83,7 +83,7 @@ def _keys(array: ZarrArray, bands: int) -> list[str]:
 def _sample(
     group: Location, keys: Sequence[str], listed: Mapping[str, Status], budget: int
 ) -> bytes:
-    """A hash of every object's size, and of all their bytes or else the ends of an even spread."""
+    """Hash every object's size and bytes; past `budget`, only the ends of evenly spaced objects."""
     sizes = {key: listed[key][0] for key in keys if key in listed and listed[key][0]}
     digest = hashlib.sha256(repr(sizes).encode())
     chosen = list(sizes)

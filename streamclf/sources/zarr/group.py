@@ -1,4 +1,4 @@
-"""The Zarr format: a group is one input, and each of its arrays a column."""
+"""The `FormatReader` of Zarr: a group is one input, and each of its arrays a column."""
 
 import hashlib
 import json
@@ -32,14 +32,16 @@ Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is
 
 @dataclass
 class ZarrInput(DescribedInput):
+    """A Zarr group, with the metadata of its arrays as they were when the job began."""
+
     arrays: dict[str, ZarrArray]
-    marks: dict[str, Array]  # of each band of each array
+    band_stamps: dict[str, Array]  # by array, the `ZarrArray.band_stamp` of each band
 
     def reader(self, paths: tuple[Path | None, ...]) -> ZarrRowReader:
         return ZarrRowReader(paths)
 
     def row_groups(self, reader: ZarrRowReader, request: Request) -> Sequence[int]:
-        """Whole chunks of the array that is dearest to decode."""
+        """The sizes of row groups that are whole chunks of the array with the widest rows."""
         arrays = [self.arrays[name] for name in reader.names]
         self._check_memory(arrays, request.memory)
         _, height = max(
@@ -58,9 +60,10 @@ class ZarrInput(DescribedInput):
     def row_stamps(
         self, reader: ZarrRowReader, start: int, stop: int
     ) -> list[tuple[ZarrArray, dict[int, int]]]:
-        bands = {name: self.arrays[name].bands(start, stop) for name in reader.names}
-        marks = {name: {at: int(self.marks[name][at]) for at in bands[name]} for name in bands}
-        return [(self.arrays[name], marks[name]) for name in reader.names]
+        return [
+            (array, {at: int(self.band_stamps[array.name][at]) for at in array.bands(start, stop)})
+            for array in (self.arrays[name] for name in reader.names)
+        ]
 
     def range_digest(self, reader: ZarrRowReader, rows: int) -> str:
         arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
@@ -105,8 +108,8 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
         doubts=doubts,
         label_problems=tuple(absences.label_problems.items()),
     )
-    marks = {
-        name: np.array([array.mark(band, listed.get) for band in range(array.grid[0])], np.uint64)
+    band_stamps = {
+        name: np.array([array.band_stamp(at, listed.get) for at in range(array.grid[0])], np.uint64)
         for name, array in arrays.items()
     }
     file = InputFile(
@@ -121,11 +124,11 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
     if inner := _subgroups(documents):
         warnings += (f"The groups inside {group} are not read: {listing(inner, 5)}.",)
     salt = digests.salt(group, usable)
-    return ZarrInput(group, file, layout, salt, arrays, marks, warnings=warnings)
+    return ZarrInput(group, file, layout, salt, arrays, band_stamps, warnings=warnings)
 
 
 def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
-    """Each node's own metadata; a consolidated copy is stale after a careless append.
+    """Read each node's own metadata, since a consolidated copy may be stale after an append.
 
     Zarr's `members` would fail on the first array that it cannot parse, even an unused one.
     """
@@ -178,9 +181,10 @@ def _open_arrays(
 def _settle_zeros(
     group: Location, arrays: dict[str, ZarrArray], documents: Documents, fitted: AsFitted
 ) -> tuple[tuple[str, str], ...]:
-    """In format 2, xarray's mark for null is the fill value, and zarr-python's default one is 0.
+    """Decide whether a fill value of 0 means null, amend `arrays`, and return warnings.
 
-    xarray gives other arrays NaN or none, so where every array has 0, nobody chose it.
+    In Zarr format 2, xarray band_stamps nulls with the fill value, but zarr-python's default fill value
+    is 0. xarray gives other arrays NaN or none, so if every array has 0, it is taken as data.
     """
     fills = [array.metadata.fill_value for array in arrays.values()]
     is_default = all(fill is not None and not fill for fill in fills)
@@ -219,7 +223,7 @@ def _keep_aligned(
         else:
             continue
         del arrays[name]
-        if not (elsewhere and name in index):  # which only labels another axis
+        if not (elsewhere and name in index):  # a coordinate of another axis is no fault
             problems[name] = _problem(group, name, reason)
     return rows
 

@@ -41,6 +41,8 @@ class UnreadableArray(Exception):
 
 @dataclass(frozen=True)
 class CFDecoding:
+    """How one array's stored values become Arrow values: masks, scaling and times."""
+
     value_type: pa.DataType
     trailing: tuple[int, ...]  # the axes after the first
     value_bytes: int
@@ -63,7 +65,7 @@ class CFDecoding:
         return pa.FixedSizeListArray.from_arrays(flat, type=self.type) if self.trailing else flat
 
     def flat(self, stored: Array) -> pa.Array:
-        """Plain numbers become Arrow's without a copy."""
+        """Decode the values into a flat Arrow array, without a copy for plain numbers."""
         values = stored.reshape(-1)
         if not values.dtype.isnative:
             values = values.astype(values.dtype.newbyteorder("="))
@@ -159,7 +161,7 @@ def _timing(attributes: Mapping[str, Any]) -> tuple[pa.DataType, tuple[int, int]
 
 
 def _zone(attributes: Mapping[str, Any]) -> str | None:
-    """CF has no zones; streamclf's own outputs note theirs beside the UTC count."""
+    """The time zone that streamclf's own outputs note in an attribute, since CF has none."""
     zone = attributes.get("time_zone")
     try:
         pc.hour(pa.nulls(1, pa.timestamp("s", zone)))
