@@ -11,9 +11,8 @@ from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import AsFitted, Catalog, Mapper, Snapshot
 from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, task_portions
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys, ReadOptions
-from streamclf.sources.files.formats import Format
+from streamclf.sources.files.formats import Format, ListedTable
 from streamclf.sources.files.listing import find_inputs
-from streamclf.sources.files.table_marks import ListedTable
 from streamclf.stores.locations import Location
 
 

@@ -11,12 +11,15 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.sources.files import globs, hive, refusals
 from streamclf.sources.files.commits import CommitFilter
 from streamclf.sources.files.contract import Keys
-from streamclf.sources.files.formats import PARQUET, Format, format_of_file, format_of_folder
-from streamclf.sources.files.table_marks import (
+from streamclf.sources.files.formats import (
     CATALOG_SCHEME,
     ICEBERG_METADATA,
     MARKS,
+    PARQUET,
+    Format,
     ListedTable,
+    format_of_file,
+    format_of_folder,
     table_kind,
 )
 from streamclf.stores.file_operations import FolderCache, describe, list_files, size_of

@@ -7,9 +7,8 @@ from contextlib import suppress
 from itertools import pairwise
 
 from streamclf.errors import DataError, listing
-from streamclf.sources.files.formats import ZARR
+from streamclf.sources.files.formats import MARKS, ZARR, table_kind
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
-from streamclf.sources.files.table_marks import MARKS, table_kind
 from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
 from streamclf.stores.locations import Location
 

@@ -14,7 +14,7 @@ from pyiceberg.serializers import Compressor, FromByteStream
 from pyiceberg.table import StaticTable
 
 from streamclf.errors import DataError, UsageError, listing
-from streamclf.sources.files.table_marks import CATALOG_SCHEME, ICEBERG_METADATA
+from streamclf.sources.files.formats import CATALOG_SCHEME, ICEBERG_METADATA
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 from streamclf.stores.redaction import redact, secrets_of_settings

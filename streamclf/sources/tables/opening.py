@@ -9,7 +9,7 @@ from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import Snapshot
 from streamclf.sources.files.catalog import task_portions
-from streamclf.sources.files.table_marks import ListedTable
+from streamclf.sources.files.formats import ListedTable
 from streamclf.sources.schema import columns_of
 from streamclf.sources.tables.delta import DeltaSnapshot
 from streamclf.sources.tables.iceberg import IcebergSnapshot
