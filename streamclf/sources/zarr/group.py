@@ -183,7 +183,7 @@ def _settle_zeros(
 ) -> tuple[tuple[str, str], ...]:
     """Decide whether a fill value of 0 means null, amend `arrays`, and return warnings.
 
-    In Zarr format 2, xarray band_stamps nulls with the fill value, but zarr-python's default fill value
+    In Zarr format 2, xarray marks nulls with the fill value, but zarr-python's default fill value
     is 0. xarray gives other arrays NaN or none, so if every array has 0, it is taken as data.
     """
     fills = [array.metadata.fill_value for array in arrays.values()]
