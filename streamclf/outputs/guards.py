@@ -1,4 +1,4 @@
-"""What an output must never replace."""
+"""Checks that keep an output from replacing inputs, other outputs or the user's own files."""
 
 import glob
 import os
@@ -16,7 +16,7 @@ from streamclf.stores.locations import Location
 
 
 def resolve(url: str | os.PathLike[str]) -> Location:
-    """Where an output really goes: a link to it stays a link."""
+    """Return an output's real location. A symbolic link is followed, and never replaced."""
     location = Location.parse(url)
     if location.is_web:
         raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
@@ -28,7 +28,7 @@ def refuse_overlap(
 ) -> None:
     """Refuse an output that holds an input, or that an input folder or glob would reach.
 
-    A later run would read it as data, unless its name hides it or it is a note, which readers skip.
+    A later run would read it as data, unless its name is one that readers skip (`is_note`).
     `holds` are the names of data files that it will hold.
     """
     target = str(output)
@@ -51,11 +51,11 @@ def holds_model(folder: Location) -> bool:
 
 
 def refuse_nesting(output: Location) -> None:
-    """Anything put into another output would be a foreign file there."""
+    """Refuse a path inside a model or predictions, since those hold only their own files."""
     folder = output
     while "/" in folder.path.strip("/"):  # up to the bucket, or the folder below the root
         folder = folder.parent
-        with suppress(DataError):  # the right to write an output need not reach above it
+        with suppress(DataError):  # The user may have no right to read the parent folders.
             if holds_model(folder) or files.size_of(folder / RECORD_NAME):
                 raise inside_output(output, folder)
 
@@ -68,7 +68,7 @@ def inside_output(path: Location, output: Location) -> UsageError:
 
 
 def check_folder(output: Location, inputs: Sequence[str], holds: Sequence[str] = ()) -> None:
-    """Refuse a place where no folder of ours may go, whatever it holds."""
+    """Refuse an output that overlaps the inputs, lies in another output, or is a file."""
     refuse_overlap(output, inputs, holds=holds)
     refuse_nesting(output)
     if files.size_of(output) is not None:
@@ -94,6 +94,7 @@ def needs_overwrite(output: Location, held: str) -> UsageError:
 
 
 def _would_read(path: str, written: list[list[str]]) -> bool:
+    """Whether the input folder or glob `path` would reach one of the written paths."""
     is_pattern = glob.has_magic(path) and not os.path.lexists(path)
     may_reach = is_pattern or "/".join(written[0]).startswith(path + "/")
     return may_reach and any(globs.reaches(path.split("/"), each) for each in written)

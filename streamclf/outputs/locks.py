@@ -27,7 +27,7 @@ def acquire(folder: Location, output: Location) -> "FileLock | Lease":
 
 
 class FileLock:
-    """The kernel holds it, so it ends with the process however that ends."""
+    """A lock that the kernel holds, and so releases however the process ends."""
 
     def __init__(self, path: str) -> None:
         import filelock
@@ -49,10 +49,10 @@ class FileLock:
 
 
 def _lock(file: Location, output: Location) -> FileLock | None:
-    """None on a file system that has no locks."""
+    """Take a file lock, or return None on a file system that has no locks."""
     try:
         return FileLock(file.path)
-    except (TimeoutError, FileNotFoundError):  # the second, if the holder is just tidying up
+    except (TimeoutError, FileNotFoundError):  # The holder may be removing the folder.
         raise _busy(output, "") from None
     except OSError as error:
         if error.errno not in _NO_LOCKS:
@@ -61,7 +61,7 @@ def _lock(file: Location, output: Location) -> FileLock | None:
 
 
 class Lease:
-    """A file that names its holder, who renews it. Left alone, it runs out.
+    """A file that names its holder and expires unless the holder renews it.
 
     filelock has leases too, but only on a disk.
     """
@@ -124,7 +124,7 @@ class Lease:
 
 
 def _machine() -> str:
-    """Names the space in which our process id means something; containers have their own."""
+    """Identify the host and the PID namespace, outside which a process id means nothing."""
     marks = [socket.gethostname()]
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         marks += [boot.read().strip(), os.readlink("/proc/self/ns/pid")]

@@ -1,4 +1,4 @@
-"""The manifest: the one file that makes a folder a model."""
+"""Reads and writes manifest.json, which describes a model and lists its array files."""
 
 import hashlib
 import json
@@ -25,6 +25,8 @@ _LONGEST_INDENTED = 1 << 20  # indenting is slow, and nobody reads more than thi
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A parsed manifest. `job` identifies the job that wrote it."""
+
     location: Location
     description: Json
     parts: dict[str, StoredPart]
@@ -45,11 +47,11 @@ def read_model(folder: Location) -> StoredModel:
     model = parse_manifest(folder, data)
     arrays = folder / ARRAYS_NAME
     sizes: dict[str, int] = {}
-    with suppress(DataError):  # the right to read a model need not cover listing it
+    with suppress(DataError):  # The user may have the right to read but not to list.
         sizes = files.list_files(arrays)
     for part in model.parts.values():
         for file in part.arrays.values():
-            if sizes.get(file.name) != file.size:  # it may yet be a link to the right file
+            if sizes.get(file.name) != file.size:  # A listing gives a link's own size.
                 check_size(arrays / file.name, file)
     return model
 

@@ -1,8 +1,8 @@
 """Writes a model: immutable array files first, and the manifest that names them last."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 from streamclf.arrays import Json
@@ -37,30 +37,26 @@ class Plan:
     workers: str
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ModelOutput(FolderOutput[StoredModel]):
-    """`replaces` is the checksum of the model that the job builds on, and `read_from` its folder.
+    """A model's folder. Tasks save parts through `store`, and `commit` writes the manifest.
 
+    `replaces` is the checksum of the model that the job builds on, and `read_from` its folder.
     That model may be replaced without `overwrite`; one that has since taken its place never is.
     Under another `plan` the job runs again. Its saved work is kept unless the memory limit differs.
     """
 
-    def __init__(
-        self,
-        url: str | os.PathLike[str],
-        *,
-        job: str | None,
-        inputs: Sequence[str],
-        overwrite: bool,
-        replaces: str | None = None,
-        read_from: str | None = None,
-        plan: Plan | None = None,
-    ) -> None:
-        super().__init__(url, job, inputs, overwrite)
-        self._plan = plan
-        self.is_complete = True  # or else the next run does not find this one done
-        self._replaces = replaces
-        self._in_place = bool(replaces and read_from and _is_same(self.location, read_from))
-        self._work, self._arrays = self.location / WORK_NAME, self.location / ARRAYS_NAME
+    replaces: str | None = None
+    read_from: str | None = None
+    plan: Plan | None = None
+    is_complete: bool = True  # A job sets this to False so that the same command runs again.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._in_place = bool(
+            self.replaces and self.read_from and _is_same(self.location, self.read_from)
+        )
+        self._arrays = self.location / ARRAYS_NAME
         self.store = FolderStore(self._arrays)
 
     def commit(self, description: Json, parts: Mapping[str, Part]) -> StoredModel:
@@ -78,20 +74,21 @@ class ModelOutput(FolderOutput[StoredModel]):
 
     @property
     def _planned_job(self) -> str | None:
-        if self._job and not self.is_complete:
-            return f"{self._job}{_UNDER}a fault"
-        if self._job and self._plan:
-            return f"{self._job}{_UNDER}{self._plan.memory_limit} bytes, {self._plan.workers}"
-        return self._job
+        """The job's identity in the manifest, which includes the resources that it ran with."""
+        if self.job and not self.is_complete:
+            return f"{self.job}{_UNDER}a fault"
+        if self.job and self.plan:
+            return f"{self.job}{_UNDER}{self.plan.memory_limit} bytes, {self.plan.workers}"
+        return self.job
 
     def _is_own(self, model: StoredModel) -> bool:
         """Whether this job made the model, under any plan."""
-        return (model.job or "").partition(_UNDER)[0] == self._job
+        return (model.job or "").partition(_UNDER)[0] == self.job
 
     def _prepare(self) -> None:
         self.finished = self._examine()
         self._arrays_before = set(files.children(self._arrays))
-        run = self._open_run(str(self._plan.memory_limit) if self._plan else "")
+        run = self._open_run(str(self.plan.memory_limit) if self.plan else "")
         self.store = FolderStore(self._arrays, run)
         files.make_folder(self._arrays)
 
@@ -103,32 +100,33 @@ class ModelOutput(FolderOutput[StoredModel]):
     def _examine(self) -> StoredModel | None:
         data = self._own_manifest()
         self._refuse_if_replaced()
-        if data is None or self._overwrite:
+        if data is None or self.overwrite:
             return None
         try:
             old = parse_manifest(self.location, data)
         except DataError:
             raise guards.needs_overwrite(self.location, "a damaged or newer model") from None
         if self._is_own(old):
-            with suppress(DataError):  # if damaged, the same job makes it again
+            with suppress(DataError):  # If the model is damaged, the job makes it again.
                 parts = old.parts.values()
                 if old.job == self._planned_job and all(map(self.store.is_intact, parts)):
                     return read_model(self.location)
-        elif old.checksum != self._replaces:
+        elif old.checksum != self.replaces:
             raise guards.needs_overwrite(self.location, "another job's model")
         return None
 
     def _refuse_if_replaced(self) -> None:
-        """The model was read before the lock was taken, and what came since would be lost."""
+        """Refuse to update in place a model that another job changed after this one read it."""
         if self._in_place and (data := files.read_bytes(self.location / MANIFEST_NAME)):
             now = parse_manifest(self.location, data)
-            if now.checksum != self._replaces and not self._is_own(now):
+            if now.checksum != self.replaces and not self._is_own(now):
                 raise TransientError(
                     f"Another job changed the model {self.location} after this one had read it, "
                     "so nothing was written. Run the same command again."
                 )
 
     def _own_manifest(self) -> bytes | None:
+        """Return the manifest's bytes, if any. Refuse a folder that holds foreign files."""
         names = set(files.children(self.location))
         if RECORD_NAME in names:
             raise UsageError(
@@ -145,7 +143,7 @@ class ModelOutput(FolderOutput[StoredModel]):
         return data
 
     def _remove_unused(self) -> None:
-        """Go by the manifest that is there now: an interrupt may have come on either side of it."""
+        """Delete arrays that the stored manifest, whether old or new, does not name."""
         data = files.read_bytes(self.location / MANIFEST_NAME)
         try:
             parts = parse_manifest(self.location, data).parts.values() if data is not None else []
@@ -163,7 +161,7 @@ def _is_same(folder: Location, shown: str) -> bool:
 
 
 def work_store(url: str | os.PathLike[str]) -> PartStore:
-    """A place for the parts of a model that is not saved yet. They stay until it is removed."""
+    """Return a store for the parts of a model that is not saved yet. The caller removes it."""
     folder: Location = guards.resolve(url) / "parts"
     files.make_folder(folder)
     return FolderStore(folder)
@@ -177,7 +175,6 @@ class ModelDestination:
     overwrite: bool = False
     work_dir: str | None = None
 
-    @contextmanager
     def open(
         self,
         job: str | None,
@@ -185,11 +182,11 @@ class ModelDestination:
         replaces: str | None = None,
         read_from: str | None = None,
         plan: Plan | None = None,
-    ) -> Iterator[ModelOutput | None]:
+    ) -> AbstractContextManager[ModelOutput | None]:
+        """Claim the folder. The context gives None for a model that stays in memory."""
         if self.url is None:
-            yield None
-            return
-        with ModelOutput(
+            return nullcontext()
+        return ModelOutput(
             self.url,
             job=job,
             inputs=inputs,
@@ -197,8 +194,7 @@ class ModelDestination:
             replaces=replaces,
             read_from=read_from,
             plan=plan,
-        ) as output:
-            yield output
+        )
 
     def store(self, output: ModelOutput | None) -> PartStore:
         if output:

@@ -13,7 +13,7 @@ from streamclf.stores.locations import Location, attempt, explain
 
 ROW_GROUP_BYTES = 16 << 20
 ROW_GROUP_ROWS = 1 << 20
-_GROUP_COPIES = 12  # of a task's memory: a row group, its dictionary, its pages, and the batches
+_GROUP_COPIES = 12  # A task also holds a row group's dictionary, pages and source batches.
 _FOOTER_BYTES = 1500  # that a writer keeps for each column of each row group, until it closes
 
 
@@ -22,7 +22,7 @@ def row_group_bytes(task_bytes: int) -> int:
 
 
 def most_file_rows(schema: pa.Schema, task_bytes: int) -> int:
-    """The rows whose footer fits in a quarter of a task; few, where the columns are thousands."""
+    """Return the most rows in a file whose footer fits in a quarter of a task's memory."""
     groups = max(1, task_bytes // 4 // (_FOOTER_BYTES * len(schema)))
     return groups * max(1, row_group_bytes(task_bytes) // (8 * len(schema)))
 
@@ -64,7 +64,7 @@ def write_parquet(
         for group in _row_groups(batches, row_group_bytes(task_bytes)):
             _once(output, writer.write_table, group, len(group))
             rows += len(group)
-            del group  # before the next is gathered
+            del group  # Free it before the next group is gathered.
         _once(output, writer.close)
     finally:
         with suppress(Exception):
@@ -74,7 +74,7 @@ def write_parquet(
 
 
 def _once(output: Location, action: Any, *arguments: Any) -> None:
-    """A write in the middle of a stream cannot be repeated."""
+    """Run a write without retries, since one in the middle of a stream cannot be repeated."""
     try:
         action(*arguments)
     except OSError as error:
@@ -114,7 +114,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], group_bytes: int) -> Iterator
 
 
 def _options(schema: pa.Schema) -> dict[str, Any]:
-    """Floats neither repeat nor compress, and trying costs more than writing them."""
+    """Compress all but floats, for which compression costs more time than it saves."""
     flat = [field for field in schema if not pa.types.is_nested(field.type)]
     repetitive = [field.name for field in flat if not pa.types.is_floating(field.type)]
     in_lists = [path for field in schema for path in _texts_in_list(field)]

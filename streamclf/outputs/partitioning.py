@@ -14,7 +14,7 @@ from streamclf.sources.files import hive
 MOST_FOLDERS = 10_000
 _LONGEST_NAME = 255  # on most file systems, in bytes
 _MOST_HELD_BYTES = 256 << 20
-_HELD_COPIES = 8  # of a task's memory: the rows, the same in order, and a file's row group
+_HELD_COPIES = 8  # A task also holds a sorted copy of the rows, and a file's row group.
 
 
 def check_keys(schema: pa.Schema, keys: Sequence[str]) -> None:
@@ -39,16 +39,16 @@ def too_many_folders(keys: Sequence[str]) -> LimitError:
 def by_folder(
     batches: Iterable[pa.RecordBatch], keys: Sequence[str], task_bytes: int
 ) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
-    """The rows of a file at a time, in their order and without the keys.
+    """Yield a folder and the rows of one file for it, in their order and without the keys.
 
-    No file stays open, however many folders there are: one comes again after memory has filled.
+    Rows are held until memory fills, so a folder can come up again and no file stays open.
     """
     numbers: dict[str, int] = {}
     held: list[pa.RecordBatch] = []
     codes: list[np.ndarray] = []
     size = 0
 
-    def emptied() -> Iterator[tuple[str, list[pa.RecordBatch]]]:
+    def flush() -> Iterator[tuple[str, list[pa.RecordBatch]]]:
         table, folders, code = pa.Table.from_batches(held), list(numbers), np.concatenate(codes)
         held.clear()
         codes.clear()
@@ -66,14 +66,14 @@ def by_folder(
         held.append(batch.drop_columns(list(keys)))
         size += held[-1].nbytes + 24 * len(batch)
         if size > min(_MOST_HELD_BYTES, task_bytes // _HELD_COPIES):
-            yield from emptied()
+            yield from flush()
             size = 0
     if held:
-        yield from emptied()
+        yield from flush()
 
 
 def _folders(batch: pa.RecordBatch, keys: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Some folders, and each row's index among them."""
+    """Return the distinct folders of a batch's rows, and each row's index among them."""
     columns = [values.factorise(batch.column(name)) for name in keys]
     combined = np.zeros(len(batch), np.int64)
     for found, indices in columns:

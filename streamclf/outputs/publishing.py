@@ -23,13 +23,14 @@ def can_rename(output: Location) -> bool:
 
 
 def work_folder(output: Location) -> Location:
-    """Beside an output that it is renamed to; else inside, which any right to write it covers."""
+    """Return the staging folder: beside an output that can be renamed, and otherwise inside."""
     return (
         output.parent / f".{output.name}{WORK_NAME}" if can_rename(output) else output / WORK_NAME
     )
 
 
 def rename_in(output: Location, sources: StagedLocations, record: PredictionsRecord) -> None:
+    """Gather the files in a new local folder, and swap that with the output."""
     new, old = work_folder(output) / _NEW, work_folder(output) / _OLD
     files.remove_tree(new)
     files.make_folder(new)
@@ -54,10 +55,10 @@ def restore(output: Location) -> None:
 def copy_in(
     output: Location, sources: StagedLocations, record: PredictionsRecord, old: Mapping[str, int]
 ) -> None:
-    """For a store that cannot rename: `_SUCCESS` is absent for as long as files are mixed."""
+    """Publish file by file. `_SUCCESS` is absent for as long as old and new files are mixed."""
     files.make_folder(output)
     files.remove_files(output, [SUCCESS_NAME])
-    # Both generations are on record meanwhile, so that the next run knows them all for ours.
+    # The record lists old and new files meanwhile, so that a rerun takes none for foreign.
     mixed = replace(record, result=None, files={**old, **record.files})
     files.write_bytes(output / RECORD_NAME, mixed.encode(), work_folder(output))
     files.remove_files(output, old.keys() - sources.keys())
@@ -67,7 +68,7 @@ def copy_in(
 
 
 def _is_fixed(output: Location) -> bool:
-    """A mount point cannot be renamed, and the current folder should not be."""
+    """Whether the folder must not be renamed, as a mount point or the current folder."""
     if not os.path.isdir(output.path):
         return False
     import psutil
@@ -82,7 +83,7 @@ def _is_fixed(output: Location) -> bool:
 
 
 def _move(source: Location, target: Location) -> None:
-    """On a remote store this copies, and the staged file stays for another try."""
+    """Move a local file, or copy a remote one, which leaves it staged for another attempt."""
     files.make_folder(target.parent)
     move = os.replace if source.is_local else source.fs.cp_file
     attempt(lambda: move(source.path, target.path), target, "write")

@@ -17,9 +17,9 @@ from streamclf.models.parts import Checkpoint, RowFile
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, without_retries
 
-OPEN_MARK = "open"  # in a folder, for as long as tasks may write there
+OPEN_MARK = "open"  # a file that exists for as long as tasks may write in its folder
 CHECKPOINT_NAME = "checkpoint.npz"
-_WORK_A_WRITE = 20  # in time, so that passes which are quicker than a write do not wait for it
+_WORK_PER_WRITE = 20  # Checkpoints take at most a twentieth of the time of a fit.
 
 
 def require_open(run: Location, output: Location) -> None:
@@ -33,13 +33,14 @@ def require_open(run: Location, output: Location) -> None:
 
 @contextmanager
 def tidying() -> Iterator[None]:
-    """A failure to tidy up must not hide or delay the job's outcome; the next run tidies again."""
+    """Ignore failures of cleaning up, which would hide the job's outcome. The next run retries."""
     with suppress(StreamclfError), without_retries():
         yield
 
 
 @contextmanager
 def scratch_folder(folder: Location, output: Location) -> Iterator[Callable[[Array], RowFile]]:
+    """Yield a function with which tasks store arrays in `folder`, and remove it afterwards."""
     files.remove_tree(folder)
     files.make_folder(folder, output)
     files.write_bytes(folder / OPEN_MARK, b"")
@@ -53,6 +54,8 @@ def scratch_folder(folder: Location, output: Location) -> Iterator[Callable[[Arr
 
 @dataclass(frozen=True)
 class _ArrayRows:
+    """An array in a raw file, from which ranges of rows are read."""
+
     file: Location
     dtype: np.dtype
     row_shape: tuple[int, ...]
@@ -78,6 +81,8 @@ def _put(folder: Location, output: Location, array: Array) -> RowFile:
 
 
 class FileCheckpoint(Checkpoint):
+    """The state of an unfinished fit, as one file in its work folder."""
+
     def __init__(self, run: Location) -> None:
         self._file = run / CHECKPOINT_NAME
         self._unwritten: Mapping[str, Array] | None = None
@@ -88,7 +93,7 @@ class FileCheckpoint(Checkpoint):
             with np.load(io.BytesIO(files.read_bytes(self._file) or b"")) as stored:
                 return dict(stored)
         except (EOFError, BadZipFile, ValueError, TypeError, NotImplementedError):
-            return None  # absent or damaged, which only costs its passes
+            return None  # Without a usable checkpoint, the fit starts from the beginning.
 
     def save(self, arrays: Mapping[str, Array]) -> None:
         self._unwritten = arrays
@@ -101,4 +106,4 @@ class FileCheckpoint(Checkpoint):
         start, archive = time.monotonic(), io.BytesIO()
         np.savez(archive, allow_pickle=False, **self._unwritten)
         files.write_whole(self._file, lambda: [archive.getbuffer()])
-        self._unwritten, self._due = None, start + _WORK_A_WRITE * (time.monotonic() - start)
+        self._unwritten, self._due = None, start + _WORK_PER_WRITE * (time.monotonic() - start)

@@ -1,4 +1,4 @@
-"""Parts of a prediction, written by tasks into a run's folder."""
+"""Stages predictions: each task writes its rows as Parquet into the run's work folder."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -22,15 +22,23 @@ from streamclf.stores.locations import Location, attempt
 StagedFiles = dict[str, tuple[str, int]]
 
 
+class Staging(NamedTuple):
+    """The contents of one staged file. `survey` is called once the batches have been written."""
+
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+    survey: Callable[[], Json]
+
+
 @dataclass(frozen=True)
 class StagedShard:
-    """The note that makes a part count. It is written after the file that it names."""
+    """The record of one finished part. It is stored as JSON, after the files that it names."""
 
     file: str
     size: int
     rows: int
-    receipt: Json
-    survey: Json  # what a Zarr output must know before it is laid out
+    receipt: Json  # the job's own counts for these rows
+    survey: Json  # what the format must know of these rows in order to assemble the output
     # Under --partition-by, in place of `file`: the folder, file and size of each of its files.
     pieces: Sequence[tuple[str, str, int]] = ()
 
@@ -41,18 +49,19 @@ class StagedShard:
 
 @dataclass(frozen=True)
 class ShardWriter:
-    """Picklable. Each try writes a file of its own, so two tries at once do no harm."""
+    """Stages a part from within a task. Each attempt has its own files, so two may overlap."""
 
     run: Location
     output: Location
     schema: pa.Schema
-    for_zarr: bool
+    stage: Callable[[pa.Schema, Iterator[pa.RecordBatch]], Staging]  # `OutputFormat.stage`
     task_bytes: int
     keys: tuple[str, ...] = ()  # of --partition-by, which batches hold and `schema` does not
 
     def write(
         self, index: int, batches: Iterator[pa.RecordBatch], receipt: Callable[[], Json]
     ) -> Json:
+        """Stage part `index`. `receipt` is called after the last batch, and its value returned."""
         require_open(self.run, self.output)
         written: list[Location] = []
         try:
@@ -72,26 +81,19 @@ class ShardWriter:
     def _write_file(
         self, index: int, batches: Iterator[pa.RecordBatch], written: list[Location]
     ) -> StagedShard:
-        # Not named .parquet, so that no reader's glob takes it for a finished file.
+        # The name avoids .parquet, so that no reader's glob takes it for a finished file.
         written.append(file := self.run / f"{index}-{files.unique_name()}.part")
-        batches, survey = (conform(batch, self.schema) for batch in batches), None
-        if self.for_zarr:
-            from streamclf.outputs.zarr_encoding import NullTracker
-
-            survey = NullTracker()
-            batches = survey.watch(batches)
-        size, rows = (self._write_local if file.is_local else self._upload)(file, batches)
-        return StagedShard(file.name, size, rows, {}, survey.to_json() if survey else {})
+        rows = self.stage(self.schema, (conform(batch, self.schema) for batch in batches))
+        size, count = (self._write_local if file.is_local else self._upload)(file, rows)
+        return StagedShard(file.name, size, count, {}, rows.survey())
 
     def _write_folders(
         self, index: int, batches: Iterator[pa.RecordBatch], written: list[Location]
     ) -> StagedShard:
-        def uniform(batch: pa.RecordBatch) -> pa.RecordBatch:
-            """So that batches can be joined, whether or not each has dictionaries."""
-            return pa.record_batch([*map(decoded, batch.columns)], batch.schema.names)
-
+        # Dictionaries are decoded, since batches can be joined only if their types agree.
+        plain = (pa.record_batch([*map(decoded, b.columns)], b.schema.names) for b in batches)
         pieces, rows = [], 0
-        for folder, own in by_folder(map(uniform, batches), self.keys, self.task_bytes):
+        for folder, own in by_folder(plain, self.keys, self.task_bytes):
             part = self._write_file(index, iter(own), written)
             pieces.append((folder, part.file, part.size))
             rows += part.rows
@@ -99,39 +101,27 @@ class ShardWriter:
             return self._write_file(index, iter(()), written)
         return StagedShard("", 0, rows, {}, {}, pieces)
 
-    def _encode(self, sink: Any, batches: Iterator[pa.RecordBatch], place: Location) -> int:
-        schema = self.schema
-        if self.for_zarr:  # up to 25 at least, pyarrow cannot read a null fixed-size list back
-            schema = pa.schema(map(_as_plain_list, schema))
-            batches = (conform(batch, schema) for batch in batches)
-        return write_parquet(sink, schema, batches, place, self.task_bytes)
-
-    def _write_local(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
+    def _write_local(self, file: Location, rows: Staging) -> tuple[int, int]:
         path = os.fsencode(file.path)
         with attempt(lambda: pa.OSFile(path, "wb"), self.output, "write") as sink:
-            rows = self._encode(sink, batches, self.output)
+            count = write_parquet(sink, rows.schema, rows.batches, self.output, self.task_bytes)
             # pyarrow 22 cannot give an OSFile's descriptor.
             attempt(lambda: files.sync(file), self.output, "write")
-            return sink.tell(), rows
+            return sink.tell(), count
 
-    def _upload(self, file: Location, batches: Iterator[pa.RecordBatch]) -> tuple[int, int]:
-        """Through a nameless local file: an upload can be tried again, and the batches cannot."""
+    def _upload(self, file: Location, rows: Staging) -> tuple[int, int]:
+        """Write a temporary file and upload it, since a retry cannot read the batches again."""
         scratch = Location.parse(tempfile.gettempdir())
         with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
-            rows = self._encode(spool, batches, scratch)
+            count = write_parquet(spool, rows.schema, rows.batches, scratch, self.task_bytes)
             size = spool.tell()
             read = partial(os.pread, spool.fileno(), files.BLOCK_BYTES)
             files.write_whole(file, lambda: map(read, range(0, size, files.BLOCK_BYTES)))
-        return size, rows
-
-
-def _as_plain_list(field: pa.Field) -> pa.Field:
-    is_fixed = pa.types.is_fixed_size_list(field.type)
-    return field.with_type(pa.list_(field.type.value_field)) if is_fixed else field
+        return size, count
 
 
 def staged_shards(run: Location, count: int) -> dict[int, StagedShard]:
-    """The parts that are whole, in the order of their indices."""
+    """Return the parts whose files are all complete, in the order of their indices."""
     sizes = files.list_files(run)
 
     def read(index: int) -> StagedShard | None:

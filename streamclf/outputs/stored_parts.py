@@ -30,6 +30,8 @@ _LONGEST_HEADER = 10_000
 
 @dataclass(frozen=True)
 class ArrayFile:
+    """A manifest's entry for one .npy file."""
+
     sha256: str
     size: int
 
@@ -89,6 +91,7 @@ class FolderStore:
         return part
 
     def find(self, name: str) -> Part | None:
+        """Return the part that an earlier run saved under this name, if it is intact."""
         note = files.read_bytes(_note(self.run, name)) if self.run else None
         try:
             part = StoredPart.from_json(self.folder, json.loads(note or b""))
@@ -100,7 +103,7 @@ class FolderStore:
         return FileCheckpoint(self.run) if self.run else Checkpoint()
 
     def scratch(self) -> AbstractContextManager[Callable[[Array], RowFile]]:
-        # A run has one name for it, and so clears what a killed attempt has left.
+        # A run always uses the same name, so that it clears what a killed attempt has left.
         folder = (
             self.run / "scratch" if self.run else self.folder / f"scratch-{files.unique_name()}"
         )
@@ -119,7 +122,7 @@ class FolderStore:
         return StoredPart(self.folder, {key: self._write(array) for key, array in arrays.items()})
 
     def adopt(self, part: Part) -> StoredPart:
-        """The same part in this folder: left in place, copied block by block, or written."""
+        """Return the part as stored in this folder, copying or writing it if it is elsewhere."""
         if not isinstance(part, StoredPart):
             return self.write(part.load())
         for file in part.arrays.values():
@@ -184,7 +187,7 @@ def _checked_blocks(source: Location, file: ArrayFile) -> Iterator[bytes]:
 
 
 def _load(source: Location, file: ArrayFile) -> Array:
-    check_size(source, file)  # before any memory is taken on the manifest's word
+    check_size(source, file)  # A wrong size in the manifest must not be allocated.
     buffer, end = np.empty(file.size, np.uint8), 0
     for block in _checked_blocks(source, file):
         start, end = end, end + len(block)

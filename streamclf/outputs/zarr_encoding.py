@@ -21,14 +21,16 @@ _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f]|^\.|^_(?=_)")
 _RESERVED = {"zarr.json", RECORD_NAME, SUCCESS_NAME.casefold()}
 _LONGEST_NAME = 200
-_STRING_BYTES = 16  # beside its letters, for the Python object that Zarr makes of a string
-_STRETCH_BYTES = 1 << 20
+_STRING_BYTES = 16  # the overhead of the Python object that Zarr makes of a string
+_WINDOW_BYTES = 1 << 20  # The size of a row is averaged over this many bytes of rows.
 
 
 @dataclass(frozen=True)
 class ZarrColumn:
+    """The Zarr array that stores one column."""
+
     name: str
-    array: str  # the name as a path may have it
+    array: str  # the name, made safe for a path
     type: pa.DataType  # of the stored values
     width: int | None  # of a vector
     fill: Any  # stands for null; None if there are no nulls
@@ -56,26 +58,26 @@ def check_schema(schema: pa.Schema) -> None:
             )
 
 
-class NullTracker:
-    """Notes, as batches pass, which columns have nulls and which fill values are ruled out."""
+class ZarrSurvey:
+    """Records which columns have nulls, which fill values occur as data, and how wide rows are."""
 
     def __init__(self) -> None:
         self._nullable: set[int] = set()
         self._taken: dict[int, set[int]] = {}
-        self._bytes = self._rows = 0  # since the last stretch
-        self._row_bytes = 0.0  # in the stretch where they are most
+        self._bytes = self._rows = 0  # in the current window
+        self._row_bytes = 0.0  # the largest mean of any finished window
 
-    def watch(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def observe(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for position, column in enumerate(batch.columns):
                 values = _values(column)
                 is_text = values.type == pa.large_string()
-                self._bytes += held_bytes(values) + _STRING_BYTES * len(values) * is_text
+                self._bytes += held_bytes(values) + (_STRING_BYTES * len(values) if is_text else 0)
                 if values.null_count:
                     self._nullable.add(position)
                 self._taken.setdefault(position, set()).update(_taken_fills(values))
             self._rows += len(batch)
-            if self._bytes >= _STRETCH_BYTES:
+            if self._bytes >= _WINDOW_BYTES:
                 self._row_bytes = max(self._row_bytes, self._bytes / self._rows)
                 self._bytes = self._rows = 0
             yield batch
@@ -87,17 +89,18 @@ class NullTracker:
 
 
 def widest_row_bytes(surveys: Sequence[Json]) -> float:
-    """The bytes a row in the stretch of the output where they are most."""
+    """Return the largest mean size of a row in any window. Small parts share a window."""
     widest, size, rows = 1.0, 0, 0
     for number, survey in enumerate(surveys, 1):
         size, rows = size + survey["last_bytes"], rows + survey["last_rows"]
-        if size >= _STRETCH_BYTES or (number == len(surveys) and widest == 1):
+        if size >= _WINDOW_BYTES or (number == len(surveys) and widest == 1):
             widest, size, rows = max(widest, size / max(rows, 1)), 0, 0
         widest = max(widest, survey["row_bytes"])
     return widest
 
 
 def plan_columns(schema: pa.Schema, surveys: Sequence[Json]) -> list[ZarrColumn]:
+    """Choose each column's type, fill value and attributes from the surveys of all the parts."""
     nullable = {position for survey in surveys for position in survey["nullable"]}
     taken = {(column, fill) for survey in surveys for column, fill in survey["taken"]}
     columns = []
@@ -171,7 +174,7 @@ def _taken_fills(values: pa.Array) -> Iterator[int]:
 
 
 def _widened(field: pa.Field, kind: pa.DataType) -> tuple[pa.DataType, int]:
-    """A wider type, which has a value to spare."""
+    """Return a wider type and its fill value, for a column that leaves no value free."""
     if kind == pa.bool_():
         return pa.int8(), -1
     if pa.types.is_integer(kind) and kind.bit_width < 64:
@@ -184,7 +187,7 @@ def _widened(field: pa.Field, kind: pa.DataType) -> tuple[pa.DataType, int]:
 
 
 def _fill_attribute(fill: Any) -> Json:
-    """As xarray reads it in format 3; it cannot open strings that have a `_FillValue`."""
+    """Declare the fill value as xarray reads it. xarray fails on text with a `_FillValue`."""
     if isinstance(fill, float):
         return {"_FillValue": base64.b64encode(struct.pack("<d", fill)).decode()}
     return {"missing_value" if isinstance(fill, str) else "_FillValue": fill}
@@ -200,7 +203,7 @@ def _time_attributes(kind: pa.DataType) -> Json:
 
 
 def _array_names(names: Sequence[str]) -> list[str]:
-    """Safe as one step of a path, and distinct even on a disk that ignores letter case."""
+    """Make names that are safe in a path, and distinct even on a disk that ignores case."""
     arrays, used = [], set(_RESERVED)
     for name in names:
         array = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)

@@ -1,4 +1,4 @@
-"""Cuts staged parts into the chunks of a Zarr group. A chunk has one writer, so none is shared."""
+"""Predictions as a Zarr group. A second pass cuts the staged parts into chunks, a task each."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,13 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from streamclf.arrays import Array
-from streamclf.errors import TaskMemoryError, byte_size
+from streamclf.errors import TaskMemoryError, UsageError, byte_size
+from streamclf.outputs import zarr_encoding
+from streamclf.outputs.formats import OutputFormat
 from streamclf.outputs.parquet_writing import conform
 from streamclf.outputs.scratch import require_open
-from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard
-from streamclf.outputs.zarr_encoding import ZarrColumn, plan_columns, widest_row_bytes
+from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
+from streamclf.outputs.zarr_encoding import ZarrColumn, ZarrSurvey, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
 from streamclf.sources.sizes import give_back
 from streamclf.stores import file_operations as files
@@ -25,32 +27,53 @@ from streamclf.stores.locations import Location, attempt
 
 CHUNK_ROWS = 1 << 19
 CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
-_CHUNK_COPIES = 20  # the row groups that it is cut from, and then as Arrow, NumPy and bytes
-_FILE_BYTES = 1000  # of its entries in the lists of staged and of published files
+_CHUNK_COPIES = 20  # A task holds the source row groups, and Arrow, NumPy and encoded copies.
+_FILE_BYTES = 1000  # the memory that one file takes in the lists of staged and published files
 _METADATA_FILES = 20  # an array's metadata takes as much as the entries of this many files
 
 StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 
 
-def assemble(writer: ShardWriter, parts: Sequence[StagedShard], mapper: Mapper) -> StagedFiles:
-    columns = plan_columns(writer.schema, [part.survey for part in parts])
-    rows = sum(part.rows for part in parts)
-    chunk_bytes = min(CHUNK_BYTES, writer.task_bytes // _CHUNK_COPIES)
-    fitting = int(chunk_bytes / widest_row_bytes([part.survey for part in parts]))
-    chunk_rows = max(1, min(rows, CHUNK_ROWS, fitting))
-    count = len(columns) * (-(-rows // chunk_rows) + _METADATA_FILES)
-    if count * _FILE_BYTES > writer.task_bytes:
-        raise TaskMemoryError(
-            f"A Zarr group of {len(columns):,} arrays in chunks of {chunk_rows:,} rows takes about "
-            f"{byte_size(count * _FILE_BYTES)} to lay out",
-            count * _FILE_BYTES - writer.task_bytes,
-            "Write Parquet instead (an output that does not end in .zarr), or fewer columns.",
-        )
-    staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
-    chunks = list(_cut(parts, chunk_rows).items())
-    for written in mapper(_ChunkWriter(writer, columns, chunk_rows), chunks) if chunks else []:
-        staged.update(written)
-    return staged
+class ZarrFormat(OutputFormat):
+    """A Zarr group with one array for each column."""
+
+    needs_fixed_lists = True
+
+    def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
+        if keys:
+            raise UsageError(
+                "--partition-by makes folders of Parquet. Give an output without .zarr."
+            )
+        zarr_encoding.check_schema(schema)
+
+    def stage(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Staging:
+        # pyarrow, up to 25 at least, cannot read a null fixed-size list back from Parquet.
+        plain, survey = pa.schema(map(_as_plain_list, schema)), ZarrSurvey()
+        return Staging(plain, (conform(b, plain) for b in survey.observe(batches)), survey.to_json)
+
+    def assemble(self, writer: ShardWriter, parts: list[StagedShard], run: Mapper) -> StagedFiles:
+        surveys, rows = [part.survey for part in parts], sum(part.rows for part in parts)
+        columns = plan_columns(writer.schema, surveys)
+        chunk_bytes = min(CHUNK_BYTES, writer.task_bytes // _CHUNK_COPIES)
+        chunk_rows = max(1, min(rows, CHUNK_ROWS, int(chunk_bytes / widest_row_bytes(surveys))))
+        needed = _FILE_BYTES * len(columns) * (-(-rows // chunk_rows) + _METADATA_FILES)
+        if needed > writer.task_bytes:
+            raise TaskMemoryError(
+                f"A Zarr group of {len(columns):,} arrays in chunks of {chunk_rows:,} rows takes "
+                f"about {byte_size(needed)} to lay out",
+                needed - writer.task_bytes,
+                "Write Parquet instead (an output that does not end in .zarr), or fewer columns.",
+            )
+        staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
+        chunks = list(_cut(parts, chunk_rows).items())
+        for written in run(_ChunkWriter(writer, columns, chunk_rows), chunks):
+            staged.update(written)
+        return staged
+
+
+def _as_plain_list(field: pa.Field) -> pa.Field:
+    is_fixed = pa.types.is_fixed_size_list(field.type)
+    return field.with_type(pa.list_(field.type.value_field)) if is_fixed else field
 
 
 @dataclass(frozen=True)
@@ -105,7 +128,7 @@ def _rows_of(reader: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table
 
 
 def _cut(parts: Sequence[StagedShard], chunk_rows: int) -> dict[int, list[StagedRows]]:
-    """For each chunk, where its rows are."""
+    """Map each chunk's number to the staged files and row ranges that fill it."""
     chunks: dict[int, list[StagedRows]] = {}
     first = 0
     for part in filter(lambda each: each.rows, parts):
@@ -138,15 +161,8 @@ def _stage_metadata(run: Location, columns: list[ZarrColumn], rows: int, chunk: 
     arrays = {column.array for column in columns}
     for column in columns:
         axes = ["row"] if column.width is None else ["row", f"{column.array}_element"]
-        _create(
-            store,
-            column,
-            rows,
-            chunk,
-            name=column.array,
-            attributes=column.attributes,
-            dimension_names=[_unused(axis, arrays) for axis in axes],
-        )
+        named = {"name": column.array, "dimension_names": [_unused(a, arrays) for a in axes]}
+        _create(store, column, rows, chunk, attributes=column.attributes, **named)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(store)
@@ -158,5 +174,5 @@ def _stage_metadata(run: Location, columns: list[ZarrColumn], rows: int, chunk: 
 
 
 def _unused(axis: str, arrays: set[str]) -> str:
-    """An array with the name of an axis would be taken for a coordinate."""
+    """Rename an axis that has an array's name, or xarray would take the array for a coordinate."""
     return _unused(axis + "_", arrays) if axis in arrays else axis

@@ -31,32 +31,33 @@ class OutputColumns:
 
 
 def kept_columns(patterns: Sequence[str], catalog: Catalog, model: FittedModel) -> list[str]:
-    """The names to request. A glob takes a struct whole, and not its leaves as well."""
+    """Return the names to read for `--keep`. A glob takes a struct whole, without its leaves."""
     columns = catalog.columns
     found = expand(patterns, columns, "--keep")
     known = model.encoder.layout.spelt
-    spelt = {name for name in known if known[name] or columns[name].spellings}
+    from_text = {name for name in known if known[name] or columns[name].spellings}
 
     def is_recast(column: Column) -> bool:
-        is_spelt = column.name in spelt or (column.is_category and bool(column.spellings))
+        """Whether reading converts its values, so that a copy must ask for them as written."""
+        is_parsed = column.name in from_text or (column.is_category and bool(column.spellings))
         if isinstance(column.meaning, ClassLabel):  # read as the predictions are written
             return False
         is_code = column.is_text_key or column.keeps_spelling
-        return bool(column.meaning or is_code or (is_spelt and is_number(column.type)))
+        return bool(column.meaning or is_code or (is_parsed and is_number(column.type)))
 
     names = [name for name in found if name in patterns or columns[name].parent not in found]
-    return [name + AS_WRITTEN * is_recast(columns[name]) for name in names]
+    return [name + AS_WRITTEN if is_recast(columns[name]) else name for name in names]
 
 
 def with_keys(keep: list[str], keys: Sequence[str], catalog: Catalog) -> list[str]:
-    """A hive key keeps its spelling, so that folders in and out have the same names."""
+    """Add the keys of `--partition-by`. A hive key is read as written, to keep folder names."""
     if "prediction" in keys and "prediction" in catalog.columns:
         raise UsageError("--partition-by prediction is ambiguous: the data has that column too.")
     columns = [
         catalog.column(n, "--partition-by") for n in dict.fromkeys(keys) if n != "prediction"
     ]
     others = [name for name in keep if name.removesuffix(AS_WRITTEN) not in keys]
-    return others + [column.name + AS_WRITTEN * bool(column.spellings) for column in columns]
+    return others + [c.name + AS_WRITTEN if c.spellings else c.name for c in columns]
 
 
 def output_schema(
@@ -66,8 +67,8 @@ def output_schema(
     if wanted.proba and not scorer.has_probabilities:
         raise no_probabilities()
     fields = [("prediction", classes.type)]
-    for prefix in ["proba"] * wanted.proba + ["score"] * wanted.scores:
-        fields += [(f"{prefix}_{text}", pa.float64()) for text in classes.texts]
+    for prefix, is_wanted in (("proba", wanted.proba), ("score", wanted.scores)):
+        fields += [(f"{prefix}_{text}", pa.float64()) for text in classes.texts if is_wanted]
     if wanted.embedded:
         if psi is None:
             raise UsageError("--embedded needs a model fitted on square loss. Use --scores.")
@@ -89,6 +90,7 @@ def output_schema(
 def number_columns(
     scorer: Scorer, scored: ScoredBatch[Batch], wanted: OutputColumns
 ) -> list[pa.Array]:
+    """Compute the probabilities, scores, embedding and neighbours that were asked for."""
     matrices = [scorer.probabilities(scored.scores)] if wanted.proba else []
     matrices += [scored.scores] if wanted.scores else []
     columns = [pa.array(column) for matrix in matrices for column in matrix.T.copy()]

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +19,10 @@ from streamclf.jobs.predict.columns import (
     output_schema,
     with_keys,
 )
+from streamclf.outputs.formats import format_of
 from streamclf.outputs.parquet_writing import most_file_rows
-from streamclf.outputs.predictions import PredictionOutput, is_zarr
+from streamclf.outputs.predictions import PredictionOutput
+from streamclf.outputs.staged_shards import ShardWriter
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
 from streamclf.rows.selection import Selection
@@ -46,9 +47,9 @@ def predict(
     overwrite: bool,
     require: Sequence[str] | str = (),
 ) -> Result:
-    """If a gate fails nothing is published, and `gates.enforce` raises on the result."""
+    """Write the predictions. If a gate fails, nothing is published and the result says so."""
     log = JobLog("predict")
-    gates = Gates.parse(require, _blank(model) if require else {})
+    gates = Gates.parse(require, _empty_result(model) if require else {})
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
@@ -56,18 +57,15 @@ def predict(
         derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
         catalog = derived.beside(scan.catalog)
         keep = with_keys(kept_columns(wanted.keep, catalog, model), wanted.partition_by, catalog)
-        lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, is_zarr(url))
+        fixed_lists = format_of(url).needs_fixed_lists
+        lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, fixed_lists)
         if wanted.neighbors:
             neighbours.check(model, log)
         schema = output_schema(scorer, catalog, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
+        keys = tuple(dict.fromkeys(wanted.partition_by))
         with PredictionOutput(
-            url,
-            job=job,
-            inputs=scan.inputs,
-            overwrite=overwrite,
-            schema=schema,
-            keys=tuple(dict.fromkeys(wanted.partition_by)),
+            url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema, keys=keys
         ) as output:
             if output.finished is not None:
                 stored = log.reused(output.finished)
@@ -100,8 +98,8 @@ def predict(
     return log.result(values | verdicts)
 
 
-def _blank(model: FittedModel) -> Json:
-    """Every key that a gate may name."""
+def _empty_result(model: FittedModel) -> Json:
+    """Return a result for no rows, which has every key that a gate may name."""
     unseen = {item.name: 0 for item in model.encoder.layout.categorical}
     return _totals(model, [], JobLog("predict")) | {"unseen": unseen}
 
@@ -114,9 +112,10 @@ def _write_part(
     wanted: OutputColumns,
     lists: ListColumns,
     names: Sequence[str],
-    writer: Any,
+    writer: ShardWriter,
     item: tuple[int, Shard],
 ) -> Json:
+    """Score one shard and stage its rows. Return the receipt that `_totals` adds up."""
     counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
     unseen: Counter[str] = Counter()
     visits = 0  # of rows to a k-NN model's partitions
@@ -145,6 +144,7 @@ def _write_part(
 
 
 def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:
+    """Add up the parts' receipts into the job's result, and warn of drift and faults."""
     counts, sums = np.zeros(len(model.classes) + 1, np.int64), no_sums(model.encoder.layout)
     unseen: Counter[str] = Counter()
     faults: Faults = Counter()

@@ -1,0 +1,71 @@
+"""The formats in which predictions can be written.
+
+To add one, subclass `OutputFormat` in a file of its own, and add a line to `_FORMATS`.
+"""
+
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from streamclf.errors import UsageError
+from streamclf.outputs import publishing
+from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
+from streamclf.sources.contract import Mapper
+from streamclf.sources.files.record import PredictionsRecord
+from streamclf.stores.locations import Location
+
+# The class for each ending of an output's name. It is imported only when it is needed.
+_FORMATS = {
+    ".parquet": "streamclf.outputs.parquet_output:ParquetFormat",
+    ".zarr": "streamclf.outputs.zarr_output:ZarrFormat",
+}
+_REFUSED = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".feather", ".arrow", ".npy")
+
+
+class OutputFormat(ABC):
+    """The steps of writing predictions that depend on the format, in the order that they run.
+
+    Tasks stage their rows as Parquet in the work folder, whatever the format.
+    """
+
+    needs_fixed_lists = False  # whether the lists in a column must all have one length
+    data_names: Sequence[str] = ()  # example names of files that a reader would take for input
+
+    @abstractmethod
+    def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
+        """Refuse columns, or keys of `--partition-by`, that the format cannot hold."""
+
+    def stage(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Staging:
+        """Say what a task writes to one staged file. The default is the rows unchanged."""
+        return Staging(schema, batches, dict)
+
+    @abstractmethod
+    def assemble(self, writer: ShardWriter, parts: list[StagedShard], run: Mapper) -> StagedFiles:
+        """Make the output's files in the work folder, using `run` for any further tasks."""
+
+    def publish(
+        self,
+        output: Location,
+        sources: publishing.StagedLocations,
+        record: PredictionsRecord,
+        old: Mapping[str, int],
+    ) -> None:
+        """Replace the `old` files of the output with the assembled ones."""
+        if publishing.can_rename(output):
+            publishing.rename_in(output, sources, record)
+        else:
+            publishing.copy_in(output, sources, record, old)
+
+
+def format_of(url: str | os.PathLike[str]) -> OutputFormat:
+    """Choose the format by the ending of the output's name. The default is Parquet."""
+    ending = os.path.splitext(os.fspath(url).rstrip("/").lower())[1]
+    if ending in _REFUSED:
+        raise UsageError(
+            f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
+            "or a Zarr group if the name ends in .zarr."
+        )
+    return pkgutil.resolve_name(_FORMATS.get(ending, _FORMATS[".parquet"]))()
