@@ -8,12 +8,13 @@ from streamclf.errors import LimitError, UsageError, byte_size
 
 PROCESS_BYTES = 250_000_000  # Python and the libraries, before any data
 _LEAST_TASK_BYTES = 24_000_000
-_LEAST_ADVISED_BYTES = 64_000_000  # for a task: the least would be refused again by most jobs
+_LEAST_ADVISED_BYTES = 64_000_000  # Most jobs would be refused again with only the least.
 _BATCH_SHARE = 0.25  # of a task, at most
 _SMALL_MODEL_BYTES = 4_000_000  # which `PROCESS_BYTES` covers
 
 
 def parse_limit(limit: int | str | None) -> int | None:
+    """Convert `--memory-limit`, such as 2GB, to bytes."""
     if limit is None:
         return None
     from dask.utils import parse_bytes
@@ -26,22 +27,10 @@ def parse_limit(limit: int | str | None) -> int | None:
     return int(size)
 
 
-def machine_memory() -> int:
-    """Four fifths of the machine's memory, or of the container's if that is less."""
-    import psutil
-
-    sizes = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            with open(path) as limit:
-                sizes.append(int(limit.read()))
-        except (OSError, ValueError):
-            continue
-    return int(min(sizes) * 0.8)
-
-
 @dataclass(frozen=True)
 class MemoryBudget:
+    """A process's memory limit, shared evenly among the tasks that run in it at once."""
+
     limit: int  # for each process
     threads: int  # tasks that share a process
     held: int = 0  # by the process for all its tasks, such as a model
@@ -72,7 +61,7 @@ class MemoryBudget:
             raise self.refusal(needs, task_bytes, remedy)
 
     def refusal(self, cause: str, task_bytes: float, remedy: str, held: int = 0) -> LimitError:
-        """Names a limit under which each task has `task_bytes`, and the process `held` more.
+        """Make an error that names a limit giving each task `task_bytes`, plus `held` in all.
 
         A higher limit brings a larger batch, so the limit that is named leaves room for that too.
         """
@@ -87,6 +76,6 @@ class MemoryBudget:
 
 
 def _rounded_up(size: float) -> float:
-    """To the three digits that a message shows."""
+    """Round up to the three digits that a message shows."""
     unit: int = 10 ** (int(math.log10(size)) - 2)
     return math.ceil(size / unit) * unit

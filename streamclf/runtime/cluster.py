@@ -26,7 +26,7 @@ from streamclf.version import build
 
 _WORKER_WAIT = "60s"
 _STOP_WAIT_SECONDS = 3
-_WATCH_SECONDS = 1
+_MONITOR_SECONDS = 1
 # A wide model makes a large graph, and Dask's warning about it has no advice for our users.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1PB"}
 _configuring = threading.Lock()  # Dask's settings are shared by all threads
@@ -37,22 +37,24 @@ _DASK, _ARRAYS = ["dask", "distributed"], ["numpy", "pyarrow"]
 
 
 class ClusterBackend:
+    """Runs graphs through a `distributed` client, after checking its workers' versions."""
+
     distributed = True
 
     def __init__(self, client: Client, least_workers: int = 1) -> None:
         self._client = client
         self._address = redact_url(client.scheduler.address)
-        self._patience = parse_timedelta(dask.config.get("streamclf.worker-wait", _WORKER_WAIT))
+        self._worker_wait = parse_timedelta(dask.config.get("streamclf.worker-wait", _WORKER_WAIT))
         self._versions = Versions(client)
-        with self._explaining():
+        with self._explaining_failures():
             client.sync(self._versions.check_scheduler)
-            with self._demanding():
+            with self._requesting_a_worker():
                 self._wait_for_workers(least_workers)
                 by_address = client.scheduler_info(n_workers=-1)["workers"]
         workers = by_address.values()
         self.peers = WorkerPeers(tuple(sorted(by_address))) if len(workers) > 1 else None
         threads = [worker["nthreads"] for worker in workers] or [1]  # the last may just have left
-        self.slots, self.threads = sum(threads), max(threads)
+        self.concurrency, self.threads = sum(threads), max(threads)
         # A worker pauses at four fifths of its limit.
         limits = [int(0.8 * worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
         self.memory = min(limits, default=machine_memory())
@@ -67,8 +69,8 @@ class ClusterBackend:
             return [Deferred(future, {}) for future in results]
 
     @contextmanager
-    def _demanding(self) -> Iterator[None]:
-        """An adaptive cluster starts a worker only for a task, and keeps one that has a result."""
+    def _requesting_a_worker(self) -> Iterator[None]:
+        """Hold a dummy task, since an adaptive cluster starts a worker only when it has one."""
         demand = None if self._client.nthreads() else self._client.submit(abs, 0, pure=False)
         try:
             yield
@@ -80,13 +82,13 @@ class ClusterBackend:
     def _running(self, graph: TaskGraph, advance: Callable[[int], None]) -> Iterator[list[Any]]:
         """Yields the finished results' futures. After a failure, no task goes on."""
         keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
-        with self._explaining():
+        with self._explaining_failures():
             with _configuring, dask.config.set(_NO_SIZE_WARNING):
                 submitted = self._client.get(graph.nodes, keys, sync=False)
             futures = dict(zip(keys, submitted, strict=True))
             results = [futures[key] for key in graph.results]
             try:
-                with self._watching(results):
+                with self._monitoring(results):
                     self._follow(graph, futures, advance)
                     yield results
             except BaseException:
@@ -98,29 +100,30 @@ class ClusterBackend:
     def _follow(
         self, graph: TaskGraph, futures: dict[Any, Any], advance: Callable[[int], None]
     ) -> None:
+        """Wait for the futures, report progress, and raise the first failure."""
         amounts, wanted = dict(zip(graph.leaves, graph.amounts, strict=True)), set(graph.results)
         for future in as_completed(list(futures.values()), loop=self._client.loop):
             if future.status in ("error", "cancelled"):
                 future.result()
             advance(amounts.get(future.key, 0))
             if future.key not in wanted:
-                futures.pop(future.key).release()  # its merge alone keeps the summary now
+                futures.pop(future.key).release()  # Only its merge task needs the summary now.
 
     @contextmanager
-    def _watching(self, results: list[Any]) -> Iterator[None]:
-        """Dask waits for ever for workers that are gone, and takes any newcomer as it is."""
+    def _monitoring(self, results: list[Any]) -> Iterator[None]:
+        """Cancel the job if all workers stay away or an unfit one joins. Dask would not."""
         done, found = threading.Event(), []
 
-        def watch() -> None:
+        def monitor() -> None:
             with suppress(Exception):  # the job itself notices a lost scheduler
                 try:
-                    while not done.wait(_WATCH_SECONDS):
+                    while not done.wait(_MONITOR_SECONDS):
                         self._wait_for_workers(1, done)
                 except StreamclfError as error:
                     found.append(error)
                     self._client.cancel(results)
 
-        threading.Thread(target=watch, name="streamclf-watch", daemon=True).start()
+        threading.Thread(target=monitor, name="streamclf-watch", daemon=True).start()
         try:
             yield
         except Exception as error:
@@ -141,12 +144,12 @@ class ClusterBackend:
 
         with suppress(Exception):  # the cluster itself may be what failed
             while self._is_connected() and (left := deadline - time.monotonic()) > 0:
-                if not any(self._ask(left, stop).values()):
+                if not any(self._call_with_timeout(left, stop).values()):
                     break
                 time.sleep(0.05)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except (StreamclfError, MemoryError):
@@ -173,31 +176,34 @@ class ClusterBackend:
         return bool(self._client.status == "running")
 
     def _wait_for_workers(self, least: int, done: threading.Event | None = None) -> None:
-        deadline, done = time.monotonic() + self._patience, done or threading.Event()
+        deadline, done = time.monotonic() + self._worker_wait, done or threading.Event()
         while len(workers := self._client.nthreads()) < least and not done.wait(0.1):
             if time.monotonic() > deadline:
                 had = f"{len(workers)} of the {least} workers wanted" if workers else "no workers"
                 raise TransientError(
-                    f"The cluster at {self._address} had {had} for {self._patience:g} s. "
+                    f"The cluster at {self._address} had {had} for {self._worker_wait:g} s. "
                     "Start them, or wait longer with DASK_STREAMCLF__WORKER_WAIT=10m, and run the "
                     "same command again."
                     + (" An adaptive cluster needs no --workers." if least > 1 else "")
                 )
-        self.slots = max(1, sum(workers.values()))
+        self.concurrency = max(1, sum(workers.values()))
         self._check_workers(list(workers))
 
     def _check_workers(self, addresses: list[str]) -> None:
-        """One that is too busy to answer is asked again later; each task also checks for itself."""
+        """Check workers' versions. A busy one is asked later, and each task checks as well."""
         with suppress(TimeoutError):
-            self._ask(_STOP_WAIT_SECONDS, self._versions.check_workers, addresses)
+            self._call_with_timeout(_STOP_WAIT_SECONDS, self._versions.check_workers, addresses)
 
-    def _ask(self, seconds: float, *call: Any) -> Any:
-        """A worker that has just died gives no answer, and would hold up the others' for long."""
+    def _call_with_timeout(self, seconds: float, *call: Any) -> Any:
+        """Run a coroutine with a time limit, since a worker that has died never answers."""
         return self._client.sync(*call, callback_timeout=seconds)
 
 
 class Versions:
-    """Its checks run on the client's event loop."""
+    """Checks that a cluster can run this client's work. It runs on the client's event loop.
+
+    The requests carry no code, since bytecode from another Python would crash a worker.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -237,7 +243,7 @@ class Versions:
 
 
 def _require_build(who: str, answer: str | ImportError | AttributeError) -> None:
-    """Releases before 0.2.0 have no `BUILD`."""
+    """Refuse another build. An `AttributeError` comes from a release that has no `BUILD`."""
     if isinstance(answer, AttributeError):
         answer = "of an earlier release"
     require_version(who, "streamclf", answer if isinstance(answer, str) else None, build())

@@ -20,7 +20,7 @@ _LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def seceded() -> Iterator[None]:
-    """Inside a Dask task, gives up its thread: the tasks that it waits for may need that one."""
+    """Give up the thread of the calling Dask task, since the tasks it awaits may need it."""
     with ExitStack() as stack:
         try:
             secede()
@@ -41,7 +41,7 @@ def connect(address: str, least_workers: int) -> Iterator[ClusterBackend]:
 
 
 def _close_quietly(client: Client) -> None:
-    """A client that is trying to reconnect logs a traceback when it is closed."""
+    """Close a client without the traceback that it logs if it is trying to reconnect."""
     logger = logging.getLogger("distributed.client")
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -86,7 +86,7 @@ def local_processes(count: int) -> Iterator[ClusterBackend]:
             "This process, like a Dask worker's, may start no others. Use --scheduler threads."
         )
     with ExitStack() as stack:
-        with _deaf_to_ctrl_c():
+        with _blocking_sigint():
             processes = stack.enter_context(_local_cluster(count))
         cluster = ClusterBackend(
             stack.enter_context(Client(processes, set_as_default=False)), count
@@ -110,9 +110,9 @@ def _local_cluster(count: int) -> LocalCluster:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal interrupts the workers too. Started here, they leave the stopping to us."""
-    resource_tracker.ensure_running()  # which would lift the mask when it starts
+def _blocking_sigint() -> Iterator[None]:
+    """Block Ctrl-C in the workers started here, so that the client can stop them in order."""
+    resource_tracker.ensure_running()  # Starting it later would unblock the signal.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield

@@ -15,7 +15,7 @@ from streamclf.sources.deferred import Deferred
 
 
 class _Nodes(dict[Any, Any]):
-    """Tasks with a name of their own. A client would else pickle each one to hash the graph."""
+    """A graph with a name as its token, so that a client need not pickle each task to hash it."""
 
     name: str
 
@@ -31,7 +31,7 @@ class _Argument(NamedTuple):
 
 
 class TaskGraph:
-    """A leaf gives the merge of its run's results, or with `as_lists` all of them."""
+    """A task for each run of items, which merges its results or, with `as_lists`, lists them."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class TaskGraph:
             self.nodes[key] = Task(key, _run, TaskRef(work), sealed, as_lists, *arguments)
 
     def merge_results(self, fan_in: int = 2) -> None:
-        """Any power of two gives the tree of `merged`, so the items' order fixes the rounding."""
+        """Add merge tasks. Any `fan_in` that is a power of two rounds exactly as `merged` does."""
         depth = 0
         while len(self.results) > 1:
             level, depth, self.results = self.results, depth + 1, []
@@ -70,7 +70,7 @@ class TaskGraph:
                 self.results.append(key if len(group) > 1 else group[0])
 
     def _mark_deferred(self, items: list[Any]) -> tuple[list[Any], list[Any]]:
-        """The items with marks for what the graph must make first, and the nodes that make it."""
+        """Replace each `Deferred` with an `_Argument`, and list the nodes that compute them."""
         nodes: dict[int, tuple[int, Any]] = {}
 
         def mark(item: Deferred) -> _Argument:
@@ -84,7 +84,7 @@ class TaskGraph:
 
 
 def is_computed(item: Any) -> bool:
-    """Whether it holds a block of a Dask collection, which its task must hold from the start."""
+    """Whether an item needs a block of a Dask collection, which Dask passes to its task."""
     if type(item) in (list, tuple):
         return any(map(is_computed, item))
     return isinstance(item, Deferred) and bool(item.graph)
@@ -118,7 +118,7 @@ def lazy_array(
     rows: Sequence[int | None],
     empty: Array,
 ) -> Any:
-    """One chunk a shard, with `rows` rows where that is known, shaped and typed as `empty`."""
+    """Return `work` on each shard as a chunk of a Dask array, shaped and typed as `empty`."""
     import dask.array as da
 
     if not shards:

@@ -45,7 +45,7 @@ def core_limit(proc: Path) -> float:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """None at all if a file is absent, or says `max` or -1 for no limit."""
+    """Read the files' numbers. Return none if a file is absent, or says `max` or -1."""
     with suppress(OSError, ValueError):
         numbers = [int(word) for file in files for word in file.read_text().split()]
         return numbers if min(numbers) > 0 else []

@@ -1,7 +1,8 @@
 """Lets a task hand a piece of its work to the worker whose cache suits it.
 
-This only saves loading. Whatever a peer does not answer, for any reason, the task does itself.
-A subtask would need the task to give up its slot, and the limit on memory counts on the slots.
+This only saves loading data. If a peer does not answer, the task does the piece itself.
+Dask subtasks are not used: the task would have to secede, and then too many tasks would share
+the memory limit.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from streamclf.runtime.tasks import Sealed
 T = TypeVar("T")
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 300  # as long as Dask waits for a silent worker
-_SHUNNED_SECONDS = 60
+_AVOID_SECONDS = 60
 _failed_at: dict[str, float] = {}
 
 
@@ -59,8 +60,9 @@ class WorkerPeers:
 
 
 async def _answer(worker: Any, address: str, work: tasks.SharedFunction, item: Any) -> Any:
-    shunned = time.monotonic() - _failed_at.get(address, -_SHUNNED_SECONDS) < _SHUNNED_SECONDS
-    if address != worker.address and not shunned:
+    """Run a piece on the peer at `address`, or here if that peer fails or failed lately."""
+    avoided = time.monotonic() - _failed_at.get(address, -_AVOID_SECONDS) < _AVOID_SECONDS
+    if address != worker.address and not avoided:
         call = {"function": pickle.dumps(_serve), "args": pickle.dumps((work, Sealed(item)))}
         link = rpc(address, timeout=_CONNECT_SECONDS, connection_args=worker.connection_args)
         try:
@@ -72,7 +74,7 @@ async def _answer(worker: Any, address: str, work: tasks.SharedFunction, item: A
 
 
 async def _serve(work: tasks.SharedFunction, item: Sealed, dask_worker: Any) -> Any:
-    """A task's own pieces wait here too, so no more run at once than the worker has slots."""
+    """Run a piece on this worker, in a pool that has as many threads as the worker."""
 
     def run() -> Any:
         work.check_versions()

@@ -1,11 +1,11 @@
-"""Whom a job tells how far it has come."""
+"""The interface through which a job reports its progress."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. The terminal's own is in `report`."""
+    """Reports nothing. `report.progress.TerminalProgress` overrides it to print."""
 
     @contextmanager
     def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
@@ -13,4 +13,4 @@ class Progress:
         yield lambda amount: None
 
     def tell(self, message: str) -> None:
-        """Something that cannot wait for the result."""
+        """Report a message at once, without waiting for the job's result."""

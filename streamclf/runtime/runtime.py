@@ -25,7 +25,7 @@ from streamclf.sources.memory import MemoryCatalog
 
 T = TypeVar("T")
 _ROWS_FOR_BLAS_THREADS = 20_000
-_SMALL_BYTES = 4 << 20  # one shard
+_SMALL_BYTES = 4 << 20  # Data in memory up to this size is one shard.
 _CLUSTER_FAN_IN = 8
 Rows = Sequence[int | None] | None  # each item's rows, for the progress bar
 
@@ -41,8 +41,10 @@ class RunOptions:
 
 
 class Backend(Protocol):
+    """A scheduler that can run a `TaskGraph`: local threads, or a cluster."""
+
     distributed: bool
-    slots: int  # tasks at once, in all
+    concurrency: int  # tasks at once, in all
     threads: int  # tasks at once in one process
     memory: int  # a process's bytes, unless the user says otherwise
     peers: Any  # a cluster's workers, if it has several
@@ -53,8 +55,9 @@ class Backend(Protocol):
 
 
 class Runtime:
-    """Items, or lists within them, may be `Deferred`: the work then gets their values.
+    """Runs a job's work on its items, within a memory budget, and reports progress.
 
+    Items, or lists within them, may be `Deferred`: the work then gets their values.
     Many items are joined into runs, a task each, which changes no result.
     """
 
@@ -62,7 +65,7 @@ class Runtime:
         self, backend: Backend, memory_limit: int | None, progress: Progress, small: bool = False
     ) -> None:
         self._backend, self._small = backend, small and not backend.distributed
-        self.slots, self.distributed = backend.slots, backend.distributed
+        self.slots, self.distributed = backend.concurrency, backend.distributed
         self.budget = MemoryBudget(memory_limit or backend.memory, backend.threads)
         self.progress, self.peers = progress, backend.peers
 
@@ -76,14 +79,14 @@ class Runtime:
     ) -> T:
         """The merge of the summaries of one or more items.
 
-        With more items than slots, a task must have room for about ten summaries.
+        With more items than can run at once, a task must have room for about ten summaries.
         """
         return self._run(self._backend.compute, work, items, title, rows, merge=True)[0]
 
     def persist(
         self, work: Callable[[Any], Any], items: Sequence[Any], title: str, rows: Rows = None
     ) -> list[Any]:
-        """As `map`, but the results stay where they are made, as items for later work."""
+        """Run the work and leave the results on the workers, as items for later work."""
         return self._run(self._backend.persist, work, items, title, rows)
 
     def mapper(self, title: str) -> Mapper:
@@ -103,7 +106,7 @@ class Runtime:
         # Cores that no task would use go to BLAS, unless its threads would cost more than the work.
         spare = not self.distributed and sum(amounts) >= _ROWS_FOR_BLAS_THREADS
         blas_threads = max(1, self.slots // len(items)) if spare else 1
-        # The rows of small data are only shared out where the work on them is dear.
+        # Small data is cut into several counted items only if the work is worth a thread pool.
         shared_out = counted and len(items) > 1 and self.slots > 1
         with self.progress.stage(title, sum(amounts), "rows" if counted else "tasks") as advance:
             if self._small and not shared_out and not any(map(is_computed, items)):
@@ -111,9 +114,10 @@ class Runtime:
                 with tasks.listening(function.graph_name, advance):
                     result = tasks.run_all(function, items, amounts, as_list=not merge)
                 return [result] if merge else result
-            # The backend's slots, and not ours, follow a cluster that grows.
-            length = run_length(len(items), self._backend.slots)
-            length = 1 if length > 1 and any(map(is_computed, items)) else length
+            # The backend's count is used because it follows a cluster that grows.
+            length = run_length(len(items), self._backend.concurrency)
+            if length > 1 and any(map(is_computed, items)):
+                length = 1  # A longer run would hold many Dask blocks in memory at once.
             graph = TaskGraph(title, work, items, amounts, blas_threads, length, as_lists=not merge)
             if not merge:
                 return _members(run(graph, advance), length)[: len(items)]
@@ -123,6 +127,7 @@ class Runtime:
 
 
 def _members(runs: Sequence[Any], length: int) -> list[Any]:
+    """Flatten the runs' results into one for each item. The last run may add spare ones."""
     members: list[Any] = []
     for run in runs:
         is_held = isinstance(run, Deferred)
@@ -132,15 +137,15 @@ def _members(runs: Sequence[Any], length: int) -> list[Any]:
 
 @contextmanager
 def start(execution: RunOptions, source: object = None) -> Iterator[Runtime]:
-    """If the job's `source` is small and in memory, the work stays in the caller's thread."""
+    """Open a job's runtime. If `source` is small and in memory, the caller's thread works."""
     limit = parse_limit(execution.memory_limit)
     if execution.workers is not None:
         check_count("--workers", execution.workers, 1, 100_000)
     size = source.table.get_total_buffer_size() if isinstance(source, MemoryCatalog) else None
     small = size is not None and size <= _SMALL_BYTES
     # Rows that a Dask task holds are on the cluster already.
-    stays = small or (size is not None and _from_distributed("get_worker") is not None)
-    with _backend(execution.scheduler, execution.workers, stays) as backend:
+    is_local = small or (size is not None and _from_distributed("get_worker") is not None)
+    with _backend(execution.scheduler, execution.workers, is_local) as backend:
         runtime = Runtime(backend, limit, execution.progress, small)
         try:
             yield runtime
@@ -150,10 +155,10 @@ def start(execution: RunOptions, source: object = None) -> Iterator[Runtime]:
 
 
 @contextmanager
-def _backend(scheduler: str | None, workers: int | None, stays: bool) -> Iterator[Backend]:
-    """A job that `stays` uses a cluster only if it is given as the `scheduler`."""
+def _backend(scheduler: str | None, workers: int | None, is_local: bool) -> Iterator[Backend]:
+    """Choose the scheduler. A job that `is_local` ignores an active or configured cluster."""
     client = None
-    if scheduler is None and not stays:
+    if scheduler is None and not is_local:
         client, scheduler = _from_distributed("default_client"), _configured_address()
     if client is None and (not scheduler or scheduler == "threads"):
         worker = None if scheduler else _from_distributed("get_worker")
@@ -186,7 +191,7 @@ def _configured_address() -> str | None:
 
 
 def _from_distributed(finder: str) -> Any:
-    """The active client or the running task's worker. Without the slow import there is neither."""
+    """Call `default_client` or `get_worker`, if `distributed` (a slow import) is loaded."""
     find = getattr(sys.modules.get("distributed"), finder, None)
     try:
         return find and find()
@@ -195,12 +200,13 @@ def _from_distributed(finder: str) -> Any:
 
 
 class ThreadBackend:
+    """Dask's threaded scheduler with `count` threads, in a process that `jobs` jobs share."""
+
     distributed = False
     peers = None
 
     def __init__(self, count: int, memory: int, jobs: int = 1) -> None:
-        """`jobs` such as this one share the process."""
-        self.slots, self.threads, self.memory = count, count * jobs, memory
+        self.concurrency, self.threads, self.memory = count, count * jobs, memory
 
     def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         from dask.local import get_async
@@ -208,10 +214,10 @@ class ThreadBackend:
         # Leaving this block waits for running tasks, so none is still writing after a failure.
         with (
             tasks.listening(graph.name, advance),
-            ThreadPoolExecutor(self.slots, "streamclf") as pool,
+            ThreadPoolExecutor(self.concurrency, "streamclf") as pool,
         ):
             try:
-                return list(get_async(pool.submit, self.slots, graph.nodes, graph.results))
+                return list(get_async(pool.submit, self.concurrency, graph.nodes, graph.results))
             except BaseException:
                 tasks.stop(graph.name)
                 raise

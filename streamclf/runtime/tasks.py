@@ -29,14 +29,14 @@ _current = threading.local()
 _listeners: dict[str, Callable[[int], None]] = {}
 # Enough tasks to even out the workers' loads, to show progress and to make a cluster grow,
 # and few enough that a pass costs the scheduler seconds.
-_TASKS_A_SLOT, _TASKS = 32, (128, 1024)
-_FEW_TASKS_A_SLOT = 4
+_TASKS_PER_THREAD, _TASKS = 32, (128, 1024)
+_FEW_TASKS_PER_THREAD = 4
 
 
 class Sealed:
-    """The scheduler passes it on unread, and a worker checks its versions before it reads it.
+    """A value that crosses a cluster as pickled bytes, and is never pickled within a process.
 
-    Within one process nothing is pickled.
+    The scheduler passes it on unread, and a worker checks its versions before it opens it.
     """
 
     def __init__(self, value: Any, is_pickled: bool = False) -> None:
@@ -91,8 +91,8 @@ def run_all(
     work: SharedFunction, items: Sequence[Any], amounts: Sequence[int], as_list: bool
 ) -> Any:
     """The results for a run of items, or their merge."""
-    work.function.open()  # first, since it may load a further BLAS
-    with _counted(work):
+    work.function.open()  # Unpickling may load another BLAS, which must be limited too.
+    with _limiting_blas(work):
         results = (run(work, *pair) for pair in zip(items, amounts, strict=True))
         return list(results) if as_list else merged(results)
 
@@ -112,6 +112,7 @@ def run(work: SharedFunction, item: Any, amount: int) -> Any:
 
 @contextmanager
 def listening(graph_name: str, advance: Callable[[int], None]) -> Iterator[None]:
+    """Send the progress of a graph that runs in this process to `advance`."""
     _listeners[graph_name] = advance
     try:
         yield
@@ -140,8 +141,8 @@ def stop(graph_name: str) -> int:
 
 
 @contextmanager
-def _counted(work: SharedFunction) -> Iterator[None]:
-    """BLAS's thread count is the process's, so the first task sets it and the last restores it."""
+def _limiting_blas(work: SharedFunction) -> Iterator[None]:
+    """Count a running task. BLAS's limit is global, so the first sets it and the last resets it."""
     with _lock:
         if not _running:
             _blas_limits.append(_blas().limit(limits=work.blas_threads))
@@ -161,7 +162,7 @@ _controllers: dict[bool, Any] = {}
 
 
 def _blas() -> Any:
-    """Finding the loaded libraries is slow, and only SciPy brings a further one."""
+    """Return a cached controller. Finding libraries is slow, and only SciPy adds another BLAS."""
     from threadpoolctl import ThreadpoolController
 
     with_scipy = "scipy.linalg" in sys.modules
@@ -170,18 +171,20 @@ def _blas() -> Any:
     return _controllers[with_scipy]
 
 
-def run_length(items: int, slots: int) -> int:
-    """A power of two, so that each run is a whole branch of the tree of `merged`."""
+def run_length(items: int, concurrency: int) -> int:
+    """Choose the items in a task: a power of two, so that it is a branch of `merged`'s tree."""
 
     def count(length: int) -> int:
         return -(-items // length)
 
     def duration(length: int) -> int:
-        return -(-count(length) // slots) * length
+        return -(-count(length) // concurrency) * length
 
-    length, wanted = 1, min(max(_TASKS_A_SLOT * slots, _TASKS[0]), _TASKS[1])
+    length, wanted = 1, min(max(_TASKS_PER_THREAD * concurrency, _TASKS[0]), _TASKS[1])
     while count(length) > wanted:
-        if count(length) <= _FEW_TASKS_A_SLOT * slots and duration(2 * length) > duration(length):
+        if count(length) <= _FEW_TASKS_PER_THREAD * concurrency and duration(2 * length) > duration(
+            length
+        ):
             break  # longer runs would leave cores idle
         length *= 2
     return length
