@@ -1,12 +1,10 @@
-"""What all the estimators share: the options of φ, and the methods that run the jobs."""
+"""The parameters that all estimators share, and the methods that fit, update and save them."""
 
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,48 +12,35 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from streamclf.api.inputs import EstimatorInput, interpret, only_row
-from streamclf.api.wording import python_errors
+from streamclf.api.inputs import (
+    EstimatorInput,
+    Names,
+    Path,
+    as_names,
+    interpret,
+    run_options,
+)
+from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.arrays import Array, Json
-from streamclf.errors import DataError, StreamclfWarning, UsageError
+from streamclf.errors import DataError, UsageError
 from streamclf.expressions.names import names
 from streamclf.features.options import several
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
 from streamclf.jobs.fit import fit
-from streamclf.jobs.gates import enforce
-from streamclf.jobs.predict.columns import OutputColumns
-from streamclf.jobs.predict.job import predict
 from streamclf.jobs.update import update
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import options_class, predictor_class
-from streamclf.options import Flag, check_switch, flag
+from streamclf.options import Flag, check_switch
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.pages import displayed
-from streamclf.results import JobLog, Result
+from streamclf.results import Result
 from streamclf.rows.options import RowOptions
 from streamclf.rows.target import ARRAY_COLUMNS, NULL_LABEL
-from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
-from streamclf.scoring import answers
 from streamclf.scoring.matching import only_vector
-from streamclf.scoring.one_row import RowScorer
-from streamclf.scoring.scorer import ScoredBatch, Scorer
-from streamclf.scoring.transforming import transform
 from streamclf.sources.memory import MATRIX_COLUMN
-
-Path = str | os.PathLike[str]
-Names = Sequence[str] | str
-
-
-def _has_probabilities(estimator: Estimator) -> bool:
-    model = getattr(estimator, "_model", None)
-    if model is None and estimator._probabilistic():
-        return True
-    if model is not None and (model.predictor.has_probabilities or model.policy.calibrated):
-        return True
-    raise AttributeError("These scores are not probabilities: use decide(X, y, calibrate=True).")
 
 
 def _merges_rows(estimator: Estimator) -> bool:
@@ -91,7 +76,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     memory_limit: int | str | None = None
     verbose: bool = False
 
-    _name: ClassVar[str]  # the model's line in the table
+    _name: ClassVar[str]  # the model's key in `models.table.MODELS`
 
     @python_errors
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -104,7 +89,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Take in more rows. `classes` need not be given; if it is, y may hold no others."""
         if not self.__sklearn_is_fitted__():
             return self._fit(X, y, sample_weight, provisional=True, allowed=classes)
-        return self._update(self._given(X, y, sample_weight), classes)
+        return self._update(self._checked_input(X, y, sample_weight), classes)
 
     @python_errors
     def update(
@@ -123,101 +108,16 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         check_switch("--sync", sync)
         check_switch("--drop-rule", drop_rule)
-        return self._update(self._given(X, y, sample_weight), None, bool(sync), bool(drop_rule))
-
-    @python_errors
-    def predict(self, X: Any) -> Any:
-        """The class of each row; None where the decision rule abstains."""
-        self._check_fitted()
-        values = self._outcomes()
-        return self._answer(X, partial(answers.labels, values), values[:0])
-
-    @python_errors
-    def predict_one(self, record: Mapping[str, Any]) -> Any:
-        """The class of one row, given as raw values by column name. Times may be ISO text."""
-        scorer, scored = self._score_record(record)
-        value = self._outcomes()[scorer.decide(scored.scores)[0]]
-        return value.item() if isinstance(value, np.number | np.bool_) else value
-
-    @available_if(_has_probabilities)
-    @python_errors
-    def predict_proba_one(self, record: Mapping[str, Any]) -> Array:
-        """The probabilities of one such row."""
-        scorer, scored = self._score_record(record)
-        return scorer.probabilities(scored.scores)[0]
-
-    @python_errors
-    def decision_function(self, X: Any) -> Any:
-        """Each class's score, the largest winning; with two classes, s₁ - s₀."""
-        self._check_fitted()
-        if len(self.classes_) == 2:
-            return self._answer(X, answers.margin, np.empty(0))
-        return self._answer(X, answers.scores, np.empty((0, len(self.classes_))))
-
-    @available_if(_has_probabilities)
-    @python_errors
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's probability, in the order of `classes_`."""
-        self._check_fitted()
-        return self._answer(X, answers.probabilities, np.empty((0, len(self.classes_))))
-
-    @python_errors
-    def predict_embedded(self, X: Any) -> Any:
-        """The vector ŷ that a square-loss model fits to each row."""
-        self._check_fitted()
-        psi = self._model.predictor.constellation
-        if psi is None:
-            raise UsageError("Only a model fitted on square loss predicts an embedded vector.")
-        return self._answer(X, answers.embedded, np.empty((0, psi.shape[1])))
-
-    @python_errors
-    def transform(self, X: Any) -> Any:
-        """x = φ(row) for each row: a CSR matrix if there are hashed or sparse columns.
-
-        `transform(X) @ coef_.T + intercept_` is a linear model's output.
-        """
-        data, log = self._given(X).data, JobLog("transform")
-        matrix = transform(self._model, data, self._execution(), log)
-        pass_on(log.warnings)
-        return matrix
-
-    @python_errors
-    def predict_to(
-        self,
-        X: Any,
-        path: Path,
-        *,
-        keep: Names = (),
-        proba: bool = False,
-        scores: bool = False,
-        embedded: bool = False,
-        top: int | None = None,
-        reasons: int | None = None,
-        neighbors: bool = False,
-        partition_by: Names = (),
-        require: Names = (),
-        overwrite: bool = False,
-    ) -> Result:
-        """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
-        switches = {"proba": proba, "scores": scores, "embedded": embedded, "neighbors": neighbors}
-        for name, value in (switches | {"overwrite": overwrite}).items():
-            check_switch(flag(name), value)
-        data = self._given(X).data
-        keys = as_names(partition_by)
-        wanted = OutputColumns(
-            as_names(keep), top=top, reasons=reasons, partition_by=keys, **switches
+        return self._update(
+            self._checked_input(X, y, sample_weight), None, bool(sync), bool(drop_rule)
         )
-        url, execution = os.fspath(path), self._execution()
-        result = predict(self._model, data, url, wanted, execution, overwrite, require)
-        pass_on(result.warnings)
-        return enforce(displayed(result))
 
     @python_errors
     def save(self, path: Path, *, overwrite: bool = False) -> None:
         """Write the model's folder, which `load` and the command line open."""
         self._check_fitted()
         check_switch("--overwrite", overwrite)
-        # A model that was built on a stored one would undo what has since been added to that.
+        # Saving over the folder that the model came from must not undo another job's update.
         origin = getattr(self, "_origin", None) if overwrite and not self._model.checksum else None
         stored = save_model(self._model, os.fspath(path), overwrite, *(origin or ()))
         self._origin = stored.checksum, stored.folder
@@ -249,11 +149,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self
 
     def _update(
-        self,
-        given: EstimatorInput,
-        allowed: Any = None,
-        sync: bool = False,
-        drop_rule: bool = False,
+        self, given: EstimatorInput, allowed: Any, sync: bool = False, drop_rule: bool = False
     ) -> Self:
         fitted, data = self._model.settings, given.data
         if self._fit_parameters() != self._fitted_with:
@@ -262,11 +158,8 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             if new not in (None, old, *ARRAY_COLUMNS) and old not in ARRAY_COLUMNS:
                 raise UsageError(f"The model was fitted with {old!r}, not {new!r}. Fit it afresh.")
         named = {fitted.label, fitted.weight, given.label, given.weight}
-        if (
-            self._model.predictor.update_method == "refit"
-            and not sync
-            and named & set(ARRAY_COLUMNS)
-        ):
+        rereads = self._model.predictor.update_method == "refit" and not sync
+        if rereads and named & set(ARRAY_COLUMNS):
             raise DataError(
                 "An update of this model reads all its rows again, so it needs files that hold y "
                 "and sample_weight as columns. Fit it again on all the rows."
@@ -289,7 +182,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return {name: declared[name] for name in self._get_param_names() if name in declared}
 
     def _adopt(self, model: FittedModel, result: Result | None = None) -> None:
-        """Become the fitted face of this model."""
+        """Take this as the fitted model, and set the attributes that end in an underscore."""
         self._model, self._fitted_with = model, self._fit_parameters()
         if model.folder:
             self._origin = model.checksum, model.folder
@@ -304,7 +197,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         if result is not None:
             unlabelled = result.dropped.get(NULL_LABEL)
             dropped = [f"{unlabelled:,} rows have no label and were dropped."] if unlabelled else []
-            pass_on([*result.warnings, *dropped])
+            issue_warnings([*result.warnings, *dropped])
 
     def _forget(self) -> None:
         for name in [n for n in vars(self) if n.endswith("_") or n in ("_model", "_origin")]:
@@ -320,8 +213,8 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
                 options[name] = several(value) if declared.parse is several else value
         return FitSettings.of(self._name, options)
 
-    def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
-        """Input for the fitted model."""
+    def _checked_input(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
+        """Interpret X, y and weights, and check that X's shape suits the fitted model."""
         self._check_fitted()
         given = interpret(X, y, sample_weight)
         vector = only_vector(self._model.encoder)
@@ -338,33 +231,9 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _label(self, given: EstimatorInput) -> str:
         return self._model.label(given.label, "So y must be given here too.")
 
-    def _answer(self, X: Any, of_rows: answers.Answer, empty: Array) -> Any:
-        is_unplanned = self.scheduler is None and self.workers is None and not self.verbose
-        if is_unplanned and (row := only_row(X)) is not None:
-            one = RowScorer.of(self._model, self.memory_limit)
-            found = one.score_plain(row)
-            if found and not found[1]:  # any warning is the job's to word
-                return np.concatenate([empty, of_rows(one.scorer, found[0])])
-        data, log = self._given(X).data, JobLog("predict")
-        answer = answers.answer(self._model, data, of_rows, empty, self._execution(), log)
-        pass_on(log.warnings)
-        return answer
-
-    def _score_record(self, record: Mapping[str, Any]) -> tuple[Scorer, ScoredBatch[Any]]:
-        self._check_fitted()
-        one = RowScorer.of(self._model, self.memory_limit)
-        scored, messages = one.score_record(record)
-        pass_on(messages)
-        return one.scorer, scored
-
     def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():  # since scikit-learn's check is slow for one row
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is too slow for one row.
             check_is_fitted(self)
-
-    def _outcomes(self) -> Array:
-        """Each class's value, and last None if the rule may abstain."""
-        abstains = self._model.policy.abstains
-        return np.append(self.classes_.astype(object), [None]) if abstains else self.classes_
 
     def _execution(self) -> RunOptions:
         return run_options(self.scheduler, self.workers, self.memory_limit, self.verbose)
@@ -372,12 +241,8 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _destination(self) -> ModelDestination:
         return ModelDestination()
 
-    def _probabilistic(self) -> bool:
-        """Whether a fit under these parameters will have probabilities."""
-        return getattr(self, "loss", None) != "square" and getattr(self, "embedding", None) is None
-
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle or a deep copy holds the model's arrays, and so outlives their folder."""
+        """Load the model's arrays, so that a pickle or a deep copy outlives their folder."""
         state = dict(super().__getstate__())
         if model := state.get("_model"):
             predictor, (values, parts) = model.predictor, model.predictor.state()
@@ -407,33 +272,12 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def run_options(
-    scheduler: str | None, workers: int | None, memory_limit: int | str | None, verbose: bool
-) -> RunOptions:
-    from streamclf.report.progress import TerminalProgress
-
-    return RunOptions(
-        scheduler, workers, memory_limit, TerminalProgress() if verbose else Progress()
-    )
-
-
-def pass_on(messages: Iterable[str]) -> None:
-    """A job's warnings, as Python's."""
-    for message in messages:
-        warnings.warn(message, StreamclfWarning, stacklevel=4)
-
-
 def _loaded(parts: Mapping[str, Part]) -> dict[str, Part]:
     return {name: MemoryPart(part.load()) for name, part in parts.items()}
 
 
-def as_names(given: Names) -> tuple[str, ...]:
-    if not isinstance(given, Iterable):
-        raise UsageError(f"Give names as a list, or as one text with commas, not {given!r}.")
-    return names(given) if isinstance(given, str) else tuple(map(str, given))
-
-
 def _within_classes(model: FittedModel, allowed: Any) -> FittedModel:
+    """Return the model, unless it has a class that `partial_fit`'s `classes` does not list."""
     if allowed is not None:
         known = {model.classes.find(value) for value in np.asarray(allowed).tolist()}
         if others := [text for k, text in enumerate(model.classes.texts) if k not in known]:

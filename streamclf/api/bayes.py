@@ -1,6 +1,7 @@
 """The Bayes classifier of a known distribution."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamclf.models.known_distribution import BayesRisk, KnownDistribution
 from streamclf.options import check_count, check_number
 
 
+@dataclass(eq=False, repr=False)
 class BayesClassifier(ClassifierMixin, BaseEstimator):
     """Predicts the class with the largest πₖ f(x | k), which no classifier beats. It needs no fit.
 
@@ -24,11 +26,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     or (n,) in one dimension.
     """
 
-    def __init__(
-        self, priors: Sequence[float] | Mapping[Any, float], densities: Sequence[Any] | Mapping
-    ) -> None:
-        self.priors = priors
-        self.densities = densities
+    priors: Sequence[float] | Mapping[Any, float]
+    densities: Sequence[Any] | Mapping
 
     @property
     def classes_(self) -> Array:
@@ -41,23 +40,23 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class of each row."""
-        known, x = self._possible(X)
+        known, x = self._checked(X)
         return self.classes_[known.scores(x).argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Floats:
         """The posteriors ηₖ(x) = P[class k | x]."""
-        known, x = self._possible(X)
+        known, x = self._checked(X)
         return known.posteriors(x)
 
     def decision_function(self, X: Any) -> Floats:
         """log πₖ f(x | k) for each class; with two, the second's less the first's."""
-        known, x = self._possible(X)
+        known, x = self._checked(X)
         scores = known.scores(x)
         return scores[:, 1] - scores[:, 0] if len(known.priors) == 2 else scores
 
     def likelihood_ratio(self, X: Any) -> Floats:
         """f(x | 1) / f(x | 0), for two classes. The second wins where it exceeds π₀/π₁."""
-        known, x = self._possible(X)
+        known, x = self._checked(X)
         if len(known.priors) != 2:
             raise UsageError("A likelihood ratio needs two classes. Use predict_proba.")
         logs = known.log_densities(x)
@@ -111,7 +110,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise UsageError(f"The priors add up to {priors.sum():g}. Make them add up to 1.")
         return KnownDistribution.of(priors / priors.sum(), [self.densities[k] for k in classes])
 
-    def _possible(self, X: Any) -> tuple[KnownDistribution, Floats]:
+    def _checked(self, X: Any) -> tuple[KnownDistribution, Floats]:
         known = self._distribution()
         try:
             x = np.asarray(np.ma.asarray(X, np.float64).filled(np.nan))
@@ -123,7 +122,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise DataError(
                 f"X has shape {x.shape}, and the densities need (n, {known.dimension})."
             )
-        for row in np.flatnonzero(~np.isfinite(x).all(axis=1))[:1]:
+        if not (finite := np.isfinite(x).all(axis=1)).all():
+            row = finite.argmin()
             raise DataError(f"Row {row:,} of X is {x[row].tolist()}. Give finite numbers.")
         known.require_possible(x)
         return known, x

@@ -1,21 +1,110 @@
-"""The class that each model's estimator extends: it adds `evaluate` to the rest."""
+"""The base class of the estimators, with `decide` and `evaluate`."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from streamclf.api.base import pass_on
-from streamclf.api.deciding import DecideMixin
-from streamclf.api.wording import python_errors
+import numpy as np
+
+from streamclf.api.predicting import PredictingEstimator
+from streamclf.api.wording import issue_warnings, python_errors
+from streamclf.errors import UsageError
+from streamclf.jobs.decide.job import decide
+from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.evaluate.advice import unknown_class_warnings
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.show import describe
+from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.pages import displayed, model_page
 from streamclf.results import Result
+from streamclf.scoring import answers
 
 
-class Classifier(DecideMixin):
+class Classifier(PredictingEstimator):
+    """The base of each model's estimator. It adds decision rules and evaluation."""
+
+    @python_errors
+    def decide(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        costs: Any = None,
+        priors: str | Mapping[Any, float] | None = None,
+        error_weights: str | Mapping[Any, float] | None = None,
+        minimax: bool = False,
+        max_false_alarm: float | None = None,
+        min_precision: float | None = None,
+        max_alerts: float | None = None,
+        confidence: float | None = None,
+        threshold: float | None = None,
+        positive: Any = None,
+        calibrate: bool = False,
+        abstain_below: float | None = None,
+        coverage: float | None = None,
+        per_class: bool = False,
+        sample_weight: Any = None,
+    ) -> Self:
+        """A new estimator with the same predictor under another rule, as `streamclf decide`.
+
+        Its `result_` reports the rule. X and y are rows that were not in the fit: the guarantees,
+        `minimax` and `calibrate` need them, and `max_alerts` only X.
+
+        Parameters
+        ----------
+        costs : a table file, {true: {predicted: cost}}, or a (K, K) array, true class by row.
+        priors : "uniform", or each class's share; it may join `costs`.
+        error_weights : "balanced", or Cₖ by class, to minimise Σ Cₖ·P[wrong | class k].
+        minimax : make the worst class's error rate least.
+        max_false_alarm, min_precision, max_alerts : a threshold that keeps this rate or share.
+        confidence : of those guarantees, 0.95 by default.
+        threshold : flag where the positive class's probability is above this.
+        positive : the class that a threshold flags.
+        coverage, per_class : sets that hold the true class this often; see `predict_set`.
+        calibrate : fit probabilities to the scores.
+        abstain_below : predict None where the likeliest class is less likely than this.
+        """
+        self._check_fitted()
+        asked = DecideOptions(
+            costs=costs,
+            priors=priors,
+            error_weights=error_weights,
+            minimax=minimax,
+            max_false_alarm=max_false_alarm,
+            min_precision=min_precision,
+            max_alerts=max_alerts,
+            confidence=confidence,
+            threshold=threshold,
+            coverage=coverage,
+            per_class=per_class,
+            calibrate=calibrate,
+            abstain_below=abstain_below,
+            positive=positive,
+        )
+        data = None
+        if X is not None:
+            given = self._checked_input(X, y, sample_weight)
+            label = self._label(given) if asked.needs_labels else given.label
+            data, asked = given.data, replace(asked, label=label, weight=given.weight)
+        elif y is not None or sample_weight is not None:
+            raise UsageError("y and sample_weight apply only to X, and none is given.")
+        model, result = decide(self._model, data, asked, self._execution(), ModelDestination())
+        decided = copy.copy(self)
+        if positive is not None:
+            decided.positive = positive
+        decided._adopt(model, result)
+        return decided
+
+    @python_errors
+    def predict_set(self, X: Any) -> Any:
+        """(n, K) booleans: which of `classes_` each row's set holds, after `decide(coverage=)`."""
+        self._check_fitted()
+        if self._model.policy.sets is None:
+            raise UsageError("The model has no sets. Get some with decide(X, y, coverage=0.9).")
+        return self._answer(X, answers.members, np.empty((0, len(self.classes_)), bool))
+
     @python_errors
     def evaluate(
         self,
@@ -39,14 +128,14 @@ class Classifier(DecideMixin):
             None, None, class_weight, costs, positive, by, require, top=top, importance=importance
         )
         result = self._evaluate(X, y, sample_weight, asked)
-        pass_on(result.warnings)
+        issue_warnings(result.warnings)
         return enforce(displayed(result))
 
     @python_errors
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
         result = self._evaluate(X, y, sample_weight, EvaluateOptions(ranks=False))
-        pass_on(unknown_class_warnings(self._model, result))
+        issue_warnings(unknown_class_warnings(self._model, result))
         return float(result.accuracy)
 
     def _html_repr(self) -> str:
@@ -59,6 +148,6 @@ class Classifier(DecideMixin):
         return box + model_page(describe(self._model), self._model, whole=False)
 
     def _evaluate(self, X: Any, y: Any, sample_weight: Any, asked: EvaluateOptions) -> Result:
-        given = self._given(X, y, sample_weight)
+        given = self._checked_input(X, y, sample_weight)
         asked = replace(asked, label=self._label(given), weight=given.weight)
         return evaluate(self._model, given.data, asked, self._execution())

@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
-from streamclf.api.base import Names, Path, as_names, pass_on, run_options
-from streamclf.api.inputs import interpret
-from streamclf.api.wording import python_errors
+from streamclf.api.inputs import Names, Path, as_names, interpret, run_options
+from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.errors import UsageError, suggestion
 from streamclf.expressions.names import names
 from streamclf.fitted.settings import FitSettings
@@ -55,21 +54,15 @@ def compare(
         raise UsageError("overwrite is for the saved model. Give output too, or leave it out.")
     if sample_weight is None:
         sample_weight = options.pop("weight", None)  # as the command line has it
-    given, asked = (
-        interpret(data, label, sample_weight),
-        CompareOptions(holdout=holdout, rank_by=rank_by),
-    )
+    given = interpret(data, label, sample_weight)
+    asked = CompareOptions(holdout=holdout, rank_by=rank_by)
     shared = _checked(options) | {"label": given.label, "weight": given.weight}
     url, folder = (None if path is None else os.fspath(path) for path in (output, work_dir))
-    result = job.compare(
-        given.data,
-        FitSettings.of(DEFAULT_MODEL, shared),
-        as_names(models),
-        run_options(scheduler, workers, memory_limit, verbose),
-        ModelDestination(url, overwrite, folder),
-        asked,
-    )
-    pass_on(result.warnings)
+    settings, kinds = FitSettings.of(DEFAULT_MODEL, shared), as_names(models)
+    execution = run_options(scheduler, workers, memory_limit, verbose)
+    destination = ModelDestination(url, overwrite, folder)
+    result = job.compare(given.data, settings, kinds, execution, destination, asked)
+    issue_warnings(result.warnings)
     return displayed(result)
 
 
@@ -79,7 +72,8 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         declared |= options_class(model).flags()
     for name in ("random_features", "bandwidth", "keep_summaries", "weight"):
         declared.pop(name, None)
-    for name in options.keys() - declared.keys():
+    if unknown := options.keys() - declared.keys():
+        name = min(unknown)
         raise UsageError(f"compare has no option {name!r}. {suggestion(name, declared)}")
     return {
         name: as_names(value) if declared[name].parse is names else value

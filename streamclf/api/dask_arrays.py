@@ -1,6 +1,5 @@
 """A data set as the pair of Dask arrays that other libraries take."""
 
-import warnings
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamclf.api.wording import issue_warnings
 from streamclf.arrays import Array
-from streamclf.errors import StreamclfWarning
 from streamclf.expressions.clock import wall_clock
 from streamclf.features import values
 from streamclf.features.layout import Layout
@@ -34,8 +33,7 @@ def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
         counts = runtime.map(partial(_count, target), shards, "Counting")
     if rows.survey.dropped:
         log.warn(f"{rows.survey.dropped.total():,} rows have no label and are left out.")
-    for message in log.warnings:
-        warnings.warn(message, StreamclfWarning, stacklevel=3)
+    issue_warnings(log.warnings)
     shards = [shard for shard, count in zip(shards, counts, strict=True) if count]
     counts = [count for count in counts if count]
     no_x = _no_features(layout)
@@ -56,6 +54,7 @@ def _labels(target: Target, empty: Array, shard: Shard) -> Array:
 
 
 def _no_features(layout: Layout) -> Array:
+    """Return an X of no rows, which sets the type: a matrix, or records if there are categories."""
     if not layout.categorical:
         return np.empty((0, layout.numbers))
     fields: dict[str, Any] = {
@@ -83,8 +82,7 @@ def _of_batch(layout: Layout, empty: Array, batch: Batch) -> Array:
     for item in layout.categorical:
         if item.time_part:
             moments = values.decoded(batch.table.column(item.column))
-            clock = wall_clock(moments)
-            clock = clock.cast(pa.timestamp("us"), safe=False)
+            clock = wall_clock(moments).cast(pa.timestamp("us"), safe=False)
             records[item.column] = clock.to_numpy(zero_copy_only=False)
         else:
             texts, indices = item.texts(batch.table)

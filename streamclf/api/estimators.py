@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from streamclf.api.base import Path
 from streamclf.api.classifier import Classifier
+from streamclf.api.inputs import Path
 from streamclf.api.wording import estimator_class, python_errors
 from streamclf.fitted.storing import load_model
 

@@ -1,7 +1,7 @@
-"""Whatever a caller gives as X, y and weights, as a data set with named columns."""
+"""Converts an estimator's arguments: X, y and weights to a data set, and options to the jobs'."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,12 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from streamclf.api.dataset import Dataset, read
 from streamclf.errors import DataError, UsageError
+from streamclf.expressions.names import names as split_names
+from streamclf.report.progress import TerminalProgress
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN
+from streamclf.runtime.progress import Progress
+from streamclf.runtime.runtime import RunOptions
 from streamclf.sources import hugging_face
 from streamclf.sources.contract import Catalog
 from streamclf.sources.dask_collections import (
@@ -24,9 +28,14 @@ from streamclf.sources.dask_collections import (
 )
 from streamclf.sources.memory import MATRIX_COLUMN, MemoryCatalog, is_frame, to_array, to_table
 
+Path = str | os.PathLike[str]
+Names = Sequence[str] | str
+
 
 @dataclass(frozen=True)
 class EstimatorInput:
+    """A data set, with the names of its label and weight columns."""
+
     data: Selection
     label: str | None
     weight: str | None
@@ -92,7 +101,7 @@ def _unwrapped(values: Any) -> Any:
 
 
 def _with_mask(checked: Any, given: Any) -> Any:
-    """scikit-learn's checks drop a mask, and what lies under it is no data."""
+    """Put back the mask that scikit-learn's checks drop, so that masked values are null."""
     return np.ma.array(checked, mask=given.mask) if np.ma.is_masked(given) else checked
 
 
@@ -140,3 +149,16 @@ def only_row(X: Any) -> dict[str, Any] | None:
         return None
     row = dict(zip(names, values, strict=True))
     return row if len(row) == len(names) else None
+
+
+def as_names(given: Names) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f"Give names as a list, or as one text with commas, not {given!r}.")
+    return split_names(given) if isinstance(given, str) else tuple(map(str, given))
+
+
+def run_options(
+    scheduler: str | None, workers: int | None, memory_limit: int | str | None, verbose: bool
+) -> RunOptions:
+    progress = TerminalProgress() if verbose else Progress()
+    return RunOptions(scheduler, workers, memory_limit, progress)

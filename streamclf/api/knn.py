@@ -1,3 +1,5 @@
+"""The k-NN estimator, which can also return the neighbours themselves."""
+
 import os
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamclf.api.base import Path, pass_on
 from streamclf.api.classifier import Classifier
-from streamclf.api.wording import python_errors
+from streamclf.api.inputs import Path
+from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.arrays import Array
 from streamclf.errors import UsageError
 from streamclf.models.knn.model import NeighbourLookup
@@ -72,7 +74,7 @@ class KNNClassifier(Classifier):
         used; with `return_ids` their values of `id` come instead. For lazy input, compute the two
         together, or the search runs twice.
         """
-        data, log = self._given(X).data, JobLog("predict")
+        data, log = self._checked_input(X).data, JobLog("predict")
         fitted_k = self._model.predictor.facts()["k"]
         k = fitted_k if n_neighbors is None else n_neighbors
         check_count("n_neighbors", k)
@@ -88,7 +90,7 @@ class KNNClassifier(Classifier):
             )
         empty = np.empty((0, 2 * k))
         both = answers.answer(model, data, answers.scores, empty, self._execution(), log)
-        pass_on([*log.warnings, *(() if return_ids else numbering_warnings(model))])
+        issue_warnings([*log.warnings, *(() if return_ids else numbering_warnings(model))])
         rows = both[:, k:].astype(np.int64)
         if return_ids and isinstance(rows, np.ndarray):
             rows = _ids(lookup, rows)

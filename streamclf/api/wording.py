@@ -1,12 +1,13 @@
-"""Errors in Python name Python's arguments, where the jobs word them with flags."""
+"""Turns the jobs' errors and warnings into Python's, with argument names in place of flags."""
 
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import streamclf
-from streamclf.errors import StreamclfError
+from streamclf.errors import StreamclfError, StreamclfWarning
 from streamclf.jobs.compare.options import CompareOptions
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import MODELS, options_class
@@ -34,7 +35,7 @@ _SWITCHES = {"embedded", "importance", "neighbors", "overwrite", "proba", "score
 
 
 def python_errors(function: Callable[P, T]) -> Callable[P, T]:
-    """For each public function and method that runs a job."""
+    """Decorate a public function, so that its errors name arguments and hold no secrets."""
     renamed = _RENAMED | ({"label": "label"} if function.__name__ == "compare" else {})
 
     @wraps(function)
@@ -50,7 +51,7 @@ def python_errors(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _drop_secret_causes(error: BaseException) -> None:
-    """Error trackers print every linked exception, even one that `from None` has hidden."""
+    """Unlink causes that hold a secret, since error trackers print even hidden ones."""
     if error.__suppress_context__:
         error.__context__ = None
     for link in ("__cause__", "__context__"):
@@ -86,3 +87,9 @@ def _reworded(renamed: dict[str, str], token: re.Match[str]) -> str:
 def estimator_class(model: str) -> Any:
     exports = (getattr(streamclf, name) for name in dir(streamclf))
     return next(kind for kind in exports if getattr(kind, "_name", None) == model)
+
+
+def issue_warnings(messages: Iterable[str]) -> None:
+    """Issue a job's warnings as `StreamclfWarning`."""
+    for message in messages:
+        warnings.warn(message, StreamclfWarning, stacklevel=4)

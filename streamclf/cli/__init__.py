@@ -1,1 +1,1 @@
-"""The command line: one file a command, which parses, calls a job and prints."""
+"""The command line, which parses flags, calls a job and prints its result."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from streamclf.cli.commands import COMMANDS
+from streamclf.cli import commands
 from streamclf.cli.flags import expanded
 from streamclf.cli.running import say
 from streamclf.version import __version__
@@ -24,7 +24,7 @@ app = typer.Typer(
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Typer would keep the last of a repeated option, and ignore the others without a word."""
+        """Refuse a repeated option, of which Typer would silently keep only the last."""
         given = self.make_parser(ctx).parse_args(args=list(args))[2]
         for option, times in Counter(given).items():
             if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
@@ -42,8 +42,9 @@ class _Command(TyperCommand):
             raise
 
 
-for command in COMMANDS:
-    app.command(command.__name__.removesuffix("_command"), cls=_Command)(expanded(command))
+for name, function in vars(commands).items():
+    if name.endswith("_command"):
+        app.command(name.removesuffix("_command"), cls=_Command)(expanded(function))
 
 
 def _print_version(asked: bool) -> None:
@@ -77,4 +78,4 @@ def main() -> None:
         say(traceback.format_exc().rstrip())
         sys.exit(1)
     finally:
-        gc.freeze()  # or the exit would collect among all that the imports made
+        gc.freeze()  # This skips a slow garbage collection at exit.

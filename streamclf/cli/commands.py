@@ -1,6 +1,6 @@
-"""The commands. Each parses its flags, calls a job and prints the result.
+"""The commands. A function `NAME_command` is `streamclf NAME`, and the help keeps this order.
 
-A command imports its job only when it runs, so that `--help` is quick.
+Each imports its job only when it runs, so that `--help` is quick.
 """
 
 from functools import partial
@@ -8,10 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from streamclf.cli import options as o
 from streamclf.cli.flags import CompareFlags, DecideFlags, FitFlags, InspectFlags, RankingFlags
-from streamclf.cli.judging import Html, Require, page_writer
-from streamclf.cli.running import ReportFlags, RunFlags, dataset, running
+from streamclf.cli.running import NewRowFlags, ReportFlags, RowFlags, RunFlags, page_writer, running
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
 from streamclf.jobs.compare.options import CompareOptions
@@ -19,12 +17,29 @@ from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import DEFAULT_MODEL, MODELS
 from streamclf.options import by_class
 
-_NEW_WHERE = "The rows to use from the new files [the model's last filter]."
+Data = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Parquet files, folders, globs, Zarr groups, tables or URLs."),
+]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model's folder.")]
+ModelOut = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The folder to write.")]
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace another job's output.")]
+
+_LABEL = "A column, or a condition such as 'delay > 15'."
+Label = Annotated[str, Option("--label", metavar="LABEL", help=_LABEL)]
+MaybeLabel = Annotated[str | None, Option("--label", metavar="LABEL", help=_LABEL)]
+Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
+_REQUIRE = "Exit 4 unless this holds of the JSON. May be repeated."
+Require = Annotated[list[str] | None, Option(metavar="'KEY OP NUMBER'", help=_REQUIRE)]
+Html = Annotated[str | None, Option(metavar="FILE", help="Write a page with tables and charts.")]
+_MODEL = f"One of {', '.join(MODELS)}."
 _SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
 _DROP_RULE = "Drop a guarantee, calibration or other rule that the update would void."
 _DATA = "Rows that were not in the fit, for the rules that need them."
 _OWN_LABEL = "A column or a condition [the model's own]."
 _KAPPA = "The class weights κ in weighted_error [the fit's]."
+_POSITIVE = "The positive one of two classes [the model's]."
 _BY = "Repeat the figures for each value of a column, or of an expression such as date(ts)."
 _TOP = "Add how often the true class is among the N best."
 _IMPORTANCE = "Add the rise in loss when each column takes other rows' values."
@@ -38,11 +53,10 @@ _NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
 
 
 def inspect_command(
-    data: o.Data,
-    label: o.MaybeLabel = None,
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
+    data: Data,
+    label: MaybeLabel = None,
     *,
+    rows: RowFlags,
     options: InspectFlags,
     run: RunFlags,
 ) -> None:
@@ -53,22 +67,17 @@ def inspect_command(
         from streamclf.report.models import print_inspect
 
         settings = FitSettings(label=label or "", **options.values())
-        run.finish(
-            inspect(dataset(data, where, table_version), settings, run.options()), print_inspect
-        )
+        run.finish(inspect(rows.select(data), settings, run.options()), print_inspect)
 
 
 def fit_command(
-    data: o.Data,
-    label: o.Label,
-    output: o.ModelOut,
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
-    model: Annotated[
-        str, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")
-    ] = DEFAULT_MODEL,
-    overwrite: o.Overwrite = False,
+    data: Data,
+    label: Label,
+    output: ModelOut,
     *,
+    rows: RowFlags,
+    model: Annotated[str, Option(metavar="NAME", help=_MODEL)] = DEFAULT_MODEL,
+    overwrite: Overwrite = False,
     options: FitFlags,
     run: RunFlags,
 ) -> None:
@@ -80,25 +89,20 @@ def fit_command(
         from streamclf.report.models import print_fit
 
         settings = FitSettings.of(model, {"label": label, **options.values()})
-        _, result = fit(
-            dataset(data, where, table_version),
-            settings,
-            run.options(),
-            ModelDestination(output, overwrite),
-        )
+        destination = ModelDestination(output, overwrite)
+        _, result = fit(rows.select(data), settings, run.options(), destination)
         run.finish(result, partial(print_fit, url=output))
 
 
 def update_command(
-    model: o.ModelPath,
-    data: o.Data,
-    output: o.ModelOut,
-    where: Annotated[str | None, Option("--where", metavar="EXPR", help=_NEW_WHERE)] = None,
-    table_version: o.TableVersion = None,
+    model: ModelPath,
+    data: Data,
+    output: ModelOut,
+    *,
+    rows: NewRowFlags,
     sync: Annotated[bool, Option("--sync", help=_SYNC)] = False,
     drop_rule: Annotated[bool, Option("--drop-rule", help=_DROP_RULE)] = False,
-    overwrite: o.Overwrite = False,
-    *,
+    overwrite: Overwrite = False,
     run: RunFlags,
 ) -> None:
     """Take in new files, or forget old ones."""
@@ -108,26 +112,19 @@ def update_command(
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_fit
 
-        rows, destination = dataset(data, where, table_version), ModelDestination(output, overwrite)
-        _, result = update(
-            load_model(model, run.memory_limit),
-            rows,
-            run.options(),
-            destination,
-            sync=sync,
-            drop_rule=drop_rule,
-        )
+        new, destination = rows.select(data), ModelDestination(output, overwrite)
+        fitted = load_model(model, run.memory_limit)
+        _, result = update(fitted, new, run.options(), destination, sync=sync, drop_rule=drop_rule)
         run.finish(result, partial(print_fit, url=output))
 
 
 def decide_command(
-    model: o.ModelPath,
-    output: o.ModelOut,
+    model: ModelPath,
+    output: ModelOut,
     data: Annotated[list[str] | None, Argument(metavar="[DATA...]", help=_DATA)] = None,
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
-    overwrite: o.Overwrite = False,
     *,
+    rows: RowFlags,
+    overwrite: Overwrite = False,
     options: DecideFlags,
     run: RunFlags,
 ) -> None:
@@ -138,39 +135,32 @@ def decide_command(
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_decide
 
-        for name, value in (("--where", where), ("--table-version", table_version)):
+        for name, value in (("--where", rows.where), ("--table-version", rows.table_version)):
             if value is not None and not data:
                 raise UsageError(f"{name} applies only to DATA, and none is given. Leave it out.")
         asked = DecideOptions(**options.values())
-        rows = dataset(data, where, table_version) if data else None
-        _, result = decide(
-            load_model(model, run.memory_limit),
-            rows,
-            asked,
-            run.options(),
-            ModelDestination(output, overwrite),
-        )
+        selected = rows.select(data) if data else None
+        fitted = load_model(model, run.memory_limit)
+        destination = ModelDestination(output, overwrite)
+        _, result = decide(fitted, selected, asked, run.options(), destination)
         run.finish(result, partial(print_decide, url=output))
 
 
 def evaluate_command(
-    model: o.ModelPath,
-    data: o.Data,
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
+    model: ModelPath,
+    data: Data,
+    *,
+    rows: RowFlags,
     label: Annotated[str | None, Option("--label", metavar="LABEL", help=_OWN_LABEL)] = None,
-    weight: o.Weight = None,
+    weight: Weight = None,
     class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
     costs: Annotated[str | None, Option(metavar="FILE", help=_COSTS)] = None,
-    positive: Annotated[
-        str | None, Option(metavar="CLASS", help="The positive one of two classes [the model's].")
-    ] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help=_POSITIVE)] = None,
     by: Annotated[str | None, Option(metavar="COL|EXPR", help=_BY)] = None,
     top: Annotated[int | None, Option(metavar="N", help=_TOP)] = None,
     importance: Annotated[bool, Option("--importance", help=_IMPORTANCE)] = False,
     require: Require = None,
     html: Html = None,
-    *,
     run: RunFlags,
 ) -> None:
     """Measure a model's errors on labelled rows."""
@@ -188,23 +178,22 @@ def evaluate_command(
             label, weight, kappa, costs, positive, by, require or (), top=top, importance=importance
         )
         fitted, execution = load_model(model, run.memory_limit), run.options()
-        result = evaluate(fitted, dataset(data, where, table_version), asked, execution)
+        result = evaluate(fitted, rows.select(data), asked, execution)
         write_page(partial(evaluation_page, result, fitted))
         run.finish(result, print_evaluation)
         enforce(result)
 
 
 def compare_command(
-    data: o.Data,
-    label: o.Label,
+    data: Data,
+    label: Label,
     models: Annotated[list[str], Option(metavar="A,B,C", help="Names as for fit's --model.")],
     output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help=_BEST_OUT)] = None,
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
+    *,
+    rows: RowFlags,
     work_dir: Annotated[str | None, Option(metavar="DIR", help=_WORK)] = None,
     html: Html = None,
-    overwrite: o.Overwrite = False,
-    *,
+    overwrite: Overwrite = False,
     ranking: RankingFlags,
     options: CompareFlags,
     run: RunFlags,
@@ -227,18 +216,18 @@ def compare_command(
         write_page = page_writer(html, run.report, inputs, outputs)
         shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
         destination = ModelDestination(output, overwrite, work_dir)
-        rows, asked = dataset(data, where, table_version), CompareOptions(**ranking.values())
-        result = compare(rows, shared, names(models), run.options(), destination, asked)
+        selected, asked = rows.select(data), CompareOptions(**ranking.values())
+        result = compare(selected, shared, names(models), run.options(), destination, asked)
         write_page(partial(comparison_page, result))
         run.finish(result, partial(print_comparison, url=output))
 
 
 def predict_command(
-    model: o.ModelPath,
-    data: o.Data,
+    model: ModelPath,
+    data: Data,
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
-    where: o.Where = None,
-    table_version: o.TableVersion = None,
+    *,
+    rows: RowFlags,
     keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
@@ -248,8 +237,7 @@ def predict_command(
     neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,
     partition_by: Annotated[list[str] | None, Option(metavar="A,B", help=_KEYS)] = None,
     require: Require = None,
-    overwrite: o.Overwrite = False,
-    *,
+    overwrite: Overwrite = False,
     run: RunFlags,
 ) -> None:
     """Write a prediction for each row."""
@@ -261,29 +249,16 @@ def predict_command(
         from streamclf.report.evaluation import print_drift
         from streamclf.report.models import print_predict
 
-        rows = dataset(data, where, table_version)
-        keys = names(partition_by)
+        selected, keys = rows.select(data), names(partition_by)
         wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors, keys)
-        result = predict(
-            load_model(model, run.memory_limit),
-            rows,
-            output,
-            wanted,
-            run.options(),
-            overwrite,
-            require or (),
-        )
+        fitted = load_model(model, run.memory_limit)
+        result = predict(fitted, selected, output, wanted, run.options(), overwrite, require or ())
         printer = partial(print_predict, url=output) if passed(result) else print_drift
         run.finish(result, printer)
         enforce(result)
 
 
-def show_command(
-    model: o.ModelPath,
-    html: Html = None,
-    *,
-    run: ReportFlags,
-) -> None:
+def show_command(model: ModelPath, *, html: Html = None, run: ReportFlags) -> None:
     """Describe a model, and check that it is whole."""
     with running(run, [model]):
         from streamclf.fitted.storing import load_model
@@ -307,16 +282,3 @@ def warmup_command(run: ReportFlags) -> None:
 
         result = warm_up(run.progress())
         run.finish(result, lambda _: print(f"Ready after {result.seconds:.0f} s."))
-
-
-COMMANDS = (
-    inspect_command,
-    fit_command,
-    update_command,
-    decide_command,
-    evaluate_command,
-    compare_command,
-    predict_command,
-    show_command,
-    warmup_command,
-)

@@ -21,12 +21,14 @@ _parameter = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
 
 @dataclass(frozen=True)
 class FlagGroup:
+    """Flags as Typer's parameters, and the function that makes one argument of their values."""
+
     parameters: Sequence[inspect.Parameter]
     gather: Callable[..., Any]  # from their values to the command's argument
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer wants it, with a parameter for each flag of its groups.
+    """Return the command with each group replaced by its flags, as Typer needs them.
 
     A group is a dataclass of flags, or a type that is annotated with a `FlagGroup`.
     """
@@ -71,13 +73,13 @@ class GivenOptions:
 
     @property
     def files(self) -> list[str]:
-        """What the options have a job read, and so what it must not write over."""
+        """The files that these options name, which an output must not replace."""
         tables = ["costs", "embedding"] if is_table(self.texts.get("embedding")) else ["costs"]
         return [self.texts[name] for name in tables if name in self.texts]
 
 
 def _option_flags(shared: type[Options], models: Collection[str], *left_out: str) -> FlagGroup:
-    """Models that have an option of one name share its flag, and each checks it for itself."""
+    """Make flags of the shared and the models' options. Options of one name share a flag."""
     declared: dict[str, Flag] = {}
     owners: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     defaults: dict[str, Any] = {}
@@ -86,7 +88,7 @@ def _option_flags(shared: type[Options], models: Collection[str], *left_out: str
             if name not in left_out:
                 declared.setdefault(name, own)
                 defaults.setdefault(name, getattr(options, name))
-                owners[name][own.help] += [model] * bool(model)
+                owners[name][own.help] += [model] if model else []
     parameters = []
     for name, own in declared.items():
         helps = [f"{', '.join(who)}: {text}" if who else text for text, who in owners[name].items()]

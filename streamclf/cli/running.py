@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from streamclf.errors import RESUMES, DataError, LimitError, StreamclfError
+from streamclf.errors import RESUMES, DataError, LimitError, StreamclfError, UsageError
 
 if TYPE_CHECKING:
     from streamclf.results import Result
@@ -20,12 +20,33 @@ if TYPE_CHECKING:
     from streamclf.runtime.progress import Progress
     from streamclf.runtime.runtime import RunOptions
 
+_WHERE = "The rows to use, such as 'month <= 8'."
+_NEW_WHERE = "The rows to use from the new files [the model's last filter]."
+_VERSION = "A Delta table's version, or an Iceberg table's snapshot id [the current one]."
 _QUIET = "Print only warnings, errors and --json."
 _SCHEDULER = "threads (the default), processes, or a scheduler's address."
 _WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
 _MEMORY = "For each process, such as 2GB."
 STOPPED = "Stopped. No output is half written."
 _GRACE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class RowFlags:
+    """The flags that choose rows from DATA."""
+
+    where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None
+    table_version: Annotated[int | None, Option(metavar="N", help=_VERSION)] = None
+
+    def select(self, paths: Sequence[str]) -> "Selection":
+        from streamclf.rows.selection import Selection
+
+        return Selection.of_paths(paths, self.where, self.table_version)
+
+
+@dataclass(frozen=True)
+class NewRowFlags(RowFlags):
+    where: Annotated[str | None, Option("--where", metavar="EXPR", help=_NEW_WHERE)] = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +64,7 @@ class ReportFlags:
         return Progress() if self.quiet else TerminalProgress()
 
     def finish(self, result: "Result", print_result: Callable[..., None]) -> None:
-        """Warnings first, so that the JSON is the last thing printed."""
+        """Print the warnings and then the result, so that the JSON is the last thing printed."""
         for warning in result.warnings:
             say(f"Warning: {warning}")
         if self.report is not None:
@@ -75,7 +96,10 @@ class RunFlags(ReportFlags):
 def running(
     run: ReportFlags, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 ) -> Iterator[None]:
-    """Turns our errors into a message and an exit code. `--report` must miss these paths."""
+    """Turn errors and signals into a message and an exit code, and check `--report` first.
+
+    `inputs` and `outputs` are the job's paths, which the report must not replace.
+    """
     try:
         with interruptible():
             _import_arrow_without_pandas()
@@ -96,13 +120,23 @@ def running(
         raise typer.Exit(128 + (interrupt.args or [signal.SIGINT])[0]) from None
 
 
-def dataset(paths: Sequence[str], where: str | None, table_version: int | None) -> "Selection":
-    from streamclf.rows.selection import Selection
+def page_writer(
+    url: str | None, report: str | None, inputs: Sequence[str], outputs: Sequence[str] = ()
+) -> Callable[[Callable[[], str]], None]:
+    """Check the path of `--html` before the work, and return a function that writes the page."""
+    if url is None:
+        return lambda make: None
+    from streamclf.outputs.guards import resolve
+    from streamclf.outputs.single_file import check_writable, write_file
 
-    return Selection.of_paths(paths, where, table_version)
+    check_writable(url, inputs, outputs=outputs)
+    if report is not None and str(resolve(report)) == str(resolve(url)):
+        raise UsageError("--html and --report name the same file. Give each its own.")
+    return lambda make: write_file(url, make().encode())
 
 
 def say(message: str) -> None:
+    """Print to standard error, without secrets or control characters."""
     from streamclf.report.terminal import printable
     from streamclf.stores.redaction import redact
 
@@ -111,7 +145,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def _printing() -> Iterator[None]:
-    """A reader that leaves early, as `head` does, does not change the job's exit code."""
+    """Ignore a reader that leaves early, as `head` does, so that the exit code is the job's."""
     try:
         yield
         print(end="", flush=True)
@@ -125,9 +159,9 @@ def _printing() -> Iterator[None]:
 
 
 def _import_arrow_without_pandas() -> None:
-    """pyarrow imports pandas, if it can, at its first array: a third of a second for nothing.
+    """Keep pyarrow from importing pandas at its first array, which takes a third of a second.
 
-    It looks once and remembers, so pandas is hidden for that one look.
+    pyarrow tries once and remembers the outcome, so pandas is hidden only for that attempt.
     """
     if "pandas" in sys.modules or "pyarrow" in sys.modules:
         return
@@ -177,8 +211,8 @@ def interruptible() -> Iterator[None]:
 
 def _end_now(number: int) -> None:
     try:
-        # A progress bar hides the cursor.
         said = f"{STOPPED} The same command resumes from any work that was saved.\n"
-        os.write(2, b"\x1b[?25h\n" * os.isatty(2) + said.encode())
+        show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""  # A progress bar hides it.
+        os.write(2, (show_cursor + said).encode())
     finally:
         os._exit(128 + number)

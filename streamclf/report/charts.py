@@ -82,7 +82,7 @@ def _one_row_each(axes: Axes, names: Sequence[Any]) -> None:
 
 
 def _in_log_percent(axes: Axes, which: str, least: float) -> None:
-    """For rates that crowd near 0: logarithmic, but for a last short stretch that holds 0."""
+    """Make an axis logarithmic, for rates that crowd near 0. It is linear below `least`."""
     least = 10.0 ** np.floor(np.log10(np.clip(least, 1e-6, 0.01)))
     getattr(axes, f"set_{which}scale")("symlog", linthresh=least, linscale=0.5)
     getattr(axes, f"{which}axis").set_major_formatter(lambda value, _: f"{100 * value:g}%")
@@ -130,8 +130,9 @@ def calibration(axes: Axes, bins: Sequence[Json], forecast: str, rare: bool) -> 
         np.array([each[key] for each in bins]) for key in ("predicted", "observed", "rows")
     )
     _in_percent(axes.xaxis, axes.yaxis)
-    for which in "xy" if rare else "":
-        _in_log_percent(axes, which, max(predicted.min(), 1 / rows.max()))
+    if rare:
+        for which in "xy":
+            _in_log_percent(axes, which, max(predicted.min(), 1 / rows.max()))
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     axes.plot(predicted, observed, color=BLUE, linewidth=1)
     axes.scatter(predicted, observed, 8 + 60 * rows / rows.max(), BLUE, clip_on=False, zorder=5)

@@ -31,12 +31,12 @@ ASYMPTOTIC = (
 def percent(rate: float | None, low: float | None = None, high: float | None = None) -> str:
     if rate is None:
         return "-"
-    return f"{rate:.2%}" + (
-        f" ({100 * low:.2f} to {100 * high:.2f})" if high and low is not None else ""
-    )
+    interval = f" ({100 * low:.2f} to {100 * high:.2f})" if high and low is not None else ""
+    return f"{rate:.2%}{interval}"
 
 
 def _rate(figures: Figures, key: str, text: str | None = None) -> str:
+    """Format a rate with its interval. `text` picks a class, for a rate that is by class."""
     parts = [figures.get(key + ending) for ending in ("", "_low", "_high")]
     return percent(*(part if text is None or part is None else part[text] for part in parts))
 
@@ -56,14 +56,11 @@ def headline(result: Figures) -> dict[str, Any]:
     rates = [*_RATES, *(key for key in ("false_alarm", "miss", "coverage") if key in result)]
     if any(kappa != 1 for kappa in result["class_weight"].values()):
         rates.append("weighted_error")
+    top = result.get("top")
     return {
         "rows": result["rows"],
         **{key.replace("_", " "): _rate(result, key) for key in rates},
-        **(
-            {f"top {result['top']} accuracy": _rate(result, "top_accuracy")}
-            if "top" in result
-            else {}
-        ),
+        **({f"top {top} accuracy": _rate(result, "top_accuracy")} if top else {}),
         **(_alerts(result, positive_text(result)) if "alerts" in result else {}),
         **{name: shown(result[key]) for key, name in _NUMBERS.items() if key in result},
         "positive class": result.get("positive"),
@@ -74,10 +71,11 @@ def headline(result: Figures) -> dict[str, Any]:
 
 
 def class_table(result: Figures) -> ReportTable:
-    keys = ["class_errors", "precision", "recall", *["class_coverage"] * ("coverage" in result)]
+    keys = ["class_errors", "precision", "recall"]
+    keys += ["class_coverage"] if "coverage" in result else []
     counts, title = result["class_counts"], "Classes, with 95% intervals"
     texts = list(counts)
-    if len(texts) > MOST_ROWS:  # by the low end, or classes of one unlucky row would fill the table
+    if len(texts) > MOST_ROWS:  # Sorting by the error itself would put tiny classes first.
         texts.sort(key=lambda text: -(result["class_errors_low"][text] or 0) - bool(counts[text]))
         title += ": those whose errors are surely highest come first"
     rows = [(text, counts[text], *(_rate(result, key, text) for key in keys)) for text in texts]
@@ -155,10 +153,10 @@ def gate_tables(result: Figures) -> Iterator[ReportTable]:
 
 
 def print_drift(result: Figures) -> None:
-    """What predict has to say when a gate has failed."""
+    """Print the drift and the gates of a predict job whose gate failed."""
     print_line(f"A gate failed on {result['rows']:,} rows, so this run published nothing.")
     for table in [drift_table(result["drift"]), *gate_tables(result)]:
-        print_table(table.title, table.header, table.rows)
+        print_table(table)
 
 
 def print_evaluation(result: Figures) -> None:
@@ -169,7 +167,7 @@ def print_evaluation(result: Figures) -> None:
     tables += [importance_table(result)] if "importance" in result else []
     for table in [*tables, *gate_tables(result)]:
         if table.rows:
-            print_table(table.title, table.header, table.rows)
+            print_table(table)
 
 
 def key_name(key: str) -> str:
@@ -213,8 +211,7 @@ def ranking_table(result: Figures) -> ReportTable:
 
 def print_comparison(result: Figures, url: str | None) -> None:
     print_facts(comparison_headline(result))
-    table = ranking_table(result)
-    print_table(table.title, table.header, table.rows)
+    print_table(ranking_table(result))
     if result["bayes_risk_asymptotic"]:
         print()
         print_line(ASYMPTOTIC)

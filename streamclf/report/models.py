@@ -4,25 +4,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamclf.errors import byte_size
+from streamclf.models.contract import ReportTable
 from streamclf.report.terminal import print_facts, print_line, print_table
 from streamclf.results import Result
 from streamclf.stores.redaction import redact
 
 _MOST_OUTPUTS = 10
 # Keys that are printed in a form of their own, or only as JSON.
-_APART = {"classes", "class_counts", "warnings", "seconds", "reused", "left_out", "checksum"}
+_NOT_FACTS = {"classes", "class_counts", "warnings", "seconds", "reused", "left_out", "checksum"}
 _MOST_COLUMNS = 12
 _NOT_DECISION_FACTS = {"classes", "class_counts", "costs", "warnings", "seconds", "reused"}
 _SHARES = {"alert_share", "precision", "recall", "false_alarm", "miss"}
 _LAST = ("guarantee", "assumes")
 
 
-def _simple(result: Result) -> dict[str, Any]:
+def _short_facts(result: Result) -> dict[str, Any]:
     """The keys whose values fit on a line."""
     return {
         key.replace("_", " "): value
         for key, value in result.items()
-        if key not in _APART
+        if key not in _NOT_FACTS
         and (key in ("dropped", "unseen", "table_versions") or not isinstance(value, list | dict))
         and (value or key != "table_versions")
     }
@@ -31,7 +32,7 @@ def _simple(result: Result) -> dict[str, Any]:
 def _print_classes(result: Result, title: str = "Classes") -> None:
     counts, total = result["class_counts"], max(result["rows"], 1)
     rows = [(name, count, f"{count / total:.1%}") for name, count in counts.items()]
-    print_table(title, ("class", "rows", "share"), rows)
+    print_table(ReportTable(title, ("class", "rows", "share"), rows))
 
 
 def _print_ending(result: Result, what: str, url: str) -> None:
@@ -45,13 +46,15 @@ def _print_ending(result: Result, what: str, url: str) -> None:
 
 
 def print_fit(result: Result, url: str) -> None:
-    print_facts(_simple(result))
+    print_facts(_short_facts(result))
     _print_classes(result)
     _print_ending(result, "the model", url)
 
 
 def print_predict(result: Result, url: str) -> None:
-    print_facts({name: value for name, value in _simple(result).items() if value or name == "rows"})
+    print_facts(
+        {name: value for name, value in _short_facts(result).items() if value or name == "rows"}
+    )
     _print_classes(result, "Predictions")
     _print_ending(result, "the predictions", url)
 
@@ -60,7 +63,7 @@ def print_show(result: Result) -> None:
     weighted = any(kappa != 1 for kappa in result.class_weight.values())
     embedding = result.settings["options"].get("embedding")
     print_facts(
-        _simple(result)
+        _short_facts(result)
         | {
             "columns": result.columns,
             "weight": result.settings["weight"],
@@ -74,10 +77,14 @@ def print_show(result: Result) -> None:
     if "coefficients" in result:
         _print_coefficients(result)
     for table in result.tables:
-        print_table(table["title"], table["header"], table["rows"], most=2000)
-    files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result.files]
-    if files:
-        print_table("Fitted on", ("file", "rows in it", "filter"), files, most=12)
+        print_table(ReportTable(**table), most=2000)
+    if result.files:
+        print_table(files_table(result), most=12)
+
+
+def files_table(result: Mapping[str, Any]) -> ReportTable:
+    files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result["files"]]
+    return ReportTable("Fitted on", ("file", "rows in it", "filter"), files)
 
 
 def _print_coefficients(result: Result) -> None:
@@ -85,11 +92,9 @@ def _print_coefficients(result: Result) -> None:
     rows = [("(constant)", result.intercept), *by_size]
     scale = "standardised numbers" if result.settings["standardize"] else "the columns' own scale"
     cut = f", for the first {_MOST_OUTPUTS} outputs" if len(result.outputs) > _MOST_OUTPUTS else ""
-    print_table(
-        f"Coefficients, largest first, on {scale}{cut}",
-        ("feature", *result.outputs[:_MOST_OUTPUTS]),
-        [(name, *values[:_MOST_OUTPUTS]) for name, values in rows],
-    )
+    title = f"Coefficients, largest first, on {scale}{cut}"
+    cells = [(name, *values[:_MOST_OUTPUTS]) for name, values in rows]
+    print_table(ReportTable(title, ("feature", *result.outputs[:_MOST_OUTPUTS]), cells))
 
 
 def print_inspect(result: Result) -> None:
@@ -104,7 +109,7 @@ def print_inspect(result: Result) -> None:
         }
     )
     rows = [(n, c["type"], c["use"], c["features"]) for n, c in result.columns.items()]
-    print_table("Columns", ("column", "type", "use", "features"), rows, most=200)
+    print_table(ReportTable("Columns", ("column", "type", "use", "features"), rows), most=200)
     if "class_counts" in result:
         _print_classes(result)
     print()
@@ -113,7 +118,7 @@ def print_inspect(result: Result) -> None:
 
 
 def decision_facts(decision: Mapping[str, Any]) -> dict[str, Any]:
-    """What fits on a line."""
+    """Return the facts of a decision rule that fit on a line, with its guarantee last."""
     keys = sorted(
         (key for key in decision if key not in _NOT_DECISION_FACTS), key=_LAST.__contains__
     )
@@ -129,15 +134,11 @@ def print_costs(decision: Mapping[str, Any]) -> None:
         names = list(costs)[:_MOST_COLUMNS]
         cut = f" (the first {_MOST_COLUMNS})" if len(costs) > _MOST_COLUMNS else ""
         rows = [(true, *(row[name] for name in names)) for true, row in costs.items()]
-        print_table(f"Cost of each prediction{cut}", ("true class", *names), rows)
+        print_table(ReportTable(f"Cost of each prediction{cut}", ("true class", *names), rows))
 
 
 def print_decide(result: Result, url: str) -> None:
     unread = () if result.rows else ("rows", "passes")
     print_facts({name: fact for name, fact in decision_facts(result).items() if name not in unread})
     print_costs(result)
-    print()
-    if result.reused:
-        print_line(f"{redact(url)} already holds the model of this job; nothing was done.")
-    else:
-        print_line(f"Wrote the model to {redact(url)} in {result.seconds:.1f} s.")
+    _print_ending(result, "the model", url)

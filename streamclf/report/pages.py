@@ -14,7 +14,7 @@ from streamclf.jobs.show import describe
 from streamclf.models.contract import ReportTable
 from streamclf.report import evaluation
 from streamclf.report.evaluation import Figures, percent
-from streamclf.report.models import decision_facts
+from streamclf.report.models import decision_facts, files_table
 from streamclf.report.regions import decision_regions, voronoi_regions
 from streamclf.report.terminal import shown
 from streamclf.results import Result
@@ -37,13 +37,8 @@ class Card:
     wide: bool = False
 
 
-def render(
-    title: str,
-    facts: Mapping[str, Any],
-    cards: Iterable[Card],
-    result: Figures,
-    whole: bool = True,
-) -> str:
+def render(title: str, facts: Figures, cards: Iterable[Card], result: Figures, whole: bool) -> str:
+    """Make a whole page or, for a notebook, a fragment. `result` gives the warnings and gates."""
     import jinja2
 
     templates = jinja2.Environment(
@@ -73,9 +68,8 @@ def evaluation_page(result: Figures, model: FittedModel | None = None, whole: bo
     if model is not None:
         cards += _model_charts(model, describe(model))
     cards += _evaluation_tables(result)
-    title = f"Evaluation of {result['model']}" + (
-        f" on {result['label']}" if result["label"] else ""
-    )
+    label = f" on {result['label']}" if result["label"] else ""
+    title = f"Evaluation of {result['model']}{label}"
     return render(title, evaluation.headline(result), cards, result, whole)
 
 
@@ -95,9 +89,8 @@ def comparison_page(result: Figures, whole: bool = True) -> str:
         bars = charts.bars(list(found), list(found.values()), evaluation.key_name(key))
         cards[1:] = [Card("Ranking", bars), replace(cards[1], title="Error")]
     for entry in ranking:
-        cards += [
-            replace(c, title=f"{c.title} for {entry['model']}") for c in _tuning(entry["fit"])
-        ]
+        for card in _tuning(entry["fit"]):
+            cards.append(replace(card, title=f"{card.title} for {entry['model']}"))
     return render(
         "Comparison of models", evaluation.comparison_headline(result), cards, result, whole
     )
@@ -112,10 +105,9 @@ def model_page(result: Figures, model: FittedModel, whole: bool = True) -> str:
         (text, rows, percent(rows / result["rows"]), result["class_weight"][text])
         for text, rows in result["class_counts"].items()
     ]
-    files = [(f["path"], f["end_row"] - f["first_row"], f["where"]) for f in result["files"]]
     tables = [ReportTable("Classes", ("class", "rows", "share", "class weight"), classes)]
     tables += [ReportTable(**table) for table in result["tables"]]
-    tables += [ReportTable("Fitted on", ("file", "rows in it", "filter"), files)] if files else []
+    tables += [files_table(result)] if result["files"] else []
     # A notebook shows this unasked, so it never starts a search for neighbours.
     drawn = _model_charts(model, result, whole or not model.predictor.block_rows, whole)
     cards = [*drawn, *map(_table_card, tables)]
@@ -170,7 +162,7 @@ def _evaluation_cards(result: Figures) -> Iterator[Card]:
 def _worst_rates(
     title: str, rates: Mapping[str, Any], name: str, overall: float | None, rising: bool = False
 ) -> Card:
-    """`rising` is for a rate of which more is better."""
+    """Chart rates by name, or the worst if they are many. With `rising`, more is better."""
     from streamclf.report import charts
 
     names, note = list(rates), "With 95% intervals."
@@ -188,9 +180,8 @@ def _evaluation_tables(result: Figures) -> Iterator[Card]:
     if "slices" in result:
         yield _table_card(evaluation.slice_table(result))
     yield _table_card(evaluation.class_table(result))
-    yield _table_card(
-        evaluation.drift_table(result["drift"]), "A mean's shift is in training deviations."
-    )
+    note = "A mean's shift is in training deviations."
+    yield _table_card(evaluation.drift_table(result["drift"]), note)
 
 
 def _tuning(facts: Figures) -> Iterator[Card]:
@@ -211,13 +202,12 @@ def _model_charts(
     if "coefficients" in described:
         yield _coefficient_card(described)
     if regions and (plane := decision_regions(model)):
-        note = "Dots are the class means." + " White abstains." * model.policy.abstains
+        note = "Dots are the class means." + (" White abstains." if model.policy.abstains else "")
         yield Card("Decision regions", charts.regions(plane, texts, False), note=note)
     if (plain_embedding or len(texts) > 2) and (plane := voronoi_regions(model)):
         note = "Each prediction ŷ is nearest to the class whose dot lies in its cell."
-        yield Card(
-            "Voronoi diagram of the embedding", charts.regions(plane, texts, True), note=note
-        )
+        chart = charts.regions(plane, texts, True)
+        yield Card("Voronoi diagram of the embedding", chart, note=note)
 
 
 def _coefficient_card(described: Figures) -> Card:
@@ -239,16 +229,16 @@ def _coefficient_card(described: Figures) -> Card:
 
 
 class DisplayedResult(Result):
+    """A result that a notebook shows as tables and charts."""
+
     def _repr_html_(self) -> str:
         if self._command == "evaluate":
             return evaluation_page(self, whole=False)
         if self._command == "compare":
             return comparison_page(self, whole=False)
         facts = {k.replace("_", " "): v for k, v in self.items() if not isinstance(v, list | dict)}
-        table = ReportTable(
-            "Classes", ("class", "rows"), list(self.get("class_counts", {}).items())
-        )
-        cards = [Card(table.title, table=table)] if table.rows else []
+        counts = list(self.get("class_counts", {}).items())
+        cards = [_table_card(ReportTable("Classes", ("class", "rows"), counts))] if counts else []
         return render(f"Result of {self._command}", facts, cards, self, whole=False)
 
 

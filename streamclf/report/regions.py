@@ -24,7 +24,7 @@ class RegionPlot:
 
 
 def decision_regions(model: FittedModel) -> RegionPlot | None:
-    """Over the training rows' range, for a model of two numbers. Marks are the class means."""
+    """Predict on a grid over the training range, if the model has exactly two numbers."""
     layout, profile = model.encoder.layout, model.profile
     if layout.numbers != 2 or layout.categorical or layout.slots or profile.constant.any():
         return None

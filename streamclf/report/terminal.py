@@ -4,19 +4,23 @@ Rich is imported late, since a job that prints JSON has no use for it.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamclf.models.contract import ReportTable
 
 MOST_ROWS = 40
 _PIPE_WIDTH = 160
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that data cannot steer the terminal."""
+    """Spell out control characters, so that data cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shown(value: Any) -> str:
+    """Format a value for a person to read."""
     if value is None:
         return "-"
     if isinstance(value, bool):
@@ -33,7 +37,7 @@ def shown(value: Any) -> str:
 
 
 def _print(table: Any) -> None:
-    """Without the padding that Rich leaves at the ends of lines."""
+    """Print a Rich table without the padding that it leaves at the ends of lines."""
     from rich.console import Console
 
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
@@ -61,22 +65,20 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     _print(table)
 
 
-def print_table(
-    title: str, header: Sequence[Any], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS
-) -> None:
+def print_table(contents: "ReportTable", most: int = MOST_ROWS) -> None:
     from rich import box
     from rich.table import Table
     from rich.text import Text
 
-    every = list(rows)
+    every = list(contents.rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(header):
+    for index, name in enumerate(contents.header):
         numeric = any(type(row[index]) in (int, float) for row in every)
         table.add_column(Text(shown(name)), justify="right" if numeric else "left", overflow="fold")
     for row in every[:most]:
         table.add_row(*(Text(shown(cell)) for cell in row))
     print()
-    print_line(title)
+    print_line(contents.title)
     _print(table)
-    if most is not None and len(every) > most:
+    if len(every) > most:
         print_line(f"... and {len(every) - most:,} more; --json has them all.")
