@@ -89,7 +89,7 @@ def test_a_flipped_bit_is_found_on_load_and_on_copy_and_mended_by_the_same_job(t
         ("manifest.json", lambda data: data[:50], "not valid JSON"),
         ("manifest.json", lambda data: data.replace(b": 1.0", b": 2.0"), "checksum"),
         ("manifest.json", lambda data: b"[]", "another program's"),
-        ("manifest.json", lambda data: data.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        ("manifest.json", lambda data: data.replace(b'version": 3', b'version": 4'), "Upgrade"),
     ],
 )
 def test_damage_is_refused_on_opening(tmp_path, pattern, harm, message):
