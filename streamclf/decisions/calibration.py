@@ -15,7 +15,8 @@ from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 
-# A few extreme scores would flatten the whole fit, so those past a reach are drawn in.
+# A few extreme scores would flatten the whole fit, so a gap below a row's best score is compressed
+# once it exceeds a distance called the reach.
 _LEAST_REACH = 50.0
 _REACH_QUARTILES = 10  # times the upper quartile of the gaps below a row's best score
 _LARGEST_SCORE = 1e100
@@ -23,7 +24,7 @@ _MOST_MIXED_CLASSES = 16  # the Hessian of a full map has K⁴ entries
 _ROWS_FOR_A_COEFFICIENT = 10
 _TILE_VALUES = 1 << 17
 _MOST_EVALUATIONS = 200
-_TOLERANCE = 1e-13  # of the mean loss, as Newton's method foresees it
+_TOLERANCE = 1e-13  # of the mean loss, as Newton's method predicts its fall
 _LAST_STEP = 1e-9  # from here one more step meets the tolerance, and needs no pass to check it
 
 
@@ -37,7 +38,7 @@ class Calibration:
     coefficients: Floats  # (K, K + 1) or (K, 2)
     centre: Floats  # (K,)
     spread: Floats  # (K,)
-    reach: float  # a score farther than this below its row's best is drawn in
+    reach: float  # a score farther than this below its row's best is compressed
     class_totals: Floats  # (K,) of the rows that it was fitted on
     clips: bool = False  # in formats 1 and 2, all such scores are tied at the reach
 
@@ -47,6 +48,7 @@ class Calibration:
 
     @property
     def mixes(self) -> bool:
+        """Whether each class's log odds depend on all the scores, and not only on its own."""
         return self.coefficients.shape[1] > 2
 
     def log_probabilities(self, scores: Floats) -> Floats:

@@ -25,7 +25,7 @@ def rows_needed(coverage: float) -> int:
 
 
 def _miss(coverage: float) -> Fraction:
-    """As it was typed: in floats, (1 - 0.9)·10 is under 1."""
+    """Return 1 - coverage exactly, as it was typed. In floats, (1 - 0.9)·10 is under 1."""
     return 1 - Fraction(repr(coverage))
 
 
@@ -49,7 +49,7 @@ class ConformityGroups:
         return ScoreBins.of_keys(keys, np.zeros(len(y), bool), np.ones(len(y)), grid)
 
     def floors(self, bins: ScoreBins, coverage: float) -> Floats:
-        """For each group; -inf for one with too few rows."""
+        """Return each group's floor, which is -inf for a group with too few rows."""
         groups, values = np.divmod(bins.low, 1 << (63 - self._bits))
         counts = np.bincount(groups, bins.negative, self.count)
         ranks = np.array([math.floor(_miss(coverage) * (int(n) + 1)) for n in counts])
@@ -74,7 +74,7 @@ class ConformalSets:
         return members
 
     def facts(self) -> Json:
-        whose = ", whichever class that is" * self.per_class
+        whose = ", whichever class that is" if self.per_class else ""
         return {
             "coverage": self.coverage,
             "per_class": self.per_class,

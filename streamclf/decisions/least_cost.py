@@ -8,12 +8,12 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 
-_TIE = 1e-13  # vote shares tie exactly, until they are weighted
+_TIE = 1e-13  # equal k-NN vote shares must still tie after they have been weighted
 
 
 @dataclass(frozen=True)
 class LeastCost:
-    """With no costs, every error costs the same."""
+    """Chooses the class of least expected cost. Without `costs`, every error costs the same."""
 
     costs: Floats | None = None  # (K, K), true class by row
     priors: Floats | None = None
@@ -27,7 +27,7 @@ class LeastCost:
 
     @property
     def class_weights(self) -> Floats | None:
-        """What takes the place of the classes' own shares."""
+        """The weights that replace the classes' shares in the training rows, if any do."""
         return self.error_weights if self.priors is None else self.priors
 
     def decide(self, posteriors: Floats) -> Array:
@@ -47,7 +47,7 @@ def first_best(values: Floats, size: Floats) -> Array:
 
 
 def reweighted(probabilities: Floats, factors: Floats) -> Floats:
-    """Bayes' theorem. A row whose classes all have the factor 0 tells nothing, so is left even."""
+    """Apply Bayes' theorem. A row left with no probability gets an equal one for each class."""
     joint = probabilities * factors
     joint[~joint.any(axis=1)] = factors > 0
     return joint / joint.sum(axis=1, keepdims=True)

@@ -48,6 +48,7 @@ def winners(scores: Floats, offsets: Floats) -> Array:
 
 
 def wrong_weight(rows: ScoredRows, offsets: Floats) -> Floats:
+    """Return the total weight of each class's rows that are misclassified under these offsets."""
     wrong = winners(rows.scores, offsets) != rows.y
     return np.bincount(rows.y, rows.weights * wrong, len(offsets)).astype(np.float64)
 
@@ -69,6 +70,7 @@ def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> Mini
 
 
 def _search(rows: ScoredRows, bias: Floats) -> Floats:
+    """Find the best offsets by bisection, with `bias` added to each class's error rate."""
     totals = rows.class_totals()
     best = _approach(rows, bias) if len(bias) > 2 else np.zeros(2)
     rivals = [_ScoreGaps.of(rows, k) for k in range(len(bias))]
@@ -86,7 +88,7 @@ def _search(rows: ScoredRows, bias: Floats) -> Floats:
 
 
 def _approach(rows: ScoredRows, bias: Floats) -> Floats:
-    """Steps within a trust region, each the best for the errors' smoothed slopes."""
+    """Find good starting offsets by trust-region steps on the smoothed error rates."""
     totals, offsets = rows.class_totals(), np.zeros(len(bias))
     scores = np.clip(rows.scores, -1e100, 1e100)
     gaps = np.diff(np.partition(scores, -2, axis=1)[:, -2:], axis=1)
@@ -94,12 +96,12 @@ def _approach(rows: ScoredRows, bias: Floats) -> Floats:
     errors = wrong_weight(rows, offsets) / totals + bias
     for _ in range(_MOST_STEPS):
         slopes = _slopes(rows, scores + offsets, max(radius / 4, scale / 50)) / totals[:, None]
-        step, hoped = _best_step(errors, slopes * radius)
+        step, predicted = _best_step(errors, slopes * radius)
         found = wrong_weight(rows, offsets + radius * step) / totals + bias
         gain = errors.max() - found.max()
         if gain > 0:
             offsets, errors = offsets + radius * step, found
-        radius *= 0.4 if gain <= 0.2 * hoped else 2 if gain > 0.8 * hoped else 1
+        radius *= 0.4 if gain <= 0.2 * predicted else 2 if gain > 0.8 * predicted else 1
         if radius < 1e-3 * scale:
             break
     return offsets
@@ -119,7 +121,7 @@ def _best_step(errors: Floats, slopes: Floats) -> tuple[Floats, float]:
     from scipy.optimize import linprog
 
     count = len(errors)
-    # A toll on each move spares a class whose errors would help no other.
+    # Each move has a small cost, so that no class gains errors unless that helps the worst one.
     cost = [*[_TOLERANCE] * (2 * count), 1]
     limits = np.hstack([slopes, -slopes, -np.ones((count, 1))])
     best = linprog(cost, limits, -errors, bounds=[*[(0, 1)] * (2 * count), (0, None)]).x
@@ -129,6 +131,7 @@ def _best_step(errors: Floats, slopes: Floats) -> tuple[Floats, float]:
 
 
 def _least_offsets(rivals: Sequence[_ScoreGaps], targets: Floats, start: Floats) -> Floats | None:
+    """Return the least offsets above `start` that meet the target error rates, or else None."""
     offsets = start.copy()
     for _ in range(_MOST_ROUNDS):
         before = offsets.copy()

@@ -1,4 +1,4 @@
-"""ψ†: the class whose representative is nearest to a prediction ŷ."""
+"""Picks classes from scores, and scores a predicted vector ŷ by each class's representative ψₖ."""
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def _first_largest(by_class: Floats, best: Floats, out: Array) -> None:
 
 
 def largest_first(values: Floats, count: int) -> Array:
-    """(n, count) the places of each row's largest values, and of equal ones the first."""
+    """Return the (n, count) indices of each row's largest values. The first of equals wins."""
     if count > _FEW_PLACES:
         return np.argsort(-values, axis=1, kind="stable")[:, :count]
     places = np.empty((len(values), count), np.intp)
@@ -58,6 +58,6 @@ def largest_first(values: Floats, count: int) -> Array:
 
 
 def tiles(values: Floats) -> list[slice]:
-    """Runs of rows that stay in a core's cache."""
+    """Split the rows into slices that each fit in a core's cache."""
     step = max(_TILE_VALUES // max(values.shape[1], 1), 1)
     return [slice(start, start + step) for start in range(0, len(values), step)]

@@ -33,13 +33,15 @@ class FittedClasses:
 
 @dataclass(frozen=True)
 class Policy:
-    """By default the largest score wins, and the first class on a tie."""
+    """A model's decision rule and calibration. By default the first largest score wins."""
 
     fitted: FittedClasses | None = None  # set whenever anything else is
     calibration: Calibration | None = None
     rule: Rule | None = None
     abstain_below: float | None = None
-    record: Json = field(default_factory=dict)  # what the job that made it counted
+    record: Json = field(
+        default_factory=dict
+    )  # the counts and figures of the `decide` that made it
     sets: ConformalSets | None = None
 
     @property
@@ -61,11 +63,11 @@ class Policy:
             return chosen
         priors = self.rule.priors if isinstance(self.rule, LeastCost) else None
         likelihood = self._posteriors(scores, link, priors).max(axis=1)
-        # A vote share of exactly p must not fall below it by rounding.
+        # A k-NN vote share that equals the limit must not fall below it through rounding.
         return np.where(likelihood < self.abstain_below * (1 - 1e-13), -1, chosen)
 
     def probabilities(self, scores: Floats, link: Link) -> Floats | None:
-        """Those of the κ-weighted fit, or once calibrated the classes' real frequencies."""
+        """Return the calibrated probabilities, or else those of the class-weighted fit, if any."""
         if self.calibration:
             return np.exp(self.calibration.log_probabilities(scores))
         return link(scores) if link else None
@@ -76,7 +78,7 @@ class Policy:
         return self.sets.members(link(scores) if link else scores, link is not None)
 
     def merits(self, scores: Floats) -> Floats:
-        """What minimax offsets are added to."""
+        """Return the values that rank the classes: calibrated log probabilities, or the scores."""
         return self.calibration.log_probabilities(scores) if self.calibration else scores
 
     def _choose(self, scores: Floats, link: Link) -> Array:
@@ -159,13 +161,16 @@ class Policy:
         return facts
 
     def _probability_at(self, margin: float, positive: int, link: Link) -> float | None:
-        """Scores are log odds, of which only the margin counts, or shares, which add up to 1."""
+        """Return the positive class's probability at this margin.
+
+        The two scores are made to add up to 1, which suits both vote shares and log odds.
+        """
         scores = 0.5 + margin * np.where(np.arange(2) == positive, 0.5, -0.5)
         probabilities = self.probabilities(scores[None], link)
         return None if probabilities is None else float(probabilities[0, positive])
 
     def _margin_at(self, rule: ProbabilityThreshold, link: Link) -> float | None:
-        """None where no threshold on the margin flags the same rows."""
+        """Return the margin that flags the same rows as the rule, or None if there is none."""
         steps, unit = range(-(2**61), 2**61), 2.0**-50
 
         def flags(step: int) -> bool:

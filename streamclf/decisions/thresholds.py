@@ -1,4 +1,7 @@
-"""Rules of two classes that flag the rows above a threshold."""
+"""Rules for two classes that flag the rows above a threshold, and the bounds that set them.
+
+The rules with a guarantee hold it with probability 1 - δ over the draw of the held-out rows.
+"""
 
 import math
 from bisect import bisect_left
@@ -15,7 +18,7 @@ SAME_DISTRIBUTION = (
     "Those rows and future ones are independent draws from one distribution, and played no part "
     "in fitting or choosing the model. Drift voids the guarantee."
 )
-_STEP = 1.1  # finer steps lose about as much to the stricter bound as they gain
+_STEP = 1.1  # between candidates; more of them would gain no more than the stricter bound loses
 
 
 def margins(scores: Floats, positive: int) -> Floats:
@@ -44,7 +47,7 @@ class MarginThreshold:
 
 @dataclass(frozen=True)
 class AlertLimit(MarginThreshold):
-    """Neyman and Pearson's order statistic, taken among all the rows and not the negatives."""
+    """Holds the share of flagged rows under a limit: `Threshold`'s method, applied to all rows."""
 
     max_alerts: float
     confidence: float
@@ -53,14 +56,12 @@ class AlertLimit(MarginThreshold):
     name = "max-alerts"
 
     def facts(self, classes: list[str]) -> Json:
+        flagged = classes[self.positive]
+        claim = f"at most {self.max_alerts * 100:.12g}% of rows are predicted {flagged!r}"
         return {
             "max_alerts": self.max_alerts,
             "confidence": self.confidence,
-            "guarantee": (
-                f"With probability at least {self.confidence:.12g} over the draw of the "
-                f"{self.rows:,} rows, at most {100 * self.max_alerts:.12g}% of rows are predicted "
-                f"{classes[self.positive]!r}, in the long run."
-            ),
+            "guarantee": _guarantee(self.confidence, f"{self.rows:,} rows", claim),
             "assumes": SAME_DISTRIBUTION,
             **super().facts(classes),
         }
@@ -76,7 +77,7 @@ class ProbabilityThreshold:
     name: ClassVar[str] = "threshold"
 
     def decide(self, probabilities: Floats) -> Array:
-        # A vote share of exactly that must not rise above it by rounding.
+        # A k-NN vote share that equals the threshold must not exceed it through rounding.
         slack = ROUNDING * min(self.probability, 1 - self.probability)
         flagged = probabilities[:, self.positive] > self.probability + slack
         return np.where(flagged, self.positive, 1 - self.positive)
@@ -86,7 +87,7 @@ class ProbabilityThreshold:
 
 
 def rank(negatives: int, alpha: float, delta: float) -> int | None:
-    """k, counted from the lowest score; None if there are too few negatives."""
+    """Return the rank k of `Threshold`, from the lowest score, or None for too few negatives."""
     from scipy.special import betaincc
 
     if negatives < negatives_needed(alpha, delta):
@@ -103,6 +104,12 @@ def negatives_needed(alpha: float, delta: float) -> int:
 
 @dataclass(frozen=True)
 class Threshold(MarginThreshold):
+    """Holds the false-alarm rate under α: the Neyman-Pearson rule.
+
+    It is the order statistic of Tong, Feng and Li (Science Advances, 2018): among n held-out
+    negatives' scores, the one of least rank k with P[Binomial(n, 1 - α) ≥ k] ≤ δ.
+    """
+
     max_false_alarm: float
     confidence: float
     negatives: int
@@ -112,17 +119,15 @@ class Threshold(MarginThreshold):
 
     def facts(self, classes: list[str]) -> Json:
         positive, negative = classes[self.positive], classes[1 - self.positive]
+        share = f"{100 * self.max_false_alarm:.12g}%"
+        claim = f"at most {share} of rows of class {negative!r} are predicted {positive!r}"
         return {
             "max_false_alarm": self.max_false_alarm,
             "confidence": self.confidence,
             "threshold": self.threshold,
             "negatives": self.negatives,
             "rank": self.rank,
-            "guarantee": (
-                f"With probability at least {self.confidence:.12g} over the draw of the "
-                f"{self.negatives:,} negatives, at most {100 * self.max_false_alarm:.12g}% of rows "
-                f"of class {negative!r} are predicted {positive!r}, in the long run."
-            ),
+            "guarantee": _guarantee(self.confidence, f"{self.negatives:,} negatives", claim),
             "assumes": (
                 f"Those negatives and future rows of class {negative!r} are independent draws from "
                 "one distribution, and played no part in fitting or choosing the model. Drift "
@@ -132,13 +137,13 @@ class Threshold(MarginThreshold):
 
 
 def candidates(rows: int) -> Array:
-    """For each candidate, the most rows that lie above it."""
+    """Return, for each candidate threshold of `PrecisionFloor`, the most rows that lie above it."""
     counts = np.unique(np.ceil(_STEP ** np.arange(math.log(rows, _STEP) + 1)))
     return np.append(counts[counts < rows - 1], rows - 1)
 
 
 def lower_bounds(hits: Floats, false_alarms: Floats, delta: float) -> Floats:
-    """Of the precision of every candidate, which all hold with probability 1 - δ."""
+    """Return lower bounds on the candidates' precisions, which all hold with probability 1 - δ."""
     from scipy.special import betaincinv
 
     bounds = betaincinv(np.maximum(hits, 1), false_alarms + 1, delta / len(hits))
@@ -146,12 +151,20 @@ def lower_bounds(hits: Floats, false_alarms: Floats, delta: float) -> Floats:
 
 
 def positives_needed(rows: int, precision: float, delta: float) -> int:
-    """With fewer, even a flawless ranking of these rows could not show that precision."""
+    """Return the fewest positives with which a perfect ranking could prove that precision."""
     return math.ceil(math.log(delta / len(candidates(rows))) / math.log(precision))
 
 
 @dataclass(frozen=True)
 class PrecisionFloor(MarginThreshold):
+    """Holds the precision at or above `min_precision`.
+
+    The candidates are the scores at fixed places from the top. Given such a score and the number of
+    rows strictly above it, those rows are independent draws from the rows that it flags, ties or no
+    ties. So Clopper and Pearson's bound holds for each candidate, and at δ over their number it
+    holds for all at once. Any may then be chosen, although precision is not monotone.
+    """
+
     min_precision: float
     confidence: float
     rows: int
@@ -159,14 +172,17 @@ class PrecisionFloor(MarginThreshold):
     name = "min-precision"
 
     def facts(self, classes: list[str]) -> Json:
+        share, flagged = f"{100 * self.min_precision:.12g}%", classes[self.positive]
+        claim = f"at least {share} of the rows predicted {flagged!r} are of that class"
         return {
             "min_precision": self.min_precision,
             "confidence": self.confidence,
-            "guarantee": (
-                f"With probability at least {self.confidence:.12g} over the draw of the "
-                f"{self.rows:,} rows, at least {100 * self.min_precision:.12g}% of the rows "
-                f"predicted {classes[self.positive]!r} are of that class, in the long run."
-            ),
+            "guarantee": _guarantee(self.confidence, f"{self.rows:,} rows", claim),
             "assumes": SAME_DISTRIBUTION,
             **super().facts(classes),
         }
+
+
+def _guarantee(confidence: float, sample: str, claim: str) -> str:
+    chance = f"With probability at least {confidence:.12g}"
+    return f"{chance} over the draw of the {sample}, {claim}, in the long run."

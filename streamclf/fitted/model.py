@@ -1,4 +1,4 @@
-"""A fitted classifier, whole, and its stored form."""
+"""A fitted classifier: its features φ, predictor and decision rule, and what it was fitted on."""
 
 from __future__ import annotations
 
@@ -32,20 +32,20 @@ class FittedModel:
     encoder: Encoder
     predictor: Predictor
     policy: Policy
-    kappa: Floats
+    kappa: Floats  # the weight κ of each class
     class_rows: Array
     profile: ColumnProfile  # of the training rows; it holds each class's total weight too
     summaries: Mapping[str, Part]  # by kind, for updates
     files: Sequence[FittedFile]
     columns: Sequence[str]  # all that the fit read, label included
-    text_columns: Sequence[str]  # those that held text, as a hive key must then go on doing
+    text_columns: Sequence[str]  # columns that held text, so a hive key of that name is text too
     where: str | None  # the last filter, which an update takes by default
     closed_levels: Sequence[str]  # categories that an update found past --max-levels
     result: Json  # of the job that made it
     checksum: str | None = None  # once stored
     folder: str | None = None
     partitions: Mapping[str, Part] = field(default_factory=dict)  # of --keep-summaries
-    literal_columns: Sequence[str] = ()  # as in `AsFitted`
+    literal_columns: Sequence[str] = ()  # see `AsFitted`
     deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none
     slot_usage: SlotUsage | None = None  # of hashed and sparse columns, for drift
     unweighted: UnweightedProfile | None = None  # for drift, where the rows had weights
@@ -65,16 +65,13 @@ class FittedModel:
     def facts(self) -> Json:
         """The keys that `fit`, `update` and `show` share."""
         classes, random = self.classes, self.encoder.random_features
+        positive = classes.positive
         return {
             "model": self.settings.model,
             "rows": int(self.class_rows.sum()),
             "classes": classes.to_json(),
             "class_counts": dict(zip(classes.texts, self.class_rows.tolist(), strict=True)),
-            **(
-                {}
-                if classes.positive is None
-                else {"positive": classes.to_json()[classes.positive]}
-            ),
+            **({} if positive is None else {"positive": classes.to_json()[positive]}),
             "features": self.encoder.width,
             **({"slots": self.encoder.slots} if self.encoder.slots else {}),
             **({"bandwidth": random.bandwidth} if random else {}),

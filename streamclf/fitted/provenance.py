@@ -1,4 +1,4 @@
-"""The files that a model was fitted on, and how they are known again."""
+"""Records the files that a model was fitted on, and recognises them in later data."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ class FittedFile:
     table: str | None = None  # the id of its table, if it is in one
     version: int | None = None  # of that table
     partition: str | None = None  # in that table
-    rows: int | None = None  # that it gave, noted for a model that stores them in this order
-    stamp: str | None = None  # as in `InputFile`, when its rows were last read
+    rows: int | None = None  # how many it gave, for a model that stores its rows in file order
+    stamp: str | None = None  # its `InputFile.stamp` when its rows were last read
     sketch: RowSketch | None = field(default=None, compare=False)  # formats 1 and 2 have none
 
 
@@ -45,8 +45,8 @@ def record(
     files, entries = scan.catalog.files, []
     versions = {table.id: table.version for table in scan.catalog.tables}
     for segment in scan.segments:
-        whole = segment.first_rows is None
-        first_rows = dict.fromkeys(range(len(files)), 0) if whole else segment.first_rows or {}
+        if (first_rows := segment.first_rows) is None:
+            first_rows = dict.fromkeys(range(len(files)), 0)
         where = segment.where.canonical if segment.where else None
         for index, first_row in first_rows.items():
             if index in used:
@@ -76,7 +76,7 @@ def recognise(
     for path, entry in latest.items():
         by_content[entry.fingerprint].append(path)
     ends = {entry.end_row for entry in latest.values()}
-    real = partial(_real, cache(os.path.realpath))
+    real = partial(_real_path, cache(os.path.realpath))
     real_paths = {real(path): path for path in by_path}
     known, changed = {}, []
     for index, file in enumerate(catalog.files):
@@ -87,13 +87,13 @@ def recognise(
                 changed.append(file.path)
             continue
         for end in ends if file.appendable else [file.rows]:
-            for twin in by_content.get(_digest(catalog, index, end, columns), ()):
-                if not in_other_partitions(twin, file.path):
-                    known[index] = by_path[twin]
+            for original in by_content.get(_digest(catalog, index, end, columns), ()):
+                if not in_other_partitions(original, file.path):
+                    known[index] = by_path[original]
     return known, changed
 
 
-def _real(resolve: Callable[[str], str], path: str) -> str:
+def _real_path(resolve: Callable[[str], str], path: str) -> str:
     """The path with links among its folders resolved. A linked file is a file of its own."""
     folder, _, name = path.rpartition("/")
     return path if "://" in path else f"{resolve(folder)}/{name}"
@@ -122,15 +122,16 @@ def in_other_partitions(first: str, second: str) -> bool:
 
 @dataclass(frozen=True)
 class FittedRowFinder:
-    """Tells the rows that were in a fit: those of a fitted file that pass the fit's filter."""
+    """Finds the rows that were in a fit: those of a fitted file that pass the fit's filter."""
 
+    # By file number: the first row, the end row and the filter of each range that the fit read.
     ranges: Mapping[int, Sequence[tuple[int, int, Expression | None]]]
 
     @staticmethod
     def find(
         seen: Sequence[FittedFile], catalog: Catalog, columns: Sequence[str]
     ) -> FittedRowFinder:
-        """A table's file keeps its other rows when some are deleted from it."""
+        """Build the finder. A table's file also matches after rows have been deleted from it."""
         by_bytes = defaultdict(list)
         for entry in seen if catalog.tables else ():
             by_bytes[_name_and_bytes(entry)].append(entry)
@@ -159,6 +160,7 @@ class FittedRowFinder:
         return tuple(sorted({name for where in filters for name in where.columns}))
 
     def rows_in(self, batch: Batch) -> int:
+        """Count the batch's rows that were in the fit."""
         fitted = {run.file for run in batch.runs} & self.ranges.keys()
         if not fitted:
             return 0

@@ -29,7 +29,8 @@ def commit(model: FittedModel, output: ModelOutput) -> FittedModel:
     """Store the model, and return it as it now stands in its folder."""
     description, parts = current.write(model)
     stored = output.commit(plain(description), parts)
-    held: dict[str, Any] = {  # read back, these would be in memory twice
+    # These parts are kept and not read back, which would put them in memory twice.
+    held: dict[str, Any] = {
         name: part
         for name, part in parts.items()
         if isinstance(part, MemoryPart) and name.startswith(("predictor.", "summary."))

@@ -21,7 +21,7 @@ _SIGNS = {
     "<": operator.lt,
     ">": operator.gt,
 }
-# The last sign parts the key from the number, since a class may be named <=50K.
+# The last sign separates the key from the number, since a class may be named <=50K.
 _FORM = re.compile(r"(.*?)\s*(<=|>=|==|!=|<|>)\s*([^<>=!\s]+)", re.DOTALL)
 _ABSENT = object()
 _MOST_FAILURES = 8
@@ -29,6 +29,8 @@ _MOST_FAILURES = 8
 
 @dataclass(frozen=True)
 class Gate:
+    """One condition of `--require`, such as `accuracy >= 0.9`."""
+
     text: str
     key: str
     sign: str
@@ -58,7 +60,7 @@ class Gates:
 
     @staticmethod
     def parse(texts: Sequence[str] | str, blank: Json, of_slice: Json | None = None) -> Gates:
-        """`blank` is the result for no rows, and `of_slice` a slice's: they have all the keys."""
+        """Parse the conditions. Each key must be in `blank` or `of_slice`, results of no rows."""
         gates = tuple(map(Gate.parse, [texts] if isinstance(texts, str) else texts))
         blank = plain(blank) if gates else {}
         for gate in gates:
@@ -91,7 +93,7 @@ def passed(result: Mapping[str, Any]) -> bool:
 
 
 def enforce(result: Result) -> Result:
-    """The result, unless one of its gates failed."""
+    """Return the result, or raise a `GateError` if one of its conditions failed."""
     if passed(result):
         return result
     failed = [gate for gate in result.gates if not gate["passed"]]
@@ -161,11 +163,8 @@ def _unknown_key(key: str, blank: Json) -> UsageError:
         "coverage coverage_low coverage_high mean_set_size": "sets, from decide --coverage",
         "slices": "--by, and a key after the slice's name",
     }
+    head = key.split(".")[0]
     for keys, need in needs.items():
-        if (
-            key.split(".")[0] in keys.split()
-            and "accuracy" in blank
-            and key.split(".")[0] not in blank
-        ):
+        if head in keys.split() and "accuracy" in blank and head not in blank:
             hint = f"It needs {need}."
     return UsageError(f"--require names {key!r}, which is not a number of this result. {hint}")

@@ -1,4 +1,4 @@
-"""What a stored model is."""
+"""Runs `show`: describes a stored model."""
 
 from dataclasses import asdict
 
@@ -11,7 +11,7 @@ from streamclf.rows.target import LABEL_COLUMN
 
 
 def show(model: FittedModel) -> Result:
-    """Also reads every part, so that a damaged one is found now."""
+    """Describe the model. Every part is read too, so that damage is found now."""
     log = JobLog("show")
     for part in [*model.summaries.values(), *model.predictor.state()[1].values()]:
         part.load()
@@ -41,10 +41,7 @@ def _linear_form(model: FittedModel) -> Json:
     if form is None:
         return {}
     (theta, intercept), psi, texts = form, model.predictor.constellation, model.classes.texts
-    by_class = len(intercept) == len(texts) and (
-        psi is None or np.array_equal(psi, np.eye(len(psi)))
-    )
-    if by_class:
+    if len(intercept) == len(texts) and (psi is None or np.array_equal(psi, np.eye(len(psi)))):
         outputs = texts
     else:
         outputs = [texts[-1]] if psi is None else [f"y{j}" for j in range(len(intercept))]

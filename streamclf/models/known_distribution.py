@@ -74,7 +74,9 @@ class KnownDistribution:
         return odds / odds.sum(axis=1, keepdims=True)
 
     def require_possible(self, x: Floats) -> None:
-        for row in np.flatnonzero(~(self.scores(x).max(axis=1, initial=-np.inf) > -np.inf))[:1]:
+        possible = self.scores(x).max(axis=1, initial=-np.inf) > -np.inf
+        if not possible.all():
+            row = possible.argmin()
             raise DataError(
                 f"Row {row:,} of X, {x[row].tolist()}, has density 0 in every class, so it has no "
                 "posterior. Leave it out, or check the densities."

@@ -111,7 +111,7 @@ def named_part(parts: Mapping[str, Part], name: str) -> Part:
 
 
 def read_part(part: Part, name: str, read: Callable[[Mapping[str, Array]], T]) -> T:
-    """`read` checks the arrays, and raises a `DataError` that says what is wrong with them."""
+    """Load a part and return `read` of it. A `DataError` from `read` is reported as damage."""
     arrays = part.load()
     try:
         return read(arrays)

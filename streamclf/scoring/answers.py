@@ -1,4 +1,8 @@
-"""Predictions as arrays: NumPy for data in memory, a lazy Dask array for any other."""
+"""The arrays that the Python estimators return: predictions, scores and transformed features.
+
+Data in memory gives a NumPy array. Any other data gives a lazy Dask array, with a chunk for each
+shard. The functions `labels` to `embedded` are the kinds of `Answer` that can be asked for.
+"""
 
 import math
 import sys
@@ -26,7 +30,8 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
-_Part = tuple[Array, Counter[str], Faults]  # with the unseen values by column
+# A shard's answers, its count of unseen values by column, and the faults of its expressions.
+_Part = tuple[Array, Counter[str], Faults]
 _UNSEEN = "{} rows have a value of {!r} that the fit never saw."
 _CHUNK_VALUES = 1 << 24
 
@@ -39,17 +44,20 @@ def answer(
     execution: RunOptions,
     log: JobLog,
 ) -> Any:
-    """`of_rows` for every row. `empty` has the answer's type and shape, and no rows."""
+    """Score the data, and stack what `of_rows` returns for each scored batch.
+
+    `empty` is an array with no rows that has the result's dtype and number of columns.
+    """
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
-        # A shard's answers are held in pieces, and then whole.
+        # A task holds its answers twice while it concatenates them, so they get a third of it.
         most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))
         shards = scorer.shards(scan, most_rows=max(1, most_rows))
         rows = [None if scan.where else shard.rows for shard in shards]
-        work = partial(_of_shard, scorer, of_rows, empty)
+        work = partial(_answers_of, scorer, of_rows, empty)
         if not isinstance(scan.catalog, MemoryCatalog):
-            return lazy_array("Predicting", partial(_chunk, work), shards, rows, empty)
+            return lazy_array("Predicting", partial(_lazy_chunk, work), shards, rows, empty)
         parts = runtime.map(work, shards, "Predicting", rows)
     for name, count in sum((part[1] for part in parts), Counter()).items():
         log.warn(_UNSEEN.format(f"{count:,}", name))
@@ -57,27 +65,28 @@ def answer(
     return np.concatenate([empty, *(part[0] for part in parts)])
 
 
-def _of_shard(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> _Part:
+def _answers_of(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> _Part:
     answers, unseen = [empty], Counter[str]()
-    watched = [item.name for item in scorer.encoder.layout.categorical if not item.pooled]
+    checked = [item.name for item in scorer.encoder.layout.categorical if not item.pooled]
     with counting_faults() as faults:
         for scored in scorer.score(batches_of([shard]), lambda batch: batch):
             answers.append(of_rows(scorer, scored))
-            unseen += Counter({name: scored.unseen.get(name, 0) for name in watched})
+            unseen += Counter({name: scored.unseen.get(name, 0) for name in checked})
     return np.concatenate(answers), unseen, faults
 
 
-def _chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
-    """No chunk knows the whole count, so all say the same. A worker passes it on to its clients."""
+def _lazy_chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
+    """Compute one chunk. Its warnings give no counts, because it sees only some of the rows."""
     answers, unseen, faults = work(shard)
     messages = [_UNSEEN.format("Some", name) for name in unseen]
     for message in [*messages, *fault_warnings(faults, counted=False)]:
+        # On a cluster, `distributed.warn` passes the warning from the worker to its clients.
         sys.modules.get("distributed", warnings).warn(message, StreamclfWarning)
     return answers
 
 
 def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
-    """`values` has each class's value, and last what an abstention is given as."""
+    """Return the predicted labels. `values` holds each class's label, then an abstention's."""
     return values[scorer.decide(scored.scores)]
 
 
@@ -94,6 +103,7 @@ def probabilities(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
 
 
 def members(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
+    """Return an (n, K) mask of the classes in each row's prediction set."""
     return scorer.members(scored.scores)
 
 
@@ -102,7 +112,7 @@ def embedded(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
 
 
 def transform(model: FittedModel, data: Selection, execution: RunOptions, log: JobLog) -> Any:
-    """It is sparse where φ has slots."""
+    """Return the feature matrix φ(X). It is sparse if φ has hashed or sparse features."""
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         encoder = reading(model.encoder, scan)

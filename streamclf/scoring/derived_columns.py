@@ -1,4 +1,4 @@
-"""A model's derived columns, for the options of later commands that name them."""
+"""Computes the columns that a fit made with `--derive`, for `--keep` or `--by` to name."""
 
 from __future__ import annotations
 
@@ -20,9 +20,11 @@ from streamclf.sources.contract import Catalog, Column
 
 @dataclass(frozen=True)
 class DerivedColumns:
-    types: dict[str, pa.DataType]  # of those that are wanted
-    layout: Layout  # that makes them
-    scored: frozenset[str]  # those of φ, whose faults scoring counts
+    """Some of a model's derived columns, and the steps that add them to a batch."""
+
+    types: dict[str, pa.DataType]  # of the derived columns that were asked for
+    layout: Layout  # the steps that compute them
+    in_features: frozenset[str]  # the derived columns that scoring computes too
 
     @staticmethod
     def names(model: FittedModel) -> list[str]:
@@ -30,33 +32,32 @@ class DerivedColumns:
 
     @staticmethod
     def of(model: FittedModel, catalog: Catalog, names: Iterable[str]) -> DerivedColumns:
-        """Those among `names`, features or not. The data's own column of a name comes first."""
+        """Select the derived columns among `names`, except any that the data itself has."""
         fitted = {step.name: step for step in model.encoder.layout.derived}
         every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
-        layout = every.only(map(Numeric, wanted))  # of any type: they are only read
+        layout = every.only(map(Numeric, wanted))  # only the names matter, not the kind
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
         return DerivedColumns(
             {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
         )
 
     def beside(self, catalog: Catalog) -> Catalog:
-        """A list of the data's columns and these, which holds no rows."""
+        """Return the catalog with these columns added. It serves to look up types, not to read."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
-        return (
-            Catalog({**catalog.columns, **own}, catalog.files, catalog.warnings) if own else catalog
-        )
+        return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog
 
     def to_read(self, names: Iterable[str]) -> list[str]:
-        """The data's columns that give those."""
+        """Return the data's columns that must be read to provide the columns in `names`."""
         own = (name for name in names if name not in self.types)
         return list(dict.fromkeys([*own, *self.layout.columns]))
 
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         wider = table
         for step in self.layout.derived:
-            with counting_faults() if step.name in self.scored else nullcontext():
+            # Scoring counts the faults of these columns, so this second count is thrown away.
+            with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():
             table = table.append_column(name, decoded(wider.column(name)).cast(kind))

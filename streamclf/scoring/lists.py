@@ -1,4 +1,4 @@
-"""The columns of a prediction that hold a list for each row: sets, top classes and reasons."""
+"""The optional columns of `predict` that hold a list: prediction sets, `--top` and `--reasons`."""
 
 from __future__ import annotations
 
@@ -23,22 +23,24 @@ from streamclf.scoring.scorer import ScoredBatch, Scorer, check_top
 from streamclf.sources.contract import Batch
 
 _REASON = pa.struct({"column": pa.string(), "value": pa.string(), "contribution": pa.float64()})
-_MOST_ITEMS = 8  # of a list or vector, in its text
+_MOST_ITEMS = 8  # that a reason shows of a list or vector
 
 
 @dataclass(frozen=True)
 class ListColumns:
+    """Builds the list columns that were asked for. `fields` and `columns` have the same order."""
+
     top: int | None
     reasons: Reasons | None
-    fixed: bool  # Zarr needs lists of one length, so there a set is padded with nulls
+    fixed_length: bool  # whether sets are padded with nulls to one length, as Zarr needs
 
     @staticmethod
     def of(
-        model: FittedModel, scorer: Scorer, top: int | None, reasons: int | None, fixed: bool
+        model: FittedModel, scorer: Scorer, top: int | None, reasons: int | None, fixed_length: bool
     ) -> ListColumns:
         check_top(top, model.classes)
         explained = None if reasons is None else Reasons.of(model, scorer, reasons)
-        return ListColumns(top, explained, fixed)
+        return ListColumns(top, explained, fixed_length)
 
     def fields(self, scorer: Scorer) -> list[tuple[str, pa.DataType]]:
         kind, fields = scorer.classes.values.type, []
@@ -51,7 +53,7 @@ class ListColumns:
         return [*fields, *(self.reasons.fields if self.reasons else ())]
 
     def _type(self, kind: pa.DataType, length: int) -> pa.DataType:
-        return pa.list_(kind, length if self.fixed else -1)
+        return pa.list_(kind, length if self.fixed_length else -1)
 
     def columns(self, scorer: Scorer, scored: ScoredBatch[Batch], decided: Array) -> list[pa.Array]:
         columns = [self._sets(scorer, scored.scores)] if scorer.policy.sets else []
@@ -62,11 +64,11 @@ class ListColumns:
         return columns + (self.reasons.columns(scored, decided) if self.reasons else [])
 
     def _sets(self, scorer: Scorer, scores: Floats) -> pa.Array:
-        """Each with its best class first."""
+        """Return each row's prediction set as a list of labels, with its best class first."""
         rows, classes = np.nonzero(scorer.members(scores))
         classes = classes[np.lexsort([-scores[rows, classes], rows])]
         starts = rows.searchsorted(np.arange(len(scores) + 1)).astype(np.int32)
-        if not self.fixed:
+        if not self.fixed_length:
             return pa.ListArray.from_arrays(starts, scorer.classes.decode(classes))
         padded = np.full(scores.shape, -1)
         padded[rows, np.arange(len(rows)) - starts[rows]] = classes
@@ -76,6 +78,12 @@ class ListColumns:
 
 @dataclass(frozen=True)
 class Reasons:
+    """Explains each prediction by the `count` columns that add most to its margin.
+
+    A reason holds a column's name, the row's value in it, and its contribution. The contributions
+    of all the columns and `reasons_base` add up to the margin.
+    """
+
     count: int
     explain: Explainer
     layout: Layout
@@ -104,8 +112,9 @@ class Reasons:
         return Reasons(count, explain, scorer.encoder.layout, model.classes.positive)
 
     def columns(self, scored: ScoredBatch[Batch], decided: Array) -> list[pa.Array]:
+        """Return the columns `reasons` and `reasons_base`, given each row's decided class."""
         rows = len(decided)
-        parts, base = self.explain(scored.x, *self._rivals(scored, decided))
+        parts, base = self.explain(scored.x, *self._compared_classes(scored, decided))
         chosen = largest_first(parts.T, self.count)
         amounts, chosen = parts[chosen, np.arange(rows)[:, None]].ravel(), chosen.ravel()
         names = pa.array(list(steps_by_column(self.layout)), pa.string())
@@ -114,8 +123,10 @@ class Reasons:
         starts = np.arange(rows + 1, dtype=np.int32) * self.count
         return [pa.ListArray.from_arrays(starts, reasons), pa.array(np.zeros(rows) + base)]
 
-    def _rivals(self, scored: ScoredBatch[Batch], decided: Array) -> tuple[Array | int, ...]:
-        """The two classes whose scores make the margin."""
+    def _compared_classes(
+        self, scored: ScoredBatch[Batch], decided: Array
+    ) -> tuple[Array | int, ...]:
+        """Return the two classes whose difference in score is explained, for all rows or each."""
         if self.positive is not None:
             return self.positive, 1 - self.positive
         best, second = largest_first(scored.scores, 2).T
@@ -123,8 +134,8 @@ class Reasons:
         return np.where(is_best, best, decided), np.where(is_best, second, best)
 
     def _values(self, table: pa.RecordBatch, chosen: Array) -> pa.Array:
-        """Only the values that are shown are made into text."""
-        with counting_faults():  # scoring has counted these
+        """Return as text the row's value in each chosen column. No other value is converted."""
+        with counting_faults():  # this count is thrown away, since scoring has made its own
             table = self.layout.derive(table)
         steps, counts = list(steps_by_column(self.layout).values()), np.bincount(chosen)
         order = chosen.astype(np.min_scalar_type(len(steps))).argsort(kind="stable")
@@ -132,14 +143,15 @@ class Reasons:
         for step, entries in zip(steps, np.split(order, counts.cumsum()[:-1]), strict=False):
             rows = pa.array(entries // self.count)
             texts = [_texts(table.column(name), rows) for name in step.columns]
-            pieces.append(_joined(texts, ":") if len(texts) > 1 else texts[0])
+            pieces.append(_joined(texts) if len(texts) > 1 else texts[0])
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         return pa.concat_arrays(pieces).take(places).cast(pa.string())
 
 
 def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
-    if pa.types.is_string_view(column.type):  # views have no `take`
+    """Return the values of those rows as text. A list is shown as its first items in brackets."""
+    if pa.types.is_string_view(column.type):  # Arrow cannot `take` from a string view
         column = column.cast(values.TEXT)
     column = values.decoded(column.take(rows))
     if values.is_spark_vector(column.type):
@@ -159,19 +171,20 @@ def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
 
 
 def _plain_texts(column: pa.Array) -> pa.Array:
-    """`texts_of` is slow on floats and times, since it must give equal values one spelling."""
+    """Convert values to text. Floats and times skip `texts_of`, which is slow on them."""
     if column.type in (pa.float32(), pa.float64()):
         return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True).cast(values.TEXT)
     if pa.types.is_timestamp(column.type):
-        with suppress(pa.ArrowInvalid):  # there are fractions of a second
+        with suppress(pa.ArrowInvalid):  # raised if a time has a fraction of a second
             texts = column.cast(pa.timestamp("s")).cast(values.TEXT)  # in UTC, if it has a zone
             zone = _text("Z" if column.type.tz else "")
             return pc.binary_join_element_wise(texts, zone, _text(""))
     return values.texts_of(column)
 
 
-def _joined(texts: list[pa.Array], between: str) -> pa.Array:
-    return pc.binary_join_element_wise(*(t.fill_null("(null)") for t in texts), _text(between))
+def _joined(texts: list[pa.Array]) -> pa.Array:
+    """Join the values of a feature that reads several columns, such as a cross."""
+    return pc.binary_join_element_wise(*(t.fill_null("(null)") for t in texts), _text(":"))
 
 
 def _text(text: str) -> pa.Scalar:

@@ -1,4 +1,4 @@
-"""Finding a model's columns in the data that it is given."""
+"""Matches the columns that a model was fitted on to those of the data that it is given."""
 
 from streamclf.errors import DataError, listing
 from streamclf.features.encoder import Encoder
@@ -14,7 +14,7 @@ from streamclf.sources.memory import MATRIX_COLUMN
 
 
 def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
-    """φ's one column, if that is a vector: a matrix can stand for it."""
+    """Return the step that reads a vector, if that vector is the model's only input column."""
     first, *others = encoder.layout.steps
     if not isinstance(first, Numeric | SparseVector):
         return None
@@ -24,7 +24,11 @@ def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
 
 
 def reading(encoder: Encoder, scan: Scan) -> Encoder:
-    """φ for this data. A matrix has no name, so it pairs with the other side's only vector."""
+    """Return the encoder for this data, with its vector column renamed if that is needed.
+
+    A matrix has no column name. So a model fitted on a matrix reads the data's only vector column,
+    and a model fitted on one vector column accepts a matrix.
+    """
     vector, own = only_vector(encoder), [n for n in scan.selected if n not in ARRAY_COLUMNS]
     vectors = {name for name in own if is_vector(scan.catalog.columns[name].type)}
     own = [name for name in own if scan.catalog.columns[name].parent not in vectors]
@@ -41,23 +45,24 @@ def reading(encoder: Encoder, scan: Scan) -> Encoder:
 
 
 def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
+    """Raise a `DataError` unless the data has each of the model's columns, with a usable type."""
     catalog = scan.catalog
     where = f" in {catalog.files[0].path}" if catalog.files else ""
     for name in layout.columns:
-        if name not in catalog.columns:  # a struct that is all null may have been given no fields
+        if name not in catalog.columns:
+            # A struct that is null in every row may have been written without its fields.
             holder = next((top for top in scan.selected if name.startswith(f"{top}.")), None)
             if holder is not None and scan.blank_if_null(name, holder):
                 continue
-        if (
-            not catalog.column(name, "a feature of the model").is_blank
-            and name not in scan.selected
-        ):
+        column = catalog.column(name, "a feature of the model")
+        if not column.is_blank and name not in scan.selected:
             raise DataError(f"The model needs column {name!r}, which is dropped. Select it.")
     log.warn_all(catalog.warnings)
     while True:
         try:
             return log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
-        except ColumnTypeError as error:  # writers give a column of nulls any type
+        except ColumnTypeError as error:
+            # A column that is all null may have been written with any type, so that is forgiven.
             name = error.column
             if name not in layout.columns or not scan.blank_if_null(name, name):
                 raise

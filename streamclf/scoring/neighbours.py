@@ -1,4 +1,4 @@
-"""A k-NN model's neighbours, as columns of its predictions."""
+"""The columns that `predict --neighbors` adds for a k-NN model: neighbours' ids and distances."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from streamclf.scoring.scorer import ScoredBatch
 
 
 def check(model: FittedModel, log: JobLog) -> None:
+    """Refuse `--neighbors` for any other model, and warn if the row numbers could mislead."""
     if model.settings.model != "knn":
         raise UsageError(f"--neighbors needs a knn model, and this is {model.settings.model}.")
     if model.settings.id_column is None:
@@ -26,7 +27,7 @@ def neighbour_fields(knn: Any) -> list[tuple[str, pa.DataType]]:
 
 
 def neighbour_values(knn: Any) -> int:
-    """The room that those columns take for a row, in numbers."""
+    """Return the memory that the neighbour columns take for one row, in units of 8 bytes."""
     return int(knn.k * (2 + (knn.ids.longest // 8 if knn.ids else 0)))
 
 
@@ -36,13 +37,15 @@ def neighbour_columns(knn: Any, scored: ScoredBatch[Any]) -> list[pa.Array]:
 
 
 def numbering_warnings(model: FittedModel) -> list[str]:
-    """Where the numbers of the training rows are not their positions in the fit's input."""
+    """Warn if the fit left rows out, so that a neighbour's number is not its input position."""
     causes = []
     if dropped := sum(model.result["dropped"].values()):
         causes.append(f"dropped {dropped:,} rows")
     if model.where or any(file.where for file in model.files):
         causes.append("filtered its rows")
+    if not causes:
+        return []
     return [
         f"The fit {' and '.join(causes)}, and neighbours are numbered among those that were left: "
         "their numbers are not positions in its input. Fit with --id to get their ids."
-    ] * bool(causes)
+    ]

@@ -1,4 +1,8 @@
-"""Scoring one row in the caller's thread, with none of a job's planning."""
+"""Scores a single row in the caller's thread, without the cost of planning a Dask job.
+
+Rows of ordinary Python values take a fast path through `PlainRows`. Any other row is converted to
+an Arrow batch, and scored as a row of a file would be.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,13 @@ from streamclf.runtime.runtime import RunOptions, start
 from streamclf.scoring.scorer import ScoredBatch, Scorer, check_scores
 from streamclf.sources.contract import Batch, RowOrigin
 
-Scored = tuple[ScoredBatch[Any], list[str]]  # with its warnings
+Scored = tuple[ScoredBatch[Any], list[str]]  # a batch of one row, and the warnings about it
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ORIGIN = (RowOrigin(-1, "the record", 0, 0, 1),)
 
 
 class RowScorer:
-    """Nothing in it changes once it is made, so threads may share it."""
+    """Scores rows one at a time. It never changes once it is made, so threads may share it."""
 
     def __init__(self, model: FittedModel, memory_limit: int | str | None) -> None:
         with start(RunOptions("threads", 1, memory_limit)) as runtime:
@@ -37,30 +41,31 @@ class RowScorer:
         self._layout = layout = model.encoder.layout
         self._text_columns = frozenset(model.text_columns)
         self._plain = PlainRows(layout, model.text_columns)
-        self._watched = {step.name for step in layout.categorical if not step.pooled}
+        self._unpooled = {step.name for step in layout.categorical if not step.pooled}
         parts = [part for step in layout.categorical for part in step.parts if part.time_part]
         self._zones = {part.column: part.zone for part in parts}
         self._with_hours = {part.column for part in parts if part.time_part == "hour"}
 
     @staticmethod
     def of(model: FittedModel, memory_limit: int | str | None) -> RowScorer:
-        """Kept with the model, as a cached property would be."""
+        """Return the model's row scorer, which is cached on the model for this memory limit."""
         kept = vars(model).get("_row_scorer")
         if kept is None or kept[0] != memory_limit:
             kept = vars(model)["_row_scorer"] = memory_limit, RowScorer(model, memory_limit)
         return kept[1]
 
     def score_plain(self, row: Row) -> Scored | None:
-        """None for a row that takes more than `PlainRows`."""
+        """Score a row by the fast path, or return None if `PlainRows` cannot read its values."""
         if (extracted := self._plain.extract(row)) is None:
             return None
         x = self.scorer.encoder.encode(extracted[0])
         scores, details = self.scorer.predictor.score_in_detail(x)
         check_scores(scores)
         scored = ScoredBatch(row, *extracted, x, scores, details)
-        return scored, self._unseen(scored)
+        return scored, self._unseen_warnings(scored)
 
     def score_record(self, record: Row) -> Scored:
+        """Score a dict of values by column name."""
         if not isinstance(record, Mapping):
             raise UsageError(
                 f"A record is a dict of values by column name, not a {type(record).__name__}. "
@@ -70,8 +75,9 @@ class RowScorer:
         return self.score_plain(row) or self._score_through_arrow(row)
 
     def _value(self, record: Row, name: str) -> Any:
+        """Return the record's value for a column. Text that stands for a time is parsed."""
         try:
-            value = record[name] if name in record else _leaf(record, name)
+            value = record[name] if name in record else _nested_value(record, name)
         except KeyError:
             raise DataError(
                 f"The record lacks {name!r}, a feature of the model. Give None for a null. "
@@ -101,7 +107,7 @@ class RowScorer:
         ]
         with counting_faults() as faults:
             [scored] = self.scorer.score([Batch(pa.record_batch(columns), _ORIGIN)], lambda b: b)
-        return scored, [*warnings, *self._unseen(scored), *fault_warnings(faults)]
+        return scored, [*warnings, *self._unseen_warnings(scored), *fault_warnings(faults)]
 
     def _array(self, name: str, value: Any) -> pa.Array:
         try:
@@ -109,25 +115,25 @@ class RowScorer:
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             raise DataError(f"{name!r} of the record cannot be read: {error}.") from error
         if (zone := self._zones.get(name)) and getattr(array.type, "tz", None):
-            return array.cast(pa.timestamp(array.type.unit, zone))  # text has only an offset
+            # A time parsed from text has only an offset, and time parts need the fit's own zone.
+            return array.cast(pa.timestamp(array.type.unit, zone))
         return array
 
-    def _unseen(self, scored: ScoredBatch[Any]) -> list[str]:
+    def _unseen_warnings(self, scored: ScoredBatch[Any]) -> list[str]:
         return [
             f"The row has a value of {name!r} that the fit never saw."
             for name in scored.unseen
-            if name in self._watched
+            if name in self._unpooled
         ]
 
 
-def _leaf(record: Any, name: str) -> Any:
-    """`a.b` within the dict under `a`. It is null if that is."""
+def _nested_value(record: Any, name: str) -> Any:
+    """Look up a dotted name such as "a.b" in nested dicts. It is None if its parent is None."""
     for key, inner in record.items() if isinstance(record, Mapping) else ():
         if name.startswith(f"{key}."):
             rest = name[len(f"{key}.") :]
             if inner is None:
                 return None
-            return (
-                inner[rest] if isinstance(inner, Mapping) and rest in inner else _leaf(inner, rest)
-            )
+            found = isinstance(inner, Mapping) and rest in inner
+            return inner[rest] if found else _nested_value(inner, rest)
     raise KeyError(name)

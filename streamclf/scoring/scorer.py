@@ -1,4 +1,4 @@
-"""From batches to scores: the part that predicting, evaluating and deciding share."""
+"""Turns batches of rows into scores. `predict`, `evaluate` and `decide` all score through here."""
 
 from __future__ import annotations
 
@@ -31,27 +31,30 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.sizes import held_bytes
 
 Rows = TypeVar("Rows")
+_Encoded = tuple[Rows, RawBlock, dict[str, int], FeatureBlock]  # a `ScoredBatch` before its scores
 
 
 @dataclass(frozen=True)
 class ScoredBatch(Generic[Rows]):
-    rows: Rows  # as they were given
-    raw: RawBlock
-    unseen: dict[str, int]  # column → rows whose value has no level of its own
-    x: FeatureBlock
+    """A batch of rows with its scores, and with what was computed on the way to them."""
+
+    rows: Rows  # the item that was passed to `Scorer.score`
+    raw: RawBlock  # the input columns as numbers and level codes, before scaling
+    unseen: dict[str, int]  # by column, how many rows hold a value that has no level
+    x: FeatureBlock  # the features φ(rows)
     scores: Floats
-    details: dict[str, Array]  # what else the predictor found for each row
+    details: dict[str, Array]  # more outputs of the predictor, such as the neighbours of k-NN
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """The part of a model that goes to the workers."""
+    """The part of a fitted model that is sent to the workers to score rows."""
 
     encoder: Encoder
     classes: Classes
     predictor: Predictor
     policy: Policy
-    text_bytes: int = 64 << 20  # that the batches of one block may hold, beside their numbers
+    text_bytes: int = 64 << 20  # the most non-numeric data that batches waiting for a block hold
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
@@ -73,15 +76,21 @@ class Scorer:
         most_rows: float = math.inf,
         more_values: int = 0,
     ) -> list[Shard]:
-        """`more_values` is the room that a row's answer takes beyond its scores, in numbers."""
+        """Split the scan into shards that a task can score within its memory.
+
+        `more_columns` are read besides the model's own. `more_values` is the memory that a row's
+        answer takes beyond its scores, in units of 8 bytes.
+        """
         columns = [*self.encoder.layout.columns, *more_columns]
         row_values = _row_values(self.encoder, self.classes) + len(more_columns) + more_values
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
         if block is not None and any(rows):
-            # Such a predictor costs far more than decoding, so give each task a few whole blocks.
-            slots = scan.runtime.slots
-            share = -(-sum(rows) // (slots * -(-sum(rows) // (4 * slots * block))))
+            # Scoring in blocks costs far more than reading, so the rows are dealt out evenly, in
+            # shards of at most four blocks.
+            total, at_once = sum(rows), scan.runtime.slots
+            rounds = math.ceil(total / (4 * at_once * block))
+            share = math.ceil(total / (at_once * rounds))
             most_rows = min(most_rows, max(256, share))
             return scan.shards(columns, row_values, int(most_rows), filled=True)
         if max(rows, default=0) <= most_rows:
@@ -92,30 +101,30 @@ class Scorer:
         self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
     ) -> Iterator[ScoredBatch[Rows]]:
         """Score each item's batch, gathering several first if the predictor wants large blocks."""
-        waiting: list[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]] = []
+        pending: list[_Encoded[Rows]] = []
         held = 0
         for item in items:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
-            waiting.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
-            # A block is not overfilled: what was left over would cost as much as a whole one.
-            with_next = sum(len(entry[1]) for entry in waiting) + len(batch)
-            wanting = with_next <= (self.predictor.block_rows or 0)
-            held += wanting and max(held_bytes(batch.table) - raw.numbers.nbytes, 0)
-            if not wanting or held > self.text_bytes:
-                yield from self._score_together(waiting)
-                waiting, held = [], 0
-        if waiting:
-            yield from self._score_together(waiting)
+            pending.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
+            # Score before the next batch would overflow the block, since the rows left over would
+            # cost as much as a whole block.
+            with_next = sum(len(entry[1]) for entry in pending) + len(batch)
+            has_room = with_next <= (self.predictor.block_rows or 0)
+            if has_room:
+                held += max(held_bytes(batch.table) - raw.numbers.nbytes, 0)
+            if not has_room or held > self.text_bytes:
+                yield from self._score_together(pending)
+                pending, held = [], 0
+        if pending:
+            yield from self._score_together(pending)
 
-    def _score_together(
-        self, waiting: Sequence[tuple[Rows, RawBlock, dict[str, int], FeatureBlock]]
-    ) -> Iterator[ScoredBatch[Rows]]:
-        block, end = FeatureBlock.join([entry[3] for entry in waiting]), 0
+    def _score_together(self, pending: Sequence[_Encoded[Rows]]) -> Iterator[ScoredBatch[Rows]]:
+        block, end = FeatureBlock.join([entry[3] for entry in pending]), 0
         scores, details = self.predictor.score_in_detail(block)
         del block
         check_scores(scores)
-        for item, raw, unseen, x in waiting:
+        for item, raw, unseen, x in pending:
             raw.numbers.check()
             own, end = slice(end, end + len(x)), end + len(x)
             found = {name: values[own] for name, values in details.items()}
@@ -126,20 +135,22 @@ class Scorer:
         return self.predictor.has_probabilities or self.policy.calibrated
 
     def decide(self, scores: Floats) -> Array:
+        """Return each row's class number under the model's rule, or -1 where it abstains."""
         return self.policy.decide(scores, self.predictor.link)
 
     def top(self, scores: Floats, count: int) -> tuple[Array, Floats]:
-        """Each row's best classes, and their probabilities or else their scores."""
+        """Return each row's best classes with their probabilities, or scores if it has none."""
         best, values = np.empty((len(scores), count), np.intp), np.empty((len(scores), count))
         for rows in tiles(scores):
             tile = np.ascontiguousarray(scores[rows])
-            # Probabilities that underflow would tie, but a calibration may change the order.
+            # Rank by (calibrated) scores, because probabilities that underflow to 0 would tie.
             best[rows] = largest_first(self.policy.merits(tile), count)
             tile = self.probabilities(tile) if self.has_probabilities else tile
             values[rows] = np.take_along_axis(tile, best[rows], axis=1)
         return best, values
 
     def members(self, scores: Floats) -> Array:
+        """Return an (n, K) mask of the classes in each row's prediction set."""
         return self.policy.members(scores, self.predictor.link)
 
     def probabilities(self, scores: Floats) -> Floats:
@@ -150,7 +161,7 @@ class Scorer:
 
 
 def check_scores(scores: Floats) -> None:
-    if np.isnan(scores.min(initial=0)):  # a NaN is passed on
+    if np.isnan(scores.min(initial=0)):  # the minimum is NaN if any score is
         raise DataError("Some rows hold values too large to score in float64. Rescale them.")
 
 
@@ -171,6 +182,7 @@ def no_probabilities() -> UsageError:
 
 
 def _row_values(encoder: Encoder, classes: Classes) -> int:
+    """Return the memory that scoring takes for one row, in units of 8 bytes."""
     random_features = encoder.dense_width if encoder.random_features else None
     return encoder.layout.row_values(len(classes), random_features)
 
@@ -178,5 +190,9 @@ def _row_values(encoder: Encoder, classes: Classes) -> int:
 def start_scoring(
     model: FittedModel, data: Selection, execution: RunOptions
 ) -> AbstractContextManager[Runtime]:
-    """A predictor that scores in blocks searches its own rows, so its job is never small."""
+    """Start the runtime of a job that scores the data.
+
+    Small data in memory is normally scored in the caller's thread. That is ruled out for a
+    predictor that scores in blocks (k-NN), whose work grows with its own stored rows.
+    """
     return start(execution, None if model.predictor.block_rows else data.source)

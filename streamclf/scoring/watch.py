@@ -1,4 +1,8 @@
-"""What scoring notes of each batch, so that drift can be told."""
+"""Summarises each scored batch into the column sums from which `drift.py` measures drift.
+
+Means and null counts cover every row. Histograms cost more, so they cover a sample. A "cell" is one
+bin of a histogram: a training decile of a number, or a group of a column's levels.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +24,16 @@ from streamclf.summaries import slot_usage
 from streamclf.summaries.column_sums import NO_CODE, ColumnSums
 from streamclf.summaries.deciles import CELLS, cell_weights, cells_of
 
-LEVEL_CELLS = 32
-# A file's first rows are all counted. Later ones thin out, and each stands for those passed over.
+LEVEL_CELLS = 32  # in the histogram of a categorical column
+# Histograms count all of a file's first 1,024 rows. Row n after those is sampled with a chance of
+# 1,024/n, but at least 1 in 512, and is weighted by the inverse of that chance.
 _WHOLE_ROWS, _THINNEST = 1024, 512
-_GOLDEN = np.uint32(2654435769)  # 2^32/φ, whose multiples fall evenly whatever the data's period
+# 2^32 over the golden ratio. Its multiples are evenly spread, so periodic data is sampled fairly.
+_GOLDEN = np.uint32(2654435769)
 
 
 def leads(scores: Floats) -> Floats:
-    """One number for a row's scores: the margin of two classes, or the winner's over the next."""
+    """Return each row's margin: class 1's score less class 0's, or the best less the next best."""
     if scores.shape[1] < 2:
         return np.full(len(scores), np.nan)
     last = scores if scores.shape[1] == 2 else np.partition(scores, -2, axis=1)[:, -2:]
@@ -36,50 +42,54 @@ def leads(scores: Floats) -> Floats:
 
 
 class SampledCells(NamedTuple):
-    """The cells of some of a batch's rows."""
+    """The histogram cells in which the sampled rows of a batch fall."""
 
-    places: Array  # for each row of the batch, its place among these, or -1
-    numbers: Array  # (m, p + 1), the scores last
-    levels: Array  # (m, C)
+    places: Array  # for each row of the batch, its index in the sample, or -1
+    numbers: Array  # (sampled rows, numeric features + 1), with the score's cell last
+    levels: Array  # (sampled rows, categorical columns)
     sparse: Sparse | None
-    weights: Floats  # the rows that each stands for
+    weights: Floats  # how many rows each sampled row represents
 
 
 @dataclass(frozen=True)
 class Watch:
-    numbers: int
-    codes: Array  # (2, C) the code of a value with no level of its own, and that of a null
-    edges: Floats | None  # None for a model that stores no deciles
-    level_cells: Array  # (levels + 1,) the last for an unseen value
-    seen_slots: Array | None  # as in `SlotUsage`
+    """The part of a model that a task needs in order to summarise rows for drift."""
+
+    numbers: int  # how many numeric features the model has
+    codes: Array  # (2, categorical columns) each column's code for an unseen value, and for a null
+    edges: Floats | None  # the training deciles, which a model of format 1 lacks
+    level_cells: Array  # the cell of each level, and last that of an unseen value
+    seen_slots: Array | None  # `SlotUsage.seen`: which hashed or sparse features occurred
 
     @staticmethod
     def of(model: FittedModel) -> Watch:
         layout = model.encoder.layout
         codes = np.full((2, len(layout.categorical)), NO_CODE)
-        for column, (item, start) in enumerate(
-            zip(layout.categorical, layout.level_starts, strict=False)
-        ):
+        for column, item in enumerate(layout.categorical):
+            start = layout.level_starts[column]
             codes[0, column] = start + len(item.levels) if item.pooled else -1
             if None in item.levels:
                 codes[1, column] = start + item.levels.index(None)
         weights = model.profile.level_weights.sum(axis=1)
-        cells = [_grouped(weights[start:stop]) for start, stop in pairwise(layout.level_starts)]
+        cells = [
+            _cells_of_levels(weights[start:stop]) for start, stop in pairwise(layout.level_starts)
+        ]
         edges = model.deciles.edges if model.deciles else None
         seen = model.slot_usage.seen if model.slot_usage else None
         return Watch(layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]]), seen)
 
     def sample(self, batch: Batch, scored: ScoredBatch[Any]) -> SampledCells | None:
+        """Sample a batch by row number, and find the cells. Return None if there are none."""
         if self.edges is None:
             return None
         numbers = batch.row_numbers()
-        reach = numbers.astype(np.float32).clip(_WHOLE_ROWS, _WHOLE_ROWS * _THINNEST)
+        capped = numbers.astype(np.float32).clip(_WHOLE_ROWS, _WHOLE_ROWS * _THINNEST)
         draws = (numbers.astype(np.uint32) * _GOLDEN).astype(np.float32)
-        rows = np.flatnonzero(draws * reach <= np.float32(_WHOLE_ROWS * 2**32))
+        rows = np.flatnonzero(draws * capped <= np.float32(_WHOLE_ROWS * 2**32))
         if not len(rows):
             return None
         values = np.vstack([scored.raw.numbers.of_rows(rows).T, leads(scored.scores[rows])]).T
-        weights = reach[rows].astype(float) / _WHOLE_ROWS
+        weights = capped[rows].astype(float) / _WHOLE_ROWS
         places = np.full(len(batch), -1, np.int32)
         places[rows] = np.arange(len(rows))
         levels = self.level_cells[scored.raw.codes[:, rows].T]
@@ -89,7 +99,7 @@ class Watch:
     def sums(
         self, raw: RawBlock, sample: SampledCells | None, rows: Any = slice(None)
     ) -> ColumnSums:
-        """`raw` is of those `rows` of the batch that was sampled."""
+        """Summarise `raw`, which holds the given `rows` of the batch that `sample` came from."""
         sums = ColumnSums.of(raw, self.codes)
         if sample is None:
             return sums
@@ -105,7 +115,7 @@ class Watch:
         return replace(sums, cells=np.concatenate(cells, axis=None))
 
     def cells_in(self, sums: ColumnSums) -> list[Floats]:
-        """The effective rows in each cell: of numbers and scores, categories and sparse columns."""
+        """Unpack the numeric, categorical and sparse histograms, in effective numbers of rows."""
         sparse = 0 if self.seen_slots is None else len(self.seen_slots)
         shapes = [
             (self.numbers + 1, CELLS),
@@ -118,8 +128,8 @@ class Watch:
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _grouped(weights: Floats) -> Array:
-    """A cell for each level. Of many, the rarer ones share cells of about equal weight."""
+def _cells_of_levels(weights: Floats) -> Array:
+    """Give each level a cell. If they are too many, rare levels share cells of similar weight."""
     if len(weights) <= LEVEL_CELLS:
         return np.arange(len(weights))
     order = np.argsort(-weights, kind="stable")
@@ -130,4 +140,5 @@ def _grouped(weights: Floats) -> Array:
 
 
 def no_sums(layout: Layout) -> ColumnSums:
+    """Return the column sums of no rows, into which others can be merged."""
     return ColumnSums.empty(layout.numbers, len(layout.categorical))

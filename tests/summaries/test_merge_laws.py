@@ -37,7 +37,6 @@ from streamclf.models.boosting.target_statistics import SlotCounts
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
-from streamclf.models.iterative.path import _FoldWeights
 from streamclf.models.logistic.model import _LargestMove
 from streamclf.models.network.holdout import HoldoutRows
 from streamclf.models.sample import _sample
@@ -296,7 +295,7 @@ def power_sums(rows):
 
 @law()
 def fold_weights(rows):
-    return _FoldWeights(np.bincount(Y[rows], W[rows], CLASSES))
+    return ArraySums((np.bincount(Y[rows], W[rows], CLASSES),))
 
 
 @law(lambda found: sorted(found.shares))

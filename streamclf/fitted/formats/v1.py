@@ -1,4 +1,4 @@
-"""Format 1, by the keys in which it differs from format 2."""
+"""Migrates format 1 to format 2."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from streamclf.models.parts import MemoryPart, Part
 
 
 def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping[str, Part]]:
-    """Its φ was a `layout` of two lists, with the scaling and random features in one part."""
+    """Rewrite φ as steps. Format 1 had a `layout` of two lists, and one part for all arrays."""
     layout, old = description["layout"], parts["encoder"].load()
     steps = [
         {"kind": "numbers", "column": item["column"], "length": item["length"]}

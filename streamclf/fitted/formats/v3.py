@@ -55,45 +55,25 @@ _COLUMN_MOMENTS = StoredKeys(
     "class_totals observed origin offset squares low high nullable level_weights slot_sums"
 )
 _MOMENTS = StoredKeys("origin nullable classes dense cross pairs")
-# For each piece of a policy, by kind: its type, its JSON values and its arrays.
-_POLICY: dict[str, dict[str, tuple[type, StoredKeys, StoredKeys]]] = {
-    "fitted": {
-        "fit": (
-            FittedClasses,
-            StoredKeys("classes has_probabilities"),
-            StoredKeys("kappa class_totals"),
-        )
-    },
+# For each piece of a policy, by its stored kind: its type, its JSON keys and its arrays' keys.
+_POLICY: dict[str, dict[str, tuple[type, str, str]]] = {
+    "fitted": {"fit": (FittedClasses, "classes has_probabilities", "kappa class_totals")},
     "calibration": {
-        "softmax": (
-            Calibration,
-            StoredKeys("reach").or_else(clips=True),
-            StoredKeys("coefficients centre spread class_totals"),
-        )
+        "softmax": (Calibration, "reach clips", "coefficients centre spread class_totals")
     },
     "rule": {
-        "least-cost": (LeastCost, StoredKeys(), StoredKeys("costs priors error_weights")),
-        "offsets": (MinimaxOffsets, StoredKeys(), StoredKeys("offsets class_errors")),
+        "least-cost": (LeastCost, "", "costs priors error_weights"),
+        "offsets": (MinimaxOffsets, "", "offsets class_errors"),
         "threshold": (
             Threshold,
-            StoredKeys("threshold positive max_false_alarm confidence negatives rank"),
-            StoredKeys(),
+            "threshold positive max_false_alarm confidence negatives rank",
+            "",
         ),
-        "min-precision": (
-            PrecisionFloor,
-            StoredKeys("threshold positive min_precision confidence rows"),
-            StoredKeys(),
-        ),
-        "max-alerts": (
-            AlertLimit,
-            StoredKeys("threshold positive max_alerts confidence rows"),
-            StoredKeys(),
-        ),
-        "probability": (ProbabilityThreshold, StoredKeys("probability positive"), StoredKeys()),
+        "min-precision": (PrecisionFloor, "threshold positive min_precision confidence rows", ""),
+        "max-alerts": (AlertLimit, "threshold positive max_alerts confidence rows", ""),
+        "probability": (ProbabilityThreshold, "probability positive", ""),
     },
-    "sets": {
-        "conformal": (ConformalSets, StoredKeys("coverage per_class rows"), StoredKeys("floors"))
-    },
+    "sets": {"conformal": (ConformalSets, "coverage per_class rows", "floors")},
 }
 # Only an update needs a summary, so a larger one is left in its folder until then.
 EAGER_SUMMARY_BYTES = 64 << 20
@@ -232,8 +212,8 @@ def _write_policy(policy: Policy) -> tuple[Json, dict[str, Array]]:
     for piece, kinds in _POLICY.items():
         for kind, (own_type, value_keys, array_keys) in kinds.items():
             if isinstance(value := getattr(policy, piece), own_type):
-                state[piece] = {"kind": kind, **value_keys.write(value)}
-                arrays |= array_keys.write(value, piece + "_{}")
+                state[piece] = {"kind": kind, **StoredKeys(value_keys).write(value)}
+                arrays |= StoredKeys(array_keys).write(value, piece + "_{}")
     return state, {key: array for key, array in arrays.items() if array is not None}
 
 
@@ -243,8 +223,9 @@ def _read_policy(state: Json, arrays: Mapping[str, Array]) -> Policy:
     pieces, optional = {}, dict.fromkeys(("rule_costs", "rule_priors", "rule_error_weights"))
     for piece in _POLICY.keys() & state.keys():
         own_type, value_keys, array_keys = _POLICY[piece][state[piece]["kind"]]
-        own_arrays = array_keys.read({**optional, **arrays}, piece + "_{}")
-        pieces[piece] = own_type(**value_keys.read(state[piece]), **own_arrays)
+        own_arrays = StoredKeys(array_keys).read({**optional, **arrays}, piece + "_{}")
+        values = {"clips": True} | state[piece]  # a calibration of format 1 or 2 lacks this key
+        pieces[piece] = own_type(**StoredKeys(value_keys).read(values), **own_arrays)
     return Policy(**pieces, abstain_below=state["abstain_below"], record=state["record"])
 
 

@@ -45,7 +45,7 @@ class AlertCounts(NamedTuple):
 def measure(
     model: FittedModel, policy: Policy, rows: HeldOutScores, alerts: bool, sets: bool
 ) -> Json:
-    """The figures of the alerts and of the sets, as asked. Few rows need no further pass."""
+    """Return the figures of the alerts and sets. It makes a pass unless every row was sampled."""
     if not (alerts or sets):
         return {}
     policy, positive = replace(policy, abstain_below=None), model.classes.positive

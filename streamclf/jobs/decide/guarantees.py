@@ -37,7 +37,7 @@ def _positive(model: FittedModel) -> int:
 
 
 def summarisers(model: FittedModel, asked: DecideOptions) -> dict[str, Summariser]:
-    """What each guarantee needs of the first pass."""
+    """Return, by flag, the function that summarises scores for each guarantee in the first pass."""
     wanted: dict[str, Summariser] = {}
     for flag in asked.guarantees:
         if flag == "--coverage":
@@ -71,7 +71,7 @@ def _conformities(groups: ConformityGroups, link: Link, rows: ScoredRows) -> Sco
 def fit_threshold(
     model: FittedModel, rows: HeldOutScores, asked: DecideOptions
 ) -> tuple[MarginThreshold, Json]:
-    """The rule, and its figures on these rows if the search has told them."""
+    """Return the rule, and its figures on these rows if the search has already counted them."""
     confidence = float(asked.confidence or DEFAULT_CONFIDENCE)
     if asked.min_precision is not None:
         return _min_precision(model, rows, float(asked.min_precision), confidence)
@@ -101,7 +101,7 @@ def fit_threshold(
 def _order_statistic(
     rows: HeldOutScores, flag: str, positive: int, place: int
 ) -> order.OrderStatistic:
-    """The margin that is `place`-th from the top."""
+    """Find the margin that is `place`-th from the top, with more passes if it lies deep."""
     largest, above = rows.first.summaries[flag], 0
     while isinstance(found := largest.find(place - above), order.NextPrefix):
         above += found.above
@@ -116,12 +116,12 @@ def _min_precision(
     model: FittedModel, rows: HeldOutScores, wanted: float, confidence: float
 ) -> tuple[PrecisionFloor, Json]:
     positive, delta = _positive(model), 1 - confidence
-    positives = int(rows.first.sample.class_rows[positive])
+    positives, name = int(rows.first.sample.class_rows[positive]), model.classes.texts[positive]
     asked = f"--min-precision {wanted:g} at confidence {confidence:g}"
     if positives < (needed := thresholds.positives_needed(rows.rows, wanted, delta)):
         raise DataError(
             f"{asked} needs at least {needed:,} positives (rows of class "
-            f"{model.classes.texts[positive]!r}), and the data has {positives:,}. Give more data, "
+            f"{name!r}), and the data has {positives:,}. Give more data, "
             "a lower precision or a lower --confidence."
         )
     bins, counts = rows.first.summaries["--min-precision"], thresholds.candidates(rows.rows)
@@ -131,29 +131,23 @@ def _min_precision(
         hits, alarms, places = hits[above], alarms[above], len(bins.low) - 1 - above
         bounds = thresholds.lower_bounds(hits, alarms, delta)
         if not (bounds >= wanted).any():
-            raise _out_of_reach(
-                asked, float(bounds.max()), rows.rows, model.classes.texts[positive]
+            raise DataError(
+                f"No threshold reaches {asked}: the most that these {rows.rows:,} rows can promise "
+                f"is {np.floor(1000 * bounds.max()) / 1000:g}. Ask for less, give more rows, or "
+                f"fit a better model. The precision is that of class {name!r}; --positive names "
+                "the other."
             )
         best = np.flatnonzero(bounds >= wanted)[-1]
         place = places[best]
         if hits[best] + alarms[best] == counts[best] or bins.low[place] == bins.high[place]:
             break
-        # The candidate lies somewhere inside its bin, and the bound is for its exact value.
+        # The bound needs the candidate's exact value, so another pass splits its bin.
         grid = bins.cut(_CUTS * (np.arange(len(bins.low)) == place))
         bins = rows.reduce(partial(_binned, positive, grid), "Ranking", order.BYTES)
-    rule = PrecisionFloor(
-        float(key_values(bins.high)[place]), positive, wanted, confidence, rows.rows
-    )
+    threshold = float(key_values(bins.high)[place])
+    rule = PrecisionFloor(threshold, positive, wanted, confidence, rows.rows)
     found = AlertCounts.of_labelled(rows.rows - positives, alarms[best], positives, hits[best])
     return rule, found.figures()
-
-
-def _out_of_reach(asked: str, most: float, rows: int, positive: str) -> DataError:
-    return DataError(
-        f"No threshold reaches {asked}: the most that these {rows:,} rows can promise is "
-        f"{np.floor(1000 * most) / 1000:g}. Ask for less, give more rows, or fit a better model. "
-        f"The precision is that of class {positive!r}; --positive names the other."
-    )
 
 
 def fit_sets(
@@ -162,10 +156,10 @@ def fit_sets(
     coverage, counts = float(asked.coverage or 0), rows.first.sample.class_rows
     needed, texts = conformal.rows_needed(coverage), np.array(model.classes.texts, object)
     if (most := counts.max() if asked.per_class else rows.labelled) < needed:
+        which = "rows of a class" if asked.per_class else "rows"
         raise DataError(
-            f"--coverage {coverage:g} needs at least {needed:,} rows"
-            f"{' of a class' * bool(asked.per_class)}, and the data has {most:,}. Give more data, "
-            "or a lower coverage."
+            f"--coverage {coverage:g} needs at least {needed:,} {which}, and the data has "
+            f"{most:,}. Give more data, or a lower coverage."
         )
     if asked.per_class and (counts < needed).any():
         log.warn(

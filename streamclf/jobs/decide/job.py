@@ -1,4 +1,4 @@
-"""The same predictor under another decision rule."""
+"""Runs `decide`: gives a model another decision rule, and stores the result as a new model."""
 
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ def decide(
     model = _with_positive(old, asked)
     model = replace(model, policy=_without_data(model, asked, log))
     _warn_of_abstentions(model.policy, asked, log)
-    if data is None or not (asked.reading or asked.flagging):
+    if data is None or not (asked.needing_data or asked.thresholds):
         if data is not None:
             log.warn("This rule needs no data, so none was read. Add --calibrate to use it.")
         return _store(old, model, None, asked, destination, log)
@@ -56,7 +56,8 @@ def _store(
     destination: ModelDestination,
     log: JobLog,
 ) -> tuple[FittedModel, Result]:
-    # The table's contents name the job, where its path would not.
+    """Finish the rule on the scan, if there is one, and store the model. Reuse a finished job."""
+    # The job's id depends on what the cost table holds, and not on its path.
     tables = vars(model.policy.rule) if isinstance(model.policy.rule, LeastCost) else None
     options = [old.checksum, plain(vars(replace(asked, costs=None))), plain(tables)]
     job = scan.job("decide", options) if scan else digest([build(), "decide", options])
@@ -84,9 +85,9 @@ def _with_positive(model: FittedModel, asked: DecideOptions) -> FittedModel:
     classes = model.classes
     if len(classes) < 2:
         raise UsageError("The model has met only one class, so there is nothing to decide.")
-    if asked.flagging and len(classes) > 2:
+    if asked.thresholds and len(classes) > 2:
         raise UsageError(
-            f"{asked.flagging[0]} needs two classes, and the model has {len(classes):,}: "
+            f"{asked.thresholds[0]} needs two classes, and the model has {len(classes):,}: "
             f"{listing(classes.texts)}. Fit on a label such as \"kind == 'a'\", or use --minimax."
         )
     if asked.positive is None:
@@ -97,7 +98,7 @@ def _with_positive(model: FittedModel, asked: DecideOptions) -> FittedModel:
 
 
 def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Policy:
-    """What stays of the old policy, with the new rule if that needs no data."""
+    """Return what stays of the old policy, with the new rule if that needs no data."""
     old, predictor = model.policy, model.predictor
     rule, abstain_below = old.rule, old.abstain_below
     if asked.rules:
@@ -124,7 +125,7 @@ def _without_data(model: FittedModel, asked: DecideOptions, log: JobLog) -> Poli
 
 def _warn_of_abstentions(policy: Policy, asked: DecideOptions, log: JobLog) -> None:
     on_scores = isinstance(policy.rule, MinimaxOffsets | MarginThreshold)
-    if policy.abstains and (on_scores or set(asked.rules) & set(asked.reading)):
+    if policy.abstains and (on_scores or set(asked.rules) & set(asked.needing_data)):
         log.warn(
             "This rule's limit and error rates are those before any abstention. `evaluate` counts "
             "an abstention as an error, in false_alarm too, so it will report higher ones."
@@ -146,6 +147,7 @@ def _require_probabilities(model: FittedModel, flag: str, unweighted: bool = Tru
 
 
 def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Policy:
+    """Return the policy with the parts that are fitted on held-out rows, and its figures there."""
     policy, classes = model.policy, model.classes
     # Offsets belong to one calibration, so a new one needs new offsets.
     balances = asked.minimax or (asked.calibrate and isinstance(policy.rule, MinimaxOffsets))
@@ -159,14 +161,14 @@ def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog
     if asked.coverage is not None:
         policy = replace(policy, sets=guarantees.fit_sets(model, rows, asked, log))
     if asked.calibrate or balances:
-        rules.require_every_class(model, rows, asked.reading[-1], log)
+        rules.require_every_class(model, rows, asked.needing_data[-1], log)
     if asked.calibrate:
         policy = replace(policy, calibration=rules.fit_calibration(model, rows))
     if balances:
         policy = replace(policy, rule=rules.fit_offsets(policy, rows))
     alerts = len(classes) == 2 and bool(asked.rules) and not figures
     figures |= measure(model, policy, rows, alerts, asked.coverage is not None)
-    if asked.flagging and 0 in (figures["recall"], figures["alert_share"]):
+    if asked.thresholds and 0 in (figures["recall"], figures["alert_share"]):
         log.warn(
             f"No row of class {classes.texts[classes.positive or 0]!r} scores above the threshold, "
             "so all are missed. Loosen the rule, or use a model whose scores are better or tie "
@@ -180,16 +182,16 @@ def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog
 
 
 def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -> Target | None:
-    """None where the rule can do without labels, and the data has none."""
+    """Bind the label. Return None if the rule needs no labels and the data has none."""
     if model.settings.weight is not None and asked.weight is None:
         remedy = "" if asked.guarantees else " Give --weight to weight them here too."
         log.warn(f"The fit weighted its rows, but here each counts once.{remedy}")
     if asked.needs_labels or asked.label is not None or asked.weight is not None:
         return Target.bind(scan, model.label(asked.label), asked.weight)
+    if model.settings.label == LABEL_COLUMN:
+        return None
     try:
-        return (
-            None if model.settings.label == LABEL_COLUMN else Target.bind(scan, model.label(None))
-        )
+        return Target.bind(scan, model.label(None))
     except DataError:
         return None
 
@@ -197,6 +199,7 @@ def _target(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog) -
 def _check_held_out(
     model: FittedModel, scan: Scan, rows: HeldOutScores, asked: DecideOptions, log: JobLog
 ) -> None:
+    """Warn if the data holds training rows, or refuse it if a guarantee is asked for."""
     paths = provenance.recognise(model.files, scan.catalog, model.columns)[1]
     in_tables = {file.path for file in scan.catalog.files if file.table}  # their bytes never change
     # For a guarantee, the rows of such files have been checked by their values.
@@ -205,11 +208,11 @@ def _check_held_out(
             f"{listing(changed, 3)} changed after the fit, so the fitted rows cannot be told from "
             "the others. Make sure that none is among those used here."
         )
-    fitted = rows.first.fitted_rows or rows.rows * rows.are_the_training_rows()
+    fitted = rows.first.fitted_rows or (rows.rows if rows.are_the_training_rows() else 0)
     if fitted and asked.guarantees:
         raise DataError(f"These {fitted:,} rows are the very ones of the fit. {FITTED_ROWS}")
     if fitted:
         log.warn(
             f"{fitted:,} of the {rows.rows:,} rows were in the fit, where the model looks better "
-            f"than it is. {[*asked.reading, *asked.rules][0]} is truer on other rows."
+            f"than it is. {[*asked.needing_data, *asked.rules][0]} is truer on other rows."
         )

@@ -84,29 +84,29 @@ class DecideOptions(Options):
         return [flag for flag, given in asked.items() if given]
 
     @property
-    def flagging(self) -> list[str]:
-        """Those of them that are a threshold between two classes."""
+    def thresholds(self) -> list[str]:
+        """The flags of the rules asked for that set a threshold between two classes."""
         return [flag for flag in self.rules if flag in (*_CONFIDENT, "--threshold")]
 
     @property
     def guarantees(self) -> list[str]:
         confident = [flag for flag in self.rules if flag in _CONFIDENT]
-        return confident + ["--coverage"] * (self.coverage is not None)
+        return confident if self.coverage is None else [*confident, "--coverage"]
 
     @property
-    def reading(self) -> list[str]:
+    def needing_data(self) -> list[str]:
         """The flags that need data."""
-        fitted = ["--minimax"] * bool(self.minimax) + ["--calibrate"] * bool(self.calibrate)
-        return self.guarantees + fitted
+        fitted = {"--minimax": self.minimax, "--calibrate": self.calibrate}
+        return self.guarantees + [flag for flag, given in fitted.items() if given]
 
     @property
     def needs_labels(self) -> bool:
-        return any(flag != "--max-alerts" for flag in self.reading)
+        return any(flag != "--max-alerts" for flag in self.needing_data)
 
     def check(self, has_data: bool) -> None:
         if self.per_class and self.coverage is None:
             raise UsageError("--per-class applies only with --coverage. Give that too.")
-        if not (self.rules or self.reading or self.abstain_below is not None):
+        if not (self.rules or self.needing_data or self.abstain_below is not None):
             raise UsageError(
                 "Give a rule: --min-precision, --max-alerts, --max-false-alarm, --threshold, "
                 "--costs, --priors, --error-weights, --minimax, --coverage, --calibrate or "
@@ -117,9 +117,11 @@ class DecideOptions(Options):
                 f"{' and '.join(self.rules)} are different rules. Give one; only --priors may "
                 "join --costs."
             )
-        if self.reading and not has_data:
-            labelled = "labelled " * self.needs_labels
-            raise UsageError(f"{self.reading[0]} needs {labelled}DATA that was not in the fit.")
+        if self.needing_data and not has_data:
+            labelled = "labelled " if self.needs_labels else ""
+            raise UsageError(
+                f"{self.needing_data[0]} needs {labelled}DATA that was not in the fit."
+            )
         for flag, value in (("--label", self.label), ("--weight", self.weight)):
             if value is not None and not has_data:
                 raise UsageError(f"{flag} applies only to DATA, and none is given. Leave it out.")

@@ -1,4 +1,4 @@
-"""The passes of `decide` over held-out rows."""
+"""The passes of `decide`, which score held-out rows and reduce the scores to summaries."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ S = TypeVar("S", bound=Summary)
 
 _SAMPLE_SCORES = 1 << 21
 _CLASS_SAMPLE_ROWS = (32, 1 << 16)
-_SAMPLE_COPIES = 3  # in a task that merges
-_SOLVE_COPIES = 7  # in the process that fits a rule to it
+_SAMPLE_COPIES = 3  # that a task holds while it merges two samples
+_SOLVE_COPIES = 7  # that the client holds while it fits a rule to the sample
 _GATHERED_SCORES = 1 << 17  # small batches are joined, since a merge has a high fixed cost
 FITTED_ROWS = (
     "A guarantee holds only on rows that the model has not seen. Give other data, or leave the "
@@ -44,7 +44,7 @@ Summariser = Callable[[ScoredRows], Any]
 
 
 class HeldOutScores:
-    """The rows that a rule is fitted on. Making one makes the first pass."""
+    """The scores of the rows that a rule is fitted on. The constructor runs the first pass."""
 
     def __init__(
         self,
@@ -60,22 +60,22 @@ class HeldOutScores:
         counts_alerts = asked.max_alerts is not None or asked.threshold is not None
         every_row = counts_alerts and asked.weight is None
         self._reader = ScoreReader(Scorer.bind(model, scan, log), target, every_row)
-        overlap = fitted_rows_in(scan, model, log)
-        columns = [*(target.columns if target else ()), *overlap.columns]
+        finder = fitted_rows_in(scan, model, log)
+        columns = [*(target.columns if target else ()), *finder.columns]
         self._shards = self._reader.scorer.shards(scan, columns)
         if not self._shards:
             raise scan.no_rows({})
         samples = asked.calibrate or asked.minimax or len(model.classes) == 2
         size, sample_bytes = self._sample_size() if samples else (0, 0)
-        look = partial(self._reader.survey, overlap, bool(asked.guarantees), size, summarisers)
+        survey_of = partial(self._reader.survey, finder, bool(asked.guarantees), size, summarisers)
         summary_bytes = order.BYTES * len(summarisers) + sample_bytes // max(len(self._shards), 16)
-        self.first = scan.reduce(look, self._shards, "Scoring", summary_bytes)
+        self.first = scan.reduce(survey_of, self._shards, "Scoring", summary_bytes)
         self.rows, self.labelled = self.first.rows, int(self.first.sample.class_rows.sum())
         self.passes = 1
         if not self.rows or (asked.needs_labels and not self.labelled):
             raise scan.no_rows({NULL_LABEL: self.rows} if self.rows else self.first.dropped)
         if asked.guarantees:
-            refuse_rewritten_rows(scan, model, overlap)
+            refuse_rewritten_rows(scan, model, finder)
 
     def reduce(
         self,
@@ -84,6 +84,7 @@ class HeldOutScores:
         summary_bytes: int = 0,
         every_row: bool = False,
     ) -> S:
+        """Score the rows again, and merge what `of_rows` makes of each run of them."""
         reader = replace(self._reader, every_row=every_row and self._reader.every_row)
         work = partial(reader.summarise, of_rows)
         counted = self._scan.reduce(work, self._shards, title, summary_bytes)
@@ -96,7 +97,7 @@ class HeldOutScores:
         self._scan.runtime.budget.require(task_bytes, what, FEWER_CLASSES)
 
     def are_the_training_rows(self) -> bool:
-        """Arrays and rewritten files have no record, but the very same rows have the same sums."""
+        """Whether the rows have the fit's own counts and sums. It needs no record of files."""
         fitted, by_class = self._model.profile, bool(self.labelled)
         counts, totals, levels = self._model.class_rows, fitted.class_totals, fitted.level_weights
         if not by_class:
@@ -109,7 +110,8 @@ class HeldOutScores:
         found = self._scan.reduce(work, self._shards, "Comparing").profile()
         self.passes += 1
         if not _alike(found.class_totals, totals):
-            # Under other weights only the extremes compare, and only fractions make them telling.
+            # The weights differ, so only the columns' extremes can be compared. Whole numbers often
+            # agree by chance, so some column's extremes must both be fractional.
             extremes = np.stack([[found.low, found.high], [fitted.low, fitted.high]])
             fractional = np.nan_to_num(extremes[0]) % 1 != 0
             return bool(fractional.all(axis=0).any()) and _alike(*extremes)
@@ -117,7 +119,7 @@ class HeldOutScores:
         return all(_alike(*pair) for pair in [*pairs, (found.level_weights, levels)])
 
     def _sample_size(self) -> tuple[int, int]:
-        """Rows a class, and the bytes of the whole sample."""
+        """Return the rows to sample of each class, and the bytes of the whole sample."""
         classes = len(self._model.classes)
         size = int(np.clip(_SAMPLE_SCORES // classes**2, *_CLASS_SAMPLE_ROWS))
         counts = [shard.rows for shard in self._shards]
@@ -134,7 +136,7 @@ def _alike(one: Floats, other: Floats) -> bool:
 
 @dataclass(frozen=True)
 class ScoreSurvey:
-    """All that the first pass finds."""
+    """The summary of the first pass: a sample of the scores, and what each guarantee needs."""
 
     sample: ScoreSample  # of the rows that have a label
     summaries: Mapping[str, Any]  # by the flag of the rule that asked for it
@@ -154,15 +156,17 @@ class ScoreSurvey:
 
 class _Rows(NamedTuple):
     batch: Batch
-    y: Array  # -1 without a label
+    y: Array  # class numbers, with -1 for a row without a label
     weights: Floats
 
 
 @dataclass(frozen=True)
 class ScoreReader:
+    """The work of a task. `survey`, `summarise` and `moments` each turn shards into a summary."""
+
     scorer: Scorer
     target: Target | None
-    every_row: bool  # also those without a label
+    every_row: bool  # whether rows without a label are read too
 
     def read(self, shards: Sequence[Shard], dropped: Counter[str]) -> Iterator[_Rows]:
         if self.target and not self.every_row:
@@ -179,7 +183,8 @@ class ScoreReader:
     def _classes(self, batch: Batch, labels: Any, missing: Array | None) -> Array:
         y = self.scorer.classes.encode(labels)
         missing = np.zeros(len(y), bool) if missing is None else missing
-        for row in np.flatnonzero((y < 0) & ~missing)[:1].tolist():
+        if (unknown := (y < 0) & ~missing).any():
+            row = int(unknown.argmax())
             raise DataError(
                 f"The label is {texts_of(labels.slice(row, 1))[0].as_py()!r} at "
                 f"{batch.locate(row)}, but the model's classes are "
@@ -189,7 +194,7 @@ class ScoreReader:
         return np.where(missing, -1, y)
 
     def scored(self, batches: Iterator[_Rows]) -> Iterator[ScoredRows]:
-        """At least once, if only with no rows."""
+        """Score the batches, and yield them in large runs. At least one run is yielded."""
         waiting, size = [ScoredRows.empty(len(self.scorer.classes))], 0
         for item in self.scorer.score(batches, lambda rows: rows.batch):
             batch, y, weights = item.rows
@@ -202,7 +207,7 @@ class ScoreReader:
 
     def survey(
         self,
-        overlap: FittedRowFinder,
+        finder: FittedRowFinder,
         refuses_fitted: bool,
         size: int,
         summarisers: Mapping[str, Summariser],
@@ -211,20 +216,20 @@ class ScoreReader:
         dropped: Counter[str] = Counter()
         fitted_rows = 0
 
-        def watched() -> Iterator[_Rows]:
+        def checked_rows() -> Iterator[_Rows]:
             nonlocal fitted_rows
             for rows in self.read(shards, dropped):
-                fitted_rows += overlap.rows_in(rows.batch)
+                fitted_rows += finder.rows_in(rows.batch)
                 if fitted_rows and refuses_fitted:
-                    raise _in_the_fit(overlap, rows.batch)
+                    raise _in_the_fit(finder, rows.batch)
                 yield rows
 
-        def look(rows: ScoredRows) -> ScoreSurvey:
+        def survey_of(rows: ScoredRows) -> ScoreSurvey:
             summaries = {flag: summarise(rows) for flag, summarise in summarisers.items()}
             sample = ScoreSample.of(size, rows.labelled())
             return ScoreSurvey(sample, summaries, len(rows), Counter(), 0)
 
-        total = _merged(map(look, self.scored(watched())), pairwise=not size)
+        total = _merged(map(survey_of, self.scored(checked_rows())), pairwise=not size)
         return replace(total, dropped=dropped, fitted_rows=fitted_rows)
 
     def summarise(self, of_rows: Summariser, shards: Sequence[Shard]) -> CountedSummary[Any]:
@@ -243,7 +248,7 @@ class ScoreReader:
 
 
 def _merged(summaries: Iterable[Any], pairwise: bool = False) -> Any:
-    """`pairwise` suits many small summaries whose total grows, and holds a few more at a time."""
+    """Merge in order. `pairwise` is quicker for summaries that grow, but holds more at a time."""
     waiting: list[Any] = []
     for count, summary in enumerate(summaries, 1):
         waiting.append(summary)
@@ -254,9 +259,9 @@ def _merged(summaries: Iterable[Any], pairwise: bool = False) -> Any:
     return waiting[0]
 
 
-def _in_the_fit(overlap: FittedRowFinder, batch: Batch) -> DataError:
+def _in_the_fit(finder: FittedRowFinder, batch: Batch) -> DataError:
     files = batch.file_indices()
-    run = next(run for run in batch.runs if overlap.rows_in(batch.filter(files == run.file)))
-    where = overlap.ranges[run.file][0][2]
+    run = next(run for run in batch.runs if finder.rows_in(batch.filter(files == run.file)))
+    where = finder.ranges[run.file][0][2]
     which = f"those that pass {where.text!r}" if where else "all of them"
     return DataError(f"Rows of {run.path} were in the fit ({which}). {FITTED_ROWS}")

@@ -1,4 +1,4 @@
-"""The calibration and the minimax rule, which are fitted on labelled rows."""
+"""Builds the rules that carry no guarantee: least cost, minimax and the calibration."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,6 +28,7 @@ _FEW_ROWS = 10
 
 
 def least_cost(asked: DecideOptions, classes: Classes, log: JobLog) -> LeastCost | None:
+    """Return the rule for --costs, --priors or --error-weights, or None if none was given."""
     if asked.error_weights is not None:
         weights = _by_class(asked.error_weights, classes, "--error-weights", "balanced")
         return LeastCost(error_weights=weights)

@@ -31,6 +31,8 @@ DONORS = TableSample(most_rows=1 << 14, most_bytes=4 << 20)
 
 @dataclass(frozen=True)
 class ImportanceTask:
+    """Measures permutation importance on some shards, with values from a sample of donor rows."""
+
     scorer: Scorer
     target: Target
     donors: SampledRows  # whose values the rows take
@@ -42,7 +44,7 @@ class ImportanceTask:
             truth = self.scorer.classes.encode(rows.labels)
             w = np.ones(len(rows)) if rows.weights is None else rows.weights
             totals += len(rows), w.sum()
-            with counting_faults():  # those of made-up rows are nothing to warn of
+            with counting_faults():  # faults in rows with swapped values are not reported
                 outputs = self._outputs_in_turn(rows.batch)
                 own, *others = (w * (truth >= 0) @ self._losses(z, truth) for z in outputs)
             rises += np.array(others) - own
@@ -61,7 +63,7 @@ class ImportanceTask:
         return np.square(outputs - constellation[truth]).sum(axis=1)
 
     def _outputs_in_turn(self, batch: Batch) -> Iterator[Floats]:
-        """Those of the rows as they are, and then with each column swapped in turn."""
+        """Yield the outputs for the rows as they are, and then with each column swapped in turn."""
         encoder = self.scorer.encoder
         keys, count = sample_keys(batch, self.target.seed), len(self.donors.keys)
         places = (scramble(keys, 0) % np.uint64(count)).astype(np.int64)
@@ -77,7 +79,7 @@ class ImportanceTask:
         mixed = replace(x.with_dense(dense), categories=OneHot(codes, x.levels))
         for name in encoder.layout.columns:
             numbers, categories = self._places[name]
-            if name in self._entangled:
+            if name in self._encoded_again:
                 place = table.schema.get_field_index(name)
                 yield self._outputs(encoded(table.set_column(place, name, taken.column(name))))
             elif self._form is not None:
@@ -126,8 +128,8 @@ class ImportanceTask:
         return {name: places[name] for name in encoder.layout.columns}
 
     @cached_property
-    def _entangled(self) -> set[str]:
-        """The columns that give more than numbers and levels of their own."""
+    def _encoded_again(self) -> set[str]:
+        """The columns that feed shared features, so that swapping one needs the rows re-encoded."""
         encoder = self.scorer.encoder
         return {
             name

@@ -1,4 +1,4 @@
-"""A model's error rates on labelled rows."""
+"""Runs `evaluate`: measures a model on labelled rows, overall and for each slice of `--by`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ class EvaluateOptions:
 def evaluate(
     model: FittedModel, data: Selection, asked: EvaluateOptions, execution: RunOptions
 ) -> Result:
-    """A gate that fails is only recorded: `gates.enforce` raises it."""
+    """Return the figures. A failed `--require` is only recorded, for `gates.enforce` to raise."""
     check_top(asked.top, model.classes)
     check_switch("--importance", asked.importance)
     log, metrics = JobLog("evaluate"), _metrics(model, asked)
@@ -109,6 +109,7 @@ def _costs(given: Any, classes: Classes) -> Floats:
 
 
 def _gates(model: FittedModel, metrics: Metrics, asked: EvaluateOptions) -> Gates:
+    """Parse `--require` before any data is read, against the keys that the result will have."""
     if not asked.require:
         return Gates.parse((), {})
     sums, layout = OutcomeSums.empty(len(model.classes)), model.encoder.layout
@@ -123,7 +124,7 @@ def _gates(model: FittedModel, metrics: Metrics, asked: EvaluateOptions) -> Gate
 
 
 class _Passes:
-    """Making one makes the first pass."""
+    """Runs and counts the passes of an evaluation. The constructor runs the first."""
 
     def __init__(
         self,
@@ -134,18 +135,20 @@ class _Passes:
         asked: EvaluateOptions,
         log: JobLog,
     ) -> None:
-        scorer, overlap = Scorer.bind(model, scan, log), fitted_rows_in(scan, model, log)
+        scorer, fitted_rows = Scorer.bind(model, scan, log), fitted_rows_in(scan, model, log)
         count = len(model.classes)
         cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
         slicing = None if asked.by is None else Slicing.of(scan, asked.by, cells, model)
         positive = metrics.classes.positive if asked.ranks else None
         self._scan, self.count = scan, 0
-        watch = Watch.of(model)
-        self._task = EvaluationTask(scorer, watch, target, positive, slicing, overlap, asked.top)
+        monitor = Watch.of(model)
+        self._task = EvaluationTask(
+            scorer, monitor, target, positive, slicing, fitted_rows, asked.top
+        )
         sliced_by = slicing.columns if slicing else ()
-        self._shards = scorer.shards(scan, [*target.columns, *overlap.columns, *sliced_by])
+        self._shards = scorer.shards(scan, [*target.columns, *fitted_rows.columns, *sliced_by])
         size = 8 * cells * (slicing.most if slicing else 1)
-        size += DONORS.most_bytes * bool(asked.importance)
+        size += DONORS.most_bytes if asked.importance else 0
         if positive is not None:
             rows = sum(shard.rows or ALL_BINS for shard in self._shards)
             size += BIN_BYTES * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
@@ -159,7 +162,7 @@ class _Passes:
 
     def _run(self, task: Callable[[Any], Any], title: str, size: int) -> Any:
         self.count += 1
-        # Scoring a row costs far more than its bytes suggest, so every slot gets work.
+        # Scoring a row costs far more than its bytes suggest, so tasks are kept small.
         return self._scan.reduce(task, self._shards, title, size, shard_bytes=64 << 20)
 
     def bin_again(self, grids: Mapping[SliceKey, BinGrid]) -> Mapping[SliceKey, ScoreBins]:
@@ -170,7 +173,7 @@ class _Passes:
         return again.bins
 
     def importance(self) -> dict[str, float]:
-        """The largest first."""
+        """Return the mean rise in loss for each swapped column, with the largest first."""
         if not (donors := self.first.sample and self.first.sample.finish()):
             raise LimitError("--importance cannot sample rows as large as these. Leave it out.")
         task = ImportanceTask(self._task.scorer, self._task.target, donors)
@@ -182,11 +185,11 @@ class _Passes:
 
 
 def _figures(model: FittedModel, metrics: Metrics, found: EvaluationSums) -> dict[SliceKey, Json]:
-    unknown_classes, watch = sorted(found.outcomes[ALL].unknown_classes), Watch.of(model)
+    unknown_classes, monitor = sorted(found.outcomes[ALL].unknown_classes), Watch.of(model)
     by = found.slicing.columns if found.slicing else ()
     return {
         key: metrics.figures(sums.over(unknown_classes))
-        | {"drift": Drift(model, found.columns[key], watch, by if key != ALL else ()).figures()}
+        | {"drift": Drift(model, found.columns[key], monitor, by if key != ALL else ()).figures()}
         for key, sums in found.outcomes.items()
     }
 
@@ -202,12 +205,10 @@ def _ranks(bins: ScoreBins, with_curves: bool) -> Json:
 
 def _about_rows(classes: Classes, found: EvaluationSums) -> Json:
     sums = found.outcomes[ALL]
-    unknown_classes = zip(
-        sums.unknown_classes, sums.actual[len(classes) :, 0].astype(int), strict=True
-    )
+    unknown_rows = sums.actual[len(classes) :, 0].astype(int)
     return {
         **({} if classes.positive is None else {"positive": classes.to_json()[classes.positive]}),
-        "unknown_classes": dict(sorted(unknown_classes)),
+        "unknown_classes": dict(sorted(zip(sums.unknown_classes, unknown_rows, strict=True))),
         "dropped": dict(sorted(found.dropped.items())),
         "unseen": dict(sorted(found.unseen.items())),
         "training_rows": found.training_rows,

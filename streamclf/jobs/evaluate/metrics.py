@@ -1,4 +1,4 @@
-"""The figures of an evaluation, from its sums. A figure that has no meaning is NaN, so null."""
+"""The figures and warnings of an evaluation. An undefined figure is NaN, or null in JSON."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,8 +17,8 @@ from streamclf.summaries.intervals import share, wilson
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
 from streamclf.summaries.ranking import ranks_well
 
-# Tenths, of which the last is cut finer: that is where a rare class's alerts lie. Among
-# many classes the first is, which holds the doubtful rows.
+# The edges of `calibration_quantiles`. The top tenth is cut finer, since a rare class's alerts lie
+# there. With over two classes they are mirrored, since the bottom tenth holds the doubtful rows.
 _QUANTILES = np.append(np.arange(1, 10) / 10, [0.95, 0.98, 0.99, 0.995, 0.999])
 
 
@@ -29,7 +29,7 @@ def _with_interval(name: str, rate: Any, weight: Any, squares: Any) -> Json:
 
 @dataclass(frozen=True)
 class Metrics:
-    """What the sums are judged by."""
+    """Turns the sums of an evaluation into its figures, under the given class weights and costs."""
 
     classes: Classes
     kappa: Floats | None  # None balances the classes of the rows at hand
@@ -65,7 +65,7 @@ class Metrics:
             **({"mean_set_size": share(members.sum(), total)} if self.has_sets else {}),
             **self._two_classes(errors, sums),
             **self._costs(sums),
-            **(_beliefs(sums, self.classes.positive) if self.has_probabilities else {}),
+            **(_probability_figures(sums, self.classes.positive) if self.has_probabilities else {}),
             "classes": [*self.classes.to_json(), *map(self._value, sums.unknown_classes)],
             "confusion": self._confusion(sums),
         }
@@ -81,7 +81,7 @@ class Metrics:
         }
 
     def _value(self, unknown_class: str) -> Any:
-        """A number, where the model's classes are numbers too."""
+        """Return an unknown class as a number if the model's classes are numbers, else as text."""
         number = number_of(unknown_class) if is_number(self.classes.values.type) else None
         if number is None or not math.isfinite(number):
             return unknown_class
@@ -134,7 +134,7 @@ def _by_class(sums: OutcomeSums) -> dict[str, Floats]:
     }
 
 
-def _beliefs(sums: OutcomeSums, positive: int | None) -> Json:
+def _probability_figures(sums: OutcomeSums, positive: int | None) -> Json:
     _, weight, loss, brier, forecast, came_true = sums.calibration.T
     figures = {
         "log_loss": share(loss.sum(), weight.sum()),
@@ -204,7 +204,10 @@ def warnings_of(model: FittedModel, report: Json) -> Iterator[str]:
 
 
 def _no_better_than_baseline(model: FittedModel, report: Json) -> str | None:
-    """Judged by what the model aims at, since class weights and rules give accuracy away."""
+    """Say how the model fails to beat a constant answer, or return None if it does beat it.
+
+    Class weights and rules give up accuracy on purpose, so such a model is also judged by recall.
+    """
     present = [text for text, rows in report["class_counts"].items() if rows]
     if len(present) < 2:
         return None

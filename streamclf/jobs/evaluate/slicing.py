@@ -27,16 +27,18 @@ ALL: SliceKey = ()
 
 @dataclass(frozen=True)
 class Slicing:
+    """Computes each row's value of `--by`, and limits the number of distinct values."""
+
     by: str | Expression  # a column's name, or an expression
     derived: DerivedColumns
-    most: int
+    most: int  # the limit on slices
     by_memory: bool = False  # whether more memory would allow more
     numeric: bool = False
     spellings: values.Spellings = ()  # of a hive key that keeps them
 
     @staticmethod
     def of(scan: Scan, text: str, cells: int, model: FittedModel) -> Slicing:
-        """`cells` are those of one slice's sums."""
+        """Bind `--by` to the data. `cells` is the size of one slice's sums, in numbers."""
         if not isinstance(text, str):
             raise UsageError(f"--by is one column's name or an expression, not {text!r}.")
         by = column_or_expression(text, [*scan.catalog.columns, *DerivedColumns.names(model)])
@@ -57,7 +59,7 @@ class Slicing:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those of the data."""
+        """The data's columns that must be read to compute the slices."""
         return tuple(self.derived.to_read(_named(self.by)))
 
     def values_of(self, table: pa.RecordBatch) -> pa.Array:
@@ -68,13 +70,15 @@ class Slicing:
 
     def check(self, count: int) -> None:
         if count > self.most:
+            more = " Or raise --memory-limit." if self.by_memory else ""
             raise LimitError(
                 f"--by {str(self.by)!r} has over {self.most:,} values, the limit on slices "
                 "for this model. Slice more coarsely, as by date(ts) or floor(amount / 100), or "
-                "take fewer values with --where." + " Or raise --memory-limit." * self.by_memory
+                f"take fewer values with --where.{more}"
             )
 
     def in_order(self, figures: Mapping[SliceKey, Json]) -> Json:
+        """Return the slices' figures by name, sorted by value, with the null slice last."""
         by_text = {text: each for key, each in figures.items() for text in key}
         null_name = "(null)"
         while null_name in by_text:

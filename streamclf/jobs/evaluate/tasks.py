@@ -40,6 +40,8 @@ S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins)
 
 @dataclass(frozen=True)
 class EvaluationSums:
+    """The mergeable summary of an evaluation. Each mapping has `ALL` and a key for each slice."""
+
     slicing: Slicing | None
     outcomes: Mapping[SliceKey, OutcomeSums] = field(default_factory=dict)
     columns: Mapping[SliceKey, ColumnSums] = field(default_factory=dict)
@@ -86,14 +88,14 @@ def check_unknown_classes(unknown_classes: Sequence[str]) -> None:
 
 @dataclass(frozen=True)
 class EvaluationTask:
-    """What a task needs. With `grids` it only bins the scores of those keys again."""
+    """Sums some shards. With `grids`, it only bins those slices' scores again, more finely."""
 
     scorer: Scorer
-    watch: Watch
+    monitor: Watch
     target: Target
     positive: int | None
     slicing: Slicing | None
-    overlap: FittedRowFinder
+    fitted_rows: FittedRowFinder
     top: int | None = None
     sample: TableSample | None = None  # an empty one, if one is wanted
     grids: Mapping[SliceKey, BinGrid] | None = None
@@ -106,6 +108,8 @@ class EvaluationTask:
 
 
 class _SumsBuilder:
+    """Gathers the scored batches of one task into an `EvaluationSums`."""
+
     def __init__(self, task: EvaluationTask) -> None:
         self._task, self._classes = task, task.scorer.classes
         self._unknown_classes: dict[str, int] = {}
@@ -124,7 +128,7 @@ class _SumsBuilder:
             before = self._dropped[NULL_LABEL]
             yield from self._task.target.read([batch], self._dropped)
             if slicing and self._dropped[NULL_LABEL] > before:
-                with counting_faults():  # so that this second reading is not counted
+                with counting_faults():  # this count is thrown away, or faults would count twice
                     self._note_unlabelled(batch, slicing)
 
     def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
@@ -140,7 +144,7 @@ class _SumsBuilder:
         if self._task.grids is None:
             self._add_columns(scored, slices)
             self._unseen.update(scored.unseen)
-            self._training_rows += self._task.overlap.rows_in(scored.rows.batch)
+            self._training_rows += self._task.fitted_rows.rows_in(scored.rows.batch)
             if self._sample:
                 batch, columns = scored.rows.batch, self._task.scorer.encoder.layout.columns
                 keys = sample_keys(batch, self._task.target.seed)
@@ -162,15 +166,15 @@ class _SumsBuilder:
         scorer, positive, scores = self._task.scorer, self._task.positive, scored.scores
         truth = truth_of(scored.rows.labels, self._classes, self._unknown_classes)
         weights = np.ones(len(truth)) if scored.rows.weights is None else scored.rows.weights
-        margins = beliefs = None
-        if positive is not None:
-            margins = margins_of(scores, positive)
+        margins = None if positive is None else margins_of(scores, positive)
+        beliefs = None
         if scorer.has_probabilities and self._task.grids is None:
             beliefs = beliefs_of(scorer.probabilities(scores), truth, positive)
         lists = self._lists(scores, truth) if self._task.grids is None else None
         return Outcomes(truth, scorer.decide(scores), weights, margins, beliefs, lists)
 
     def _lists(self, scores: Floats, truth: Array) -> Array | None:
+        """Return for each row: is its class in the top, is it in the set, and the set's size."""
         scorer, top = self._task.scorer, self._task.top
         if not (top or scorer.policy.sets):
             return None
@@ -192,7 +196,7 @@ class _SumsBuilder:
         return numbers.take(indices)
 
     def _groups(self, slices: Array | None) -> Iterator[tuple[SliceKey, Any]]:
-        """Each key with its rows."""
+        """Yield `ALL` and each slice's key, with the index that selects its rows."""
         yield ALL, slice(None)
         if slices is None:
             return
@@ -205,13 +209,13 @@ class _SumsBuilder:
             yield keys[number], order[ends[number] - counts[number] : ends[number]]
 
     def _add_columns(self, scored: ScoredBatch[LabelledBatch], slices: Array | None) -> None:
-        raw, watch = scored.raw, self._task.watch
-        sample = watch.sample(scored.rows.batch, scored)
+        raw, monitor = scored.raw, self._task.monitor
+        sample = monitor.sample(scored.rows.batch, scored)
         numbers = cache(raw.numbers.matrix)
         for key, rows in self._groups(slices):
             whole = isinstance(rows, slice)
             part = raw if whole else RawBlock.of(numbers()[rows], raw.codes[:, rows])
-            sums = watch.sums(part, sample, rows)
+            sums = monitor.sums(part, sample, rows)
             self._columns[key] = self._columns[key].merge(sums) if key in self._columns else sums
 
     def _sum_waiting(self) -> None:
@@ -225,13 +229,12 @@ class _SumsBuilder:
             unknown = list(self._unknown_classes)
             sums[key] = OutcomeSums.of(outcomes, len(self._classes), unknown, fine=key == ALL)
             if outcomes.margins is not None:
-                grid = BinGrid(BINS if key == ALL else _slice_bins(len(self._slices)))
+                count = BINS if key == ALL else _slice_bins(len(self._slices))
+                grid = grids[key] if grids else BinGrid(count)
                 known = outcomes.truth < 2 if self._unknown_classes else slice(None)
                 is_positive = outcomes.truth[known] == self._task.positive
                 scores, weights = outcomes.margins[known], outcomes.weights[known]
-                bins[key] = ScoreBins.of(
-                    scores, is_positive, weights, grids[key] if grids else grid
-                )
+                bins[key] = ScoreBins.of(scores, is_positive, weights, grid)
         self._evaluation = self._evaluation.merge(EvaluationSums(None, sums, {}, bins))
 
 

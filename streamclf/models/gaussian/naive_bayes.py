@@ -32,7 +32,7 @@ _BELOW_ONE = np.nextafter(1, 0)  # large weights round the smoothing away
 
 @dataclass(frozen=True)
 class NaiveBayes(Predictor):
-    """A null says only that it is null, and a level never seen says nothing. κ weighs only π."""
+    """Each column has its own chance of a null, and unseen levels are ignored. κ weighs only π."""
 
     priors: Floats  # (K,)
     centre: Floats  # (p,) each number's overall mean in x, which is also what a null becomes
@@ -112,11 +112,9 @@ class NaiveBayes(Predictor):
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         p, gain = len(self.centre), encoder.scaling.gain[:, None]
+        means = encoder.scaling.fill[:, None] + ratio(self.offsets, gain)
         contents = {
-            "Class means": (
-                encoder.names[:p],
-                encoder.scaling.fill[:, None] + ratio(self.offsets, gain),
-            ),
+            "Class means": (encoder.names[:p], means),
             "Class deviations": (encoder.names[:p], ratio(np.sqrt(self.variances), gain)),
             "Class shares": (encoder.names[p:], np.vstack([self.null_shares, self.level_shares])),
         }

@@ -11,4 +11,4 @@ class ShrinkageOptions(ModelOptions):
 
 
 class NaiveBayesOptions(ModelOptions):
-    """It has none."""
+    """Naive Bayes has no options of its own."""

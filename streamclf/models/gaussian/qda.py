@@ -52,9 +52,8 @@ class QuadraticDiscriminant(Predictor):
         )
         means, own = _class_moments(training)
         pooled = _pooled(own, training.facts.class_totals)
-        if flat := [
-            text for text, c in zip(training.facts.classes.texts, own, strict=True) if c.is_zero
-        ]:
+        texts = training.facts.classes.texts
+        if flat := [text for text, c in zip(texts, own, strict=True) if c.is_zero]:
             training.job.warn(
                 f"No feature varies within class {listing(flat)}, so it takes the covariance "
                 "pooled over the classes."
@@ -67,7 +66,7 @@ class QuadraticDiscriminant(Predictor):
         else:
             shrinkage = pooled.amount_for_units(FIRM_SHRINKAGE)
         precisions, log_determinants = np.empty((count, *pooled.matrix.shape)), np.empty(count)
-        for k, text in enumerate(training.facts.classes.texts):
+        for k, text in enumerate(texts):
             shrunk = covariances[k].shrunk(shrinkage)
             if not shrunk.has_full_rank:
                 raise singular(f"of class {text!r}", shrinkage, options.shrinkage)
@@ -80,9 +79,8 @@ class QuadraticDiscriminant(Predictor):
         return True
 
     def score(self, x: FeatureBlock) -> Floats:
-        distances = np.column_stack(
-            list(map(partial(quadratic_form, x), self.precisions, self.means))
-        )
+        forms = map(partial(quadratic_form, x), self.precisions, self.means)
+        distances = np.column_stack(list(forms))
         return with_priors(-(distances + self.log_determinants) / 2, self.priors)
 
     def facts(self) -> Json:

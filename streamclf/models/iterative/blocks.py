@@ -36,7 +36,7 @@ class RowSampling:
     rows: int
 
     def leverage(self, x: Block) -> Floats:
-        """1 on average."""
+        """Return how much each row's rare features raise its chance. The mean is 1."""
         return (1 + x.squared().dot(self.rarity[:, None])[:, 0]) / (1 + (self.rarity > 0).sum())
 
     def choose(
@@ -106,7 +106,7 @@ class HessianSums:
 
 
 def invert_joint(squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float) -> Solve:
-    """Each pair of classes pulls its two outputs together, as the edges of a graph do."""
+    """Assemble the whole softmax Hessian from a block for each pair of classes, and factor it."""
     (blocks,) = sums
     size, classes = blocks.shape[1], (1 + int(np.sqrt(1 + 8 * len(blocks)))) // 2
     hessian = np.zeros((classes, size, classes, size))
@@ -125,7 +125,7 @@ def invert_joint(squared_extents: Floats, sums: Sums, penalty: Penalty, damping:
 
 
 def invert_each(squared_extents: Floats, sums: Sums, penalty: Penalty, damping: float) -> Solve:
-    """A block for each output, or one that all of them share."""
+    """Factor a block for each output, or one block that all the outputs share."""
     solvers = []
     for block in map(np.array, sums[0]):
         penalty.add_curvature(block, damping * squared_extents)
@@ -173,6 +173,13 @@ def _substitute_in_place(lower: Floats, side: Floats) -> None:
 
 @dataclass(frozen=True)
 class DiagonalPlan:
+    """Approximates a wide model's Hessian by a block for the commonest features, and a diagonal.
+
+    Common features are the ones that depend on each other, as the levels of a column do on the
+    intercept, or a cross on its two columns. Rare ones seldom share a row, and affect the rest only
+    through their mean, which is taken out.
+    """
+
     common: ColumnSubset
     blocks: HessianPlan  # of the common features
 

@@ -34,7 +34,7 @@ TASK_COPIES = 4  # of a task's sums: those being summed, two that merge, and the
 DIAGONAL_COPIES = 2 * (TASK_COPIES + 2)  # of a point, at most
 _ROWS_A_FEATURE = 20  # that a thinned block keeps at least
 _BLOCK_PASSES = 2  # what the blocks may cost beyond that, in passes
-_DEAR_PASSES = 5
+_COSTLY_PASSES = 5
 LEAST_HISTORY, _SHORT_HISTORY, _MOST_HISTORY = 3, 6, 20
 
 
@@ -51,7 +51,7 @@ class Preconditioner:
 
 @dataclass(frozen=True)
 class Planner:
-    """Weighs rough times, which are counted and never clocked, so that a fit can be repeated."""
+    """Chooses a preconditioner by estimated times. It reads no clock, so fits are repeatable."""
 
     spread: FeatureMoments
     loss: Loss
@@ -98,8 +98,8 @@ class Planner:
         held = plan.nbytes + 8 * (systems + 2) * unknowns**2
         invert = invert_joint if joint and self.loss.outputs > 1 else invert_each
         cost += systems * self._factoring(unknowns)
-        # Slots seldom meet, so without the blocks a fit on them takes only some tens of passes.
-        needless = self.has_slots and plan.width > _MOST_COMMON_FEATURES and cost > _DEAR_PASSES
+        # Sparse features seldom share a row, so they converge in tens of passes without blocks.
+        needless = self.has_slots and plan.width > _MOST_COMMON_FEATURES and cost > _COSTLY_PASSES
         if plan.nbytes <= _MOST_BLOCK_BYTES and not needless:
             yield Preconditioner(
                 *(plan, partial(invert, self.spread.squared_extents)),
@@ -109,7 +109,7 @@ class Planner:
             )
 
     def _confusion(self) -> Iterator[Preconditioner]:
-        """Only where most features are numbers, since a level is far from Gaussian."""
+        """Offer this only if most features are numeric, since it assumes Gaussian classes."""
         spread, classes = self.spread, self.loss.outputs
         numeric = spread.moments is not None and 2 * len(spread.centre) >= len(spread.mean)
         if numeric and 1 < classes <= _MOST_CONFUSED_CLASSES:
@@ -123,7 +123,7 @@ class Planner:
             )
 
     def _diagonal(self, room: float) -> Preconditioner:
-        """It is chosen even if it does not fit, since nothing is smaller."""
+        """Return the smallest preconditioner, which is used even if it does not fit in `room`."""
         pairs, squares = self._own_pairs, self.spread.mean_squares
         # The blocks' entries take a small share of the memory, and of a pass's time to apply.
         entries = max(min(room / 400, self._pass_time / 40), 0)
@@ -161,7 +161,7 @@ class Planner:
 
     @property
     def _pass_time(self) -> float:
-        """In nanoseconds."""
+        """The estimated time of one pass, in nanoseconds."""
         p, c, m = len(self.spread.centre), self.spread.entries, self.loss.outputs
         return 5e6 + self.rows * (20 + 2 * p + 0.15 * p * m + 10 * m + c * (6 + 2 * m))
 

@@ -46,6 +46,8 @@ class Measurer(Protocol):
 
 
 class Descent:
+    """One run of the minimiser. It holds the best point so far, and can be run further."""
+
     def __init__(
         self,
         passes: Measurer,
@@ -67,7 +69,7 @@ class Descent:
         with suppress(OutOfPassesError):
             for share in (1, 1 / 4, 1 / 32, 0):
                 point = safe + share * (guess - safe)
-                self._stand_at(point, passes.measure(point, curvature.plan))
+                self._move_to(point, passes.measure(point, curvature.plan))
                 if self.value <= bound * (1 + 1e-9):
                     break
         passes.reached(self.point, self.value)
@@ -82,7 +84,7 @@ class Descent:
     def set_penalty(self, penalty: Penalty) -> None:
         self._penalty, self._solve = penalty, None
         self._history.clear()
-        self._stand_at(self.point, self.here)
+        self._move_to(self.point, self.here)
 
     def run(self, tolerance: float, extents: Floats | None = None) -> Floats:
         """Descend until the Newton decrement is within the tolerance; then the next point.
@@ -105,35 +107,37 @@ class Descent:
             close = abs(self.decrement) <= tolerance
             self._slow = self.decrement > _FAST * before
             fast_steps = 0 if self._slow or before == np.inf else fast_steps + 1
-            # The tolerance is for the next point, which a run of fast Newton steps foretells.
-            foretold = self.is_newton and fast_steps > 1 and 0 < _FAST * self.decrement <= tolerance
-            done = (close or foretold) and (extents is None or _settled(self.point, step, extents))
-            hopeful = 0 < self.decrement < np.inf and self._idle_passes < _MOST_IDLE_PASSES
-            if done or not (hopeful and self._advance(step)):
+            # The tolerance applies to the next point. After fast Newton steps, that is predictable.
+            predicted = (
+                self.is_newton and fast_steps > 1 and 0 < _FAST * self.decrement <= tolerance
+            )
+            done = (close or predicted) and (extents is None or _settled(self.point, step, extents))
+            can_improve = 0 < self.decrement < np.inf and self._idle_passes < _MOST_IDLE_PASSES
+            if done or not (can_improve and self._advance(step)):
                 if self._inferred:
                     self._confirm()
                 elif not (close or done):
                     break
-                elif extents is None or not self._release():
+                elif extents is None or not self._drop_damping():
                     self.converged = True
                     return self.point + step if done else self.point
             if self.value < lowest * (1 - 10 * _ROUNDING):
                 lowest, self._idle_passes = self.value, 0
         return self.point
 
-    def _stand_at(self, point: Floats, here: LossDerivatives) -> None:
+    def _move_to(self, point: Floats, here: LossDerivatives) -> None:
         self.point, self.here = point, here
         self.value = here.value + self._penalty.value(point)
         self._gradient = self._penalty.gradient(point)
         self._gradient += here.gradient
 
     def _confirm(self) -> None:
-        """Nothing ends on a gradient that was only inferred."""
-        self._stand_at(self.point, self._passes.measure(self.point, None))
+        """Measure the gradient here, so that a descent never ends on an interpolated one."""
+        self._move_to(self.point, self._passes.measure(self.point, None))
         self._inferred = False
 
-    def _release(self) -> bool:
-        """Drop whatever stiffens the Hessian, if anything does: it can feign convergence."""
+    def _drop_damping(self) -> bool:
+        """Drop any damping or stale history, which can fake convergence. Say if there was any."""
         stale = self._curvature.joint and self._too_stiff and bool(self._history)
         if stale:
             self._history.clear()
@@ -148,7 +152,7 @@ class Descent:
         value, decrement = self.value, self.decrement
         length = min(1, 2 * value / decrement)  # no loss falls below 0
         if length < 1:
-            self._take_care()
+            self._add_caution()
         renew = self._is_renewal_due()
         for _ in range(_MOST_BACKTRACKS):
             point, promise = self.point + length * step, length * decrement
@@ -177,10 +181,10 @@ class Descent:
             parabola = promise / (2 * (rise + promise))
             length *= min(parabola, 0.5) if parabola > 0.05 else 0.05
             renew = renew or self._curvature.cost < 3
-            self._take_care()
+            self._add_caution()
         return False
 
-    def _take_care(self) -> None:
+    def _add_caution(self) -> None:
         self._overshot, self._caution = True, _CAUTION * (self._curvature.cost < np.inf)
 
     def _is_renewal_due(self) -> bool:
@@ -191,7 +195,7 @@ class Descent:
         return (joint or changed) and cost < np.inf and (cost < 0.5 or (self._slow and due))
 
     def _may_infer(self, best: float) -> bool:
-        """Past twice the length, the errors of inferred gradients would grow from step to step."""
+        """Whether to interpolate to the line's minimum. Past twice the step, errors would grow."""
         return self._parabolic and not self._curvature.joint and 0.1 < abs(best - 1) < 1
 
     def _inferred_at(
@@ -207,7 +211,7 @@ class Descent:
         self, point: Floats, there: LossDerivatives, promise: float, *, inferred: bool
     ) -> None:
         step, gradient, self._inferred = point - self.point, self._gradient, inferred
-        self._stand_at(point, there)
+        self._move_to(point, there)
         self._history.add(step, self._gradient - gradient)
         self._passes.reached(point, self.value)
         if there.curvature:
@@ -222,12 +226,12 @@ class Descent:
             self._damping, self._solve = wanted, None
 
     def _downhill(self) -> Floats:
-        """A class that is all but ruled out has no curvature, and its step is rounding blown up."""
+        """Return the next step, damped if a class with no curvature has made it mere rounding."""
         step = self._direction()
         rounding = _ROUNDING * np.abs(self._gradient[0] * step[0]).sum()  # of the intercepts
         may_stiffen = self._curvature.cost < np.inf and self._stiffened_at < self._steps
         if may_stiffen and not self._damping and -np.vdot(self._gradient, step) < rounding:
-            self._take_care()
+            self._add_caution()
             self._damping, self._solve = self._caution * self.value / 4, None
             self._stiffened_at = self._steps
             return self._direction()
@@ -258,7 +262,10 @@ def _gaps(outputs: Floats) -> Floats:
 
 
 class History:
-    """Kept as two matrices, so that a long history of large steps costs five matrix products."""
+    """The last few steps and the change that each made to the gradient, for L-BFGS.
+
+    They are kept as two matrices, so that applying a long history costs five matrix products.
+    """
 
     def __init__(self, capacity: int, size: int) -> None:
         self._steps, self._changes = np.empty((capacity, size)), np.empty((capacity, size))
@@ -272,7 +279,7 @@ class History:
         self._order = []
 
     def add(self, step: Floats, change: Floats) -> None:
-        if not np.vdot(step, change) > 0:  # only rounding bends a convex function that way
+        if not np.vdot(step, change) > 0:  # for a convex loss, only rounding can cause this
             return
         row = self._order.pop(0) if len(self) == len(self._steps) else len(self)
         self._order.append(row)

@@ -23,7 +23,7 @@ _LEAST_VARIANCE = 1e-10
 
 @dataclass(frozen=True)
 class FeatureMoments:
-    """Weighted by w·κ. `centre` is near the mean of the dense features, and `mean` is from it."""
+    """The features' moments under the weights w·κ. `mean` is measured from `centre`."""
 
     centre: Floats  # (p,)
     mean: Floats  # (d,)
@@ -33,7 +33,7 @@ class FeatureMoments:
     moments: CentredMoments | None = None
 
     def of(self, kept: Array) -> FeatureMoments:
-        """Without some features, none of them dense."""
+        """Return the moments of the features in the mask `kept`, which has every dense one."""
         mean, variances, extents = self.mean[kept], self.variances[kept], self.extents[kept]
         return FeatureMoments(self.centre, mean, variances, extents, self.entries)
 
@@ -81,7 +81,7 @@ class FeatureMoments:
 
 
 def measure_features(training: Training, scatter: Scatter | None) -> FeatureMoments:
-    """From the scatter matrix, or else in a pass."""
+    """Take the features' moments from the scatter matrix, or else measure them in a pass."""
     phi = training.passes.encoder()
     centre = np.zeros(phi.dense_width)
     if not phi.random_features:
@@ -104,7 +104,7 @@ def measure_features(training: Training, scatter: Scatter | None) -> FeatureMome
 
 
 def cheap_scatter(training: Training) -> Scatter | None:
-    """With it, φ needs no pass of its own."""
+    """Return the scatter matrix if it is worth its cost. Its pass also finishes φ."""
     width, classes = training.passes.width, len(training.facts.classes)
     most = min(max(_MOST_FEATURES, _MOST_FEATURES * classes // 25), _MOST_FEATURES_EVER)
     if (

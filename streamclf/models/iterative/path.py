@@ -1,9 +1,7 @@
 """Choosing λ by cross-validation, in a search in which each fit starts from its neighbour's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,10 +11,11 @@ from streamclf.errors import DataError
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.problem import Minimisation
 from streamclf.models.l2_path import L2_GRID, STEPS_A_DECADE, choose_l2, l2_at, report_folds
+from streamclf.summaries.scores import ArraySums
 
-# Of the null loss, and enough to rank the values of λ. Newton's last digits cost next to nothing.
+# Shares of the null loss that suffice to rank values of λ. Newton's method gets closer cheaply.
 _TOLERANCE, _NEWTON_TOLERANCE = 1e-7, 1e-9
-_FIRST_L2, _LEAST_L2 = 10, 1e-3  # over W
+_FIRST_L2, _LEAST_L2 = 10, 1e-3  # each is divided by the rows' total weight
 _WORSE = 1.01  # the search turns back at a loss this many times the best
 _BETTER = 0.999  # and goes below the grid only while each decade leaves this share of the loss
 
@@ -66,9 +65,8 @@ class _Curve:
         self._points = {k: kept for k, kept in self._points.items() if k == self.best}
         for fold, problem in self._folds.items():
             if (l2, fold) not in journal.judged:
-                descent = problem.descent(
-                    l2, points[fold] if fold in points else self._start(problem)
-                )
+                start = points[fold] if fold in points else self._start(problem)
+                descent = problem.descent(l2, start)
                 problem.run(descent, l2, _NEWTON_TOLERANCE if descent.is_newton else _TOLERANCE)
                 loss = descent.here.held_out * problem.class_totals.sum()
                 journal.judged[l2, fold], points[fold] = (loss, descent.converged), descent.point
@@ -79,7 +77,7 @@ class _Curve:
         return self.losses[step]
 
     def _start(self, problem: Minimisation) -> Floats | None:
-        """Any good guess has seen the held-out rows, which only a converged fit forgets."""
+        """Return where a fold's fit starts. One that may stop early must not have seen the fold."""
         options = self._rows.options
         is_rough = (options.max_passes, options.tol) != (None, None)
         return problem.null_point if is_rough else self._rows.journal.point
@@ -94,10 +92,10 @@ class _Curve:
 
 
 def _fold_problems(whole: Minimisation) -> dict[int, Minimisation]:
-    """One for each fold that has rows to judge by, and leaves two classes to learn from."""
+    """Return a problem for each fold that has rows to judge by, and leaves two classes to fit."""
     training = whole.rows.training
     folds, classes = training.facts.folds, len(training.facts.kappa)
-    by_fold = whole.rows.reduce(partial(_weigh_folds, folds, classes), "Weighing folds").weights
+    by_fold = whole.rows.reduce(partial(_weigh_folds, folds, classes), "Weighing folds").arrays[0]
     report_folds(training, by_fold)
     usable = {}
     for fold, apart in enumerate(by_fold):
@@ -113,16 +111,8 @@ def _fold_problems(whole: Minimisation) -> dict[int, Minimisation]:
     return usable
 
 
-@dataclass(frozen=True)
-class _FoldWeights:
-    weights: Floats  # (folds, K)
-
-    def merge(self, other: _FoldWeights) -> _FoldWeights:
-        return _FoldWeights(self.weights + other.weights)
-
-
-def _weigh_folds(folds: int, classes: int, batches: Iterator[Examples]) -> _FoldWeights:
+def _weigh_folds(folds: int, classes: int, batches: Iterator[Examples]) -> ArraySums:
     weights = np.zeros(folds * classes)
     for batch in batches:
         weights += np.bincount(batch.folds(folds) * classes + batch.y, batch.w, len(weights))
-    return _FoldWeights(weights.reshape(folds, classes))
+    return ArraySums((weights.reshape(folds, classes),))

@@ -1,4 +1,4 @@
-"""A fit's rows, ready to be minimised over: whole, or with a fold held out."""
+"""Sets up a fit by passes: its memory, its checkpoints, and each minimisation that it runs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -45,6 +45,8 @@ _SHORT_FIT_PASSES = 8
 
 @dataclass
 class Journal:
+    """How far a fit has come: what its progress shows, and what a later run resumes from."""
+
     checkpoint: Checkpoint
     passes: int = 0  # in all
     stage: Stage | None = None
@@ -87,20 +89,13 @@ class Journal:
 
 
 class SharedSetup:
-    """What all the minimisations of one fit share."""
+    """What all the minimisations of one fit share: the features' moments, memory and passes."""
 
     def __init__(
-        self,
-        training: Training,
-        options: PenaltyOptions,
-        loss: Loss,
-        gaussian_start: bool,
+        self, training: Training, options: PenaltyOptions, loss: Loss, gaussian_start: bool
     ) -> None:
-        self.training, self.options, self.journal = (
-            training,
-            options,
-            Journal(training.job.checkpoint),
-        )
+        self.training, self.options = training, options
+        self.journal = Journal(training.job.checkpoint)
         facts, passes, job = training.facts, training.passes, training.job
         what = f"A model of {passes.width:,} features and {len(facts.classes):,} classes"
         require = partial(job.require_memory, what=what, remedy=passes.how_to_shrink)
@@ -114,7 +109,7 @@ class SharedSetup:
         phi = passes.encoder()
         if self.journal.passes:
             job.tell(f"Resuming after pass {self.journal.passes:,}")
-        if scatter is None:  # the next pass splits any text, which no other need do again
+        if scatter is None:  # cache now, so that only the next pass has to tokenise text
             passes.cache(int(least * phi.width + job.task_memory) // 2, output_bytes * phi.width)
         self.spread, self.used = measure_features(training, scatter), None
         if 2 * np.count_nonzero(used := self._occurring()) < phi.width:
@@ -175,6 +170,8 @@ class SharedSetup:
 
 @dataclass(frozen=True)
 class Minimisation(ABC):
+    """A loss to minimise over the training rows, all of them or with one fold held out."""
+
     rows: SharedSetup
     class_totals: Floats  # (K,) Σ w of the rows to learn from
     held_out: tuple[int, int] | None = None
@@ -216,7 +213,7 @@ class Minimisation(ABC):
     @property
     @abstractmethod
     def null_loss(self) -> float:
-        """That of the best intercepts alone."""
+        """The loss of the best model that has only intercepts."""
 
     @property
     def strict_tolerance(self) -> float:
@@ -226,7 +223,7 @@ class Minimisation(ABC):
         return Penalty(l2, self.rows.origin if self.rows.options.penalize_intercept else None)
 
     def descent(self, l2: float, guess: Floats | None = None) -> Descent:
-        """From where an earlier run stopped, else from the guess, else from its own."""
+        """Start a descent from a checkpoint, else from `guess`, else from `self.guess`."""
         rows, null = self.rows, self.null_point
         resumed = rows.journal.begin((l2, self.held_out[0] if self.held_out else -1))
         start = next((p for p in (resumed, guess) if p is not None and p.shape == null.shape), None)
@@ -238,7 +235,7 @@ class Minimisation(ABC):
         )
 
     def run(self, descent: Descent, l2: float, rough: float = 0) -> Floats:
-        """To `--tol`, or to `rough` if that is looser. Both are shares of the null loss."""
+        """Descend to `--tol`, or to `rough` if that is looser. Both are shares of the null loss."""
         spread, asked = self.rows.spread, max(self.rows.options.tol or 0, rough)
         if asked:
             rows = self.rows.training.facts.rows
@@ -249,7 +246,7 @@ class Minimisation(ABC):
         return point
 
     def require_convergence(self, descent: Descent, l2: float) -> None:
-        """Only a user who has limited the passes accepts less, and never a NaN."""
+        """Raise unless the descent converged, or stopped at `--max-passes` with a finite loss."""
         limited = self.rows.options.max_passes is not None
         if not (descent.converged or (limited and np.isfinite(descent.value))):
             raise DataError(
@@ -284,7 +281,7 @@ class _Passes:
 
 
 def conclude(rows: SharedSetup, descent: Descent) -> Json:
-    """The keys that the fit adds to its result."""
+    """Warn if the fit did not converge, and return the keys that it adds to its result."""
     if not descent.converged:
         rows.training.job.warn(
             f"The fit stopped at pass {rows.journal.stage_passes:,} (--max-passes "

@@ -67,9 +67,8 @@ class LeastSquares(Predictor):
         if not (np.isfinite(solution.theta).all() and np.isfinite(solution.intercept).all()):
             raise DataError("The solution overflowed float64. Scale the weights or columns down.")
         if len(solution.dependent):
-            columns = dict.fromkeys(
-                training.passes.encoder().features[j].column for j in solution.dependent
-            )
+            features = training.passes.encoder().features
+            columns = dict.fromkeys(features[j].column for j in solution.dependent)
             training.job.warn(
                 f"The system is singular: the features of {listing(columns)} are constant or "
                 "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."

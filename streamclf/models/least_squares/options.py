@@ -5,4 +5,4 @@ from streamclf.models.shared_options import EmbeddingOptions, PenaltyOptions
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresOptions(EmbeddingOptions, PenaltyOptions):
-    pass
+    """The options of least squares."""

@@ -1,4 +1,4 @@
-"""Regularised least squares, solved from centred moments."""
+"""Regularised least squares and its cross-validation, solved from centred moments with no pass."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -70,7 +70,7 @@ def _solve(matrix: Floats, penalty: float, sides: Floats) -> tuple[Floats, Float
     values, vectors = np.linalg.eigh(scaled)
     rank_starts = np.searchsorted(values, _NULL_EIGENVALUE * max(values[-1], 1))
     null, span = vectors[:, :rank_starts], vectors[:, rank_starts:]
-    # Rounding leaves dust on unrelated features, which their scale could blow up.
+    # Rounding leaves tiny entries on unrelated features, which their scale could magnify.
     null = np.where(np.linalg.norm(null, axis=1, keepdims=True) > 1e-9, null, 0)
     return span @ (span.T @ sides / values[rank_starts:, None]) * column, null * column
 
@@ -106,6 +106,7 @@ def cross_validate(
 def _path(
     rows: CentredMoments, psi: Floats, penalize_intercept: bool
 ) -> Iterator[tuple[Floats, Floats]]:
+    """Yield θ and b for each λ of the grid."""
     penalties = L2_GRID * rows.row_weight
     if penalties[0] <= SAFE_PENALTY * rows.matrix.diagonal().max():
         # Unscaled columns of very different sizes would swamp one shared eigendecomposition.

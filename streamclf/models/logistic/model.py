@@ -67,7 +67,7 @@ class Logistic(LinearOdds):
 
 @dataclass(frozen=True)
 class LogisticProblem(Minimisation):
-    """Classes with no weight take no part, and at least two have some."""
+    """The log loss as a problem for the solver. Classes with no weight take no part in it."""
 
     @property
     def weighted(self) -> Array:
@@ -112,7 +112,11 @@ def _outputs(columns: Floats) -> Floats:
 
 
 def fit_unpenalised(problem: Minimisation) -> tuple[Descent, Floats]:
-    """It always goes to the last digits, whatever `--tol` is, since only they tell."""
+    """Fit at λ = 0, or raise if a plane separates some rows of a class from all the others.
+
+    On such data the loss falls ever more slowly as θ runs off to infinity. The sign of it is log
+    odds that still move far while the last digits of the loss are gained, so `--tol` is ignored.
+    """
     tolerance = problem.strict_tolerance
     # A first fit under a slight penalty leaves no row so far out that it has ceased to move.
     descent = problem.descent(1e3 * tolerance)
@@ -123,10 +127,10 @@ def fit_unpenalised(problem: Minimisation) -> tuple[Descent, Floats]:
     mark = descent.point
     point = descent.run(tolerance)
     problem.require_convergence(descent, 0)
-    travel = point - mark
-    furthest = partial(_furthest, problem.risk, travel)
+    movement = point - mark
+    furthest = partial(_largest_move, problem.risk, movement)
     if descent.converged and problem.rows.reduce(furthest, "Checking the fit").distance > _FAR:
-        raise _separable(problem, travel)
+        raise _separable(problem, movement)
     return descent, point
 
 
@@ -138,20 +142,22 @@ class _LargestMove:
         return _LargestMove(max(self.distance, other.distance))
 
 
-def _furthest(risk: EmpiricalLoss, travel: Floats, batches: Iterator[Examples]) -> _LargestMove:
+def _largest_move(
+    risk: EmpiricalLoss, movement: Floats, batches: Iterator[Examples]
+) -> _LargestMove:
     distance = 0.0
     for x, rows in risk.tiles(batches):
-        moved = (x.dot(travel[1:]) + travel[0])[risk.factors[rows.y] > 0]
-        gaps = np.ptp(moved, axis=1) if travel.shape[1] > 1 else np.abs(moved)
+        moved = (x.dot(movement[1:]) + movement[0])[risk.factors[rows.y] > 0]
+        gaps = np.ptp(moved, axis=1) if movement.shape[1] > 1 else np.abs(moved)
         distance = max(distance, float(gaps.max(initial=0)))
     return _LargestMove(distance)
 
 
-def _separable(problem: Minimisation, travel: Floats) -> DataError:
+def _separable(problem: Minimisation, movement: Floats) -> DataError:
     spread, phi = problem.rows.spread, problem.rows.training.passes.encoder()
     units = np.sqrt(spread.variances)
     units[len(spread.centre) :] = 1
-    reach = np.abs(problem.rows.form_of(travel * np.append(1, units)[:, None])[0]).max(axis=1)
+    reach = np.abs(problem.rows.form_of(movement * np.append(1, units)[:, None])[0]).max(axis=1)
     order = np.argsort(-reach)[: np.count_nonzero(reach > reach.max() / 3)]
     listed = [phi.features[j].column for j in order[order < len(phi.features)]]
     hashed = [step.column for step in phi.layout.sparse] if len(listed) < len(order) else []
