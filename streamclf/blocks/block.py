@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -231,3 +231,77 @@ class FeatureBlock:
         levels = Sparse.of(present.sum(axis=1), self.codes.T[present], ones, self.levels)
         others = (part.to_scipy() for part in (levels, self.sparse) if part is not None)
         return hstack([csr_matrix(self.dense), *others], "csr")
+
+
+class Gram:
+    """XᵀDX, added up block by block, for a diagonal D ≥ 0."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        # Numbers by numbers; levels by numbers and by levels; slots by numbers and by the rest.
+        self._sums: list[Floats] = []
+
+    def add(self, x: FeatureBlock, diagonal: Floats) -> None:
+        p, levels, slots = x.numbers.width, x.levels, x.slots
+        shapes = (p, p), (levels, p), (levels, levels), (slots, p), (slots, levels + slots)
+        self._sums = self._sums or [np.zeros(shape) for shape in shapes]
+        dense, cross, pairs, slot_cross, slot_pairs = self._sums
+        rooted = x.dense * np.sqrt(diagonal)[:, None]
+        dense += rooted.T @ rooted
+        weighted = np.multiply(x.dense, diagonal[:, None], order="C") if levels or slots else rooted
+        if levels:
+            x.categories.add_transpose_dot(weighted, cross)
+            diagonal = np.ascontiguousarray(diagonal)
+            kernels.add_pairs(x.codes, diagonal, pairs)
+        if x.sparse is not None:
+            x.sparse.add_transpose_dot(weighted, slot_cross)
+            x.sparse.add_pairs(x.codes, diagonal, slot_pairs)
+
+    def matrix(self) -> Floats:
+        if not self._sums:
+            return np.zeros((self._width, self._width))
+        dense, cross, upper, *of_slots = self._sums
+        pairs, last = upper + upper.T, np.hstack(of_slots)
+        np.fill_diagonal(pairs, upper.diagonal())
+        first = np.block([[dense, cross.T], [cross, pairs]])
+        return np.block([[first, last[:, : len(first)].T], [last]]) if len(last) else first
+
+
+def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
+    """(x - centre)ᵀ·matrix·(x - centre) of each row, for a symmetric matrix."""
+    split = x.numbers.width
+    dense = x.dense - centre[:split]
+    product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))
+    form = np.einsum("ij,ij->i", product, dense)
+    if x.levels:
+        pull = matrix[:, split:] @ centre[split:]
+        gathered = x.categories.dot(np.column_stack([matrix[split:, :split], -pull[split:]]))
+        form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - pull[:split], dense)
+        form += 2 * gathered[:, split] + centre[split:] @ pull[split:]
+        kernels.add_pair_entries(x.codes, matrix, split, form)
+    return form
+
+
+@dataclass(frozen=True)
+class ColumnSubset:
+    kept: Array  # (d,) bool
+    _places: Array = field(init=False)  # (d,) each column's new number, or -1
+
+    def __post_init__(self) -> None:
+        places = np.where(self.kept, np.cumsum(self.kept, dtype=np.int32) - 1, np.int32(-1))
+        object.__setattr__(self, "_places", places)
+
+    def of(self, x: FeatureBlock) -> FeatureBlock:
+        split, end = x.numbers.width, x.numbers.width + x.levels
+        numbers, levels, slots = (
+            int(np.count_nonzero(k)) for k in np.split(self.kept, [split, end])
+        )
+        dense = x.numbers if numbers == split else Dense(x.dense[:, self.kept[:split]])
+        codes = x.codes
+        if levels < x.levels:
+            table = np.append(np.maximum(self._places[split:end] - numbers, -1), -1)
+            codes = table.astype(np.int32).take(codes)
+        sparse = None
+        if x.sparse is not None and slots:
+            sparse = x.sparse.renumbered(self._places[end:], numbers + levels, slots)
+        return FeatureBlock(dense, OneHot(codes, levels), sparse)

@@ -6,7 +6,7 @@
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.blocks.buffers import (
+from streamclf.blocks.strips import (
     ADJACENT,
     HIGH,
     LOW,

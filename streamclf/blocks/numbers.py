@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats
-from streamclf.blocks import buffers, strips
+from streamclf.blocks import strips
 from streamclf.native.lanes import LANES, aligned, padded
 
 MANY_VALUES = 1 << 18
-_NUMPY_TYPES = {np.dtype(name): number for number, name in enumerate(buffers.TYPES)}
+_NUMPY_TYPES = {np.dtype(name): number for number, name in enumerate(strips.TYPES)}
 ARROW_TYPES = {pa.from_numpy_dtype(t).id: (n, t.itemsize) for t, n in _NUMPY_TYPES.items()}
 _NONE = np.zeros(0, np.int64)
 
-# A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `buffers.TYPES`.
+# A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `strips.TYPES`.
 Part: TypeAlias = pa.Array | Array
 Refusal = Callable[[int, int], Exception]  # for an infinity in that number and row
 
@@ -55,20 +55,20 @@ class Numbers:
     @property
     def low(self) -> Floats:
         """(p,) the least value that is not null; NaN where there is none."""
-        return self._unless_all_null(buffers.LOW)
+        return self._unless_all_null(strips.LOW)
 
     @property
     def high(self) -> Floats:
-        return self._unless_all_null(buffers.HIGH)
+        return self._unless_all_null(strips.HIGH)
 
     @property
     def totals(self) -> Floats:
-        return self._measured()[buffers.TOTAL]
+        return self._measured()[strips.TOTAL]
 
     @property
     def nulls(self) -> Floats:
         """How many each number has."""
-        return self._measured()[buffers.NULLS]
+        return self._measured()[strips.NULLS]
 
     @property
     def nullable(self) -> Array:
@@ -126,7 +126,7 @@ class Numbers:
 
     def note(self, measures: Floats) -> None:
         """Take the (4, p) measures of a visit to every row."""
-        infinite = (measures[buffers.LOW] == -np.inf) | (measures[buffers.HIGH] == np.inf)
+        infinite = (measures[strips.LOW] == -np.inf) | (measures[strips.HIGH] == np.inf)
         if self._refusal and infinite.any():
             self._refuse_infinity(self._stack())
         self._measures = measures
@@ -134,7 +134,7 @@ class Numbers:
     def _read(self, centring: Centring, factors: Floats, form: int, out: Floats) -> None:
         origin, blank = np.array(centring[:2], np.float64)
         marked, measures = np.array(centring.marked, np.int64), aligned(self.width, 4, LANES)
-        measures[:, buffers.LOW], measures[:, buffers.HIGH] = np.inf, -np.inf
+        measures[:, strips.LOW], measures[:, strips.HIGH] = np.inf, -np.inf
         # The spare values keep the rows from falling on the same sets of the cache.
         room = aligned(2 * LANES + len(factors), strips.ROWS + LANES)
         strips.read(
@@ -163,8 +163,8 @@ class Numbers:
 
     @cached_property
     def sources(self) -> Array:
-        """A row for each number, with the fields that `buffers.py` names."""
-        sources: list[Any] = [np.empty((0, buffers.FIRST_BIT + 1), np.int64)]
+        """A row for each number, with the fields that `strips.py` names."""
+        sources: list[Any] = [np.empty((0, strips.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))
             sources += made if are_matrices else [made]
@@ -204,7 +204,7 @@ def _of_column(column: pa.Array) -> tuple[int, ...]:
 def _of_matrix(matrix: Array) -> Array:
     size, (down, across), length = matrix.itemsize, matrix.strides, matrix.shape[1]
     sources = np.tile([0, _NUMPY_TYPES[matrix.dtype], size, down // size, 1, 0, 0], (length, 1))
-    sources[:, buffers.ADDRESS] = matrix.ctypes.data + across * np.arange(length)
+    sources[:, strips.ADDRESS] = matrix.ctypes.data + across * np.arange(length)
     if across == size:
-        sources[:, buffers.ADJACENT] = np.arange(length, 0, -1)
+        sources[:, strips.ADJACENT] = np.arange(length, 0, -1)
     return sources

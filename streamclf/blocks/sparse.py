@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, read_only
+from streamclf.native.function import native
+from streamclf.native.lanes import prefetch
+
+_SHORT_ROW = 20
+_AHEAD = 48  # entries
 
 
 @dataclass(frozen=True)
@@ -67,17 +72,13 @@ class Sparse:
         return read_only(self.starts), read_only(self.slots), read_only(self.values)
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
-        from streamclf.blocks import sparse_kernels
-
         out = np.zeros((len(self), theta.shape[1])) if plus is None else np.ascontiguousarray(plus)
-        sparse_kernels.add_products(*self._entries, read_only(theta), out)
+        _add_products(*self._entries, read_only(theta), out)
         return out
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
         """Add Xᵀr to `out`, which is in C order."""
-        from streamclf.blocks import sparse_kernels
-
-        sparse_kernels.add_slot_sums(*self._entries, read_only(residuals), out)
+        _add_slot_sums(*self._entries, read_only(residuals), out)
 
     def squared(self) -> Sparse:
         return replace(self, values=self.values * self._totals())
@@ -89,10 +90,8 @@ class Sparse:
 
     def _totals(self) -> Floats:
         """For each entry, the sum of those in its row and slot."""
-        from streamclf.blocks import sparse_kernels
-
         totals = np.empty(len(self.slots))
-        sparse_kernels.fill_totals(*self._entries, np.zeros(self.width), totals)
+        _fill_totals(*self._entries, np.zeros(self.width), totals)
         return totals
 
     def take(self, rows: Array | slice) -> Sparse:
@@ -112,12 +111,8 @@ class Sparse:
 
     def add_pairs(self, codes: Array, weights: Floats, out: Floats) -> None:
         """Add XᵀD[C | X] to `out`, where C is the one-hot matrix of these rows' codes."""
-        from streamclf.blocks import sparse_kernels
-
         scratch = np.zeros(self.width), np.empty(self.width, np.uint32), np.empty(self.width)
-        sparse_kernels.add_pairs(
-            *self._entries, read_only(codes), read_only(weights), *scratch, out
-        )
+        _add_pairs(*self._entries, read_only(codes), read_only(weights), *scratch, out)
 
     def counted(self, slots: int) -> Sparse:
         """With the value 1 for every entry in that many leading slots."""
@@ -151,3 +146,101 @@ def _starts(counts: Array) -> Array:
 def _places(firsts: Array, starts: Array) -> Array:
     """Runs of consecutive numbers, from each of `firsts`, as long as the rows of `starts`."""
     return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+
+
+def _fetch_ahead(table: Floats, slots: Array, entry: Any) -> None:
+    """A million slots are not in cache, and the end of each row stops the processor's own guess."""
+    later: Any = min(np.int64(entry) + _AHEAD, len(slots) - 1)
+    prefetch(np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0])
+
+
+@native
+def _add_products(starts: Array, slots: Array, values: Array, theta: Floats, out: Floats) -> None:
+    """out[i] += value * theta[slot], for each entry of row i."""
+    for row in range(len(out)):
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        if theta.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
+            total = 0.0
+            for entry in entries:
+                _fetch_ahead(theta, slots, entry)
+                total += values[entry] * theta[np.uint32(slots[entry]), 0]
+            out[row, 0] += total
+            continue
+        for entry in entries:
+            slot, value = np.uint32(slots[entry]), values[entry]
+            for j in range(theta.shape[1]):
+                out[row, j] += value * theta[slot, j]
+
+
+@native
+def _add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, out: Floats) -> None:
+    """out[slot] += value * by_row[i], for each entry of row i."""
+    for row in range(len(by_row)):
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        if by_row.shape[1] == 1:
+            factor = by_row[row, 0]
+            for entry in entries:
+                _fetch_ahead(out, slots, entry)
+                out[np.uint32(slots[entry]), 0] += values[entry] * factor
+            continue
+        for entry in entries:
+            slot, value = np.uint32(slots[entry]), values[entry]
+            for j in range(by_row.shape[1]):
+                out[slot, j] += value * by_row[row, j]
+
+
+@native
+def _fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: Floats) -> None:
+    """out[entry] = the sum of the values in its row and slot. `zeros` has one for each slot."""
+    for row in range(len(starts) - 1):
+        first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        if end - first <= _SHORT_ROW:  # comparing all pairs is quicker than missing the cache
+            for entry in range(first, end):
+                out[entry] = values[entry]
+                for other in range(first, entry):
+                    if slots[other] == slots[entry]:
+                        out[other] += values[entry]
+                        out[entry] += values[other]
+            continue
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[slots[entry]] += values[entry]
+        for entry in range(starts[row], starts[row + 1]):
+            out[entry] = zeros[slots[entry]]
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[slots[entry]] = 0
+
+
+@native
+def _add_pairs(
+    starts: Array,
+    slots: Array,
+    values: Array,
+    codes: Array,
+    weights: Floats,
+    zeros: Floats,
+    distinct: Array,
+    totals: Floats,
+    out: Floats,
+) -> None:
+    """out[slot] += weights[i] * value * (row i's levels, then its slots), for its entries.
+
+    `zeros`, `distinct` and `totals` are work space, with a place for each slot.
+    """
+    levels = out.shape[1] - len(out)
+    for row in range(len(weights)):
+        # Summing each slot's entries first bounds the pairs by the width, however long the row.
+        for entry in range(starts[row], starts[row + 1]):
+            zeros[np.uint32(slots[entry])] += values[entry]
+        count = 0
+        for entry in range(starts[row], starts[row + 1]):
+            slot = np.uint32(slots[entry])
+            if zeros[slot] != 0:
+                distinct[count], totals[count], zeros[slot] = slot, zeros[slot], 0
+                count += 1
+        for first in range(count):
+            slot, value = distinct[first], totals[first] * weights[row]
+            for column in range(len(codes)):
+                if codes[column, row] >= 0:
+                    out[slot, np.uint32(codes[column, row])] += value
+            for other in range(count):
+                out[slot, np.uint32(levels + distinct[other])] += value * totals[other]

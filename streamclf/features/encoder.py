@@ -22,7 +22,7 @@ from streamclf.features.steps.numbers import Numeric
 from streamclf.features.steps.scaling import DeferredScaling, Scaling
 from streamclf.features.steps.sparse_vectors import SparseVector
 from streamclf.features.steps.step import ColumnStep, Feature, Step, distinct
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.columns import ColumnProfile
 
 _OF_COLUMNS = (Derived, Numeric, Categorical, Binned, Cross, Hashed, Text, SparseVector)
 STEPS: dict[str, type[Step]] = {step.kind: step for step in (*_OF_COLUMNS, Scaling, RandomFeatures)}

@@ -7,8 +7,7 @@ import numpy as np
 
 from streamclf.arrays import Floats
 from streamclf.features.steps.scaling import Scaling
-from streamclf.summaries.groups import GroupedMoments
-from streamclf.summaries.moments import Moments
+from streamclf.summaries.moments import GroupedMoments, Moments
 
 # An indicator with a mean above this is taken to be 1 in every row; the gap is rounding error.
 _ALL_ROWS = 1 - 1e-13

@@ -9,7 +9,37 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.blocks.numbers import Centring
 from streamclf.blocks.raw import RawBlock, class_sums, level_class_weights, ratio
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.blocks.sparse import Sparse
+
+_ROUNDING = 1e-12  # a deviation this small beside the mean is a constant's
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """Weighted by w, never by κ. There are p numbers, L levels and K classes."""
+
+    class_totals: Floats  # (K,)
+    observed: Floats  # (p,) weight of the rows where the number is not null
+    mean: Floats  # (p,) over those rows; 0 where there are none
+    squares: Floats  # (p,) Σ w (value - mean)² over those rows
+    low: Floats  # (p,) NaN where there are none
+    high: Floats
+    nullable: Array  # the numbers that have a null
+    class_offsets: Floats  # (K, p) Σ w (value - mean) in each class
+    level_weights: Floats  # (L, K)
+
+    @property
+    def total(self) -> float:
+        return float(self.class_totals.sum())
+
+    @property
+    def constant(self) -> Array:
+        return ~(self.low < self.high)
+
+    @property
+    def deviation(self) -> Floats:
+        """The population deviation once nulls have taken the mean."""
+        return np.where(self.constant, 0.0, np.sqrt(np.maximum(self.squares, 0) / self.total))
 
 
 @dataclass(frozen=True)
@@ -128,3 +158,40 @@ class ColumnMoments:
             level_weights=level_weights,
             slot_sums=np.ascontiguousarray(np.hstack([spread(by_class.T).T, by_origin])),
         )
+
+
+@dataclass(frozen=True)
+class SlotMoments:
+    total: float  # Σ w
+    mean: Floats
+    squares: Floats  # Σ w (value - mean)²
+
+    @staticmethod
+    def empty(width: int) -> SlotMoments:
+        return SlotMoments(0.0, np.zeros(width), np.zeros(width))
+
+    @staticmethod
+    def of(x: Sparse, w: Floats | None) -> SlotMoments:
+        """No row may have two entries in one slot."""
+        w = np.ones(len(x)) if w is None else w
+        total, weights = float(w.sum()), w.repeat(x.counts)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = np.bincount(x.slots, weights * x.values, x.width) / total
+            of_entries = np.bincount(x.slots, weights * (x.values - mean[x.slots]) ** 2, x.width)
+            has_zeros = np.bincount(x.slots, minlength=x.width) < len(x)
+            zeros = (total - np.bincount(x.slots, weights, x.width)).clip(0) * has_zeros
+            return SlotMoments(total, mean, of_entries + zeros * mean**2)
+
+    def merge(self, other: SlotMoments) -> SlotMoments:
+        if not (self.total and other.total):
+            return self if self.total else other
+        total, gap = self.total + other.total, other.mean - self.mean
+        share = other.total / total
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = self.squares + other.squares + gap**2 * (self.total * share)
+        return SlotMoments(total, self.mean + gap * share, squares)
+
+    @property
+    def deviations(self) -> Floats:
+        deviations = np.sqrt(self.squares / (self.total or 1))
+        return np.where(deviations <= _ROUNDING * np.abs(self.mean), 0, deviations)

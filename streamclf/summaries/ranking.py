@@ -2,19 +2,35 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from statistics import NormalDist
+from typing import Any, TypeVar
 
 import numpy as np
 
 from streamclf.arrays import Json
+from streamclf.blocks.raw import ratio
 from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
+SIGNIFICANCE = 0.05  # that an interval misses the truth
 Key = TypeVar("Key", bound=Hashable)
 BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for several together
 BIN_BYTES = 32
 TOLERANCE = 1e-4  # of the AUC and the average precision
 _MOST_REFINEMENTS = 12
 _GOOD_AUC, _GOOD_LOSS = 0.6, 0.9  # the second as a share of the loss of the class shares alone
+
+
+def share(part: Any, whole: Any) -> Any:
+    return np.where(np.asarray(whole) > 0, ratio(np.asarray(part), np.asarray(whole)), np.nan)[()]
+
+
+def wilson(rate: Any, weight: Any, squares: Any, risk: float = SIGNIFICANCE) -> tuple[Any, Any]:
+    """Wilson's score interval, on the effective number of rows (Σw)² / Σw²."""
+    pull = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)
+    rate = np.clip(rate, 0, 1)
+    centre, half = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull * pull / 4)
+    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+    return np.clip(low, 0, rate), np.clip(high, rate, 1)
 
 
 def refined(

@@ -15,7 +15,7 @@ from streamclf.blocks.raw import RawBlock, ratio
 from streamclf.errors import DataError, listing
 from streamclf.features.steps.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.columns import ColumnProfile
 
 _THIN = 32  # with more columns in θ, it is faster to build X and use BLAS
 

@@ -18,7 +18,7 @@ from streamclf.features.steps.numbers import spark_entries, vector_lengths
 from streamclf.features.steps.scaling import sparse_gain
 from streamclf.features.steps.step import Locate, SparseStep, Surveyor, require_type
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.slot_moments import SlotMoments
+from streamclf.summaries.columns import SlotMoments
 
 SCALED, PLAIN, COUNTS = "scaled", "plain", "counts"
 
