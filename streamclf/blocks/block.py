@@ -17,7 +17,7 @@ _THIN = 32
 
 
 class Block(Protocol):
-    """Some columns of X, by the products that solvers need. XᵀDX is summed by `Gram`."""
+    """Some columns of X, seen through the products that solvers need. `Gram` sums XᵀDX."""
 
     def __len__(self) -> int: ...
 
@@ -37,12 +37,14 @@ class Block(Protocol):
         """Each entry squared, so that its product with d is the diagonal of XᵀDX."""
 
     def extents(self) -> Floats:
-        """(width,) no less than the largest size of an entry in each column."""
+        """An upper bound on the absolute values in each column."""
 
     def take(self, rows: Array | slice) -> Block: ...
 
 
 class Dense:
+    """A block of numbers that is held as an ordinary array."""
+
     def __init__(self, values: Array) -> None:
         self._values = values
 
@@ -198,13 +200,13 @@ class FeatureBlock:
         return replace(self, numbers=Dense(dense))
 
     def less(self, centre: Floats) -> FeatureBlock:
-        """With `centre` taken from the leading columns, which must be numbers."""
+        """A copy with `centre` subtracted from the leading columns, which must be numbers."""
         if not centre.any():
             return self
         return self.with_dense(self.dense - np.pad(centre, (0, self.numbers.width - len(centre))))
 
     def with_constant(self) -> FeatureBlock:
-        """[1 | X]."""
+        """A copy with a column of ones in front."""
         order: Literal["C", "F"] = "C" if self.dense.flags.c_contiguous else "F"
         dense = np.empty((len(self), 1 + self.numbers.width), order=order)
         dense[:, 0], dense[:, 1:] = 1, self.dense
@@ -284,6 +286,8 @@ def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class ColumnSubset:
+    """Selects the `kept` columns of feature blocks, and numbers them from 0."""
+
     kept: Array  # (d,) bool
     _places: Array = field(init=False)  # (d,) each column's new number, or -1
 

@@ -11,7 +11,7 @@ _MANY_ROWS = 1 << 15
 @native
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
     """out[i] += table[level], for each level of row i."""
-    if table.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
+    if table.shape[1] == 1:  # with two classes, a one-step inner loop would dominate the cost
         for column in range(codes.shape[0]):
             for row in range(codes.shape[1]):
                 if codes[column, row] >= 0:
@@ -70,7 +70,7 @@ def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> No
 
 
 def counts_of(indices: Array, size: int) -> Array:
-    """As `np.bincount` of indices under `size`, which widens them and keeps other threads out."""
+    """`np.bincount` of indices under `size`, without its copy to int64 or its hold on the GIL."""
     if len(indices) < _MANY_ROWS:
         return np.bincount(indices, minlength=size)
     counts = np.zeros(size, np.int64)
@@ -80,7 +80,7 @@ def counts_of(indices: Array, size: int) -> Array:
 
 
 def take_into(values: Array, indices: Array, out: Array) -> None:
-    """As `np.take` with the mode "clip", which widens the indices first."""
+    """`np.take` with the mode "clip", without its copy of the indices to int64."""
     if len(indices) < _MANY_ROWS or not len(values):
         values.take(indices, out=out, mode="clip")
     else:

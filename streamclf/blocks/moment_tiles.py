@@ -1,6 +1,7 @@
-"""The one visit to each number that gives the sums of `MomentsBuilder`.
+"""The kernel that adds a batch to the sums of `MomentsBuilder`, visiting each number once.
 
-`tile[panel, i]` is eight numbers of row i. The rows of a cell lie together in it.
+Rows are copied to a tile that stays in cache, sorted by cell. `tile[panel, i]` holds eight numbers
+of row i. A stratum is one class within one fold.
 """
 
 import numpy as np
@@ -41,26 +42,26 @@ def add_moments(
     start: int,
     marked: Array,
     codes: Array,
-    slots: Array,
+    strata: Array,
     w: Floats,
-    slot_cells: Array,
+    stratum_cells: Array,
     ends: Array,
     roots: Floats,
     origins: Floats,
     products: Floats,
     cross: Floats,
-    slot_sums: Floats,
-    slot_levels: Floats,
+    stratum_sums: Floats,
+    stratum_levels: Floats,
 ) -> int:
-    """Adds the rows from `start` on, and returns where it stopped: early for a null with no mark.
+    """Add the rows from `start` on. Returns the end, which is early at an unmarked null.
 
     `w` is empty if all weights are 1. `places`, `strip`, `ends` and `roots` are room to work in.
     """
     width = len(sources) + len(marked)
     while start < count:
         rows = min(len(places), count - start)
-        own, weights = slots[start : start + rows], w[start : start + rows]
-        _sort(own, slot_cells, ends, places)
+        own, weights = strata[start : start + rows], w[start : start + rows]
+        _sort(own, stratum_cells, ends, places)
         for i in range(rows):
             roots[places[i]] = np.sqrt(weights[i]) if len(w) else 1.0
         _fill(sources, start, rows, places, strip, tile)
@@ -77,9 +78,11 @@ def add_moments(
             unmarked -= measures[NULLS, marked[q]] > 0
         if unmarked:
             break
-        _add_sums(tile, places, own, weights, slot_sums)
+        _add_sums(tile, places, own, weights, stratum_sums)
         if len(codes):
-            _add_levels(tile, places, own, weights, codes, start, slot_cells, cross, slot_levels)
+            _add_levels(
+                tile, places, own, weights, codes, start, stratum_cells, cross, stratum_levels
+            )
         for panel in range(len(tile) if len(w) else 0):
             for i in range(rows):
                 store(tile, (panel, i, 0), load(tile, (panel, i, 0)) * roots[i])
@@ -90,22 +93,22 @@ def add_moments(
     return start
 
 
-def _sort(slots: Array, slot_cells: Array, ends: Array, places: Array) -> None:
-    """Places that put the rows of cell c from `ends[c]` up to the next."""
+def _sort(strata: Array, stratum_cells: Array, ends: Array, places: Array) -> None:
+    """Fill `places` so that the rows of cell c lie in `ends[c]:ends[c + 1]`."""
     for i in range(len(places)):
         places[i] = i
     for cell in range(len(ends)):
         ends[cell] = 0
     if len(ends) == 2:
-        ends[1] = len(slots)
+        ends[1] = len(strata)
         return
-    for slot in slots:
-        ends[slot_cells[slot] + 1] += 1
+    for stratum in strata:
+        ends[stratum_cells[stratum] + 1] += 1
     first = 0
     for cell in range(1, len(ends)):
         ends[cell], first = first, first + ends[cell]
-    for i in range(len(slots)):
-        cell = slot_cells[slots[i]] + 1
+    for i in range(len(strata)):
+        cell = stratum_cells[strata[i]] + 1
         places[i] = ends[cell]
         ends[cell] += 1
 
@@ -134,7 +137,7 @@ def _fill(
 
 
 def _mark(tile: Floats, rows: int, marked: Array, first: int) -> None:
-    """From column `first` on, one for each marked number: 1 where it is present."""
+    """From column `first` on, write a column for each marked number: 1 where it is present."""
     for q in range(len(marked)):
         values, out = tile[marked[q] // LANES], tile[(first + q) // LANES]
         lane, own = marked[q] % LANES, (first + q) % LANES
@@ -143,7 +146,7 @@ def _mark(tile: Floats, rows: int, marked: Array, first: int) -> None:
 
 
 def _centre(tile: Floats, first: int, last: int, origin: Floats, measures: Floats) -> None:
-    """Measure these rows, take the origin from them, and put 0 for each null."""
+    """Measure these rows, subtract the origin, and set each null to 0."""
     zero, one = spread(0.0), spread(1.0)
     for panel in range(len(tile)):
         j = panel * LANES
@@ -175,37 +178,37 @@ def _place_origin(tile: Floats, first: int, last: int, roots: Floats, origin: Fl
             origin[j] = base + (total / weight if weight else 0.0)
 
 
-def _add_sums(tile: Floats, places: Array, slots: Array, w: Floats, out: Floats) -> None:
+def _add_sums(tile: Floats, places: Array, strata: Array, w: Floats, out: Floats) -> None:
     for panel in range(len(tile)):
-        for i in range(len(slots)):
-            at, values = (slots[i], panel * LANES), load(tile, (panel, places[i], 0))
+        for i in range(len(strata)):
+            at, values = (strata[i], panel * LANES), load(tile, (panel, places[i], 0))
             store(out, at, load(out, at) + (values * w[i] if len(w) else values))
-    for i in range(len(slots)):
-        out[np.uint32(slots[i]), -1] += w[i] if len(w) else 1.0
+    for i in range(len(strata)):
+        out[np.uint32(strata[i]), -1] += w[i] if len(w) else 1.0
 
 
 def _add_levels(
     tile: Floats,
     places: Array,
-    slots: Array,
+    strata: Array,
     w: Floats,
     codes: Array,
     start: int,
-    slot_cells: Array,
+    stratum_cells: Array,
     cross: Floats,
-    slot_levels: Floats,
+    stratum_levels: Floats,
 ) -> None:
-    for i in range(len(slots)):
-        weight, slot, row = w[i] if len(w) else 1.0, np.uint32(slots[i]), np.uint64(start + i)
+    for i in range(len(strata)):
+        weight, stratum, row = w[i] if len(w) else 1.0, np.uint32(strata[i]), np.uint64(start + i)
         for panel in range(len(tile)):
-            values, cell = load(tile, (panel, places[i], 0)) * weight, slot_cells[slot]
+            values, cell = load(tile, (panel, places[i], 0)) * weight, stratum_cells[stratum]
             for column in range(len(codes)):
                 if codes[column, row] >= 0:
                     at = (cell, codes[column, row], panel * LANES)
                     store(cross, at, load(cross, at) + values)
         for column in range(len(codes)):
             if codes[column, row] >= 0:
-                slot_levels[slot, np.uint32(codes[column, row])] += weight
+                stratum_levels[stratum, np.uint32(codes[column, row])] += weight
 
 
 def _add_products(tile: Floats, first: int, last: int, width: int, out: Floats) -> None:

@@ -1,7 +1,7 @@
-"""A batch's numbers, left in the buffers that they came in. This is the one way to read them.
+"""Reads a batch's numbers from the buffers that they came in, without first copying them.
 
-Every reading measures them on the way, and refuses an infinity. Many numbers go through the
-kernels; a few are left to NumPy, so that a small job loads no compiled code.
+Every reading also measures them, and refuses an infinity. Large batches use compiled kernels. Small
+ones use NumPy, so that a small job loads no compiled code.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Centring(NamedTuple):
 
 
 class Numbers:
-    """(n, p) values. A NaN is a null."""
+    """An (n, p) matrix that is held as Arrow columns and NumPy arrays. NaN counts as null."""
 
     def __init__(self, parts: Sequence[Part], rows: int, refusal: Refusal | None = None) -> None:
         self._parts, self.rows, self._refusal = parts, rows, refusal
@@ -67,7 +67,7 @@ class Numbers:
 
     @property
     def nulls(self) -> Floats:
-        """How many each number has."""
+        """The count of nulls in each number."""
         return self._measured()[strips.NULLS]
 
     @property
@@ -125,7 +125,7 @@ class Numbers:
         return out.T
 
     def note(self, measures: Floats) -> None:
-        """Take the (4, p) measures of a visit to every row."""
+        """Record the (4, p) measures that a kernel took of all rows, and refuse an infinity."""
         infinite = (measures[strips.LOW] == -np.inf) | (measures[strips.HIGH] == np.inf)
         if self._refusal and infinite.any():
             self._refuse_infinity(self._stack())
@@ -163,7 +163,7 @@ class Numbers:
 
     @cached_property
     def sources(self) -> Array:
-        """A row for each number, with the fields that `strips.py` names."""
+        """Where each number's values lie: a row each, with the fields named in `strips.py`."""
         sources: list[Any] = [np.empty((0, strips.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))

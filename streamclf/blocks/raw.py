@@ -17,13 +17,15 @@ _FEW_CLASSES = 24
 
 @dataclass(frozen=True)
 class RawBlock:
+    """The numbers, category codes and sparse entries of a batch."""
+
     numbers: Numbers
     codes: Array  # (columns, n) int32, as in a feature block
     sparse: Sparse | None = None  # as in a feature block
 
     @staticmethod
     def of(numbers: Floats, codes: Array) -> RawBlock:
-        """Of (n, p) numbers, with NaN for a null."""
+        """A block of (n, p) numbers, with NaN for a null."""
         return RawBlock(Numbers([numbers], len(numbers)), codes)
 
     def __len__(self) -> int:
@@ -31,7 +33,7 @@ class RawBlock:
 
 
 def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
-    """Take the origin from (n, p) values, and put 0 for a null. Returns where the nulls were.
+    """Subtract the origin from (n, p) values, and set nulls to 0. Returns the mask of nulls.
 
     A number whose origin is NaN is first given its mean: exactly, if its values are all alike.
     """

@@ -1,4 +1,7 @@
-"""Columns of X that are nearly all 0, held row by row as their other entries."""
+"""Sparse rows in a CSR-like form, and the kernels for their products.
+
+The kernels use unsigned indices, which spare numba its test for negative ones.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,12 @@ from streamclf.native.function import native
 from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
-_AHEAD = 48  # entries
+_AHEAD = 48  # how many entries ahead to prefetch
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Row i has the entries from `starts[i]` up to the next. Those that share a slot add up."""
+    """Row i has the entries `starts[i]:starts[i + 1]`. Entries in the same slot add up."""
 
     starts: Array  # (n + 1,) int64, from 0
     slots: Array  # (entries,) int32, each below `width`
@@ -29,12 +32,12 @@ class Sparse:
 
     @staticmethod
     def of(counts: Array, slots: Array, values: Array, width: int) -> Sparse:
-        """From the number of entries in each row."""
+        """A block whose rows have `counts` entries each."""
         return Sparse(_starts(counts), slots, values, width, np.zeros(len(slots), np.uint8))
 
     @staticmethod
     def beside(blocks: Sequence[Sparse], first_slots: Sequence[int], width: int) -> Sparse:
-        """The same rows' blocks as one, in which each has the slots from its first on."""
+        """Blocks of the same rows side by side, each moved to begin at its first slot."""
         if len(blocks) == 1:
             return blocks[0]
         starts = np.sum([block.starts for block in blocks], axis=0)
@@ -101,7 +104,7 @@ class Sparse:
         return Sparse(starts, self.slots[kept], self.values[kept], self.width, self.origins[kept])
 
     def renumbered(self, places: Array, first: int, width: int) -> Sparse:
-        """Each entry in the slot `places[slot] - first`, or left out where that place is -1."""
+        """A copy with each slot moved to `places[slot] - first`, or dropped if its place is -1."""
         slots = places.take(self.slots)
         kept = np.flatnonzero(slots >= 0)
         if len(kept) == len(slots):
@@ -115,7 +118,7 @@ class Sparse:
         _add_pairs(*self._entries, read_only(codes), read_only(weights), *scratch, out)
 
     def counted(self, slots: int) -> Sparse:
-        """With the value 1 for every entry in that many leading slots."""
+        """A copy in which every entry in the first `slots` slots has the value 1."""
         return replace(self, values=np.where(self.slots < slots, 1, self.values))
 
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
@@ -149,7 +152,7 @@ def _places(firsts: Array, starts: Array) -> Array:
 
 
 def _fetch_ahead(table: Floats, slots: Array, entry: Any) -> None:
-    """A million slots are not in cache, and the end of each row stops the processor's own guess."""
+    """Prefetch a later entry's row of the table, which is too large for the cache."""
     later: Any = min(np.int64(entry) + _AHEAD, len(slots) - 1)
     prefetch(np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0])
 
@@ -159,7 +162,7 @@ def _add_products(starts: Array, slots: Array, values: Array, theta: Floats, out
     """out[i] += value * theta[slot], for each entry of row i."""
     for row in range(len(out)):
         entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
-        if theta.shape[1] == 1:  # two classes; an inner loop of one step costs more than its sum
+        if theta.shape[1] == 1:  # with two classes, a one-step inner loop would dominate the cost
             total = 0.0
             for entry in entries:
                 _fetch_ahead(theta, slots, entry)

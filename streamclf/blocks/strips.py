@@ -1,4 +1,8 @@
-"""The one visit to each number that gives x, or its product with θ, eight numbers at a time."""
+"""Kernels that read numbers of any type straight from their buffers, visiting each once.
+
+A source is a row of integers that says where one number's values lie. A strip is a small float64
+array that stays in cache, with a row for each of eight numbers.
+"""
 
 import numpy as np
 
@@ -23,7 +27,7 @@ from streamclf.native.lanes import (
 # by side, and VALIDITY is the address of Arrow's bits for the values that are not null, or 0.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
-# What every visit measures of each number.
+# The measures that every reading takes of each number.
 LOW, HIGH, TOTAL, NULLS = range(4)
 _LINE_BYTES = 64
 ROWS = 256
@@ -31,10 +35,10 @@ BY_ROW, BY_COLUMN, PRODUCT = range(3)
 
 
 def read_column(source: Array, start: int, rows: int, into: Floats) -> None:
-    """With NaN for a null."""
+    """Read `rows` values of one source as float64, with NaN for a null."""
     out = pointer(into.ctypes.data, np.float64)
     is_packed = source[STRIDE] == 1
-    if is_packed:  # the processor cannot follow so many columns by itself
+    if is_packed:  # the hardware prefetcher cannot follow this many columns
         ahead = source[ADDRESS] + (start + rows) * source[SIZE]
         for offset in range(0, rows * source[SIZE], _LINE_BYTES):
             prefetch(ahead + offset)
@@ -47,14 +51,14 @@ def read_column(source: Array, start: int, rows: int, into: Floats) -> None:
 
 
 def read_adjacent(source: Array, start: int, rows: int, into: Floats) -> Pointer:
-    """Eight numbers of a vector, as the lanes of one row after another."""
+    """Read eight neighbouring entries of a vector column, row after row."""
     out = pointer(into.ctypes.data, np.float64)
     _widen(source, start, rows, source[STRIDE], rows * LANES, out)
     return out
 
 
 def turned(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
-    """The columns of a square whose rows begin `step` apart."""
+    """Transpose an 8 by 8 square of values whose rows begin `step` apart."""
     a, b = load(values, first), load(values, first + step)
     c, d = load(values, first + 2 * step), load(values, first + 3 * step)
     e, f = load(values, first + 4 * step), load(values, first + 5 * step)
@@ -63,7 +67,7 @@ def turned(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
 
 
 def _widen(source: Array, start: int, blocks: int, step: int, count: int, out: Pointer) -> None:
-    """`count` values: blocks of eight that begin `step` apart, and then one from each row."""
+    """Copy `count` values to float64: `blocks` runs of eight, `step` apart, then one a row."""
     kind, at = source[TYPE], source[ADDRESS] + start * source[STRIDE] * source[SIZE]
     plan = (blocks, step, count, source[STRIDE])
     if kind == 0:
@@ -125,7 +129,7 @@ def read(
     measures: Floats,
     out: Floats,
 ) -> None:
-    """With x the centred numbers and the marks of their nulls, `out` is by its `form`:
+    """Write x, the centred numbers and their null indicators, to `out` in the given `form`.
 
     BY_ROW, x times `factors[0]`; BY_COLUMN, the transpose of that; PRODUCT, `factors` @ xᵀ.
     `room` has two strips, and a row for each of `factors`. `measures` is (p, 4, lanes).
@@ -175,6 +179,7 @@ def read(
 
 @native
 def pick(sources: Array, rows: Array, out: Floats) -> None:
+    """Write the values of the given rows to `out`, which is (numbers, rows)."""
     for j in range(len(sources)):
         source, step = sources[j], sources[j, STRIDE] * sources[j, SIZE]
         for row in rows:  # so that the waits for memory overlap
@@ -184,7 +189,7 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
 
 
 def _centre(values: Floats, rows: int, origin: float, blank: float, measures: Floats) -> None:
-    """Measure the values, take the origin from them, and put `blank` for each null."""
+    """Measure the values, subtract the origin, and replace each null by `blank`."""
     for i in range(rows, rows + -rows % LANES):  # the last lanes are filled up with nulls
         values[i] = np.nan
         measures[NULLS, 0] -= 1

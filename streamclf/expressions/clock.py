@@ -1,4 +1,4 @@
-"""What the clock reads at a moment. Arrow's own zones know no summer time after 2037."""
+"""Parses times and converts them to local clock time. Arrow has no summer time after 2037."""
 
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array
 
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
 _CYCLE = 146_097 * _DAY  # 400 years, after which the calendar repeats
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ENDLESS = 9 * 10**12  # seconds. Databases write `infinity` as about the most that a type holds
+_ENDLESS = 9 * 10**12  # times past this many seconds stand for the `infinity` of databases
 _WITH_ZONE = re.compile(
     r"(?P<clock>\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?)"
     r"(?:(?: ?(?:UTC|GMT))? ?(?P<offset>[+-]\d\d(?::?\d\d)?))?"
@@ -24,7 +24,7 @@ _WITH_ZONE = re.compile(
 
 
 def read_time(text: str) -> datetime:
-    """ISO text, also as warehouses write it: with " UTC", a zone's name, or a spaced offset.
+    """Parse ISO text, which may also end in " UTC", a zone's name, or a spaced offset.
 
     Raises ValueError. An abbreviation such as CST names several zones, so it needs an offset too.
     """
@@ -59,11 +59,15 @@ def wall_clock(moments: pa.Array, zone: str | None = None) -> pa.Array:
     ticks = moments.view(pa.int64()).fill_null(0).to_numpy()
     unit = getattr(kind, "unit", "s")
     ticks = ticks * _DAY if pa.types.is_date(kind) else ticks
-    end = min(_ENDLESS * _TICKS[unit], 2**63 - 1)
+    end = min(_ENDLESS * TICKS_A_SECOND[unit], 2**63 - 1)
     absent = (ticks >= end) | (ticks <= -end) | moments.is_null().to_numpy(zero_copy_only=False)
     if getattr(kind, "tz", None) and (zone := zone or kind.tz) != "UTC":
         try:
-            ticks = ticks + _offsets(ticks // _TICKS[unit], ZoneInfo(str(zone))) * _TICKS[unit]
+            ticks = (
+                ticks
+                + _offsets(ticks // TICKS_A_SECOND[unit], ZoneInfo(str(zone)))
+                * TICKS_A_SECOND[unit]
+            )
         except (KeyError, ValueError):  # a fixed offset, or a name that only Arrow knows
             return pc.local_timestamp(pa.array(ticks, pa.timestamp(unit, zone), mask=absent))
     return pa.array(ticks, pa.timestamp(unit), mask=absent if absent.any() else None)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamclf.expressions.clock import read_time
+from streamclf.expressions.clock import TICKS_A_SECOND, read_time
 
 Literal = bool | Decimal | str
 
@@ -26,9 +26,9 @@ _KERNELS = {
     ">": ("greater", operator.gt),
     ">=": ("greater_equal", operator.ge),
 }
-TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FRACTION_OF_SECOND = re.compile(r"(?<=:\d\d)[.,](\d{1,30})")
 _EXACT_IN_FLOAT64 = 2**53
+_NULL = pa.nulls(1, pa.bool_())[0]
 
 
 class Mismatch(Exception):
@@ -51,6 +51,7 @@ def constant(array: pa.Array, value: bool) -> pa.Array:
 
 
 def compare(array: pa.Array, op: str, literal: Literal) -> pa.Array:
+    """Whether `value op literal` holds in each row; null where the value is null."""
     return on_values(array, lambda values: _compare(values, op, literal))
 
 
@@ -75,15 +76,12 @@ def compare_columns(left: pa.Array, op: str, right: pa.Array) -> pa.Array:
 
 
 def moment_of(text: str, kind: pa.DataType) -> pa.Scalar:
-    """ISO text as a value of a type of dates or timestamps."""
+    """Parse ISO text as a scalar of the given date or timestamp type."""
     steps, bits = _in_steps(text, kind), pa.int32() if kind.bit_width == 32 else pa.int64()
     low, high = _extent(bits)
     if steps.denominator > 1 or not low <= steps <= high:
         raise Mismatch(f"Its type cannot hold {text!r}. Put the column in timestamp(…).")
     return pa.array([int(steps)], bits).view(kind)[0]
-
-
-_NULL = pa.nulls(1, pa.bool_())[0]
 
 
 def _kernel(op: str, left: Any, right: Any) -> pa.Array:
@@ -199,6 +197,7 @@ def _extent(kind: pa.DataType) -> tuple[int, int]:
 
 
 def _in_steps(literal: Literal, kind: pa.DataType) -> Fraction:
+    """The literal as an exact multiple of the type's smallest step."""
     if pa.types.is_date(kind):
         return _seconds(literal, kind) * (Fraction(1, 86_400) if kind.bit_width == 32 else 1000)
     if pa.types.is_temporal(kind):

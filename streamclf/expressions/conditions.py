@@ -1,6 +1,6 @@
-"""The parts of an expression that are true or false. They can also be judged on ranges."""
+"""The terms that are true or false. They can also be judged on columns' ranges, to skip data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from streamclf.expressions.terms import AND, NOT, OR, SUM, TEST, Column, Rows, T
 from streamclf.expressions.widths import restored
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
-_MOST_VALUES_JUDGED = 256  # of a list; past it, only a range of one value is ruled out
+_MOST_VALUES_JUDGED = 256  # with a longer `in` list, only ranges of a single value are ruled out
 
 
 class Ranges(NamedTuple):
@@ -37,6 +37,7 @@ class Condition(Term):
     binding = TEST
 
     def outcomes(self, ranges: Mapping[str, Ranges]) -> Outcomes:
+        """Whether each group of rows may hold a true row, and whether it may hold a false one."""
         return _UNKNOWN
 
 
@@ -52,13 +53,9 @@ def truth(array: pa.Array) -> Array:
 
 @dataclass(frozen=True)
 class _OnValue(Condition):
-    """A test of one value, which is null where that is. Only a column's ranges are known."""
+    """A test of one operand. It can be judged on ranges only if the operand is a column."""
 
     operand: Term
-
-    @property
-    def parts(self) -> Sequence[Term]:
-        return (self.operand,)
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         return self._test(arrays[0])
@@ -155,7 +152,7 @@ class IsNull(_OnValue):
 
 @dataclass(frozen=True)
 class RowComparison(Condition):
-    """Of two values that may both differ from row to row."""
+    """A comparison of two terms, neither of which is a literal."""
 
     left: Term
     op: str
@@ -163,10 +160,6 @@ class RowComparison(Condition):
 
     def __str__(self) -> str:
         return f"{self.left.within(SUM)} {self.op} {self.right.within(SUM)}"
-
-    @property
-    def parts(self) -> Sequence[Term]:
-        return self.left, self.right
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         left, right = arrays if arrays[0].type == arrays[1].type else map(rows.operand, arrays)
@@ -182,10 +175,6 @@ class Negation(Condition):
     def __str__(self) -> str:
         return f"not {self.part.within(NOT)}"
 
-    @property
-    def parts(self) -> Sequence[Term]:
-        return (self.part,)
-
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         return pc.invert(arrays[0])
 
@@ -199,7 +188,7 @@ class Junction(Condition):
     word: str  # "and" or "or"
     conditions: tuple[Condition, ...]
 
-    binding = OR  # at the loosest, so that it is in brackets within anything but "or"
+    binding = OR  # the loosest, so that it gets brackets inside anything but "or"
 
     @staticmethod
     def of(word: str, parts: list[Condition]) -> Condition:
@@ -212,10 +201,6 @@ class Junction(Condition):
     def __str__(self) -> str:
         binding = AND if self.word == "and" else OR
         return f" {self.word} ".join(part.within(binding) for part in self.conditions)
-
-    @property
-    def parts(self) -> Sequence[Term]:
-        return self.conditions
 
     def evaluate(self, rows: Rows) -> pa.Array:
         join = pc.and_kleene if self.word == "and" else pc.or_kleene

@@ -19,9 +19,10 @@ from streamclf.expressions.conditions import IsNull, Junction, Negation, Ranges,
 from streamclf.expressions.parser import parse_term
 from streamclf.expressions.terms import Call, Column, Rows, Term
 
-# By the expression's text, the failing part's text and the cause.
+# The rows in which a value could not be computed and became null, counted by the expression's
+# text, the failing part's text and the cause.
 Faults = Counter[tuple[str, str, str]]
-# Filters run deep inside the readers, whose batches may not survive them to carry a count.
+# A context variable holds the counts, since a filter may drop the batch that would carry them.
 _counts: ContextVar[Faults | None] = ContextVar("faults", default=None)
 
 
@@ -48,14 +49,14 @@ class Expression:
         return [_expression(str(part), part) for part in parts]
 
     def failing(self) -> Expression:
-        """For `may_match`: it rules out only groups of rows that all pass this condition."""
+        """A condition that `may_match` rules out only for groups whose rows all pass this one."""
         nulls = [IsNull(Column(name)) for name in self.columns]
         either = Junction.of("or", [Negation(as_condition(self.root)), *nulls])
         return _expression(str(either), either)
 
     @cached_property
     def null_tested(self) -> frozenset[str]:
-        """The columns whose nulls it provides for, with `is None` or `coalesce`."""
+        """The columns whose nulls the expression handles, with `is None` or `coalesce`."""
         return frozenset(
             name
             for term in self.root.walk()
@@ -64,10 +65,11 @@ class Expression:
         )
 
     def evaluate(self, table: pa.RecordBatch, as_format_2: bool = False) -> pa.Array:
-        """Its value in each row. Struct leaves must be columns of their own."""
+        """The value in each row. Struct fields must already be columns of their own."""
         rows = Rows(table.column, table.num_rows, {}, as_format_2)
         values = self.root.evaluate(rows)
-        record(self.canonical, rows.faults)
+        if (counts := _counts.get()) is not None:
+            counts.update({(self.canonical, *key): count for key, count in rows.faults.items()})
         return values
 
     def mask(self, table: pa.RecordBatch) -> Array:
@@ -75,7 +77,7 @@ class Expression:
         return truth(self.evaluate(table))
 
     def check(self, types: Mapping[str, pa.DataType]) -> pa.DataType:
-        """Its type. Raises, before any row is read, what evaluating on these types would."""
+        """The result's type. Raises any error that evaluation on these types would raise."""
         for name in self.columns:
             if name not in types:
                 raise DataError(
@@ -95,7 +97,7 @@ def parse(text: str) -> Expression:
 
 
 def parse_value(text: str) -> Expression:
-    """As `parse`, for an expression of any type."""
+    """Parse an expression of any type, or raise a `UsageError`."""
     return _expression(text, parse_term(text, is_condition=False))
 
 
@@ -105,7 +107,7 @@ def _expression(text: str, root: Term) -> Expression:
 
 @contextmanager
 def counting_faults() -> Iterator[Faults]:
-    """Gathers those of this thread's evaluations, apart from any outer count."""
+    """Count the faults of this thread's evaluations, separately from any outer count."""
     counts: Faults = Counter()
     token = _counts.set(counts)
     try:
@@ -130,12 +132,8 @@ class WithFaults:
         return WithFaults(self.summary.merge(other.summary), self.faults + other.faults)
 
 
-def record(whole: str, by_part: Mapping[tuple[str, str], int]) -> None:
-    if (counts := _counts.get()) is not None:
-        counts.update({(whole, *key): rows for key, rows in by_part.items()})
-
-
 def fault_warnings(counts: Faults, counted: bool = True) -> Iterator[str]:
+    """A warning for each fault. Unless `counted`, it leaves out the number of rows."""
     for (whole, part, cause), rows in sorted(counts.items()):
         within = "" if part == whole else f", in {whole[:200]!r},"
         many = f"{rows:,} row{'s' * (rows != 1)}" if counted else "some rows"

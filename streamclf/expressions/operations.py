@@ -14,15 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
-from streamclf.expressions.clock import read_time, wall_clock
-from streamclf.expressions.comparisons import (
-    TICKS_A_SECOND,
-    Mismatch,
-    as_float64,
-    is_number,
-    is_text,
-    is_zoned,
-)
+from streamclf.expressions.clock import TICKS_A_SECOND, read_time, wall_clock
+from streamclf.expressions.comparisons import Mismatch, as_float64, is_number, is_text, is_zoned
 
 _UFUNCS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod}
 _TOO_LARGE = "the result is too large"
@@ -48,6 +41,7 @@ def is_moment(kind: pa.DataType) -> bool:
 
 
 def combine(left: pa.Array, sign: str, right: pa.Array) -> Computed:
+    """`left sign right` in each row, with a null wherever it cannot be computed."""
     operands, cause = (left, right), _BY_ZERO if sign in "/%" else _TOO_LARGE
     if any(types.is_null(side.type) for side in operands):
         return Computed(pa.nulls(len(left)))
@@ -64,7 +58,7 @@ def combine(left: pa.Array, sign: str, right: pa.Array) -> Computed:
     if sign != "%":
         exact = _UFUNCS[sign](a, b)
         return _result(exact, operands, _has_wrapped(exact, rough), cause)
-    # By sizes, which uint64 holds for signed and unsigned alike. The sign is the divisor's.
+    # The remainder is taken of absolute values, which fit uint64, and gets the divisor's sign.
     size, divisor = (np.where(f < 0, -n, n).view(np.uint64) for f, n in ((first, a), (second, b)))
     rest = size % np.maximum(divisor, 1)
     rest = np.where(((first < 0) != (second < 0)) & (rest > 0), divisor - rest, rest).view(np.int64)
@@ -193,7 +187,7 @@ def _lower_with_final_sigma(array: pa.Array) -> Computed:
 
 
 def _timestamp(read: Reader, array: pa.Array) -> Computed:
-    """It always has a zone: UTC, where its argument has none."""
+    """The values as zoned timestamps. Those without a zone are taken to be in UTC."""
     if is_zoned(array.type):
         return Computed(array)
     if is_moment(array.type):
@@ -208,7 +202,7 @@ def _timestamp(read: Reader, array: pa.Array) -> Computed:
 
 
 def _date(read: Reader, array: pa.Array) -> Computed:
-    """The day on the time's own clock."""
+    """The date of each time, in the time's own zone."""
     if is_moment(array.type):
         return Computed(wall_clock(array).cast(pa.date32(), safe=False))
     if is_number(array.type):
@@ -219,7 +213,7 @@ def _date(read: Reader, array: pa.Array) -> Computed:
 def _parsed(
     read: Reader, texts: pa.Array, kind: pa.DataType, part: Callable[[datetime], object]
 ) -> Computed:
-    """Arrow's own parser fails a whole batch for one bad text."""
+    """Parse each distinct text in Python, since Arrow fails a whole batch for one bad text."""
     if texts.type not in (pa.string(), pa.large_string(), pa.null()):
         raise Mismatch("It takes a time, a date or ISO text.")
 
@@ -236,7 +230,7 @@ def _parsed(
 
 
 def _read_or_refuse(text: str) -> datetime:
-    """Empty text is null, since that is how a CSV file writes one."""
+    """Parse a time, or raise `UnreadableTime`. Empty text becomes null, as in a CSV file."""
     try:
         return read_time(text)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""From text to terms, by recursive descent. Numbers stay exact, as decimals."""
+"""Parses text into terms, by recursive descent. Numbers stay exact, as decimals."""
 
 import re
 from decimal import Context, Decimal, DecimalException, Inexact, Subnormal
@@ -128,7 +128,7 @@ class _Parser:
             else:
                 parts.append(c.RowComparison(left, op, right))
             if len(parts) > 1 and any(isinstance(term, c.Condition) for term in left.walk()):
-                # It would be written out twice, and so double with each level of nesting.
+                # The middle term is written out twice, so nesting would double the text each time.
                 raise self.fault("no condition amid two comparisons", "Join them with 'and'.")
             left = right
         return c.Junction.of("and", parts)
@@ -223,8 +223,8 @@ class _Parser:
             remedy = remedy or f"Write {text.lower()!r} in lower case."
         remedy = remedy or _REMEDIES.get(text.lower(), _EXAMPLE)
         start = max(0, position - 60)
-        shown = "…" * (start > 0) + self.text[start : position + 60]
-        shown += "…" * (position + 60 < len(self.text))
+        shown = ("…" if start else "") + self.text[start : position + 60]
+        shown += "…" if position + 60 < len(self.text) else ""
         found = "the end" if kind == "end" else repr(text[:40])
         return UsageError(
             f"Cannot parse {shown!r}: expected {expected} at character {position + 1}, "
@@ -233,7 +233,7 @@ class _Parser:
 
 
 def _folded(left: t.Term, sign: str, right: t.Term) -> t.Value | None:
-    """Two numbers as one, where that is exact, so that files can be ruled out by it."""
+    """Two literal numbers combined into one where that is exact, so it can rule out files."""
     numbers = [term.literal for term in (left, right) if isinstance(term, t.Value)]
     exact = [number for number in numbers if isinstance(number, Decimal)]
     try:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -22,23 +23,31 @@ OR, AND, NOT, TEST, SUM, PRODUCT, SIGN, ATOM = range(8)
 
 
 class Rows(NamedTuple):
+    """The batch that a term is evaluated on, and the faults found so far."""
+
     column: Callable[[str], pa.Array]
     length: int
     faults: dict[tuple[str, str], int]  # the rows that a term fails in, by its text and the cause
-    as_format_2: bool = False  # floats are cast as they are, and some functions are the older ones
+    as_format_2: bool = False  # whether to use stored format 2's float casts and functions
 
     def operand(self, array: pa.Array) -> pa.Array:
-        """In a plain type, for arithmetic or for a comparison with another column."""
+        """The array in a plain type, ready for arithmetic or to compare with another column."""
         array = comparisons.plain(array)
         return array if self.as_format_2 else widths.widened(array)
 
 
 class Term:
+    """A node of a parsed expression. Subclasses are dataclasses, and `str` gives their text."""
+
     binding: ClassVar[int] = ATOM
 
-    @property
+    @cached_property
     def parts(self) -> Sequence[Term]:
-        return ()
+        """The terms directly inside this one: those among its fields, in their order."""
+        own = (
+            value if isinstance(value, tuple) else (value,) for value in tuple(vars(self).values())
+        )
+        return [item for items in own for item in items if isinstance(item, Term)]
 
     def walk(self) -> Iterator[Term]:
         yield self
@@ -62,15 +71,15 @@ class Term:
             raise UsageError(f"Cannot {verb} {str(self)[:200]!r}: {held}. {remedy}") from None
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
-        """Its values, given those of its parts."""
+        """The term's values, given those of its parts."""
         raise NotImplementedError
 
     def within(self, binding: int) -> str:
-        """Its text, as a part of a term that binds so tightly."""
+        """The term's text, in brackets if it binds more loosely than `binding`."""
         return f"({self})" if self.binding < binding else str(self)
 
     def _counted(self, rows: Rows, *steps: operations.Computed) -> pa.Array:
-        """The last step's values. A term that is written twice counts once."""
+        """Record the steps' faults, and return the last one's values. Repeats count once."""
         for cause in {step.cause for step in steps if step.failed}:
             rows.faults[str(self), cause] = sum(s.failed for s in steps if s.cause == cause)
         return steps[-1].values
@@ -116,10 +125,6 @@ class Negative(Term):
     def __str__(self) -> str:
         return f"-{self.operand.within(SIGN)}"
 
-    @property
-    def parts(self) -> Sequence[Term]:
-        return (self.operand,)
-
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         operand = rows.operand(arrays[0])
         return self._counted(rows, operations.combine(operand, "*", pa.repeat(-1, rows.length)))
@@ -136,10 +141,6 @@ class _Chain(Term):
         rest = zip(self.signs, self.operands[1:], strict=True)
         steps = (f" {sign} {operand.within(self.binding + 1)}" for sign, operand in rest)
         return self.operands[0].within(self.binding + 1) + "".join(steps)
-
-    @property
-    def parts(self) -> Sequence[Term]:
-        return self.operands
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         first, *rest = _with_times(self.operands, arrays, rows)
@@ -164,10 +165,6 @@ class Call(Term):
 
     def __str__(self) -> str:
         return f"{self.function}({', '.join(map(str, self.arguments))})"
-
-    @property
-    def parts(self) -> Sequence[Term]:
-        return self.arguments
 
     def apply(self, arrays: list[pa.Array], rows: Rows) -> pa.Array:
         functions = operations.FORMAT_2_FUNCTIONS if rows.as_format_2 else operations.FUNCTIONS

@@ -15,7 +15,7 @@ def to_float32(numbers: Array) -> Array:
 
 
 def widened(array: pa.Array) -> pa.Array:
-    """float32 as the float64 of its decimal of up to 7 digits: 0.7, not 0.699999988."""
+    """Convert float32 to the float64 of its shortest decimal: 0.7, not 0.699999988."""
     if not pa.types.is_float32(array.type):
         return array
     numbers = array.to_numpy(zero_copy_only=False)
@@ -23,7 +23,7 @@ def widened(array: pa.Array) -> pa.Array:
 
 
 def restored(array: pa.Array) -> pa.Array:
-    """float64, in which short decimals that were cast from float32 have their own value again.
+    """Give float64 values that were cast from float32 their short decimal value again.
 
     pandas makes such casts, and so does a scan of files that differ in width.
     """

@@ -1,22 +1,26 @@
-"""First and second moments of each raw column, by class, without the products between columns."""
+"""Summaries of each column on its own: sums, means and variances, but no products of columns."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.blocks.numbers import Centring
 from streamclf.blocks.raw import RawBlock, class_sums, level_class_weights, ratio
 from streamclf.blocks.sparse import Sparse
 
 _ROUNDING = 1e-12  # a deviation this small beside the mean is a constant's
+NO_CODE = -2  # a code that no row has, for when there is nothing to count
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """Weighted by w, never by κ. There are p numbers, L levels and K classes."""
+    """Statistics of each raw column in training: p numbers, L levels and K classes.
+
+    Sums use the row weights w, and never the class weights.
+    """
 
     class_totals: Floats  # (K,)
     observed: Floats  # (p,) weight of the rows where the number is not null
@@ -38,13 +42,13 @@ class ColumnProfile:
 
     @property
     def deviation(self) -> Floats:
-        """The population deviation once nulls have taken the mean."""
+        """The population standard deviation, after nulls are replaced by the mean."""
         return np.where(self.constant, 0.0, np.sqrt(np.maximum(self.squares, 0) / self.total))
 
 
 @dataclass(frozen=True)
 class ColumnMoments:
-    """Weighted by w, over the values that are not null."""
+    """Each column's moments by class, weighted by w, over the values that are not null."""
 
     class_totals: Floats  # (K,)
     observed: Floats  # (K, p) weight
@@ -92,7 +96,7 @@ class ColumnMoments:
 
     @property
     def mean(self) -> Floats:
-        """(K, p); it means nothing where a class has no observed value."""
+        """The (K, p) class means. An entry is meaningless if its class has only nulls."""
         return self.origin + self.offset
 
     def origin_sums(self) -> Floats:
@@ -162,6 +166,8 @@ class ColumnMoments:
 
 @dataclass(frozen=True)
 class SlotMoments:
+    """The mean and variance of each column of a sparse matrix, with its zeros counted."""
+
     total: float  # Σ w
     mean: Floats
     squares: Floats  # Σ w (value - mean)²
@@ -172,7 +178,7 @@ class SlotMoments:
 
     @staticmethod
     def of(x: Sparse, w: Floats | None) -> SlotMoments:
-        """No row may have two entries in one slot."""
+        """The moments of a block in which no row has two entries in one slot."""
         w = np.ones(len(x)) if w is None else w
         total, weights = float(w.sum()), w.repeat(x.counts)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -195,3 +201,47 @@ class SlotMoments:
     def deviations(self) -> Floats:
         deviations = np.sqrt(self.squares / (self.total or 1))
         return np.where(deviations <= _ROUNDING * np.abs(self.mean), 0, deviations)
+
+
+@dataclass(frozen=True)
+class ColumnSums:
+    """Unweighted sums over p numbers and C categories, as `predict` has no weights."""
+
+    rows: Floats  # (1,)
+    numbers: Floats  # (2, p) the sum of the values, and the count of nulls
+    codes: Floats  # (2, C) the rows with each watched code
+    reach: Floats  # (2, p) the greatest -value and value; -inf where there is none
+    # Sampled rows by decile, level and slot, in the layout of the drift monitor; or just a 0.
+    cells: Floats = field(default_factory=lambda: np.zeros(1))
+
+    @staticmethod
+    def empty(numbers: int, categories: int) -> ColumnSums:
+        reach = np.full((2, numbers), -np.inf)
+        return ColumnSums(np.zeros(1), np.zeros((2, numbers)), np.zeros((2, categories)), reach)
+
+    @staticmethod
+    def of(raw: RawBlock, watched: Array) -> ColumnSums:
+        """The sums of a batch. `watched` is (2, C): the two codes to count in each category."""
+        own = raw.numbers
+        rows, numbers = np.array([len(raw)], np.float64), np.array([own.totals, own.nulls])
+        codes = np.zeros(watched.shape)
+        for kind, column in zip(*np.nonzero(watched != NO_CODE), strict=True):
+            found = raw.codes[column] == int(watched[kind, column])
+            codes[kind, column] = np.count_nonzero(found)
+        return ColumnSums(rows, numbers, codes, np.fmax([-own.low, own.high], -np.inf))
+
+    def merge(self, other: ColumnSums) -> ColumnSums:
+        return ColumnSums(
+            self.rows + other.rows,
+            self.numbers + other.numbers,
+            self.codes + other.codes,
+            np.maximum(self.reach, other.reach),
+            self.cells + other.cells,
+        )
+
+    def to_json(self) -> Json:
+        return {name: np.nan_to_num(sums).tolist() for name, sums in vars(self).items()}
+
+    @staticmethod
+    def from_json(stored: Json) -> ColumnSums:
+        return ColumnSums(**{name: np.array(sums, np.float64) for name, sums in stored.items()})

@@ -30,13 +30,15 @@ from streamclf.native.lanes import LANES, aligned, padded
 from streamclf.summaries.columns import ColumnProfile
 
 Cell = tuple[int, int]  # a fold, and a group of classes
-_WIDE = 1536  # numbers, past which a tile outgrows the cache and BLAS takes over
-_TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least, and the most for many cells
-_CELL_ROWS = 64  # in a tile, which repay the writing of a cell's products
+_WIDE = 1536  # with more numbers than this, a tile outgrows the cache and BLAS is used
+_TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least rows, and the most values, of a tile
+_CELL_ROWS = 64  # the rows of each cell that a tile should hold, to repay writing its products
 
 
 @dataclass(frozen=True)
 class Moments:
+    """The sums of products of one group of rows, with p numbers, L levels and k classes."""
+
     origin: Floats  # (p,)
     nullable: Array  # (q,) sorted
     classes: Array  # (k,) sorted class numbers
@@ -112,6 +114,8 @@ def common_frame(groups: Sequence[Moments]) -> tuple[Floats, Array, Array]:
 
 @dataclass(frozen=True)
 class Grouping:
+    """How rows are divided into cells, each of one fold and one group of classes."""
+
     numbers: int
     levels: int
     class_groups: Array  # (K,) the group of each class, counted from 0
@@ -129,12 +133,14 @@ class Grouping:
 
     @property
     def peak_bytes(self) -> int:
-        """What a task needs: a merge holds three summaries, and two more copies of one cell."""
+        """A task's peak memory: a merge holds three summaries and two more copies of a cell."""
         return 3 * self.nbytes + 2 * self.nbytes // (self.folds * self.groups)
 
 
 @dataclass(frozen=True)
 class GroupedMoments:
+    """Moments kept apart by cell, so that classes can be reweighted and folds held out."""
+
     cells: Mapping[Cell, Moments]
     low: Floats
     high: Floats
@@ -175,32 +181,37 @@ class GroupedMoments:
 
 
 class MomentsBuilder:
+    """Adds batches into the moments of each cell, in place.
+
+    A stratum is one class within one fold. The strata of a cell have consecutive numbers.
+    """
+
     def __init__(
         self, grouping: Grouping, before_marking: Callable[[int], None] = lambda count: None
     ) -> None:
-        """`before_marking` is told how many numbers have nulls, before room is made for more."""
+        """`before_marking` gets the count of nullable numbers before memory for them is taken."""
         self._grouping, self._before_marking = grouping, before_marking
-        self._classes = np.argsort(grouping.class_groups, kind="stable")  # of a fold's slots
-        self._slot_of = self._classes.argsort().astype(np.int32)
+        self._classes = np.argsort(grouping.class_groups, kind="stable")
+        self._stratum_of = self._classes.argsort().astype(np.int32)
         sizes = np.tile(np.bincount(grouping.class_groups), grouping.folds)
         self._cells = len(sizes)
-        self._slot_cells = np.repeat(np.arange(self._cells), sizes)
-        self._first_slots = np.concatenate([[0], sizes.cumsum()])
-        self._slot_levels = np.zeros((len(self._slot_cells), grouping.levels))
+        self._stratum_cells = np.repeat(np.arange(self._cells), sizes)
+        self._first_strata = np.concatenate([[0], sizes.cumsum()])
+        self._stratum_levels = np.zeros((len(self._stratum_cells), grouping.levels))
         self._pairs = np.zeros((self._cells, grouping.levels, grouping.levels))
         self._low = self._high = np.full(grouping.numbers, np.nan)
         self._make_room(np.zeros(0, np.int64))
 
     def add(self, raw: RawBlock, y: Array, w: Floats | None, folds: Array | None) -> None:
-        slots, codes = self._slot_of.take(y), np.ascontiguousarray(raw.codes, np.int32)
+        strata, codes = self._stratum_of.take(y), np.ascontiguousarray(raw.codes, np.int32)
         if folds is not None:
-            slots += (folds * len(self._classes)).astype(np.int32)
+            strata += (folds * len(self._classes)).astype(np.int32)
         w = None if w is None else np.ascontiguousarray(w, np.float64)
         if raw.numbers.width <= _WIDE and (raw.numbers.are_many or codes.size >= MANY_VALUES):
-            self._add_by_tiles(raw.numbers, codes, slots, w)
+            self._add_by_tiles(raw.numbers, codes, strata, w)
         else:
-            self._add_by_blas(raw.numbers, codes, slots, w)
-        for cell, rows in self._deal(slots) if len(codes) else ():
+            self._add_by_blas(raw.numbers, codes, strata, w)
+        for cell, rows in self._rows_by_cell(strata) if len(codes) else ():
             own = np.ascontiguousarray(codes[:, rows])
             weights = np.ones(own.shape[1]) if w is None else w[rows]
             kernels.add_pairs(own, weights, self._pairs[cell])
@@ -213,8 +224,10 @@ class MomentsBuilder:
         cells = {divmod(cell, groups): self._moments(cell) for cell in self._filled_cells()}
         return GroupedMoments(cells, self._low, self._high)
 
-    def _add_by_tiles(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
-        start, count, weights = 0, len(slots), np.zeros(0) if w is None else w
+    def _add_by_tiles(
+        self, numbers: Numbers, codes: Array, strata: Array, w: Floats | None
+    ) -> None:
+        start, count, weights = 0, len(strata), np.zeros(0) if w is None else w
         while start < count:
             width = self._origins.shape[1]
             wanted = max(_TILE_ROWS, min(_CELL_ROWS * self._cells, _TILE_VALUES // max(width, 1)))
@@ -222,59 +235,61 @@ class MomentsBuilder:
             measures[LOW], measures[HIGH] = np.inf, -np.inf
             # The spare rows keep lanes and panels from falling on the same sets of the cache.
             strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
-            sums = aligned(*self._slot_sums.shape)  # a short sum rounds less than a long one
+            sums = aligned(*self._stratum_sums.shape)  # a short sum rounds less than a long one
             stop = add_moments(
                 *(numbers.sources, count, np.arange(rows), strip, tile, measures, start),
-                *(self._nullable, codes, slots, weights, self._slot_cells),
+                *(self._nullable, codes, strata, weights, self._stratum_cells),
                 *(np.zeros(self._cells + 1, np.int64), np.zeros(rows)),
-                *(self._origins, self._products, self._cross, sums, self._slot_levels),
+                *(self._origins, self._products, self._cross, sums, self._stratum_levels),
             )
-            self._slot_sums += sums
+            self._stratum_sums += sums
             if stop < count:
                 self._mark(numbers.nullable)
             elif not start:
                 numbers.note(measures[:, : numbers.width])
             start = stop
 
-    def _add_by_blas(self, numbers: Numbers, codes: Array, slots: Array, w: Floats | None) -> None:
+    def _add_by_blas(self, numbers: Numbers, codes: Array, strata: Array, w: Floats | None) -> None:
         values, p = numbers.matrix(), numbers.width
         self._mark(numbers.nullable)
         width = p + len(self._nullable)
-        for cell, rows in self._deal(slots):
-            own, weights, u = self._slots(cell), None if w is None else w[rows], values[rows]
+        for cell, rows in self._rows_by_cell(strata):
+            own, weights, u = self._strata(cell), None if w is None else w[rows], values[rows]
             missing = centre_in_place(u, self._origins[cell, :p], weights)
             if width > p:
                 u = np.hstack([u, ~missing[:, self._nullable]])
-            y, count = slots[rows] - own.start, own.stop - own.start
-            self._slot_sums[own, :width] += class_sums(u.T, y, weights, count)
-            self._slot_sums[own, -1] += np.bincount(y, weights, count)
+            y, count = strata[rows] - own.start, own.stop - own.start
+            self._stratum_sums[own, :width] += class_sums(u.T, y, weights, count)
+            self._stratum_sums[own, -1] += np.bincount(y, weights, count)
             if len(codes):
                 chosen, levels = np.ascontiguousarray(codes[:, rows]), self._grouping.levels
                 weighted = np.multiply(u, 1 if weights is None else weights[:, None], order="C")
                 kernels.add_level_sums(chosen, weighted, self._cross[cell])
-                self._slot_levels[own] += level_class_weights(chosen, y, weights, levels, count).T
+                self._stratum_levels[own] += level_class_weights(
+                    chosen, y, weights, levels, count
+                ).T
             if weights is not None:
                 u *= np.sqrt(weights)[:, None]
             self._products[cell, :width, :width] += u.T @ u
 
-    def _deal(self, slots: Array) -> Iterator[tuple[int, Array | slice]]:
+    def _rows_by_cell(self, strata: Array) -> Iterator[tuple[int, Array | slice]]:
         if self._cells == 1:
             yield 0, slice(None)
             return
-        cells = self._slot_cells.astype(np.min_scalar_type(self._cells)).take(slots)
+        cells = self._stratum_cells.astype(np.min_scalar_type(self._cells)).take(strata)
         order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)  # sorted by radix
         ends = counts.cumsum()
         for cell in np.flatnonzero(counts).tolist():
             yield cell, order[ends[cell] - counts[cell] : ends[cell]]
 
     def _recentre(self) -> None:
-        """Move an origin that its mean has left by a deviation, which bounds the cancellation."""
+        """Move each origin that is over a deviation from its mean, to limit cancellation."""
         p = self._grouping.numbers
-        sums = np.add.reduceat(self._slot_sums, self._first_slots[:-1])
+        sums = np.add.reduceat(self._stratum_sums, self._first_strata[:-1])
         observed = np.repeat(sums[:, -1:], p, axis=1)
         observed[:, self._nullable] = sums[:, p : p + len(self._nullable)]
         offsets = ratio(sums[:, :p], observed)
-        with np.errstate(over="ignore", invalid="ignore"):  # which the scaling will refuse
+        with np.errstate(over="ignore", invalid="ignore"):  # the scaling refuses an overflow
             far = 2 * offsets * sums[:, :p] > self._products.diagonal(0, 1, 2)[:, :p]
             far &= np.abs(offsets) > np.spacing(np.abs(self._origins[:, :p]))
         for cell in np.flatnonzero(far.any(axis=1)).tolist():
@@ -282,6 +297,7 @@ class MomentsBuilder:
             self._set(cell, moments.moved(*common_frame([moments])))
 
     def _mark(self, nullable: Array) -> None:
+        """Make sure that each of these numbers has a column that marks where it is present."""
         if not np.isin(nullable, self._nullable).all():
             nullable = np.union1d(self._nullable, nullable)
             self._before_marking(len(nullable))
@@ -291,39 +307,39 @@ class MomentsBuilder:
                 self._set(cell, moments.moved(moments.origin, nullable, moments.classes))
 
     def _make_room(self, nullable: Array) -> None:
-        """For u without its class marks, padded to whole lanes."""
+        """Allocate empty sums for u without its class marks, padded to whole vector lanes."""
         cells, p = self._cells, self._grouping.numbers
         self._nullable, width = nullable, padded(p + len(nullable))
         self._origins = np.zeros((cells, width))
-        self._origins[:, :p] = np.nan  # until a value is met
-        self._products = aligned(cells, width, width)  # whole only on and below the diagonal
+        self._origins[:, :p] = np.nan  # NaN until a value is seen
+        self._products = aligned(cells, width, width)  # valid only on and below the diagonal
         self._cross = aligned(cells, self._grouping.levels, width)
-        self._slot_sums = np.zeros((len(self._slot_cells), width + LANES))  # the last is Σ w
+        self._stratum_sums = np.zeros((len(self._stratum_cells), width + LANES))  # the last is Σ w
 
-    def _slots(self, cell: int) -> slice:
-        return slice(*self._first_slots[cell : cell + 2].tolist())
+    def _strata(self, cell: int) -> slice:
+        return slice(*self._first_strata[cell : cell + 2].tolist())
 
     def _filled_cells(self) -> list[int]:
-        return np.unique(self._slot_cells[self._slot_sums[:, -1] > 0]).tolist()
+        return np.unique(self._stratum_cells[self._stratum_sums[:, -1] > 0]).tolist()
 
     def _moments(self, cell: int) -> Moments:
-        own, p = self._slots(cell), self._grouping.numbers
-        width, sums = p + len(self._nullable), self._slot_sums[own]
+        own, p = self._strata(cell), self._grouping.numbers
+        width, sums = p + len(self._nullable), self._stratum_sums[own]
         dense = np.diag(np.concatenate([np.zeros(width), sums[:, -1]]))
         products, lower = self._products[cell, :width, :width], np.tri(width, dtype=bool)
         np.copyto(dense[:width, :width], products.T)
         np.copyto(dense[:width, :width], products, where=lower)
         dense[width:, :width], dense[:width, width:] = sums[:, :width], sums[:, :width].T
-        cross = np.hstack([self._cross[cell, :, :width], self._slot_levels[own].T])
+        cross = np.hstack([self._cross[cell, :, :width], self._stratum_levels[own].T])
         classes = self._classes.take(np.arange(own.start, own.stop), mode="wrap")
         origin = np.where(np.isnan(self._origins[cell, :p]), 0, self._origins[cell, :p])
         return Moments(origin, self._nullable, classes, dense, cross, self._pairs[cell])
 
     def _set(self, cell: int, moments: Moments) -> None:
-        own, width = self._slots(cell), moments.class_start
+        own, width = self._strata(cell), moments.class_start
         origin = np.where(moments.observed() > 0, moments.origin, np.nan)
         self._origins[cell, : len(origin)] = origin
         self._products[cell, :width, :width] = moments.dense[:width, :width]
         self._cross[cell, :, :width] = moments.cross[:, :width]
-        self._slot_sums[own, :width] = moments.dense[width:, :width]
-        self._slot_sums[own, -1] = moments.dense.diagonal()[width:]
+        self._stratum_sums[own, :width] = moments.dense[width:, :width]
+        self._stratum_sums[own, -1] = moments.dense.diagonal()[width:]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.summaries.score_bins import key_values, sortable_keys
 
 KEPT = 1 << 18
 _BITS = 16
@@ -21,7 +22,7 @@ BYTES = 8 * (KEPT + (1 << _BITS))
 
 @dataclass(frozen=True)
 class BitPrefix:
-    """The values whose sortable bits start with `prefix`."""
+    """Selects the values whose first `bits` sortable bits are `prefix`."""
 
     prefix: int = 0
     bits: int = 0
@@ -38,9 +39,11 @@ class BitPrefix:
 
 @dataclass(frozen=True)
 class TopValues:
+    """The largest values under a prefix, and a histogram of all of them."""
+
     within: BitPrefix
-    counts: Array  # by the next bits
-    keys: Array  # the largest, in no order
+    counts: Array  # the number of values for each setting of the next 16 bits
+    keys: Array  # the largest values as sortable integers, in no order
     least: int
 
     def merge(self, other: TopValues) -> TopValues:
@@ -72,6 +75,8 @@ class OrderStatistic:
 
 @dataclass(frozen=True)
 class NextPrefix:
+    """Where the next pass must look, and how many values lie above it and inside it."""
+
     within: BitPrefix
     above: int
     inside: int
@@ -79,13 +84,11 @@ class NextPrefix:
 
 def _sortable(values: Floats) -> Array:
     """Unsigned integers in the order of the floats."""
-    bits = (np.asarray(values, np.float64) + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
-    return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+    return sortable_keys(values).view(np.uint64) ^ _SIGN
 
 
 def _value(key: int) -> float:
-    bits = np.uint64(key)
-    return float((bits ^ _SIGN if bits >= _SIGN else ~bits).view(np.float64))
+    return float(key_values((np.array([key], np.uint64) ^ _SIGN).view(np.int64))[0])
 
 
 def _top(keys: Array, count: int) -> Array:

@@ -18,10 +18,10 @@ _TINY = np.finfo(np.float64).eps  # a probability is kept this far from 0 and 1 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """One entry a row."""
+    """A model's results on labelled rows, with one entry for each row."""
 
-    truth: Array  # from K up, a class that the model does not know
-    decided: Array  # -1 abstains
+    truth: Array  # the true class; K or more for one that the model does not know
+    decided: Array  # the predicted class; -1 where the model abstains
     weights: Floats
     margins: Floats | None = None  # of two classes, the positive one's score less the other's
     beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
@@ -66,7 +66,7 @@ def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Flo
 
 @dataclass(frozen=True)
 class OutcomeSums:
-    """The true classes are the model's K, then `unknown_classes`. Sums are of weights."""
+    """Weighted sums of outcomes. The true classes are the model's K, then the unknown ones."""
 
     unknown_classes: tuple[str, ...]
     # (true classes, 8): rows, Σw, Σw², Σw where wrong, rows that abstained, Σw times the `lists`
@@ -82,14 +82,11 @@ class OutcomeSums:
     ) -> OutcomeSums:
         truth, decided, w = rows.truth, rows.decided, rows.weights
         count, column = classes + len(unknown_classes), decided.astype(np.int64) + 1
-        actual = _sums(truth, count, [None, w, w * w, w * (truth != decided), decided < 0])
-        lists = (
-            np.zeros((count, 3)) if rows.lists is None else _sums(truth, count, rows.lists.T * w)
-        )
-        actual, predicted = (
-            np.hstack([actual, lists]),
-            _sums(column, classes + 1, [w, w * w, None])[1:],
-        )
+        actual = np.zeros((count, 8))
+        actual[:, :5] = _sums(truth, count, [None, w, w * w, w * (truth != decided), decided < 0])
+        if rows.lists is not None:
+            actual[:, 5:] = _sums(truth, count, rows.lists.T * w)
+        predicted = _sums(column, classes + 1, [w, w * w, None])[1:]
         confusion = None
         if classes <= MAX_CONFUSION_CLASSES:
             cells = truth.astype(np.int64) * (classes + 1) + column
@@ -118,13 +115,9 @@ class OutcomeSums:
             wider[rows] = sums
             return wider
 
+        unknown, actual = tuple(unknown_classes), moved(self.actual)
         confusion = None if self.confusion is None else moved(self.confusion)
-        return replace(
-            self,
-            unknown_classes=tuple(unknown_classes),
-            actual=moved(self.actual),
-            confusion=confusion,
-        )
+        return replace(self, unknown_classes=unknown, actual=actual, confusion=confusion)
 
     def merge(self, other: OutcomeSums) -> OutcomeSums:
         unknown_classes = tuple(sorted({*self.unknown_classes, *other.unknown_classes}))

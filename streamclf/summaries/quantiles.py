@@ -1,4 +1,4 @@
-"""Each number's distribution as the means of runs of its sorted values, which hold no row."""
+"""Each number's distribution, as a sketch that merges and holds no row, and as deciles."""
 
 from __future__ import annotations
 
@@ -10,28 +10,29 @@ from streamclf.arrays import Array, Floats
 from streamclf.blocks.raw import ratio
 
 CELLS = 10
-_SETTLED_ROWS = 500  # edges from fewer give way to those of a larger update
-_NARROW_ROUNDING = 2.0**-23  # so that 0.1 is in one cell, whether float32 or float64
+_SETTLED_ROWS = 500  # an update with more rows may replace edges that came from fewer than this
 _RUNS, _MERGED_RUNS = 64, 256
 _LEAST_RUN_ROWS = 4
-_ROUNDING = 2.0**-23  # so that an edge lies above its value, whether float32 or float64
+_ROUNDING = 2.0**-23  # raises an edge, so that 0.1 is in one cell as float32 and as float64
 
 
 @dataclass(frozen=True)
 class Deciles:
+    """The deciles of p numbers in a sample of training rows, and the weight between them."""
+
     edges: Floats  # (p, CELLS - 1) the top of each cell but the last
     weights: Floats  # (p, CELLS) of the rows that the sample stands for, less nulls
     squares: Floats  # (p,) the sum of its rows' squared weights
 
     @staticmethod
     def of(numbers: Floats, w: Floats) -> Deciles:
-        """Of (n, p) numbers, with NaN for a null, where n may be 0."""
+        """The deciles of (n, p) numbers, with NaN for a null. n may be 0."""
         ordered = np.vstack([np.sort(numbers, axis=0), np.zeros(numbers.shape[1])])
         present = (~np.isnan(numbers)).sum(axis=0)
         places = (np.arange(1, CELLS)[:, None] * present - 1) // CELLS
         edges = np.nan_to_num(np.take_along_axis(ordered, places, axis=0).T)
         with np.errstate(over="ignore"):
-            return Deciles._between(edges + _NARROW_ROUNDING * np.abs(edges), numbers, w)
+            return Deciles._between(edges + _ROUNDING * np.abs(edges), numbers, w)
 
     @staticmethod
     def _between(edges: Floats, numbers: Floats, w: Floats) -> Deciles:
@@ -41,11 +42,11 @@ class Deciles:
 
     @property
     def rows(self) -> Floats:
-        """(p,) As many sampled rows of equal weight would tell as much."""
+        """Each number's effective sample size, (Σw)² / Σw²."""
         return ratio(self.weights.sum(axis=1) ** 2, self.squares)
 
     def with_rows(self, numbers: Floats, w: Floats) -> Deciles:
-        """The edges stay, so that any number of updates blur nothing."""
+        """A copy with more rows. Edges stay fixed, unless they came from a small sample."""
         more, fresh = Deciles._between(self.edges, numbers, w), Deciles.of(numbers, w)
         anew = (self.rows < _SETTLED_ROWS) & (fresh.rows > 2 * self.rows)
         return Deciles(
@@ -56,7 +57,7 @@ class Deciles:
 
 
 def cells_of(numbers: Floats, edges: Floats) -> Array:
-    """(n, p); a null is in the cell after the last."""
+    """The (n, p) cell of each number. A null is in the extra cell `CELLS`."""
     cells = np.isnan(numbers) * np.uint8(CELLS)
     for edge in np.ascontiguousarray(edges.T):
         cells += (numbers > edge).view(np.uint8)
@@ -64,7 +65,7 @@ def cells_of(numbers: Floats, edges: Floats) -> Array:
 
 
 def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
-    """(p, count) for (n, p) cells."""
+    """The (p, count) weight in each cell, given each value's cell as (n, p)."""
     width = cells.shape[1]
     places = (cells.T + count * np.arange(width)[:, None]).ravel()
     return np.bincount(places, np.tile(w, width), width * count).astype(float).reshape(width, count)
@@ -72,13 +73,15 @@ def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
+    """Each number's sorted values, cut into runs of which only mean and weight are kept."""
+
     means: Floats  # (runs, p), where a run of no weight is padding
     weights: Floats  # (runs, p)
     squares: Floats  # (p,) the sum of the sampled rows' squared weights
 
     @staticmethod
     def of(numbers: Floats, w: Floats) -> Quantiles:
-        """Of (n, p) numbers, with NaN for a null."""
+        """The sketch of (n, p) numbers, with NaN for a null."""
         present = ~np.isnan(numbers)
         weights = present * w[:, None]
         runs = int(np.clip(len(numbers) // _LEAST_RUN_ROWS, 1, _RUNS))

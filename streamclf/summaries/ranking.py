@@ -1,4 +1,4 @@
-"""How well scores rank the rows: exact enough figures from bins, and what counts as well."""
+"""Measures of a model's quality: rates with confidence intervals, and how well scores rank."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from streamclf.arrays import Json
 from streamclf.blocks.raw import ratio
 from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
-SIGNIFICANCE = 0.05  # that an interval misses the truth
+SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
 BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for several together
 BIN_BYTES = 32
@@ -21,6 +21,7 @@ _GOOD_AUC, _GOOD_LOSS = 0.6, 0.9  # the second as a share of the loss of the cla
 
 
 def share(part: Any, whole: Any) -> Any:
+    """part / whole, or NaN where the whole is 0."""
     return np.where(np.asarray(whole) > 0, ratio(np.asarray(part), np.asarray(whole)), np.nan)[()]
 
 
@@ -40,7 +41,7 @@ def refined(
     task_bytes: int,
     warn: Callable[[str], None],
 ) -> Iterator[tuple[Key, ScoreBins]]:
-    """The bins that hold both classes, cut finer in further passes until they are close enough."""
+    """Yield the bins that hold both classes, refined by more passes to within `TOLERANCE`."""
     queue = [(key, bins, 0) for key, bins in first.items() if bins.has_both_classes]
     while queue:
         grids: dict[Key, BinGrid] = {}
@@ -61,7 +62,7 @@ def refined(
 
 
 def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
-    """As the threshold falls: at even steps of recall, and at even ratios of the share flagged."""
+    """The curve as the threshold falls, at even steps of recall and of log share flagged."""
     hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
     alerts = hits + alarms
     by_recall = hits.searchsorted(np.linspace(0, hits[-1], points))
@@ -77,7 +78,7 @@ def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
 
 
 def ranks_well(figures: Json, class_rows: Sequence[float], class_weights: Sequence[float]) -> bool:
-    """Whether the scores tell much of the class, whatever a rule makes of them."""
+    """Whether the scores separate the classes well, regardless of the decision rule."""
     if (auc := figures.get("auc")) is not None:
         chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)  # a guess's deviation
         return bool(auc > max(_GOOD_AUC, 0.5 + 3 * chance))

@@ -17,7 +17,7 @@ from streamclf.blocks.raw import ratio
 
 def sortable_keys(scores: Floats) -> Array:
     """Integers in the order of the floats."""
-    return _flipped((np.asarray(scores, np.float64) + 0.0).view(np.int64))  # 0 turns -0 into 0
+    return _flipped((np.asarray(scores, np.float64) + 0.0).view(np.int64))  # -0 + 0 is 0
 
 
 def key_values(keys: Array) -> Floats:
@@ -30,7 +30,7 @@ def _flipped(bits: Array) -> Array:
 
 @dataclass(frozen=True)
 class BinGrid:
-    """Cells between given edges; or else the finest binary cells of which `most` are occupied."""
+    """Cells between `edges`; without those, the finest binary cells that fill at most `most`."""
 
     most: int
     edges: Array | None = None
@@ -46,7 +46,7 @@ class BoundedSum:
 
 @dataclass(frozen=True)
 class ScoreBins:
-    """In rising order. Scores are held as integers that sort alike, so no scale is assumed."""
+    """Bins of scores in rising order. Their bounds are `sortable_keys`, so any scale works."""
 
     low: Array
     high: Array
@@ -81,7 +81,7 @@ class ScoreBins:
         return replace(self, grid=BinGrid(most))._joined()
 
     def _joined(self) -> ScoreBins:
-        """With the bins that share a cell made one."""
+        """A copy in which the bins that share a cell of the grid are one bin."""
         if not len(self.low):
             return self
         shift = self.shift
@@ -131,7 +131,7 @@ class ScoreBins:
         return float(max(self.auc.slack.sum(), self.average_precision.slack.sum()))
 
     def finer(self, tolerance: float, most: int) -> BinGrid:
-        """These bins, cut in at most `most` more places so as to come well within the tolerance."""
+        """A grid with up to `most` more cuts, chosen to bring the slack within the tolerance."""
         # Cutting a bin in m leaves about slack / m, so the fewest cuts go by the root of the slack.
         roots = np.sqrt(np.maximum(self.auc.slack, self.average_precision.slack))
         wanted = min(max(3 * roots.sum() ** 2 / tolerance, most / 16), most)
@@ -139,7 +139,7 @@ class ScoreBins:
         return self.cut(cuts)
 
     def cut(self, cuts: Array) -> BinGrid:
-        """These bins, each cut evenly in that many places."""
+        """A grid that cuts bin i evenly in `cuts[i]` places."""
         owners = np.repeat(np.arange(len(cuts)), cuts)
         steps = np.arange(len(owners)) - (cuts.cumsum() - cuts)[owners] + 1
         spans = (self.high - self.low).view(np.uint64)[owners]

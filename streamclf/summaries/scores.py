@@ -45,7 +45,7 @@ class ScoredRows:
         return ScoredRows(*(values[rows] for values in vars(self).values()))
 
     def labelled(self) -> ScoredRows:
-        """Without the rows whose y is -1."""
+        """The rows that have a class, which is all but those whose y is -1."""
         return self if self.y.min(initial=0) >= 0 else self.take(self.y >= 0)
 
     def class_rows(self) -> Array:
@@ -57,7 +57,7 @@ class ScoredRows:
 
 @dataclass(frozen=True)
 class ScoreSample:
-    """Counts of all rows, and the `size` of each class with the least keys."""
+    """Totals of all rows, and a uniform sample of up to `size` rows of each class."""
 
     size: int
     class_rows: Array

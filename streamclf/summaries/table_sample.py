@@ -35,7 +35,7 @@ class TableSample:
 
     def with_rows(self, table: pa.RecordBatch, keys: Array, w: Floats | None) -> TableSample:
         rows = np.flatnonzero(keys < np.uint64(self.bound))
-        if len(rows) > self.most_rows + 1:  # one more, which sets the bound
+        if len(rows) > self.most_rows + 1:  # one extra row is kept, since its key sets the bound
             rows = rows[keys[rows] <= np.partition(keys[rows], self.most_rows)[self.most_rows]]
         if not len(rows):
             return self
@@ -52,7 +52,7 @@ class TableSample:
         return both.trimmed() if is_large or is_scattered else both
 
     def trimmed(self) -> TableSample:
-        """In one piece at most, in the order of the keys."""
+        """The sample cut to its limits, as at most one piece, sorted by key."""
         if not self.pieces:
             return self
         tables, *arrays = zip(*self.pieces, strict=True)
@@ -72,7 +72,7 @@ class TableSample:
 
 
 def _piece(table: pa.RecordBatch, weights: Floats, keys: Array) -> SampledRows:
-    """Without dictionaries, which differ from batch to batch and may be large."""
+    """The rows and their sizes. Dictionaries are decoded, since they differ between batches."""
     sizes = np.full(len(keys), 8 * table.num_columns)
     for place, kind in enumerate(table.schema.types):
         if isinstance(kind, pa.DictionaryType):

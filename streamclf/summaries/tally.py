@@ -25,20 +25,20 @@ class Unlisted(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally:
-    """Exact up to `limit` distinct values and `room` bytes; past either, only that fact."""
+    """Exact counts of values. Past `limit` values or `room` bytes, it records only that fact."""
 
     values: pa.Array  # distinct; null may be one
     rows: Array
     weights: Floats
     limit: int
-    overflowed: bool = False
+    overflowed: bool = False  # whether there were more than `limit` values
     room: float = math.inf
-    crowded: bool = False
+    crowded: bool = False  # whether they took more than `room` bytes
     unlisted: Unlisted = Unlisted()  # noqa: RUF009
 
     @staticmethod
     def of(values: pa.Array, indices: Array, w: Floats | None, limit: int) -> Tally:
-        """Count rows given as indices into `values`. Repeats in `values` wait for a merge."""
+        """Count rows given as indices into `values`. A later merge joins repeated values."""
         rows = counts_of(indices, len(values))
         weights = (rows if w is None else np.bincount(indices, w, len(values))).astype(np.float64)
         present = np.flatnonzero(rows)
@@ -72,9 +72,9 @@ class Tally:
         encoded = pc.dictionary_encode(joined, null_encoding="encode")
         if len(encoded.dictionary) > nothing.limit:
             return replace(nothing, overflowed=True)
-        slots = encoded.indices.to_numpy()
-        rows = np.bincount(slots, np.concatenate([tally.rows for tally in tallies]))
-        weights = np.bincount(slots, np.concatenate([tally.weights for tally in tallies]))
+        places = encoded.indices.to_numpy()
+        rows = np.bincount(places, np.concatenate([tally.rows for tally in tallies]))
+        weights = np.bincount(places, np.concatenate([tally.weights for tally in tallies]))
         whole = replace(
             nothing,
             values=encoded.dictionary,

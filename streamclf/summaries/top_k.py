@@ -25,12 +25,8 @@ class TopK:
     @staticmethod
     def empty(queries: int, k: int) -> TopK:
         shape = (queries, k)
-        return TopK(
-            np.full(shape, np.inf),
-            np.full(shape, NO_ROW),
-            np.zeros(shape, np.int32),
-            np.zeros(shape),
-        )
+        distances, rows = np.full(shape, np.inf), np.full(shape, NO_ROW)
+        return TopK(distances, rows, np.zeros(shape, np.int32), np.zeros(shape))
 
     @staticmethod
     def stack(lists: Sequence[TopK]) -> TopK:

@@ -1,4 +1,4 @@
-"""The training rows of a weighted fit with every row counted alike, as new rows are for drift."""
+"""What a model keeps of its training rows, beyond their profile, to measure drift against."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _MOST_BITS = 1 << 20
 
 @dataclass(frozen=True)
 class UnweightedProfile:
-    """Estimated from samples, in which a row counts for all those that it stands for."""
+    """The profile of a weighted fit's rows with each counted once, as new rows are.
+
+    It is estimated from samples, in which a row counts for all the rows that it stands for.
+    """
 
     totals: Floats  # (2,) the sum of those counts, and of their squares
     observed: Floats  # (p,) these three as in `ColumnProfile`
@@ -35,7 +38,7 @@ class UnweightedProfile:
     def of(
         numbers: Floats, codes: Array, levels: int, edges: Floats, rows: float
     ) -> UnweightedProfile:
-        """Of a sample of `rows`: its (n, p + 1) numbers and scores, and its (C, n) codes."""
+        """The estimate for `rows` rows, from a sample's numbers, scores and (C, n) codes."""
         count, own = rows / max(len(numbers), 1), numbers[:, :-1]
         observed = (~np.isnan(own)).sum(axis=0)
         mean = ratio(np.nansum(own, axis=0), observed)
@@ -51,7 +54,7 @@ class UnweightedProfile:
 
     @staticmethod
     def of_profile(profile: ColumnProfile, deciles: Deciles, rows: int) -> UnweightedProfile:
-        """For rows whose weights were all alike."""
+        """The profile of rows whose weights were all equal."""
         scale = rows / profile.total
         return UnweightedProfile(
             np.array([rows, rows**2 / max(deciles.rows.max(), 1)]),
@@ -65,7 +68,7 @@ class UnweightedProfile:
     def plus(
         self, old: UnweightedProfile, level_map: Array, same_edges: Array
     ) -> UnweightedProfile:
-        """With an earlier model's rows, given its levels' new numbers and the edges that stayed."""
+        """A copy with an earlier model's rows, given its levels' new numbers and kept edges."""
         observed, gap = self.observed + old.observed, old.mean - self.mean
         old_share = ratio(old.observed, observed)
         return UnweightedProfile(
@@ -79,11 +82,11 @@ class UnweightedProfile:
 
     @property
     def sampled_rows(self) -> float:
-        """As many rows, each counted once, would tell as much."""
+        """The effective sample size, (Σw)² / Σw²."""
         return float(self.totals[0] ** 2 / self.totals[1])
 
     def as_profile(self, weighted: ColumnProfile) -> ColumnProfile:
-        """As if the rows were of one class."""
+        """The weighted profile with these figures instead, as if all rows had one class."""
         return replace(
             weighted,
             class_totals=self.totals[:1],
@@ -100,7 +103,7 @@ class UnweightedProfile:
 
 @dataclass(frozen=True)
 class SlotUsage:
-    """Of S columns. It holds no value, only bits for slots and sums over rows."""
+    """Which slots a sample of training rows uses in each of S hashed or sparse columns."""
 
     seen: Array  # (S, bits / 8) a bit for each slot in use; slots past the last bit wrap round
     cells: Floats  # (2, S, LINES, CELLS) by the rows' weights, and with every row alike
@@ -108,7 +111,11 @@ class SlotUsage:
 
     @staticmethod
     def of(block: Sparse, columns: int, w: Floats, earlier: SlotUsage | None) -> SlotUsage:
-        """`w` is (2, n). An entry is unseen if no other row has its slot, as a new row's may be."""
+        """The usage in a block, added to `earlier`. `w` is (2, n): weights, and equal weights.
+
+        An entry counts as unseen if no other row has its slot, which estimates that rate for new
+        rows.
+        """
         bits = min(_MOST_BITS, 8 * -(-block.width // 8))
         places = block.origins.astype(np.int64) * bits + block.slots % bits
         pairs = np.unique(places * len(block) + np.repeat(np.arange(len(block)), block.counts))
@@ -126,7 +133,7 @@ class SlotUsage:
 
 
 def slot_cells(block: Sparse, seen: Array, w: Floats) -> Floats:
-    """(S, LINES, CELLS). In each column, a row's weight is shared equally among its entries."""
+    """The (S, LINES, CELLS) sums. A row's weight is shared among its entries in each column."""
     columns, slots, origins = len(seen), block.slots.astype(np.int64), block.origins.astype(int)
     owners = np.repeat(np.arange(len(block)), block.counts) * columns + origins
     counts = np.bincount(owners, minlength=len(block) * columns)

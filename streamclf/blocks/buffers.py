@@ -1,1 +1,0 @@
-from streamclf.blocks.strips import *  # noqa: F403
