@@ -1,5 +1,6 @@
 """From a model to its folder, and back from any version of the format."""
 
+from streamclf.results import JobLog, Result
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -73,3 +74,12 @@ def restore(stored: StoredModel, limit: int | None = None) -> FittedModel:
             f"({type(error).__name__}: {error}). Restore it from a copy, or fit it again."
         ) from error
     return replace(model, checksum=stored.checksum, folder=str(stored.location))
+
+
+def conclude(
+    model: FittedModel, log: JobLog, output: ModelOutput | None
+) -> tuple[FittedModel, Result]:
+    """Give a new model its job's result, and store it if there is an output."""
+    values = model.facts() | model.result | {"reused": False}
+    model = model.with_result(log.result(values))
+    return commit(model, output) if output else model, log.result(values)

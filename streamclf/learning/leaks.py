@@ -98,9 +98,9 @@ def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tu
     if not suspects or not (shards := len(passes.shard_rows())):
         return
     # From both ends and the middle, since files are often sorted.
-    groups, count = [[shard] for shard in sorted({0, shards // 2, shards - 1})], passes.count
+    groups = [[shard] for shard in sorted({0, shards // 2, shards - 1})]
     samples = passes.round(partial(_first_rows, suspects), groups, "Looking for leaks")
-    passes.count, phi = count, passes.encoder()
+    phi = passes.encoder()
     x, y, w = (np.concatenate(parts) for parts in zip(*samples, strict=True))
     rows = np.bincount(y)
     too_few = len(y) - rows.max() < max(_LEAST_MINORITY_ROWS, 3 * np.count_nonzero(rows))

@@ -1,5 +1,7 @@
-"""Passes over a fit's encoded rows, from their files or from a cache."""
+"""Makes and counts the passes over a fit's encoded rows, from their files or from a cache."""
 
+from streamclf.learning.services import Workspace
+from streamclf.learning.survey import SurveyedRows
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -27,13 +29,15 @@ from streamclf.runtime.progress import Progress
 from streamclf.sources.contract import AS_WRITTEN
 from streamclf.summaries.columns import ColumnMoments
 
-_MOST_RUNS_IN_PLACE = 3  # of a shard, which is then decoded twice on average
+_MOST_RUNS_IN_PLACE = 3  # ranges of one shard; with three, its rows are decoded twice on average
 _LEAST_CACHE_BYTES = 8 << 20
 _LEAST_SKIPPED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class _WithinStage(Progress):
+    """Adds the rows of inner stages to one outer progress bar."""
+
     advance: Callable[[int], None]
 
     @contextmanager
@@ -42,36 +46,46 @@ class _WithinStage(Progress):
 
 
 class RowPasses(ABC):
+    """The passes that need φ. `TrainingPasses` adds those that learn it."""
+
     def __init__(
-        self,
-        scan: Scan,
-        reader: tasks.ExampleReader,
-        rows: int,
-        row_values: int,
-        store: PartStore,
-        log: JobLog,
+        self, rows: SurveyedRows, reader: tasks.ExampleReader, row_values: int, workspace: Workspace
     ) -> None:
-        self._scan, self._runtime, self._reader, self._store = scan, scan.runtime, reader, store
-        self._rows, self._row_values = rows, row_values
-        self._shards = scan.shards([*reader.layout.columns, *reader.target.columns], row_values)
-        self.job = JobServices(scan.runtime, log, scan.batch_bytes(row_values), store.checkpoint())
-        self.count = 1  # of the passes that read the files; the survey was one
-        self._cached: list[Any] | None = None
+        """`row_values` is how many numbers a row takes while it is worked on."""
+        self.surveyed, self.workspace, self._reader = rows, workspace, reader
+        self._scan, self._runtime = rows.scan, rows.scan.runtime
+        self._rows, self._row_values = rows.counts.rows, row_values
+        columns = [*reader.layout.columns, *reader.target.columns]
+        self._shards = self._scan.shards(columns, row_values)
+        self.job = JobServices(self._runtime, workspace, self._scan.batch_bytes(row_values))
+        self._passes = rows.survey.passes
+        self._cached: list[Any] | None = None  # each shard's rows, inside `packed`
         self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # and their rows
-        self._builds = 0
-        self._shard_rows: Sequence[int] | None = None  # that are usable, once a pass has told
-        self._runs: list[tuple[Any, int, int]] | None = None  # once the shards are cut anew
+        self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
+        self._runs: list[tuple[Any, int, int]] | None = None  # set when `shard_rows` cuts anew
 
     @abstractmethod
     def encoder(self) -> Encoder: ...
 
-    @abstractmethod
-    def column_moments(self) -> ColumnMoments: ...
+    @property
+    def count(self) -> int:
+        """How many passes have read the files, the survey included."""
+        return self._passes
+
+    def _count_pass(self, reads_files: bool = True) -> None:
+        self._passes += reads_files
+
+    def map_pass(
+        self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Sequence[int | None]
+    ) -> list[T]:
+        """One pass, as a task for each item. The items cover the rows once between them."""
+        self._count_pass(self._cached is None)
+        return self._runtime.map(work, items, title, rows)
 
     def reduce(
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
     ) -> S:
-        work = partial(tasks.summarise, self._encoding_reader(), summarise)
+        work = partial(tasks.summarise, self.encoding_reader(), summarise)
         if self._cached is None and self._cached_runs is not None:
             runs, rows = self._cached_runs
             return self._checked(self._runtime.reduce(work, runs, title, rows))
@@ -90,14 +104,8 @@ class RowPasses(ABC):
         shard_bytes = 8 * self._row_values * self._rows / len(items)
         counted = self._scan.reduce(work, items, title, size, rows, shard_bytes)
         self._shard_rows = counted.rows
-        self.count += not from_memory
+        self._count_pass(not from_memory)
         return self._checked(counted)
-
-    def _count_shards(self) -> None:
-        self.column_moments()  # which a model needs in any case
-        if self._shard_rows is None:  # they came from elsewhere
-            work = partial(tasks.column_moments, replace(self._reader, layout=Layout(())))
-            self._pass(work, self._shards, "Counting", 0)
 
     def _checked(self, counted: tasks.CountedSummary[S]) -> S:
         if sum(counted.rows) != self._rows:
@@ -105,40 +113,16 @@ class RowPasses(ABC):
             raise DataError(f"{tasks.CHANGED} There were {found}.")
         return counted.summary
 
-    def store(self) -> PartStore:
-        if self.job.distributed and isinstance(self._store, MemoryStore):
-            raise UsageError("On a cluster this model needs a work_dir that all workers can reach.")
-        return self._store
-
-    def column_type(self, name: str, option: str) -> Any:
-        column = self._scan.catalog.column(name, option)
-        return column.written_type if column.meaning else column.type
-
-    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
-        target = self._reader.target
-        name += AS_WRITTEN * bool(self._scan.catalog.columns[name].meaning)
-        shards = self._scan.shards([name, *target.columns], 1 + len(target.columns))
-        each = partial(tasks.on_column, target, name, work)
-        results = self._runtime.map(each, shards, title, [shard.rows for shard in shards])
-        if sum(rows for _, rows in results) != self._rows:
-            raise DataError(tasks.CHANGED)
-        self.count += 1
-        return [result for result, _ in results]
-
-    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
-        self._builds += 1
-        work = partial(tasks.build_part, self._encoding_reader(), make, self.store())
-        total, stem = self._rows, f"build{self._builds}"
-        count = -(-total // rows)
-        edges = [total * index // count for index in range(count + 1)]
-        parts = [self._spans_between(start, stop) for start, stop in pairwise(edges)]
+    def even_runs(self, most: int) -> list[tuple[int, int, list[tasks.RowRange]]]:
+        """Cut the rows into runs of at most `most`. Each has its first row, length and ranges."""
+        count = -(-self._rows // most)
+        edges = list(pairwise(self._rows * index // count for index in range(count + 1)))
+        parts = [self._spans_between(start, stop) for start, stop in edges]
         spans = iter(self._seekable([span for part in parts for span in part]))
-        runs = [
-            (f"{stem}-{start}-{stop}", start, stop - start, list(islice(spans, len(part))))
-            for (start, stop), part in zip(pairwise(edges), parts, strict=True)
+        return [
+            (start, stop - start, list(islice(spans, len(part))))
+            for (start, stop), part in zip(edges, parts, strict=True)
         ]
-        self.count += self._cached is None
-        return self._runtime.map(work, runs, title, [run[2] for run in runs])
 
     def shard_rows(self, most: int | None = None) -> list[int]:
         if most:
@@ -155,7 +139,7 @@ class RowPasses(ABC):
         groups: Sequence[Sequence[int]],
         title: str,
     ) -> list[T]:
-        reader = replace(self._encoding_reader(), layout=self._reader.layout.without_slots())
+        reader = replace(self.encoding_reader(), layout=self._reader.layout.without_slots())
         play, spans = partial(tasks.run_on_streams, reader, work), self._spans()
         dealt = [(index, [spans[shard] for shard in group]) for index, group in enumerate(groups)]
         rows = [sum(stop - start for _, start, stop in group) for _, group in dealt]
@@ -164,7 +148,7 @@ class RowPasses(ABC):
     @contextmanager
     def stage(self, title: str) -> Iterator[None]:
         outer = self._runtime.progress
-        self.count += self._cached is None
+        self._count_pass(self._cached is None)
         with outer.stage(title, self._rows, "rows") as advance:
             self._runtime.progress = _WithinStage(advance)
             try:
@@ -180,26 +164,26 @@ class RowPasses(ABC):
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
         # Runs are only roughly even, and the entries in slots are not known beforehand.
         share = room if phi.slots else 5 * row_bytes * self._rows // job.slots // 4 + (1 << 20)
-        # Plain numbers are decoded as fast as a disk gives them back.
-        dear = bool(phi.slots or phi.levels)
-        # The block of a Dask collection would have to stay in memory, to be read again.
-        if (share > room and not dear) or (share >= room and any(map(is_computed, self._shards))):
+        # A cache on disk pays only for levels and slots: plain numbers decode as fast as it reads.
+        disk_pays = bool(phi.slots or phi.levels)
+        # A cache on disk keeps its shards to read again, which would pin a Dask collection's blocks.
+        if (share > room and not disk_pays) or (share >= room and any(map(is_computed, self._shards))):
             return
         share = max(min(share, room), _LEAST_CACHE_BYTES)
         shard_bytes = 8 * self._row_values * self._rows / len(self._shards)
         runs, rows = self._scan.runs(self._shards, None, summary_bytes, shard_bytes)
         plan = CachePlan(share // -(-len(runs) // job.slots))
-        work = partial(tasks.cache, self._encoding_reader(), plan)
+        work = partial(tasks.cache, self.encoding_reader(), plan)
         cached = self._runtime.persist(work, list(enumerate(runs)), "Encoding", rows)
         self._cached_runs = [[(run, 0, None)] for run in cached], rows
-        self.count += 1
+        self._count_pass()
         job.reserved_bytes += share
 
     @contextmanager
     def packed(
         self, pack: Callable[[FeatureBlock], FeatureBlock], row_bytes: int, spare_bytes: int
     ) -> Iterator[bool]:
-        before = self._encoding_reader(), self._cached, self.job.reserved_bytes, self._runs
+        before = self.encoding_reader(), self._cached, self.job.reserved_bytes, self._runs
         self._reader = replace(self._reader, pack=pack)
         try:
             yield self._hold_packed(row_bytes, spare_bytes)
@@ -207,27 +191,28 @@ class RowPasses(ABC):
             self._reader, self._cached, self.job.reserved_bytes, self._runs = before
 
     def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
-        reader, row_bytes = self._encoding_reader(), x_bytes + 20
+        reader, row_bytes = self.encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
         share = row_bytes * self._rows // self.job.slots * (1.5 if self.job.distributed else 1)
         # While the rows are read in, the reader's pages need room too.
         if share + max(spare_bytes, self.job.task_memory // 3) > self.job.task_memory:
             return False
         rows = [shard.rows for shard in self._shards]
-        self.count += self._cached is None
+        self._count_pass(self._cached is None)
         self._cached = self._runtime.persist(
             partial(tasks.hold, reader), self._cached or self._shards, "Encoding", rows
         )
         self.job.reserved_bytes += int(share)
         return True
 
-    def _encoding_reader(self) -> tasks.ExampleReader:
+    def encoding_reader(self) -> tasks.ExampleReader:
         return replace(self._reader, encoder=self.encoder())
 
     def _sources(self) -> list[tuple[Any, int]]:
         """Each shard, or its rows in memory, with its number of usable rows."""
-        if self._shard_rows is None:
-            self._count_shards()
+        if self._shard_rows is None:  # no pass over these shards has counted their rows yet
+            work = partial(tasks.column_moments, replace(self._reader, layout=Layout(())))
+            self._pass(work, self._shards, "Counting", 0)
         assert self._shard_rows is not None
         return list(zip(self._cached or self._shards, self._shard_rows, strict=True))
 
@@ -235,9 +220,9 @@ class RowPasses(ABC):
         return self._runs or [(source, 0, rows) for source, rows in self._sources() if rows]
 
     def _seekable(self, spans: Sequence[Any]) -> list[Any]:
-        """The same runs, set aside where reading each from the top of its shard would cost much.
+        """The same ranges of rows, spilled to disk if a shard is cut into many of them.
 
-        Parquet is decoded from the start of a row group, so its n runs would cost n²/2.
+        Parquet is decoded from the start of a row group, so n ranges of one would cost n²/2 reads.
         """
         shards = [list(own) for _, own in groupby(spans, lambda span: id(span[0]))]
         cut_fine = [own for own in shards if len(own) > _MOST_RUNS_IN_PLACE]
@@ -254,7 +239,7 @@ class RowPasses(ABC):
             (f"{stem}-{number}", own[0][0], [stop for _, _, stop in own])
             for number, own in enumerate(cut_fine)
         ]
-        work = partial(tasks.spill, self._encoding_reader(), store)
+        work = partial(tasks.spill, self.encoding_reader(), store)
         for own, runs in zip(
             cut_fine, self._runtime.map(work, items, "Spilling", rows), strict=True
         ):
@@ -262,8 +247,8 @@ class RowPasses(ABC):
         return [span for own in shards for span in own]
 
     def _spill_store(self, size: int) -> PartStore | ScratchFile | None:
-        if self.job.distributed and not isinstance(self._store, MemoryStore):
-            return self._store
+        if self.job.distributed and not isinstance(self.workspace.store, MemoryStore):
+            return self.workspace.store
         if not self.job.distributed and ScratchFile.has_room(size):
             return ScratchFile()
         lacking = (

@@ -1,4 +1,7 @@
-"""What a new model makes of a sample of its training rows: drift baselines, and any masking."""
+"""A new model's scores on a sample of its training rows.
+
+They give the baselines for drift, and show whether least squares masks a class.
+"""
 
 import math
 from collections.abc import Iterator
@@ -22,9 +25,9 @@ _MASKING_LOSS = 0.05  # of accuracy, beyond chance
 
 @dataclass(frozen=True)
 class ScoredSample:
-    numbers: Floats  # (n, p + 1) the last of the scores, and null where there are none
-    weights: Floats  # as of all the rows that it stands for
-    scores: Floats  # of its first rows
+    numbers: Floats  # (n, p + 1) the p numeric features, then the margin (NaN if not scored)
+    weights: Floats  # scaled up to the weight of all the training rows
+    scores: Floats  # of only the first rows, to bound their memory
     y: Array
     raw: RawBlock | None = None
     total: int = 0  # the rows that it was drawn from
@@ -51,7 +54,7 @@ class ScoredSample:
         return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
 
     def for_drift(self, model: FittedModel, old: FittedModel | None) -> FittedModel:
-        """The model with what new rows are compared with. `old` is the one that was updated."""
+        """The model with its baselines for drift. In an update they extend those of `old`."""
         earlier = old.deciles if old else None
         deciles = (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
         return replace(
@@ -87,7 +90,10 @@ class ScoredSample:
         return found if found.totals[0] else None
 
     def masking_warnings(self, model: FittedModel) -> Iterator[str]:
-        """Least squares gives class k the score π(1 + u), and u - var(u)/2 ranks class means."""
+        """Warn if the nearest class mean would do clearly better than this least-squares model.
+
+        Least squares gives class k the score π(1 + u), so u - var(u)/2 ranks the class means.
+        """
         psi, (rows, classes) = model.predictor.constellation, self.scores.shape
         is_squares = (
             model.settings.model == "least-squares" and psi is not None and is_identity(psi)

@@ -1,5 +1,7 @@
-"""What a job offers to the model that it fits: memory, tasks and a voice."""
+"""The memory budget, task runner, store and log that a fit may use."""
 
+from dataclasses import dataclass, field
+from streamclf.models.parts import MemoryStore, PartStore
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,23 +13,29 @@ from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime
 
 
+@dataclass(frozen=True)
+class Workspace:
+    """Where a fit puts its large parts and checkpoints, and its warnings."""
+
+    store: PartStore = field(default_factory=MemoryStore)
+    log: JobLog = field(default_factory=lambda: JobLog("fit"))
+
+
 class PlanError(LimitError):
-    """A model's own needs are past the limit, so another model may yet fit."""
+    """This model needs more memory than the limit allows. Another model may still fit."""
 
 
 class JobServices:
     """Implements `models.training.Services`."""
 
-    def __init__(
-        self, runtime: Runtime, log: JobLog, reserved_bytes: int, checkpoint: Checkpoint
-    ) -> None:
-        self.checkpoint, self.threads = checkpoint, runtime.budget.threads
+    def __init__(self, runtime: Runtime, workspace: Workspace, reserved_bytes: int) -> None:
+        self.checkpoint, self.threads = workspace.store.checkpoint(), runtime.budget.threads
         self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
         self.local_cores = usable_cores() if runtime.distributed else runtime.slots
-        self.warn: Callable[[str], None] = log.warn
+        self.warn: Callable[[str], None] = workspace.log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
         self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows
-        self._lent = 0  # of those, the ones that come back when the fit ends
+        self._lent = 0  # the part of `reserved_bytes` that `release` gives back
 
     @property
     def task_memory(self) -> int:
@@ -52,7 +60,7 @@ class JobServices:
         self._lent = max(self._lent - size // self._runtime.budget.threads, 0)
 
     def release(self) -> None:
-        """After a fit, for the next one on the same rows."""
+        """Give back the memory that a finished fit held, for the next fit on the same rows."""
         self.reserved_bytes, self._lent = self.reserved_bytes - self._lent, 0
 
     def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:

@@ -37,12 +37,14 @@ _Makers = Mapping[int, Callable[[], Any]]  # of surveyors, by the number of thei
 
 @dataclass(frozen=True)
 class Survey:
+    """The summary that the survey pass merges."""
+
     rows: int
     dropped: Counter[str]
     files: frozenset[int]  # those with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
-    recounts: int = 0  # further passes: over one column each, or for the edges of bins
+    passes: int = 1  # that it took: one, plus any to recount a column or to choose bin edges
     file_rows: Counter[int] = field(default_factory=Counter)  # that are usable, by file
 
     def merge(self, other: Survey) -> Survey:
@@ -57,6 +59,7 @@ class Survey:
 
 
 def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
+    """Count the labels and levels. A column with too many values to hold is counted again."""
     task_bytes = scan.runtime.budget.task_bytes
     steps, makers = _surveyors(layout, task_bytes)
     survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
@@ -72,13 +75,13 @@ def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: i
     for number, step in steps.items():
         if isinstance(step, Categorical) and of_steps[number].crowded:
             of_steps[number] = recount(step, max_levels, task_bytes, partial(again, step))
-    return replace(survey, of_steps=of_steps, recounts=recounts)
+    return replace(survey, of_steps=of_steps, passes=1 + recounts)
 
 
 def surveying(
     scan: Scan, target: Target, layout: Layout
 ) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
-    """The columns that a survey reads, and what a task makes of shards that hold them."""
+    """The columns that a survey reads, and the task that surveys shards of those columns."""
     steps, makers = _surveyors(layout, scan.runtime.budget.task_bytes)
     return _task(scan, target, layout.only(steps.values()), makers)
 
@@ -141,7 +144,7 @@ def _survey(
             surveyor.add(table, weights, batch.locate)
     of_steps = {number: surveyor.finish() for number, surveyor in surveyors.items()}
     return Survey(
-        rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps, 0, file_rows
+        rows, dropped, frozenset(files), _within_limit(labels.finish()), of_steps, 1, file_rows
     )
 
 
@@ -183,13 +186,17 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class SurveyedRows:
-    """Rows that are ready for any model."""
+    """A scan whose label is bound, and whose classes and levels are known."""
 
     scan: Scan
     target: Target
     survey: Survey
     counts: RowCounts
-    left_out: dict[str, str]
+    left_out: dict[str, str]  # the columns that give no feature, each with the reason
+
+    def after_passes(self, count: int) -> SurveyedRows:
+        """The same rows, when surveying them took that many more passes."""
+        return replace(self, survey=replace(self.survey, passes=self.survey.passes + count))
 
 
 def survey_rows(
@@ -199,6 +206,7 @@ def survey_rows(
     split: Split | None = None,
     provisional: bool = False,
 ) -> SurveyedRows:
+    """Choose the feature columns, and read the rows once for their classes and levels."""
     refuse_derived(settings, scan)
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
@@ -207,7 +215,7 @@ def survey_rows(
     draft = with_forms(scan, draft)
     layout = with_edges(scan, target, draft, settings.bins)
     survey = take_survey(scan, target, layout, settings.max_levels)
-    survey = replace(survey, recounts=survey.recounts + (layout is not draft))
+    survey = replace(survey, passes=survey.passes + (layout is not draft))
     classes = classes_found(scan, target, survey, settings, provisional)
     layout, identifiers = layout.learned(survey.of_steps, settings)
     layout, left_out = layout.hashing_for(len(classes), settings), left_out | identifiers

@@ -1,4 +1,4 @@
-"""What a task does with its shards during a fit."""
+"""The functions that run as Dask tasks during a fit, and the reader that they share."""
 
 from __future__ import annotations
 
@@ -70,8 +70,8 @@ class ExampleReader:
     classes: Classes
     layout: Layout
     encoder: Encoder | None = None
-    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # a model's own form of x
-    tap: Callable[[LabelledBatch], None] | None = None  # is shown each batch as it is read
+    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # converts x to a model's compact form
+    tap: Callable[[LabelledBatch], None] | None = None  # called with each batch that is read
 
     def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
         for rows in self.target.read(batches_of([shard]), Counter()):
@@ -93,6 +93,7 @@ class ExampleReader:
             yield replace(batch, x=pack(batch.x)) if pack else batch
 
     def whole(self, shard: Shard) -> Iterator[Examples]:
+        """All of a shard's rows, encoded but not packed."""
         return self._encoded((shard, 0, None))
 
     def _encoded(self, span: RowRange) -> Iterator[Examples]:
@@ -119,7 +120,7 @@ class ExampleReader:
 
 
 def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tuple[Any, Any]]:
-    """Each batch that meets the range, with the slice of it that does; None for all of it."""
+    """Each batch that overlaps the range of rows, with the overlapping slice (None if whole)."""
     end = 0
     for batch in batches:
         begin, end = end, end + len(batch)
@@ -132,8 +133,8 @@ def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tu
         raise DataError(CHANGED)
 
 
-def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: list[int]) -> Any:
-    """The batches of each item in turn, with each item's rows noted."""
+def counting_rows(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: list[int]) -> Any:
+    """Yield the batches of each item in turn, and append each item's number of rows to `rows`."""
     for item in items:
         rows.append(0)
         for batch in read(item):
@@ -144,7 +145,8 @@ def _counting(read: Callable[[Any], Iterable[T]], items: Sequence[Any], rows: li
 def grouped_moments(
     reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
 ) -> CountedSummary[GroupedMoments]:
-    def require_room(nullable: int) -> None:  # which no plan could foresee
+    def require_room(nullable: int) -> None:
+        """Null indicators widen the matrix, and are only found as the rows are read."""
         wider = replace(grouping, numbers=grouping.numbers + nullable)
         what = f"A scatter matrix with indicators for the {nullable:,} numbers with nulls"
         remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
@@ -152,7 +154,7 @@ def grouped_moments(
 
     builder = MomentsBuilder(grouping, require_room)
     counts: list[int] = []
-    for rows in _counting(reader.labelled, shards, counts):
+    for rows in counting_rows(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         if reader.encoder and reader.encoder.random_features:
             x = reader.encoder.encode(raw)
@@ -169,7 +171,7 @@ def column_moments(reader: ExampleReader, shards: Sequence[Shard]) -> CountedSum
     moments = ColumnMoments.empty(reader.layout.numbers, levels, classes)
     slot_sums = np.zeros((reader.layout.slots, classes + len(reader.layout.sparse[1:])))
     counts: list[int] = []
-    for rows in _counting(reader.labelled, shards, counts):
+    for rows in counting_rows(reader.labelled, shards, counts):
         raw, y = reader.raw(rows)
         moments = moments.merge(ColumnMoments.of(raw, y, rows.weights, levels, classes))
         if raw.sparse is not None:
@@ -183,7 +185,7 @@ def summarise(
     reader: ExampleReader, work: Callable[[Iterator[Examples]], S], spans: Sequence[RowRange]
 ) -> CountedSummary[S]:
     counts: list[int] = []
-    return CountedSummary(work(_counting(reader.examples, spans, counts)), tuple(counts))
+    return CountedSummary(work(counting_rows(reader.examples, spans, counts)), tuple(counts))
 
 
 def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
@@ -199,7 +201,7 @@ def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard
 def spill(
     reader: ExampleReader, store: PartStore | ScratchFile, item: tuple[str, Shard, Sequence[int]]
 ) -> list[SpilledRun]:
-    """A shard's rows as the runs that end at these rows, from one reading."""
+    """Read a shard once, and store its rows as runs that end at the given row numbers."""
     name, shard, stops = item
     runs: list[list[Part]] = [[] for _ in stops]
     end = levels = 0
@@ -218,26 +220,3 @@ def run_on_streams(
     group: tuple[int, Sequence[RowRange]],
 ) -> T:
     return work(group[0], [partial(reader.examples, span) for span in group[1]])
-
-
-def on_column(
-    target: Target, name: str, work: Callable[[Iterator[Any]], T], shard: Shard
-) -> tuple[T, int]:
-    """What `work` makes of a column of the shard's usable rows, and their number."""
-    counts: list[int] = []
-    batches = _counting(lambda each: target.read(batches_of([each]), Counter()), [shard], counts)
-    return work(rows.batch.table.column(name) for rows in batches), sum(counts)
-
-
-def build_part(
-    reader: ExampleReader,
-    make: PartMaker,
-    store: PartStore,
-    run: tuple[str, int, int, Sequence[RowRange]],
-) -> Part:
-    name, first_row, count, spans = run
-    found = store.find(name)
-    if found is not None:
-        return found
-    batches = (batch for span in spans for batch in reader.examples(span))
-    return store.save(name, make(batches, first_row, count))

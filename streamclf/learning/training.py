@@ -1,5 +1,7 @@
-"""The passes that learn φ and take moments, and with them all that a model is handed."""
+"""The passes that take moments and finish φ. With those of `RowPasses`, a model gets them all."""
 
+from streamclf.fitted.model import FittedModel
+from streamclf.learning.services import Workspace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -45,7 +47,8 @@ class WarmStart:
     # The new number of each old class, and of each old level.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
-    forgotten: Sequence[tuple[int, int]] = ()  # as in `Facts`
+    forgotten: Sequence[tuple[int, int]] = ()  # ranges of stored rows to drop
+    extended: FittedModel | None = None  # the old model, if its own rows are not read again
 
 
 class TrainingPasses(RowPasses):
@@ -55,18 +58,16 @@ class TrainingPasses(RowPasses):
         self,
         rows: SurveyedRows,
         options: RowOptions,
-        store: PartStore,
-        log: JobLog,
+        workspace: Workspace,
         earlier: WarmStart | None = None,
     ) -> None:
         counts, self._options = rows.counts, options
-        self._earlier = old = earlier or WarmStart()
+        self.earlier = old = earlier or WarmStart()
         self._layout, classes = counts.layout, counts.classes
         fixed = old.encoder if old.fixed else None
         reader = tasks.ExampleReader(rows.target, classes, self._layout, fixed)
         row_values = self._layout.row_values(len(classes), options.random_features)
-        super().__init__(rows.scan, reader, counts.rows, row_values, store, log)
-        self.count += rows.survey.recounts
+        super().__init__(rows, reader, row_values, workspace)
         self.facts = Facts(
             *(classes, counts.class_rows, counts.class_totals),
             kappa=class_weights(options.class_weight, classes, counts.class_totals),
@@ -76,11 +77,13 @@ class TrainingPasses(RowPasses):
             forgotten=old.forgotten,
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
-        self.summaries: dict[str, Any] = {}  # the last of each kind, for the model to keep
+        self.summaries: dict[str, Any] = {}  # the moments by kind, which a model may store
         self.sample: SampledRows | None = None  # of the rows that were read, once moments are taken
         per_file = hashes_per_file(len(rows.survey.files))
         self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
-        self._grouped: dict[Any, GroupedMoments] = {}
+        self._grouped: dict[Any, GroupedMoments] = {}  # kept for other models on the same rows
+        self._planned_scatter: Grouping | None = None
+        self._column_layout = self._layout.without_slots()
         if slots := self._layout.slots:
             what = f"A model of {slots:,} slots for each of {len(classes):,} classes"
             self.job.require_memory(2 * 8 * slots * (len(classes) - 1), what, self.how_to_shrink)
@@ -118,17 +121,48 @@ class TrainingPasses(RowPasses):
         classes, features = f"{len(self.facts.classes):,} classes", f"{self.width:,} features"
         return f"{classes} and {features}" if len(self.facts.classes) > 2 else features
 
-    def encoder(self) -> Encoder:
+    def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
+        self._planned_scatter = None
+        if self._layout.slots:
+            raise LimitError("A scatter matrix cannot take hashed or sparse columns.")
+        grouping = self._grouping(by_class, by_fold)
+        if _key(grouping) not in self._grouped:
+            cells = grouping.folds * grouping.groups
+            matrices = f"{cells:,} scatter matrices" if cells > 1 else "a scatter matrix"
+            what, remedy = f"Summing {matrices} of {self._shape}", self.how_to_shrink
+            if grouping.folds > 1:
+                fixed_l2 = "Give --l2 a number, since auto keeps a matrix for each fold."
+                remedy = either(fixed_l2, remedy)
+            self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
+        self._planned_scatter = grouping
+
+    def plan_column_moments(self, *, of_slots: bool = False) -> None:
+        self._column_layout = self._layout if of_slots else self._layout.without_slots()
+        known = self.summaries.get("columns")
+        if known is None or len(known.slot_sums) < self._column_layout.slots:
+            self.summaries.pop("columns", None)
+            what = f"Summing the columns by class, for {self._shape},"
+            self.job.require_memory(MERGE_COPIES * self._column_bytes(), what, self.how_to_shrink)
+
+    def finish_encoder(self) -> None:
+        """Complete φ, from the moments that the model planned or else from those of the columns."""
+        random = self._options.random_features
+        if not random:
+            self._take_scatter()
+        profile = self.profile()
         if self._reader.encoder is None:
             layout, options = self._layout, self._options
             if not options.scale_free:
-                require_squarable(self.profile(), layout.number_names)
-            sparse = sparse_numbers(self._scan, layout)
-            scaling = Scaling.learn(self.profile(), options.standardize, sparse)
+                require_squarable(profile, layout.number_names)
+            scaling = Scaling.learn(profile, options.standardize, sparse_numbers(self._scan, layout))
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))
-            if options.random_features:
-                encoder = self.encoder().then(self._random_features(options.random_features))
+            if random:
+                encoder = self.encoder().then(self._random_features(random))
                 self._reader = replace(self._reader, encoder=encoder)
+        if random:  # these moments are of the random features, so they need the finished φ
+            self._take_scatter()
+
+    def encoder(self) -> Encoder:
         assert self._reader.encoder is not None
         return self._reader.encoder
 
@@ -141,25 +175,21 @@ class TrainingPasses(RowPasses):
         return RandomFeatures.draw(self.width, count, bandwidth, self.facts.seed)
 
     def profile(self) -> ColumnProfile:
+        """Each raw column's mean, spread and range. It takes a pass if no moments are known."""
         if "scatter" in self.summaries and not self._options.random_features:
             return self.summaries["scatter"].profile()
         return self.column_moments().profile()
 
-    def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
-        if self._layout.slots:
-            raise LimitError("A scatter matrix cannot take hashed or sparse columns.")
-        grouping = self.grouping(by_class, by_fold)
-        key = (grouping.folds, grouping.class_groups.tobytes())
-        if key not in self._grouped:
-            self._grouped[key] = self._take_moments(grouping)
-        self.summaries["scatter"] = moments = self._grouped[key]
-        scaling = self.encoder().scaling
-        if self._options.random_features:  # these moments are of x itself
+    def scatter(self) -> Scatter | None:
+        if self._planned_scatter is None:
+            return None
+        moments, scaling = self.summaries["scatter"], self.encoder().scaling
+        if self._options.random_features:  # these moments are of x itself, which needs no scaling
             mean = moments.profile().mean
             scaling = Scaling(mean, np.ones_like(mean), mean, np.zeros(0, np.int64))
         return Scatter(moments, len(self.facts.classes), scaling)
 
-    def grouping(self, by_class: bool, by_fold: bool) -> Grouping:
+    def _grouping(self, by_class: bool, by_fold: bool) -> Grouping:
         # Classes of one κ can share their moments, but balanced weights change with an update.
         apart = by_class or self._options.class_weight == "balanced"
         shared = np.unique(self.facts.kappa, return_inverse=True)[1]
@@ -168,30 +198,24 @@ class TrainingPasses(RowPasses):
         numbers, levels = (random, 0) if random else (layout.numbers, layout.levels)
         return Grouping(numbers, levels, groups, self.facts.folds if by_fold else 1)
 
-    def _take_moments(self, grouping: Grouping) -> GroupedMoments:
-        cells = grouping.folds * grouping.groups
-        matrices = f"{cells:,} scatter matrices" if cells > 1 else "a scatter matrix"
-        what = f"Summing {matrices} of {self._shape}"
-        remedy = self.how_to_shrink
-        if grouping.folds > 1:
-            remedy = either("Give --l2 a number, since auto keeps a matrix for each fold.", remedy)
-        self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
-        if self._options.random_features:
-            self.encoder()  # these moments are of x itself, so φ comes first
-        moments = self._moments(self._reader, grouping, grouping.nbytes)
-        self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
-        old = self._earlier
-        if old.summaries and "scatter" in old.summaries:
-            level_map = old.level_map if grouping.levels else np.zeros(0, np.int64)
-            return (
-                old.summaries["scatter"]
-                .renumbered(old.class_map, level_map, grouping)
-                .merge(moments)
-            )
-        return moments
+    def _take_scatter(self) -> None:
+        if (grouping := self._planned_scatter) is None:
+            return
+        if _key(grouping) not in self._grouped:
+            moments, old = self._moments(self._reader, grouping, grouping.nbytes), self.earlier
+            self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
+            if old.summaries and "scatter" in old.summaries:
+                level_map = old.level_map if grouping.levels else np.zeros(0, np.int64)
+                earlier = old.summaries["scatter"].renumbered(old.class_map, level_map, grouping)
+                moments = earlier.merge(moments)
+            self._grouped[_key(grouping)] = moments
+        self.summaries["scatter"] = self._grouped[_key(grouping)]
 
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
-        """Scatter matrices by `grouping`, or else the moments of each column; and a sample."""
+        """One pass for scatter matrices by `grouping`, or without one for each column's moments.
+
+        The same pass draws `sample` and hashes some rows of each file into `sketches`.
+        """
         sample = sample_for(self._rows, self._layout.numbers)
         sketches = replace(self.sketches, by_file={})
         work = moments_task(reader, grouping, self._runtime.budget, sample, sketches)
@@ -200,18 +224,28 @@ class TrainingPasses(RowPasses):
         self.sample, self.sketches = found.sample.finish(), found.sketches or sketches
         return found.summary
 
-    def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
-        layout, known = self._layout if of_slots else self._layout.without_slots(), self.summaries
-        if "columns" not in known or len(known["columns"].slot_sums) < layout.slots:
-            count, old = len(self.facts.classes), self._earlier
-            size = 8 * count * (3 * layout.numbers + layout.levels + layout.slots)
-            size += 8 * layout.slots * len(layout.sparse[1:])
-            what = f"Summing the columns by class, for {self._shape},"
-            self.job.require_memory(MERGE_COPIES * size, what, self.how_to_shrink)
+    def column_moments(self) -> ColumnMoments:
+        layout, old = self._column_layout, self.earlier
+        if "columns" not in self.summaries:
+            self.plan_column_moments(of_slots=bool(layout.slots))
+            size = self._column_bytes()
             moments = self._moments(replace(self._reader, layout=layout), None, size)
             self.job.reserved_bytes += size // self._runtime.budget.threads
             if old.summaries and "columns" in old.summaries:
-                renumbering = (old.class_map, count, old.level_map, layout.levels)
+                renumbering = (old.class_map, len(self.facts.classes), old.level_map, layout.levels)
                 moments = old.summaries["columns"].renumbered(*renumbering).merge(moments)
             self.summaries["columns"] = moments
         return self.summaries["columns"]
+
+    def _column_bytes(self) -> int:
+        layout, classes = self._column_layout, len(self.facts.classes)
+        by_class = classes * (3 * layout.numbers + layout.levels + layout.slots)
+        return 8 * (by_class + layout.slots * len(layout.sparse[1:]))
+
+    def take_over(self, other: "TrainingPasses") -> None:
+        """Use the moments, the sample and the count of passes of an object that read more rows."""
+        self.summaries, self.sample, self._passes = other.summaries, other.sample, other.count
+
+
+def _key(grouping: Grouping) -> tuple[int, bytes]:
+    return grouping.folds, grouping.class_groups.tobytes()

@@ -64,8 +64,14 @@ class Predictor(ABC):
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
 
     @classmethod
+    def plan(cls, training: Training, options: Any) -> None:
+        """Before any pass: refuse a fit that cannot work, and ask for the moments that it needs."""
+        training.passes.plan_column_moments()
+
+    @classmethod
     @abstractmethod
-    def fit(cls, training: Training, options: Any) -> Self: ...
+    def fit(cls, training: Training, options: Any) -> Self:
+        """Learn the predictor. φ is finished, and the planned moments are at hand."""
 
     @abstractmethod
     def score(self, x: FeatureBlock) -> Floats:

@@ -1,4 +1,4 @@
-"""What a model is given to learn from. It never learns where the rows are, or what reads them."""
+"""What a model is given to learn from. It does not know where the rows are or what reads them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -37,10 +37,10 @@ class Facts:
     kappa: Floats  # (K,) class weights κ
     seed: int
     folds: int
-    # The predictor that an update starts from, and its φ unless the classes have changed.
+    # In an update: the old predictor, and its φ unless the classes have changed.
     previous: Any = None
     previous_encoder: Encoder | None = None
-    forgotten: Sequence[tuple[int, int]] = ()  # ranges of its rows, which one that appends drops
+    forgotten: Sequence[tuple[int, int]] = ()  # ranges of its stored rows to drop
 
     @property
     def rows(self) -> int:
@@ -53,7 +53,7 @@ class Facts:
 
 
 class Passes(Protocol):
-    """The ways to read the rows. Each method may make a pass, and no attribute does.
+    """The ways to read the rows.
 
     Functions handed to them go to other processes, so they are module-level functions or partials
     of them; they may run twice, and on several threads at once.
@@ -69,36 +69,27 @@ class Passes(Protocol):
 
     @property
     def how_to_shrink(self) -> str:
-        """For a refusal: how to have less of what there is most of, classes, levels or numbers."""
+        """The remedy for a refusal: how to get fewer classes, levels or numbers."""
+
+    def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
+        """In `Predictor.plan`: ask for the first and second moments of x, or get a `LimitError`."""
+
+    def plan_column_moments(self, *, of_slots: bool = False) -> None:
+        """In `Predictor.plan`: ask for each column's moments by class, or get a `LimitError`."""
 
     def encoder(self) -> Encoder:
-        """φ. It costs a pass of its own, unless moments have been asked for first."""
+        """φ, which is finished after `Predictor.plan` and before `Predictor.fit`."""
 
-    def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
-        """First and second moments of x. In an update they cover the old rows too."""
+    def scatter(self) -> Scatter | None:
+        """The moments of x, if they were planned. In an update they cover the old rows too."""
 
-    def column_moments(self, *, of_slots: bool = False) -> ColumnMoments:
-        """Moments of each raw column by class. In an update they cover the old rows too."""
+    def column_moments(self) -> ColumnMoments:
+        """The moments of each raw column by class. In an update they cover the old rows too."""
 
     def reduce(
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
     ) -> S:
         """One pass: summarise each run of batches (perhaps of none), and merge in row order."""
-
-    def store(self) -> PartStore:
-        """Where tasks may put the model's parts."""
-
-    def column_type(self, name: str, option: str) -> Any:
-        """The Arrow type of a column that an option names."""
-
-    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
-        """One pass over a column as it is: `work` gets each shard's Arrow arrays, in row order."""
-
-    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
-        """Cut the rows into even runs of at most `rows`, and store what `make` makes of each.
-
-        `make` gets a run's batches, the position of its first row, and its number of rows.
-        """
 
     def shard_rows(self, most: int | None = None) -> list[int]:
         """The rows in each shard, after cutting them anew to at most `most` rows if given."""
@@ -129,8 +120,27 @@ class Passes(Protocol):
         """Within it every x is `pack(x)`, of `row_bytes` a row. Gives whether the rows are held."""
 
 
+class Parts(Protocol):
+    """For a model that stores its training rows in parts, as k-NN does."""
+
+    def store(self) -> PartStore:
+        """Where tasks may put the model's parts."""
+
+    def column_type(self, name: str, option: str) -> Any:
+        """The Arrow type of a column that an option names."""
+
+    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
+        """One pass over a column as it is: `work` gets each shard's Arrow arrays, in row order."""
+
+    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
+        """Cut the rows into even runs of at most `rows`, and store what `make` makes of each.
+
+        `make` gets a run's batches, the position of its first row, and its number of rows.
+        """
+
+
 class Services(Protocol):
-    """What the job offers beside the rows."""
+    """The memory budget, task runner and warnings that a model may use while it fits."""
 
     slots: int  # tasks that run at once, over all processes
     threads: int  # those of them that share one process, and its memory
@@ -154,7 +164,7 @@ class Services(Protocol):
         """Set aside bytes that a process's tasks share for the rest of the fit, or refuse."""
 
     def keep(self, size: int) -> None:
-        """So many of the held bytes outlive the fit, and are not there for another model."""
+        """Mark that many held bytes as outliving the fit, so that no later fit may use them."""
 
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """One task for each item, reading no training rows."""
@@ -165,13 +175,17 @@ class Training:
     facts: Facts
     passes: Passes
     job: Services
+    parts: Parts
 
-    def constellation(self, embedding: Embedding) -> Floats:
-        """ψ, if there is room for it: a one-hot one grows with the square of the classes."""
+    def plan_constellation(self, embedding: Embedding) -> Floats:
+        """ψ, with memory set aside for it: a one-hot one grows with the square of the classes."""
         count = len(self.facts.classes)
         if embedding is None or (isinstance(embedding, str) and "one-hot" in embedding):
             what = f"A one-hot vector for each of {count:,} classes"
             copies = 1 if embedding in (None, "one-hot") else 2
             self.job.hold(copies * 8 * count**2, what, FEWER_CLASSES)
             self.job.keep(8 * count**2)
+        return self.constellation(embedding)
+
+    def constellation(self, embedding: Embedding) -> Floats:
         return constellation(embedding, self.facts.classes)

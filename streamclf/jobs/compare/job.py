@@ -1,5 +1,9 @@
 """Several models fitted on the same rows, and ranked on the rest."""
 
+from streamclf.fitted.storing import conclude
+from streamclf.learning.services import Workspace
+from streamclf.learning.shared import SharedPasses, SharedStart
+from streamclf.learning.start import column_warnings
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +21,7 @@ from streamclf.fitted.storing import restore
 from streamclf.jobs.compare.judging import judge
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
 from streamclf.jobs.compare.tasks import count_sides
-from streamclf.learning.learn import column_warnings, conclude, learn
+from streamclf.learning.learn import learn
 from streamclf.learning.resources import memory_plan
 from streamclf.learning.survey import SurveyedRows, survey_rows
 from streamclf.learning.training import TrainingPasses
@@ -132,20 +136,6 @@ def _scratch(
         file_operations.remove_tree(folder)
 
 
-class _SharedPasses(TrainingPasses):
-    """Takes moments once, as finely as any candidate needs them, if memory allows."""
-
-    by_class = by_fold = False
-
-    def scatter(self, *, by_class: bool = False, by_fold: bool = False) -> Scatter:
-        try:
-            return super().scatter(
-                by_class=by_class | self.by_class, by_fold=by_fold | self.by_fold
-            )
-        except LimitError:
-            return super().scatter(by_class=by_class, by_fold=by_fold)
-
-
 def _contest(
     scan: Scan,
     shared: FitSettings,
@@ -190,7 +180,7 @@ def _fit_all(
     rows: SurveyedRows, shared: FitSettings, candidates: Candidates, store: PartStore, log: JobLog
 ) -> tuple[dict[str, FittedModel], dict[str, str], int]:
     """The models, why any other could not be fitted, and the passes made."""
-    passes = _SharedPasses(rows, shared.row_options, store, log)
+    passes = SharedPasses(rows, shared.row_options, Workspace(store, log))
     passes.by_class = "qda" in candidates
     passes.by_fold = candidates.get("least-squares", shared).options.get("l2") == "auto"
     passes.by_fold &= "least-squares" in candidates
@@ -199,14 +189,14 @@ def _fit_all(
     for name in sorted(candidates, key=lambda n: _FIRST.index(n) if n in _FIRST else len(_FIRST)):
         passes.job.warn = partial(_warn_of, log, name)
         try:
-            models[name] = learn(rows, passes, candidates[name])
+            models[name] = learn(rows.scan, candidates[name], passes.workspace, SharedStart(passes))
         except (DataError, LimitError) as fault:
             faults[name] = fault
             log.warn(f"{name} could not be fitted, and is not ranked: {fault}")
-        passes.job.release()
+    passes.job.release()
     if not models:
         raise next(iter(faults.values()))
-    log.warn_all(column_warnings(rows, passes, shared))
+    log.warn_all(column_warnings(passes, shared))
     return models, {name: str(fault) for name, fault in faults.items()}, passes.count
 
 
@@ -227,8 +217,8 @@ def _save(
     own_log.table_versions = log.table_versions
     settings = replace(best, folds=shared.folds, group=shared.group)
     rows = survey_rows(scan, settings, own_log)
-    passes = TrainingPasses(rows, settings.row_options, output.store, own_log)
-    model = learn(rows, passes, best)
+    passes = SharedPasses(rows, settings.row_options, Workspace(output.store, own_log))
+    model = learn(scan, best, passes.workspace, SharedStart(passes))
     for message in own_log.warnings:
         if message not in log.warnings:
             _warn_of(log, best.model, message)

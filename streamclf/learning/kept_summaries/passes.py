@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from streamclf.learning.services import Workspace
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -25,38 +26,36 @@ TOO_MANY_VALUES = (
 
 
 class PartitionPasses(TrainingPasses):
-    """Takes its moments partition by partition."""
+    """Takes the moments of each partition apart, and reuses those that are stored already."""
 
     def __init__(
         self,
         rows: SurveyedRows,
         options: RowOptions,
-        store: PartStore,
-        log: JobLog,
+        workspace: Workspace,
         earlier: WarmStart | None,
         partitions: PartitionSummaries,
     ) -> None:
-        super().__init__(rows, options, store, log, earlier)
-        self._partitions = partitions
+        super().__init__(rows, options, workspace, earlier)
+        self.partitions = partitions
         self._baseline: Baseline | None = None
-        self.count += earlier is None  # a fit has surveyed twice
 
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         given = reader, grouping, replace(self.sketches, by_file={}), self._row_values, size
-        found, self._baseline = self._partitions.moments(*given)
-        self.count += 1
+        found, self._baseline = self.partitions.moments(*given)
+        self._count_pass()
         if found.sketches and len(found.sketches.by_file) >= len(self.sketches.by_file):
             self.sample, self.sketches = found.sample.finish(), found.sketches
         return found.summary
 
     def with_baseline(self, model: FittedModel) -> FittedModel:
-        """Unless every file was sampled, drift is measured against the summaries."""
+        """If some files were not read, take the baselines for drift from the stored summaries."""
         is_sampled = len(self.sketches.by_file) == len(model.files)
         return model if is_sampled or not self._baseline else self._baseline.given_to(model)
 
-
-def with_summaries(model: FittedModel, kept: Mapping[str, Part], log: JobLog) -> FittedModel:
-    if model.predictor.update_method == "summary":
-        return replace(model, partitions=dict(kept))
-    log.warn(BY_PASSES)
-    return model
+    def with_summaries(self, model: FittedModel) -> FittedModel:
+        """The model with the partitions' summaries, if it was solved from moments."""
+        if model.predictor.update_method == "summary":
+            return replace(model, partitions=dict(self.partitions.kept))
+        self.workspace.log.warn(BY_PASSES)
+        return model

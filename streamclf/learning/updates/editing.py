@@ -8,7 +8,6 @@ from streamclf.expressions.expression import parse
 from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile
-from streamclf.learning.learn import learn
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.models.parts import PartStore
@@ -18,53 +17,59 @@ from streamclf.sources.files.catalog import FileCatalog
 
 
 def can_edit(old: FittedModel, scan: Scan) -> bool:
-    """Whether it is known which of its rows came from which file."""
+    """Whether the model stores rows, and knows which of them came from which file."""
     counts = [entry.rows for entry in old.files]
     is_known = None not in counts and sum(filter(None, counts)) == old.class_rows.sum()
     return old.predictor.updates == "append" and is_known and isinstance(scan.catalog, FileCatalog)
 
 
-def edited(
-    old: FittedModel,
-    rows: SurveyedRows,
-    whole: TrainingPasses,
-    known: Mapping[int, Sequence[FittedFile]],
-    store: PartStore,
-    log: JobLog,
-) -> FittedModel:
-    """`rows` are all that it should hold, `whole` reads them, and `known` has their entries."""
-    scan, survey, options = rows.scan, rows.survey, old.settings.row_options
-    staying = _in_order(old, rows, _alike(scan, known))
-    homes = {id(entry): number for number, entries in staying.items() for entry in entries}
-    ends = accumulate(entry.rows or 0 for entry in old.files)
-    forgotten = [
-        (end - (entry.rows or 0), end)
-        for entry, end in zip(old.files, ends, strict=True)
-        if id(entry) not in homes
-    ]
-    first_rows, counts = {}, {}
-    for number in sorted(survey.files):
-        entries = staying.get(number, ())
-        if count := survey.file_rows[number] - sum(entry.rows or 0 for entry in entries):
-            first_rows[number] = max((entry.end_row for entry in entries), default=0)
-            counts[number] = count
-    new = scan.over([FilteredFiles(scan.where, first_rows)])
-    # What describes the columns is made anew, since nothing can be subtracted from it.
-    whole.column_moments()
-    added = replace(rows, scan=new, counts=replace(rows.counts, rows=sum(counts.values())))
-    earlier = WarmStart(old.predictor, old.encoder, fixed=True, forgotten=forgotten)
-    passes = TrainingPasses(added, options, store, log, earlier)
-    passes.summaries, passes.sample, passes.count = whole.summaries, whole.sample, whole.count
-    model = learn(rows, passes, old.settings)
-    files = [
-        replace(entry, path=file.path, stamp=file.stamp, where=model.where)
-        for entry in old.files
-        if id(entry) in homes and (file := scan.catalog.files[homes[id(entry)]])
-    ]
-    # The sketch of a Zarr group that has grown is of all its rows, so it fits no single entry.
-    sketches = {n: each for n, each in whole.sketches.by_file.items() if n not in staying}
-    files += provenance.record(new, counts, model.columns, counts, sketches)
-    return replace(model, files=files)
+class RowEdit:
+    """Which of a model's stored rows stay, which are dropped, and which rows are appended."""
+
+    def __init__(
+        self, old: FittedModel, whole: TrainingPasses, known: Mapping[int, Sequence[FittedFile]]
+    ) -> None:
+        """`whole` reads all the rows that the model should hold. `known` has its entries by file."""
+        rows, self._old, self._whole = whole.surveyed, old, whole
+        self._staying = _in_order(old, rows, _alike(rows.scan, known))
+        self._file_of = {id(e): n for n, entries in self._staying.items() for e in entries}
+        first_rows, self._new_rows = {}, {}
+        for number in sorted(rows.survey.files):
+            entries = self._staying.get(number, ())
+            if count := rows.survey.file_rows[number] - sum(entry.rows or 0 for entry in entries):
+                first_rows[number] = max((entry.end_row for entry in entries), default=0)
+                self._new_rows[number] = count
+        self._new = rows.scan.over([FilteredFiles(rows.scan.where, first_rows)])
+
+    def passes(self) -> TrainingPasses:
+        """Passes over only the rows to append."""
+        old, whole, rows = self._old, self._whole, self._whole.surveyed
+        ends = accumulate(entry.rows or 0 for entry in old.files)
+        forgotten = [
+            (end - (entry.rows or 0), end)
+            for entry, end in zip(old.files, ends, strict=True)
+            if id(entry) not in self._file_of
+        ]
+        counts = replace(rows.counts, rows=sum(self._new_rows.values()))
+        added = replace(rows, scan=self._new, counts=counts)
+        earlier = WarmStart(old.predictor, old.encoder, fixed=True, forgotten=forgotten)
+        passes = TrainingPasses(added, old.settings.row_options, whole.workspace, earlier)
+        # The columns' moments come from all the rows, since nothing can be subtracted from them.
+        passes.take_over(whole)
+        return passes
+
+    def with_files(self, model: FittedModel) -> FittedModel:
+        """The model with entries for the files that stayed, and then for the appended ones."""
+        catalog, counts = self._new.catalog, self._new_rows
+        files = [
+            replace(entry, path=file.path, stamp=file.stamp, where=model.where)
+            for entry in self._old.files
+            if id(entry) in self._file_of and (file := catalog.files[self._file_of[id(entry)]])
+        ]
+        # The sketch of a Zarr group that has grown is of all its rows, so it fits no single entry.
+        sketches = {n: s for n, s in self._whole.sketches.by_file.items() if n not in self._staying}
+        files += provenance.record(self._new, counts, model.columns, counts, sketches)
+        return replace(model, files=files)
 
 
 def _in_order(

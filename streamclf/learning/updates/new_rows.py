@@ -1,4 +1,4 @@
-"""Which rows an update reads."""
+"""Finds the rows that an update must read, and refuses any that the model would count twice."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -22,7 +22,7 @@ _REFIT = "Give --sync, with all the data that the model should hold, or fit it a
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
-    """An array goes with just the rows that are given, whatever earlier calls read."""
+    """The data under the model's last filter, if it is files with no filter or array of its own."""
     if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
         return data
     return replace(data, where=parse(old.where))
@@ -53,7 +53,7 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     for index, file in enumerate(files):
         entries = known.get(index, [])
         if entries and entries[0].path != file.path:
-            # Beside its original, a twin is more data, as it would be to a fit.
+            # If both a known file and a copy are given, the copy is new rows, as it is in `fit`.
             entries = [] if entries[0].path in present else entries
             copies += [file.path] * bool(entries)
         end = max((entry.end_row for entry in entries), default=0)
@@ -73,7 +73,7 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
         _check_log(table, [f for f in old.files if f.path not in accounted], own, log)
     new = scan.over([FilteredFiles(where, first_rows)])
     accounted |= present - again
-    # Beside the file that they repeat, rows are more data, as they would be to a fit.
+    # Rows that repeat a file which is also given count as new rows, as they do in `fit`.
     live = {(table.id, file.location.name) for table in scan.catalog.tables for file in table.files}
     absent = [
         entry
@@ -156,7 +156,7 @@ def _changed(paths: Sequence[str]) -> DataError:
 
 
 def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
-    """Seen rows may meet another filter only if that selects none of them."""
+    """Refuse if the scan's filter selects a row of a file that was taken in under another filter."""
     work = partial(_first_seen_file, seen)
     for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
         if index is not None:
@@ -186,7 +186,7 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     found = {entries[0].path for entries in _recognised(old, new).values()}
     absent = {entry.path: entry for entry in old.files if entry.path not in found}
     scan = new
-    if absent:  # a table's are found by opening it under no filter
+    if absent:  # a table's old files are found by opening the table with no filter
         paths = (*new.arguments, *sorted(path for path in absent if not absent[path].table))
         try:
             data = Selection(paths, table_version=new.catalog.table_versions)

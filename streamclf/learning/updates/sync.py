@@ -1,5 +1,9 @@
 """`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
 
+from streamclf.fitted.settings import FitSettings
+from streamclf.learning.services import Workspace
+from streamclf.learning.updates.binding import ModelStart
+from streamclf.learning.updates.editing import RowEdit
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -23,7 +27,6 @@ from streamclf.learning.kept_summaries.passes import (
     with_summaries,
 )
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
-from streamclf.learning.learn import learn
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import RowCounts, SurveyedRows, classes_found, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart
@@ -44,7 +47,10 @@ _MOST_RESCALING = 10
 
 
 def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
-    """The last filter may be that of one day's update, and would forget all the other days."""
+    """The data under the model's last filter, unless it has a filter of its own.
+
+    The last filter may be that of one day's update, so it is refused if there were others.
+    """
     if (filtered := under_last_filter(old, data)) is not data:
         remedy = "Give --where for all the rows that it should hold: 'true' takes all the data."
         if others := sorted({entry.where or "true" for entry in old.files} - {old.where}):
@@ -56,78 +62,92 @@ def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
     return filtered
 
 
-def synced(old: FittedModel, scan: Scan, store: PartStore, log: JobLog) -> FittedModel:
-    own, old = old.encoder, replace(old, encoder=reading(old.encoder, scan))
-    settings, layout = old.settings, old.encoder.layout
-    hold_model(old, scan.runtime)
-    target = bind(old, scan, log)
-    if not scan.shards([], 1):
-        raise scan.no_rows({})
-    layout = with_spellings(Layout(tuple(map(_unlearned, layout.steps))), scan)
-    layout = with_edges(scan, target, layout, settings.bins)
-    partitions = survey = None
-    if settings.keep_summaries and old.predictor.update_method == "summary":
-        partitions = PartitionSummaries(scan, target, layout, old.partitions, store)
-        if (survey := partitions.survey()) is None:
-            partitions = None
-            log.warn(TOO_MANY_VALUES)
-    survey = survey or take_survey(scan, target, layout, settings.max_levels)
-    classes = classes_found(scan, target, survey, settings).keeping_positive(old.classes)
-    layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
-    counts = RowCounts.of(survey, layout, classes)
-    rows = SurveyedRows(scan, target, survey, counts, old.result["left_out"])
+class SyncRows(ModelStart):
+    """The start of a sync. The scan holds all the rows that the model should have."""
 
-    def passes_for(earlier: WarmStart) -> TrainingPasses:
-        given = rows, settings.row_options, store, log, earlier
-        return PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
+    def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
+        old = self.old
+        hold_model(old, scan.runtime)
+        self._rows, partitions = self._survey_all(scan, settings, workspace)
 
-    # Stored rows and random features are costly to make again, so they keep φ while it suits.
-    fixed = old.predictor.updates == "append" or bool(settings.random_features)
-    fixed = fixed and layout == old.encoder.layout
-    passes = passes_for(WarmStart(encoder=old.encoder, fixed=fixed))
-    if fixed and not _suits(old, passes.profile()):
-        fixed, passes = False, passes_for(WarmStart(encoder=old.encoder))
-    known = _known_files(old, scan)
-    if fixed and can_edit(old, scan):
-        model = edited(old, rows, passes, known, store, log)
-    else:
-        model = learn(rows, passes, settings)
-    if partitions and isinstance(passes, PartitionPasses):
-        model = with_summaries(passes.with_baseline(model), partitions.kept, log)
-        model = _with_old_sketches(model, old)
-    read = survey.files - {-1}
-    if partitions and model.partitions:
-        read = frozenset(partitions.read)
-        if again := len(read & partitions.unchanged):
-            log.warn(
-                f"{again:,} unchanged files were read again, since the levels that a column keeps "
-                "under --max-levels have changed, or the bins, scales or hashed slots have."
-            )
-    else:
-        could = old.predictor.update_method == "summary" and not settings.keep_summaries
+        def passes_with(fixed: bool) -> TrainingPasses:
+            earlier = WarmStart(encoder=old.encoder, fixed=fixed)
+            given = self._rows, settings.row_options, workspace, earlier
+            return PartitionPasses(*given, partitions) if partitions else TrainingPasses(*given)
+
+        fixed = self.keeps_encoder() and self._rows.counts.layout == old.encoder.layout
+        passes = passes_with(fixed)
+        if fixed and not _suits(old, passes.profile()):
+            fixed, passes = False, passes_with(False)
+        self._known = _known_files(old, scan)
+        self._edit = RowEdit(old, passes, self._known) if fixed and can_edit(old, scan) else None
+        return self._edit.passes() if self._edit else passes
+
+    def _survey_all(
+        self, scan: Scan, settings: FitSettings, workspace: Workspace
+    ) -> tuple[SurveyedRows, PartitionSummaries | None]:
+        """Learn the edges, levels and classes anew, from stored summaries where there are any."""
+        old, target = self.old, self.bind(scan, workspace.log)
+        if not scan.shards([], 1):
+            raise scan.no_rows({})
+        layout = with_spellings(Layout(tuple(map(_unlearned, old.encoder.layout.steps))), scan)
+        layout = with_edges(scan, target, layout, settings.bins)
+        partitions = survey = None
+        if settings.keep_summaries and old.predictor.update_method == "summary":
+            partitions = PartitionSummaries(scan, target, layout, old.partitions, workspace.store)
+            if (survey := partitions.survey()) is None:
+                partitions = None
+                workspace.log.warn(TOO_MANY_VALUES)
+        survey = survey or take_survey(scan, target, layout, settings.max_levels)
+        classes = classes_found(scan, target, survey, settings).keeping_positive(old.classes)
+        layout = layout.learned(survey.of_steps, settings)[0].hashing_for(len(classes), settings)
+        counts = RowCounts.of(survey, layout, classes)
+        return SurveyedRows(scan, target, survey, counts, old.result["left_out"]), partitions
+
+    def finish(self, model: FittedModel, passes: TrainingPasses) -> FittedModel:
+        old, rows, log, partitions = self.old, self._rows, passes.workspace.log, None
+        if self._edit:
+            model = self._edit.with_files(model)
+        if isinstance(passes, PartitionPasses):
+            partitions = passes.partitions
+            model = _with_old_sketches(passes.with_summaries(passes.with_baseline(model)), old)
+        files_read = self._report_reading(partitions if model.partitions else None, log)
+        log.warn_all(rows.scan.fault_warnings())
+        model = self.with_stored_name(model)
+        unchanged = partitions.unchanged if partitions else ()
+        stayed = _rows_that_stay(rows.scan, rows.target, self._known, unchanged)
+        stayed += partitions.unchanged_rows if partitions else 0
+        seen = {(entry.path, entry.fingerprint) for entry in old.files}
+        changes = {
+            "new_rows": rows.survey.rows - stayed,
+            "forgotten_rows": int(old.class_rows.sum()) - stayed,
+            "new_files": sum((entry.path, entry.fingerprint) not in seen for entry in model.files),
+            "files_read": files_read,
+        }
+        model = replace(model, result=model.result | changes)
+        same_rows = not (changes["new_rows"] or changes["forgotten_rows"])
+        if same_rows and _scores_alike(old, model, rows.scan):
+            return replace(model, policy=old.policy)
+        return self.with_old_rule(model, log)
+
+    def _report_reading(self, partitions: PartitionSummaries | None, log: JobLog) -> int:
+        """Warn if unchanged files had to be read, and return the number of files that were read."""
+        if partitions:
+            if again := len(partitions.read & partitions.unchanged):
+                log.warn(
+                    f"{again:,} unchanged files were read again, since the levels that a column "
+                    "keeps under --max-levels have changed, or the bins, scales or hashed slots "
+                    "have."
+                )
+            return len(partitions.read)
+        settings, read = self.old.settings, len(self._rows.survey.files - {-1})
+        could_keep = self.old.predictor.update_method == "summary" and not settings.keep_summaries
         remedy = " With fit --keep-summaries, only changed partitions are read."
         log.warn(
-            f"This {settings.model} model has no summaries of partitions, so all {len(read):,} "
-            f"files were read.{remedy * could}"
+            f"This {settings.model} model has no summaries of partitions, so all {read:,} "
+            f"files were read.{remedy if could_keep else ''}"
         )
-    log.warn_all(scan.fault_warnings())
-    if own is not old.encoder:  # the vector keeps its name, whatever stood for it
-        model = replace(model, encoder=model.encoder.of_column(own.layout.columns[0]))
-    stayed = _rows_that_stay(scan, target, known, partitions.unchanged if partitions else ())
-    stayed += partitions.unchanged_rows if partitions else 0
-    seen = {(entry.path, entry.fingerprint) for entry in old.files}
-    changes = {
-        "new_rows": survey.rows - stayed,
-        "forgotten_rows": int(old.class_rows.sum()) - stayed,
-        "new_files": sum((entry.path, entry.fingerprint) not in seen for entry in model.files),
-        "files_read": len(read),
-    }
-    policy, void = old.policy, None
-    if changes["new_rows"] or changes["forgotten_rows"] or not _scores_alike(old, model, scan):
-        same_classes = model.classes.texts == old.classes.texts
-        policy, void = policy.after_update(model.kappa, model.profile.class_totals, same_classes)
-    log.warn_all([void] if void else [])
-    return replace(model, policy=policy, result=model.result | changes)
+        return read
 
 
 def _suits(old: FittedModel, profile: ColumnProfile) -> bool:
@@ -154,6 +174,7 @@ def _with_old_sketches(model: FittedModel, old: FittedModel) -> FittedModel:
 
 
 def _unlearned(step: Any) -> Any:
+    """The step without the levels and spellings that it learned from the old rows."""
     if isinstance(step, Cross):
         step = replace(step, crossed=tuple(map(_unlearned, step.crossed)))
     step = replace(step, spellings=()) if isinstance(step, Categorical | Hashed) else step
@@ -161,7 +182,7 @@ def _unlearned(step: Any) -> Any:
 
 
 def _scores_alike(old: FittedModel, new: FittedModel, scan: Scan) -> bool:
-    """The same rows may give another model: after an update, or under other labels or memory."""
+    """Whether two models of the same rows score alike. Other labels or memory can change that."""
     if old.encoder.layout != new.encoder.layout:
         return False
     if old.predictor.updates == "append":  # too large to compare, and left alone by an edit
@@ -179,7 +200,10 @@ def _parameters(model: FittedModel) -> list[Array]:
 
 
 def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
-    """The model's entries for each file. Beside its original or another copy, a copy has none."""
+    """The model's entries for each unchanged file of the scan, by the file's number.
+
+    If both a known file and a copy of it are given, the copy counts as new and gets no entry.
+    """
     files, present = scan.catalog.files, {file.path for file in scan.catalog.files}
     known = recognise(old.files, scan.catalog, old.columns)[0]
     holders = {

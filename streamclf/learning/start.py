@@ -1,0 +1,118 @@
+"""What a fit starts from. This file has the protocol, and the start from nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from streamclf.errors import LimitError, StreamclfError, listing
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.settings import FitSettings
+from streamclf.learning.drafting.advice import advise, warnings_of
+from streamclf.learning.kept_summaries.passes import BY_PASSES, TOO_MANY_VALUES, PartitionPasses
+from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.learning.leaks import leak_warnings
+from streamclf.learning.parts import RowParts
+from streamclf.learning.services import PlanError, Workspace
+from streamclf.learning.survey import SurveyedRows, survey_rows
+from streamclf.learning.training import TrainingPasses
+from streamclf.models.table import options_class, predictor_class
+from streamclf.models.training import Training
+from streamclf.rows.scan import Scan
+
+# These ask for all their memory in `plan`. The last needs the least of any model.
+_FULLY_PLANNED = ("least-squares", "lda", "logistic", "naive-bayes")
+
+
+class Start(ABC):
+    """The parts of learning that differ between a first fit, an update and a comparison."""
+
+    @abstractmethod
+    def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
+        """Find the classes and levels, and return the object that makes the further passes."""
+
+    def explaining_refusals(
+        self, passes: TrainingPasses, settings: FitSettings
+    ) -> AbstractContextManager[None]:
+        """A context in which a refusal for memory may be given more advice."""
+        return nullcontext()
+
+    def finish(self, model: FittedModel, passes: TrainingPasses) -> FittedModel:
+        """Complete the new model, and add the job's last warnings."""
+        return model
+
+
+@dataclass(frozen=True)
+class FreshStart(Start):
+    """A fit that builds on no earlier model."""
+
+    provisional: bool = False  # the first of many updates, which may not have met every class
+
+    def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
+        rows = survey_rows(scan, settings, workspace.log, provisional=self.provisional)
+        if settings.keep_summaries and (partitions := _survey_partitions(rows, workspace)):
+            rows = rows.after_passes(1)
+            return PartitionPasses(rows, settings.row_options, workspace, None, partitions)
+        return TrainingPasses(rows, settings.row_options, workspace)
+
+    @contextmanager
+    def explaining_refusals(self, passes: TrainingPasses, settings: FitSettings) -> Iterator[None]:
+        try:
+            yield
+        except PlanError as refusal:
+            others = " or ".join(_models_that_fit(passes.surveyed, settings))
+            hint = f" Within this limit, --model {others} would fit." if others else ""
+            raise LimitError(f"{refusal}{hint}") from None
+
+    def finish(self, model: FittedModel, passes: TrainingPasses) -> FittedModel:
+        settings, log = model.settings, passes.workspace.log
+        weighted = settings.class_weight if isinstance(settings.class_weight, dict) else ()
+        named = [name for name in (*weighted, settings.positive) if name is not None]
+        if awaited := [name for name in named if model.classes.find(name) is None]:
+            log.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
+        if isinstance(passes, PartitionPasses):
+            model = passes.with_summaries(model)
+        log.warn_all([*passes.surveyed.scan.fault_warnings(), *column_warnings(passes, settings)])
+        return model
+
+
+def column_warnings(passes: TrainingPasses, settings: FitSettings) -> list[str]:
+    """Warnings about columns that give the label away, or that the fit made poor use of."""
+    rows, sample = passes.surveyed, passes.sample.table if passes.sample else None
+    leaks, counts = leak_warnings(passes), rows.counts
+    advice = advise(
+        rows.scan, rows.target, counts.layout, rows.left_out, settings, counts.rows, sample
+    )
+    kind = predictor_class(settings.model)
+    return [*leaks, *warnings_of(advice, bool(kind.sparse_use), kind.scale_free)]
+
+
+def _survey_partitions(rows: SurveyedRows, workspace: Workspace) -> PartitionSummaries | None:
+    """Survey again, by partition. The first survey was needed to choose the feature columns."""
+    layout = rows.counts.layout
+    if any(step.surveyor(0) for step in layout.sparse):
+        workspace.log.warn(BY_PASSES)
+        return None
+    partitions = PartitionSummaries(rows.scan, rows.target, layout, {}, workspace.store)
+    if partitions.survey() is None:
+        workspace.log.warn(TOO_MANY_VALUES)
+        return None
+    return partitions
+
+
+def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]:
+    """The other models whose plans stay within the memory limit."""
+    for name in _FULLY_PLANNED:
+        kind = predictor_class(name)
+        if name == settings.model or (settings.random_features and not kind.takes_random_features):
+            continue
+        # What a fit by passes needs depends on the slots that occur, which only a pass tells.
+        if rows.counts.layout.slots and kind.sparse_use != "counts":
+            continue
+        try:
+            passes = TrainingPasses(rows, settings.row_options, Workspace())
+            training = Training(passes.facts, passes, passes.job, RowParts(passes))
+            kind.plan(training, options_class(name)())
+        except StreamclfError:
+            continue
+        yield name
