@@ -1,6 +1,5 @@
 """From a model to its folder, and back from any version of the format."""
 
-from streamclf.results import JobLog, Result
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.manifest import FORMAT_VERSION, StoredModel, open_model
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
-from streamclf.results import plain
+from streamclf.results import JobLog, Result, plain
 from streamclf.runtime.budget import parse_limit
 
 Contents = tuple[Json, Mapping[str, Part]]

@@ -1,43 +1,19 @@
 """The update: take in the files that a model has not seen."""
 
-from streamclf.learning.services import Workspace
-from streamclf.learning.updates.adding import AddRows, NothingNewError
-from streamclf.learning.updates.sync import SyncRows
-from streamclf.fitted.storing import conclude
-from collections import Counter
-from dataclasses import replace
-
-import numpy as np
-import pyarrow as pa
-
-from streamclf.arrays import Array
-from streamclf.errors import DataError, UsageError, listing
-from streamclf.features import values
-from streamclf.features.encoder import Encoder
-from streamclf.features.labels.classes import Classes
-from streamclf.features.layout import Layout
-from streamclf.features.steps.levels import Categorical
-from streamclf.fitted.footprint import hold_model
-from streamclf.fitted.formats.v3 import read_summary
+from streamclf.errors import UsageError
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.storing import commit, restore
-from streamclf.learning.kept_summaries.passes import PartitionPasses
-from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.fitted.storing import commit, conclude, restore
 from streamclf.learning.learn import learn
 from streamclf.learning.resources import fit_plan
-from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
-from streamclf.learning.training import TrainingPasses, WarmStart
-from streamclf.learning.updates.binding import bind, with_spellings
-from streamclf.learning.updates.new_rows import new_rows, with_fitted_rows
-from streamclf.learning.updates.sync import rows_to_hold, synced
-from streamclf.models.parts import PartStore
+from streamclf.learning.services import Workspace
+from streamclf.learning.updates.adding import AddRows, NothingNewError
+from streamclf.learning.updates.new_rows import new_rows
+from streamclf.learning.updates.sync import SyncRows, rows_to_hold
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.scoring.matching import reading
-from streamclf.sources.files.catalog import FileCatalog
 from streamclf.stores.locations import Location
 
 

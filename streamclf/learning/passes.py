@@ -1,7 +1,5 @@
 """Makes and counts the passes over a fit's encoded rows, from their files or from a cache."""
 
-from streamclf.learning.services import Workspace
-from streamclf.learning.survey import SurveyedRows
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,22 +10,19 @@ from itertools import groupby, islice, pairwise
 from typing import Any
 
 from streamclf.blocks.block import FeatureBlock
-from streamclf.errors import DataError, UsageError, byte_size
+from streamclf.errors import DataError, byte_size
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.learning import tasks
 from streamclf.learning.cache import CachePlan
-from streamclf.learning.services import JobServices
+from streamclf.learning.services import JobServices, Workspace
 from streamclf.learning.spill import ScratchFile
+from streamclf.learning.survey import SurveyedRows
 from streamclf.models.examples import Examples
-from streamclf.models.parts import MemoryStore, Part, PartStore
-from streamclf.models.training import PartMaker, S, Stream, T
-from streamclf.results import JobLog
-from streamclf.rows.scan import Scan
+from streamclf.models.parts import MemoryStore, PartStore
+from streamclf.models.training import S, Stream, T
 from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
-from streamclf.sources.contract import AS_WRITTEN
-from streamclf.summaries.columns import ColumnMoments
 
 _MOST_RUNS_IN_PLACE = 3  # ranges of one shard; with three, its rows are decoded twice on average
 _LEAST_CACHE_BYTES = 8 << 20
@@ -166,8 +161,10 @@ class RowPasses(ABC):
         share = room if phi.slots else 5 * row_bytes * self._rows // job.slots // 4 + (1 << 20)
         # A cache on disk pays only for levels and slots: plain numbers decode as fast as it reads.
         disk_pays = bool(phi.slots or phi.levels)
-        # A cache on disk keeps its shards to read again, which would pin a Dask collection's blocks.
-        if (share > room and not disk_pays) or (share >= room and any(map(is_computed, self._shards))):
+        # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
+        if (share > room and not disk_pays) or (
+            share >= room and any(map(is_computed, self._shards))
+        ):
             return
         share = max(min(share, room), _LEAST_CACHE_BYTES)
         shard_bytes = 8 * self._row_values * self._rows / len(self._shards)

@@ -1,13 +1,12 @@
 """The memory budget, task runner, store and log that a fit may use."""
 
-from dataclasses import dataclass, field
-from streamclf.models.parts import MemoryStore, PartStore
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any
 
 from streamclf.errors import LimitError
-from streamclf.models.parts import Checkpoint
+from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.results import JobLog
 from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime

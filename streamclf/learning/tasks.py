@@ -23,7 +23,7 @@ from streamclf.learning.cache import CachedRun, CachePlan
 from streamclf.learning.spill import ScratchFile, SpilledRun
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
-from streamclf.models.training import PartMaker, S, Stream, T
+from streamclf.models.training import S, Stream, T
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.runtime.budget import MemoryBudget
@@ -70,7 +70,7 @@ class ExampleReader:
     classes: Classes
     layout: Layout
     encoder: Encoder | None = None
-    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # converts x to a model's compact form
+    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # makes x compact for a model
     tap: Callable[[LabelledBatch], None] | None = None  # called with each batch that is read
 
     def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:

@@ -1,7 +1,5 @@
 """The passes that take moments and finish φ. With those of `RowPasses`, a model gets them all."""
 
-from streamclf.fitted.model import FittedModel
-from streamclf.learning.services import Workspace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,16 +13,16 @@ from streamclf.features.labels.classes import FEWER_CLASSES, class_weights
 from streamclf.features.scatter import Scatter
 from streamclf.features.steps.fourier import BANDWIDTH_ROWS, RandomFeatures, median_bandwidth
 from streamclf.features.steps.scaling import Scaling, require_squarable
+from streamclf.fitted.model import FittedModel
 from streamclf.learning import tasks
 from streamclf.learning.drafting.vectors import sparse_numbers
 from streamclf.learning.passes import RowPasses
 from streamclf.learning.sampling import moments_task, sample_for
+from streamclf.learning.services import Workspace
 from streamclf.learning.survey import SurveyedRows
 from streamclf.models.contract import Predictor
-from streamclf.models.parts import PartStore
 from streamclf.models.sample import draw_sample
 from streamclf.models.training import Facts
-from streamclf.results import JobLog
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.sketches import FileSketches, hashes_per_file
@@ -154,7 +152,9 @@ class TrainingPasses(RowPasses):
             layout, options = self._layout, self._options
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
-            scaling = Scaling.learn(profile, options.standardize, sparse_numbers(self._scan, layout))
+            scaling = Scaling.learn(
+                profile, options.standardize, sparse_numbers(self._scan, layout)
+            )
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))
             if random:
                 encoder = self.encoder().then(self._random_features(random))

@@ -139,7 +139,7 @@ def test_a_model_fitted_on_arrays_needs_a_label(cli, fitted):
         ("DATA --per-class", 2, "applies only with --coverage"),
         ("--threshold 0.2", 2, "--threshold needs probabilities"),
         ("DATA --minimax --confidence 0.9", 2, "--confidence applies only"),
-        ("DATA --minimax --label three", 3, "but the model's classes are 'ham', 'spam'"),
+        ("DATA --minimax --label three", 3, "the model's string classes, 'ham', 'spam'"),
         ("data.parquet --where kind=='ham' --calibrate", 3, "none of 'spam'"),
         ("data.parquet --where day==7 --calibrate", 3, "No rows pass"),
         ("--minimax", 2, "--minimax needs labelled DATA"),

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf import LDAClassifier, load
+from streamclf import LDAClassifier, UsageError, load
 from streamclf.features.encoder import STEPS
 from streamclf.models.table import MODELS
 from streamclf.outputs.manifest import FORMAT_VERSION
@@ -24,6 +24,7 @@ RULES = {
     "lda": "costs",
     "naive-bayes": "minimax",
 }
+SET_ON_DATA = {"calibrated", "two-calibrated", "naive-bayes", "max-alerts", "min-precision", "sets"}
 REFUSALS = {
     "logistic": (3, "needs all its files"),  # these were fitted on data in memory
     "by-passes": (3, "needs all its files"),
@@ -50,7 +51,11 @@ def test_predicts_as_it_did(model):
     assert found.keys() == expected.keys()
     for name, values in found.items():
         assert_allclose(values, expected[name], rtol=1e-5, atol=1e-6)
-    if hasattr(estimator, "partial_fit") and model.name not in REFUSALS:
+    if (
+        hasattr(estimator, "partial_fit")
+        and model.name not in REFUSALS
+        and model.name not in SET_ON_DATA
+    ):
         assert estimator.partial_fit(rows, None).result_.rows == 420
 
 
@@ -107,3 +112,10 @@ def test_the_present_format_has_each_model_and_each_kind_of_feature():
     stored = [load(path)._model for path in HERE.glob(f"format-{FORMAT_VERSION}/models/*")]
     assert {model.settings.model for model in stored} == set(MODELS)
     assert {step.kind for model in stored for step in model.encoder.steps} == set(STEPS)
+
+
+@pytest.mark.parametrize("name", sorted(SET_ON_DATA))
+def test_partial_fit_keeps_a_rule_that_was_set_on_data(name):
+    rows = pq.read_table(HERE / "format-2" / "rows.parquet")
+    with pytest.raises(UsageError, match="drop_rule"):
+        load(HERE / "format-2" / "models" / name).partial_fit(rows, None)

@@ -171,4 +171,5 @@ def test_a_glob_names_a_linked_folder_on_a_server(tmp_path, monkeypatch):
         return [each | {"type": "link"} if each["name"][-3:] == "k=2" else each for each in found]
 
     monkeypatch.setattr(type(store), "ls", ls)
-    assert catalog_of(f"{url}/*/*.parquet").warnings[0].endswith("k=2'.")
+    with pytest.raises(DataError, match=r"links that cannot be followed: .*k=2'"):
+        catalog_of(f"{url}/*/*.parquet")

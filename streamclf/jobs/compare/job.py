@@ -1,9 +1,5 @@
 """Several models fitted on the same rows, and ranked on the rest."""
 
-from streamclf.fitted.storing import conclude
-from streamclf.learning.services import Workspace
-from streamclf.learning.shared import SharedPasses, SharedStart
-from streamclf.learning.start import column_warnings
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,17 +10,18 @@ from functools import partial
 from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError, listing
 from streamclf.expressions.expression import Expression, parse
-from streamclf.features.scatter import Scatter
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
-from streamclf.fitted.storing import restore
+from streamclf.fitted.storing import conclude, restore
 from streamclf.jobs.compare.judging import judge
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
 from streamclf.jobs.compare.tasks import count_sides
 from streamclf.learning.learn import learn
 from streamclf.learning.resources import memory_plan
+from streamclf.learning.services import Workspace
+from streamclf.learning.shared import SharedPasses, SharedStart
+from streamclf.learning.start import column_warnings
 from streamclf.learning.survey import SurveyedRows, survey_rows
-from streamclf.learning.training import TrainingPasses
 from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.models.table import options_class, predictor_class
 from streamclf.options import flag

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from streamclf.learning.services import Workspace
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +9,9 @@ from streamclf.fitted.model import FittedModel
 from streamclf.learning import tasks
 from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.learning.services import Workspace
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses, WarmStart
-from streamclf.models.parts import Part, PartStore
-from streamclf.results import JobLog
 from streamclf.rows.options import RowOptions
 from streamclf.summaries.groups import Grouping
 

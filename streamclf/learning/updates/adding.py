@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array
-from streamclf.errors import DataError, UsageError, listing
+from streamclf.errors import DataError, listing
 from streamclf.features import values
 from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import Classes
@@ -16,27 +16,17 @@ from streamclf.features.steps.levels import Categorical
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v3 import read_summary
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.storing import commit, restore
+from streamclf.fitted.settings import FitSettings
 from streamclf.learning.kept_summaries.passes import PartitionPasses
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
-from streamclf.learning.resources import fit_plan
+from streamclf.learning.services import Workspace
 from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart
-from streamclf.learning.updates.binding import bind, with_spellings
-from streamclf.learning.updates.new_rows import new_rows, with_fitted_rows
-from streamclf.learning.updates.sync import rows_to_hold, synced
-from streamclf.models.parts import PartStore
-from streamclf.outputs.model_folder import ModelDestination, ModelOutput
-from streamclf.results import JobLog, Result
+from streamclf.learning.updates.binding import ModelStart, with_spellings
+from streamclf.learning.updates.new_rows import with_fitted_rows
+from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
-from streamclf.rows.selection import Selection
-from streamclf.runtime.runtime import RunOptions, start
-from streamclf.scoring.matching import reading
 from streamclf.sources.files.catalog import FileCatalog
-from streamclf.stores.locations import Location
-from streamclf.fitted.settings import FitSettings
-from streamclf.learning.services import Workspace
-from streamclf.learning.updates.binding import ModelStart
 
 
 class NothingNewError(Exception):

@@ -10,8 +10,6 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses, WarmStart
-from streamclf.models.parts import PartStore
-from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan
 from streamclf.sources.files.catalog import FileCatalog
 
@@ -29,7 +27,7 @@ class RowEdit:
     def __init__(
         self, old: FittedModel, whole: TrainingPasses, known: Mapping[int, Sequence[FittedFile]]
     ) -> None:
-        """`whole` reads all the rows that the model should hold. `known` has its entries by file."""
+        """`whole` reads all the rows that the model should hold. `known` maps files to entries."""
         rows, self._old, self._whole = whole.surveyed, old, whole
         self._staying = _in_order(old, rows, _alike(rows.scan, known))
         self._file_of = {id(e): n for n, entries in self._staying.items() for e in entries}

@@ -156,7 +156,7 @@ def _changed(paths: Sequence[str]) -> DataError:
 
 
 def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
-    """Refuse if the scan's filter selects a row of a file that was taken in under another filter."""
+    """Refuse if the scan's filter selects a row of a file that was read under another filter."""
     work = partial(_first_seen_file, seen)
     for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
         if index is not None:

@@ -1,9 +1,5 @@
 """`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
 
-from streamclf.fitted.settings import FitSettings
-from streamclf.learning.services import Workspace
-from streamclf.learning.updates.binding import ModelStart
-from streamclf.learning.updates.editing import RowEdit
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -21,24 +17,23 @@ from streamclf.features.steps.levels import Categorical
 from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile, FittedRowFinder, recognise
+from streamclf.fitted.settings import FitSettings
 from streamclf.learning.kept_summaries.passes import (
     TOO_MANY_VALUES,
     PartitionPasses,
-    with_summaries,
 )
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
 from streamclf.learning.sampling import with_edges
+from streamclf.learning.services import Workspace
 from streamclf.learning.survey import RowCounts, SurveyedRows, classes_found, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart
-from streamclf.learning.updates.binding import bind, with_spellings
-from streamclf.learning.updates.editing import can_edit, edited
+from streamclf.learning.updates.binding import ModelStart, with_spellings
+from streamclf.learning.updates.editing import RowEdit, can_edit
 from streamclf.learning.updates.new_rows import under_last_filter
-from streamclf.models.parts import PartStore
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
-from streamclf.scoring.matching import reading
 from streamclf.scoring.repeats import edited_files
 from streamclf.sources.contract import Shard
 from streamclf.summaries.profile import ColumnProfile

@@ -30,13 +30,19 @@ class LinearDiscriminant(LinearOdds):
     stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
-    def fit(cls, training: Training, options: ShrinkageOptions) -> LinearDiscriminant:
+    def plan(cls, training: Training, options: ShrinkageOptions) -> None:
         training.job.require_memory(
             _SOLVE_COPIES * 8 * training.passes.width**2 / training.job.slots,
             f"Inverting the covariance of {training.passes.width:,} features",
             training.passes.how_to_shrink,
         )
-        rows = training.passes.scatter().pooled(training.facts.kappa)
+        training.passes.plan_scatter()
+
+    @classmethod
+    def fit(cls, training: Training, options: ShrinkageOptions) -> LinearDiscriminant:
+        scatter = training.passes.scatter()
+        assert scatter is not None
+        rows = scatter.pooled(training.facts.kappa)
         gaps, within = class_gaps(rows)
         if within.is_zero:
             within = Covariance.identity(len(gaps))

@@ -59,8 +59,12 @@ class NaiveBayes(Predictor):
         return cls(**cls.stored_arrays.read({**no_slots, **arrays}), **state)
 
     @classmethod
+    def plan(cls, training: Training, options: NaiveBayesOptions) -> None:
+        training.passes.plan_column_moments(of_slots=True)
+
+    @classmethod
     def fit(cls, training: Training, options: NaiveBayesOptions) -> NaiveBayes:
-        moments = training.passes.column_moments(of_slots=True)
+        moments = training.passes.column_moments()
         encoder = training.passes.encoder()
         slot_counts = moments.slot_sums[:, : len(moments.class_totals)]
         totals, gain = moments.class_totals, encoder.scaling.gain[:, None]

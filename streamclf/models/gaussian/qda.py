@@ -40,7 +40,7 @@ class QuadraticDiscriminant(Predictor):
     stored_arrays = StoredKeys("priors means precisions log_determinants")
 
     @classmethod
-    def fit(cls, training: Training, options: ShrinkageOptions) -> QuadraticDiscriminant:
+    def plan(cls, training: Training, options: ShrinkageOptions) -> None:
         count = len(training.facts.classes)
         training.job.require_memory(
             (_CLASS_COPIES * count + _SOLVE_COPIES)
@@ -50,6 +50,11 @@ class QuadraticDiscriminant(Predictor):
             f"Inverting a covariance of {training.passes.width:,} features for {count:,} classes",
             training.passes.how_to_shrink,
         )
+        training.passes.plan_scatter(by_class=True)
+
+    @classmethod
+    def fit(cls, training: Training, options: ShrinkageOptions) -> QuadraticDiscriminant:
+        count = len(training.facts.classes)
         means, own = _class_moments(training)
         pooled = _pooled(own, training.facts.class_totals)
         texts = training.facts.classes.texts
@@ -95,7 +100,8 @@ class QuadraticDiscriminant(Predictor):
 
 
 def _class_moments(training: Training) -> tuple[Floats, list[Covariance]]:
-    scatter = training.passes.scatter(by_class=True)
+    scatter = training.passes.scatter()
+    assert scatter is not None
     means, covariances = [], []
     for k in range(len(training.facts.classes)):
         rows = scatter.of_class(k)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -103,19 +104,14 @@ def measure_features(training: Training, scatter: Scatter | None) -> FeatureMome
     return FeatureMoments(centre, mean, variances, extents, len(phi.layout.categorical), moments)
 
 
-def cheap_scatter(training: Training) -> Scatter | None:
-    """Return the scatter matrix if it is worth its cost. Its pass also finishes φ."""
+def plan_cheap_scatter(training: Training) -> None:
+    """Ask for the scatter matrix if it is small. It gives a good first guess, and φ with it."""
     width, classes = training.passes.width, len(training.facts.classes)
     most = min(max(_MOST_FEATURES, _MOST_FEATURES * classes // 25), _MOST_FEATURES_EVER)
-    if (
-        width > most
-        or _SCATTER_COPIES * 8 * width**2 > training.job.task_memory * training.job.threads
-    ):
-        return None
-    try:
-        return training.passes.scatter()
-    except LimitError:
-        return None
+    room = training.job.task_memory * training.job.threads
+    if width <= most and _SCATTER_COPIES * 8 * width**2 <= room:
+        with suppress(LimitError):
+            training.passes.plan_scatter()
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from streamclf.models.iterative.curvature import (
     Preconditioner,
 )
 from streamclf.models.iterative.descent import Descent, OutOfPassesError
-from streamclf.models.iterative.moments import cheap_scatter, measure_features
+from streamclf.models.iterative.moments import measure_features
 from streamclf.models.iterative.objective import (
     CurvaturePlan,
     EmpiricalLoss,
@@ -88,25 +88,42 @@ class Journal:
         self.checkpoint.save({"point": point, "progress": progress, "judged": judged})
 
 
+def plan_solver(training: Training, options: PenaltyOptions, loss: Loss) -> None:
+    """Refuse a fit whose model and solver cannot fit in memory."""
+    passes, output_bytes = training.passes, 8 * loss.outputs
+    _require(training, output_bytes * passes.width * _MODEL_COPIES / training.job.threads)
+    least = _feature_bytes(training, options, loss) + output_bytes * DIAGONAL_COPIES
+    _require(training, least * (passes.width - passes.slots))  # which slots occur is not known yet
+
+
+def _feature_bytes(training: Training, options: PenaltyOptions, loss: Loss) -> float:
+    """The bytes that each task needs for one feature, with its share of the solver's."""
+    kept = 2 * LEAST_HISTORY + 2 * training.facts.folds * options.uses_folds
+    return 8 * loss.outputs * (TASK_COPIES + (_SOLVER_COPIES + kept) / training.job.threads)
+
+
+def _require(training: Training, task_bytes: float) -> None:
+    passes, classes = training.passes, len(training.facts.classes)
+    what = f"A model of {passes.width:,} features and {classes:,} classes"
+    training.job.require_memory(task_bytes, what, passes.how_to_shrink)
+
+
 class SharedSetup:
     """What all the minimisations of one fit share: the features' moments, memory and passes."""
 
     def __init__(
-        self, training: Training, options: PenaltyOptions, loss: Loss, gaussian_start: bool
+        self,
+        training: Training,
+        options: PenaltyOptions,
+        loss: Loss,
     ) -> None:
         self.training, self.options = training, options
         self.journal = Journal(training.job.checkpoint)
         facts, passes, job = training.facts, training.passes, training.job
-        what = f"A model of {passes.width:,} features and {len(facts.classes):,} classes"
-        require = partial(job.require_memory, what=what, remedy=passes.how_to_shrink)
         output_bytes = 8 * loss.outputs
-        require(output_bytes * passes.width * _MODEL_COPIES / job.threads)
-        kept = 2 * LEAST_HISTORY + 2 * facts.folds * options.uses_folds
-        feature_bytes = output_bytes * (TASK_COPIES + (_SOLVER_COPIES + kept) / job.threads)
+        feature_bytes = _feature_bytes(training, options, loss)
         least = feature_bytes + output_bytes * DIAGONAL_COPIES
-        require(least * (passes.width - passes.slots))  # how many slots occur is not known yet
-        scatter = cheap_scatter(training) if gaussian_start else None
-        phi = passes.encoder()
+        scatter, phi = passes.scatter(), passes.encoder()
         if self.journal.passes:
             job.tell(f"Resuming after pass {self.journal.passes:,}")
         if scatter is None:  # cache now, so that only the next pass has to tokenise text
@@ -119,7 +136,7 @@ class SharedSetup:
         self._room = job.task_memory - feature_bytes * len(self.origin)
         widest = self.curvature(loss, facts.kappa * facts.class_totals / facts.weight)
         self._spare_bytes = int(feature_bytes * len(self.origin) + widest.task_bytes)
-        require(self._spare_bytes)
+        _require(training, self._spare_bytes)
         row_bytes = 8 * (phi.dense_width + self.spread.entries)
         small = row_bytes * facts.rows <= _SMALL_ROWS_BYTES
         long = options.uses_folds or phi.random_features or not widest.joint

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamclf.errors import UsageError
 from streamclf.models.knn import trials
 from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions
@@ -34,15 +33,10 @@ MUCH_LESS = 0.5
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
     previous, rows = training.facts.previous, training.facts.rows
     assert previous is None or isinstance(previous, IndexedRows)
-    if options.k != "auto" and int(options.k) > rows:
-        raise UsageError(
-            f"--k is {options.k:,}, but there are only {rows:,} training rows "
-            f"(n_samples = {rows}). Lower --k, or use more rows."
-        )
     forgotten = Holes.of(training.facts.forgotten)
     old_ids = previous.ids if previous else None
     if old_ids and forgotten:
-        old_ids = old_ids.without(forgotten, training.passes.store())
+        old_ids = old_ids.without(forgotten, training.parts.store())
     ids = None if options.id is None else Ids.gather(training, options.id, old_ids)
     seed = int(training.facts.seed) if previous is None else previous.seed
     withheld, old = SeededDraw(_share(rows), seed), _old_partitions(training, options)

@@ -47,6 +47,15 @@ class NearestNeighbours(IndexedRows, Predictor):
     loads_on_demand = True
 
     @classmethod
+    def plan(cls, training: Training, options: KNNOptions) -> None:
+        rows = training.facts.rows
+        if options.k != "auto" and int(options.k) > rows:
+            raise UsageError(
+                f"--k is {options.k:,}, but there are only {rows:,} training rows "
+                f"(n_samples = {rows}). Lower --k, or use more rows."
+            )
+
+    @classmethod
     def fit(cls, training: Training, options: KNNOptions) -> NearestNeighbours:
         from streamclf.models.knn.fitting import fit
 

@@ -38,14 +38,22 @@ class LeastSquares(Predictor):
     stored_arrays = StoredKeys("theta intercept psi")
 
     @classmethod
+    def plan(cls, training: Training, options: LeastSquaresOptions) -> None:
+        psi = training.plan_constellation(options.embedding)
+        try:
+            training.passes.plan_scatter(by_fold=options.l2 == "auto")
+        except LimitError:
+            if training.facts.previous and training.facts.previous.update_method == "summary":
+                raise  # a fit by passes would see only the new rows
+            from streamclf.models.least_squares.wide import plan_passes
+
+            plan_passes(training, options, psi)
+
+    @classmethod
     def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
         psi = training.constellation(options.embedding)
         kept = None if len(psi) > _MANY_CLASSES and is_identity(psi) else psi
-        try:
-            scatter = training.passes.scatter(by_fold=options.l2 == "auto")
-        except LimitError:
-            if training.facts.previous and training.facts.previous.update_method == "summary":
-                raise  # the passes would see only the new rows
+        if (scatter := training.passes.scatter()) is None:
             from streamclf.models.least_squares.wide import fit_by_passes
 
             theta, intercept, l2, curve, outcome = fit_by_passes(training, options, psi)

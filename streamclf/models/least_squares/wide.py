@@ -6,10 +6,19 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.models.iterative.path import cross_validate
-from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude
+from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude, plan_solver
 from streamclf.models.losses import SquareLoss
 from streamclf.models.shared_options import PenaltyOptions
 from streamclf.models.training import Training
+
+
+def plan_passes(training: Training, options: PenaltyOptions, psi: Floats) -> None:
+    plan_solver(training, options, _loss(training, psi))
+
+
+def _loss(training: Training, psi: Floats) -> SquareLoss:
+    kappa = training.facts.kappa
+    return SquareLoss(psi if kappa.all() else psi[kappa > 0])
 
 
 def fit_by_passes(
@@ -17,8 +26,8 @@ def fit_by_passes(
 ) -> tuple[Floats, Floats, float, list[Json] | None, Json]:
     """θ, b, λ, the curve that chose it, and the outcome."""
     facts, curve = training.facts, None
-    loss = SquareLoss(psi if facts.kappa.all() else psi[facts.kappa > 0])
-    rows = SharedSetup(training, options, loss, gaussian_start=False)
+    loss = _loss(training, psi)
+    rows = SharedSetup(training, options, loss)
     problem = _SquareProblem(rows, facts.class_totals, square=loss)
     if options.l2 == "auto":
         l2, curve = cross_validate(problem)

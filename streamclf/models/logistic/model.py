@@ -13,9 +13,10 @@ from streamclf.errors import DataError, UsageError, listing
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.curvature import balanced
 from streamclf.models.iterative.descent import Descent
+from streamclf.models.iterative.moments import plan_cheap_scatter
 from streamclf.models.iterative.objective import EmpiricalLoss, Penalty
 from streamclf.models.iterative.path import cross_validate
-from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude
+from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude, plan_solver
 from streamclf.models.log_odds import LinearOdds, form_of_all
 from streamclf.models.logistic.options import LogisticOptions
 from streamclf.models.losses import LogisticLoss
@@ -41,13 +42,18 @@ class Logistic(LinearOdds):
     stored_arrays = StoredKeys("theta intercept")
 
     @classmethod
-    def fit(cls, training: Training, options: LogisticOptions) -> Logistic:
-        facts, curve = training.facts, None
-        if (classes := int(np.count_nonzero(facts.kappa))) < 2:
+    def plan(cls, training: Training, options: LogisticOptions) -> None:
+        if (classes := int(np.count_nonzero(training.facts.kappa))) < 2:
             raise UsageError(
                 "A logistic fit needs two classes with a weight above 0. Check --class-weight."
             )
-        rows = SharedSetup(training, options, LogisticLoss(classes), gaussian_start=True)
+        plan_solver(training, options, LogisticLoss(classes))
+        plan_cheap_scatter(training)
+
+    @classmethod
+    def fit(cls, training: Training, options: LogisticOptions) -> Logistic:
+        facts, curve = training.facts, None
+        rows = SharedSetup(training, options, LogisticLoss(int(np.count_nonzero(facts.kappa))))
         problem = LogisticProblem(rows, facts.class_totals)
         if options.l2 == "auto":
             l2, curve = cross_validate(problem)

@@ -37,10 +37,16 @@ class Network(Predictor):
     stored_arrays = StoredKeys("parameters psi")
 
     @classmethod
+    def plan(cls, training: Training, options: NetworkOptions) -> None:
+        outputs = LogisticLoss(len(training.facts.classes)).outputs
+        if options.is_square:
+            outputs = training.plan_constellation(options.embedding).shape[1]
+        require_room(training, (training.passes.width, *options.units, outputs))
+
+    @classmethod
     def fit(cls, training: Training, options: NetworkOptions) -> Network:
         psi = training.constellation(options.embedding) if options.is_square else None
         loss = LogisticLoss(len(training.facts.classes)) if psi is None else SquareLoss(psi)
-        require_room(training, (training.passes.width, *options.units, loss.outputs))
         widths = (training.passes.encoder().width, *options.units, loss.outputs)
         default_l2 = (0.5 if psi is None else 1) / training.facts.weight
         l2 = float(default_l2 if options.l2 is None else options.l2)

@@ -54,14 +54,19 @@ class Tree(Predictor):
     scale_free = True
 
     @classmethod
-    def fit(cls, training: Training, options: TreeOptions) -> Tree:
-        psi = training.constellation(options.embedding) if options.is_square else None
+    def plan(cls, training: Training, options: TreeOptions) -> None:
+        if options.is_square:
+            training.plan_constellation(options.embedding)
         training.job.require_memory(
             tree_bytes(training, options.max_depth, options.min_leaf),
             f"A tree of depth {options.max_depth} on {training.facts.rows:,} rows and "
             f"{len(training.facts.classes):,} classes",
             "Lower --max-depth, or raise --min-leaf.",
         )
+
+    @classmethod
+    def fit(cls, training: Training, options: TreeOptions) -> Tree:
+        psi = training.constellation(options.embedding) if options.is_square else None
         bins = Bins.choose(training, TreeFeatures.of(training.passes.encoder()))
         one_hot = psi is None or is_identity(psi)
         limits = options.max_depth, options.min_leaf

@@ -57,7 +57,7 @@ class PartitionPlan:
                 kept.append(partitions_by_content(training, builder, some, count))
         else:
             size, title = -(-rows // count), f"Building partitions ({index})"
-            parts = training.passes.build(partial(builder.of_run, old.next_row), size, title)
+            parts = training.parts.build(partial(builder.of_run, old.next_row), size, title)
             numbers = np.arange(len(training.facts.classes), dtype=np.int32)
             kept.append(PartitionSet(tuple(parts), index, rows, size, numbers))
         return Partitions(tuple(kept), old.width, old.metric, holes=old.holes)

@@ -26,7 +26,7 @@ def without(
 ) -> Partitions:
     """`every` partition is built again if more rows must be withheld from the indexes."""
     job, holes = training.job, old.holes.widened(forgotten)
-    space, store = Space.of(training.passes.encoder(), old.metric), training.passes.store()
+    space, store = Space.of(training.passes.encoder(), old.metric), training.parts.store()
     handles, intakes = iter(old.handles()), []
     for intake in old.intakes:
         job.require_memory(

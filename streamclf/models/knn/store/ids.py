@@ -37,16 +37,14 @@ class Ids:
     @staticmethod
     def gather(training: Training, column: str, earlier: Ids | None) -> Ids:
         """The earlier ids, followed by those of the new rows."""
-        kind = values.value_type(training.passes.column_type(column, "--id"))
+        kind = values.value_type(training.parts.column_type(column, "--id"))
         kind = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
         whole = earlier or Ids(kind)
         sorts = (values.is_number, values.is_string, values.is_moment)
         if not pa.types.is_null(kind) and any(sort(kind) != sort(whole.type) for sort in sorts):
             raise _misfit(column, kind, whole.type)
-        work = partial(_store, column, whole.type, training.passes.store())
-        new = [
-            ids for shard in training.passes.column(column, work, "Storing ids") for ids in shard
-        ]
+        work = partial(_store, column, whole.type, training.parts.store())
+        new = [ids for shard in training.parts.column(column, work, "Storing ids") for ids in shard]
         if nulls := sum(ids.nulls for ids in new):
             training.job.warn(f"{nulls:,} rows have a null in {column!r}, and so have no id.")
         every = [whole, *new]

@@ -75,7 +75,7 @@ def partitions_by_content(
     training: Training, builder: PartitionBuilder, sources: Sources, count: int
 ) -> PartitionSet:
     """That many partitions of equal size, each of a region."""
-    space, store, job = builder.space, training.passes.store(), training.job
+    space, store, job = builder.space, training.parts.store(), training.job
     point_bytes = 8 * point_width(len(space.gain), space.metric)
     room = min(_MOST_RUN_BYTES, job.task_memory // _RUN_COPIES)
     run_rows = max(1, min(sources.rows, room // (point_bytes + 48)))
