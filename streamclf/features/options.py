@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from streamclf.errors import UsageError
+from streamclf.expressions.names import names
 from streamclf.options import Options, check_choice, count, number, option, switch
 
 TIME_PARTS = ("month", "weekday", "hour")
@@ -14,16 +15,6 @@ Names = tuple[str, ...]
 # What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
 # "hashed" is the weighted entries of hashed columns alone.
 SparseUse = Literal["weights", "counts", "hashed"] | None
-
-
-def names(given: list[str] | str | None) -> tuple[str, ...]:
-    """Names parted by commas, in one text or several. Backticks keep commas and spaces."""
-    found: list[str] = []
-    for text in [given] if isinstance(given, str) else given or []:
-        for token in re.findall(r"\s*`[^`]*`\s*|[^,]+", text):
-            if name := token.strip():
-                found.append(name[1:-1] if re.fullmatch(r"`.*`", name, re.DOTALL) else name)
-    return tuple(found)
 
 
 def _check_time_parts(flag: str, parts: Names) -> None:
