@@ -12,8 +12,8 @@ from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.errors import UsageError
 from streamclf.jobs.decide.job import decide
 from streamclf.jobs.decide.options import DecideOptions
-from streamclf.jobs.evaluate.advice import unknown_class_warnings
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
+from streamclf.jobs.evaluate.metrics import unknown_class_warnings
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.show import describe
 from streamclf.outputs.model_folder import ModelDestination

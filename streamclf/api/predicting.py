@@ -27,9 +27,9 @@ from streamclf.options import check_switch, flag
 from streamclf.report.pages import displayed
 from streamclf.results import JobLog, Result
 from streamclf.scoring import answers
+from streamclf.scoring.answers import transform
 from streamclf.scoring.one_row import RowScorer
 from streamclf.scoring.scorer import ScoredBatch, Scorer
-from streamclf.scoring.transforming import transform
 
 
 def _has_probabilities(estimator: PredictingEstimator) -> bool:

@@ -58,7 +58,7 @@ def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellin
     """The text that each value would have had in a column of that form."""
     is_text = values.is_string(found.type)
     if form is None or form == "time" or not (is_text or values.is_number(found.type)):
-        return values.spelt(found, spellings)
+        return values.as_spelled(found, spellings)
     if is_text and form == "text":
         return _composed(found.cast(TEXT))
     if is_text and form == "digits":

@@ -49,17 +49,19 @@ class Layout:
         return [step for step in self.steps if isinstance(step, Categorical)]
 
     @property
-    def spelt(self) -> dict[str, Spellings]:
+    def column_spellings(self) -> dict[str, Spellings]:
         """The columns that are matched by their text, each with its known hive spellings."""
         found: dict[str, Spellings] = {}
-        for name, spellings in (each for step in self.steps for each in step.spelt.items()):
+        for name, spellings in (
+            each for step in self.steps for each in step.column_spellings.items()
+        ):
             found[name] = found.get(name) or spellings
         return {name: found[name] for name in found if name in self.columns}
 
-    def knowing(self, spellings_of: Callable[[str], Spellings]) -> Layout:
+    def with_spellings(self, spellings_of: Callable[[str], Spellings]) -> Layout:
         """A copy whose steps also know how the given data's hive folders spell their values."""
-        spellings = {name: spellings_of(name) for name in self.spelt}
-        return Layout(tuple(step.knowing(spellings) for step in self.steps))
+        spellings = {name: spellings_of(name) for name in self.column_spellings}
+        return Layout(tuple(step.with_spellings(spellings) for step in self.steps))
 
     @cached_property
     def sparse(self) -> list[SparseStep]:

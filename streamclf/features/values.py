@@ -138,7 +138,7 @@ def texts_of(values: pa.Array) -> pa.Array:
     return values if kind == TEXT else values.cast(TEXT)
 
 
-def spelt(values: pa.Array, spellings: Spellings) -> pa.Array:
+def as_spelled(values: pa.Array, spellings: Spellings) -> pa.Array:
     """The text of each value, as hive folders spell it: "00501" for the key 501."""
     texts = texts_of(values)
     return texts if is_string(values.type) else replace_texts(texts, spellings)

@@ -12,7 +12,7 @@ from streamclf.errors import listing
 from streamclf.features.encoder import Encoder
 from streamclf.learning.training import TrainingPasses
 from streamclf.models.training import Stream
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.columns import ColumnProfile
 
 _TELLING = 0.05  # alone, the column leaves at most this share of the baseline's errors
 _LEAST_MINORITY_ROWS = 15  # with fewer outside the commonest class, luck can part them

@@ -158,7 +158,9 @@ class RowPasses(ABC):
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
         # Runs are only roughly even, and the entries in slots are not known beforehand.
-        share = room if phi.slots else 5 * row_bytes * self._rows // job.slots // 4 + (1 << 20)
+        share = (
+            room if phi.slots else 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
+        )
         # A cache on disk pays only for levels and slots: plain numbers decode as fast as it reads.
         disk_pays = bool(phi.slots or phi.levels)
         # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
@@ -169,7 +171,7 @@ class RowPasses(ABC):
         share = max(min(share, room), _LEAST_CACHE_BYTES)
         shard_bytes = 8 * self._row_values * self._rows / len(self._shards)
         runs, rows = self._scan.runs(self._shards, None, summary_bytes, shard_bytes)
-        plan = CachePlan(share // -(-len(runs) // job.slots))
+        plan = CachePlan(share // -(-len(runs) // job.concurrency))
         work = partial(tasks.cache, self.encoding_reader(), plan)
         cached = self._runtime.persist(work, list(enumerate(runs)), "Encoding", rows)
         self._cached_runs = [[(run, 0, None)] for run in cached], rows
@@ -190,7 +192,9 @@ class RowPasses(ABC):
     def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
         reader, row_bytes = self.encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
-        share = row_bytes * self._rows // self.job.slots * (1.5 if self.job.distributed else 1)
+        share = (
+            row_bytes * self._rows // self.job.concurrency * (1.5 if self.job.distributed else 1)
+        )
         # While the rows are read in, the reader's pages need room too.
         if share + max(spare_bytes, self.job.task_memory // 3) > self.job.task_memory:
             return False

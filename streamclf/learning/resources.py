@@ -12,8 +12,10 @@ def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
     """What decides the size of samples and partitions."""
     where = "a cluster" if runtime.distributed else "threads"
     # Only a network depends on the number of workers, which changes whenever one is lost.
-    slots = f", {runtime.slots} in all" if any(fit.model == "network" for fit in fits) else ""
-    return Plan(runtime.budget.limit, f"{runtime.budget.threads} tasks on {where}{slots}")
+    in_all = (
+        f", {runtime.concurrency} in all" if any(fit.model == "network" for fit in fits) else ""
+    )
+    return Plan(runtime.budget.limit, f"{runtime.budget.threads} tasks on {where}{in_all}")
 
 
 def fit_plan(runtime: Runtime, fit: FitSettings) -> Plan | None:

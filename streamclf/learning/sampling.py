@@ -16,16 +16,15 @@ from streamclf.features.forms import form_of, form_of_texts
 from streamclf.features.layout import Layout
 from streamclf.features.options import CROSS_BINS
 from streamclf.features.steps.bins import Binned, choose_edges
-from streamclf.features.steps.hashing import Hashed, item_type, items_of
+from streamclf.features.steps.hashing import Hashed, Text, item_type, items_of
 from streamclf.features.steps.numbers import Numeric
-from streamclf.features.steps.text import Text
 from streamclf.learning.tasks import CountedSummary, ExampleReader, column_moments, grouped_moments
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.sketches import FileSketches
 from streamclf.rows.target import LabelledBatch, Target
 from streamclf.runtime.budget import MemoryBudget
 from streamclf.sources.contract import Batch, Shard
-from streamclf.summaries.groups import Grouping
+from streamclf.summaries.moments import Grouping
 from streamclf.summaries.table_sample import ALL_KEYS, SampledRows, TableSample
 
 _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)

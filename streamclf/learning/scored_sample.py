@@ -11,13 +11,13 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, is_identity
 from streamclf.blocks.raw import RawBlock
+from streamclf.fitted.drift_baseline import UnweightedProfile
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.target import Target
-from streamclf.scoring.watch import leads
-from streamclf.summaries.deciles import Deciles
-from streamclf.summaries.slot_usage import SlotUsage
+from streamclf.scoring.drift_monitor import score_margins
+from streamclf.summaries.quantiles import Deciles
 from streamclf.summaries.table_sample import SampledRows
-from streamclf.summaries.unweighted import UnweightedProfile
+from streamclf.summaries.unweighted import SlotUsage
 
 _MOST_SCORES = 1 << 20
 _MASKING_LOSS = 0.05  # of accuracy, beyond chance
@@ -49,7 +49,7 @@ class ScoredSample:
         # A model that searches its stored rows is slow to start, and would find these among them.
         if model.predictor.block_rows is None and len(table):
             scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
-            numbers[: len(scores), -1] = leads(scores)
+            numbers[: len(scores), -1] = score_margins(scores)
         y = classes.encode(target.labels_in(table))
         return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
 

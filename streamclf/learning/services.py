@@ -29,8 +29,12 @@ class JobServices:
 
     def __init__(self, runtime: Runtime, workspace: Workspace, reserved_bytes: int) -> None:
         self.checkpoint, self.threads = workspace.store.checkpoint(), runtime.budget.threads
-        self._runtime, self.slots, self.distributed = runtime, runtime.slots, runtime.distributed
-        self.local_cores = usable_cores() if runtime.distributed else runtime.slots
+        self._runtime, self.concurrency, self.distributed = (
+            runtime,
+            runtime.concurrency,
+            runtime.distributed,
+        )
+        self.local_cores = usable_cores() if runtime.distributed else runtime.concurrency
         self.warn: Callable[[str], None] = workspace.log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
         self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows

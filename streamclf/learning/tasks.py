@@ -30,8 +30,7 @@ from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import Shard
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedMoments, Grouping
-from streamclf.summaries.moments_builder import MomentsBuilder
+from streamclf.summaries.moments import GroupedMoments, Grouping, MomentsBuilder
 
 CHANGED = (
     "The data changed between two passes. Files must stay as they are during a job, and a Dask "

@@ -26,9 +26,8 @@ from streamclf.models.training import Facts
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.sketches import FileSketches, hashes_per_file
-from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedMoments, Grouping
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.columns import ColumnMoments, ColumnProfile
+from streamclf.summaries.moments import GroupedMoments, Grouping
 from streamclf.summaries.table_sample import SampledRows
 
 _CELL_BYTES = 6000  # the objects around a cell's arrays, in each copy of a summary together

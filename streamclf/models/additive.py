@@ -15,7 +15,7 @@ from streamclf.summaries.scores import ArraySums
 
 if TYPE_CHECKING:
     from streamclf.blocks.block import FeatureBlock
-    from streamclf.features.attribution import FeatureColumns
+    from streamclf.features.encoder import FeatureColumns
     from streamclf.models.examples import Examples
 
 # Given x and two classes, each a number or one for each row: what every column adds to the first

@@ -18,8 +18,7 @@ from streamclf.stored_keys import StoredKeys
 
 if TYPE_CHECKING:
     from streamclf.blocks.block import FeatureBlock
-    from streamclf.features.attribution import FeatureColumns
-    from streamclf.features.encoder import Encoder
+    from streamclf.features.encoder import Encoder, FeatureColumns
     from streamclf.features.labels.classes import Classes
     from streamclf.features.options import SparseUse
     from streamclf.models.training import Training

@@ -142,7 +142,7 @@ class Parts(Protocol):
 class Services(Protocol):
     """The memory budget, task runner and warnings that a model may use while it fits."""
 
-    slots: int  # tasks that run at once, over all processes
+    concurrency: int  # tasks that run at once, over all processes
     threads: int  # those of them that share one process, and its memory
     distributed: bool  # whether tasks run in other processes
     local_cores: int  # for work between passes, in the job's own process

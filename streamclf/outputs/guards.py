@@ -9,8 +9,8 @@ from functools import cache
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.outputs.manifest import MANIFEST_NAME, is_manifest
 from streamclf.sources.files import globs
+from streamclf.sources.files.formats import CATALOG_SCHEME
 from streamclf.sources.files.record import RECORD_NAME
-from streamclf.sources.files.table_marks import CATALOG_SCHEME
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from streamclf.arrays import Json
 from streamclf.errors import StreamclfError, TransientError
 from streamclf.stores import file_operations as files
-from streamclf.stores.faults import is_passing
+from streamclf.stores.faults import is_transient
 from streamclf.stores.locations import Location, attempt
 
 LOCK_NAME = "lock"
@@ -100,7 +100,7 @@ class Lease:
         try:
             self._file.fs.pipe_file(self._file.path, self._terms(), mode="create")
         except (OSError, ValueError, NotImplementedError) as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             if not self._holder():  # the store knows no conditional write
                 self._file.fs.pipe_file(self._file.path, self._terms())

@@ -21,7 +21,7 @@ from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
 from streamclf.outputs.zarr_encoding import ZarrColumn, ZarrSurvey, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
-from streamclf.sources.sizes import give_back
+from streamclf.sources.sizes import release_unused_memory
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
@@ -89,7 +89,7 @@ class _ChunkWriter:
         require_open(self.writer.run, self.writer.output)
         batches = [batch for span in spans for batch in self._read(span)]
         table = pa.Table.from_batches(batches, self.writer.schema)
-        give_back(self.writer.task_bytes)
+        release_unused_memory(self.writer.task_bytes)
         staged = {}
         for position, column in enumerate(self.columns):
             data = self._encode(column, table.column(position))

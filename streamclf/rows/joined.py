@@ -13,8 +13,7 @@ import pyarrow as pa
 from dask.task_spec import List, Task
 
 from streamclf.errors import DataError
-from streamclf.sources.contract import Batch, Catalog, Column, Mapper, Request, Shard
-from streamclf.sources.deferred import Deferred
+from streamclf.sources.contract import Batch, Catalog, Column, Deferred, Mapper, Request, Shard
 from streamclf.sources.memory import MATRIX_COLUMN
 
 _CHANGED = "X or y changed between two passes. Make it repeatable, or persist it."

@@ -17,8 +17,7 @@ import pyarrow as pa
 from dask.utils import parse_bytes
 
 from streamclf.errors import DataError
-from streamclf.expressions.expression import Expression
-from streamclf.expressions.faults import Faults, WithFaults, fault_warnings
+from streamclf.expressions.expression import Expression, Faults, WithFaults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_missing, is_number
 from streamclf.rows.joined import JoinedCatalog
@@ -73,10 +72,10 @@ class Scan:
             catalog = open_files(source, mapper, fitted, data.where, data.table_version, memory)
         for column in (catalog.columns.get(name) for name in fitted.literal):
             if column and isinstance(column.meaning, Period):
-                catalog.amend(column.meant(None))
+                catalog.amend(column.with_meaning(None))
         for column in map(catalog.columns.get, {*fitted.columns} - {*fitted.text_keys}):
             if column and isinstance(column.meaning, ClassLabel):  # the model knows its numbers
-                catalog.amend(column.meant(replace(column.meaning, read_as="stored")))
+                catalog.amend(column.with_meaning(replace(column.meaning, read_as="stored")))
         if data.arrays:
             catalog = JoinedCatalog(catalog, data.arrays, runtime.mapper("Counting"))
         for name in fitted.text_keys:
@@ -190,12 +189,12 @@ class Scan:
         yield from fault_warnings(self.faults)
 
     def _task_count(self, shards: int, shard_bytes: float, summary_bytes: int) -> int:
-        slots = self.runtime.slots
+        at_once = self.runtime.concurrency
         worthwhile = int(shards * shard_bytes / (16 * max(summary_bytes, 1)))
         waiting = math.log2(max(shards, 1))  # summaries that wait for a neighbour
         if (MERGE_COPIES + waiting) * summary_bytes > self.runtime.budget.task_bytes / 2:
             worthwhile = 0
-        return max(1, min(shards, max(1, worthwhile // slots) * slots))
+        return max(1, min(shards, max(1, worthwhile // at_once) * at_once))
 
     def job(self, command: str, options: Any) -> str | None:
         """Names this work on these very files, so that it can be found done, or resumed."""

@@ -16,7 +16,7 @@ from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
-from streamclf.features.labels.class_matching import ClassMatcher
+from streamclf.features.labels.classes import ClassMatcher
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Batch
@@ -95,14 +95,14 @@ class Target:
         label_columns = [bound] if isinstance(bound, str) else bound.columns
         for column in map(catalog.columns.get, [*label_columns, weight or "", group or ""]):
             if column and (meaning := only_value_of(column.stored_type)):
-                catalog.amend(column.meant(meaning))
+                catalog.amend(column.with_meaning(meaning))
         for column in filter(None, map(catalog.columns.get, label_columns)):
             if column.label_problem:
                 raise DataError(column.label_problem)
             if isinstance(said := column.meaning, ClassLabel):
                 wants_numbers = classes is not None and values.is_number(classes.type)
                 if said.read_as == "stored" or (wants_numbers and column.name == bound):
-                    catalog.amend(column.meant(replace(said, read_as="numbers")))
+                    catalog.amend(column.with_meaning(replace(said, read_as="numbers")))
         if weight is not None and not values.is_number(catalog.column(weight, "--weight").type):
             found = catalog.columns[weight].type
             raise DataError(f"--weight needs numbers, but {weight!r} holds {found}. Convert it.")
@@ -168,7 +168,7 @@ class Target:
         if self.group is None or not by_group:
             return scramble(batch.identities(), self.seed)
         groups, indices = values.factorise(batch.table.column(self.group))
-        texts = values.spelt(groups, self.spellings.get(self.group, ())).to_pylist()
+        texts = values.as_spelled(groups, self.spellings.get(self.group, ())).to_pylist()
         digests = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)
         return scramble(np.frombuffer(b"".join(digests), "<u8"), self.seed).take(indices)
 
@@ -239,7 +239,7 @@ def as_spelt(keys: pa.Array, spellings: values.Spellings) -> pa.Array:
     if not spellings:
         return keys
     distinct, indices = values.factorise(keys)
-    return values.spelt(distinct, spellings).cast(pa.string()).take(indices)
+    return values.as_spelled(distinct, spellings).cast(pa.string()).take(indices)
 
 
 def column_or_expression(label: str, columns: Collection[str]) -> str | Expression:

@@ -20,7 +20,7 @@ from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.machine import machine_memory
 from streamclf.runtime.peers import WorkerPeers
 from streamclf.runtime.tasks import PYTHON, require_version
-from streamclf.sources.deferred import Deferred
+from streamclf.sources.contract import Deferred
 from streamclf.stores.redaction import redact_url
 from streamclf.version import build
 

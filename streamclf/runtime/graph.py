@@ -10,8 +10,7 @@ from dask.tokenize import normalize_token
 from streamclf.arrays import Array
 from streamclf.runtime import tasks
 from streamclf.runtime.tasks import Sealed, merged
-from streamclf.sources.contract import Shard
-from streamclf.sources.deferred import Deferred
+from streamclf.sources.contract import Deferred, Shard
 
 
 class _Nodes(dict[Any, Any]):

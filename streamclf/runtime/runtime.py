@@ -19,8 +19,7 @@ from streamclf.runtime.graph import TaskGraph, is_computed
 from streamclf.runtime.machine import machine_memory, usable_cores
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.tasks import run_length
-from streamclf.sources.contract import Mapper
-from streamclf.sources.deferred import Deferred
+from streamclf.sources.contract import Deferred, Mapper
 from streamclf.sources.memory import MemoryCatalog
 
 T = TypeVar("T")
@@ -65,7 +64,7 @@ class Runtime:
         self, backend: Backend, memory_limit: int | None, progress: Progress, small: bool = False
     ) -> None:
         self._backend, self._small = backend, small and not backend.distributed
-        self.slots, self.distributed = backend.concurrency, backend.distributed
+        self.concurrency, self.distributed = backend.concurrency, backend.distributed
         self.budget = MemoryBudget(memory_limit or backend.memory, backend.threads)
         self.progress, self.peers = progress, backend.peers
 
@@ -105,9 +104,9 @@ class Runtime:
         amounts = [amount or 0 for amount in rows] if rows and counted else [1] * len(items)
         # Cores that no task would use go to BLAS, unless its threads would cost more than the work.
         spare = not self.distributed and sum(amounts) >= _ROWS_FOR_BLAS_THREADS
-        blas_threads = max(1, self.slots // len(items)) if spare else 1
+        blas_threads = max(1, self.concurrency // len(items)) if spare else 1
         # Small data is cut into several counted items only if the work is worth a thread pool.
-        shared_out = counted and len(items) > 1 and self.slots > 1
+        shared_out = counted and len(items) > 1 and self.concurrency > 1
         with self.progress.stage(title, sum(amounts), "rows" if counted else "tasks") as advance:
             if self._small and not shared_out and not any(map(is_computed, items)):
                 function = tasks.SharedFunction.of(title, work, blas_threads)
@@ -121,7 +120,7 @@ class Runtime:
             graph = TaskGraph(title, work, items, amounts, blas_threads, length, as_lists=not merge)
             if not merge:
                 return _members(run(graph, advance), length)[: len(items)]
-            wide = self.distributed and len(items) > self.slots
+            wide = self.distributed and len(items) > self.concurrency
             graph.merge_results(_CLUSTER_FAN_IN if wide else 2)
             return run(graph, advance)
 

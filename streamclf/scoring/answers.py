@@ -16,15 +16,15 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.errors import StreamclfWarning
-from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
+from streamclf.expressions.expression import Faults, counting_faults, fault_warnings
 from streamclf.features.encoder import Encoder
 from streamclf.fitted.model import FittedModel
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
-from streamclf.runtime.lazy_array import lazy_array
+from streamclf.runtime.graph import lazy_array
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.scoring.matching import check_columns, reading
+from streamclf.scoring.matching import check_columns, encoder_for
 from streamclf.scoring.scorer import ScoredBatch, Scorer, start_scoring
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.memory import MemoryCatalog
@@ -115,7 +115,7 @@ def transform(model: FittedModel, data: Selection, execution: RunOptions, log: J
     """Return the feature matrix φ(X). It is sparse if φ has hashed or sparse features."""
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
-        encoder = reading(model.encoder, scan)
+        encoder = encoder_for(model.encoder, scan)
         check_columns(encoder.layout, scan, log)
         row_values = encoder.layout.row_values(0 if encoder.slots else encoder.width)
         shards = scan.shards(encoder.layout.columns, row_values, _CHUNK_VALUES // row_values + 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamclf.expressions.faults import counting_faults
+from streamclf.expressions.expression import counting_faults
 from streamclf.features.layout import Layout
 from streamclf.features.steps.derived import Derived
 from streamclf.features.steps.numbers import Numeric

@@ -16,10 +16,10 @@ from streamclf.blocks.raw import ratio
 from streamclf.errors import listing
 from streamclf.features.steps.bins import Binned
 from streamclf.fitted.model import FittedModel
-from streamclf.scoring.watch import LEVEL_CELLS, Watch
+from streamclf.scoring.drift_monitor import LEVEL_CELLS, DriftMonitor
 from streamclf.sources.files.hive import keys_in
-from streamclf.summaries.column_sums import ColumnSums
-from streamclf.summaries.slot_usage import EMPTY, ROWS, UNSEEN
+from streamclf.summaries.columns import ColumnSums
+from streamclf.summaries.unweighted import EMPTY, ROWS, UNSEEN
 
 # A column is reported only if it has changed by this much more than sampling error explains.
 _MEAN_SHIFT = 0.25  # in standard deviations of the training rows
@@ -48,7 +48,7 @@ class Drift:
         self,
         model: FittedModel,
         sums: ColumnSums,
-        monitor: Watch | None = None,
+        monitor: DriftMonitor | None = None,
         sliced_by: Collection[str] = (),
     ) -> None:
         # Partition keys and the columns of --by are expected to differ from training, as are
@@ -57,7 +57,7 @@ class Drift:
         for step in model.encoder.layout.derived:
             if varying.intersection(step.columns):
                 varying.add(step.name)
-        compare = partial(_Comparison, model, sums, monitor or Watch.of(model), varying)
+        compare = partial(_Comparison, model, sums, monitor or DriftMonitor.of(model), varying)
         ways = [compare(unweighted=False)]
         if model.unweighted:
             ways.append(compare(unweighted=True))
@@ -95,7 +95,7 @@ class _Comparison:
         self,
         model: FittedModel,
         sums: ColumnSums,
-        monitor: Watch,
+        monitor: DriftMonitor,
         varying: set[str],
         unweighted: bool,
     ) -> None:

@@ -23,7 +23,7 @@ def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
     return first if first.length else None
 
 
-def reading(encoder: Encoder, scan: Scan) -> Encoder:
+def encoder_for(encoder: Encoder, scan: Scan) -> Encoder:
     """Return the encoder for this data, with its vector column renamed if that is needed.
 
     A matrix has no column name. So a model fitted on a matrix reads the data's only vector column,

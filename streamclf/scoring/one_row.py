@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.clock import read_time
-from streamclf.expressions.faults import counting_faults, fault_warnings
+from streamclf.expressions.expression import counting_faults, fault_warnings
 from streamclf.features.plain_rows import PlainRows, Row
 from streamclf.features.values import is_number
 from streamclf.fitted.footprint import hold_model

@@ -26,7 +26,7 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import RunOptions, Runtime, start
-from streamclf.scoring.matching import check_columns, reading
+from streamclf.scoring.matching import check_columns, encoder_for
 from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.sizes import held_bytes
 
@@ -59,7 +59,7 @@ class Scorer:
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
         """Check that the data has the model's columns, and size the predictor to the memory."""
-        encoder = reading(model.encoder, scan)
+        encoder = encoder_for(model.encoder, scan)
         check_columns(encoder.layout, scan, log)
         if notice := model.predictor.notice():
             scan.runtime.progress.tell(notice)
@@ -88,7 +88,7 @@ class Scorer:
         if block is not None and any(rows):
             # Scoring in blocks costs far more than reading, so the rows are dealt out evenly, in
             # shards of at most four blocks.
-            total, at_once = sum(rows), scan.runtime.slots
+            total, at_once = sum(rows), scan.runtime.concurrency
             rounds = math.ceil(total / (4 * at_once * block))
             share = math.ceil(total / (at_once * rounds))
             most_rows = min(most_rows, max(256, share))

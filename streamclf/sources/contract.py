@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, scramble
 from streamclf.errors import DataError, suggestion
-from streamclf.features.values import Spellings, decoded, spelt
+from streamclf.features.values import Spellings, as_spelled, decoded
 from streamclf.sources.meanings import Meaning
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Column:
         """The type of the column when it is requested with the suffix `AS_WRITTEN`."""
         return self.meaning.written if self.meaning else pa.string()
 
-    def meant(self, meaning: Meaning | None) -> Column:
+    def with_meaning(self, meaning: Meaning | None) -> Column:
         """This column with its stored values read under that meaning, or as stored for None."""
         stored = self.stored_type
         if meaning is None or pa.types.is_null(stored):
@@ -186,7 +186,7 @@ def _values(name: str, columns: Mapping[str, Column], table: pa.RecordBatch) -> 
     stored, meaning = table.column(column.name), column.meaning
     if name == column.name:
         return meaning.of(stored) if meaning else stored
-    return stored if meaning else spelt(decoded(stored), column.spellings)
+    return stored if meaning else as_spelled(decoded(stored), column.spellings)
 
 
 @dataclass(frozen=True)

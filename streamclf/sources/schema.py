@@ -36,7 +36,7 @@ def columns_of(schema: pa.Schema) -> dict[str, Column]:
         problem = f"There are two columns named {name!r}. Rename one." if name in columns else None
         parent = path[0] if len(path) > 1 else None
         column = Column(name, kind, problem, path[0] in index, parent)
-        columns[name] = column.meant(meaning) if meaning else column
+        columns[name] = column.with_meaning(meaning) if meaning else column
     return columns
 
 

@@ -16,7 +16,7 @@ _PROSE_WEIGHT, _NAME_BYTES = 8, 32  # shorter values are taken for names, which 
 _LISTS = (pa.ListType, pa.LargeListType)
 
 
-def give_back(task_bytes: int | None) -> None:
+def release_unused_memory(task_bytes: int | None) -> None:
     """Return Arrow's freed memory to the system. That is slow, so only tasks short of memory do."""
     if task_bytes is not None and task_bytes < _TIGHT_BYTES:
         pa.default_memory_pool().release_unused()

@@ -80,7 +80,7 @@ def is_store_fault(error: BaseException) -> bool:
     return isinstance(error, OSError) or is_bad_request or bool(libraries & _STORE_LIBRARIES)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether a fault is transient, so that the same request may work in a moment."""
     chain = list(_causes(error)) if is_store_fault(error) else []
     if any("Certificate" in type(e).__name__ or "CERTIFICATE_VERIFY" in str(e) for e in chain):
@@ -102,7 +102,7 @@ def is_transient_status(status: int) -> bool:
 def is_absence(error: BaseException) -> bool:
     """Whether the store answered that there is no such file."""
     absent = isinstance(error, FileNotFoundError | NotADirectoryError) or _http_status(error) == 404
-    return absent and not is_passing(error) and not is_denial(error)
+    return absent and not is_transient(error) and not is_denial(error)
 
 
 def reason(error: BaseException, secrets: Iterable[str] = ()) -> str:

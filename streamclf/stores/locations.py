@@ -115,24 +115,24 @@ def without_retries() -> Iterator[None]:
 def explain(error: BaseException, location: Location, doing: str) -> StreamclfError:
     """The error to raise for a store's fault that will not be retried."""
     cause = f"Cannot {doing} {location}: {faults.reason(error)}."
-    if faults.is_passing(error):
+    if faults.is_transient(error):
         return TransientError(f"{cause} Run the same command again when the store is back.")
     return DataError(f"{cause} {faults.remedy(error, location.is_local)}".rstrip())
 
 
 def retried(
-    action: Callable[[], T], is_passing: Callable[[BaseException], bool] = faults.is_passing
+    action: Callable[[], T], is_transient: Callable[[BaseException], bool] = faults.is_transient
 ) -> T:
     """Repeat an action with back-off while its fault is transient, and raise the last fault."""
     try:
         return action()
     except Exception as error:
-        if not (is_passing(error) and (seconds := _retry_seconds())):
+        if not (is_transient(error) and (seconds := _retry_seconds())):
             raise
     import tenacity  # only after a fault, as it is slow to import
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_passing),
+        retry=tenacity.retry_if_exception(is_transient),
         wait=tenacity.wait_random_exponential(_FIRST_PAUSE, min(8, seconds / 4)),
         stop=tenacity.stop_after_delay(seconds),
         reraise=True,
@@ -177,7 +177,7 @@ def _open_store(url: str) -> Any:
     try:
         return fsspec.core.url_to_fs(url, **chosen)
     except Exception as error:  # some stores connect at once, and each raises its own errors
-        kind = TransientError if faults.is_passing(error) else DataError
+        kind = TransientError if faults.is_transient(error) else DataError
         reason = faults.reason(error, secrets_of_url(url))
         raise kind(f"Cannot open {shown}: {reason}. Check the URL.") from None
 

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamclf import NaiveBayesClassifier, StreamclfWarning, UsageError
-from streamclf.expressions.expression import parse_value
-from streamclf.expressions.faults import counting_faults
+from streamclf.expressions.expression import counting_faults, parse_value
 
 N, NAN, INF = None, math.nan, math.inf
 LATE = datetime(2024, 3, 1, 23, 30, tzinfo=UTC)

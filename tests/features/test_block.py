@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamclf.blocks.block import FeatureBlock
-from streamclf.blocks.gram import Gram, quadratic_form
+from streamclf.blocks.block import ColumnSubset, FeatureBlock, Gram, quadratic_form
 from streamclf.blocks.sparse import Sparse
-from streamclf.blocks.subset import ColumnSubset
 
 
 def transpose_dot(x, residuals):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamclf import DataError, LimitError, UsageError, load, read
 from streamclf import LeastSquaresClassifier as Squares
-from streamclf.api.loading import estimator_class
+from streamclf.api.estimators import estimator_class
 from streamclf.features.steps import levels
 from streamclf.features.steps.bins import quantile_edges
 from streamclf.models.table import MODELS

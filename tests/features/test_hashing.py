@@ -11,8 +11,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 from streamclf import DataError, LDAClassifier, LimitError, NaiveBayesClassifier, UsageError, load
 from streamclf.features.layout import Layout
-from streamclf.features.steps.hashing import Hashed, default_bits
-from streamclf.features.steps.text import Text
+from streamclf.features.steps.hashing import Hashed, Text, default_bits
 
 PRIME, WORD = 0x100000001B3, 2**64
 

@@ -28,8 +28,7 @@ from streamclf import (
     read,
 )
 from streamclf.sources.contract import Request
-from streamclf.sources.memory import MemoryCatalog, to_table
-from streamclf.sources.sparse import as_vectors
+from streamclf.sources.memory import MemoryCatalog, as_vectors, to_table
 from tests.tables import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")

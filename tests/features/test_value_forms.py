@@ -15,8 +15,7 @@ from streamclf import DataError, LeastSquaresClassifier, NaiveBayesClassifier, T
 from streamclf.expressions.expression import parse_value
 from streamclf.features.steps.bins import Binned, choose_edges
 from streamclf.features.steps.derived import Derived
-from streamclf.features.steps.hashing import Hashed
-from streamclf.features.steps.text import Text
+from streamclf.features.steps.hashing import Hashed, Text
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 PRICES = np.arange(1, 601) / 100

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamclf import StreamclfError, load
-from streamclf.api.loading import estimator_class
+from streamclf.api.estimators import estimator_class
 from streamclf.models.table import MODELS
 from streamclf.options import check_choice, check_count, check_number, check_switch, flag
 from tests.tables import mixed_frame

@@ -14,7 +14,7 @@ from streamclf.api.inputs import interpret
 from streamclf.errors import DataError
 from streamclf.models.table import MODELS
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.runtime.sealed import Sealed
+from streamclf.runtime.tasks import Sealed
 from tests.tables import mixed_frame, write
 
 FRAME = mixed_frame(300, classes=2)[["a", "b", "y"]]
@@ -51,7 +51,7 @@ def test_fits_inside_the_tasks_of_a_single_thread_end(file):
 
     def slots():
         with start(RunOptions(), interpret(large).data.source) as runtime:
-            return runtime.distributed, runtime.slots
+            return runtime.distributed, runtime.concurrency
 
     x, large = FRAME[["a", "b"]], np.zeros((600_000, 1))
     with in_process(1) as cluster, Client(cluster) as client:

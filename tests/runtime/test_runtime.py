@@ -21,9 +21,8 @@ from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.runtime import tasks
 from streamclf.runtime.graph import TaskGraph
 from streamclf.runtime.progress import Progress
-from streamclf.runtime.runs import run_length
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.runtime.sealed import Sealed
+from streamclf.runtime.tasks import Sealed, run_length
 from streamclf.sources.memory import MemoryCatalog
 from tests.tables import mixed_frame, write
 

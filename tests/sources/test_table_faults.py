@@ -15,8 +15,8 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from streamclf import DataError, TransientError
-from streamclf.sources.tables.iceberg_stores import StoreIO
-from streamclf.sources.tables.log_faults import is_passing
+from streamclf.sources.tables.iceberg_metadata import StoreIO
+from streamclf.sources.tables.snapshot import is_transient
 from streamclf.stores.file_operations import read_bytes
 from tests.sources.lakes import Delta, Iceberg, rows
 from tests.sources.test_tables import opened, ours
@@ -142,7 +142,7 @@ def test_a_rest_catalog_that_is_down_is_retried(path, serve, tmp_path, monkeypat
     ],
 )
 def test_faults_that_only_their_text_tells_apart(error, passes):
-    assert is_passing(error) is passes
+    assert is_transient(error) is passes
 
 
 def test_a_store_that_its_catalog_signs_for_can_be_sent_to_a_worker(s3, serve):

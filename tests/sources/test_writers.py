@@ -21,7 +21,7 @@ import zarr
 
 from streamclf import DataError, LeastSquaresClassifier, load, read
 from streamclf.expressions.clock import wall_clock
-from streamclf.features.steps.calendar import time_part
+from streamclf.features.steps.levels import time_part
 from tests.sources import reading
 from tests.sources.lakes import Delta, Iceberg
 

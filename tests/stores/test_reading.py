@@ -10,7 +10,7 @@ import zarr
 from fsspec.implementations.ftp import FTPFileSystem
 
 from streamclf.errors import DataError, TransientError
-from streamclf.stores.folders import FolderCache
+from streamclf.stores.file_operations import FolderCache
 from streamclf.stores.locations import Location
 from tests.sources.reading import catalog_of, read, write
 from tests.stores.s3 import running_s3

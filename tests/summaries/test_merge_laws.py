@@ -23,7 +23,7 @@ import streamclf
 from streamclf.blocks.block import FeatureBlock
 from streamclf.blocks.raw import RawBlock
 from streamclf.blocks.sparse import Sparse
-from streamclf.expressions.faults import WithFaults
+from streamclf.expressions.expression import WithFaults
 from streamclf.features.steps.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
@@ -43,15 +43,12 @@ from streamclf.models.sample import _sample
 from streamclf.models.tree.binning_kernels import BINS
 from streamclf.models.tree.bins import ValueSample
 from streamclf.models.tree.growing import NodeSummaries
-from streamclf.summaries.column_sums import ColumnSums
-from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import Grouping
-from streamclf.summaries.moments_builder import MomentsBuilder
+from streamclf.summaries.columns import ColumnMoments, ColumnSums, SlotMoments
+from streamclf.summaries.moments import Grouping, MomentsBuilder
 from streamclf.summaries.order import BitPrefix
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
-from streamclf.summaries.slot_moments import SlotMoments
 from streamclf.summaries.table_sample import TableSample
 from streamclf.summaries.tally import Tally
 from streamclf.summaries.top_k import TopK

@@ -13,8 +13,8 @@ from streamclf.blocks.raw import RawBlock
 from streamclf.errors import DataError
 from streamclf.features.layout import Layout
 from streamclf.features.steps.numbers import Numeric
-from streamclf.summaries import moments_builder
-from streamclf.summaries.groups import Grouping
+from streamclf.summaries import moments as moments_builder
+from streamclf.summaries.moments import Grouping
 
 ROWS = 1003
 TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]

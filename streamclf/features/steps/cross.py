@@ -83,12 +83,16 @@ class Cross(Categorical):
         return texts, indices
 
     @property
-    def spelt(self) -> Mapping[str, Spellings]:
-        return {name: known for part in self.crossed for name, known in part.spelt.items()}
+    def column_spellings(self) -> Mapping[str, Spellings]:
+        return {
+            name: known for part in self.crossed for name, known in part.column_spellings.items()
+        }
 
-    def knowing(self, spellings: Mapping[str, Spellings]) -> Cross:
+    def with_spellings(self, spellings: Mapping[str, Spellings]) -> Cross:
         met = self.parts_with_levels
-        return replace(self, crossed=tuple(replace(p.knowing(spellings), levels=()) for p in met))
+        return replace(
+            self, crossed=tuple(replace(p.with_spellings(spellings), levels=()) for p in met)
+        )
 
     def level_name(self, level: str | None) -> str:
         named = zip(self.crossed, _pieces(level), strict=True)

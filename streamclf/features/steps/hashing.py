@@ -79,10 +79,10 @@ class Hashed(HashingStep):
     use = "hashed"
 
     @property
-    def spelt(self) -> Mapping[str, Spellings]:
+    def column_spellings(self) -> Mapping[str, Spellings]:
         return {self.column: self.spellings}
 
-    def knowing(self, spellings: Mapping[str, Spellings]) -> Hashed:
+    def with_spellings(self, spellings: Mapping[str, Spellings]) -> Hashed:
         known = dict(spellings.get(self.column, ())) | dict(self.spellings)
         return replace(self, spellings=tuple(sorted(known.items())))
 

@@ -93,7 +93,11 @@ class Categorical(ColumnStep):
         return max_levels
 
     def with_forms(self, by_column: Mapping[str, forms.Form]) -> Categorical:
-        return replace(self, form=by_column[self.column]) if self.spelt or self.time_part else self
+        return (
+            replace(self, form=by_column[self.column])
+            if self.column_spellings or self.time_part
+            else self
+        )
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         named = zip([*self.levels, ...], self.level_names, strict=False)
@@ -181,13 +185,13 @@ class Categorical(ColumnStep):
         return replace(learned, spellings=spellings, pooled_share=share)
 
     @property
-    def spelt(self) -> Mapping[str, values.Spellings]:
+    def column_spellings(self) -> Mapping[str, values.Spellings]:
         is_plain = type(self) is Categorical and not (self.time_part or self.literal)
         return {self.column: self.spellings} if is_plain else {}
 
-    def knowing(self, spellings: Mapping[str, values.Spellings]) -> Categorical:
+    def with_spellings(self, spellings: Mapping[str, values.Spellings]) -> Categorical:
         known = {*self.levels, *dict(self.spellings)}
-        met = spellings.get(self.column, ()) if self.spelt else ()
+        met = spellings.get(self.column, ()) if self.column_spellings else ()
         more = [pair for pair in met if pair[0] not in known or pair[1] in known]
         return replace(self, spellings=tuple(sorted((dict(more) | dict(self.spellings)).items())))
 

@@ -136,11 +136,11 @@ class ColumnStep(Step):
         return self
 
     @property
-    def spelt(self) -> Mapping[str, Spellings]:
+    def column_spellings(self) -> Mapping[str, Spellings]:
         """The columns that the step matches by text, each with its known hive spellings."""
         return {}
 
-    def knowing(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
+    def with_spellings(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
         """A copy that also uses these hive spellings, for values that are new to it."""
         return self
 

@@ -19,6 +19,7 @@ from streamclf.decisions.thresholds import (
 )
 from streamclf.features.encoder import STEPS, Encoder
 from streamclf.features.labels.classes import Classes
+from streamclf.fitted.drift_baseline import UnweightedProfile
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
@@ -26,13 +27,10 @@ from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import predictor_class
 from streamclf.rows.sketches import RowSketch, hashes_per_file
 from streamclf.stored_keys import StoredKeys
-from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.deciles import Deciles
-from streamclf.summaries.groups import GroupedMoments
-from streamclf.summaries.moments import Moments
-from streamclf.summaries.profile import ColumnProfile
-from streamclf.summaries.slot_usage import SlotUsage
-from streamclf.summaries.unweighted import UnweightedProfile
+from streamclf.summaries.columns import ColumnMoments, ColumnProfile
+from streamclf.summaries.moments import GroupedMoments, Moments
+from streamclf.summaries.quantiles import Deciles
+from streamclf.summaries.unweighted import SlotUsage
 
 _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
 _SETTINGS = StoredKeys(

@@ -19,9 +19,9 @@ from streamclf.features.labels.classes import Classes
 from streamclf.models.contract import Predictor
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import Target
+from streamclf.scoring.quality import BINS
 from streamclf.sources.contract import Shard
 from streamclf.summaries.outcomes import log_losses
-from streamclf.summaries.ranking import BINS
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums
 

@@ -22,8 +22,8 @@ from streamclf.models.training import Summary
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import NULL_LABEL, Target
-from streamclf.scoring.repeats import fitted_rows_in, refuse_rewritten_rows
 from streamclf.scoring.scorer import Scorer
+from streamclf.scoring.training_rows import fitted_rows_in, refuse_rewritten_rows
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries import order
 from streamclf.summaries.columns import ColumnMoments

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, is_identity, scramble
 from streamclf.blocks.block import FeatureBlock, OneHot
-from streamclf.expressions.faults import counting_faults
+from streamclf.expressions.expression import counting_faults
 from streamclf.features.steps.cross import Cross
 from streamclf.features.steps.derived import Derived
 from streamclf.features.steps.step import SparseStep

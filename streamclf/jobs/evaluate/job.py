@@ -22,13 +22,13 @@ from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import LABEL_COLUMN, NULL_LABEL, ZERO_WEIGHT, Target
 from streamclf.runtime.runtime import RunOptions
+from streamclf.scoring import quality as ranking
 from streamclf.scoring.drift import Drift
-from streamclf.scoring.repeats import fitted_rows_in
+from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
+from streamclf.scoring.quality import ALL_BINS, BIN_BYTES, BINS
 from streamclf.scoring.scorer import Scorer, check_top, start_scoring
-from streamclf.scoring.watch import Watch, no_sums
-from streamclf.summaries import ranking
+from streamclf.scoring.training_rows import fitted_rows_in
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
-from streamclf.summaries.ranking import ALL_BINS, BIN_BYTES, BINS
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
 _CURVE_POINTS = 100
@@ -113,7 +113,7 @@ def _gates(model: FittedModel, metrics: Metrics, asked: EvaluateOptions) -> Gate
     if not asked.require:
         return Gates.parse((), {})
     sums, layout = OutcomeSums.empty(len(model.classes)), model.encoder.layout
-    of_slice = metrics.figures(sums) | {"drift": Drift(model, no_sums(layout)).figures()}
+    of_slice = metrics.figures(sums) | {"drift": Drift(model, empty_column_sums(layout)).figures()}
     del of_slice["classes"]
     blank = of_slice | dict.fromkeys(("training_rows", "passes", "seconds"), 0)
     blank["dropped"] = dict.fromkeys((NULL_LABEL, ZERO_WEIGHT), 0)
@@ -141,7 +141,7 @@ class _Passes:
         slicing = None if asked.by is None else Slicing.of(scan, asked.by, cells, model)
         positive = metrics.classes.positive if asked.ranks else None
         self._scan, self.count = scan, 0
-        monitor = Watch.of(model)
+        monitor = DriftMonitor.of(model)
         self._task = EvaluationTask(
             scorer, monitor, target, positive, slicing, fitted_rows, asked.top
         )
@@ -185,7 +185,7 @@ class _Passes:
 
 
 def _figures(model: FittedModel, metrics: Metrics, found: EvaluationSums) -> dict[SliceKey, Json]:
-    unknown_classes, monitor = sorted(found.outcomes[ALL].unknown_classes), Watch.of(model)
+    unknown_classes, monitor = sorted(found.outcomes[ALL].unknown_classes), DriftMonitor.of(model)
     by = found.slicing.columns if found.slicing else ()
     return {
         key: metrics.figures(sums.over(unknown_classes))

@@ -16,7 +16,7 @@ from streamclf.blocks.raw import RawBlock
 from streamclf.decisions.nearest import largest_first
 from streamclf.decisions.thresholds import margins as margins_of
 from streamclf.errors import DataError, listing
-from streamclf.expressions.faults import counting_faults
+from streamclf.expressions.expression import counting_faults
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import factorise, texts_of
 from streamclf.fitted.provenance import FittedRowFinder
@@ -24,12 +24,12 @@ from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
 from streamclf.learning.sampling import sample_keys
 from streamclf.rows.scan import batches_of
 from streamclf.rows.target import NULL_LABEL, LabelledBatch, Target
+from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
+from streamclf.scoring.quality import ALL_BINS, BINS
 from streamclf.scoring.scorer import ScoredBatch, Scorer
-from streamclf.scoring.watch import Watch, no_sums
 from streamclf.sources.contract import Batch, Shard
-from streamclf.summaries.column_sums import ColumnSums
+from streamclf.summaries.columns import ColumnSums
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of, of_truth
-from streamclf.summaries.ranking import ALL_BINS, BINS
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.table_sample import TableSample
 
@@ -91,7 +91,7 @@ class EvaluationTask:
     """Sums some shards. With `grids`, it only bins those slices' scores again, more finely."""
 
     scorer: Scorer
-    monitor: Watch
+    monitor: DriftMonitor
     target: Target
     positive: int | None
     slicing: Slicing | None
@@ -156,7 +156,9 @@ class _SumsBuilder:
         if self._waiting:
             self._sum_waiting()
         sums = dict.fromkeys(self._unlabelled, OutcomeSums.empty(len(self._classes)))
-        columns = dict.fromkeys(self._unlabelled, no_sums(self._task.scorer.encoder.layout))
+        columns = dict.fromkeys(
+            self._unlabelled, empty_column_sums(self._task.scorer.encoder.layout)
+        )
         counts = (self._dropped, self._unseen, self._training_rows, self._sample)
         return self._evaluation.merge(
             EvaluationSums(None, sums, columns | self._columns, {}, *counts)

@@ -23,7 +23,7 @@ from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
 from streamclf.runtime.budget import PROCESS_BYTES
 from streamclf.runtime.runtime import RunOptions, start
-from streamclf.summaries.groups import Grouping
+from streamclf.summaries.moments import Grouping
 
 
 def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Result:

@@ -10,7 +10,7 @@ from streamclf.features.choice import expand
 from streamclf.features.values import is_number
 from streamclf.fitted.model import FittedModel
 from streamclf.scoring import neighbours
-from streamclf.scoring.lists import ListColumns
+from streamclf.scoring.list_columns import ListColumns
 from streamclf.scoring.scorer import ScoredBatch, Scorer, no_probabilities
 from streamclf.sources.contract import AS_WRITTEN, Batch, Catalog, Column
 from streamclf.sources.meanings import ClassLabel
@@ -34,7 +34,7 @@ def kept_columns(patterns: Sequence[str], catalog: Catalog, model: FittedModel) 
     """Return the names to read for `--keep`. A glob takes a struct whole, without its leaves."""
     columns = catalog.columns
     found = expand(patterns, columns, "--keep")
-    known = model.encoder.layout.spelt
+    known = model.encoder.layout.column_spellings
     from_text = {name for name in known if known[name] or columns[name].spellings}
 
     def is_recast(column: Column) -> bool:

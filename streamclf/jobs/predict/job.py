@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Json
-from streamclf.expressions.faults import Faults, counting_faults, fault_warnings
+from streamclf.expressions.expression import Faults, counting_faults, fault_warnings
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.gates import Gates, passed
 from streamclf.jobs.predict.columns import (
@@ -30,12 +30,11 @@ from streamclf.runtime.runtime import RunOptions
 from streamclf.scoring import neighbours
 from streamclf.scoring.derived_columns import DerivedColumns
 from streamclf.scoring.drift import Drift
-from streamclf.scoring.lists import ListColumns
-from streamclf.scoring.running import start_scoring
-from streamclf.scoring.scorer import Scorer
-from streamclf.scoring.watch import Watch, no_sums
+from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
+from streamclf.scoring.list_columns import ListColumns
+from streamclf.scoring.scorer import Scorer, start_scoring
 from streamclf.sources.contract import Shard
-from streamclf.summaries.column_sums import ColumnSums
+from streamclf.summaries.columns import ColumnSums
 
 
 def predict(
@@ -77,7 +76,7 @@ def predict(
             plan = digest([shard.rows for shard in shards])
             receipts = output.begin(plan, len(shards), task_bytes)
             todo = [item for item in enumerate(shards) if item[0] not in receipts]
-            watch = Watch.of(model)
+            watch = DriftMonitor.of(model)
             work = partial(
                 _write_part,
                 scorer,
@@ -106,7 +105,7 @@ def _empty_result(model: FittedModel) -> Json:
 
 def _write_part(
     scorer: Scorer,
-    watch: Watch,
+    watch: DriftMonitor,
     keep: Sequence[str],
     derived: DerivedColumns,
     wanted: OutputColumns,
@@ -119,7 +118,7 @@ def _write_part(
     counts = np.zeros(len(scorer.classes) + 1, np.int64)  # abstentions first
     unseen: Counter[str] = Counter()
     visits = 0  # of rows to a k-NN model's partitions
-    sums = no_sums(scorer.encoder.layout)
+    sums = empty_column_sums(scorer.encoder.layout)
 
     def tables() -> Iterator[pa.RecordBatch]:
         nonlocal sums, visits
@@ -145,7 +144,10 @@ def _write_part(
 
 def _totals(model: FittedModel, receipts: Sequence[Json], log: JobLog) -> Json:
     """Add up the parts' receipts into the job's result, and warn of drift and faults."""
-    counts, sums = np.zeros(len(model.classes) + 1, np.int64), no_sums(model.encoder.layout)
+    counts, sums = (
+        np.zeros(len(model.classes) + 1, np.int64),
+        empty_column_sums(model.encoder.layout),
+    )
     unseen: Counter[str] = Counter()
     faults: Faults = Counter()
     for receipt in receipts:

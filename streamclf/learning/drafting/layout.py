@@ -107,7 +107,7 @@ def draft_features(
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
     derived = [step.zoned(lambda name: catalog.columns[name].type) for step in derived]
     layout = Layout(tuple(derived)).only(steps)
-    layout = layout.knowing(lambda name: catalog.columns[name].spellings)
+    layout = layout.with_spellings(lambda name: catalog.columns[name].spellings)
     if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:
         raise UsageError(
             f"--derive or --cross makes a feature of {listing(sorted(leaked))}, which gives the "

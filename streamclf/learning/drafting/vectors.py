@@ -12,8 +12,7 @@ from streamclf.arrays import Array
 from streamclf.errors import LimitError
 from streamclf.features.layout import Layout
 from streamclf.features.options import FeatureOptions
-from streamclf.features.steps.numbers import Numeric
-from streamclf.features.steps.spark_vectors import vector_lengths
+from streamclf.features.steps.numbers import Numeric, vector_lengths
 from streamclf.features.steps.sparse_vectors import COUNTS, PLAIN, SCALED, SparseVector
 from streamclf.features.values import is_spark_vector
 from streamclf.rows.scan import Scan

@@ -8,12 +8,11 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.features.layout import Layout
+from streamclf.fitted.drift_baseline import UnweightedProfile
 from streamclf.fitted.model import FittedModel
-from streamclf.summaries.deciles import CELLS, Deciles
-from streamclf.summaries.quantiles import Quantiles
-from streamclf.summaries.slot_usage import SlotUsage
+from streamclf.summaries.quantiles import CELLS, Deciles, Quantiles
 from streamclf.summaries.table_sample import SampledRows
-from streamclf.summaries.unweighted import UnweightedProfile
+from streamclf.summaries.unweighted import SlotUsage
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from streamclf.learning.services import Workspace
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.rows.options import RowOptions
-from streamclf.summaries.groups import Grouping
+from streamclf.summaries.moments import Grouping
 
 BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (

@@ -12,17 +12,17 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import TEXT
+from streamclf.fitted.drift_baseline import UnweightedProfile
 from streamclf.fitted.formats.v3 import read_summary, write_summary
 from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.survey import Survey
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments
-from streamclf.summaries.groups import GroupedMoments
+from streamclf.summaries.moments import GroupedMoments
 from streamclf.summaries.quantiles import Quantiles
-from streamclf.summaries.slot_usage import SlotUsage
 from streamclf.summaries.tally import Tally
-from streamclf.summaries.unweighted import UnweightedProfile
+from streamclf.summaries.unweighted import SlotUsage
 
 Arrays = Mapping[str, Array]
 _QUANTILES = StoredKeys("means weights squares")

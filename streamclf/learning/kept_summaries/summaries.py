@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamclf.errors import DataError, UsageError
-from streamclf.expressions.expression import parse
-from streamclf.expressions.faults import Faults, WithFaults
+from streamclf.expressions.expression import Faults, WithFaults, parse
 from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
@@ -33,10 +32,10 @@ from streamclf.rows.scan import FilteredFiles, Scan, digest
 from streamclf.rows.sketches import FileSketches
 from streamclf.rows.target import Target
 from streamclf.sources.files.catalog import FileCatalog
-from streamclf.summaries.groups import Grouping
+from streamclf.summaries.moments import Grouping
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
-_MOST_TASKS_A_SLOT = 32  # in one wave, whose summaries the client holds until it has stored them
+_MOST_TASKS_A_THREAD = 32  # in one wave, whose summaries the client holds until they are stored
 _SURVEY_BYTES = 1 << 20
 
 
@@ -172,14 +171,14 @@ class PartitionSummaries:
         for whole in scan.over([FilteredFiles(scan.where, first_rows)]).shards(columns, row_values):
             for name, spans in groupby(whole.spans, lambda span: owner[span.number]):
                 shards[name].append(replace(whole, spans=tuple(spans)))
-        share = -(-sum(map(len, shards.values())) // runtime.slots)
+        share = -(-sum(map(len, shards.values())) // runtime.concurrency)
         runs = [
             (name, own[start : start + share])
             for name, own in shards.items()
             for start in range(0, len(own), share)
         ]
-        most = runtime.budget.task_bytes // 4 // max(size, 1) // runtime.slots
-        wave = runtime.slots * int(np.clip(most, 1, _MOST_TASKS_A_SLOT))
+        most = runtime.budget.task_bytes // 4 // max(size, 1) // runtime.concurrency
+        wave = runtime.concurrency * int(np.clip(most, 1, _MOST_TASKS_A_THREAD))
         faults = Faults()
 
         def results() -> Iterator[tuple[str, WithFaults]]:

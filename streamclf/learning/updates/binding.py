@@ -9,7 +9,7 @@ from streamclf.learning.start import Start
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import ARRAY_COLUMNS, Target
-from streamclf.scoring.matching import check_columns, reading
+from streamclf.scoring.matching import check_columns, encoder_for
 
 
 class ModelStart(Start):
@@ -18,7 +18,7 @@ class ModelStart(Start):
     def __init__(self, old: FittedModel, scan: Scan) -> None:
         self._stored_encoder = old.encoder
         # A model of one vector column reads the data's only vector, whatever its name.
-        self.old = replace(old, encoder=reading(old.encoder, scan))
+        self.old = replace(old, encoder=encoder_for(old.encoder, scan))
         self._is_renamed = self.old.encoder is not old.encoder
 
     def bind(self, scan: Scan, log: JobLog) -> Target:
@@ -55,4 +55,4 @@ class ModelStart(Start):
 
 def with_spellings(layout: Layout, scan: Scan) -> Layout:
     """Let new hive keys keep their folders' spelling, such as 00501, as they would in a fit."""
-    return layout.knowing(lambda name: scan.catalog.columns[name].spellings)
+    return layout.with_spellings(lambda name: scan.catalog.columns[name].spellings)

@@ -14,7 +14,7 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
-from streamclf.scoring.repeats import edited_files, gone, repeats_in
+from streamclf.scoring.training_rows import edited_files, missing_files, repeats_in
 from streamclf.sources.contract import InputFile, Shard, Snapshot
 from streamclf.sources.memory import MemoryCatalog
 
@@ -125,7 +125,7 @@ def _refuse_repeats(
     # Another partition may well repeat some rows, as one day's snapshot does another's.
     near = {f for f in repeats.found if not all(in_other_partitions(f, path) for path in paths)}
     suspects = near.union(repeats.mostly)
-    moved = gone([entry for entry in absent if entry.path in suspects], new)
+    moved = missing_files([entry for entry in absent if entry.path in suspects], new)
     if moved := [*moved, *sorted(near.intersection(again))]:
         raise DataError(
             f"The new files hold rows that the model took in from {listing(moved, 3)}, which would "

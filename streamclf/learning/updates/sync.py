@@ -34,9 +34,9 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
-from streamclf.scoring.repeats import edited_files
+from streamclf.scoring.training_rows import edited_files
 from streamclf.sources.contract import Shard
-from streamclf.summaries.profile import ColumnProfile
+from streamclf.summaries.columns import ColumnProfile
 
 _MOST_RESCALING = 10
 

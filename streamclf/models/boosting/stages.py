@@ -116,7 +116,7 @@ def _in_stages(
     finally:
         score_cache.release(sampler.fit)
     if job.distributed:
-        job.map(score_cache.release, [sampler.fit] * 2 * job.slots, "Tidying")
+        job.map(score_cache.release, [sampler.fit] * 2 * job.concurrency, "Tidying")
     return done
 
 

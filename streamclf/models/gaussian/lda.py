@@ -32,7 +32,7 @@ class LinearDiscriminant(LinearOdds):
     @classmethod
     def plan(cls, training: Training, options: ShrinkageOptions) -> None:
         training.job.require_memory(
-            _SOLVE_COPIES * 8 * training.passes.width**2 / training.job.slots,
+            _SOLVE_COPIES * 8 * training.passes.width**2 / training.job.concurrency,
             f"Inverting the covariance of {training.passes.width:,} features",
             training.passes.how_to_shrink,
         )

@@ -8,8 +8,7 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Floats, Json
-from streamclf.blocks.block import FeatureBlock
-from streamclf.blocks.gram import quadratic_form
+from streamclf.blocks.block import FeatureBlock, quadratic_form
 from streamclf.errors import listing
 from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import Classes
@@ -46,7 +45,7 @@ class QuadraticDiscriminant(Predictor):
             (_CLASS_COPIES * count + _SOLVE_COPIES)
             * 8
             * training.passes.width**2
-            / training.job.slots,
+            / training.job.concurrency,
             f"Inverting a covariance of {training.passes.width:,} features for {count:,} classes",
             training.passes.how_to_shrink,
         )

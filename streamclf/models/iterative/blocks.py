@@ -12,10 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.blocks.block import Block, FeatureBlock
-from streamclf.blocks.gram import Gram
+from streamclf.blocks.block import Block, ColumnSubset, FeatureBlock, Gram
 from streamclf.blocks.raw import ratio
-from streamclf.blocks.subset import ColumnSubset
 from streamclf.errors import DataError
 from streamclf.models.examples import draws_of
 from streamclf.models.iterative.objective import MeasuredRows, Penalty, Solve, Sums

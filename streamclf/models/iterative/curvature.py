@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from streamclf.arrays import Floats
+from streamclf.blocks.block import ColumnSubset
 from streamclf.blocks.raw import ratio
-from streamclf.blocks.subset import ColumnSubset
 from streamclf.models.iterative.blocks import (
     DiagonalPlan,
     HessianPlan,

@@ -13,8 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.blocks.block import FeatureBlock
-from streamclf.blocks.subset import ColumnSubset
+from streamclf.blocks.block import ColumnSubset, FeatureBlock
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss
 

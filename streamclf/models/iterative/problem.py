@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
-from streamclf.blocks.subset import ColumnSubset
+from streamclf.blocks.block import ColumnSubset
 from streamclf.errors import DataError
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.blocks import DiagonalPlan

@@ -154,7 +154,7 @@ def choose_k(
 
 
 def _task_groups(training: Training, partitions: Partitions) -> list[range]:
-    count = min(len(partitions), training.job.slots, MOST_TRIAL_TASKS)
+    count = min(len(partitions), training.job.concurrency, MOST_TRIAL_TASKS)
     return [range(first, len(partitions), count) for first in range(count)]
 
 
@@ -178,7 +178,7 @@ def _search(
     """Tasks share out the partitions, and the queries too where partitions are few."""
     count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
-    step = -(-count // max(1, min(training.job.slots, MOST_TRIAL_TASKS) // len(groups)))
+    step = -(-count // max(1, min(training.job.concurrency, MOST_TRIAL_TASKS) // len(groups)))
     memory = training.job.task_memory - queries.points.nbytes
     block = min(step, partitions.block_rows(row_bytes, memory))
     visits = partitions.leaving(block * row_bytes, memory).visits(queries, effort)

@@ -39,7 +39,7 @@ class Objective:
         loss_sum = partial(self._loss_sum, parameters, rows)
         if training.job.distributed:
             return loss_sum(slice(None)) / len(rows)
-        edges = np.linspace(0, len(rows), training.job.slots + 1).astype(int)
+        edges = np.linspace(0, len(rows), training.job.concurrency + 1).astype(int)
         spans = [slice(*pair) for pair in pairwise(edges)]
         return sum(training.job.map(loss_sum, spans, "Checking")) / len(rows)
 
@@ -138,7 +138,7 @@ class Trainer:
 class EpochPlan:
     def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
         self._training, rows = training, training.facts.rows
-        self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.job.slots))
+        self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.job.concurrency))
         # Each of n workers takes 1/n of the steps, and their average has 1/√n of the noise.
         faster = min(math.sqrt(self._workers), _MOST_SPEED_UP)
         self._trainer = replace(trainer, rate=trainer.rate * faster)

@@ -90,7 +90,7 @@ def _solve(splitter: Splitter, item: tuple[int, NodeSummaries]) -> Node:
 def tree_bytes(training: Training, max_depth: int, min_leaf: int) -> int:
     """A task's share of the largest tree that these rows could give."""
     leaves = min(2**max_depth, max(training.facts.rows // min_leaf, 1))
-    sharers = 1 if training.job.distributed else training.job.slots
+    sharers = 1 if training.job.distributed else training.job.concurrency
     return 2 * leaves * (_NODE_BYTES + 32 * len(training.facts.classes)) // sharers
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from streamclf.arrays import Array, Floats, Json, is_identity
 from streamclf.blocks.block import FeatureBlock
 from streamclf.decisions.nearest import nearness
-from streamclf.features.attribution import FeatureColumns
-from streamclf.features.encoder import Encoder
+from streamclf.features.encoder import Encoder, FeatureColumns
 from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import Explainer
 from streamclf.models.contract import Predictor, ReportTable

@@ -169,7 +169,7 @@ class SchemaReconciler:
         name = column.name
         meanings = {group.meanings.get(name): group for group in groups}
         if len(meanings) == 1 and None not in meanings:
-            return column.meant(next(iter(meanings)))
+            return column.with_meaning(next(iter(meanings)))
         if any(each and type(each) is not Meaning for each in meanings):
             first, second, *_ = map(self._first, meanings.values())
             problem = (

@@ -19,7 +19,7 @@ from streamclf.sources.contract import Batch, Column, Request, RowOrigin
 from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, working_form
-from streamclf.sources.sizes import COLUMN_BYTES, give_back, is_uneven, slices_within
+from streamclf.sources.sizes import COLUMN_BYTES, is_uneven, release_unused_memory, slices_within
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # a row costs time too, however few columns are wanted
@@ -101,8 +101,8 @@ class FileShard:
             if len(batch):
                 yield batch
             if self._is_uneven:
-                give_back(self.request.memory)
-        give_back(self.request.memory)
+                release_unused_memory(self.request.memory)
+        release_unused_memory(self.request.memory)
 
     def _gathered(self) -> Iterator[list[_DecodedRows]]:
         """Yield the decoded pieces of each batch: a large one alone, or several small ones."""

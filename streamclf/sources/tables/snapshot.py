@@ -74,13 +74,13 @@ def requiring_extra(library: str, extra: str, address: object) -> Iterator[None]
 def read_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -> T:
     """Run a repeatable read of a table's log or catalog. No message quotes the `secrets`."""
     try:
-        return retried(read, is_passing)
+        return retried(read, is_transient)
     except (StreamclfError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # Rust's panics are not even an `Exception`
         reason = _plain(redact(str(error), secrets))[:_LONGEST_REASON].rstrip(".")
         cause = f"Cannot read the log of the table {address}: {reason or type(error).__name__}."
-        if is_passing(error):
+        if is_transient(error):
             raise TransientError(f"{cause} Run the same command again when it is back.") from None
         raise DataError(
             f"{cause} Check the path and the access to it. If the log is cut or damaged, restore "
@@ -88,12 +88,12 @@ def read_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -
         ) from None
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same read may work in a moment. Our own stores have retried already."""
     text = _URL.sub("", _plain(str(error)))
     if isinstance(error, StreamclfError) or "certificate" in text.lower():
         return False
-    if faults.is_passing(error) or _TRANSIENT.search(text):
+    if faults.is_transient(error) or _TRANSIENT.search(text):
         return True
     status = _STATUS.search(text)
     return bool(status and faults.is_transient_status(int(status[1])))

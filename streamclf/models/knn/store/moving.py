@@ -79,7 +79,7 @@ def partitions_by_content(
     point_bytes = 8 * point_width(len(space.gain), space.metric)
     room = min(_MOST_RUN_BYTES, job.task_memory // _RUN_COPIES)
     run_rows = max(1, min(sources.rows, room // (point_bytes + 48)))
-    task_rows = min(run_rows, -(-sources.rows // (4 * job.slots)))
+    task_rows = min(run_rows, -(-sources.rows // (4 * job.concurrency)))
     centres = None
     if count > 1:
         size = min(SAMPLE_PER_CELL * regions.cell_count(count), run_rows)

@@ -20,9 +20,9 @@ from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.scoring.scorer import ScoredBatch
 from streamclf.sources.contract import Batch
-from streamclf.summaries import slot_usage
-from streamclf.summaries.column_sums import NO_CODE, ColumnSums
-from streamclf.summaries.deciles import CELLS, cell_weights, cells_of
+from streamclf.summaries import unweighted as slot_usage
+from streamclf.summaries.columns import NO_CODE, ColumnSums
+from streamclf.summaries.quantiles import CELLS, cell_weights, cells_of
 
 LEVEL_CELLS = 32  # in the histogram of a categorical column
 # Histograms count all of a file's first 1,024 rows. Row n after those is sampled with a chance of
@@ -32,7 +32,7 @@ _WHOLE_ROWS, _THINNEST = 1024, 512
 _GOLDEN = np.uint32(2654435769)
 
 
-def leads(scores: Floats) -> Floats:
+def score_margins(scores: Floats) -> Floats:
     """Return each row's margin: class 1's score less class 0's, or the best less the next best."""
     if scores.shape[1] < 2:
         return np.full(len(scores), np.nan)
@@ -52,7 +52,7 @@ class SampledCells(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Watch:
+class DriftMonitor:
     """The part of a model that a task needs in order to summarise rows for drift."""
 
     numbers: int  # how many numeric features the model has
@@ -62,7 +62,7 @@ class Watch:
     seen_slots: Array | None  # `SlotUsage.seen`: which hashed or sparse features occurred
 
     @staticmethod
-    def of(model: FittedModel) -> Watch:
+    def of(model: FittedModel) -> DriftMonitor:
         layout = model.encoder.layout
         codes = np.full((2, len(layout.categorical)), NO_CODE)
         for column, item in enumerate(layout.categorical):
@@ -76,7 +76,9 @@ class Watch:
         ]
         edges = model.deciles.edges if model.deciles else None
         seen = model.slot_usage.seen if model.slot_usage else None
-        return Watch(layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]]), seen)
+        return DriftMonitor(
+            layout.numbers, codes, edges, np.concatenate([*cells, [LEVEL_CELLS]]), seen
+        )
 
     def sample(self, batch: Batch, scored: ScoredBatch[Any]) -> SampledCells | None:
         """Sample a batch by row number, and find the cells. Return None if there are none."""
@@ -88,7 +90,9 @@ class Watch:
         rows = np.flatnonzero(draws * capped <= np.float32(_WHOLE_ROWS * 2**32))
         if not len(rows):
             return None
-        values = np.vstack([scored.raw.numbers.of_rows(rows).T, leads(scored.scores[rows])]).T
+        values = np.vstack(
+            [scored.raw.numbers.of_rows(rows).T, score_margins(scored.scores[rows])]
+        ).T
         weights = capped[rows].astype(float) / _WHOLE_ROWS
         places = np.full(len(batch), -1, np.int32)
         places[rows] = np.arange(len(rows))
@@ -139,6 +143,6 @@ def _cells_of_levels(weights: Floats) -> Array:
     return cells
 
 
-def no_sums(layout: Layout) -> ColumnSums:
+def empty_column_sums(layout: Layout) -> ColumnSums:
     """Return the column sums of no rows, into which others can be merged."""
     return ColumnSums.empty(layout.numbers, len(layout.categorical))

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.decisions.nearest import largest_first
 from streamclf.errors import UsageError
-from streamclf.expressions.faults import counting_faults
+from streamclf.expressions.expression import counting_faults
 from streamclf.features import values
-from streamclf.features.attribution import FeatureColumns, steps_by_column
+from streamclf.features.encoder import FeatureColumns, steps_by_column
 from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.models.additive import Explainer

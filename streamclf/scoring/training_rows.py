@@ -26,7 +26,7 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.sketches import MODEL_HASHES, FileSketches, RowSketch, row_hashes
 from streamclf.rows.target import ARRAY_COLUMNS, Target
-from streamclf.scoring.matching import reading
+from streamclf.scoring.matching import encoder_for
 from streamclf.sources.contract import Shard
 from streamclf.stores.file_operations import describe
 from streamclf.stores.locations import Location
@@ -129,7 +129,7 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
     sketched = [(entry, entry.sketch) for entry in entries if entry.sketch]
     suspects = [entry for entry in entries if not entry.sketch]
     found, mostly = [], []
-    columns = reading(model.encoder, scan).layout.columns
+    columns = encoder_for(model.encoder, scan).layout.columns
     if sketched and set(columns) <= scan.catalog.columns.keys():
         whole = RowSketch.union(sketches)
         work = partial(_count_matches, columns, whole.hashes)
@@ -163,7 +163,7 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
         if (entry.sketch or not entry.table)
         and (dirname(entry.path) in folders or _has_namesake(entry.path, endings))
     ]
-    return Repeats(found, mostly, gone(replaced, scan))
+    return Repeats(found, mostly, missing_files(replaced, scan))
 
 
 def _rows_are_alike(model: FittedModel) -> bool:
@@ -172,7 +172,7 @@ def _rows_are_alike(model: FittedModel) -> bool:
     return bool(sketches) and bool(np.mean(RowSketch.union(sketches).counts > 1) > 0.5)
 
 
-def gone(entries: Collection[FittedFile], scan: Scan) -> list[str]:
+def missing_files(entries: Collection[FittedFile], scan: Scan) -> list[str]:
     """Return the paths of the files that their table no longer lists, or that no longer exist."""
     tables = {table.id for table in scan.catalog.tables}
     live = _live_files(scan)
@@ -195,7 +195,7 @@ def edited_files(
             if entry.sketch and entry.stamp != files[number].stamp:
                 touched[entry.where, place][number] = entry
     filters = {text: parse(text) for text, _ in touched if text}
-    features = reading(model.encoder, scan).layout.columns if touched else ()
+    features = encoder_for(model.encoder, scan).layout.columns if touched else ()
     needed = {*features, *(name for where in filters.values() for name in where.columns)}
     has_arrays = {*model.columns, settings.label, settings.weight} & {*ARRAY_COLUMNS}
     if not touched or has_arrays or not needed <= scan.catalog.columns.keys():

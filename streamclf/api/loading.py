@@ -1,1 +1,0 @@
-from streamclf.api.estimators import estimator_class  # noqa: F401

@@ -1,1 +1,0 @@
-from streamclf.blocks.block import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.expressions.expression import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.features.encoder import *  # noqa: F403

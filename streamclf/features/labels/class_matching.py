@@ -1,1 +1,0 @@
-from streamclf.features.labels.classes import *  # noqa: F403

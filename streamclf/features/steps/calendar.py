@@ -1,1 +1,0 @@
-from streamclf.features.steps.levels import *  # noqa: F403

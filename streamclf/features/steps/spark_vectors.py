@@ -1,1 +1,0 @@
-from streamclf.features.steps.numbers import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.features.steps.hashing import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.jobs.evaluate.metrics import unknown_class_warnings as unknown_class_warnings

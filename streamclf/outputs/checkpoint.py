@@ -1,1 +1,0 @@
-from streamclf.outputs.scratch import CHECKPOINT_NAME  # noqa: F401

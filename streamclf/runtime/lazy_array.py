@@ -1,1 +1,0 @@
-from streamclf.runtime.graph import lazy_array  # noqa: F401

@@ -1,1 +1,0 @@
-from streamclf.runtime.tasks import run_length  # noqa: F401

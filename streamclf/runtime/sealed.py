@@ -1,1 +1,0 @@
-from streamclf.runtime.tasks import Sealed  # noqa: F401

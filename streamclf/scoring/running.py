@@ -1,1 +1,0 @@
-from streamclf.scoring.scorer import start_scoring as start_scoring

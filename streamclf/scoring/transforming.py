@@ -1,1 +1,0 @@
-from streamclf.scoring.answers import transform as transform

@@ -1,1 +1,0 @@
-from streamclf.sources.contract import Deferred  # noqa: F401

@@ -1,1 +1,0 @@
-from streamclf.sources.files.formats import CATALOG_SCHEME  # noqa: F401

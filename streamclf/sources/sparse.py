@@ -1,1 +1,0 @@
-from streamclf.sources.memory import as_vectors  # noqa: F401

@@ -1,1 +1,0 @@
-from streamclf.sources.tables.iceberg_metadata import StoreIO  # noqa: F401

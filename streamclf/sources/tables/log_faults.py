@@ -1,1 +1,0 @@
-from streamclf.sources.tables.snapshot import is_passing  # noqa: F401

@@ -1,1 +1,0 @@
-from streamclf.stores.file_operations import FolderCache  # noqa: F401

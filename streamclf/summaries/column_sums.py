@@ -1,1 +1,0 @@
-from streamclf.summaries.columns import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.summaries.quantiles import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.summaries.moments import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.summaries.ranking import *  # noqa: F403

@@ -1,1 +1,0 @@
-from streamclf.summaries.unweighted import *  # noqa: F403
