@@ -12,8 +12,7 @@ from streamclf.models.knn.options import KNNOptions
 from streamclf.models.knn.space import point_width
 from streamclf.models.knn.store import forgetting
 from streamclf.models.knn.store.building import PartitionPlan
-from streamclf.models.knn.store.collection import Partitions
-from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.collection import Holes, Partitions
 from streamclf.models.knn.store.ids import Ids
 from streamclf.models.knn.store.records import Draw, LaterDraw, SeededDraw
 from streamclf.models.knn.trials import RecallAudit

@@ -18,8 +18,7 @@ from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions, SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.knn.store import budget
-from streamclf.models.knn.store.collection import Partitions
-from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.collection import Holes, Partitions
 from streamclf.models.knn.store.ids import Ids
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
@@ -222,8 +221,8 @@ class NearestNeighbours(IndexedRows, Predictor):
         return TopK.stack(lists), np.concatenate(visited)
 
     def _search_block(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
+        from streamclf.models.knn.store.handle import search_among
         from streamclf.models.knn.store.partition import Queries
-        from streamclf.models.knn.store.sharing import search_among
 
         metric, partitions = self.partitions.metric, self._cached(len(x), k)
         visits = partitions.visits(Queries(points_of(x, metric)), self.effort)

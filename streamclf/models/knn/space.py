@@ -69,12 +69,12 @@ class Space:
 
     def stored(self, x: FeatureBlock) -> Array:
         """float32 values if they give these rows' points to the last bit, else float64 points."""
-        from streamclf.models.knn import narrowing
+        from streamclf.models.knn.search import kernels
 
         _check_size(x.dense)
         values = np.empty((len(x), x.width), np.float32)
         for rows in _chunks(*values.shape):
-            if not narrowing.narrow(x.take(rows).to_dense(), *self._terms, values[rows]):
+            if not kernels.narrow(x.take(rows).to_dense(), *self._terms, values[rows]):
                 del values
                 return points_of(x, self.metric)
         return values
@@ -82,12 +82,12 @@ class Space:
     def points(self, stored: Array) -> Array:
         if stored.dtype == np.float64 or self.is_plain:
             return stored
-        from streamclf.models.knn import narrowing
+        from streamclf.models.knn.search import kernels
 
         points = np.empty((len(stored), point_width(len(self.gain), self.metric)))
         for rows in _chunks(*points.shape):
             chunk = np.empty(stored[rows].shape) if self.metric == "cosine" else points[rows]
-            narrowing.widen(np.array(stored[rows], order="C"), *self._terms, chunk)
+            kernels.widen(np.array(stored[rows], order="C"), *self._terms, chunk)
             if self.metric == "cosine":
                 points[rows] = _directions(chunk)
         return points

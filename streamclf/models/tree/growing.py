@@ -15,8 +15,7 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.models.examples import Examples
 from streamclf.models.training import Training
-from streamclf.models.tree.binning_kernels import add_histograms
-from streamclf.models.tree.bins import Bins
+from streamclf.models.tree.bins import Bins, add_histograms
 from streamclf.models.tree.nodes import Nodes, descend
 from streamclf.models.tree.splitter import BinnedRows, Node, Split, Splitter
 

@@ -21,10 +21,8 @@ from streamclf.models.training import Training
 from streamclf.models.tree.bins import Bins
 from streamclf.models.tree.columns import COLUMN_KEYS, TreeFeatures
 from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
-from streamclf.models.tree.nodes import Nodes, descend
+from streamclf.models.tree.nodes import Nodes, descend, prior_rows_for, rules, shrunk
 from streamclf.models.tree.options import TreeOptions
-from streamclf.models.tree.rules import rules
-from streamclf.models.tree.shrinking import prior_rows_for, shrunk
 from streamclf.models.tree.splitter import Splitter
 from streamclf.stored_keys import StoredKeys
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from streamclf import KNNClassifier, load, read
-from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.collection import Holes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 400

@@ -1,17 +1,76 @@
 """k-means cells. The queries that visit a cell meet its points in one matrix product."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array
+from streamclf.arrays import Array, Floats
 from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.search import kernels
-from streamclf.models.knn.search.centres import Centres, nearest_centres
-from streamclf.models.knn.search.exact_search import ExactSearch
-from streamclf.models.knn.search.index import checked, checked_starts
+from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
+from streamclf.models.knn.search.index import checked, checked_starts, frame_of, framed
 
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
+SAMPLE_PER_CELL = 32
+ITERATIONS = 5
+_TILE_VALUES = 1 << 17  # of a product, which should stay in a core's cache
+_FRAMED_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Centres:
+    framed: Array  # float32
+    origin: Floats
+    scale: float
+
+    @staticmethod
+    def learn(points: Array, chosen: Array, count: int) -> Centres:
+        """A few of Lloyd's steps from the first of some shuffled points: even cells will do."""
+        origin, scale = frame_of(points, chosen)
+        sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
+        centres = sample[:count].copy()
+        for _ in range(ITERATIONS):
+            kernels.move_to_means(sample, _nearest(sample, centres), centres)
+        return Centres(centres, origin, scale)
+
+    @property
+    def points(self) -> Floats:
+        return self.framed.astype(np.float64) / self.scale + self.origin
+
+    def cells_of(self, points: Array, chosen: Array | None = None) -> Array:
+        """The centre nearest to each point, as far as float32 can tell."""
+        chosen = np.arange(len(points)) if chosen is None else chosen
+        step = max(1024, _FRAMED_VALUES // points.shape[1])
+        runs = np.split(chosen, range(step, len(chosen), step))
+        tiles = (framed(points, run, self.origin, self.scale) for run in runs)
+        return np.concatenate([_nearest(tile, self.framed) for tile in tiles])
+
+
+def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
+    """(queries, count), nearest first. It is exact, so no query depends on those beside it."""
+    scan = ExactSearch(queries, DistinctPoints.one_row_each(centres), count, "euclidean")
+    scan.sweep(0, len(centres))
+    return scan.rows
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    halves = np.einsum("ij,ij->i", centres, centres) / 2
+    step, width = max(256, _TILE_VALUES // len(centres)), points.shape[1]
+    if lifts := width < len(centres):  # a further column costs less than a pass over the product
+        points = np.column_stack([points, np.ones(len(points), np.float32)])
+        centres = np.column_stack([centres, -halves])
+    nearest = np.empty(len(points), np.int64)
+    columns, room = centres.T.copy(), np.empty((step, len(centres)), np.float32)
+    for start in range(0, len(points), step):
+        tile = points[start : start + step]
+        closeness = np.matmul(tile, columns, out=room[: len(tile)])
+        if not lifts:
+            closeness -= halves
+        closeness.argmax(axis=1, out=nearest[start : start + step])
+    return nearest
 
 
 class CellIndex:

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.models.knn.search import kernels
-from streamclf.models.knn.search.centres import Centres, nearest_centres
+from streamclf.models.knn.search.cells import Centres, nearest_centres
 from streamclf.models.knn.search.exact_search import frozen
 from streamclf.models.knn.search.index import checked, first_copies, require
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.knn.search.centres import nearest_centres
+from streamclf.models.knn.search.cells import nearest_centres
 from streamclf.models.knn.space import Space
 from streamclf.models.knn.store import budget, cache
-from streamclf.models.knn.store.collection import Partitions, PartitionSet
+from streamclf.models.knn.store.collection import Holes, Partitions, PartitionSet
 from streamclf.models.knn.store.handle import PartitionHandle
-from streamclf.models.knn.store.holes import Holes
 from streamclf.models.knn.store.partition import PartitionBuilder
 from streamclf.models.knn.store.records import RecordBuffer, Records, SeededDraw
 from streamclf.models.parts import MemoryPart, Part, PartStore

@@ -16,7 +16,7 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features import values
 from streamclf.models.knn.store import cache
-from streamclf.models.knn.store.holes import Holes
+from streamclf.models.knn.store.collection import Holes
 from streamclf.models.parts import Part, PartStore, named_part, read_part
 
 if TYPE_CHECKING:

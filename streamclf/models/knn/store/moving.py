@@ -17,7 +17,7 @@ import numpy as np
 
 from streamclf.arrays import Array, scramble
 from streamclf.models.knn.search import kernels, regions
-from streamclf.models.knn.search.centres import SAMPLE_PER_CELL, Centres
+from streamclf.models.knn.search.cells import SAMPLE_PER_CELL, Centres
 from streamclf.models.knn.space import Space, point_width
 from streamclf.models.knn.store import cache
 from streamclf.models.knn.store.collection import PartitionSet
