@@ -1,10 +1,11 @@
-"""How numba kernels are declared. Importing this loads numba, so do it late.
+"""The `@kernel` decorator for numba functions. Importing this loads numba, so import it late.
 
-A kernel that neither allocates nor raises starts sooner as `native.function.native`.
+A kernel that neither allocates nor raises starts sooner with `native.function.native`.
 
-numba refuses to declare a cached function when it finds no folder to write to, and fails the call
-when a write fails. pynndescent's functions are cached too, and numba has no option for either, so
-this module changes its cache for the whole process: what is there is read, and writing may fail.
+On a read-only installation numba refuses to declare a cached function, and on a full disk it fails
+the call. pynndescent's functions are cached too, so this module changes numba's cache for the
+whole process: a read-only cache is still read, and a failed write is a warning. numba has no
+setting for the write, and NUMBA_CACHE_LOCATOR_CLASSES would still need the two classes below.
 """
 
 from collections.abc import Iterator
@@ -16,9 +17,9 @@ from typing import Any
 import numba
 from numba.core import caching
 
-from streamclf.native.linking import warn_unkept
+from streamclf.native.linking import warn_not_cached
 
-# As `@kernel`, or with more of numba's options as `@kernel(error_model="numpy")`.
+# Use it as `@kernel`, or with more of numba's options, as in `@kernel(error_model="numpy")`.
 kernel: Any = partial(numba.njit, nogil=True, cache=True)  # noqa: TID251
 
 
@@ -37,15 +38,15 @@ def _warning_once(cache: Any) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        warn_unkept(cache.cache_path, error)
+        warn_not_cached(cache.cache_path, error)
 
 
 caching.CacheImpl._locator_classes += [_ReadOnlyCacheDir, _ReadOnlyInTree]
 caching.Cache._guard_against_spurious_io_errors = _warning_once
 
 
-def _spare_scipy() -> None:
-    """numba imports SciPy's BLAS only to see that it is there, which costs time and memory."""
+def _load_numba_without_blas() -> None:
+    """Skip numba's test import of SciPy's BLAS, which costs every worker time and memory."""
     from numba.np import linalg
 
     check, linalg.ensure_blas = linalg.ensure_blas, lambda: None
@@ -55,4 +56,4 @@ def _spare_scipy() -> None:
         linalg.ensure_blas = check
 
 
-_spare_scipy()
+_load_numba_without_blas()

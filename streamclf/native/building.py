@@ -1,4 +1,4 @@
-"""Has numba compile a kernel into object code that needs neither numba nor Python to run."""
+"""Compiling a kernel, with numba, into object code that needs neither numba nor Python to run."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from numba.np.arrayobj import populate_array
 
 from streamclf.native import lanes, lowering
 
-# Without reference counts, and with no exception for a division by 0.
+# These turn off reference counts and the exception for a division by 0, which need numba's runtime.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
 _SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "OPT": config._OptLevel(3)}
 _RUNTIME_SYMBOLS = ("numba_", "NRT_", "Py", "_Py")
@@ -25,9 +25,9 @@ _RUNTIME_SYMBOLS = ("numba_", "NRT_", "Py", "_Py")
 
 @contextmanager
 def _usual_settings() -> Iterator[None]:
-    """numba's switches for debugging are for the user's code, and would break these builds."""
+    """Turn off numba's debugging settings, which would break these builds, for a while."""
     with global_compiler_lock:
-        config.reload_config()  # else the compiler would, and undo what is set here
+        config.reload_config()  # otherwise the compiler would reload it, and undo these settings
         before = {name: getattr(config, name) for name in _SETTINGS}
         vars(config).update(_SETTINGS)
         try:
@@ -38,10 +38,11 @@ def _usual_settings() -> Iterator[None]:
 
 @_usual_settings()
 def build(
-    functions: Sequence[Callable[..., Any]], signature: Any, symbol: str, machine: Any, roomy: bool
+    functions: Sequence[Callable[..., Any]], signature: Any, symbol: str, machine: Any, avx512: bool
 ) -> bytes:
-    """The first function is the kernel, and the others are those that it calls."""
-    lowering.register(roomy)
+    """The object code of `functions[0]`, the kernel. The other functions are those it calls."""
+    lowering.register()
+    lowering.register_processor(avx512)
     for function in functions:
         if function.__module__ != lanes.__name__:
             _make_callable(function)
@@ -57,7 +58,7 @@ def build(
             item.name = symbol
         elif not item.is_declaration and not item.name.startswith("llvm."):
             item.linkage = "internal"
-    # What is left of numba's handling of exceptions is now seen to be out of reach.
+    # With the other functions internal, LLVM can remove numba's unreachable exception handling.
     passes = llvm.create_new_module_pass_manager()
     passes.add_ipsccp_pass()
     passes.add_simplify_cfg_pass()
@@ -82,6 +83,8 @@ def _type_of(kind: Any) -> Any:
 
 @intrinsic
 def _or_zero(typing: Any, result: Any) -> Any:
+    """A kernel's result as an int64, which is 0 if it returns None."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if result == types.none:
             return context.get_constant(types.int64, 0)
@@ -91,7 +94,7 @@ def _or_zero(typing: Any, result: Any) -> Any:
 
 
 def _unpacker(kinds: Sequence[Any]) -> Any:
-    """Makes the arguments again from the words that `NativeFunction` made of them."""
+    """An intrinsic that rebuilds the arguments from the words that `NativeFunction` passes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         places = iter(range(1 << 16))

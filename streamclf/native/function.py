@@ -13,20 +13,22 @@ from typing import Any
 
 import numpy as np
 
-# For each argument "int" or "float", or an array's dtype, axes and whether it is in C order.
+# Each argument is "int", "float", or an array's dtype, number of axes and whether it is in C order.
 Signature = tuple[str | tuple[str, int, bool], ...]
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)  # which lets go of the GIL
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)  # a ctypes call releases the GIL
 _loading = threading.Lock()
 
 
 class NativeFunction:
+    """A kernel that is compiled, or loaded from the cache, for each signature it is called with."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         self._function = function
         self._entries: dict[Signature, Callable[[bytes], int]] = {}
 
     def __call__(self, *arguments: Any) -> int:
-        """The arguments travel as 8-byte words: of an array, its address, shape and strides."""
+        """Pass the arguments as 8-byte words; an array is its address, shape and strides."""
         kinds: list[Any] = []
         words: list[int] = []
         for value in arguments:

@@ -1,4 +1,4 @@
-"""Eight float64 that are worked on at once, for `@native` kernels. `lowering.py` has the code.
+"""Vectors of eight float64 ("lanes") for kernels. These are stubs, which `lowering.py` compiles.
 
 Lanes take `+`, `-` and `*`, with each other or with a float on the right. LLVM fits them to the
 processor: one register under AVX-512, two under AVX2 and four on ARM.
@@ -28,15 +28,27 @@ def store(target: Any, index: Any, values: Lanes) -> None:
 
 
 def lesser(values: Lanes, best: Lanes) -> Lanes:
-    """`best`, but for the values that are less. A NaN is not."""
+    """The minimum in each lane. Where a value is NaN, `best` is kept."""
 
 
 def greater(values: Lanes, best: Lanes) -> Lanes:
-    """`best`, but for the values that are greater. A NaN is not."""
+    """The maximum in each lane. Where a value is NaN, `best` is kept."""
 
 
 def if_nan(values: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
     """As `np.where(np.isnan(values), then, otherwise)`."""
+
+
+def squared(values: Lanes) -> Lanes:
+    """The squares. Unlike `*`, it is never fused with a sum, so it rounds alike on any machine."""
+
+
+def absolute(values: Lanes) -> Lanes:
+    """The absolute value in each lane."""
+
+
+def lane_sum(values: Lanes) -> Any:
+    """The sum of the eight lanes, added pairwise in a fixed order."""
 
 
 def transposed(rows: tuple[Lanes, ...]) -> Any:
@@ -44,11 +56,11 @@ def transposed(rows: tuple[Lanes, ...]) -> Any:
 
 
 def pointer(address: int, dtype: type) -> Pointer:
-    """Memory that no array stands for, to be indexed as numbers of that type."""
+    """A pointer to that address, which is indexed as numbers of that type."""
 
 
 def prefetch(address: int) -> None:
-    """Ask for a line of memory ahead of its use. Any address will do."""
+    """Start loading a cache line ahead of its use. An invalid address is harmless."""
 
 
 def many_registers() -> Any:
@@ -56,7 +68,7 @@ def many_registers() -> Any:
 
 
 def aligned(*shape: int) -> Floats:
-    """Outside a kernel: zeros that start on a cache line, so that no lanes straddle two."""
+    """An array of zeros that starts on a cache line. Call it outside a kernel."""
     count = int(np.prod(shape))
     room = np.zeros(count + LANES)
     skip = -room.ctypes.data // 8 % LANES
@@ -64,5 +76,5 @@ def aligned(*shape: int) -> Floats:
 
 
 def padded(count: int) -> int:
-    """Outside a kernel: the least multiple of eight that holds them."""
+    """`count` rounded up to a multiple of eight. Call it outside a kernel."""
     return -(-count // LANES) * LANES

@@ -1,4 +1,4 @@
-"""Finds a kernel's object code, or has it built and keeps it, and links it into the process."""
+"""Finding a kernel's object code in the cache, or building it, and linking it into the process."""
 
 import hashlib
 import os
@@ -19,12 +19,12 @@ from streamclf.errors import StreamclfWarning
 from streamclf.version import __version__
 
 _DIGEST_BYTES = 32
-_faults: list[OSError] = []
+_cache_errors: list[OSError] = []
 
 
 @cache
 def processor() -> tuple[str, str]:
-    """The name and the features to compile for, which numba's two variables override."""
+    """The processor's name and features to compile for. numba's two variables override them."""
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None and name != "generic":
         with suppress(RuntimeError):  # on a system where LLVM cannot tell
@@ -45,9 +45,10 @@ def _engine() -> Any:
 
 
 def address_of(function: Callable[..., Any], signature: Any) -> int:
+    """The address of the kernel's code for this signature. It is built only if not cached."""
     functions = _with_callees(function)
     target = (llvmlite.__version__, llvm.get_process_triple(), processor())
-    identity = repr((signature, target, _builder(), list(map(_meaning, functions))))
+    identity = repr((signature, target, _compiler_version(), list(map(_fingerprint, functions))))
     symbol = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     paths = [folder / f"{symbol}.o" for folder in _folders(function)]
     code = next(filter(None, map(_read, paths)), None)
@@ -55,17 +56,17 @@ def address_of(function: Callable[..., Any], signature: Any) -> int:
         from streamclf.native.building import build
 
         code = build(functions, signature, symbol, target_machine(), "+avx512f" in processor()[1])
-        _keep(code, paths)
+        _save(code, paths)
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(symbol))
 
 
-def warn_unkept(folder: object, error: OSError) -> None:
-    """Once in a process, for these kernels and numba's own."""
-    if not _faults:
-        _faults.append(error)
+def warn_not_cached(folder: object, error: OSError) -> None:
+    """Warn, once in a process, that a native kernel or one of numba's could not be cached."""
+    if not _cache_errors:
+        _cache_errors.append(error)
         warnings.warn(
             f"Compiled code cannot be kept in {folder}: {error.strerror}. Each run "
             "will compile it again. Set NUMBA_CACHE_DIR to a writable folder.",
@@ -82,30 +83,31 @@ def _with_callees(function: Callable[..., Any]) -> list[Callable[..., Any]]:
     return found
 
 
-def _meaning(value: Any) -> Any:
-    """A function as it was imported, with the constants that it names.
+def _fingerprint(value: Any) -> Any:
+    """A function's bytecode and the constants it names, from which its cache key is made.
 
-    Its file will not do: that may be in a zip, or have been upgraded while this process ran.
+    Its source file cannot serve: that may be in a zip, or have been upgraded while this process
+    ran.
     """
     if isinstance(value, FunctionType):
         named = [value.__globals__.get(name) for name in value.__code__.co_names]
         constants = [each for each in named if not (callable(each) or isinstance(each, ModuleType))]
-        return _meaning((value.__name__, value.__code__, value.__defaults__, *constants))
+        return _fingerprint((value.__name__, value.__code__, value.__defaults__, *constants))
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _meaning(value.co_consts)
+        return value.co_code, value.co_names, _fingerprint(value.co_consts)
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.tobytes()
-    return tuple(map(_meaning, value)) if isinstance(value, tuple) else value
+    return tuple(map(_fingerprint, value)) if isinstance(value, tuple) else value
 
 
 @cache
-def _builder() -> tuple[str, ...]:
+def _compiler_version() -> tuple[str, ...]:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return __version__, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)
 
 
 def _folders(function: Callable[..., Any]) -> list[Path]:
-    """The places of numba's own cache, in its order."""
+    """The folders that may cache object code: those that numba uses, in numba's order."""
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return [
@@ -116,7 +118,7 @@ def _folders(function: Callable[..., Any]) -> list[Path]:
 
 
 def _read(path: Path) -> bytes | None:
-    """Damaged code would end the process, so each file begins with a digest of the rest."""
+    """The cached code, if it matches the digest before it. Damaged code would crash the process."""
     try:
         stored = path.read_bytes()
     except OSError:
@@ -125,7 +127,7 @@ def _read(path: Path) -> bytes | None:
     return code if hashlib.sha256(code).digest() == stored[:_DIGEST_BYTES] else None
 
 
-def _keep(code: bytes, paths: list[Path]) -> None:
+def _save(code: bytes, paths: list[Path]) -> None:
     faults = []
     for path in paths:
         staged = path.with_suffix(f".tmp.{uuid.uuid4().hex}")
@@ -138,4 +140,4 @@ def _keep(code: bytes, paths: list[Path]) -> None:
             faults.append(error)
             with suppress(OSError):
                 staged.unlink()
-    warn_unkept(paths[0].parent, faults[0])
+    warn_not_cached(paths[0].parent, faults[0])

@@ -1,4 +1,4 @@
-"""Teaches numba the functions of `lanes.py`, as LLVM's vector instructions."""
+"""The LLVM vector instructions that numba emits for each function of `lanes.py`."""
 
 import operator
 from collections.abc import Callable
@@ -31,27 +31,39 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 @cache
-def register(roomy: bool) -> None:
+def register() -> None:
+    """Let numba compile the functions of `lanes.py`, and arithmetic on lanes."""
     _define(lanes.spread, _LANES, lambda c, b, kinds, value: _spread(c, b, kinds[0], value))
     _define(lanes.load, _LANES, _load)
     _define(lanes.store, types.none, _store)
-    _define(lanes.lesser, _LANES, partial(_better, "<"))
-    _define(lanes.greater, _LANES, partial(_better, ">"))
+    _define(lanes.lesser, _LANES, partial(_select_if, "<"))
+    _define(lanes.greater, _LANES, partial(_select_if, ">"))
     _define(lanes.if_nan, _LANES, _if_nan)
+    _define(lanes.squared, _LANES, lambda c, b, kinds, values: b.fmul(values, values))
+    _define(lanes.absolute, _LANES, _absolute)
+    _define(lanes.lane_sum, types.float64, _lane_sum)
     _define(lanes.transposed, types.UniTuple(_LANES, LANES), _transposed)
     _define(lanes.pointer, lambda address, dtype: types.CPointer(dtype.dtype), _pointer)
     _define(lanes.prefetch, types.none, _prefetch)
-    _define(lanes.many_registers, types.boolean, lambda *_: ir.IntType(1)(roomy))
     for instruction, functions in _OPERATORS.items():
         for function in functions:
             lower = partial(_arithmetic, instruction)
             _define(function, _of_lanes, lower, (_LanesType, types.Any))
 
 
+@cache
+def register_processor(has_avx512: bool) -> None:
+    """Let numba compile `lanes.many_registers`, which depends on the processor."""
+    _define(lanes.many_registers, types.boolean, lambda *_: ir.IntType(1)(has_avx512))
+
+
 def _define(
     function: Any, result: Any, lower: Callable[..., Any], takes: tuple[Any, ...] = ()
 ) -> None:
-    """`result` is a type, or a function from the arguments' types to one."""
+    """Tell numba the result type of a function, and how to emit its code.
+
+    `result` is a type, or a function from the arguments' types to one.
+    """
 
     @infer_global(function)
     class Template(AbstractTemplate):
@@ -84,7 +96,7 @@ def _arithmetic(name: str, context: Any, builder: Any, kinds: Any, left: Any, ri
     return getattr(builder, name)(left, right, flags=["contract"])  # a·b + c may round only once
 
 
-def _place(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> Any:
+def _vector_address(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> Any:
     if isinstance(kinds[0], types.CPointer):
         first = builder.gep(memory, [index])
     else:
@@ -101,17 +113,17 @@ def _place(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> A
 
 
 def _load(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> Any:
-    values = builder.load(_place(context, builder, kinds, memory, index), align=1)
+    values = builder.load(_vector_address(context, builder, kinds, memory, index), align=1)
     if isinstance(dtype := kinds[0].dtype, types.Integer):
         return (builder.sitofp if dtype.signed else builder.uitofp)(values, _DOUBLES)
     return builder.fpext(values, _DOUBLES)
 
 
 def _store(context: Any, builder: Any, kinds: Any, memory: Any, index: Any, values: Any) -> None:
-    builder.store(values, _place(context, builder, kinds, memory, index), align=8)
+    builder.store(values, _vector_address(context, builder, kinds, memory, index), align=8)
 
 
-def _better(sign: str, context: Any, builder: Any, kinds: Any, values: Any, best: Any) -> Any:
+def _select_if(sign: str, context: Any, builder: Any, kinds: Any, values: Any, best: Any) -> Any:
     return builder.select(builder.fcmp_ordered(sign, values, best), values, best)
 
 
@@ -119,8 +131,20 @@ def _if_nan(context: Any, builder: Any, kinds: Any, values: Any, then: Any, othe
     return builder.select(builder.fcmp_unordered("uno", values, values), then, otherwise)
 
 
+def _absolute(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    negative = builder.fcmp_ordered("<", values, _DOUBLES(None))
+    return builder.select(negative, builder.fneg(values), values)
+
+
+def _lane_sum(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    sums = [builder.extract_element(values, _INT32(lane)) for lane in range(LANES)]
+    while len(sums) > 1:
+        sums = [builder.fadd(a, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
+    return sums[0]
+
+
 def _transposed(context: Any, builder: Any, kinds: Any, packed: Any) -> Any:
-    """Each round swaps the two corners off the diagonal, in squares of 2, 4 and then 8."""
+    """Transpose by swapping the two off-diagonal blocks of squares of size 2, 4 and then 8."""
     rows = cgutils.unpack_tuple(builder, packed)
     for bit in (1, 2, 4):
         upper = _mask([LANES + j - bit if j & bit else j for j in range(LANES)])

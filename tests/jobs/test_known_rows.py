@@ -193,8 +193,8 @@ def test_no_centre_of_a_region_stays_on_forgotten_rows(tmp_path):
     model.fit(tmp_path / "data", "y")
 
     def farthest():
-        (intake,) = model._model.predictor.partitions.intakes
-        return intake.regions.load()["centres"].max()
+        (partition_set,) = model._model.predictor.partitions.sets
+        return partition_set.regions.load()["centres"].max()
 
     assert farthest() > 40
     model.update(tmp_path / "data/a", sync=True)

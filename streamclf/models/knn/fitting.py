@@ -12,36 +12,37 @@ from streamclf.models.knn.options import KNNOptions
 from streamclf.models.knn.space import point_width
 from streamclf.models.knn.store import forgetting
 from streamclf.models.knn.store.building import PartitionPlan
-from streamclf.models.knn.store.collection import Holes, Partitions
+from streamclf.models.knn.store.collection import ForgottenRows, Partitions
 from streamclf.models.knn.store.ids import Ids
-from streamclf.models.knn.store.records import Draw, LaterDraw, SeededDraw
+from streamclf.models.knn.store.records import SeededDraw
 from streamclf.models.knn.trials import RecallAudit
 from streamclf.models.training import Training
 
 MOST_EXACT_ROWS = 100_000  # under --index auto
 LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
 AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200
-MOST_WITHHELD = 0.2
-MOST_SHRINKING = 3  # by forgetting, before too few withheld rows are left to measure the recall
+MOST_WITHHELD = 0.2  # the share of rows that may be kept out of the indexes, to measure recall
+MOST_SHRINKING = 3  # if forgetting shrinks the rows by more, too few withheld ones are left
 # Work is counted in distances within a matrix product. To index a row and answer a query, a graph
 # of 30 neighbours takes some 3,000 between scattered points, and each costs about 25 of those.
 GRAPH_WORK = 75_000
-MUCH_LESS = 0.5
+MOST_CELL_WORK_SHARE = 0.5  # cells are chosen if they take at most this share of a graph's work
 
 
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
+    """Index the training rows, together with those that an earlier model keeps."""
     previous, rows = training.facts.previous, training.facts.rows
     assert previous is None or isinstance(previous, IndexedRows)
-    forgotten = Holes.of(training.facts.forgotten)
+    forgotten = ForgottenRows.of(training.facts.forgotten)
     old_ids = previous.ids if previous else None
     if old_ids and forgotten:
         old_ids = old_ids.without(forgotten, training.parts.store())
     ids = None if options.id is None else Ids.gather(training, options.id, old_ids)
     seed = int(training.facts.seed) if previous is None else previous.seed
-    withheld, old = SeededDraw(_share(rows), seed), _old_partitions(training, options)
+    withheld, old = SeededDraw(_withheld_share(rows), seed), _old_partitions(training, options)
     if previous:
-        # A smaller share draws rows that are withheld already. A larger one needs new indexes.
-        held = previous.withheld or _share(previous.partitions.rows)
+        # A smaller share is a subset of the rows already withheld; a larger one needs new indexes.
+        held = previous.withheld or _withheld_share(previous.partitions.rows)
         too_few = bool(forgotten) and held * MOST_SHRINKING < withheld.share
         withheld = withheld if too_few else replace(withheld, share=min(held, withheld.share))
         if forgotten:
@@ -61,7 +62,7 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
     return replace(model, ids=ids, withheld=withheld.share)
 
 
-def _share(rows: int) -> float:
+def _withheld_share(rows: int) -> float:
     return min(MOST_WITHHELD, AUDIT_ROWS / rows)
 
 
@@ -74,25 +75,23 @@ def _why_exact(options: KNNOptions, rows: int) -> str | None:
 
 
 def _approximate(plan: PartitionPlan) -> IndexedRows:
-    """Cells are tried first, since building them costs a small part of what a graph does."""
-    warn, most = plan.training.job.warn, MUCH_LESS * GRAPH_WORK
+    """Choose between cells and a graph. Cells are tried first, as they are far cheaper to build."""
+    warn, most = plan.training.job.warn, MOST_CELL_WORK_SHARE * GRAPH_WORK
     if plan.affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
         reason = "--memory-limit leaves too little for nndescent"
         warn(f"{reason}, so cells are used.")
         return _or_exact(plan, *_audited(plan, _model(plan, "cells")), reason)
     model, audit = _audited(plan, _model(plan, "cells"), most)
-    work = _cells(model) + audit.compared  # to put a row in its cell, and to answer a query
+    work = _cell_count(model) + audit.compared  # to put a row in its cell, and to answer a query
     if audit.met and work <= most:
         share = f"{max(work / GRAPH_WORK, 0.01):.0%} of a graph's work"
-        return replace(
-            model, reason=f"cells reach the recall in {work:,.0f} distances a row, {share}"
-        )
+        reason = f"cells reach the recall in {work:,.0f} distances a row, {share}"
+        return replace(model, reason=reason)
     model = replace(model, partitions=plan.old)  # so that a model in memory is not held twice
     model, audit = _audited(plan, _model(plan, "nndescent", like=model))
     if audit.met:
-        return replace(
-            model, reason="cells do not reach the recall for much less work than a graph"
-        )
+        reason = "cells do not reach the recall for much less work than a graph"
+        return replace(model, reason=reason)
     shortfall, model = _shortfall(model, plan.options), replace(model, partitions=plan.old)
     model, audit = _audited(plan, _model(plan, "cells", like=model))
     if audit.met:
@@ -103,6 +102,7 @@ def _approximate(plan: PartitionPlan) -> IndexedRows:
 def _or_exact(
     plan: PartitionPlan, model: IndexedRows, audit: RecallAudit, reason: str | None
 ) -> IndexedRows:
+    """The model if it reached the recall, and otherwise the same model searching exactly."""
     if audit.met:
         return replace(model, reason=reason)
     plan.training.job.warn(f"{_shortfall(model, plan.options)}, so the model searches exactly.")
@@ -118,23 +118,20 @@ def _shortfall(model: IndexedRows, options: KNNOptions) -> str:
 
 
 def _old_partitions(training: Training, options: KNNOptions) -> Partitions:
+    """The earlier model's partitions with the present class numbers; none in a first fit."""
     if (previous := training.facts.previous) is None:
         width = point_width(training.passes.encoder().width, options.metric)
         return Partitions((), width, options.metric)
     numbers = {text: number for number, text in enumerate(training.facts.classes.texts)}
     # A class that has no number now is being forgotten, with all its rows.
     renumbered = np.array([numbers.get(text, 0) for text in previous.classes], np.int32)
-    intakes = tuple(
-        replace(intake, class_numbers=renumbered[intake.class_numbers])
-        for intake in previous.partitions.intakes
-    )
-    return Partitions(
-        intakes, previous.partitions.width, options.metric, holes=previous.partitions.holes
-    )
+    old = previous.partitions
+    sets = tuple(replace(each, class_numbers=renumbered[each.class_numbers]) for each in old.sets)
+    return Partitions(sets, old.width, options.metric, forgotten=old.forgotten)
 
 
 def _model(plan: PartitionPlan, index: str, like: IndexedRows | None = None) -> IndexedRows:
-    """A model that searches exactly until it is audited. `like` has chosen k already."""
+    """Build a model that searches exactly until it is audited, with the k of `like` if given."""
     training, options, seed = plan.training, plan.options, plan.withheld.seed
     partitions = plan.build(index)
     if like is not None:
@@ -147,13 +144,16 @@ def _model(plan: PartitionPlan, index: str, like: IndexedRows | None = None) -> 
     return IndexedRows(partitions, k, options.vote, classes, kappa, index, seed, curve)
 
 
-def _cells(model: IndexedRows) -> float:
-    """In the largest partition, and so also the points in each."""
-    return max(intake.partition_rows for intake in model.partitions.intakes) ** 0.5
+def _cell_count(model: IndexedRows) -> float:
+    """The cells in the largest partition, which is also about the number of points in a cell."""
+    return max(each.partition_rows for each in model.partitions.sets) ** 0.5
 
 
-def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[Draw, ...]:
-    """After an update the latest rows are judged apart too: under drift, queries resemble those."""
+def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[SeededDraw, ...]:
+    """The samples on which recall is measured: one of all rows, and one of an update's rows.
+
+    If the data drifts, new queries resemble the latest rows more than the rest.
+    """
     job, point_bytes = plan.training.job, 8 * partitions.width
     # The rows are held whole, and twice while they are gathered, so wide points must be fewer.
     rows = min(AUDIT_ROWS, max(LEAST_AUDIT_ROWS, job.task_memory // 8 // point_bytes))
@@ -166,21 +166,22 @@ def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[Draw, ...
     if plan.training.facts.previous is None:
         return (whole,)
     latest = max(partitions.rows - plan.old.rows, AUDIT_ROWS)
-    draw = replace(plan.withheld, share=rows / latest)
-    return whole, LaterDraw(draw, partitions.next_row - latest)
+    return whole, replace(plan.withheld, share=rows / latest, first=partitions.next_row - latest)
 
 
 def _audited(
     plan: PartitionPlan, model: IndexedRows, most_work: float = np.inf
 ) -> tuple[IndexedRows, RecallAudit]:
-    """The model at the effort that the target needs."""
+    """The model with the least search effort that reaches the recall, and what was measured."""
     if model.index == "exact":
         return model, RecallAudit()
     efforts = list(trials.GRAPH_EFFORTS)
     if model.index == "cells":
         # Probing most of the cells is slower than the exact search, which auto may turn to.
         share = 0.3 if plan.options.index == "auto" else 1
-        efforts = trials.cell_efforts(round(min(share * _cells(model), most_work / _cells(model))))
+        efforts = trials.cell_efforts(
+            round(min(share * _cell_count(model), most_work / _cell_count(model)))
+        )
     target = float(plan.options.recall)
     draws = _audit_draws(plan, model.partitions)
     found = trials.audit(plan.training, model.partitions, draws, model.k, target, efforts)

@@ -10,6 +10,8 @@ from streamclf.models.knn.store.ids import Ids
 
 @dataclass(frozen=True)
 class IndexedRows:
+    """The state of a k-NN model, to which `NearestNeighbours` adds searching and storing."""
+
     partitions: Partitions
     k: int
     vote: str
@@ -20,7 +22,7 @@ class IndexedRows:
     curve: list[Json] | None = None
     effort: SearchEffort | None = None  # None searches every partition exactly
     recall: float = 1.0
-    visited: float | None = None  # partitions, by a query on average; None is all
+    visited: float | None = None  # the mean number of partitions that a query visits; None is all
     reason: str | None = None  # why `--index auto` chose this index
     ids: Ids | None = None
     withheld: float | None = None  # the share of rows that every index leaves out, at the least

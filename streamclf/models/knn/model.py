@@ -18,7 +18,7 @@ from streamclf.models.knn.indexed import IndexedRows
 from streamclf.models.knn.options import KNNOptions, SearchEffort
 from streamclf.models.knn.space import distances_of, point_width, points_of
 from streamclf.models.knn.store import budget
-from streamclf.models.knn.store.collection import Holes, Partitions
+from streamclf.models.knn.store.collection import ForgottenRows, Partitions
 from streamclf.models.knn.store.ids import Ids
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from streamclf.features.labels.classes import Classes
     from streamclf.summaries.top_k import TopK
 
-_EFFORT_KEYS = StoredKeys("probes epsilon leaves reach")
+_KEYS = StoredKeys("k vote index seed curve recall").or_else(
+    visited=None, reason=None, withheld=None
+)
+_EFFORT_KEYS = StoredKeys("probes epsilon leaves").or_else(reach=None)
 
 
 @dataclass(frozen=True)
@@ -133,52 +136,29 @@ class NearestNeighbours(IndexedRows, Predictor):
         return [ReportTable("Cross-validated error", ("k", "error"), rows)] if rows else []
 
     def state(self) -> tuple[Json, dict[str, Part]]:
-        intakes, parts = self.partitions.state()
+        sets, parts = self.partitions.state()
         ids, id_parts = self.ids.state() if self.ids else (None, {})
-        return {
-            "k": self.k,
-            "vote": self.vote,
+        return _KEYS.write(self) | {
             "classes": list(self.classes),
             "kappa": self.kappa.tolist(),
-            "index": self.index,
-            "seed": self.seed,
-            "curve": self.curve,
             "effort": _EFFORT_KEYS.write(self.effort) if self.effort else None,
-            "recall": self.recall,
             "metric": self.partitions.metric,
             "width": self.partitions.width,
-            "intakes": intakes,
-            "visited": self.visited,
-            "reason": self.reason,
+            "intakes": sets,
             "ids": ids,
-            "holes": self.partitions.holes.ranges,
-            "withheld": self.withheld,
+            "holes": self.partitions.forgotten.ranges,
         }, parts | id_parts
 
     @classmethod
     def restore(cls, state: Json, parts: Mapping[str, Part]) -> NearestNeighbours:
-        effort = state["effort"] and _EFFORT_KEYS.read({"reach": None} | state["effort"])
+        forgotten = ForgottenRows.of(state.get("holes", ()))
         return cls(
-            Partitions.restore(
-                state["intakes"],
-                parts,
-                state["width"],
-                state["metric"],
-                Holes.of(state.get("holes", ())),
-            ),
-            state["k"],
-            state["vote"],
-            tuple(state["classes"]),
-            np.array(state["kappa"], np.float64),
-            state["index"],
-            state["seed"],
-            state["curve"],
-            SearchEffort(**effort) if effort else None,
-            state["recall"],
-            state.get("visited"),
-            state.get("reason"),
-            Ids.restore(state["ids"], parts) if state.get("ids") else None,
-            state.get("withheld"),
+            Partitions.restore(state["intakes"], parts, state["width"], state["metric"], forgotten),
+            classes=tuple(state["classes"]),
+            kappa=np.array(state["kappa"], np.float64),
+            effort=SearchEffort(**_EFFORT_KEYS.read(state["effort"])) if state["effort"] else None,
+            ids=Ids.restore(state["ids"], parts) if state.get("ids") else None,
+            **_KEYS.read(state),
         )
 
     def _check_width(self, x: FeatureBlock) -> None:
@@ -204,7 +184,7 @@ class NearestNeighbours(IndexedRows, Predictor):
         return self.partitions.block_rows(self._query_bytes(k), self.task_memory)
 
     def _cached(self, queries: int, k: int) -> Partitions:
-        return self.partitions.leaving(queries * self._query_bytes(k), self.task_memory)
+        return self.partitions.with_cache_limit(queries * self._query_bytes(k), self.task_memory)
 
     def _search(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
         """The neighbours, and the number of partitions that each row visited."""
@@ -231,20 +211,20 @@ class NearestNeighbours(IndexedRows, Predictor):
         else:
             found = visits.search(k, self.effort)[0]
         visited = visits.wanted.sum(axis=0)
-        # An index may come upon fewer than k rows: in small cells, or on an island of its graph.
+        # Small cells or a disconnected graph may give fewer than k rows, so search those exactly.
         short = np.flatnonzero(np.isinf(found.distances[:, -1]))
         if len(short):
             exact = partitions.visits(visits.queries.take(short), None).search(k, None)[0]
-            for column, mended in zip(found.columns, exact.columns, strict=True):
-                column[short] = mended
+            for column, exact_column in zip(found.columns, exact.columns, strict=True):
+                column[short] = exact_column
             visited[short] = len(partitions)
-        if partitions.holes:
-            found = replace(found, rows=partitions.holes.closed(found.rows))
+        if partitions.forgotten:
+            found = replace(found, rows=partitions.forgotten.renumbered(found.rows))
         return replace(found, distances=distances_of(found.distances, metric)), visited
 
 
 class NeighbourLookup(NearestNeighbours):
-    """In place of scores, gives k distances and then k row numbers, which float64 holds exactly."""
+    """A model whose scores are the k distances and then the k row numbers, all as float64."""
 
     @staticmethod
     def of(model: Predictor, k: int) -> NeighbourLookup:

@@ -4,14 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from streamclf.errors import UsageError
-from streamclf.options import (
-    ModelOptions,
-    choice,
-    count,
-    number,
-    option,
-    switch,
-)
+from streamclf.options import ModelOptions, choice, count, number, option, switch
 
 METRICS = ("euclidean", "cosine", "manhattan")
 
@@ -59,7 +52,7 @@ class KNNOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class SearchEffort:
-    """How far the approximate indexes look. Each reads its own fields."""
+    """The settings that trade speed for recall. Each index reads only its own fields."""
 
     probes: int  # cells: how many of the nearest cells are searched
     epsilon: float  # nndescent: how far past the k-th best distance the walk goes on

@@ -29,7 +29,7 @@ def point_width(width: int, metric: str) -> int:
 
 
 def points_of(x: FeatureBlock, metric: str) -> Floats:
-    """The points in C order, not to be changed: they may be the block's own numbers."""
+    """The points of these rows in C order. They may share memory with x, so do not change them."""
     _check_size(x.dense)
     if metric != "cosine" and not x.levels:
         return np.ascontiguousarray(x.dense, np.float64)
@@ -80,6 +80,7 @@ class Space:
         return values
 
     def points(self, stored: Array) -> Array:
+        """The points that the result of `stored` stands for."""
         if stored.dtype == np.float64 or self.is_plain:
             return stored
         from streamclf.models.knn.search import kernels
@@ -120,6 +121,7 @@ def _check_size(numbers: Floats) -> None:
 
 
 def _directions(chunk: Floats) -> Floats:
+    """Unit vectors, with a last coordinate that is 1 for a zero vector."""
     largest = np.abs(chunk).max(axis=1, keepdims=True, initial=0)
     zero = largest == 0
     scaled = chunk / (largest + zero)

@@ -15,8 +15,8 @@ from streamclf.models.knn.space import distances_of
 from streamclf.models.knn.store import budget
 from streamclf.models.knn.store.collection import Partitions
 from streamclf.models.knn.store.handle import Visits
-from streamclf.models.knn.store.partition import Queries, StoredRows
-from streamclf.models.knn.store.records import Draw, JoinedDraws, SeededDraw
+from streamclf.models.knn.store.partition import Queries
+from streamclf.models.knn.store.records import Records, SeededDraw, whole_keys
 from streamclf.models.training import Training
 from streamclf.summaries.top_k import NO_ROW, TopK
 
@@ -25,7 +25,7 @@ LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 500, 10_000
 MOST_TRIAL_BYTES = 320 << 20  # for the sample and its lists, which pass through the client
 MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
-ROUTING_SHARE = 0.25  # of the neighbours that may be missed; the rest are the index's
+ROUTING_SHARE = 0.25  # the share of the allowed misses that routing may cause
 
 GRAPH_EFFORTS = (
     SearchEffort(1, 0.02, 1),
@@ -40,22 +40,22 @@ GRAPH_EFFORTS = (
     SearchEffort(32, 0.5, 16),
     SearchEffort(45, 0.6, 64),
 )
-USUAL_EFFORT = 3  # where the climb starts
+USUAL_EFFORT = 3  # the position in the list of efforts that is tried first
 
 
 @dataclass(frozen=True)
 class RecallAudit:
-    """By default, that of an exact search."""
+    """The recall measured at one search effort. The defaults describe an exact search."""
 
     effort: SearchEffort | None = None
     recall: float = 1.0
     met: bool = True
-    visited: float | None = None  # partitions, by a query on average
-    compared: float = 0  # points in matrix products, likewise
+    visited: float | None = None  # the mean number of partitions that a query visits
+    compared: float = 0  # the mean number of points that a query is compared with
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
-    """In finer steps than a graph's, whose other fields they take."""
+    """The efforts to try for cells, with a graph's settings too for any older partitions."""
     probes = [1]
     while probes[-1] < most_probes:
         probes.append(probes[-1] + 1 + probes[-1] // 8)
@@ -66,21 +66,21 @@ def cell_efforts(most_probes: int) -> list[SearchEffort]:
 def audit(
     training: Training,
     partitions: Partitions,
-    draws: tuple[Draw, ...],
+    draws: Sequence[SeededDraw],
     k: int,
     target: float,
     efforts: Sequence[SearchEffort],
 ) -> RecallAudit:
-    """The least effort at which each draw's rows reach the target recall, else the greatest.
+    """Find the least effort at which every draw's rows reach the target recall.
 
-    The recall is that of the draw that fares worst.
+    If none does, the result is that of the greatest effort. The recall is the worst draw's.
     """
-    sample = _sample(training, partitions, JoinedDraws(draws))
+    sample = _sample(training, partitions, draws)
     groups = [group for draw in draws if (group := draw.among(sample.rows)).any()]
     if not groups:
         return RecallAudit()
-    # Copies are found at any effort, so they would vouch for an index that fails new points.
-    queries, k = Queries.as_if_new(sample.points), max(1, min(k, partitions.rows - 1))
+    # Any effort finds a query's own copies, so counting them would overstate the recall.
+    queries, k = Queries.as_if_new(sample.stored), max(1, min(k, partitions.rows - 1))
     title = "Finding true neighbours"
     truth = _search(training, partitions, queries, k, None, title, classed_by_partition=True)[0]
     if partitions.by_content:
@@ -91,14 +91,14 @@ def audit(
     def trial(level: int) -> RecallAudit:
         effort = efforts[level]
         found, compared = _search(training, partitions, queries, k, effort, "Measuring recall")
-        # By distance, so that any of several tied rows counts.
+        # Distances are compared in place of rows, so that any of several tied rows counts.
         recalls = (found.distances <= truth.distances[:, -1:]).mean(axis=1)
         visited = float(partitions.route(queries.points, effort.reach).sum(axis=0).mean())
         met = all(_meets(recalls[group], target) for group in groups)
         recall = min(float(recalls[group].mean()) for group in groups)
         return RecallAudit(effort, recall, met, visited, compared / len(recalls))
 
-    # Each trial may load the whole model, and a high effort is slow: so climb, and then bisect.
+    # Trials are costly, and more so at a high effort, so step up from a usual one and then bisect.
     short, level, top = -1, min(USUAL_EFFORT, len(efforts) - 1), len(efforts) - 1
     while not trial(level).met and level < top:
         short, level = level, min(level + max(2, len(efforts) // 8), top)
@@ -111,17 +111,17 @@ def audit(
 def _least_reach(
     partitions: Partitions, queries: Queries, truth: TopK, groups: Sequence[Array], target: float
 ) -> int:
-    """How many cells a query must look at, for that share of its neighbours to be in reach."""
-    reach, askers = 1, np.arange(len(truth.rows))[:, None]
+    """The fewest cells whose partitions hold the `target` share of the true neighbours."""
+    reach, query_ids = 1, np.arange(len(truth.rows))[:, None]
     while True:
-        reached = partitions.route(queries.points, reach)[truth.classes, askers]
+        reached = partitions.route(queries.points, reach)[truth.classes, query_ids]
         if all((reached | (truth.rows == NO_ROW))[group].mean() >= target for group in groups):
             return reach
         reach += 1 + reach // 4
 
 
 def _meets(recalls: Floats, target: float) -> bool:
-    """The sample reaches the target, and leaves little doubt that new queries come close."""
+    """Whether the mean recall reaches the target, and its standard error is small enough."""
     doubt = 2.5 * recalls.std() / np.sqrt(len(recalls))
     return bool(recalls.mean() >= max(target, target - RECALL_MARGIN + doubt))
 
@@ -133,13 +133,12 @@ def choose_k(
     row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
     room = min(MOST_TRIAL_BYTES, training.job.task_memory // 2)
     size = min(MOST_TRIAL_ROWS, max(LEAST_TRIAL_ROWS, room // row_bytes))
-    sample = _sample(training, partitions, SeededDraw(size / partitions.rows, seed))
-    queries = Queries(
-        sample.points, folds_of(sample.keys, training.facts.folds), training.facts.folds
-    )
+    sample = _sample(training, partitions, [SeededDraw(size / partitions.rows, seed)])
+    folds, classes = training.facts.folds, sample.tags["class"]
+    queries = Queries(sample.stored, folds_of(whole_keys(sample.tags["key"]), folds), folds)
     found = _search(training, partitions, queries, MOST_K, None, "Choosing k")[0]
     most = int((found.rows != NO_ROW).sum(axis=1).min())
-    weights = sample.weights * training.facts.kappa[sample.classes]
+    weights = sample.tags["weight"] * training.facts.kappa[classes]
     if most == 0 or not weights.any():
         raise DataError(
             "--k auto needs rows that carry weight in at least two folds. Give --k a number, or "
@@ -148,7 +147,7 @@ def choose_k(
     distances = distances_of(found.distances[:, :most], partitions.metric)
     ballots = votes.ballots(distances, found.weights[:, :most], vote)
     elected = votes.winners(found.classes[:, :most], ballots, training.facts.kappa)
-    errors = np.average(elected != sample.classes[:, None], axis=0, weights=weights)
+    errors = np.average(elected != classes[:, None], axis=0, weights=weights)
     curve = [{"k": k, "error": error} for k, error in enumerate(errors.tolist(), 1)]
     return int(errors.argmin()) + 1, curve
 
@@ -158,12 +157,13 @@ def _task_groups(training: Training, partitions: Partitions) -> list[range]:
     return [range(first, len(partitions), count) for first in range(count)]
 
 
-def _sample(training: Training, partitions: Partitions, draw: Draw) -> StoredRows:
-    partitions = partitions.leaving(training.job.task_memory // 2, training.job.task_memory)
-    groups = training.job.map(
-        partial(partitions.sample, draw), _task_groups(training, partitions), "Sampling"
+def _sample(training: Training, partitions: Partitions, draws: Sequence[SeededDraw]) -> Records:
+    partitions = partitions.with_cache_limit(
+        training.job.task_memory // 2, training.job.task_memory
     )
-    return StoredRows.join([sample for samples in groups for sample in samples])
+    work = partial(partitions.sample, draws)
+    groups = training.job.map(work, _task_groups(training, partitions), "Sampling")
+    return Records.join([sample for samples in groups for sample in samples])
 
 
 def _search(
@@ -175,13 +175,16 @@ def _search(
     title: str,
     classed_by_partition: bool = False,
 ) -> tuple[TopK, int]:
-    """Tasks share out the partitions, and the queries too where partitions are few."""
+    """Search in parallel: tasks divide the partitions, and also the queries if partitions are few.
+
+    With `classed_by_partition`, each neighbour's class is replaced by the number of its partition.
+    """
     count, groups = len(queries.points), _task_groups(training, partitions)
     row_bytes = budget.query_bytes(partitions.width, k, 0)
     step = -(-count // max(1, min(training.job.concurrency, MOST_TRIAL_TASKS) // len(groups)))
     memory = training.job.task_memory - queries.points.nbytes
     block = min(step, partitions.block_rows(row_bytes, memory))
-    visits = partitions.leaving(block * row_bytes, memory).visits(queries, effort)
+    visits = partitions.with_cache_limit(block * row_bytes, memory).visits(queries, effort)
     handles = [
         replace(handle, class_numbers=np.full_like(handle.class_numbers, number))
         if classed_by_partition

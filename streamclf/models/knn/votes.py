@@ -6,7 +6,7 @@ from streamclf.arrays import Array, Floats
 
 
 def ballots(distances: Floats, weights: Floats, vote: str) -> Floats:
-    """Each neighbour's vote. By distance, neighbours at distance 0 outvote all others."""
+    """The weight of each neighbour's vote. By distance, only those at 0 vote if there are any."""
     if vote == "uniform":
         return weights
     # The nearest distance over each one's is proportional to 1/d, and cannot overflow.
@@ -15,17 +15,17 @@ def ballots(distances: Floats, weights: Floats, vote: str) -> Floats:
 
 
 def shares(classes: Array, votes: Floats, kappa: Floats) -> Floats:
-    """(n, K) shares of the κ-weighted votes. Where κ silences them all, it is left out."""
+    """(n, K) shares of the κ-weighted votes. κ is ignored where it would make all of them 0."""
     count = len(classes)
     cells = classes + len(kappa) * np.arange(count)[:, None]
     totals = np.bincount(cells.ravel(), votes.ravel(), count * len(kappa)).reshape(-1, len(kappa))
-    totals = totals.astype(np.float64, copy=False)  # of no rows, bincount gives integers
+    totals = totals.astype(np.float64, copy=False)  # bincount gives integers for no rows
     np.multiply(totals, kappa, out=totals, where=(totals @ kappa > 0)[:, None])
     return totals / totals.sum(axis=1, keepdims=True)
 
 
 def winners(classes: Array, votes: Floats, kappa: Floats) -> Array:
-    """(n, k): the class that the first 1, 2, ..., k neighbours elect, as `shares` would have it."""
+    """(n, k): the class that the nearest 1, 2, ..., k neighbours elect, by the rule of `shares`."""
     totals = np.zeros(votes.shape)  # so far, for the class of the neighbour in that place
     elected = np.empty(classes.shape, classes.dtype)
     for place in range(classes.shape[1]):

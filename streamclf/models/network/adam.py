@@ -17,6 +17,8 @@ _NEGLIGIBLE = 1e-25
 
 @dataclass
 class Adam:
+    """The parameters of a network, with the optimiser's state for each of them."""
+
     parameters: Array
     # Decaying sums of the gradients and of their squares, not yet scaled to means.
     first: Array
@@ -45,12 +47,14 @@ class Adam:
         move *= rate * to_mean / to_root
         self.parameters -= move
         if not self.steps % _FLUSH_STEPS:
-            # An idle unit's numbers decay until they are subnormal, which is many times slower.
+            # An idle unit's numbers decay to subnormal floats, on which arithmetic is very slow.
             for values in (self.parameters, self.first, self.second):
                 values *= np.abs(values) > _NEGLIGIBLE
 
     @staticmethod
     def average(states: Sequence[Adam], shares: Sequence[float]) -> Adam:
+        """The weighted mean of the states that several workers reached."""
+
         def mean(name: str) -> Array:
             terms = (share * getattr(s, name) for s, share in zip(states, shares, strict=True))
             return sum(terms, np.zeros_like(states[0].parameters))

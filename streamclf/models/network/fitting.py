@@ -1,7 +1,7 @@
 """Training a network until its loss on held-out rows stops falling."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from streamclf.models.holdout import Holdout
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.adam import Adam
 from streamclf.models.network.layers import Layers, parameter_count
+from streamclf.models.network.options import NetworkOptions
 from streamclf.models.network.rounds import EpochPlan, Objective, Trainer, losses_by_class
 from streamclf.models.network.shuffling import collect_holdout, narrow, runs_in_a_buffer
 from streamclf.models.training import Training
@@ -24,20 +25,13 @@ _LEAST_STEPS = 32  # in an epoch, where the batch size allows
 _BUFFER_BYTES = {True: 32 << 20, False: 256 << 20}  # by whether the rows are held in memory
 _PATIENCE_EPOCHS, _PATIENCE_STEPS = (2, 10), 400
 _PATIENCE_WORK = 5e9  # parameters times rows
-# Parameters, moments, gradient, float64 sum and the best, in a task and again at the client.
+# A task and the client each hold the parameters, moments, gradient, float64 sum and best so far.
 _BYTES_A_PARAMETER = 80
 _SMALLER_STEPS = "Lower --learning-rate or --l2, and leave out --no-standardize."
 
 
-@dataclass(frozen=True)
-class TrainedParameters:
-    parameters: Array
-    curve: list[float]  # the loss that was watched, after each epoch
-    held_out_rows: int
-
-
 def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0) -> int:
-    """The bytes of a task that go to the network itself, if it has them."""
+    """The bytes that a task needs for the network itself. It raises if they do not fit."""
     count, rows = parameter_count(widths), _BATCH_ROWS[1]
     needed = _BYTES_A_PARAMETER * count + 12 * rows * sum(widths[1:]) + 8 * rows * row_bytes
     remedy = either("Use fewer or narrower layers (--hidden).", training.passes.how_to_shrink)
@@ -50,13 +44,9 @@ def require_room(training: Training, widths: tuple[int, ...], row_bytes: int = 0
 
 
 def fit_network(
-    training: Training,
-    widths: tuple[int, ...],
-    loss: Loss,
-    l2: float,
-    rate: float,
-    epochs: int | None,
-) -> TrainedParameters:
+    training: Training, widths: tuple[int, ...], loss: Loss, l2: float, options: NetworkOptions
+) -> tuple[Array, list[float], int]:
+    """The best parameters, the loss after each epoch, and the number of held-out rows."""
     phi, rows = training.passes.encoder(), training.facts.rows
     x_bytes = 4 * (phi.dense_width + len(phi.layout.categorical))
     row_bytes = x_bytes + 60  # with its class, weight, key and place in the order
@@ -64,28 +54,30 @@ def fit_network(
     objective = Objective(widths, loss, l2, training.facts.kappa * rows / training.facts.weight)
     room = (training.job.task_memory - needed) // 6 // row_bytes
     holdout = Holdout.plan(training.facts.class_rows, min(room, _MOST_HELD_OUT))
-    watched = holdout.watching_rare_classes(training.facts.class_rows)
-    needed += int(watched.shares @ training.facts.class_rows) * row_bytes
+    evaluated = holdout.watching_rare_classes(training.facts.class_rows)
+    needed += int(evaluated.shares @ training.facts.class_rows) * row_bytes
     batch_rows = int(np.clip(rows // _LEAST_STEPS, *_BATCH_ROWS))
     # A buffer draws on every shard, so on a cluster each worker comes to hold them all.
     spare = needed + _BUFFER_BYTES[True] + training.job.distributed * rows * row_bytes
-    with training.passes.packed(narrow, x_bytes, spare) as held:
-        look = partial(collect_holdout, watched, training.facts.class_rows / rows)
-        held_out, sortedness = training.passes.reduce(look, "Holding out").finish()
-        if held_out and (watched.shares != holdout.shares).any():
-            # A rare class keeps its share of the loss, however many of its rows are watched.
-            scale = holdout.shares.max() / watched.shares[held_out.y]
+    with training.passes.packed(narrow, x_bytes, spare) as in_memory:
+        collect = partial(collect_holdout, evaluated, training.facts.class_rows / rows)
+        held_out, sortedness = training.passes.reduce(collect, "Holding out").finish()
+        if held_out and (evaluated.shares != holdout.shares).any():
+            # A rare class keeps its share of the loss, however many of its rows are evaluated.
+            scale = holdout.shares.max() / evaluated.shares[held_out.y]
             held_out = replace(held_out, w=held_out.weights() * scale)
-        buffer_bytes = min((training.job.task_memory - needed) // 2, _BUFFER_BYTES[held])
+        buffer_bytes = min((training.job.task_memory - needed) // 2, _BUFFER_BYTES[in_memory])
         buffer_rows = max(buffer_bytes // row_bytes, batch_rows)
-        runs = runs_in_a_buffer(sortedness / rows, held)
-        plan = EpochPlan(training, Trainer(objective, holdout, rate, batch_rows), buffer_rows, runs)
+        runs = runs_in_a_buffer(sortedness / rows, in_memory)
+        trainer = Trainer(objective, holdout, options.learning_rate, batch_rows)
+        plan = EpochPlan(training, trainer, buffer_rows, runs)
         patience = _patience(parameter_count(widths), rows, batch_rows)
-        return _descend(training, objective, plan, held_out, patience, epochs)
+        best, curve = _descend(training, objective, plan, held_out, patience, options.epochs)
+    return best, curve, len(held_out) if held_out else 0
 
 
 def _patience(parameters: int, rows: int, batch_rows: int) -> int:
-    """The epochs over which a gain is measured: more where they are cheap or short."""
+    """The number of epochs over which a gain is measured, which is more if they are cheap."""
     affordable = np.clip(_PATIENCE_WORK / (parameters * rows), *_PATIENCE_EPOCHS)
     return math.ceil(max(affordable, _PATIENCE_STEPS * batch_rows / rows))
 
@@ -108,11 +100,12 @@ def _descend(
     held_out: Examples | None,
     patience: int,
     epochs: int | None,
-) -> TrainedParameters:
+) -> tuple[Array, list[float]]:
+    """Run epochs until the loss settles. Returns the best parameters and each epoch's loss."""
     weights = training.facts.kappa * training.facts.class_totals / training.facts.weight
-    constant, plain_loss = _best_constant(weights, objective.loss)
+    constant, constant_loss = _best_constant(weights, objective.loss)
     best = Layers.initial(objective.widths, constant, training.facts.seed).vector
-    baseline = objective.constant_loss(constant, held_out) if held_out else plain_loss
+    baseline = objective.constant_loss(constant, held_out) if held_out else constant_loss
     adam, curve = Adam.at(best), list[float]()
     while len(curve) < (epochs or _MOST_EPOCHS) and not _has_settled(curve, patience, baseline):
         with training.passes.stage(f"Epoch {len(curve) + 1}"):
@@ -128,8 +121,12 @@ def _descend(
             )
         best = mean if loss < min(curve, default=math.inf) else best
         curve.append(loss)
-    _refuse_a_rise(min(curve), baseline, max(baseline, plain_loss))
-    floor = _least_constant_loss(objective, held_out) if held_out else plain_loss
+    if min(curve) > 1.5 * max(baseline, constant_loss) + 1e-6:
+        raise DataError(
+            f"The network diverged: its loss began at {baseline:.4g}, and after no epoch was it "
+            f"below {min(curve):.4g}. {_SMALLER_STEPS}"
+        )
+    floor = _least_constant_loss(objective, held_out) if held_out else constant_loss
     if min(curve) >= 0.999 * floor:
         training.job.warn(
             f"The network does hardly better than a constant: its loss is {min(curve):.4g}, and a "
@@ -146,11 +143,11 @@ def _descend(
             f"The network reached --epochs {epochs} before its loss had stopped falling. More "
             "epochs, or a higher --learning-rate, may fit better."
         )
-    return TrainedParameters(best, curve, len(held_out) if held_out else 0)
+    return best, curve
 
 
 def _has_settled(curve: list[float], patience: int, baseline: float) -> bool:
-    """Whether the last epochs gained little, both beside the whole gain and beside what is left."""
+    """Whether the last epochs gained little, compared with the whole gain and the loss left."""
     if len(curve) <= patience:
         return False
     least = min(curve)
@@ -159,15 +156,6 @@ def _has_settled(curve: list[float], patience: int, baseline: float) -> bool:
 
 
 def _least_constant_loss(objective: Objective, rows: Examples) -> float:
-    """Of any constant. By chance, some always beat the training rows' best on other rows."""
+    """The least loss of any constant on these rows, which may beat training's best constant."""
     weights = np.bincount(rows.y, rows.weights(objective.kappa), len(objective.kappa)) / len(rows)
     return _best_constant(weights, objective.loss)[1] if weights.any() else 0.0
-
-
-def _refuse_a_rise(reached: float, baseline: float, scale: float) -> None:
-    """Compare the least loss with that of a constant, where training began."""
-    if reached > 1.5 * scale + 1e-6:
-        raise DataError(
-            f"The network diverged: its loss began at {baseline:.4g}, and after no epoch was it "
-            f"below {reached:.4g}. {_SMALLER_STEPS}"
-        )

@@ -21,7 +21,7 @@ def parameter_count(widths: tuple[int, ...]) -> int:
 
 @dataclass(frozen=True)
 class Layers:
-    """Views of one vector: every layer's weights, and then every layer's biases."""
+    """Each layer's weights and biases, as views of one vector that has all the weights first."""
 
     vector: Array
     weights: list[Array]  # (inputs, outputs)
@@ -37,7 +37,7 @@ class Layers:
 
     @staticmethod
     def initial(widths: tuple[int, ...], constant: Array, seed: int) -> Layers:
-        """Glorot's hidden layers, under an output layer that starts as the best constant."""
+        """Glorot-initialised hidden layers, and an output layer that gives `constant`."""
         layers = Layers.of(widths, np.zeros(parameter_count(widths), np.float32))
         random = np.random.default_rng(seed)
         for weights, biases in zip(layers.weights[:-1], layers.biases, strict=False):
@@ -57,7 +57,7 @@ class Layers:
         return np.concatenate([self._forward(tile)[-1] for tile in tiles])
 
     def _forward(self, x: FeatureBlock) -> list[Array]:
-        """Each hidden layer after its ReLU, and then the outputs."""
+        """The values of each hidden layer after its ReLU, and then the outputs."""
         values = [x.dot(self.weights[0])]
         values[0] += self.biases[0]
         for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
@@ -84,7 +84,7 @@ class Layers:
 
 
 def _transpose_dot(x: FeatureBlock, slope: Array, out: Array) -> None:
-    """As `FeatureBlock.add_transpose_dot`, but replacing, and in the precision of `out`."""
+    """Write xᵀ · slope to `out`, in the precision of `out`."""
     split = x.dense.shape[1]
     np.matmul(x.dense.T, slope, out=out[:split])
     if x.levels:

@@ -23,13 +23,13 @@ from streamclf.stored_keys import StoredKeys
 
 @dataclass(frozen=True)
 class Network(Predictor):
-    """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖², stopping early. Biases go free."""
+    """Minimises (1/W) Σ wκ ℓ(g(x), v) + λ Σ ‖weights‖² with early stopping. Biases have no λ."""
 
     widths: Sequence[int]  # of x, of each hidden layer, and of the outputs
     parameters: Array
     psi: Floats | None  # None for logistic loss
     l2: float
-    curve: list[float]
+    curve: list[float]  # the loss after each epoch, on the held-out rows if there are any
     held_out_rows: int
 
     copies_in_use = 3
@@ -50,12 +50,12 @@ class Network(Predictor):
         widths = (training.passes.encoder().width, *options.units, loss.outputs)
         default_l2 = (0.5 if psi is None else 1) / training.facts.weight
         l2 = float(default_l2 if options.l2 is None else options.l2)
-        fitted = fit_network(training, widths, loss, l2, options.learning_rate, options.epochs)
-        return cls(widths, fitted.parameters, psi, l2, fitted.curve, fitted.held_out_rows)
+        parameters, curve, held_out_rows = fit_network(training, widths, loss, l2, options)
+        return cls(widths, parameters, psi, l2, curve, held_out_rows)
 
     @cached_property
     def _layers(self) -> Layers:
-        """In float64, so that a row's answer hardly depends on the batch that it comes in."""
+        """The layers in float64, so that a row's answer hardly depends on its batch."""
         return Layers.of(tuple(self.widths), self.parameters.astype(np.float64))
 
     def _outputs(self, x: FeatureBlock) -> Floats:

@@ -1,3 +1,5 @@
+"""The options of the neural network."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral

@@ -27,15 +27,15 @@ _LEAST_WORKER_ROWS = 10_000  # with fewer, averaging loses more than a further w
 
 @dataclass(frozen=True)
 class Objective:
-    """(1/W) Σ wκ ℓ + λ‖weights‖²."""
+    """The function that training minimises: (1/W) Σ wκ ℓ + λ‖weights‖²."""
 
     widths: tuple[int, ...]
     loss: Loss
     l2: float
-    kappa: Floats  # over the mean of w, so that a mini-batch's mean estimates the whole
+    kappa: Floats  # divided by the mean of w, so that a mini-batch's mean estimates the whole
 
     def mean_loss(self, training: Training, parameters: Array, rows: Examples) -> float:
-        """Of rows at the client, shared among its threads but never sent to a cluster."""
+        """The mean loss of rows that the client holds. They are never sent to a cluster."""
         loss_sum = partial(self._loss_sum, parameters, rows)
         if training.job.distributed:
             return loss_sum(slice(None)) / len(rows)
@@ -57,7 +57,7 @@ class Objective:
 
 
 def losses_by_class(loss: Loss, outputs: Floats, classes: int) -> Floats:
-    """What a row of each class loses by these outputs."""
+    """For each class, the loss of a row of that class that is given these outputs."""
     tiles = (np.arange(classes)[tile] for tile in _tiles(classes, loss))
     return np.concatenate([loss.value(np.tile(outputs, (len(y), 1)), y) for y in tiles])
 
@@ -69,7 +69,7 @@ def _tiles(rows: int, loss: Loss) -> Iterator[slice]:
 
 @dataclass(frozen=True)
 class Trajectory:
-    """Where some steps led, and what was seen on the way."""
+    """The optimiser's state after some steps, with sums of the losses and parameters on the way."""
 
     adam: Adam
     rows: int
@@ -78,7 +78,7 @@ class Trajectory:
     samples: int
 
     def then(self, trajectories: Sequence[Trajectory]) -> Trajectory:
-        """After trajectories that all began where this one ended."""
+        """This trajectory, continued by the average of several that began where it ended."""
         rows = sum(trajectory.rows for trajectory in trajectories)
         if not rows:
             return self
@@ -99,12 +99,14 @@ class Trajectory:
 
     @property
     def mean_parameters(self) -> Array:
-        """Much less noisy than the last step's, as if the step size had been lowered."""
+        """The parameters averaged over the steps, which are less noisy than the last step's."""
         return (self.parameter_sum / self.samples).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Trainer:
+    """The task of one worker in a round: train a copy of the network on one shuffle buffer."""
+
     objective: Objective
     holdout: Holdout
     rate: float
@@ -118,15 +120,17 @@ class Trainer:
         group: int,
         streams: Sequence[Stream],
     ) -> Trajectory:
-        adam, goal = start.copy(), self.objective
-        layers = Layers.of(goal.widths, adam.parameters)
-        gradient = Layers.of(goal.widths, np.empty_like(adam.parameters))
+        adam, objective = start.copy(), self.objective
+        layers = Layers.of(objective.widths, adam.parameters)
+        gradient = Layers.of(objective.widths, np.empty_like(adam.parameters))
         seen, loss_sum, parameter_sum, samples = 0, 0.0, np.zeros(len(adam.parameters)), 0
         batches = mini_batches(streams, rows[group], self.holdout, self.batch_rows, [*seed, group])
         with np.errstate(all="ignore"):  # divergence is found from the result
             for step, batch in enumerate(batches):
-                w = (batch.weights(goal.kappa) / len(batch)).astype(np.float32)
-                loss = layers.differentiate(batch.x, batch.y, w, goal.loss, goal.l2, gradient)
+                w = (batch.weights(objective.kappa) / len(batch)).astype(np.float32)
+                loss = layers.differentiate(
+                    batch.x, batch.y, w, objective.loss, objective.l2, gradient
+                )
                 adam.step(gradient.vector, self.rate)
                 seen, loss_sum = seen + len(batch), loss_sum + loss * len(batch)
                 if not step % _STEPS_BETWEEN_SAMPLES:
@@ -136,6 +140,8 @@ class Trainer:
 
 
 class EpochPlan:
+    """Divides an epoch into rounds, with one shuffle buffer for each worker in each round."""
+
     def __init__(self, training: Training, trainer: Trainer, buffer_rows: int, runs: int) -> None:
         self._training, rows = training, training.facts.rows
         self._workers = int(np.clip(rows // _LEAST_WORKER_ROWS, 1, training.job.concurrency))

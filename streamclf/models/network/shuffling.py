@@ -1,4 +1,8 @@
-"""The shuffle buffer: which runs of rows fill it, and the mini-batches that it gives."""
+"""The network's rows: those held out to decide when to stop, and the shuffling of the rest.
+
+A shuffle buffer is filled from runs of consecutive rows. The more the data is sorted by class, the
+more and shorter the runs that a buffer takes.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +25,11 @@ _PIECE_ROWS = 2048
 
 @dataclass(frozen=True)
 class HoldoutRows:
+    """The held-out rows of some shards, and a measure of how far those are sorted by class."""
+
     held_out: list[Examples]
-    # Σ over pieces of χ² between their classes and all the rows', less what chance would give.
-    # For each row that is about 0 if the classes are mixed, and K - 1 if they are sorted.
+    # This sums, over pieces of rows, the χ² of their class counts beyond what chance would give.
+    # Divided by the rows, it is about 0 if the classes are mixed and K - 1 if they are sorted.
     sortedness: float
 
     def merge(self, other: HoldoutRows) -> HoldoutRows:
@@ -54,13 +60,13 @@ def narrow(x: FeatureBlock) -> FeatureBlock:
 
 
 def runs_in_a_buffer(sortedness: float, held: bool) -> int:
-    """Reading a run from the middle of a shard is wasteful, so only sorted files get many."""
+    """The runs in a buffer. Short runs are slow to read, so only sorted or held rows get many."""
     wanted = math.ceil(16 * math.sqrt(max(sortedness, 0)))
     return int(np.clip(max(wanted, _RUNS_IN_MEMORY * held), *_RUNS))
 
 
 def deal(runs: int, buffers: int, random: np.random.Generator) -> list[list[int]]:
-    """Each buffer gets one of every `buffers` neighbouring runs, so it spans all the data."""
+    """Assign runs to buffers at random, so that each buffer has runs from all over the data."""
     strata = -(-runs // buffers)
     table = random.permuted(np.arange(strata * buffers).reshape(strata, buffers), axis=1)
     return [column[column < runs].tolist() for column in table.T]
@@ -69,7 +75,7 @@ def deal(runs: int, buffers: int, random: np.random.Generator) -> list[list[int]
 def mini_batches(
     streams: Sequence[Stream], rows: int, holdout: Holdout, size: int, seed: Sequence[int]
 ) -> Iterator[Examples]:
-    """The streams' rows, but for those held out, in random order and in batches of even size."""
+    """The streams' rows that are not held out, shuffled, in batches of even size."""
     # One stream is open at a time, since each holds a reader's pages.
     buffer = Examples.gather((batch for stream in streams for batch in stream()), rows, np.float32)
     order = np.random.default_rng(seed).permutation(np.flatnonzero(~holdout.takes(buffer)))

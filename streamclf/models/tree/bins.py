@@ -22,14 +22,14 @@ _SAMPLE_VALUES = 1 << 20
 _SAMPLE_ROWS = (2048, 32768)
 _SALT = 0x7B
 BINS = 256
-SLOTS = 1024  # of a feature's hash table, which is at most a quarter full
+TABLE_SIZE = 1024  # a feature's hash table of distinct values is at most a quarter full
 
 
 @kernel
 def note_distinct(values: Floats, tables: Floats, counts: Array) -> None:
-    """Put each feature's values into its table of NaNs, until it has more than BINS."""
+    """Add (features, n) values to each feature's hash table, until it has more than BINS."""
     for feature in range(values.shape[0]):
-        table = tables[feature]
+        table = tables[feature]  # NaN marks an empty place
         for row in range(values.shape[1]):
             if counts[feature] > BINS:
                 break
@@ -38,13 +38,13 @@ def note_distinct(values: Floats, tables: Floats, counts: Array) -> None:
                 continue
             bits = np.float64(value).view(np.uint64)
             mixed = (bits ^ (bits >> np.uint64(40))) * np.uint64(0x9E3779B97F4A7C15)
-            slot = np.int64(mixed >> np.uint64(54))
-            while table[slot] != value:
-                if np.isnan(table[slot]):
-                    table[slot] = value
+            place = np.int64(mixed >> np.uint64(54))
+            while table[place] != value:
+                if np.isnan(table[place]):
+                    table[place] = value
                     counts[feature] += 1
                 else:
-                    slot = (slot + 1) % SLOTS
+                    place = (place + 1) % TABLE_SIZE
 
 
 @kernel
@@ -75,7 +75,7 @@ def add_histograms(
 
 @dataclass(frozen=True)
 class ValueSample:
-    """What the bins of the numbers are chosen from."""
+    """A summary of each number's values, from which its bins are chosen."""
 
     distinct: list[Floats]  # each number's least values, cut off where there are more than BINS
     sample: Floats  # (numbers, rows)
@@ -93,7 +93,7 @@ def _extremes(values: Floats) -> Floats:
 
 
 def sample_values(columns: TreeFeatures, share: float, batches: Iterator[Examples]) -> ValueSample:
-    tables = np.full((columns.numbers, SLOTS), np.nan)
+    tables = np.full((columns.numbers, TABLE_SIZE), np.nan)
     counts = np.zeros(columns.numbers, np.int64)
     sample, extremes = [np.empty((columns.numbers, 0))], np.full((columns.numbers, 2), np.nan)
     for batch in batches:
@@ -108,7 +108,7 @@ def sample_values(columns: TreeFeatures, share: float, batches: Iterator[Example
 
 @dataclass(frozen=True)
 class Bins:
-    """A number's bins rise with its values, and its nulls have one more. A level is a bin."""
+    """The bins of every feature. A number's nulls have its last bin, and each level has a bin."""
 
     columns: TreeFeatures
     tops: Floats  # (numbers, BINS) the upper bound of each bin, and then infinities
@@ -117,8 +117,9 @@ class Bins:
 
     @staticmethod
     def choose(training: Training, columns: TreeFeatures) -> Bins:
+        """Choose the bins from one pass over the rows."""
         rows = int(np.clip(_SAMPLE_VALUES // max(columns.numbers, 1), *_SAMPLE_ROWS))
-        size = 8 * columns.numbers * (rows + SLOTS)
+        size = 8 * columns.numbers * (rows + TABLE_SIZE)
         what = f"Choosing the bins of {columns.numbers:,} numbers"
         training.job.require_memory(2 * size, what, "Use fewer features (--features, --exclude).")
         if not columns.numbers:
@@ -127,14 +128,14 @@ class Bins:
         return Bins.of(columns, training.passes.reduce(measure, "Choosing bins", size))
 
     @staticmethod
-    def of(columns: TreeFeatures, spread: ValueSample) -> Bins:
+    def of(columns: TreeFeatures, seen: ValueSample) -> Bins:
         tops, exact = np.full((columns.numbers, BINS), np.inf), np.zeros(columns.numbers, bool)
         widths = np.concatenate([np.zeros(columns.numbers, np.int64), columns.level_counts])
-        for number, values in enumerate(spread.distinct):
+        for number, values in enumerate(seen.distinct):
             nullable = bool(columns.is_nullable[number])
             exact[number] = len(values) + nullable <= BINS
             if not exact[number]:
-                values = _cuts(spread.sample[number], spread.extremes[number], BINS - nullable)
+                values = _cuts(seen.sample[number], seen.extremes[number], BINS - nullable)
             tops[number, : len(values)] = values
             widths[number] = len(values) + nullable
         return Bins(columns, tops, exact, widths)
@@ -146,7 +147,7 @@ class Bins:
 
     @cached_property
     def null_bins(self) -> Array:
-        """(features,) -1 for none."""
+        """The bin of each feature's nulls, or -1 if it has none."""
         return np.where(self.columns.is_nullable, self.widths - 1, -1)
 
     @cached_property
@@ -178,6 +179,6 @@ class Bins:
 
 
 def _cuts(sample: Floats, extremes: Floats, bins: int) -> Floats:
-    """With the column's extremes, a rare value that the sample lacks is still cut off."""
+    """The cuts of a number. Its extremes are added, since the sample may lack a rare value."""
     values, rows = np.unique(np.append(sample[~np.isnan(sample)], extremes), return_counts=True)
     return choose_cuts(values, rows, bins)

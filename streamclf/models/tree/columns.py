@@ -17,7 +17,7 @@ COLUMN_KEYS = StoredKeys("nullable level_starts")
 
 @dataclass(frozen=True)
 class TreeFeatures:
-    """The features are the numbers, and then the categories."""
+    """The features that a tree splits on: first the numbers, and then the categories."""
 
     numbers: int
     nullable: Array  # the numbers that have an indicator
@@ -35,11 +35,11 @@ class TreeFeatures:
 
     @cached_property
     def is_nullable(self) -> Array:
-        """(features,) A category's null is a level like the others."""
+        """Whether each feature is a number with nulls. A category's null is just a level."""
         return np.isin(np.arange(self.numbers + len(self.level_counts)), self.nullable)
 
     def numbers_of(self, x: FeatureBlock) -> Floats:
-        """(numbers, n), NaN where null."""
+        """The (numbers, n) values of x, with NaN for a null."""
         entries = x.dense.T
         if not len(self.nullable):
             return entries
@@ -48,5 +48,5 @@ class TreeFeatures:
         return values
 
     def levels_of(self, x: FeatureBlock) -> Array:
-        """(categories, n) levels counted within their column; negative for an unseen value."""
+        """The (categories, n) levels of x, counted in each column; negative if unseen."""
         return x.codes - self.level_starts[:-1, None]

@@ -37,7 +37,7 @@ def _largest(values: Array, count: int) -> Array:
 
 
 def _quantiles(rows: Array, bins: int) -> Array:
-    """The last value of each bin but the last. A value that would fill several takes only one."""
+    """The position of the value that ends each bin but the last. No value fills several bins."""
     most = rows.sum() / bins
     for _ in range(8 if rows.max() > most else 0):
         most = max(np.minimum(rows, most).sum() / bins, 1)

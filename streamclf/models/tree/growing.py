@@ -41,10 +41,12 @@ class NodeSummaries:
 
 @dataclass(frozen=True)
 class LevelPass:
+    """One pass, which routes rows down the tree so far and summarises the nodes they reach."""
+
     bins: Bins
     classes: int
     top: Nodes  # the tree so far, with thresholds in bins
-    gathers: dict[int, bool]  # the nodes to work on, and whether by their rows
+    gathers: dict[int, bool]  # for each node to summarise, True to keep its rows, not a histogram
 
     def summarise(self, batches: Iterator[Examples]) -> NodeSummaries:
         histograms: dict[int, Floats] = {}
@@ -53,7 +55,7 @@ class LevelPass:
             rows = BinnedRows(batch.x.codes, batch.y, batch.weights())
             for node, own in self._by_node(rows.bins):
                 if self.gathers[node]:
-                    _keep(runs.setdefault(node, []), rows.take(own))
+                    _append_rows(runs.setdefault(node, []), rows.take(own))
                     continue
                 if node not in histograms:
                     histograms[node] = np.zeros((self.bins.starts[-1], self.classes + 1))
@@ -72,8 +74,8 @@ class LevelPass:
                 yield node, order[ends[node] - counts[node] : ends[node]]
 
 
-def _keep(runs: list[BinnedRows], run: BinnedRows) -> None:
-    """A batch may bring a node only a row or two, which would cost more as arrays than as data."""
+def _append_rows(runs: list[BinnedRows], run: BinnedRows) -> None:
+    """Append rows, joining small runs, whose arrays would cost more memory than their data."""
     if runs and runs[-1].bins.nbytes < 8192:
         run = BinnedRows.join([runs.pop(), run])
     runs.append(run)
@@ -87,13 +89,14 @@ def _solve(splitter: Splitter, item: tuple[int, NodeSummaries]) -> Node:
 
 
 def tree_bytes(training: Training, max_depth: int, min_leaf: int) -> int:
-    """A task's share of the largest tree that these rows could give."""
+    """The bytes of the largest tree that these rows could give, as charged to one task."""
     leaves = min(2**max_depth, max(training.facts.rows // min_leaf, 1))
     sharers = 1 if training.job.distributed else training.job.concurrency
     return 2 * leaves * (_NODE_BYTES + 32 * len(training.facts.classes)) // sharers
 
 
 def grow(training: Training, splitter: Splitter) -> Node:
+    """Grow the whole tree, and return its root."""
     bins, classes = splitter.bins, len(training.facts.classes)
     root = Node(0, np.append(training.facts.class_totals, training.facts.rows))
     histogram_bytes = 8 * int(bins.starts[-1]) * (classes + 1)
@@ -112,6 +115,8 @@ def grow(training: Training, splitter: Splitter) -> Node:
 
 
 class _Grower:
+    """Runs passes until no node is open, which means waiting to be split."""
+
     def __init__(
         self, training: Training, splitter: Splitter, root: Node, histogram_bytes: int, room: int
     ) -> None:
@@ -169,6 +174,7 @@ def by_level(root: Node) -> list[Node]:
 
 
 def flatten(order: list[Node], in_bins: bool = False) -> Nodes:
+    """The arrays of nodes that are in level order. With `in_bins`, thresholds are bin numbers."""
     splits = [node.split or _LEAF for node in order]
     feature = np.array([split.feature for split in splits], np.int64)
     return Nodes(

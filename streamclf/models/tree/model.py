@@ -65,10 +65,9 @@ class Tree(Predictor):
     def fit(cls, training: Training, options: TreeOptions) -> Tree:
         psi = training.constellation(options.embedding) if options.is_square else None
         bins = Bins.choose(training, TreeFeatures.of(training.passes.encoder()))
-        one_hot = psi is None or is_identity(psi)
-        limits = options.max_depth, options.min_leaf
+        kappa, embedding = training.facts.kappa, None if psi is None or is_identity(psi) else psi
         splitter = Splitter(
-            bins, training.facts.kappa, None if one_hot else psi, psi is None, *limits
+            bins, kappa, embedding, psi is None, options.max_depth, options.min_leaf
         )
         order = by_level(grow(training, splitter))
         if len(order) == 1:
@@ -77,11 +76,11 @@ class Tree(Predictor):
                 "--min-leaf, or use features that vary."
             )
         totals = np.array([node.total for node in order])
-        weights = totals[:, :-1] * training.facts.kappa
-        shares, rows = weights / weights.sum(axis=1, keepdims=True), totals[:, -1].astype(np.int64)
-        sums = shares, rows, np.maximum(totals[:, :-1].sum(axis=1), rows)
-        prior_rows = prior_rows_for(sums[2][0])
-        return cls(bins.columns, flatten(order), *sums, order[-1].depth, psi, prior_rows)
+        by_class, rows = totals[:, :-1] * kappa, totals[:, -1].astype(np.int64)
+        shares = by_class / by_class.sum(axis=1, keepdims=True)
+        weights = np.maximum(totals[:, :-1].sum(axis=1), rows)
+        depth, prior_rows = order[-1].depth, prior_rows_for(weights[0])
+        return cls(bins.columns, flatten(order), shares, rows, weights, depth, psi, prior_rows)
 
     def leaves(self, x: FeatureBlock) -> Array:
         numbers, levels = self.columns.numbers_of(x), self.columns.levels_of(x)
@@ -101,7 +100,7 @@ class Tree(Predictor):
         return self.psi is None
 
     def probabilities(self, scores: Floats) -> Floats:
-        """The scores are the probabilities, since a stored tree's may be 0, which has no log."""
+        """The scores unchanged. They are not logarithms, since a stored tree's shares may be 0."""
         return scores
 
     @property
@@ -139,13 +138,9 @@ class Tree(Predictor):
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
         winners, texts = self._scores.argmax(axis=1).tolist(), classes.texts
+        counts, shares = self.rows.tolist(), self.shares[np.arange(len(winners)), winners].tolist()
         rows = [
-            (
-                rule,
-                int(self.rows[node]),
-                texts[winners[node]],
-                float(self.shares[node, winners[node]]),
-            )
+            (rule, counts[node], texts[winners[node]], shares[node])
             for node, rule in rules(self.nodes, encoder)
         ]
         title = _RULES_TITLE + (_UNSEEN_NOTE if encoder.layout.categorical else "")

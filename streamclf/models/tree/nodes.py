@@ -1,4 +1,4 @@
-"""A tree as arrays, and the way of a row through it."""
+"""A fitted tree as arrays: finding a row's leaf, shrinking probabilities and wording the rules."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from streamclf.compiling import kernel
 from streamclf.errors import listing
 from streamclf.features.encoder import Encoder
 
-_LEAD = 1 + 1e-9
+_LEAD = 1 + 1e-9  # the factor by which shrinking keeps a node's largest class ahead
 
 
 class Nodes(NamedTuple):
-    """Numbered level by level from the root. A right child follows its left sibling."""
+    """A tree's nodes, numbered level by level. A right child follows its left sibling."""
 
     feature: Array  # -1 for a leaf
     left_child: Array
@@ -49,7 +49,7 @@ def descend(nodes: Nodes, numbers: Array, levels: Array, null_values: Floats) ->
 
 
 def prior_rows_for(rows: float) -> float:
-    """More rows let a tree search more splits, and so find purer leaves by chance."""
+    """How much to shrink. It grows with the rows, as more splits give purer leaves by chance."""
     return float(np.clip(rows**0.5 / 5, 1, 100))
 
 
@@ -81,12 +81,14 @@ def rules(nodes: Nodes, encoder: Encoder) -> Iterator[tuple[int, str]]:
         yield node, "| " * depth + condition
         if nodes.feature[node] >= 0:
             is_number = nodes.feature[node] < encoder.layout.numbers
-            left, right = (_of_number if is_number else _of_category)(nodes, node, encoder)
+            left, right = (_number_conditions if is_number else _category_conditions)(
+                nodes, node, encoder
+            )
             child = int(nodes.left_child[node])
             waiting += [(child + 1, depth + 1, right), (child, depth + 1, left)]
 
 
-def _of_number(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
+def _number_conditions(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
     number, threshold = int(nodes.feature[node]), float(nodes.threshold[node])
     name = encoder.layout.number_names[number]
     if np.isinf(threshold):
@@ -100,7 +102,7 @@ def _of_number(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
     return (f"{left} or null", right) if nulls_left else (left, f"{right} or null")
 
 
-def _of_category(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
+def _category_conditions(nodes: Nodes, node: int, encoder: Encoder) -> tuple[str, str]:
     column = encoder.layout.categorical[nodes.feature[node] - encoder.layout.numbers]
     names, levels = column.level_names, nodes.levels[slice(*nodes.level_starts[node : node + 2])]
     members = listing((names[level] for level in levels), most=len(levels))

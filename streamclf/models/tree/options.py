@@ -1,3 +1,5 @@
+"""The options of the classification tree."""
+
 from dataclasses import dataclass
 
 from streamclf.models.shared_options import LossOptions

@@ -13,20 +13,20 @@ from streamclf.compiling import kernel
 
 ABSENT, LEFT, RIGHT = range(3)
 EVERY_SET_LEVELS = 10  # up to here, every way to part a category's levels is tried
-ORDERINGS = 8
+ORDERINGS = 8  # with more levels, they are sorted in at most this many ways
 # A later split must win by this share of the node's weight, so that rounding breaks no tie.
 TIE = 1e-11
 
-unchecked = kernel(error_model="numpy")  # for division by zero
-# Allocates nothing, so it need not count references, which would cost more than its work.
-borrower = kernel(error_model="numpy", _nrt=False)
+unchecked_division = kernel(error_model="numpy")
+# A kernel that allocates nothing can skip reference counting, which would cost more than its work.
+without_refcounts = kernel(error_model="numpy", _nrt=False)
 
 _WHOLE = np.arange(1 << 16, dtype=np.float64)
 ENTROPIES = _WHOLE * np.log(np.maximum(_WHOLE, 1))  # v log v
 
 
 class SplitSearch(NamedTuple):
-    """One node's search, over the classes that it holds."""
+    """The inputs and working state of one node's search, over the classes that it holds."""
 
     kappa: Floats  # (K,)
     total: Floats  # (K + 1,) as a row of a histogram
@@ -38,11 +38,11 @@ class SplitSearch(NamedTuple):
     slack: float
     entropies: Floats
     left: Floats  # (K + 1,) the side under trial
-    merit: Floats  # (2,) of the best split so far, and the margin by which it must be beaten
-    sides: Array  # (most bins,) of that split
+    merit: Floats  # (2,) the best `_merit` so far, and the margin by which it must be beaten
+    sides: Array  # (most bins,) ABSENT, LEFT or RIGHT for each bin, in the best split so far
 
 
-@borrower
+@without_refcounts
 def _entropy(weight: float, table: Floats) -> float:
     if weight <= 0:
         return 0.0
@@ -51,9 +51,9 @@ def _entropy(weight: float, table: Floats) -> float:
     return weight * np.log(weight)
 
 
-@borrower
+@without_refcounts
 def _merit(search: SplitSearch) -> float:
-    """Minus the loss of the two sides, up to a constant of the node."""
+    """The merit of the split under trial: minus its loss, up to a constant of the node."""
     kappa, left, total, psi = search.kappa, search.left, search.total, search.psi
     rows = left[len(kappa)]
     if rows < search.min_leaf or total[len(kappa)] - rows < search.min_leaf:
@@ -84,9 +84,9 @@ def _merit(search: SplitSearch) -> float:
     return left_sum / left_weight + right_sum / right_weight
 
 
-@borrower
+@without_refcounts
 def _try_cuts(search: SplitSearch, cells: Floats, order: Array, first: int, last: int) -> bool:
-    """Try sending left from `first` to `last` of the ordered bins. Was one the best so far?"""
+    """Try sending the first n ordered bins left, for n in first..last. True if one is best yet."""
     left, merit, best = search.left, search.merit, 0
     for k in range(len(left)):
         left[k] = 0
@@ -111,8 +111,9 @@ def _try_cuts(search: SplitSearch, cells: Floats, order: Array, first: int, last
     return best > 0
 
 
-@borrower
+@without_refcounts
 def _try_number(search: SplitSearch, cells: Floats, order: Array, null_bin: int) -> bool:
+    """Try every cut of a number, with its nulls on the right and then on the left."""
     count = len(order)
     won = _try_cuts(search, cells, order, 1, count - 1)
     if order[count - 1] == null_bin:
@@ -123,7 +124,7 @@ def _try_number(search: SplitSearch, cells: Floats, order: Array, null_bin: int)
     return won
 
 
-@unchecked
+@unchecked_division
 def _try_every_set(search: SplitSearch, cells: Floats, levels: Array) -> bool:
     won, order = False, levels.copy()
     for members in range(1, 1 << (len(levels) - 1)):
@@ -139,17 +140,19 @@ def _try_every_set(search: SplitSearch, cells: Floats, levels: Array) -> bool:
     return won
 
 
-@unchecked
-def _try_ordered_sets(search: SplitSearch, cells: Floats, levels: Array, pulls: Floats) -> bool:
-    """Each level against the rest, and the cuts of the levels in order of each pull."""
+@unchecked_division
+def _try_ordered_sets(
+    search: SplitSearch, cells: Floats, levels: Array, directions: Floats
+) -> bool:
+    """Try the cuts of the levels sorted along each direction, and each level against the rest."""
     won, order, keys = False, levels.copy(), np.empty(len(levels))
-    for pull in pulls:
+    for direction in directions:
         for place, level in enumerate(levels):
-            pulled = weight = 0.0
-            for k in range(len(pull)):
-                pulled += search.kappa[k] * cells[level, k] * pull[k]
+            projected = weight = 0.0
+            for k in range(len(direction)):
+                projected += search.kappa[k] * cells[level, k] * direction[k]
                 weight += search.kappa[k] * cells[level, k]
-            keys[place] = np.rint(1e9 * pulled / weight) if weight else 0.0
+            keys[place] = np.rint(1e9 * projected / weight) if weight else 0.0
         for place, rank in enumerate(np.argsort(keys, kind="mergesort")):
             order[place] = levels[rank]
         won |= _try_cuts(search, cells, order, 1, len(levels) - 1)
@@ -159,13 +162,13 @@ def _try_ordered_sets(search: SplitSearch, cells: Floats, levels: Array, pulls: 
     return won
 
 
-@unchecked
+@unchecked_division
 def best_feature(
     search: SplitSearch,
     starts: Array,
     null_bins: Array,
     numbers: int,
-    pulls: Floats,
+    directions: Floats,
     histogram: Floats,
     bins: Array,
     rows: Array,
@@ -174,10 +177,8 @@ def best_feature(
 ) -> int:
     """The feature of the best split, or -1, given either a histogram or some of the rows."""
     best, last = -1, len(search.kappa)
-    scratch, present = (
-        np.zeros((len(search.sides), last + 1)),
-        np.empty(len(search.sides), np.int64),
-    )
+    scratch = np.zeros((len(search.sides), last + 1))
+    present = np.empty(len(search.sides), np.int64)
     for feature in range(len(null_bins)):
         start, stop = starts[feature], starts[feature + 1]
         cells = histogram[start:stop] if len(histogram) else scratch[: stop - start]
@@ -196,7 +197,7 @@ def best_feature(
         elif count <= EVERY_SET_LEVELS:
             won = _try_every_set(search, cells, present[:count])
         else:
-            won = _try_ordered_sets(search, cells, present[:count], pulls)
+            won = _try_ordered_sets(search, cells, present[:count], directions)
         best = feature if won else best
         for place in range(count if len(rows) else 0):
             for k in range(last + 1):

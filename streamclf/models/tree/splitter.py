@@ -28,11 +28,13 @@ class Split:
     default_left: bool  # where nulls go, and the levels that are not listed
     last_left_bin: int = 0  # of a number
     threshold: float = 0.0
-    levels: Array = field(default_factory=lambda: _NO_LEVELS)  # that go the other way, in order
+    levels: Array = field(default_factory=lambda: _NO_LEVELS)  # those that go the other way
 
 
 @dataclass(slots=True)
 class Node:
+    """A node of a tree that is still growing."""
+
     depth: int
     total: Floats  # (K + 1,) the weight w of each class, and the rows
     split: Split | None = None
@@ -63,6 +65,8 @@ class BinnedRows:
 
 @dataclass(frozen=True)
 class Splitter:
+    """Finds the splits of nodes, for one loss and within the limits on depth and leaf size."""
+
     bins: Bins
     kappa: Floats
     psi: Floats | None  # None for one-hot, and for logistic loss
@@ -78,8 +82,8 @@ class Splitter:
         """The node of this histogram, with its two children if it can be split."""
         starts = self.bins.starts
         node = Node(depth, histogram[: starts[1]].sum(axis=0))
-        nothing = np.zeros((0, 0), self.bins.dtype), _NO_LEVELS, _NO_LEVELS, np.zeros(0)
-        feature, sides = self._search(node, np.arange(len(self.kappa)), histogram, *nothing)
+        no_rows = np.zeros((0, 0), self.bins.dtype), _NO_LEVELS, _NO_LEVELS, np.zeros(0)
+        feature, sides = self._search(node, np.arange(len(self.kappa)), histogram, *no_rows)
         if feature >= 0:
             cells = histogram[starts[feature] : starts[feature + 1]]
             self._divide(node, feature, sides, [cells[sides == s].sum(0) for s in (LEFT, RIGHT)])
@@ -112,7 +116,7 @@ class Splitter:
         total[-1] = len(own)
         return total
 
-    def _search(self, node: Node, classes: Array, *evidence: Array) -> tuple[int, Array]:
+    def _search(self, node: Node, classes: Array, *histogram_and_rows: Array) -> tuple[int, Array]:
         """The best feature, and the side of each of its bins."""
         bins, kappa, total = self.bins, self.kappa[classes], node.total[np.append(classes, -1)]
         weight = kappa @ total[:-1]
@@ -125,8 +129,10 @@ class Splitter:
         rules = self.logistic, self.min_leaf, *self._steepest(psi, weight)
         search = SplitSearch(kappa, total, psi, *rules, ENTROPIES, left, merit, sides)
         numbers = bins.columns.numbers
-        pulls = _pulls(psi, shares) if numbers < len(bins.widths) else np.zeros((0, 0))
-        feature = best_feature(search, bins.starts, bins.null_bins, numbers, pulls, *evidence)
+        directions = _directions(psi, shares) if numbers < len(bins.widths) else np.zeros((0, 0))
+        feature = best_feature(
+            search, bins.starts, bins.null_bins, numbers, directions, *histogram_and_rows
+        )
         return feature, sides[: bins.widths[feature]]
 
     def _steepest(self, centred: Floats, weight: float) -> tuple[float, float]:
@@ -140,13 +146,14 @@ class Splitter:
         return (4 * float((centred**2).sum(axis=1).max()) if centred.size else 2.0), 0.0
 
     def _centred(self, classes: Array, shares: Floats) -> Floats:
-        """ψ about the node's mean and at most 1 in size, which changes no split."""
+        """ψ centred on the node's mean and scaled to at most 1, which changes no split."""
         if self.psi is None:
             return np.zeros((len(classes), 0))
         centred = self.psi[classes] - shares @ self.psi[classes]
         return np.ascontiguousarray(centred / np.abs(centred[shares > 0]).max())
 
     def _divide(self, node: Node, feature: int, sides: Array, totals: list[Floats]) -> None:
+        """Give the node its two children, and the split that sends each bin to its side."""
         left, right = node.children = tuple(Node(node.depth + 1, total) for total in totals)
         default_left = left.rows >= right.rows
         if feature >= self.bins.columns.numbers:
@@ -161,14 +168,13 @@ class Splitter:
         node.split = Split(feature, default_left, below, self.bins.threshold(feature, below, above))
 
 
-def _pulls(centred: Floats, shares: Floats) -> Floats:
+def _directions(centred: Floats, shares: Floats) -> Floats:
     """For each of the heaviest classes, how far each class lies in its direction.
 
     Cutting levels sorted by this finds the best set for two classes or a one-dimensional ψ.
     """
-    heaviest = np.argsort(-shares.round(9), kind="stable")[
-        : min(ORDERINGS, np.count_nonzero(shares))
-    ]
+    count = min(ORDERINGS, np.count_nonzero(shares))
+    heaviest = np.argsort(-shares.round(9), kind="stable")[:count]
     if centred.shape[1]:
         return centred[heaviest] @ centred.T
     return (heaviest[:, None] == np.arange(len(shares))).astype(np.float64)

@@ -12,8 +12,7 @@ from streamclf.models.examples import folds_of
 from streamclf.models.knn import fitting, trials
 from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.search import nndescent
-from streamclf.models.knn.store.partition import StoredRows
-from streamclf.models.knn.store.records import SeededDraw
+from streamclf.models.knn.store.records import Records, SeededDraw, whole_keys
 
 
 def blobs(rows, seed, width=12):
@@ -155,9 +154,8 @@ def test_the_curve_of_k_is_scikit_learns_cross_validation(vote):
     points, labels = blobs(500, 1, width=4)
     model = KNNClassifier(k="auto", vote=vote, folds=4, partition_rows=170, standardize=False)
     partitions = model.fit(points, labels)._model.predictor.partitions
-    split = PredefinedSplit(
-        folds_of(StoredRows.join(partitions.sample(SeededDraw(1, 0), range(3))).keys, 4)
-    )
+    rows = Records.join(partitions.sample([SeededDraw(1, 0)], range(3)))
+    split = PredefinedSplit(folds_of(whole_keys(rows.tags["key"]), 4))
     errors = {point["k"]: point["error"] for point in model.k_curve_}
     assert list(errors) == list(range(1, 102))
     assert errors[model.k_] == min(errors.values())

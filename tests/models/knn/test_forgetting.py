@@ -5,7 +5,7 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from streamclf import KNNClassifier, load, read
-from streamclf.models.knn.store.collection import Holes
+from streamclf.models.knn.store.collection import ForgottenRows
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = 400
@@ -25,14 +25,14 @@ def write(lake, day, seed=0):
     pq.write_table(day_rows(day, seed), lake / f"day={day}/a")
 
 
-def test_holes_are_a_list_with_rows_taken_out():
-    rng, holes, numbers = np.random.default_rng(0), Holes(), list(range(200))
+def test_forgotten_rows_are_a_list_with_rows_taken_out():
+    rng, forgotten, numbers = np.random.default_rng(0), ForgottenRows(), list(range(200))
     for _ in range(12):
         start, stop = (first := int(rng.integers(len(numbers) - 9))), first + int(rng.integers(9))
         del numbers[start:stop]
-        holes = holes.widened(Holes.of([(start, stop)]))
-        assert np.flatnonzero(~holes.hold(np.arange(200))).tolist() == numbers
-        assert holes.closed(np.array(numbers)).tolist() == list(range(len(numbers)))
+        forgotten = forgotten.extended(ForgottenRows.of([(start, stop)]))
+        assert np.flatnonzero(~forgotten.contains(np.arange(200))).tolist() == numbers
+        assert forgotten.renumbered(np.array(numbers)).tolist() == list(range(len(numbers)))
 
 
 @pytest.mark.parametrize(("index", "recall"), [("exact", 1), ("cells", 0.93)])
@@ -46,7 +46,7 @@ def test_it_answers_from_the_rows_that_remain(index, recall, tmp_path):
     phi = load(folder).transform(queries)
 
     def synced(where, tables):
-        before = load(folder)._model.predictor.partitions.intakes[0]
+        before = load(folder)._model.predictor.partitions.sets[0]
         (model := load(folder)).update(read(lake).where(where), sync=True).save(
             folder, overwrite=True
         )
@@ -60,7 +60,7 @@ def test_it_answers_from_the_rows_that_remain(index, recall, tmp_path):
         hits = np.array([np.isin(ids[a], b) for a, b in zip(nearest, found, strict=True)])
         days = [int(each.split("-")[1]) for each in ids]  # the recall is for queries like the rows
         assert hits.reshape(7, -1)[min(days) : max(days) + 1].mean() >= recall
-        after = model._model.predictor.partitions.intakes[0]
+        after = model._model.predictor.partitions.sets[0]
         return model, len({p.identity for p in before.parts} & {p.identity for p in after.parts})
 
     model, untouched = synced("1 <= day <= 5", map(day_rows, range(1, 6)))

@@ -38,7 +38,7 @@ def true_recall(model, points, queries):
 
 def rows_by_partition(model):
     partitions = model._model.predictor.partitions
-    samples = partitions.sample(SeededDraw(1, 0), range(len(partitions)))
+    samples = partitions.sample([SeededDraw(1, 0)], range(len(partitions)))
     return [sample.rows for sample in samples]
 
 
@@ -93,7 +93,7 @@ def test_rows_too_many_for_one_move_make_several_sets(monkeypatch):
     points = clusters(6000, 1)
     model = KNNClassifier(index="cells", partition_rows=500, standardize=False)
     model.fit(da.from_array(points, chunks=(500, 8)), da.arange(6000, chunks=500) % 3)
-    assert [len(each.parts) for each in model._model.predictor.partitions.intakes] == [4, 4, 4]
+    assert [len(each.parts) for each in model._model.predictor.partitions.sets] == [4, 4, 4]
     assert true_recall(model, points, clusters(500, 2)) > 0.97
 
 

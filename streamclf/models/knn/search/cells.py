@@ -1,4 +1,4 @@
-"""k-means cells. The queries that visit a cell meet its points in one matrix product."""
+"""k-means centres, and the index that searches only the cells of a query's nearest centres."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ from streamclf.models.knn.search.index import checked, checked_starts, frame_of,
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
 SAMPLE_PER_CELL = 32
 ITERATIONS = 5
-_TILE_VALUES = 1 << 17  # of a product, which should stay in a core's cache
+_TILE_VALUES = 1 << 17  # the size of one product, which should stay in a core's cache
 _FRAMED_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
 class Centres:
-    framed: Array  # float32
+    """k-means centres, held in float32 as (centre − origin) · scale."""
+
+    framed: Array
     origin: Floats
     scale: float
 
     @staticmethod
     def learn(points: Array, chosen: Array, count: int) -> Centres:
-        """A few of Lloyd's steps from the first of some shuffled points: even cells will do."""
+        """Run a few of Lloyd's steps on the first of the `chosen` points, which are shuffled."""
         origin, scale = frame_of(points, chosen)
         sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
         centres = sample[:count].copy()
@@ -50,7 +52,7 @@ class Centres:
 
 
 def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
-    """(queries, count), nearest first. It is exact, so no query depends on those beside it."""
+    """Each query's `count` nearest centres in order. It is exact, so batching cannot change it."""
     scan = ExactSearch(queries, DistinctPoints.one_row_each(centres), count, "euclidean")
     scan.sweep(0, len(centres))
     return scan.rows
@@ -59,21 +61,24 @@ def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
 def _nearest(points: Array, centres: Array) -> Array:
     halves = np.einsum("ij,ij->i", centres, centres) / 2
     step, width = max(256, _TILE_VALUES // len(centres)), points.shape[1]
-    if lifts := width < len(centres):  # a further column costs less than a pass over the product
+    # With many centres, one more column costs less than a subtraction over the whole product.
+    if adds_column := width < len(centres):
         points = np.column_stack([points, np.ones(len(points), np.float32)])
         centres = np.column_stack([centres, -halves])
     nearest = np.empty(len(points), np.int64)
-    columns, room = centres.T.copy(), np.empty((step, len(centres)), np.float32)
+    columns, products = centres.T.copy(), np.empty((step, len(centres)), np.float32)
     for start in range(0, len(points), step):
         tile = points[start : start + step]
-        closeness = np.matmul(tile, columns, out=room[: len(tile)])
-        if not lifts:
+        closeness = np.matmul(tile, columns, out=products[: len(tile)])
+        if not adds_column:
             closeness -= halves
         closeness.argmax(axis=1, out=nearest[start : start + step])
     return nearest
 
 
 class CellIndex:
+    """Points sorted by k-means cell. One matrix product compares a cell with all its queries."""
+
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         self._centres = checked(arrays, "cell_centres", (None, points.shape[1]))
         self._starts = checked_starts(arrays, "cell_starts", len(self._centres), len(points))
@@ -102,7 +107,7 @@ class CellIndex:
             )
             scan.compared += len(cells) * len(self._centres)
             visits, bounds = kernels.group(cells.ravel(), len(self._centres))
-            askers = visits // effort.probes + first
+            query_ids = visits // effort.probes + first
             for cell in np.flatnonzero(np.diff(bounds)):
                 start, stop = self._starts[cell : cell + 2].tolist()
-                scan.sweep(start, stop, askers[bounds[cell] : bounds[cell + 1]])
+                scan.sweep(start, stop, query_ids[bounds[cell] : bounds[cell + 1]])

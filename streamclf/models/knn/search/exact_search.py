@@ -16,7 +16,7 @@ TILE_VALUES = 1 << 20  # the most that a tile of points or of queries holds
 
 
 def frozen(array: Array, dtype: type | None = None) -> Array:
-    """A read-only view in C order: numba compiles anew for each other kind of array."""
+    """A read-only, aligned view in C order, so that numba compiles for one kind of array only."""
     view: Array = np.require(np.asarray(array, dtype), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
@@ -37,11 +37,11 @@ class DistinctPoints:
 
 
 class ExactSearch:
-    """The best rows among some points, for each of some queries, as points are offered.
+    """Keeps each query's k nearest rows while an index offers it points, each at most once.
 
-    No point may be offered to a query twice. A row farther than its query's `limits` is of no
-    interest. With `tags`, one a row, each query passes over the rows that have its `barred` tag.
-    Without, `barred` may hold `kernels.COPIES`.
+    Rows farther than a query's entry in `limits` are ignored. With `tags`, one for each row, a
+    query skips the rows that have its `barred` tag. Without `tags`, `barred` may hold
+    `kernels.COPIES`.
     """
 
     def __init__(
@@ -62,55 +62,63 @@ class ExactSearch:
         self.rows = np.full((len(queries), k), NO_ROW)
         self._metric = METRICS.index(metric)
         self._points = frozen(points.values)
-        self._asked = (self.queries, frozen(barred, np.int64), self.gaps, self.rows)
+        self._query_arrays = (self.queries, frozen(barred, np.int64), self.gaps, self.rows)
         lookup = (frozen(points.starts, np.int32), frozen(points.members, np.int32))
-        self._held = (self._points, *lookup, frozen(tags, np.int64))
+        self._point_arrays = (self._points, *lookup, frozen(tags, np.int64))
         width = queries.shape[1]
         most = max(16, TILE_VALUES // max(1, width))
-        # Narrow points give the product little to do, so its result must stay in the cache.
-        heavy = width > 128 and metric != "manhattan"
+        # With few columns the product is limited by memory, so its result must fit the CPU cache.
+        is_wide = width > 128 and metric != "manhattan"
         self._tile_points = min(most, 1024)
-        self._tile_queries = min(most, 1024 if heavy else 128)
+        self._tile_queries = min(most, 1024 if is_wide else 128)
         self._point_tile = np.empty((self._tile_points, width), np.float32)
         self._query_tile = np.empty((self._tile_queries, width), np.float32)
         self._closeness = np.empty(self._tile_points * self._tile_queries, np.float32)
 
     def offer(self, candidates: Array, first: int) -> None:
-        """Offer the queries from `first` on a line of points each, where −1 is none."""
-        kernels.offer(frozen(candidates, np.int32), first, self._metric, self._asked, self._held)
+        """Offer each query, from `first` on, its row of candidate points. −1 is no candidate."""
+        kernels.offer(
+            frozen(candidates, np.int32),
+            first,
+            self._metric,
+            self._query_arrays,
+            self._point_arrays,
+        )
 
-    def sweep(self, start: int, stop: int, askers: Array | None = None) -> None:
+    def sweep(self, start: int, stop: int, query_ids: Array | None = None) -> None:
         """Offer all the points from `start` to `stop` to these queries, by default to all."""
-        askers = np.arange(len(self.queries)) if askers is None else askers
-        self.compared += len(askers) * (stop - start)
+        query_ids = np.arange(len(self.queries)) if query_ids is None else query_ids
+        self.compared += len(query_ids) * (stop - start)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
             for first in range(start, stop, self._tile_points):
-                self._sweep_tile(first, min(stop, first + self._tile_points), askers)
+                self._sweep_tile(first, min(stop, first + self._tile_points), query_ids)
 
-    def _sweep_tile(self, first: int, stop: int, askers: Array) -> None:
-        # Measured from a point of the tile, the float32 error follows the spread, not the offset.
+    def _sweep_tile(self, first: int, stop: int, query_ids: Array) -> None:
+        # Centring on one of the tile's points keeps a large offset out of the float32 error.
         origin = self._points[first].astype(np.float64)
         tile, metric = self._point_tile[: stop - first], self._metric
         point_sizes = kernels.shift(self._points, np.arange(first, stop), origin, metric, tile)
         scratch = np.empty(len(tile), np.float32), np.empty(kernels.STRIDE, np.float32)
         columns = tile.T.copy() if metric == kernels.MANHATTAN else tile.T
-        for start in range(0, len(askers), self._tile_queries):
-            some = askers[start : start + self._tile_queries]
-            shifted = self._query_tile[: len(some)]
-            sizes = kernels.shift(self.queries, some, origin, metric, shifted)
-            closeness = self._closeness[: len(some) * len(tile)].reshape(len(some), len(tile))
+        for start in range(0, len(query_ids), self._tile_queries):
+            tile_ids = query_ids[start : start + self._tile_queries]
+            shifted = self._query_tile[: len(tile_ids)]
+            sizes = kernels.shift(self.queries, tile_ids, origin, metric, shifted)
+            closeness = self._closeness[: len(tile_ids) * len(tile)].reshape(
+                len(tile_ids), len(tile)
+            )
             if metric == kernels.MANHATTAN:
                 kernels.manhattan_closeness(shifted, columns, closeness)
             else:
                 np.matmul(shifted, columns, out=closeness)
             kernels.sift(
                 closeness,
-                some,
+                tile_ids,
                 sizes,
                 first,
                 point_sizes,
                 *scratch,
                 metric,
-                self._asked,
-                self._held,
+                self._query_arrays,
+                self._point_arrays,
             )

@@ -1,4 +1,4 @@
-"""What the three indexes have in common, and the exact one."""
+"""The protocol of an index, the exact index, and the checks of stored arrays that all share."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -15,7 +15,7 @@ FRAME_SAMPLE = 256
 
 
 class Index(Protocol):
-    """Chooses which of some distinct points each query is offered."""
+    """Chooses which of a partition's distinct points each query is measured against."""
 
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         """Restore the index of these points from its arrays, after checking them."""
@@ -30,6 +30,8 @@ class Index(Protocol):
 
 
 class ExactIndex:
+    """The index that offers every point to every query."""
+
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         self._count = len(points)
 
@@ -59,7 +61,7 @@ def framed(points: Array, chosen: Array, origin: Floats, scale: float) -> Array:
 
 
 def first_copies(points: Array) -> Array:
-    """For each point, the first that equals it."""
+    """For each point, the position of the first point that equals it."""
     words = frozen(points).view(np.uint32)
     return kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
 
@@ -70,9 +72,10 @@ def checked(
     shape: tuple[int | None, ...],
     within: tuple[int, int] | None = None,
 ) -> Array:
-    """An array of that shape: of integers `within` a closed range, or else of finite floats.
+    """The named array, checked to have that shape and integers `within` a range, or finite floats.
 
-    The kernels check no bounds, so nothing stored reaches them except through here.
+    The kernels check no bounds, so every stored array must pass through here before it reaches
+    them.
     """
     require(name in arrays, f"it has no array {name!r}")
     array = arrays[name]
@@ -89,7 +92,7 @@ def checked(
 
 
 def checked_starts(arrays: Mapping[str, Array], name: str, runs: int, total: int) -> Array:
-    """The bounds of that many runs, which together cover `total` items."""
+    """The named array, checked to hold the bounds of `runs` runs that cover `total` items."""
     starts = checked(arrays, name, (runs + 1,), (0, total))
     covers = starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all()
     require(covers, f"{name!r} does not rise from 0 to {total}")

@@ -1,26 +1,33 @@
-"""The inner loops of a search. Only the float32 estimates may reorder their arithmetic."""
+"""The numba kernels of k-NN: the inner loops of a search, and of building a partition.
+
+A gap is a squared euclidean or a manhattan distance (see `space.py`). Only the float32 estimates of
+gaps may reorder their arithmetic.
+"""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamclf.arrays import Array, Floats
 from streamclf.compiling import kernel
-from streamclf.models.knn.search.lanes import LANES, lane_sum
+from streamclf.native import lowering
+from streamclf.native.lanes import LANES, absolute, lane_sum, load, spread, squared
+
+lowering.register()
 
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
 SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
 REACH = 1e12  # squares of coordinates up to this can be summed in float32
 STRIDE = 64  # estimates tested at once
-COPIES = -1  # in place of a barred tag: the query bars every row at its own point
+COPIES = -1  # as a query's barred tag, this makes it skip every row at its own point
 
 Arrays = tuple[Array, ...]
 
-# Allocates nothing, so it need not count references, which would cost more than its work.
-borrower = kernel(_nrt=False)
-estimator = kernel(fastmath={"reassoc", "contract"})
+# A kernel that allocates nothing can skip reference counting, which would cost more than its work.
+without_refcounts = kernel(_nrt=False)
+reassociating = kernel(fastmath={"reassoc", "contract"})
 inlined = kernel(inline="always", cache=False)
-NULL = np.finfo(np.float32).min
+NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
 
 @inlined
@@ -35,7 +42,12 @@ def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) ->
     width = points.shape[1]
     if metric == COSINE and (queries[query, width - 1] == 1 or points[point, width - 1] == 1):
         return 2.0
-    gap = lane_sum(queries, query, points, point, metric == MANHATTAN)
+    # A compiler could vectorise a plain loop in one order for float32 and another for float64.
+    totals = spread(0.0)
+    for column in range(0, width - width % LANES, LANES):
+        difference = load(queries, (query, column)) - load(points, (point, column))
+        totals += absolute(difference) if metric == MANHATTAN else squared(difference)
+    gap = lane_sum(totals)
     for column in range(width - width % LANES, width):
         gap += _term(queries[query, column], points[point, column], metric)
     return gap
@@ -43,7 +55,7 @@ def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) ->
 
 @inlined
 def _insert(gaps: Floats, rows: Array, query: int, gap: float, row: int) -> bool:
-    """Put a row in its place in a query's sorted list, if it has one."""
+    """Insert a row into a query's sorted list of neighbours. Returns False if it is too far."""
     place = last = gaps.shape[1] - 1
     if gap > gaps[query, last] or (gap == gaps[query, last] and row > rows[query, last]):
         return False
@@ -78,14 +90,16 @@ def _admit(
         row = members[member]
         allowed = len(tags) == 0 or tags[row] != barred[query]
         if allowed and not _insert(gaps, rows, query, gap, row):
-            break  # the point's other rows come later still
+            break  # the point's other rows have higher numbers, so they would lose too
 
 
-@borrower
-def offer(candidates: Array, first: int, metric: int, asked: Arrays, held: Arrays) -> None:
-    """Offer queries from `first` on the rows at their candidate points, where −1 is none."""
-    queries, barred, gaps, rows = asked
-    points, starts, members, tags = held
+@without_refcounts
+def offer(
+    candidates: Array, first: int, metric: int, query_arrays: Arrays, point_arrays: Arrays
+) -> None:
+    """Measure each query, from `first` on, against its candidate points. −1 is no candidate."""
+    queries, barred, gaps, rows = query_arrays
+    points, starts, members, tags = point_arrays
     for i in range(len(candidates)):
         for point in candidates[i]:
             if point >= 0:
@@ -93,7 +107,7 @@ def offer(candidates: Array, first: int, metric: int, asked: Arrays, held: Array
                 _admit(gaps, rows, barred, first + i, gap, starts, members, tags, point)
 
 
-@estimator
+@reassociating
 def shift(source: Array, chosen: Array, origin: Floats, metric: int, out: Array) -> Floats:
     """out[i] = source[chosen[i]] − origin, in float32. Returns each one's gap from the origin."""
     sizes = np.empty(len(chosen))
@@ -109,7 +123,7 @@ def shift(source: Array, chosen: Array, origin: Floats, metric: int, out: Array)
 
 @kernel
 def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Array) -> None:
-    """out[i] = (source[chosen[i]] − origin) · scale, with outliers held within float32's reach."""
+    """out[i] = (source[chosen[i]] − origin) · scale, with outliers clipped to ±REACH."""
     for i in range(len(chosen)):
         row = chosen[i]
         for column in range(len(origin)):
@@ -117,7 +131,7 @@ def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Arr
             out[i, column] = min(max(value, -REACH), REACH)
 
 
-@estimator
+@reassociating
 def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
     """out[i, j] = −‖queries[i] − columns[:, j]‖₁."""
     width, count = columns.shape
@@ -162,7 +176,7 @@ def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: floa
 
 @inlined
 def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
-    """An estimate that a few more than k points reach: the next after the k best of 64 groups'."""
+    """A threshold that a few more than k estimates reach, from the maxima of 64 groups."""
     for lane in range(STRIDE):
         bests[lane] = -np.inf
     for start in range(0, len(handicaps) - STRIDE + 1, STRIDE):
@@ -179,33 +193,34 @@ def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array)
     return found
 
 
-@borrower
+@without_refcounts
 def sift(
     closeness: Array,
-    askers: Array,
-    asker_sizes: Floats,
+    query_ids: Array,
+    query_sizes: Floats,
     first: int,
     point_sizes: Floats,
     handicaps: Array,
     bests: Array,
     metric: int,
-    asked: Arrays,
-    held: Arrays,
+    query_arrays: Arrays,
+    point_arrays: Arrays,
 ) -> None:
-    """Offer each query the points of a tile that the estimates cannot prove to be too far.
+    """Measure each query exactly against the points of a tile that may be near enough to it.
 
-    The tests ask "is it surely too far?", so that an estimate of NaN keeps its point.
+    A point is skipped only if its float32 estimate proves it too far, so a NaN estimate keeps its
+    point. `handicaps` and `bests` are scratch space.
     """
-    queries, barred, gaps, rows = asked
-    points, starts, members, tags = held
+    queries, barred, gaps, rows = query_arrays
+    points, starts, members, tags = point_arrays
     width, count, last = points.shape[1], len(point_sizes), gaps.shape[1] - 1
     share = 1.0 if metric == MANHATTAN else 0.5
     for j in range(count):
         handicaps[j] = share * _allowance(point_sizes[j], width, metric)
-    for i in range(len(askers)):
-        query, allowance = askers[i], _allowance(asker_sizes[i], width, metric)
+    for i in range(len(query_ids)):
+        query, allowance = query_ids[i], _allowance(query_sizes[i], width, metric)
         bar = np.float32(share * (allowance - gaps[query, last]))
-        # An empty list would take in most of the first points, so the promising ones go first.
+        # An unfilled list accepts nearly any point, so a first round offers only the likely best.
         floor, ceiling = np.float32(-np.inf), np.float32(np.nan)
         if gaps[query, last] == np.inf and count >= STRIDE and last < STRIDE // 2:
             floor = _promising(closeness, i, handicaps, last + 1, bests)
@@ -217,7 +232,7 @@ def sift(
                     near &= near - np.uint64(1)
                     estimate = closeness[i, j] - handicaps[j]
                     if estimate < bar or not (np.isnan(ceiling) or estimate < ceiling):
-                        continue  # the bar has risen since, or the first round has offered it
+                        continue  # the bar has since risen, or the first round offered this point
                     gap = _gap(queries, query, points, first + j, metric)
                     _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
                     bar = np.float32(share * (allowance - gaps[query, last]))
@@ -242,16 +257,16 @@ def group(labels: Array, count: int) -> tuple[Array, Array]:
 
 @kernel
 def permute(words: Array, order: Array) -> None:
-    """words[:] = words[order], a cycle at a time. It uses up `order`, which names each row once."""
-    held = np.empty(words.shape[1], words.dtype)
+    """words[:] = words[order], in place. `order` is a permutation, and is overwritten."""
+    saved = np.empty(words.shape[1], words.dtype)
     for start in range(len(order)):
         row = start
-        for column in range(len(held) if order[start] != start else 0):
-            held[column] = words[start, column]
+        for column in range(len(saved) if order[start] != start else 0):
+            saved[column] = words[start, column]
         while order[row] != row:
             source, order[row] = order[row], row
-            moved = held if source == start else words[source]
-            for column in range(len(held)):
+            moved = saved if source == start else words[source]
+            for column in range(len(saved)):
                 words[row, column] = moved[column]
             row = source
 
@@ -269,7 +284,7 @@ def move_to_means(points: Array, cells: Array, centres: Array) -> None:
             centres[cell, column] = sums[cell, column] / counts[cell]
 
 
-@borrower
+@without_refcounts
 def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
     """Set out[p, i] for each partition p in the span of one of query i's cells."""
     for query in range(len(cells)):
@@ -303,26 +318,26 @@ def first_copies(words: Array, multipliers: Array) -> Array:
     return firsts
 
 
-@kernel(inline="always", cache=False)
-def _gives(value: np.float32, offset: float, gain: float, feature: float) -> bool:
+@inlined
+def _widens_to(value: np.float32, offset: float, gain: float, feature: float) -> bool:
     return (value != NULL) & ((np.float64(value) - offset) * gain == feature)
 
 
 @kernel(error_model="numpy")
 def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) -> bool:
-    """Whether `out` now holds values that `widen` turns into x."""
+    """Write to `out` float32 values that `widen` turns back into x. False if there are none."""
     for i in range(len(x)):
         missed = False
         for j in range(len(gain)):
             out[i, j] = value = np.float32(x[i, j] / (gain[j] + (gain[j] == 0)) + offset[j])
-            missed |= not _gives(value, offset[j], gain[j], x[i, j])
+            missed |= not _widens_to(value, offset[j], gain[j], x[i, j])
         for j in range(len(gain) if missed else 0):
-            if _gives(out[i, j], offset[j], gain[j], x[i, j]):
+            if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                 continue
             # The quotient may be a last digit off, which shows in a value far below its offset.
             for side in (-np.inf, np.inf):
                 out[i, j] = np.nextafter(x[i, j] / gain[j], side) + offset[j]
-                if _gives(out[i, j], offset[j], gain[j], x[i, j]):
+                if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                     break
             else:
                 out[i, j] = NULL
@@ -333,6 +348,7 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
 
 @kernel
 def widen(values: Array, offset: Floats, gain: Floats, null: Floats, out: Floats) -> None:
+    """Write to `out` the float64 features that stored float32 values stand for."""
     for i in range(len(values)):
         for j in range(len(gain)):
             feature = (np.float64(values[i, j]) - offset[j]) * gain[j]

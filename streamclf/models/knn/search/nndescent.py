@@ -36,6 +36,8 @@ _BUILDING = threading.Lock()
 
 
 class NNDescentIndex:
+    """A neighbour graph that each query walks, starting from the leaves of a search tree."""
+
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         version = checked(arrays, "graph_version", (None,), (0, 255))
         built_by = bytes(version.astype(np.uint8)).decode(errors="replace")
@@ -85,22 +87,27 @@ class NNDescentIndex:
             with self._lock:
                 found, distances = _walk(self._index(effort.leaves), queries, wanted, effort)
                 if scan.bars_copies:
-                    found = self._unaided(queries, found, distances[:, 0] == 0, effort)
+                    found = self._walk_without_own_edges(
+                        queries, found, distances[:, 0] == 0, effort
+                    )
             scan.offer(found, first)
 
-    def _unaided(
+    def _walk_without_own_edges(
         self, queries: Array, found: Array, at_vertex: Array, effort: SearchEffort
     ) -> Array:
-        """Walks again for the queries that are vertices, without those vertices' edges.
+        """Search again for each query that is itself a vertex, with that vertex's edges removed.
 
-        A withheld row may have a copy in this partition, whose edges would hand it its neighbours.
+        A withheld row may have a copy in this partition, whose edges would make the recall look too
+        high.
         """
-        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # the copy takes a place
+        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # room for the query's own copy
         again = np.flatnonzero(at_vertex)
         step = max(LEAST_CUT, int(MOST_CUT_SHARE * len(self._vertices)))
         for first in range(0, len(again), step):
             some, self._restored = again[first : first + step], None
-            cut = _searchable(_cut(self._arrays, found[some, 0]), self._vertices, effort.leaves)
+            cut = _searchable(
+                _without_edges_from(self._arrays, found[some, 0]), self._vertices, effort.leaves
+            )
             found[some] = _walk(cut, queries[some], found.shape[1], effort)[0]
             del cut  # the memory is planned for one index
         return found
@@ -113,7 +120,7 @@ class NNDescentIndex:
 
 
 class _RebuiltIndex:
-    """Stands in for a restored index, and uses only pynndescent's public interface."""
+    """A graph built afresh through pynndescent's public interface, when restoring one fails."""
 
     def __init__(self, arrays: Mapping[str, Array], vertices: Array, leaves: int) -> None:
         linked = np.diff(arrays["graph_starts"]) > 0  # an audit's cut vertices stay out
@@ -128,11 +135,12 @@ class _RebuiltIndex:
 
 def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
     import numba
+    import pynndescent
 
     with _BUILDING, warnings.catch_warnings():
-        # The audit measures what a short list of neighbours costs.
+        # The recall audit measures the effect of the missing neighbours.
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
-        index = _library().NNDescent(
+        index = pynndescent.NNDescent(
             vertices,
             n_neighbors=GRAPH_NEIGHBOURS,
             random_state=seed % 2**32,
@@ -149,7 +157,7 @@ def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> An
     """The restored index, or a rebuilt one if a trial query fails or gives false distances."""
     try:
         index = _restore(arrays, vertices, leaves)
-        _try_out(index, arrays["graph_order"], vertices)
+        _check_distances(index, arrays["graph_order"], vertices)
         return index
     except MemoryError:
         raise
@@ -164,7 +172,7 @@ def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> An
     return _RebuiltIndex(arrays, vertices, leaves)
 
 
-def _try_out(index: Any, order: Array, vertices: Array) -> None:
+def _check_distances(index: Any, order: Array, vertices: Array) -> None:
     queries = vertices[:: -(-len(vertices) // _TRIAL_QUERIES)].copy()
     random_state = index.search_rng_state.copy()
     found, distances = index.query(queries, 2, 0.1)
@@ -176,13 +184,13 @@ def _try_out(index: Any, order: Array, vertices: Array) -> None:
 
 
 def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> tuple[Array, Array]:
-    """Each query's points, where −1 is none, and their distances."""
+    """The points that each query finds (−1 for none), and their distances."""
     found, distances = index.query(queries, wanted, effort.epsilon)
-    # An unfilled place names a real point, at an infinite distance.
+    # pynndescent fills an empty place with a real point's number, at an infinite distance.
     return np.where(np.isfinite(distances), found, -1), distances
 
 
-def _cut(arrays: Mapping[str, Array], points: Array) -> dict[str, Array]:
+def _without_edges_from(arrays: Mapping[str, Array], points: Array) -> dict[str, Array]:
     """The same graph, with no edges out of these points."""
     kept, degrees = ~np.isin(arrays["graph_order"], points), np.diff(arrays["graph_starts"])
     return {
@@ -211,12 +219,6 @@ def _version() -> str:
     return metadata.version("pynndescent")
 
 
-def _library() -> Any:
-    import pynndescent  # after `compiling`, which the kernels of the exact search have loaded
-
-    return pynndescent
-
-
 def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, Array]:
     vertex = (0, count - 1)
     edges = checked(arrays, "graph_edges", (None,), vertex)
@@ -230,7 +232,7 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
     nodes = len(checked(arrays, "tree_offsets", (None,)))
     checked(arrays, "tree_planes", (nodes, width))
     children = checked(arrays, "tree_children", (nodes, 2), (-count, nodes - 1))
-    # A fork names two later nodes, and a leaf the negated bounds of its vertices.
+    # An inner node holds two later nodes, and a leaf holds the negated bounds of its vertices.
     forks = (children > np.arange(nodes)[:, None]).all(axis=1)
     require(nodes and (forks | (children <= 0).all(axis=1)).all(), "'tree_children' is no tree")
     return {name: arrays[name] for name in arrays if name.startswith(("graph_", "tree_"))}
@@ -238,6 +240,7 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
 
 def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
     """An index from the private state that this version's `__setstate__` reads."""
+    import pynndescent
     from scipy.sparse import csr_array
 
     def own(name: str, dtype: type) -> Array:
@@ -268,6 +271,6 @@ def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
         "_visited": np.zeros(count // 8 + 1, np.uint8),
     }
     with _BUILDING:
-        index = object.__new__(_library().NNDescent)
+        index = object.__new__(pynndescent.NNDescent)
         index.__setstate__(state)
     return index

@@ -24,12 +24,12 @@ _SMOOTHING_CELLS, _SMOOTHING_STEPS = 4, 3
 
 
 def cell_count(partitions: int) -> int:
-    """Finer cells route better, but every row and query meets them all."""
+    """The number of cells. More route better, but each row and query is compared with them all."""
     return min(32 * partitions, max(1024, 4 * partitions), 8192)
 
 
 def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
-    """Ordered centres; None if the sample has too few different points for two."""
+    """Centres ordered so that near ones are together; None if the sample is too small for two."""
     distinct = np.flatnonzero(first_copies(sample) == np.arange(len(sample)))
     count = min(cell_count(partitions), len(distinct) // _LEAST_SAMPLE_PER_CELL)
     if count < 2:
@@ -46,7 +46,7 @@ def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
 
 
 def _halved(places: Floats, weights: Floats, cells: Array, partitions: int) -> Array:
-    """The cells on one side of their main axis, then those on the other, each halved in turn."""
+    """The cells in order: sorted along their main axis, cut in two, and so on in each half."""
     if partitions < 2 or len(cells) < 2:
         return cells
     centred = places[cells] - np.average(places[cells], axis=0, weights=weights[cells])
@@ -61,7 +61,7 @@ def _halved(places: Floats, weights: Floats, cells: Array, partitions: int) -> A
 
 
 class Regions:
-    """The stored map from cells to partitions, checked."""
+    """The stored map from cells to the partitions that hold their rows."""
 
     def __init__(self, arrays: Mapping[str, Array], width: int, partitions: int) -> None:
         self.centres = checked(arrays, "centres", (None, width))
@@ -71,13 +71,13 @@ class Regions:
 
     @staticmethod
     def arrays(centres: Centres, cell_starts: Array, edges: Array) -> dict[str, Array]:
-        """From where each cell, and each partition, starts among the sorted rows."""
+        """The arrays to store, given where each cell and each partition starts in the rows."""
         used = np.diff(cell_starts) > 0
         ends = np.column_stack([cell_starts[:-1], cell_starts[1:] - 1])[used]
         return {"centres": centres.points[used], "spans": edges.searchsorted(ends, "right") - 1}
 
     def route(self, queries: Floats, reach: int, out: Array) -> None:
-        """Mark, in (partitions, queries), those that hold each query's `reach` nearest cells."""
+        """Set out[p, q] if partition p holds one of the `reach` cells nearest to query q."""
         if reach >= len(self.centres):
             out[:] = True
             return

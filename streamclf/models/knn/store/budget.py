@@ -4,7 +4,7 @@ SCAN_BYTES = 16 << 20  # the tiles of one search
 DEFAULT_TASK_MEMORY = 2 << 30
 LEAST_BLOCK_ROWS = 64
 MOST_BLOCK_ROWS = 1 << 18
-MOST_SENT_BLOCKS = 3  # of queries, that a task sends to other workers or serves for them
+MOST_SENT_BLOCKS = 3  # blocks of queries that a task sends to other workers or serves for them
 
 
 def library_bytes(index: str) -> int:
@@ -13,18 +13,15 @@ def library_bytes(index: str) -> int:
 
 
 def build_row_bytes(width: int, index: str) -> int:
-    """A row while its partition is built: as read, as a point, and in stored order."""
+    """The bytes of a row during a build, which holds it as read, as a point and as stored."""
     return 24 * width + 200 + (8 * width + 1500) * (index == "nndescent")
 
 
 def open_bytes(stored: int, rows: int, width: int, index: str, widens: bool) -> int:
-    """A partition that is being searched, perhaps with its values widened to float64 points.
-
-    A graph adds float32 points and padded edge lists.
-    """
+    """The bytes of an open partition, with any float64 points and a graph's points and edges."""
     return stored + rows * (24 + 8 * width * widens + (5 * width + 280) * (index == "nndescent"))
 
 
 def query_bytes(width: int, k: int, classes: int) -> int:
-    """A query: its features, its point and a routed copy, lists of neighbours, and its scores."""
+    """The bytes of a query: its features, point and routed copy, neighbour lists and scores."""
     return 32 * width + 150 * k + 32 * classes + 100

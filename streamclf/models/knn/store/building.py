@@ -22,51 +22,54 @@ from streamclf.models.training import Training
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
 MOST_PARTITIONS = 100_000
 MOST_IN_A_SET = 2048  # a move reads a piece of every run for every partition
-# An update takes in the last set unless that has over this many times its rows. So sets are few,
-# those after the first cost a query little, and a row is seldom moved.
+# An update rebuilds the last set with its new rows, unless that set is over this many times
+# larger. This keeps the sets few and the later ones small, while a row is seldom moved.
 SET_RATIO = 8
 
 
 @dataclass(frozen=True)
 class PartitionPlan:
+    """What is needed to build a fit's partitions, with whichever index is being tried."""
+
     training: Training
     options: KNNOptions
-    old: Partitions  # with today's class numbers; in a first fit there are none
+    old: Partitions  # with the present class numbers; empty in a first fit
     withheld: SeededDraw
 
     def build(self, index: str) -> Partitions:
-        """The old rows and the new."""
+        """The partitions of the old rows and the new rows together."""
         training, old, wanted = self.training, self.old, self.options.partition_by_content
-        rows, kept = training.facts.rows - old.rows, list(old.intakes)
+        rows, kept = training.facts.rows - old.rows, list(old.sets)
         if rows == 0:
             return old
         by_content = index != "exact" if wanted is None else wanted
-        while by_content and kept and self._takes_in(kept[-1], rows, index):
+        while by_content and kept and self._absorbs(kept[-1], rows, index):
             rows += kept.pop().rows
         count = self._partition_count(index, rows)
         if index == "nndescent" and not nndescent.is_compiled():
             training.job.tell(nndescent.COMPILING)
         space = Space.of(training.passes.encoder(), self.options.metric)
         builder = PartitionBuilder(space, index, self.withheld, training.job.threads)
-        taken_in = old.handles()[sum(len(intake.parts) for intake in kept) :]
-        if taken_in or (by_content and count > 1):
+        absorbed = old.handles()[sum(len(each.parts) for each in kept) :]
+        if absorbed or (by_content and count > 1):
             starts = old.next_row + np.cumsum([0, *training.passes.shard_rows()])
-            sources = Sources(taken_in, range(len(starts) - 1), starts, rows)
-            for some in self._in_sets(sources, index):
-                count = self._partition_count(index, some.rows)
-                kept.append(partitions_by_content(training, builder, some, count))
+            sources = Sources(absorbed, range(len(starts) - 1), starts, rows)
+            for piece in self._split_into_sets(sources, index):
+                count = self._partition_count(index, piece.rows)
+                kept.append(partitions_by_content(training, builder, piece, count))
         else:
             size, title = -(-rows // count), f"Building partitions ({index})"
             parts = training.parts.build(partial(builder.of_run, old.next_row), size, title)
             numbers = np.arange(len(training.facts.classes), dtype=np.int32)
             kept.append(PartitionSet(tuple(parts), index, rows, size, numbers))
-        return Partitions(tuple(kept), old.width, old.metric, holes=old.holes)
+        return Partitions(tuple(kept), old.width, old.metric, forgotten=old.forgotten)
 
     def affordable_rows(self, index: str) -> int:
         room = self.training.job.task_memory - self._fixed_bytes(index)
         return room // budget.build_row_bytes(self.old.width, index)
 
-    def _takes_in(self, last: PartitionSet, rows: int, index: str) -> bool:
+    def _absorbs(self, last: PartitionSet, rows: int, index: str) -> bool:
+        """Whether the set `last` should be built again together with that many new rows."""
         if self.training.facts.forgotten and last.regions is not None:
             return False  # forgetting keeps the regions
         # Reading a partition takes under half of what building it did.
@@ -74,8 +77,8 @@ class PartitionPlan:
         room = MOST_IN_A_SET * self._most_rows(index) - rows
         return readable and last.rows <= min(SET_RATIO * rows, room)
 
-    def _in_sets(self, sources: Sources, index: str) -> list[Sources]:
-        """Cut between shards, where the rows are too many for one set."""
+    def _split_into_sets(self, sources: Sources, index: str) -> list[Sources]:
+        """The sources, cut between shards if their rows are too many for one set."""
         starts, count = sources.starts, -(-sources.rows // (MOST_IN_A_SET * self._most_rows(index)))
         if count == 1:
             return [sources]

@@ -1,4 +1,4 @@
-"""The partitions that this process has open, shared by its threads."""
+"""A least-recently-used cache of this process's open partitions, shared by its threads."""
 
 import threading
 import uuid
@@ -12,7 +12,7 @@ Key = tuple[str, str]  # an owner's name, and its part's
 
 
 class CacheOwner:
-    """Names a model in the cache of every process. Its entries here end when it does."""
+    """A model's name in the cache. Its entries in this process go when it is collected."""
 
     def __init__(self) -> None:
         self.name = uuid.uuid4().hex
@@ -27,11 +27,11 @@ class _CachedValue:
 
 
 _entries: dict[Key, _CachedValue] = {}  # the least recently used first
-_lock = threading.RLock()  # an owner may be collected while its thread holds this
+_lock = threading.RLock()  # reentrant, since a finalizer may run while its thread holds it
 
 
 def fetch(key: Key, size: int, capacity: int, load: Callable[[], T]) -> T:
-    """The cached value, else `load()`. Room is made first, so the peak stays within capacity."""
+    """The cached value, else `load()`. It evicts before it loads, to stay within `capacity`."""
     with _lock:
         entry = _entries.pop(key, None) or _CachedValue(size)
         excess = size + sum(other.size for other in list(_entries.values())) - capacity

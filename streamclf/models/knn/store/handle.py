@@ -1,4 +1,4 @@
-"""Searching stored partitions, from any process that is sent their handles."""
+"""Searching stored partitions, in this process or among the workers of a cluster."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class PartitionHandle:
+    """What any process needs to open one partition, or to find it in its cache."""
+
+    width: int
+    metric: str
+    capacity: int  # of the cache, in bytes
     key: cache.Key
     part: Part
     class_numbers: Array
-    width: int
-    metric: str
-    size: int  # while it is open
-    capacity: int
+    size: int  # in bytes, while it is open
 
     def open(self) -> Partition:
         return cache.fetch(self.key, self.size, self.capacity, partial(self._read, Partition))
@@ -51,41 +53,43 @@ class Visits:
     wanted: Array  # (partitions, queries) bool
 
     def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
-        """The best k rows by gap, and the pairs that were compared.
+        """Each query's k nearest rows by gap, and the count of pairs that were compared.
 
-        Each partition is opened once, and meets `step` queries at a time, by default all.
+        Each partition is opened once, and searched for `step` queries at a time, by default all.
         """
         step = step or max(len(self.queries.points), 1)
         best, compared = TopK.empty(len(self.queries.points), k), 0
-        # In a fixed order, each sweep would evict what the next one is about to need.
-        stops = zip(self.partitions, self.wanted, strict=True)
-        for handle, wanted in sorted(stops, key=lambda stop: not cache.holds(stop[0].key)):
+        # Cached partitions go first, or each search would evict those that it needs later.
+        visits = zip(self.partitions, self.wanted, strict=True)
+        for handle, wanted in sorted(visits, key=lambda visit: not cache.holds(visit[0].key)):
             every = np.flatnonzero(wanted)
             for start in range(0, len(every), step):
                 block = slice(start, start + step)
-                askers = block if len(every) == len(wanted) else every[block]
-                limits, queries = best.distances[askers, -1], self.queries.take(askers)
+                query_ids = block if len(every) == len(wanted) else every[block]
+                limits, queries = best.distances[query_ids, -1], self.queries.take(query_ids)
                 found, pairs = handle.open().search(
                     queries, k, handle.metric, effort, limits, handle.class_numbers
                 )
-                best.absorb(askers, found)
+                best.absorb(query_ids, found)
                 compared += pairs
         return best, compared
 
     def narrowed(self, partitions: Array) -> tuple[Array, Visits]:
         """The queries that go to any of these partitions, and their visits there."""
         wanted = self.wanted[partitions]
-        askers = np.flatnonzero(wanted.any(axis=0))
+        query_ids = np.flatnonzero(wanted.any(axis=0))
         handles = [self.partitions[number] for number in partitions]
-        return askers, Visits(self.queries.take(askers), handles, wanted[:, askers])
+        return query_ids, Visits(self.queries.take(query_ids), handles, wanted[:, query_ids])
 
 
 def search_among(
     peers: Peers, visits: Visits, k: int, effort: SearchEffort | None, block_rows: int
 ) -> TopK:
-    """Queries go to their partitions' workers, unless too many of a block go to one.
+    """Search on a cluster, where each worker keeps its own share of the partitions open.
 
-    Those stay here: they pay for the loading, and would leave the other workers idle.
+    Queries are sent to the workers of their partitions. If too many would go to one worker, this
+    task searches those partitions itself: that many queries repay the loading, and the other
+    workers would otherwise be idle.
     """
     count, most = len(peers), MOST_SENT_BLOCKS * block_rows // len(peers)
     numbers = np.flatnonzero(visits.wanted.any(axis=1))
@@ -102,6 +106,6 @@ def search_among(
     work = partial(Visits.search, k=k, effort=effort)
     answers = peers.map(work, [(worker, share[1]) for worker, share in shares])
     best = TopK.empty(len(visits.queries.points), k)
-    for (_, (askers, _)), (found, _) in zip(shares, answers, strict=True):
-        best.absorb(askers, found)
+    for (_, (query_ids, _)), (found, _) in zip(shares, answers, strict=True):
+        best.absorb(query_ids, found)
     return best

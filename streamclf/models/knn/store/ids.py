@@ -16,7 +16,7 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features import values
 from streamclf.models.knn.store import cache
-from streamclf.models.knn.store.collection import Holes
+from streamclf.models.knn.store.collection import ForgottenRows
 from streamclf.models.parts import Part, PartStore, named_part, read_part
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ _PART_BYTES = 4 << 20  # a few queries should not load many ids
 
 @dataclass(frozen=True)
 class Ids:
+    """The id of every training row, in parts of a few megabytes that are loaded on demand."""
+
     type: pa.DataType
     parts: tuple[Part, ...] = ()
     rows: tuple[int, ...] = ()  # in each part
@@ -42,34 +44,26 @@ class Ids:
         whole = earlier or Ids(kind)
         sorts = (values.is_number, values.is_string, values.is_moment)
         if not pa.types.is_null(kind) and any(sort(kind) != sort(whole.type) for sort in sorts):
-            raise _misfit(column, kind, whole.type)
+            raise _wrong_type(column, kind, whole.type)
         work = partial(_store, column, whole.type, training.parts.store())
-        new = [ids for shard in training.parts.column(column, work, "Storing ids") for ids in shard]
+        shards = training.parts.column(column, work, "Storing ids")
+        new = [ids for shard in shards for ids in shard]
         if nulls := sum(ids.nulls for ids in new):
             training.job.warn(f"{nulls:,} rows have a null in {column!r}, and so have no id.")
         every = [whole, *new]
-        return Ids(
-            whole.type,
-            tuple(part for ids in every for part in ids.parts),
-            tuple(rows for ids in every for rows in ids.rows),
-            max(ids.longest for ids in every),
-            whole.nulls + nulls,
-        )
+        longest = max(ids.longest for ids in every)
+        return Ids(whole.type, longest=longest, nulls=whole.nulls + nulls)._with_parts_of(every)
 
-    def without(self, forgotten: Holes, store: PartStore) -> Ids:
+    def without(self, forgotten: ForgottenRows, store: PartStore) -> Ids:
         pieces, end = [], 0
         for number, (part, rows) in enumerate(zip(self.parts, self.rows, strict=True)):
-            stay, end = ~forgotten.hold(np.arange(end, end + rows)), end + rows
+            stay, end = ~forgotten.contains(np.arange(end, end + rows)), end + rows
             if stay.all():
                 pieces.append(Ids(self.type, (part,), (rows,)))
             elif stay.any():
                 ids = read_part(part, _name(number), partial(self._decode, rows))
                 pieces += _store("", self.type, store, iter([ids.filter(stay)]))
-        parts, counts = (
-            tuple(each.parts[0] for each in pieces),
-            tuple(each.rows[0] for each in pieces),
-        )
-        return replace(self, parts=parts, rows=counts)
+        return self._with_parts_of(pieces)
 
     def take(self, rows: Array, owner: cache.CacheOwner, capacity: int) -> pa.Array:
         """The ids of these training rows. It loads only the parts that hold them."""
@@ -79,9 +73,8 @@ class Ids:
             part, name = self.parts[number], _name(number)
             load = partial(read_part, part, name, partial(self._decode, self.rows[number]))
             ids = cache.fetch((owner.name, name), part.nbytes, capacity, load)
-            pieces.append(
-                ids.take(rows[order[bounds[number] : bounds[number + 1]]] - starts[number])
-            )
+            wanted = rows[order[bounds[number] : bounds[number + 1]]]
+            pieces.append(ids.take(wanted - starts[number]))
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         return pa.concat_arrays(pieces).take(places)
@@ -97,16 +90,19 @@ class Ids:
         own = tuple(named_part(parts, _name(number)) for number in range(len(state["rows"])))
         return Ids(kind, own, tuple(state["rows"]), state["longest"], state["nulls"])
 
+    def _with_parts_of(self, pieces: list[Ids]) -> Ids:
+        parts = tuple(part for ids in pieces for part in ids.parts)
+        return replace(self, parts=parts, rows=tuple(rows for ids in pieces for rows in ids.rows))
+
     def _decode(self, rows: int, arrays: Mapping[str, Array]) -> pa.Array:
         try:
-            batch = pa.ipc.read_record_batch(
-                pa.py_buffer(arrays["ids"]), pa.schema([("id", self.type)])
-            )
+            schema = pa.schema([("id", self.type)])
+            batch = pa.ipc.read_record_batch(pa.py_buffer(arrays["ids"]), schema)
             batch.validate(full=True)
         except (pa.ArrowException, OSError, KeyError):
             batch = None
         if batch is None or len(batch) != rows:
-            raise DataError(f"it does not hold {rows:,} ids")
+            raise DataError(f"it does not contains {rows:,} ids")
         return batch.column(0)
 
 
@@ -140,7 +136,7 @@ def _store(
 
 
 def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
-    """Even Arrow's safe cast rounds a float, cuts a time to its day, and makes 2 true."""
+    """The ids cast to `kind`, if that changes none. Even Arrow's safe cast may round a value."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cast = ids.cast(kind)
         may_lose = ids.type != kind and (values.is_number(kind) or values.is_moment(kind))
@@ -149,10 +145,10 @@ def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
         same = pc.equal(cast.cast(ids.type), ids)
         if pc.all(pc.or_(same, ids.is_null(nan_is_null=True))).as_py():
             return cast
-    raise _misfit(column, ids.type, kind)
+    raise _wrong_type(column, ids.type, kind)
 
 
-def _misfit(column: str, found: pa.DataType, kind: pa.DataType) -> DataError:
+def _wrong_type(column: str, found: pa.DataType, kind: pa.DataType) -> DataError:
     return DataError(
         f"The new ids in {column!r} are {found}, and do not fit the model's {kind} ids. Convert "
         "them, or fit a new model."

@@ -1,8 +1,8 @@
 """Moving rows to the partitions of their regions, through the work folder.
 
-A task sorts its rows by cell, and sets them aside in runs. The client sees only how many each run
-has in each cell. From that it knows the range of every run that each partition takes, and a second
-task reads those. A run is a file that no other attempt writes, so a task may run twice.
+Tasks sort their rows by cell and write them to files, called runs. The client sees only how many
+rows each run has in each cell, and works out which range of every run each partition takes. Other
+tasks then read those ranges. Each attempt at a task writes its own files, so it may run twice.
 """
 
 from __future__ import annotations
@@ -30,7 +30,6 @@ from streamclf.models.training import Stream, Training
 T = TypeVar("T")
 _MOST_RUN_BYTES = 256 << 20
 _RUN_COPIES = 4  # as gathered, as widened, and room for the reader
-_PIECE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -63,18 +62,18 @@ class Sources:
 
 @dataclass(frozen=True)
 class _Run:
-    """Rows in order of cell."""
+    """The files of some rows that are sorted by cell."""
 
     stored: RowFile
     tags: RowFile
     starts: Array  # of each cell
-    digest: int  # of which row is in which cell; those of runs add up
+    digest: int  # a hash of which row is in which cell; the digests of runs can be added
 
 
 def partitions_by_content(
     training: Training, builder: PartitionBuilder, sources: Sources, count: int
 ) -> PartitionSet:
-    """That many partitions of equal size, each of a region."""
+    """Build `count` partitions of equal size, each of which holds one region of the space."""
     space, store, job = builder.space, training.parts.store(), training.job
     point_bytes = 8 * point_width(len(space.gain), space.metric)
     room = min(_MOST_RUN_BYTES, job.task_memory // _RUN_COPIES)
@@ -94,7 +93,7 @@ def partitions_by_content(
         starts = np.stack([run.starts for run in runs])
         edges = sources.rows * np.arange(count + 1) // count
         cuts = _cuts(starts, edges)
-        # An interrupted job's partitions are taken up only if they were of the very same rows.
+        # The digest lets a resumed job reuse only partitions that hold the very same rows.
         stem = f"{builder.index}-{count}-{sum(run.digest for run in runs) % 2**64}"
         items = [(f"{stem}-{number}", cuts[:, number : number + 2]) for number in range(count)]
         build = partial(_build, builder, store, [(run.stored, run.tags) for run in runs])
@@ -111,8 +110,7 @@ def _of_partition(
     space: Space, work: Callable[[Iterable[Records]], list[T]], partition: PartitionHandle
 ) -> list[T]:
     cache.clear()
-    step = max(1, _PIECE_VALUES // partition.width)
-    return work(partition.rows().records(space, partition.class_numbers, step))
+    return work(partition.rows().records(space, partition.class_numbers))
 
 
 def _of_streams(
@@ -130,12 +128,11 @@ def _of_streams(
 def _sample(
     space: Space, draw: SeededDraw, withheld: SeededDraw, source: Iterable[Records]
 ) -> list[Array]:
-    """Without the withheld rows, which must meet the regions as new queries do."""
+    """The points to learn regions from. Withheld rows stay out, as they stand for new queries."""
     points = []
     for records in source:
-        rows = records.tags["row"]
-        drawn = np.flatnonzero(draw.among(rows))
-        stored = records.stored[drawn[~withheld.among(rows[drawn])]]
+        drawn = np.flatnonzero(draw.among(records.rows))
+        stored = records.stored[drawn[~withheld.among(records.rows[drawn])]]
         points.append(space.points(stored).astype(np.float64))
     return points
 
@@ -151,9 +148,9 @@ def _sorted_runs(
     found: list[Array] = []
     buffer = RecordBuffer(space, 0)
 
-    def set_aside() -> None:
+    def write_run() -> None:
         whole, cells = buffer.finish(), np.concatenate(found)
-        digest = int(scramble(whole.tags["row"] + (cells << 48), 0).sum())
+        digest = int(scramble(whole.rows + (cells << 48), 0).sum())
         order, starts = kernels.group(cells, len(centres.framed) if centres else 1)
         whole.reorder(order)
         runs.append(_Run(put(whole.stored), put(whole.tags), starts.astype(np.int32), digest))
@@ -161,7 +158,7 @@ def _sorted_runs(
     for records in source:
         if buffer.rows + len(records) > buffer.room:
             if buffer.rows:
-                set_aside()
+                write_run()
             buffer, found = RecordBuffer(space, max(run_rows, len(records))), []
         buffer.add(records)
         if centres:
@@ -169,12 +166,12 @@ def _sorted_runs(
         else:
             found.append(np.zeros(len(records), np.int64))
     if buffer.rows:
-        set_aside()
+        write_run()
     return runs
 
 
 def _cuts(starts: Array, edges: Array) -> Array:
-    """(runs, edges): where each run is cut, for the rows by cell and then run to be cut there."""
+    """(runs, edges): where to cut each run, to cut all rows in order of cell and run at `edges`."""
     totals = starts.sum(axis=0)
     cells = np.minimum(totals.searchsorted(edges, "right") - 1, len(totals) - 2)
     counts = starts[:, cells + 1] - starts[:, cells]
@@ -195,5 +192,5 @@ def _build(
     spans = [(run, slice(*ends)) for run, ends in zip(runs, ranges.tolist(), strict=True)]
     pieces = (Records(run[0][span], run[1][span]) for run, span in spans if span.stop > span.start)
     records = RecordBuffer(builder.space, int(np.diff(ranges).sum())).finish(pieces)
-    records.reorder(records.tags["row"].argsort())
+    records.reorder(records.rows.argsort())
     return store.save(name, builder.of(records))

@@ -1,4 +1,4 @@
-"""Some of the training rows: building their arrays, and answering queries from them.
+"""A partition holds some of the training rows. This builds its arrays, and searches them.
 
 The arrays are a stored format, so they may only be added to. For n rows at m distinct points of
 width d, a part `partition-N` has:
@@ -49,12 +49,12 @@ from streamclf.models.knn.search.nndescent import NNDescentIndex
 from streamclf.models.knn.space import Space
 from streamclf.models.knn.store import cache
 from streamclf.models.knn.store.records import (
-    Draw,
     RecordBuffer,
     Records,
     SeededDraw,
     reorder,
     tags_of,
+    whole_keys,
 )
 from streamclf.summaries.top_k import NO_ROW, TopK
 
@@ -66,11 +66,12 @@ INDEXES: dict[str, type[Index]] = {
 }
 LEAST_INDEXED = 64  # fewer points than this are always searched exactly
 _TERMS = ("offset", "gain", "null")
+_PIECE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. Training rows bar their copies, or their whole fold."""
+    """Points to find neighbours for. A training row skips its copies, or its whole fold."""
 
     points: Floats
     barred: Array | None = None  # `kernels.COPIES`, or with `folds` each one's fold
@@ -78,7 +79,7 @@ class Queries:
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
-        """Training points, to which neither their own rows nor any copies are neighbours."""
+        """Queries at training points, which skip their own rows and any copies of them."""
         return Queries(points, np.full(len(points), kernels.COPIES))
 
     def take(self, some: Array | slice) -> Queries:
@@ -87,28 +88,8 @@ class Queries:
 
 
 @dataclass(frozen=True)
-class StoredRows:
-    """Some training rows, read back from their partitions."""
-
-    points: Floats
-    rows: Array
-    classes: Array
-    weights: Floats
-    keys: Array
-
-    @staticmethod
-    def join(samples: Sequence[StoredRows]) -> StoredRows:
-        """All their rows, in training order."""
-        columns = [
-            np.concatenate(each) for each in zip(*(vars(s).values() for s in samples), strict=True)
-        ]
-        order = np.argsort(columns[1])
-        return StoredRows(*(column[order] for column in columns))
-
-
-@dataclass(frozen=True)
 class PartitionBuilder:
-    """Makes a partition's arrays."""
+    """Makes the arrays of a partition from training rows."""
 
     space: Space
     index: str
@@ -118,24 +99,24 @@ class PartitionBuilder:
     def of_run(
         self, rows_before: int, batches: Iterable[Examples], first: int, count: int
     ) -> dict[str, Array]:
-        cache.clear()  # a build is planned to have the task's memory to itself
+        cache.clear()  # the memory plan gives a build all of the task's memory
         pieces = Records.of_batches(batches, rows_before + first, self.space)
         return self.of(RecordBuffer(self.space, count).finish(pieces))
 
     def of(self, records: Records) -> dict[str, Array]:
-        """They come in training order, on which the rule for ties rests, and are used up."""
+        """The arrays of these rows, which it overwrites. Ties need them in training order."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
-        # A point is withheld with all its rows: one that the index holds is an easy query.
-        apart = np.zeros(count, bool)
-        apart[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
-        # In sorted data each point would beat the last, and need a direct distance.
+        # A withheld row's copies are withheld too, or the index would find it too easily.
+        is_withheld = np.zeros(count, bool)
+        is_withheld[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
+        # Unshuffled, sorted points could each be nearer than the last, and all need exact gaps.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
-        chosen = distinct[~apart[distinct]]
+        chosen = distinct[~is_withheld[distinct]]
         index = self.index if len(chosen) >= LEAST_INDEXED else "exact"
         chosen, arrays = INDEXES[index].build(points, chosen, self.withheld.seed, self.threads)
-        order = np.concatenate([chosen, distinct[apart[distinct]]])
+        order = np.concatenate([chosen, distinct[is_withheld[distinct]]])
         places = np.empty(count, np.int64)
         places[order] = np.arange(len(order))
         members, starts = kernels.group(places[copies], len(order))
@@ -164,12 +145,12 @@ class PartitionBuilder:
 
 
 class PartitionRows:
-    """A partition's rows as they are stored, checked."""
+    """The rows of a stored partition, checked but without its index."""
 
     def __init__(self, arrays: Mapping[str, Array], width: int, class_count: int) -> None:
-        self._kind, self._first, self._indexed = checked(
-            arrays, "header", (3,), (0, 2**62)
-        ).tolist()
+        header = checked(arrays, "header", (3,), (0, 2**62))
+        self._kind, self._first, self._indexed = header.tolist()
+        self._width = width
         self._space = _space_of(arrays, width) if "values" in arrays else None
         if self._space:
             values = checked(arrays, "values", (None, len(self._space.gain)))
@@ -189,27 +170,28 @@ class PartitionRows:
 
     @property
     def numbers(self) -> Array:
-        """Of its rows, among all the training rows."""
+        """The number of each row among all the training rows."""
         return self._numbers(self._points.members)
 
-    def records(self, space: Space, class_numbers: Array, step: int) -> Iterator[Records]:
-        """Its rows again, that many at a time."""
-        members = self._points.members
-        for start in range(0, len(members), step):
-            places = np.arange(start, min(start + step, len(members)))
-            stored, own = self._at(places), members[places]
+    def records(self, space: Space, class_numbers: Array | None = None) -> Iterator[Records]:
+        """The rows, a piece at a time. Without `class_numbers`, classes stay as they are stored."""
+        count, step = len(self._classes), max(1, _PIECE_VALUES // self._width)
+        for start in range(0, count, step):
+            piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                stored = stored.astype(np.float64, copy=False)  # float32 would be read as values
-            classes = class_numbers[self._classes[own]]
-            tags = tags_of(self._numbers(own), self._weights_of(own), classes, self._keys[own])
-            yield Records(stored, tags)
+                # `Space.points` would take float32 points for values that are still to be scaled.
+                piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
+            yield piece
 
-    def _at(self, places: Array) -> Array:
-        """The points of these places in `members`."""
-        return self._points.values[np.searchsorted(self._points.starts, places, side="right") - 1]
+    def _records_at(self, places: Array, class_numbers: Array | None) -> Records:
+        """The rows at these places in `members`."""
+        points, own = self._points, self._points.members[places]
+        classes = self._classes[own] if class_numbers is None else class_numbers[self._classes[own]]
+        tags = tags_of(self._numbers(own), self._weights_of(own), classes, self._keys[own])
+        return Records(points.values[points.starts.searchsorted(places, "right") - 1], tags)
 
     def _numbers(self, own: Array) -> Array:
-        """From positions in this partition to those among all the training rows."""
+        """The training row numbers of these positions in the partition."""
         return (own if self._rows is None else self._rows[own]).astype(np.int64) + self._first
 
     def _weights_of(self, own: Array) -> Floats:
@@ -236,14 +218,13 @@ class Partition(PartitionRows):
         limits: Floats | None,
         class_numbers: Array,
     ) -> tuple[TopK, int]:
-        """Its best k rows within each query's limit, by gap, and the pairs that were compared.
+        """Each query's k nearest rows within its limit, and the count of pairs compared.
 
         With no `effort` the search is exact.
         """
         barred = NO_TAGS if queries.barred is None else queries.barred
-        scan = ExactSearch(
-            queries.points, self._points, k, metric, limits, barred, self._tags(queries)
-        )
+        tags = NO_TAGS if queries.folds is None else folds_of(whole_keys(self._keys), queries.folds)
+        scan = ExactSearch(queries.points, self._points, k, metric, limits, barred, tags)
         if effort is not None:
             self._index.search(scan, effort)
         scan.sweep(0 if effort is None else self._indexed, len(self._points.values))
@@ -254,21 +235,11 @@ class Partition(PartitionRows):
         found = TopK(scan.gaps, rows, class_numbers[self._classes[own]], self._weights_of(own))
         return found, scan.compared
 
-    def sample(self, draw: Draw, class_numbers: Array) -> StoredRows:
-        places = np.flatnonzero(draw.among(self._numbers(self._points.members)))
-        own = self._points.members[places]
-        return StoredRows(
-            self._at(places).astype(np.float64),
-            self._numbers(own),
-            class_numbers[self._classes[own]],
-            self._weights_of(own),
-            _whole_keys(self._keys[own]),
-        )
-
-    def _tags(self, queries: Queries) -> Array:
-        if queries.folds is None:
-            return NO_TAGS
-        return folds_of(_whole_keys(self._keys), queries.folds)
+    def sample(self, draws: Sequence[SeededDraw], class_numbers: Array) -> Records:
+        """The rows that any of the draws takes, as float64 points."""
+        drawn = np.logical_or.reduce([draw.among(self.numbers) for draw in draws])
+        sample = self._records_at(np.flatnonzero(drawn), class_numbers)
+        return replace(sample, stored=sample.stored.astype(np.float64))
 
 
 def _space_of(arrays: Mapping[str, Array], width: int) -> Space:
@@ -276,7 +247,3 @@ def _space_of(arrays: Mapping[str, Array], width: int) -> Space:
     require(features in (width, width - 1), f"it has {features:,} features")
     terms = [checked(arrays, name, (features,)) for name in _TERMS]
     return Space("cosine" if features < width else "euclidean", *terms)
-
-
-def _whole_keys(upper_halves: Array) -> Array:
-    return upper_halves.astype(np.uint64) << np.uint64(32)

@@ -1,8 +1,8 @@
-"""Training rows on their way into a partition, and the seeded samples that are drawn of them."""
+"""Training rows on their way into or out of a partition, and seeded samples of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,52 +21,42 @@ class SeededDraw:
 
     share: float
     seed: int
+    first: int = 0  # earlier rows are never drawn
 
     def among(self, rows: Array) -> Array:
-        return (scramble(rows, self.seed) >> np.uint64(11)) * 2.0**-53 < self.share
-
-
-@dataclass(frozen=True)
-class LaterDraw:
-    """A draw among the rows from `first` on."""
-
-    draw: SeededDraw
-    first: int
-
-    def among(self, rows: Array) -> Array:
-        return self.draw.among(rows) & (rows >= self.first)
-
-
-@dataclass(frozen=True)
-class JoinedDraws:
-    draws: tuple[Draw, ...]
-
-    def among(self, rows: Array) -> Array:
-        return np.logical_or.reduce([draw.among(rows) for draw in self.draws])
-
-
-Draw = SeededDraw | LaterDraw | JoinedDraws
+        """Whether each of these row numbers is drawn."""
+        uniform = (scramble(rows, self.seed) >> np.uint64(11)) * 2.0**-53
+        return (uniform < self.share) & (rows >= self.first)
 
 
 @dataclass(frozen=True)
 class Records:
+    """Training rows: their coordinates, and each one's number, weight, class and fold key."""
+
     stored: Array  # as `Space.stored` gives them
     tags: Array  # of the type `TAGS`
 
     def __len__(self) -> int:
         return len(self.tags)
 
-    @staticmethod
-    def of(run: Examples, first: int, space: Space) -> Records:
-        keys = run.fold_keys >> np.uint64(32)
-        tags = tags_of(np.arange(first, first + len(run)), run.weights(), run.y, keys)
-        return Records(space.stored(run.x), tags)
+    @property
+    def rows(self) -> Array:
+        return self.tags["row"]
 
     @staticmethod
     def of_batches(batches: Iterable[Examples], first: int, space: Space) -> Iterator[Records]:
+        """The records of each batch, with the rows numbered from `first`."""
         for batch in batches:
-            yield Records.of(batch, first, space)
+            rows, keys = np.arange(first, first + len(batch)), batch.fold_keys >> np.uint64(32)
+            yield Records(space.stored(batch.x), tags_of(rows, batch.weights(), batch.y, keys))
             first += len(batch)
+
+    @staticmethod
+    def join(pieces: Sequence[Records]) -> Records:
+        """The rows of all the pieces, in training order."""
+        tags = np.concatenate([piece.tags for piece in pieces])
+        order = tags["row"].argsort()
+        return Records(np.concatenate([piece.stored for piece in pieces])[order], tags[order])
 
     def reorder(self, order: Array) -> None:
         reorder(self.stored, order)
@@ -74,7 +64,7 @@ class Records:
 
 
 class RecordBuffer:
-    """Gathers up to `room` rows without holding them twice. Fresh memory is slow to get."""
+    """Gathers up to `room` rows into one array, so that they are never held twice."""
 
     def __init__(self, space: Space, room: int) -> None:
         self._space, self._tags, self.room, self.rows = space, np.empty(room, TAGS), room, 0
@@ -102,6 +92,11 @@ class RecordBuffer:
 def reorder(rows: Array, order: Array) -> None:
     """rows[:] = rows[order], in place."""
     kernels.permute(rows.view(np.uint32), np.array(order, np.int64))
+
+
+def whole_keys(upper_halves: Array) -> Array:
+    """64-bit fold keys, from the upper 32 bits that a partition stores."""
+    return upper_halves.astype(np.uint64) << np.uint64(32)
 
 
 def tags_of(rows: Array, weights: Array, classes: Array, keys: Array) -> Array:
