@@ -13,7 +13,7 @@ from streamclf.decisions.policy import Policy
 from streamclf.errors import UsageError
 from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import Classes
-from streamclf.fitted.drift_baseline import UnweightedProfile
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor
@@ -22,7 +22,6 @@ from streamclf.rows.target import LABEL_COLUMN
 from streamclf.sources.contract import AsFitted
 from streamclf.summaries.columns import ColumnProfile
 from streamclf.summaries.quantiles import Deciles
-from streamclf.summaries.unweighted import SlotUsage
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,12 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, is_identity
 from streamclf.blocks.raw import RawBlock
-from streamclf.fitted.drift_baseline import UnweightedProfile
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.target import Target
 from streamclf.scoring.drift_monitor import score_margins
 from streamclf.summaries.quantiles import Deciles
 from streamclf.summaries.table_sample import SampledRows
-from streamclf.summaries.unweighted import SlotUsage
 
 _MOST_SCORES = 1 << 20
 _MASKING_LOSS = 0.05  # of accuracy, beyond chance

@@ -15,11 +15,11 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.blocks.raw import ratio
 from streamclf.errors import listing
 from streamclf.features.steps.bins import Binned
+from streamclf.fitted.drift_baseline import EMPTY, ROWS, UNSEEN
 from streamclf.fitted.model import FittedModel
 from streamclf.scoring.drift_monitor import LEVEL_CELLS, DriftMonitor
 from streamclf.sources.files.hive import keys_in
 from streamclf.summaries.columns import ColumnSums
-from streamclf.summaries.unweighted import EMPTY, ROWS, UNSEEN
 
 # A column is reported only if it has changed by this much more than sampling error explains.
 _MEAN_SHIFT = 0.25  # in standard deviations of the training rows

@@ -38,10 +38,9 @@ from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
 from streamclf.models.logistic.model import _LargestMove
-from streamclf.models.network.holdout import HoldoutRows
+from streamclf.models.network.shuffling import HoldoutRows
 from streamclf.models.sample import _sample
-from streamclf.models.tree.binning_kernels import BINS
-from streamclf.models.tree.bins import ValueSample
+from streamclf.models.tree.bins import BINS, ValueSample
 from streamclf.models.tree.growing import NodeSummaries
 from streamclf.summaries.columns import ColumnMoments, ColumnSums, SlotMoments
 from streamclf.summaries.moments import Grouping, MomentsBuilder

@@ -19,7 +19,7 @@ from streamclf.decisions.thresholds import (
 )
 from streamclf.features.encoder import STEPS, Encoder
 from streamclf.features.labels.classes import Classes
-from streamclf.fitted.drift_baseline import UnweightedProfile
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
@@ -30,7 +30,6 @@ from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnMoments, ColumnProfile
 from streamclf.summaries.moments import GroupedMoments, Moments
 from streamclf.summaries.quantiles import Deciles
-from streamclf.summaries.unweighted import SlotUsage
 
 _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
 _SETTINGS = StoredKeys(

@@ -15,9 +15,16 @@ from streamclf.jobs.compare.tasks import NEAREST, ComparisonTask, ErrorSums
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.tasks import CHANGED
 from streamclf.results import JobLog
-from streamclf.scoring.quality import BIN_BYTES, BINS, ranks_well, refined
+from streamclf.scoring.quality import (
+    BIN_BYTES,
+    BINS,
+    SIGNIFICANCE,
+    ranks_well,
+    refined,
+    share,
+    wilson,
+)
 from streamclf.scoring.scorer import Scorer
-from streamclf.summaries.ranking import SIGNIFICANCE, share, wilson
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
 

@@ -12,7 +12,7 @@ from streamclf.arrays import Json
 from streamclf.decisions.policy import Link, Policy
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.decide.passes import HeldOutScores
-from streamclf.summaries.ranking import share
+from streamclf.scoring.quality import share
 from streamclf.summaries.scores import ArraySums, ScoredRows
 
 

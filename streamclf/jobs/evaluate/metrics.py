@@ -13,9 +13,8 @@ from streamclf.errors import listing
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import is_number, number_of
 from streamclf.fitted.model import FittedModel
-from streamclf.scoring.quality import ranks_well
+from streamclf.scoring.quality import ranks_well, share, wilson
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
-from streamclf.summaries.ranking import share, wilson
 
 # The edges of `calibration_quantiles`. The top tenth is cut finer, since a rare class's alerts lie
 # there. With over two classes they are mirrored, since the bottom tenth holds the doubtful rows.

@@ -8,11 +8,10 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.features.layout import Layout
-from streamclf.fitted.drift_baseline import UnweightedProfile
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.model import FittedModel
 from streamclf.summaries.quantiles import CELLS, Deciles, Quantiles
 from streamclf.summaries.table_sample import SampledRows
-from streamclf.summaries.unweighted import SlotUsage
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamclf.arrays import Array
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import TEXT
-from streamclf.fitted.drift_baseline import UnweightedProfile
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.formats.v3 import read_summary, write_summary
 from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.survey import Survey
@@ -22,7 +22,6 @@ from streamclf.summaries.columns import ColumnMoments
 from streamclf.summaries.moments import GroupedMoments
 from streamclf.summaries.quantiles import Quantiles
 from streamclf.summaries.tally import Tally
-from streamclf.summaries.unweighted import SlotUsage
 
 Arrays = Mapping[str, Array]
 _QUANTILES = StoredKeys("means weights squares")

@@ -1,1 +1,0 @@
-from streamclf.models.network.shuffling import HoldoutRows as HoldoutRows

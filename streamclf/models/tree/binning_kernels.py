@@ -1,1 +1,0 @@
-from streamclf.models.tree.bins import BINS as BINS
