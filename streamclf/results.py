@@ -64,6 +64,7 @@ class JobLog:
         self._start = time.perf_counter()
         self.warnings: list[str] = []
         self.table_versions: Mapping[str, int] | None = None  # once the job has opened its data
+        self.label_counts: Mapping[str, int] = {}  # the catalog's, which fill as the job runs
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -76,7 +77,7 @@ class JobLog:
     def result(self, values: Mapping[str, Any]) -> Result:
         seconds = round(time.perf_counter() - self._start, 3)
         if self.table_versions is not None:
-            values = {**values, "table_versions": self.table_versions}
+            values = {**values, **self.label_counts, "table_versions": self.table_versions}
         return Result(self._command, {**values, "seconds": seconds, "warnings": self.warnings})
 
     def reused(self, stored: Mapping[str, Any]) -> Result:

@@ -43,6 +43,7 @@ def update(
         else:
             scan = new_rows(old, data, runtime, log)
         log.table_versions = scan.catalog.table_versions
+        log.label_counts = scan.catalog.label_counts
         options = [old.checksum, drop_rule]
         job = scan.job("sync" if sync else "update", options) if old.checksum else None
         plan = fit_plan(runtime, old.settings)

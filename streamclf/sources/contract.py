@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 # A suffix for a column's name in a request. It asks for the values as written, for `--keep`.
 AS_WRITTEN = "\0as written"
+LABELS_STAMP = " labels="  # In a file's stamp, it comes before the stamp of the table of --labels.
 _PADDED = re.compile(r"-?0\d+(\.\d+)?$")
 
 
@@ -276,6 +277,10 @@ class Catalog:
     files: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     tables: Sequence[Snapshot] = ()
+    # These three are about the table of --labels. The counts are made when it is first read.
+    label_columns: Sequence[str] = ()
+    label_paths: Sequence[str] = ()
+    label_counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def table_versions(self) -> dict[str, int]:

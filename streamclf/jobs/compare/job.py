@@ -80,6 +80,7 @@ def compare(
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
+        log.label_counts = scan.catalog.label_counts
         job, plan = scan.job("compare", described), memory_plan(runtime, *candidates.values())
         with destination.open(job, scan.inputs, plan=plan) as output:
             if output and output.finished is not None:
@@ -211,7 +212,7 @@ def _save(
 ) -> Json:
     """Fit the winner again on all the rows. It keeps the comparison, for a run that finds it."""
     own_log = JobLog("fit")
-    own_log.table_versions = log.table_versions
+    own_log.table_versions, own_log.label_counts = log.table_versions, log.label_counts
     settings = replace(best, folds=shared.folds, group=shared.group)
     rows = survey_rows(scan, settings, own_log)
     passes = SharedPasses(rows, settings.row_options, Workspace(output.store, own_log))

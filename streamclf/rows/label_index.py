@@ -1,0 +1,169 @@
+"""The keys and columns of a table of labels, which each process loads once for all its tasks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError
+from streamclf.features import values
+from streamclf.features.steps.hashing import bytes_of
+from streamclf.features.steps.hashing_kernels import hash_texts
+from streamclf.rows.label_kernels import find_keys
+from streamclf.runtime.tasks import checkpoint
+from streamclf.sources.contract import Batch, Shard
+
+KeyKind = Literal["text", "whole number", "time"]
+# A text is compared by a hash of 128 bits, so that a long key takes no more memory.
+_TEXT_SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
+_ROWS_COMPARED = 1 << 16
+
+
+class LabelIndex:
+    """Finds the table's row for a key. It is pickled empty, and reads nothing until it is used."""
+
+    def __init__(
+        self, name: str, kinds: Mapping[str, KeyKind], shards: Sequence[Shard], most_rows: int
+    ) -> None:
+        """`name` is unique to the job. `shards` give the key columns, in at most `most_rows`."""
+        self._name, self.kinds, self._shards, self.most_rows = name, kinds, shards, most_rows
+        self._width = sum(len(_TEXT_SEEDS) if kind == "text" else 1 for kind in kinds.values())
+        self._slot_count = 1 << (most_rows * 3 // 2).bit_length()
+        self._row_type = np.dtype(np.int32 if most_rows < 2**31 else np.int64)
+        self._lock = threading.Lock()
+        self._columns: dict[tuple[str, str], pa.Array] = {}
+        self._rows: int | None = None  # once the keys are loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_this_process, (self._name, self.kinds, self._shards, self.most_rows)
+
+    @property
+    def key_bytes(self) -> int:
+        return 8 * self._width * self.most_rows + self._row_type.itemsize * self._slot_count
+
+    def find(self, batch: Batch) -> Array:
+        """The table's first row with the key of each row of the batch, or -1."""
+        self.load_keys()
+        wanted, rows = self._words(batch)
+        find_keys(self._keys, self._slots, wanted, -1, rows)
+        return rows
+
+    def with_repeats(self, is_found: Array) -> Array:
+        """Extend a mask of first rows, in place, to the later rows that have the same keys."""
+        is_found[self._repeats] = is_found[self._firsts]
+        return is_found
+
+    def column(self, name: str, kind: pa.DataType, shards: Sequence[Shard]) -> pa.Array:
+        """The whole column that `shards` give. Rows with the same key must agree in it."""
+        self.load_keys()
+        with self._lock:
+            if (key := (name, str(kind))) not in self._columns:
+                arrays = (values.decoded(batch.table.column(0)) for batch in _batches(shards))
+                if values.is_string(kind):
+                    arrays = (array.dictionary_encode() for array in arrays)
+                whole = pa.concat_arrays(pa.chunked_array(arrays).unify_dictionaries().chunks)
+                self._refuse_conflicts(name, whole)
+                self._columns[key] = whole
+            return self._columns[key]
+
+    def load_keys(self) -> int:
+        """Load the keys unless that is done, and return the number of the table's rows."""
+        with self._lock:
+            if self._rows is not None:
+                return self._rows
+            self._keys = np.empty((self.most_rows, self._width), np.uint64)
+            self._slots = np.full(self._slot_count, -1, self._row_type)
+            start, pairs = 0, [np.zeros((2, 0), self._row_type)]
+            for batch in _batches(self._shards):
+                words, firsts = self._words(batch)
+                self._keys[start : start + len(batch)] = words
+                find_keys(self._keys, self._slots, words, start, firsts)
+                own = np.arange(start, start := start + len(batch), dtype=self._row_type)
+                pairs.append(np.stack([own, firsts])[:, (firsts >= 0) & (firsts != own)])
+            self._repeats, self._firsts = np.hstack(pairs)
+            self._rows = start
+            return start
+
+    def _words(self, batch: Batch) -> tuple[Array, Array]:
+        """The (n, width) words of the batch's keys, and -1 for each row with a null key, else 0."""
+        words, rows = [], np.zeros(len(batch), self._row_type)
+        for name, kind in self.kinds.items():
+            keys = values.decoded(batch.table.column(name))
+            if (missing := values.is_missing(keys)) is not None:
+                rows[missing], keys = -1, pc.if_else(missing, None, keys)
+            try:
+                words += _text_words(keys) if kind == "text" else [_integers(keys, kind)]
+            except pa.ArrowInvalid as error:
+                raise DataError(
+                    f"The key {name!r} must be a {kind} in both the data and --labels, but in "
+                    f"{batch.runs[0].path} it holds {keys.type} that is not: {error}. Give it one "
+                    "type in both: integers, text or times."
+                ) from None
+        return np.column_stack(words).view(np.uint64), rows
+
+    def _refuse_conflicts(self, name: str, column: pa.Array) -> None:
+        for start in range(0, len(self._repeats), _ROWS_COMPARED):
+            rows = [each[start : start + _ROWS_COMPARED] for each in (self._firsts, self._repeats)]
+            first, later = (values.decoded(column.take(each)) for each in rows)
+            both_missing = pc.and_(*(each.is_null(nan_is_null=True) for each in (first, later)))
+            agree = pc.or_kleene(both_missing, pc.equal(first, later)).fill_null(False)
+            if (at := pc.index(agree, False).as_py()) >= 0:
+                key, place = self._describe(int(rows[1][at]))
+                raise DataError(
+                    f"In --labels, the key {key} has two different values of {name!r}: "
+                    f"{first[at].as_py()!r}, and {later[at].as_py()!r} at {place}. Keep one row "
+                    "for each key, or add the column that tells them apart to --on."
+                )
+
+    def _describe(self, row: int) -> tuple[str, str]:
+        """The key of one of the table's rows and its place, as text for a message."""
+        for batch in _batches(self._shards):
+            if row < len(batch):
+                break
+            row -= len(batch)
+        key = ", ".join(f"{name}={batch.table[name][row].as_py()!r}" for name in self.kinds)
+        return key, batch.locate(row)
+
+
+_in_use: WeakValueDictionary[str, LabelIndex] = WeakValueDictionary()
+_latest: list[LabelIndex] = []  # which keeps a worker's index between tasks, until another job's
+_unpickling = threading.Lock()
+
+
+def _in_this_process(name: str, *arguments: Any) -> LabelIndex:
+    with _unpickling:
+        _latest[:] = [index := _in_use.setdefault(name, LabelIndex(name, *arguments))]
+        return index
+
+
+def _batches(shards: Sequence[Shard]) -> Iterator[Batch]:
+    for shard in shards:
+        for batch in shard.batches():
+            yield batch
+            checkpoint(0)
+
+
+def _text_words(keys: pa.Array) -> list[Array]:
+    data = bytes_of(keys.cast(pa.large_binary()).fill_null(b""))
+    words = [np.empty(len(keys), np.int64) for _ in _TEXT_SEEDS]
+    for seed, word in zip(_TEXT_SEEDS, words, strict=True):
+        hash_texts(*data, seed, 0, word)  # A width of 0 keeps all 64 bits.
+    return words
+
+
+def _integers(keys: pa.Array, kind: KeyKind) -> Array:
+    if kind == "time":
+        keys = keys.cast(pa.timestamp("ns", getattr(keys.type, "tz", None)))
+    if pa.types.is_floating(keys.type):
+        # A large float has lost its last digits, and would match another row's key.
+        exact = 2 ** (np.finfo(keys.type.to_pandas_dtype()).nmant + 1)
+        if (pc.max(pc.abs(keys.cast(pa.float64()))).as_py() or 0) > exact:
+            raise pa.ArrowInvalid(f"floats above {exact:,} are rounded")
+    return keys.cast(pa.int64(), safe=keys.type != pa.uint64()).fill_null(0).to_numpy()

@@ -1,0 +1,37 @@
+"""A hash table of keys with open addressing, which takes 6 to 12 bytes for each key."""
+
+from typing import Any
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.native.function import native
+
+
+@native
+def find_keys(keys: Array, slots: Array, wanted: Array, first_row: int, rows: Array) -> None:
+    """Write the row of `keys` that equals each row of `wanted` into `rows`, or -1 if none does.
+
+    `slots` holds rows of `keys`, or -1, and its length is a power of 2. Entries of `rows` that are
+    negative already are skipped. Unless `first_row` is negative, `wanted` is the part of `keys`
+    that starts there, and keys that are not found are added.
+    """
+    mask = np.uint64(len(slots) - 1)
+    for at in range(len(rows)):
+        if rows[at] < 0:
+            continue
+        state: Any = np.uint64(0)
+        for word in range(wanted.shape[1]):
+            state = (state ^ wanted[at, word]) * np.uint64(0x9E3779B97F4A7C15)
+            state = (state ^ (state >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+            state ^= state >> np.uint64(32)
+        while slots[state & mask] >= 0:
+            is_equal = True
+            for word in range(wanted.shape[1]):
+                is_equal &= keys[slots[state & mask], word] == wanted[at, word]
+            if is_equal:
+                break
+            state += np.uint64(1)
+        if first_row >= 0 and slots[state & mask] < 0:
+            slots[state & mask] = first_row + at
+        rows[at] = slots[state & mask]
