@@ -8,8 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamclf.api.wording import python_errors
+from streamclf.errors import UsageError
 from streamclf.expressions.expression import parse
+from streamclf.expressions.names import names
 from streamclf.rows.selection import Selection
+from streamclf.sources.dask_collections import is_lazy
+from streamclf.sources.memory import MemoryCatalog, is_frame, to_table
 from streamclf.stores.redaction import redact, secrets_of_url
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -60,14 +64,35 @@ class Dataset:
         where = f".where({rows.where.text!r})" if rows.where else ""
         version = "" if rows.table_version is None else f", table_version={rows.table_version}"
         shown = [redact(path, secrets_of_url(path)) for path in paths]
-        return f"read({shown}{version}){where}{''.join(steps)}"
+        labels = (
+            f", labels={Dataset(rows.labels.rows)}, on={rows.labels.keys}" if rows.labels else ""
+        )
+        return f"read({shown}{version}{labels}){where}{''.join(steps)}"
 
 
 @python_errors
-def read(paths: Paths, *more: str | os.PathLike[str], table_version: int | None = None) -> Dataset:
+def read(
+    paths: Paths,
+    *more: str | os.PathLike[str],
+    table_version: int | None = None,
+    labels: Any = None,
+    on: str | Iterable[str] = (),
+) -> Dataset:
     """Parquet files, folders, globs, Zarr groups, Delta or Iceberg tables, or fsspec URLs.
 
     Without `table_version`, each job reads the version that is current when it starts.
+    `labels` is another table, whose columns y and sample_weight may name: paths, a `Dataset`, or a
+    frame in memory. Its rows are matched to the data's by the columns `on`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    return Dataset(Selection.of_paths([*given, *more], None, table_version))
+    rows = Selection.of_paths([*given, *more], None, table_version)
+    keys = names(on) if isinstance(on, str) else tuple(on or ())
+    return Dataset(rows.with_labels(None if labels is None else _label_rows(labels), keys))
+
+
+def _label_rows(labels: Any) -> Selection:
+    if is_lazy(labels):
+        raise UsageError("labels cannot be a Dask collection. Give its files, or compute it.")
+    if is_frame(labels):
+        return Selection(MemoryCatalog.of(to_table(labels)))
+    return (labels if isinstance(labels, Dataset) else read(labels))._rows

@@ -9,13 +9,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamclf.cli.flags import CompareFlags, DecideFlags, FitFlags, InspectFlags, RankingFlags
-from streamclf.cli.running import NewRowFlags, ReportFlags, RowFlags, RunFlags, page_writer, running
+from streamclf.cli.running import (
+    LabelledRowFlags,
+    NewRowFlags,
+    ReportFlags,
+    RowFlags,
+    RunFlags,
+    page_writer,
+    running,
+)
 from streamclf.errors import UsageError
 from streamclf.expressions.names import names
 from streamclf.jobs.compare.options import CompareOptions
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.models.table import DEFAULT_MODEL, MODELS
-from streamclf.options import by_class
+from streamclf.options import by_class, flag
 
 Data = Annotated[
     list[str],
@@ -56,16 +64,18 @@ def inspect_command(
     data: Data,
     label: MaybeLabel = None,
     *,
-    rows: RowFlags,
+    rows: LabelledRowFlags,
     options: InspectFlags,
     run: RunFlags,
 ) -> None:
     """Say how a fit would use the data, and what memory it needs."""
-    with running(run, data):
+    with running(run, [*data, *rows.files]):
         from streamclf.fitted.settings import FitSettings
         from streamclf.jobs.inspect.job import inspect
         from streamclf.report.models import print_inspect
 
+        if rows.labels and not label:
+            raise UsageError("--labels is for --label to read. Give both, or neither.")
         settings = FitSettings(label=label or "", **options.values())
         run.finish(inspect(rows.select(data), settings, run.options()), print_inspect)
 
@@ -75,14 +85,14 @@ def fit_command(
     label: Label,
     output: ModelOut,
     *,
-    rows: RowFlags,
+    rows: LabelledRowFlags,
     model: Annotated[str, Option(metavar="NAME", help=_MODEL)] = DEFAULT_MODEL,
     overwrite: Overwrite = False,
     options: FitFlags,
     run: RunFlags,
 ) -> None:
     """Fit a classifier."""
-    with running(run, [*data, *options.files], [output]):
+    with running(run, [*data, *rows.files, *options.files], [output]):
         from streamclf.fitted.settings import FitSettings
         from streamclf.jobs.fit import fit
         from streamclf.outputs.model_folder import ModelDestination
@@ -106,7 +116,7 @@ def update_command(
     run: RunFlags,
 ) -> None:
     """Take in new files, or forget old ones."""
-    with running(run, [*data, model], [output]):
+    with running(run, [*data, model, *rows.files], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.update import update
         from streamclf.outputs.model_folder import ModelDestination
@@ -123,21 +133,23 @@ def decide_command(
     output: ModelOut,
     data: Annotated[list[str] | None, Argument(metavar="[DATA...]", help=_DATA)] = None,
     *,
-    rows: RowFlags,
+    rows: LabelledRowFlags,
     overwrite: Overwrite = False,
     options: DecideFlags,
     run: RunFlags,
 ) -> None:
     """Give a model another decision rule, with no refit."""
-    with running(run, [*(data or []), model, *options.files], [output]):
+    with running(run, [*(data or []), model, *rows.files, *options.files], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.decide.job import decide
         from streamclf.outputs.model_folder import ModelDestination
         from streamclf.report.models import print_decide
 
-        for name, value in (("--where", rows.where), ("--table-version", rows.table_version)):
+        for name, value in vars(rows).items():
             if value is not None and not data:
-                raise UsageError(f"{name} applies only to DATA, and none is given. Leave it out.")
+                raise UsageError(
+                    f"{flag(name)} applies only to DATA, and none is given. Leave it out."
+                )
         asked = DecideOptions(**options.values())
         selected = rows.select(data) if data else None
         fitted = load_model(model, run.memory_limit)
@@ -150,7 +162,7 @@ def evaluate_command(
     model: ModelPath,
     data: Data,
     *,
-    rows: RowFlags,
+    rows: LabelledRowFlags,
     label: Annotated[str | None, Option("--label", metavar="LABEL", help=_OWN_LABEL)] = None,
     weight: Weight = None,
     class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
@@ -164,7 +176,7 @@ def evaluate_command(
     run: RunFlags,
 ) -> None:
     """Measure a model's errors on labelled rows."""
-    inputs = [*data, model, *filter(None, [costs])]
+    inputs = [*data, model, *rows.files, *filter(None, [costs])]
     with running(run, inputs):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
@@ -190,7 +202,7 @@ def compare_command(
     models: Annotated[list[str], Option(metavar="A,B,C", help="Names as for fit's --model.")],
     output: Annotated[str | None, Option("--output", "-o", metavar="MODEL", help=_BEST_OUT)] = None,
     *,
-    rows: RowFlags,
+    rows: LabelledRowFlags,
     work_dir: Annotated[str | None, Option(metavar="DIR", help=_WORK)] = None,
     html: Html = None,
     overwrite: Overwrite = False,
@@ -203,7 +215,7 @@ def compare_command(
     One fold of --folds is held out, or the rows of --holdout. A model's option goes to the models
     that have it.
     """
-    inputs, outputs = [*data, *options.files], [] if output is None else [output]
+    inputs, outputs = [*data, *rows.files, *options.files], [] if output is None else [output]
     with running(run, inputs, outputs):
         from streamclf.fitted.settings import FitSettings
         from streamclf.jobs.compare.job import compare

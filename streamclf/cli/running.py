@@ -13,6 +13,7 @@ import typer
 from typer import Option
 
 from streamclf.errors import RESUMES, DataError, LimitError, StreamclfError, UsageError
+from streamclf.expressions.names import names
 
 if TYPE_CHECKING:
     from streamclf.results import Result
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 _WHERE = "The rows to use, such as 'month <= 8'."
 _NEW_WHERE = "The rows to use from the new files [the model's last filter]."
 _VERSION = "A Delta table's version, or an Iceberg table's snapshot id [the current one]."
+_LABELS = "Another table, whose columns the label and weight may read."
+_ON = "The columns that match a row to its row in the labels' table."
 _QUIET = "Print only warnings, errors and --json."
 _SCHEDULER = "threads (the default), processes, or a scheduler's address."
 _WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
@@ -45,7 +48,23 @@ class RowFlags:
 
 
 @dataclass(frozen=True)
-class NewRowFlags(RowFlags):
+class LabelledRowFlags(RowFlags):
+    """The flags that choose rows from DATA, and join labels to them."""
+
+    labels: Annotated[str | None, Option(metavar="TABLE", help=_LABELS)] = None
+    on: Annotated[list[str] | None, Option(metavar="KEY[,KEY]", help=_ON)] = None
+
+    def select(self, paths: Sequence[str]) -> "Selection":
+        table = None if self.labels is None else RowFlags().select([self.labels])
+        return super().select(paths).with_labels(table, names(self.on))
+
+    @property
+    def files(self) -> list[str]:
+        return [self.labels] if self.labels else []
+
+
+@dataclass(frozen=True)
+class NewRowFlags(LabelledRowFlags):
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_NEW_WHERE)] = None
 
 

@@ -27,6 +27,7 @@ def fit(
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
+        log.label_counts = scan.catalog.label_counts
         job, plan = scan.job("fit", settings.to_json()), fit_plan(runtime, settings)
         with destination.open(job, scan.inputs, plan=plan) as output:
             if output and output.finished is not None:

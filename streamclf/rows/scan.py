@@ -89,6 +89,10 @@ class Scan:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))
             selected = [name for name in selected if (name in named) == (verb == "select")]
         scan = Scan(runtime, catalog, (), tuple(selected), arguments, fitted)
+        if data.labels:
+            from streamclf.rows.labels import join_labels
+
+            return join_labels(scan, data)
         return scan.over([FilteredFiles(data.where)])
 
     def over(self, segments: Sequence[FilteredFiles]) -> Scan:
@@ -110,7 +114,8 @@ class Scan:
     def inputs(self) -> list[str]:
         """Every path that an output must stay clear of."""
         roots = (str(table.root) for table in self.catalog.tables)
-        return [*self.arguments, *roots, *(file.path for file in self.catalog.files)]
+        files = (file.path for file in self.catalog.files)
+        return [*self.arguments, *roots, *files, *self.catalog.label_paths]
 
     def batch_rows(self, row_values: int) -> int:
         """Rows in a batch, when each takes up that many numbers while it is worked on."""

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse
 from streamclf.options import check_count
 from streamclf.sources.contract import Catalog
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """The table of `--labels`, and the columns of `--on`."""
+
+    rows: Selection
+    keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Selection:
     choices: tuple[tuple[str, tuple[str, ...]], ...] = ()  # "select" or "drop", and the names
     arrays: Mapping[str, Catalog] = field(default_factory=dict)  # further columns, such as y
     table_version: int | Mapping[str, int] | None = None  # of the one table, or of each
+    labels: LabelTable | None = None
 
     @staticmethod
     def of_paths(
@@ -37,3 +46,8 @@ class Selection:
         return Selection(
             texts, None if where is None else parse(where), table_version=table_version
         )
+
+    def with_labels(self, table: Selection | None, keys: Sequence[str]) -> Selection:
+        if (table is None) == bool(keys):
+            raise UsageError("--labels and --on go together: a table, and its keys. Give both.")
+        return replace(self, labels=table and LabelTable(table, tuple(dict.fromkeys(keys))))

@@ -32,6 +32,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     with start(execution) as runtime:
         scan = Scan.open(data, runtime)
         log.table_versions = scan.catalog.table_versions
+        log.label_counts = scan.catalog.label_counts
         catalog = scan.catalog
         refuse_derived(settings, scan)
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None

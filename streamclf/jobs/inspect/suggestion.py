@@ -30,6 +30,8 @@ def suggested_command(
     paths = data.source if isinstance(data.source, tuple) else ()
     # A path that starts with a dash would be taken for an option.
     words = ["streamclf", "fit", *("./" * p.startswith("-") + redact_url(p) for p in paths)]
+    if data.labels and isinstance(table := data.labels.rows.source, tuple):
+        words += ["--labels", redact_url(table[0]), "--on", ",".join(data.labels.keys)]
     words += ["--label", given.label or "LABEL"]
     words += ["--where", data.where.text] if data.where else []
     words += [] if data.table_version is None else ["--table-version", str(data.table_version)]
