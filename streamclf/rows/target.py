@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Array, Floats, scramble
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
 from streamclf.features.labels.classes import ClassMatcher
@@ -93,6 +93,11 @@ class Target:
             label = label[1:-1]
         bound = column_or_expression(label, catalog.columns)
         label_columns = [bound] if isinstance(bound, str) else bound.columns
+        if catalog.label_columns and not {*label_columns, weight} & {*catalog.label_columns}:
+            raise UsageError(
+                f"The label {label!r} reads no column of --labels, which has "
+                f"{listing(catalog.label_columns)}. Name one of those, or leave --labels out."
+            )
         for column in map(catalog.columns.get, [*label_columns, weight or "", group or ""]):
             if column and (meaning := only_value_of(column.stored_type)):
                 catalog.amend(column.with_meaning(meaning))
