@@ -17,10 +17,10 @@ from streamclf.arrays import Array, Floats
 from streamclf.blocks.raw import RawBlock, ratio
 from streamclf.blocks.sparse import Sparse
 from streamclf.features.layout import Layout
+from streamclf.fitted import drift_baseline as slot_usage
 from streamclf.fitted.model import FittedModel
 from streamclf.scoring.scorer import ScoredBatch
 from streamclf.sources.contract import Batch
-from streamclf.summaries import unweighted as slot_usage
 from streamclf.summaries.columns import NO_CODE, ColumnSums
 from streamclf.summaries.quantiles import CELLS, cell_weights, cells_of
 
