@@ -24,6 +24,23 @@ class LimitError(UsageError):
     """The plan is past a stated limit, or cannot fit in memory."""
 
 
+class BudgetError(LimitError):
+    """A step needs a memory limit of `enough`, for a process with `threads` tasks."""
+
+    def __init__(self, cause: str, remedy: str, enough: int, limit: int, threads: int) -> None:
+        super().__init__(cause, remedy, enough, limit, threads)
+        self.enough, self.limit, self.threads = enough, limit, threads
+
+    def __str__(self) -> str:
+        cause, remedy = self.args[:2]
+        fewer = ", or use fewer --workers" if self.threads > 1 else ""
+        return (
+            f"{cause}. The job needs {byte_size(self.enough)} for a process "
+            f"with {self.threads} running, and the limit is {byte_size(self.limit)}. "
+            f"{remedy + ' Or raise' if remedy else 'Raise'} --memory-limit to that{fewer}."
+        )
+
+
 class TaskMemoryError(LimitError):
     """A task lacks `missing` bytes. The job's budget restates it with a limit that is enough."""
 

@@ -1,9 +1,10 @@
 """The terms that are true or false. They can also be judged on columns' ranges, to skip data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -111,9 +112,19 @@ class Comparison(_OnValue):
         return f"{self.operand.within(SUM)} {self.op} {spell(self.literal)}"
 
     def _test(self, array: pa.Array) -> pa.Array:
+        if either := self._in_any_form():
+            found = either._test(array)
+            return found if self.op == "==" else pc.invert(found)
         return comparisons.compare(array, self.op, self.literal)
 
+    def _in_any_form(self) -> "Membership | None":
+        is_needed = self.op in ("==", "!=") and len(_unicode_forms([self.literal])) > 1
+        return Membership(self.operand, (self.literal,)) if is_needed else None
+
     def _judge(self, known: Ranges) -> Outcomes:
+        if either := self._in_any_form():
+            equal, other = either._judge(known)
+            return (equal, other) if self.op == "==" else (other, equal)
         opposite = _OPPOSITE[self.op]
         return _may_be(known, self.op, self.literal), _may_be(known, opposite, self.literal)
 
@@ -126,15 +137,23 @@ class Membership(_OnValue):
         return f"{self.operand.within(SUM)} in [{', '.join(map(spell, self.literals))}]"
 
     def _test(self, array: pa.Array) -> pa.Array:
-        return comparisons.is_among(array, self.literals)
+        return comparisons.is_among(array, _unicode_forms(self.literals))
 
     def _judge(self, known: Ranges) -> Outcomes:
         single = truth(comparisons.compare_columns(known.low, "==", known.high))
         listed = truth(self._test(known.low))
         true = ~single | listed
         if len(self.literals) <= _MOST_VALUES_JUDGED:
-            true &= np.any([_may_be(known, "==", each) for each in self.literals], axis=0)
+            forms = _unicode_forms(self.literals)
+            true &= np.any([_may_be(known, "==", each) for each in forms], axis=0)
         return true, ~(single & listed)
+
+
+def _unicode_forms(literals: Sequence[Literal]) -> list[Literal]:
+    """The literals, and the other encodings of those with accents: é has two."""
+    texts = [each for each in literals if isinstance(each, str) and not each.isascii()]
+    forms = {normalize(form, text) for text in texts for form in ("NFC", "NFD")}
+    return [*literals, *sorted(forms.difference(texts))]
 
 
 @dataclass(frozen=True)

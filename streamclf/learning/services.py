@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamclf.errors import LimitError
+from streamclf.errors import BudgetError
 from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.results import JobLog
 from streamclf.runtime.machine import usable_cores
@@ -20,7 +20,7 @@ class Workspace:
     log: JobLog = field(default_factory=lambda: JobLog("fit"))
 
 
-class PlanError(LimitError):
+class PlanError(BudgetError):
     """This model needs more memory than the limit allows. Another model may still fit."""
 
 
@@ -50,8 +50,8 @@ class JobServices:
     def require_memory(self, task_bytes: float, what: str, remedy: str) -> None:
         try:
             self._runtime.budget.require(task_bytes + self.reserved_bytes, what, remedy)
-        except LimitError as error:
-            raise PlanError(str(error)) from None
+        except BudgetError as error:
+            raise PlanError(*error.args) from None
 
     def hold(self, size: int, what: str, remedy: str) -> None:
         share = size // self._runtime.budget.threads

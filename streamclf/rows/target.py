@@ -11,11 +11,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats, scramble
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features import values
+from streamclf.features.labels import spellings as label_spellings
 from streamclf.features.labels.classes import ClassMatcher
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
@@ -77,6 +79,7 @@ class Target:
     split: Split | None = None
     spellings: Mapping[str, values.Spellings] = field(default_factory=dict)  # of padded hive keys
     classes: pa.Array | None = None  # a model's, if labels must be matched to them
+    known: pa.Array | None = None  # a model's classes of text, if lookalikes are to be refused
 
     @staticmethod
     def bind(
@@ -132,7 +135,9 @@ class Target:
         if isinstance(bound, str) and bound in spellings:
             kind = pa.string()
         if classes is None or not ClassMatcher(classes).applies_to(kind):
-            return Target(bound, kind, weight, group, seed, split, spellings)
+            is_text = classes is not None and values.is_string(classes.type)
+            known = classes if is_text and values.is_string(kind) else None
+            return Target(bound, kind, weight, group, seed, split, spellings, known=known)
         return Target(bound, classes.type, weight, group, seed, split, spellings, classes)
 
     @property
@@ -161,7 +166,17 @@ class Target:
             if self.weight is not None and len(rows):
                 rows = self._weighted(rows, dropped)
             if len(rows):
+                self._refuse_lookalikes(rows)
                 yield rows
+
+    def _refuse_lookalikes(self, rows: LabelledBatch) -> None:
+        if self.known is None:
+            return
+        found = values.texts_of(rows.labels.unique())
+        others = found.filter(pc.invert(pc.is_in(found, values.texts_of(self.known)))).to_pylist()
+        if others and (groups := label_spellings.lookalikes(others, self.known.to_pylist())):
+            held = label_spellings.keys_by_file(rows.labels, rows.batch.file_indices())
+            label_spellings.refuse_lookalikes(str(self.label), groups, held)
 
     def keys(self, batch: Batch, by_group: bool = False) -> Array:
         """The hash from which each row's random draws come, or `by_group` its fold."""

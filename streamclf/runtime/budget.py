@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from streamclf.errors import LimitError, UsageError, byte_size
+from streamclf.errors import BudgetError, UsageError, byte_size
 
 PROCESS_BYTES = 250_000_000  # Python and the libraries, before any data
 _LEAST_TASK_BYTES = 24_000_000
@@ -36,7 +36,7 @@ class MemoryBudget:
     held: int = 0  # by the process for all its tasks, such as a model
 
     def __post_init__(self) -> None:
-        self.require(_LEAST_TASK_BYTES, "The smallest batch", "")
+        self.require(_LEAST_TASK_BYTES, "Before any data is read, the smallest batch", "")
 
     @property
     def process_bytes(self) -> int:
@@ -51,7 +51,7 @@ class MemoryBudget:
         """The budget that is left once the process holds that many more bytes."""
         try:
             return replace(self, held=self.held + size)
-        except LimitError:
+        except BudgetError:
             raise self.refusal(f"{what} needs about {byte_size(size)}", 0, remedy, size) from None
 
     def require(self, task_bytes: float, what: str, remedy: str) -> None:
@@ -60,22 +60,17 @@ class MemoryBudget:
             needs = f"{what} needs about {byte_size(task_bytes)} a task"
             raise self.refusal(needs, task_bytes, remedy)
 
-    def refusal(self, cause: str, task_bytes: float, remedy: str, held: int = 0) -> LimitError:
+    def refusal(self, cause: str, task_bytes: float, remedy: str, held: int = 0) -> BudgetError:
         """Make an error that names a limit giving each task `task_bytes`, plus `held` in all.
 
         A higher limit brings a larger batch, so the limit that is named leaves room for that too.
         """
         task_bytes = max(task_bytes / (1 - _BATCH_SHARE), _LEAST_ADVISED_BYTES)
         enough = _rounded_up(self.process_bytes + held + task_bytes * self.threads)
-        fewer = ", or use fewer --workers" if self.threads > 1 else ""
-        return LimitError(
-            f"{cause}. The job needs {byte_size(enough)} for a process "
-            f"with {self.threads} running, and the limit is {byte_size(self.limit)}. "
-            f"{remedy + ' Or raise' if remedy else 'Raise'} --memory-limit to that{fewer}."
-        )
+        return BudgetError(cause, remedy, enough, self.limit, self.threads)
 
 
-def _rounded_up(size: float) -> float:
+def _rounded_up(size: float) -> int:
     """Round up to the three digits that a message shows."""
     unit: int = 10 ** (int(math.log10(size)) - 2)
     return math.ceil(size / unit) * unit

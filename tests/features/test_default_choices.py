@@ -68,6 +68,9 @@ def test_row_ids_are_left_out_and_distinct_measurements_are_not(cli):
         "event_id": np.where(np.arange(ROWS) % 9, np.arange(ROWS), np.nan),
         "tweet": 17 * 10**17 + random.choice(10**15, ROWS, replace=False),
         "digest": random.integers(0, 2**64, ROWS, np.uint64),
+        "invoice_number": np.cumsum(random.integers(1, 5000, ROWS)),
+        "receipt": np.cumsum(random.integers(1, 60, ROWS)),
+        "row_num": np.arange(ROWS) % 500,
         "Unnamed: 0": np.arange(ROWS) % 500,
     }
     kept = {
@@ -78,10 +81,23 @@ def test_row_ids_are_left_out_and_distinct_measurements_are_not(cli):
         "rank": random.permutation(ROWS),
         "shop_id": random.integers(0, 200, ROWS),
         "no": random.random(ROWS),
+        "login": 175 * 10**10 + random.integers(0, 3 * 10**10, ROWS),
+        "carrier": 24 * 10**9 + random.integers(0, 25 * 10**7, ROWS),
+        "row_number": random.integers(1, 40, ROWS),
+        "rpm": np.linspace(500, 9000, ROWS).astype(int),
+        "operating_hours": 5 * np.arange(ROWS),
+        "birth_date": 19500101 + 10000 * random.integers(0, 50, ROWS),
     }
-    pd.DataFrame(ids | kept | {"y": random.random(ROWS) < 0.5}).to_parquet("rows.parquet")
+    dates = {
+        "date_key": 20251222 + random.integers(0, 9, ROWS),
+        "loaded": 20251222 + np.arange(ROWS) // 300,
+        "sale_month": 202501 + np.arange(ROWS) // 300,
+    }
+    pd.DataFrame(ids | dates | kept | {"y": random.random(ROWS) < 0.5}).to_parquet("rows.parquet")
     fit = cli("fit", "rows.parquet", "--label", "y", "-o", "m", "--json").json
-    assert fit["left_out"] == dict.fromkeys(ids, row_keys.ROW_ID)
+    assert fit["left_out"] == dict.fromkeys(ids, row_keys.ROW_ID) | dict.fromkeys(
+        dates, row_keys.DATE_KEY
+    )
     named = cli("fit", "rows.parquet", "--label", "y", "--features", "txn,no", "-o", "n", "--json")
     assert (named.json["features"], named.json["left_out"]) == (2, {})
 
@@ -102,11 +118,12 @@ def test_uuids_are_left_out_of_a_small_table(cli):
         ("dt=2026-03-01-05/bucket=7", "dt"),
         ("batch=2026030105/p=2026-W09/q=01.03.2026/run=1772323200", "batch p q run"),
         ("eventMonth=Mar/date_key=20260301", "eventMonth date_key"),
+        ("lead_time=7/trial_period=30/store=200101,201005/p=202512,202601", "p"),
         ("holiday=1/day_type=weekend/time_zone=UTC/store=2019/shop_id=201903/m=3/y=1", ""),
     ],
 )
 def test_date_keys_in_any_spelling(folder, times):
-    keys = {name: [text] for name, text in (part.split("=") for part in folder.split("/"))}
+    keys = {name: text.split(",") for name, text in (part.split("=") for part in folder.split("/"))}
     assert row_keys.date_keys(keys) == set(times.split())
 
 

@@ -200,6 +200,8 @@ LONG_K, LONG_X = np.tile(K, 5), np.tile(X, 5)
         ("y", zeroed(LONG_K + 1, slice(300, None)), None),
         ("y", zeroed(LONG_K + 1, slice(100, 200)), None),
         ("y", zeroed(LONG_K, slice(250, None)), 600),
+        ("y", zeroed(LONG_K, slice(100, 300)), None),
+        ("x", zeroed(LONG_X, slice(100, 300)), None),
         ("x", zeroed(np.c_[LONG_X, LONG_X], slice(300, None)), None),
     ],
 )
@@ -217,8 +219,12 @@ def test_a_half_written_array_is_refused_unless_vouched_for(tmp_path, name, valu
         {"y": np.repeat([0, 1], 300)},
         {"y": np.repeat([2, 1, 0], 200)},
         {"y": (np.arange(600) % 190 == 7)[:, None]},
-        {"y": zeroed(LONG_K, slice(100, 300))},
-        {"z": zeroed(LONG_X, slice(100, 300))},
+        {"y": np.r_[np.zeros(200, int), np.repeat(np.arange(1, 41), 10)]},
+        {"y": np.r_[np.repeat(np.arange(40, 0, -1), 10), np.zeros(200, int)]},
+        {"y": zeroed(LONG_K + 1, slice(200))},
+        {"y": zeroed(LONG_K, slice(70, 340))},
+        {"z": zeroed(LONG_X, slice(70, 340))},
+        {"z": zeroed(abs(LONG_X), slice(400, None))},
         {"z": np.zeros(600)},
     ],
 )

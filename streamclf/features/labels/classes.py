@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
-from streamclf.features.values import TEXT, factorise, is_number, text_of, texts_of
+from streamclf.features.labels.spellings import class_key
+from streamclf.features.values import TEXT, factorise, is_number, is_string, text_of, texts_of
 from streamclf.options import ByClass, check_class_weight
 
 MAX_CLASSES = 10_000
@@ -69,7 +70,8 @@ class Classes:
         """A copy that keeps the positive class of `old`, if that is still one of two."""
         if self.positive is None or old.positive is None:
             return self
-        return replace(self, positive=self._numbers.get(old.texts[old.positive], self.positive))
+        found = int(self.encode(old.values)[old.positive])
+        return replace(self, positive=self.positive if found < 0 else found)
 
     def settled(self) -> Classes:
         return replace(self, provisional=False)
@@ -93,8 +95,12 @@ class Classes:
     def encode(self, labels: pa.Array) -> Array:
         """Each label's class number, or -1 for one that is not a class."""
         values, indices = factorise(labels)
-        numbers = pc.index_in(texts_of(values), self._text_array).fill_null(-1)
-        return numbers.to_numpy().take(indices)
+        texts = texts_of(values)
+        numbers = pc.index_in(texts, self._text_array).fill_null(-1).to_numpy().copy()
+        if len(missed := np.flatnonzero(numbers < 0)) and is_string(self.values.type):
+            others = texts.take(missed).to_pylist()
+            numbers[missed] = [self._by_key.get(text and class_key(text), -1) for text in others]
+        return numbers.take(indices)
 
     def decode(self, numbers: Array) -> pa.Array:
         """The value of each class number; null for -1."""
@@ -154,6 +160,10 @@ class Classes:
     @cached_property
     def _text_array(self) -> pa.Array:
         return pa.array(self.texts, TEXT)
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        return {class_key(text): number for number, text in enumerate(self.texts)}
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

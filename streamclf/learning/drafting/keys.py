@@ -32,7 +32,7 @@ def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
         and not column.is_blank
         and row_keys.may_be_row_id(column.name, values.value_type(column.type))
     ]
-    return found | dict.fromkeys(_row_ids(scan, names) if names else (), row_keys.ROW_ID)
+    return found | (_stored_keys(scan, names) if names else {})
 
 
 def _partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
@@ -45,19 +45,19 @@ def _partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
     return texts
 
 
-def _row_ids(scan: Scan, names: Sequence[str]) -> list[str]:
+def _stored_keys(scan: Scan, names: Sequence[str]) -> dict[str, str]:
     shards = scan.shards(names, _SAMPLE_COPIES * len(names))
     rows = sum(file.rows for file in scan.catalog.files) or sum(s.rows or 0 for s in shards)
     stride = -(-len(shards) // _SAMPLED_SHARDS)
     for first in range(stride):  # a filter may leave the first ones empty
-        work = partial(_row_ids_in, names, rows)
+        work = partial(_keys_in, names, rows)
         (found,) = scan.runtime.map(work, [shards[first::stride]], "Looking for row ids")
         if found is not None:
             return found
-    return []
+    return {}
 
 
-def _row_ids_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> list[str] | None:
+def _keys_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> dict[str, str] | None:
     """Judged by the first batch of each shard; None if they have no rows."""
     tables = [b.table for shard in shards for b in islice(filter(len, shard.batches()), 1)]
     if not tables:
@@ -66,4 +66,4 @@ def _row_ids_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> lis
     def sample(name: str) -> pa.Array:
         return pa.concat_arrays([values.decoded(table.column(name)) for table in tables])
 
-    return [name for name in names if row_keys.is_row_id(name, sample(name), rows)]
+    return {name: why for name in names if (why := row_keys.why_left_out(name, sample(name), rows))}

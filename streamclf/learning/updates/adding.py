@@ -19,6 +19,7 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.kept_summaries.passes import PartitionPasses
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.learning.label_case import refuse_ambiguous_labels
 from streamclf.learning.services import Workspace
 from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
 from streamclf.learning.training import TrainingPasses, WarmStart
@@ -57,6 +58,7 @@ class AddRows(ModelStart):
         self._new = survey = survey or take_survey(scan, target, layout, settings.max_levels)
         if not survey.files:
             raise NothingNewError
+        refuse_ambiguous_labels(scan, target, survey.labels.values)
         refit = old.predictor.update_method == "refit"
         if refit:
             scan = with_fitted_rows(old, scan)

@@ -30,7 +30,8 @@ class ModelStart(Start):
                 "In Python, name their columns: load(MODEL).update(DATA, y, sample_weight)."
             )
         check_columns(self.old.encoder.layout, scan, log)
-        return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
+        target = Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
+        return replace(target, known=None)  # after the survey, lookalikes are judged by whole files
 
     def keeps_encoder(self) -> bool:
         """Whether φ should stay as it is: stored rows and random features are costly to remake."""

@@ -20,8 +20,8 @@ from streamclf.stores.stamps import Status
 COMPLETE = "streamclf_complete"  # the attribute by which a user vouches for absent chunks
 _SAMPLE_BYTES, _SAMPLE_CHUNKS, _MOST_CHUNK_BYTES = 4 << 20, 16, 256 << 20
 _LEAST_RUNS = 20  # of equal rows; with fewer, the array may be sorted
-_LEAST_TAIL_ROWS = 32
-_TAIL_FACTOR = 4  # times the longest stored run; chance gives that once in 10,000 with 20 runs
+_LEAST_GAP_ROWS = 32
+_GAP_FACTOR = 4  # times the longest stored run; chance gives that once in 10,000 with 20 runs
 
 
 @dataclass
@@ -46,11 +46,11 @@ def find_absences(
         counted = f"{absent:,} of {total:,}"
         lacking.append(f"{counted} in {array.name!r}")
         try:
-            is_cut_short, lacks_fill = _evidence(group, array, stored)
+            in_any_use, as_label = _evidence(group, array, stored)
         except DataError:  # a damaged chunk is reported if its array is used
             continue
-        if is_cut_short or lacks_fill:
-            (found.problems if is_cut_short else found.label_problems)[array.name] = (
+        if in_any_use or as_label:
+            (found.problems if in_any_use else found.label_problems)[array.name] = (
                 f"Array {array.name!r} of {group} looks half written: {counted} chunks are absent, "
                 f"and would be read as {_fill(array).item()!r}, unlike the stored ones. Write it "
                 "again. If those rows do hold that value, say so: "
@@ -66,34 +66,47 @@ def find_absences(
 
 
 def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, bool]:
-    """Sample the last stored chunks for two signs of an unfinished write.
+    """Whether the write looks unfinished: in any use of the array, and if it is the label.
 
-    The first is that the absent rows at the end far outnumber any stored run of equal rows. The
-    second is that no stored row is all fill value.
+    The sign is a gap of absent chunks that is far longer than any stored run of equal rows. A gap
+    at the start is no sign, nor is one that continues a long stored run of the fill value.
     """
-    present = np.flatnonzero(stored)
-    could_be_label = math.prod(array.decoding.trailing) == 1
-    if len(present) in (0, len(stored)) or (stored[-1] and not could_be_label):
-        return False, False
+    present, height = np.flatnonzero(stored), array.chunk_rows
     chunk_bytes = math.prod(array.metadata.chunks) * array.decoding.value_bytes
-    if chunk_bytes > _MOST_CHUNK_BYTES or _fill_is_null(array):
+    if not len(present) or chunk_bytes > _MOST_CHUNK_BYTES or _fill_is_null(array):
         return False, False
-    count = min(_SAMPLE_CHUNKS, max(1, _SAMPLE_BYTES // chunk_bytes))
-    reader, height = ChunkReader(group, array), array.chunk_rows
-    columns = tuple(map(slice, array.metadata.chunks[1:]))
-    ranges = [(at * height, min((at + 1) * height, array.rows)) for at in present[-count:].tolist()]
-    rows = np.concatenate([reader.read(start, stop, columns) for start, stop in ranges])
+    gaps = np.diff(np.r_[present * height, array.rows]) - height  # after each stored chunk
+    widest = int(gaps.argmax())
+    if (gap := int(gaps[widest])) < _LEAST_GAP_ROWS:
+        return False, False
+    half = min(_SAMPLE_CHUNKS, max(1, _SAMPLE_BYTES // chunk_bytes)) // 2 or 1
+    reader, columns = ChunkReader(group, array), tuple(map(slice, array.metadata.chunks[1:]))
+    chunks = [
+        reader.read(at * height, min((at + 1) * height, array.rows), columns)
+        for at in present[max(widest + 1 - 2 * half, 0) : widest + 1 + half].tolist()
+    ]
+    rows = np.concatenate(chunks)
     rows = rows.reshape(len(rows), -1)
+    if widest == len(present) - 1:  # the writer may have stopped inside the last stored chunk
+        rows = rows[: len(rows) - int((rows == _fill(array)).all(axis=1)[::-1].argmin())]
     is_fill = (rows == _fill(array)).all(axis=1)
-    # A writer may have stopped inside the last stored chunk.
-    written = len(rows) - int(is_fill[::-1].argmin())
-    changes = np.flatnonzero((rows[1:written] != rows[: written - 1]).any(axis=1))
-    runs = np.diff(changes, prepend=-1, append=written - 1)
-    if len(runs) < _LEAST_RUNS:
+    changes = np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1))
+    runs = np.diff(changes, prepend=-1, append=len(rows) - 1)
+    is_single = math.prod(array.decoding.trailing) == 1
+    if len(runs) < _LEAST_RUNS or gap < _GAP_FACTOR * int(runs.max()):
         return False, False
-    tail = array.rows - ranges[-1][1]
-    is_cut_short = tail >= max(_LEAST_TAIL_ROWS, _TAIL_FACTOR * int(runs.max()))
-    return is_cut_short, not is_fill[:written].any()
+    # Each stored chunk has a row that is not fill, so only the further ones tell how rare they are.
+    if is_fill.mean() > 0.5 and ((~is_fill).sum() - len(chunks)) * gap < _LEAST_RUNS * len(rows):
+        return False, False
+    if is_single and len(runs) < len(rows) / 2 and _is_sorted(rows[changes, 0]):
+        return False, False
+    # An amount or a count may well be 0 for a long stretch.
+    is_amount = is_single and rows.dtype.kind in "biuf" and rows.min() >= 0
+    return not is_amount, is_single
+
+
+def _is_sorted(values: Array) -> bool:
+    return bool((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all())
 
 
 def _fill(array: ZarrArray) -> Array:
