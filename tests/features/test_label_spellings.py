@@ -48,7 +48,7 @@ def test_letter_case_is_refused_unless_one_file_holds_both(cli):
         ("update", "m", "b.parquet", "-o", "n"),
         ("evaluate", "m", "b.parquet"),
     ):
-        assert "'Yes', 'yes'" in cli(*command, code=3).stderr
+        assert "'Yes', 'yes'" in cli(*command, code=3).err
     lowered = cli("fit", "a.parquet", "b.parquet", "--label", "lower(y)", "-o", "n", *LDA)
     assert lowered.json["classes"] == ["no", "yes"]
     apart = cli("update", "m", "b.parquet", "c.parquet", "-o", "m", "--json")

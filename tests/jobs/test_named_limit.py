@@ -17,5 +17,5 @@ def test_the_named_limit_works(cli, model, columns, classes):
     fit = ("fit", "wide.parquet", "--label", "y", "--model", model, "--workers", "1", "-o", "m")
     if model in ("least-squares", "logistic"):
         fit += ("--l2", "100")
-    refusal = cli(*fit, "--memory-limit", "275MB", code=2).stderr
+    refusal = cli(*fit, "--memory-limit", "275MB", code=2).err
     cli(*fit, "--memory-limit", re.search(r"job needs ([\d.]+ .B)", refusal)[1])
