@@ -40,4 +40,7 @@ def _plan(rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None, 
     rows = replace(rows, scan=replace(rows.scan, runtime=runtime))
     passes = TrainingPasses(rows, settings.row_options, Workspace(), earlier)
     training = Training(passes.facts, passes, passes.job, RowParts(passes))
-    predictor_class(settings.model).plan(training, settings.model_options)
+    kind = predictor_class(settings.model)
+    kind.plan(training, settings.model_options)
+    passes.reserve_planned_moments()
+    kind.plan(training, settings.model_options)  # since the solver runs beside the moments

@@ -141,6 +141,13 @@ class TrainingPasses(RowPasses):
             what = f"Summing the columns by class, for {self._shape},"
             self.job.require_memory(MERGE_COPIES * self._column_bytes(), what, self.how_to_shrink)
 
+    def reserve_planned_moments(self) -> None:
+        """Set aside the memory that `finish_encoder` would keep, without making its pass."""
+        if self._planned_scatter is None:
+            self.plan_column_moments(of_slots=bool(self._column_layout.slots))
+        size = self._planned_scatter.nbytes if self._planned_scatter else self._column_bytes()
+        self.job.reserved_bytes += size // self._runtime.budget.threads
+
     def finish_encoder(self) -> None:
         """Complete φ, from the moments that the model planned or else from those of the columns."""
         random = self._options.random_features
