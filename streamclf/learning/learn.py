@@ -9,6 +9,7 @@ from streamclf.errors import DataError, TransientError
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.assembling import assemble
+from streamclf.learning.enough_memory import naming_enough
 from streamclf.learning.parts import RowParts
 from streamclf.learning.services import Workspace
 from streamclf.learning.start import FreshStart, Start
@@ -26,7 +27,10 @@ def learn(
     """Fit the model that the settings describe on the scan's rows."""
     start = start or FreshStart()
     passes = start.survey(scan, settings, workspace)
-    with start.explaining_refusals(passes, settings):
+    with (
+        start.explaining_refusals(passes, settings),
+        naming_enough(passes.surveyed, settings, passes.earlier),
+    ):
         predictor = _fit_predictor(passes, settings)
         model = assemble(passes, predictor, settings)
     return start.finish(model, passes)

@@ -9,6 +9,7 @@ from streamclf.errors import LimitError, StreamclfError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.drafting.advice import advise, warnings_of
+from streamclf.learning.enough_memory import naming_enough
 from streamclf.learning.kept_summaries.passes import BY_PASSES, TOO_MANY_VALUES, PartitionPasses
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
 from streamclf.learning.leaks import leak_warnings
@@ -53,7 +54,8 @@ class FreshStart(Start):
         if settings.keep_summaries and (partitions := _survey_partitions(rows, workspace)):
             rows = rows.after_passes(1)
             return PartitionPasses(rows, settings.row_options, workspace, None, partitions)
-        return TrainingPasses(rows, settings.row_options, workspace)
+        with naming_enough(rows, settings):
+            return TrainingPasses(rows, settings.row_options, workspace)
 
     @contextmanager
     def explaining_refusals(self, passes: TrainingPasses, settings: FitSettings) -> Iterator[None]:

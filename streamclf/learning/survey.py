@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, LimitError, UsageError, byte_size, listing
 from streamclf.features import values
+from streamclf.features.labels import spellings
 from streamclf.features.labels.classes import MAX_CLASSES, Classes
 from streamclf.features.layout import Layout
 from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.recount import recount
 from streamclf.features.steps.step import ColumnStep, Surveyor
 from streamclf.learning.drafting.layout import draft_features, id_columns, refuse_derived
+from streamclf.learning.label_case import refuse_ambiguous_labels
 from streamclf.learning.sampling import with_edges, with_forms
 from streamclf.results import JobLog
 from streamclf.rows.options import RowOptions
@@ -165,7 +167,7 @@ def _within_limit(labels: Tally) -> Tally:
             f"The label's distinct values take over {byte_size(labels.room)}, too much to hold as "
             "classes. Check --label. Or raise --memory-limit, or use fewer --workers."
         )
-    return labels
+    return spellings.joined(labels)
 
 
 @dataclass(frozen=True)
@@ -241,6 +243,7 @@ def classes_found(
     if not survey.rows:
         raise scan.no_rows(survey.dropped)
     labels = survey.labels
+    refuse_ambiguous_labels(scan, target, labels.values)
     classes = Classes.of(
         labels.values, settings.positive, provisional, target.label_type, labels.rows
     )
