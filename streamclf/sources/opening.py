@@ -1,6 +1,8 @@
 """Opening the files that a job reads."""
 
+import io
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from operator import call
@@ -11,8 +13,9 @@ from streamclf.expressions.expression import Expression
 from streamclf.sources.contract import AsFitted, Catalog, Mapper, Snapshot
 from streamclf.sources.files.catalog import FEW_FILES, FileCatalog, inline, task_portions
 from streamclf.sources.files.contract import DescribedInput, FileLayout, Keys, ReadOptions
-from streamclf.sources.files.formats import Format, ListedTable
+from streamclf.sources.files.formats import TEXT, Format, ListedTable
 from streamclf.sources.files.listing import find_inputs
+from streamclf.sources.files.scratch import Scratch
 from streamclf.stores.locations import Location
 
 
@@ -23,15 +26,23 @@ def open_files(
     where: Expression | None = None,
     table_version: int | Mapping[str, int] | None = None,
     memory: int | None = None,
+    threads: int = 1,
+    encoding: str | None = None,
 ) -> Catalog:
     """Describe the inputs at these paths, folders, globs and URLs, without reading their rows.
 
     `mapper` must stay usable for as long as the catalog is asked for shards. A table's files in
     partitions that `where` rules out are not opened, and are not in the catalog. A file that a task
-    cannot describe within `memory` bytes is refused.
+    cannot describe within `memory` bytes is refused. Text files are read whole, to convert them;
+    if they are few, they share the `threads` of a process.
     """
-    options = ReadOptions(fitted or AsFitted(), memory)
     found, warnings = find_inputs(paths)
+    texts = sum(getattr(each, "format", None) == TEXT for each in found)
+    _check_encoding(encoding, texts)
+    options = ReadOptions(fitted or AsFitted(), memory)
+    if texts:
+        share = max(1, threads // texts)
+        options = replace(options, threads=share, encoding=encoding, scratch=Scratch.create())
     _check_version(table_version, sum(isinstance(each, ListedTable) for each in found))
     tasks: list[Callable[[], Sequence[DescribedInput]]] = []
     keys: list[Keys] = []
@@ -42,9 +53,8 @@ def open_files(
         if format:
             keys += [each.keys for each in listed]
             places += (locations := [each.location for each in listed])
-            tasks += [
-                partial(_describe, format, each, options) for each in task_portions(locations)
-            ]
+            portions = [[one] for one in locations] if format == TEXT else task_portions(locations)
+            tasks += [partial(_describe, format, each, options) for each in portions]
             continue
         from streamclf.sources.tables import inputs as table_inputs
         from streamclf.sources.tables import opening as tables
@@ -58,9 +68,13 @@ def open_files(
                 keys += [file.keys for file in portion.files]
                 places += [file.location for file in portion.files]
                 tasks.append(partial(table_inputs.describe, portion, options))
-    if len(places) <= (FEW_FILES if all(each.is_local for each in places) else 2):
+    if not texts and len(places) <= (FEW_FILES if all(each.is_local for each in places) else 2):
         mapper = inline
     inputs = list(chain.from_iterable(mapper(call, tasks)))
+    if texts:
+        from streamclf.sources.text.conversion import in_agreement
+
+        inputs = in_agreement(inputs, options, mapper)
     _share_layouts(inputs)
     catalog = FileCatalog(inputs, keys, mapper, options.fitted.text_keys)
     catalog.warnings[:0] = warnings
@@ -74,6 +88,17 @@ def _check_version(version: int | Mapping[str, int] | None, tables: int) -> None
             f"--table-version is for one Delta or Iceberg table, and the data has {tables}. "
             "Leave it out."
         )
+
+
+def _check_encoding(encoding: str | None, texts: int) -> None:
+    if encoding is not None and not texts:
+        raise UsageError(
+            "--encoding is for CSV and JSON Lines, and the data has none. Leave it out."
+        )
+    try:
+        io.TextIOWrapper(io.BytesIO(), "utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"--encoding is a name such as cp1252, not {encoding!r}.") from None
 
 
 def _describe(

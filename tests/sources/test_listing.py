@@ -93,9 +93,9 @@ def test_a_finished_output_and_a_plain_metadata_folder_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("b.csv", b"n\n1\n", "b.csv is CSV.*duckdb"),
-        ("b.csv.gz", gzip.compress(b"n\n1\n", mtime=0), "b.csv.gz is CSV"),
-        ("b.jsonl", b"{}", "Convert it to Parquet"),
+        ("b.csv", b"n\n1\n", "both .*b.csv and .*a.parquet.*Give a glob"),
+        ("b.csv.gz", gzip.compress(b"n\n1\n", mtime=0), "both .*b.csv.gz"),
+        ("b.xlsx", b"PK", "ends in .xlsx.*Save it as Parquet"),
         ("b.parquet", b"n,m\n1,2\n", "b.parquet is not Parquet, and looks like CSV"),
         ("b.parquet", b"", "b.parquet is cut short"),
         ("b.parquet", b"PAR1" + bytes(99), "b.parquet is cut short"),

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import AsFitted, InputFile, Request
+from streamclf.sources.files.scratch import Scratch
 from streamclf.sources.meanings import Meaning
 from streamclf.sources.schema import Path
 from streamclf.stores.locations import Location
@@ -37,6 +38,7 @@ class FileLayout:
     key_types: tuple[tuple[str, KeyType], ...] = ()
     doubts: tuple[tuple[str, str], ...] = ()  # a column, and a warning for a job that uses it
     label_problems: tuple[tuple[str, str], ...] = ()  # a column, and why it cannot be the label
+    strays: tuple[tuple[str, str], ...] = ()  # a column, and its `Column.stray`
     binding: Any = None  # in a table: how the file stores the columns, whose types are exact
 
 
@@ -106,6 +108,9 @@ class ReadOptions:
 
     fitted: AsFitted = field(default_factory=AsFitted)
     memory: int | None = None  # the bytes that one task may hold
+    threads: int = 1  # how many tasks' cores and memory one task may use
+    encoding: str | None = None  # of text files
+    scratch: Scratch | None = None  # if any input is a text file
 
 
 class FormatReader(Protocol):

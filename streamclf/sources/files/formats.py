@@ -34,7 +34,16 @@ class Format(NamedTuple):
 
 PARQUET = Format("Parquet", "streamclf.sources.parquet.footers", suffixes=(".parquet",))
 ZARR = Format("Zarr", "streamclf.sources.zarr.group", markers=("zarr.json", ".zgroup", ".zarray"))
-FORMATS = [PARQUET, ZARR]
+TEXT = Format(
+    "CSV or JSON Lines",
+    "streamclf.sources.text.conversion",
+    suffixes=tuple(
+        f".{kind}{codec}"
+        for kind in ("csv", "tsv", "jsonl", "ndjson")
+        for codec in ("", ".gz", ".zst")
+    ),
+)
+FORMATS = [PARQUET, ZARR, TEXT]
 
 
 def format_of_file(name: str) -> Format | None:

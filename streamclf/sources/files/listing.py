@@ -16,6 +16,7 @@ from streamclf.sources.files.formats import (
     ICEBERG_METADATA,
     MARKS,
     PARQUET,
+    TEXT,
     Format,
     ListedTable,
     format_of_file,
@@ -40,7 +41,7 @@ class ListedInput(NamedTuple):
 def find_inputs(paths: Sequence[str]) -> tuple[list[ListedInput | ListedTable], list[str]]:
     """The inputs that the paths name, each once and with its own format, and any warnings."""
     if not paths:
-        raise UsageError("No data was given. Name Parquet files, folders, globs or Zarr groups.")
+        raise UsageError("No data was given. Name files, folders, globs or URLs.")
     lister = _InputLister()
     inputs: list[ListedInput | ListedTable] = []
     repeated, ending = [], cache(_ending)
@@ -104,11 +105,12 @@ class _InputLister:
             found = list(self.search(root))
             if not found:
                 raise DataError(
-                    f"There is no Parquet file or Zarr group at {root}. Check the path."
+                    f"There is no Parquet, CSV, JSON Lines or Zarr data at {root}. Check the path."
                 )
         except DataError:
             refusals.check_web_folder(root)
             raise
+        _refuse_mixed(root, found)
         plain = [each for each in found if not each.format.markers]
         if root.is_web and plain and self.cache.listed:
             self.warnings.append(
@@ -224,6 +226,16 @@ class _InputLister:
         if skipped := is_note(file.path):
             self.notes.add(str(file))
         return not skipped
+
+
+def _refuse_mixed(root: Location, found: Sequence[ListedInput]) -> None:
+    """Refuse text files among other data, where they are often an export of the same rows."""
+    first = {each.format == TEXT: each.location for each in reversed(found)}
+    if len(first) == 2:
+        raise DataError(
+            f"{root} holds both {first[True]} and {first[False]}, which may be the same rows in "
+            "two formats. Give a glob for each format that you want, such as 'folder/**/*.parquet'."
+        )
 
 
 def _file_format(file: Location) -> Format:

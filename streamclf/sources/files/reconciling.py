@@ -51,6 +51,7 @@ class SchemaReconciler:
             groups[kind].members.append(number)
         self.groups = list(groups.values())
         self.doubts = dict(doubt for group in self.groups for doubt in group.layout.doubts)
+        self.strays = dict(stray for group in self.groups[::-1] for stray in group.layout.strays)
         self.label_problems = dict(p for group in self.groups for p in group.layout.label_problems)
         self._bind_names()
 
@@ -100,7 +101,7 @@ class SchemaReconciler:
                 self._stored_type(name, holders, first_filled),
                 is_index=any(group.paths[name][0] in group.layout.index for group in holders),
                 parent=self._name_of(path[:1], holders[0]) if len(path) > 1 else None,
-                doubt=self.doubts.get(name),
+                doubt=self.doubts.get(name) or self.strays.get(name),
                 label_problem=self.label_problems.get(name),
             )
         if keyed := [group for group in others if name in group.key_names]:

@@ -17,18 +17,15 @@ _OTHER_FORMAT = re.compile(
     re.IGNORECASE,
 )
 _HIVE_WRITES = re.compile(r"/(?:base|delta_(\d{7,}))_(\d{7,})(?:_\d+)?(?:_v\d+)?/[^/]*$")
-CONVERT_CSV = (
-    "Convert it first, for example with "
-    """duckdb -c "COPY (FROM 'data.csv') TO 'data.parquet'", or in Python with """
-    "pyarrow.parquet.write_table(pyarrow.csv.read_csv('data.csv'), 'data.parquet')."
-)
+CONVERT_CSV = "If it is, give it a name that ends in .csv."
 
 
 def check_suffix(location: Location) -> None:
     if found := _OTHER_FORMAT.search(location.name):
-        kind = found[1].upper()
-        remedy = CONVERT_CSV if kind.endswith("SV") else "Convert it to Parquet first."
-        raise DataError(f"{location} is {kind}, and only Parquet and Zarr can be read. {remedy}")
+        raise DataError(
+            f"{location} ends in {found[0]}, and cannot be read. Save it as Parquet, or as .csv, "
+            ".tsv or .jsonl, which may be compressed as .gz or .zst."
+        )
 
 
 def check_folder(folder: Location, contents: FolderContents | None) -> None:

@@ -1,0 +1,181 @@
+"""Decides from a column's texts whether it holds numbers, times, booleans or text.
+
+Each `Reading` is a DuckDB expression. A census counts the values of a column by the readings that
+they fit, and the column gets the first reading that fits them all.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+MISSING_WORDS = ("na", "n/a", "<na>", "nan", "null", "none", "?", "-", ".", "#n/a", "#div/0!")
+_MISSING = f"(lower({{v}}) IN {(*MISSING_WORDS, '#value!', '#ref!', '#num!')} OR {{v}} = '\\N')"
+_STRAY_SHARE = 0.05  # With more words than this, a column is text, as ticket numbers are.
+
+
+class Reading(NamedTuple):
+    holds: str  # for messages
+    sql: str  # the value of the text `{v}`, or null if the text does not fit
+
+    def of(self, text: str) -> str:
+        return self.sql.replace("{v}", text)
+
+    def checked(self, text: str) -> str:
+        """The value, in an expression that fails on a text that neither fits nor means null."""
+        if self == TEXT:
+            return text
+        misfit = f"CASE WHEN NOT {_MISSING.replace('{v}', text)} THEN error('{MISFIT}') END"
+        return f"coalesce({self.of(text)}, {misfit})"
+
+
+def _matching(pattern: str, value: str, text: str = "{v}") -> str:
+    return f"CASE WHEN regexp_full_match({text}, '{pattern}') THEN {value} END"
+
+
+def _number(text: str) -> str:
+    """A number with a decimal point, and perhaps a currency sign and grouped thousands."""
+    bare = rf"regexp_replace(replace({text}, '−', '-'), '\pZ*\p{{Sc}}\pZ*', '')"
+    bare = rf"regexp_replace({bare}, '^\((.*)\)$', '-\1')"  # Accountants write -5 as (5).
+    digits = rf"try_cast(regexp_replace({bare}, '[,''’\pZ]', '', 'g') AS DOUBLE)"
+    grouped = _matching(r"[+-]?(\d*|[1-9]\d{0,2}([,''’\pZ]\d{3})+)(\.\d*)?", digits, bare)
+    plain = f"CASE WHEN NOT contains({text}, '_') THEN try_cast({text} AS DOUBLE) END"
+    return f"coalesce({plain}, {grouped})"
+
+
+def _local_times(order: str, marks: str) -> list[Reading]:
+    """Dates such as 31/01/2024, without and with a time of day."""
+    date = rf"\d\d?(/\d\d?/\d\d|[{marks}]\d\d?[{marks}]\d{{4}})"
+    days = [f"{order}/%y", f"{order}/%Y"]
+    clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+    moments = [day + clock for day in days for clock in clocks]
+    parse = "try_strptime(translate({v}, '.-', '//'), "
+    return [
+        Reading("dates", _matching(date, f"{parse}{days})::DATE")),
+        Reading("times", _matching(f"{date}( .*)?", f"{parse}{moments})")),
+    ]
+
+
+def _iso(holds: str, clock: str, kind: str) -> Reading:
+    date = r"\d{4}[-/]\d\d?[-/]\d\d?"
+    return Reading(holds, _matching(date + clock, f"try_cast({{v}} AS {kind})"))
+
+
+MISFIT = "A value does not fit its column"
+TEXT = Reading("text", "{v}")
+BLANK = Reading("nulls", "NULL")
+INTEGER = Reading(
+    "numbers", "CASE WHEN try_cast({v} AS BIGINT)::VARCHAR = {v} THEN try_cast({v} AS BIGINT) END"
+)
+CODE = Reading("numbers", _matching(r"\d+|-[1-9]\d*", "{v}"))  # zero-padded, or past 64 bits
+POINT = Reading("numbers", _number("{v}"))
+COMMA = Reading("numbers", _number("translate({v}, '.,', ',.')"))
+_DAY_FIRST, _MONTH_FIRST = _local_times("%d/%m", "-/."), _local_times("%m/%d", "-/")
+_NAMED_MONTHS = ["%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
+_READINGS = [
+    INTEGER,
+    CODE,
+    POINT,
+    COMMA,
+    Reading("booleans", "CASE lower({v}) WHEN 'true' THEN true WHEN 'false' THEN false END"),
+    _iso("dates", "", "DATE"),
+    _iso("times", r"([T ][\d:.]+)?", "TIMESTAMP"),
+    _iso("times", r"[T ][\d:.]+(Z| UTC|[+-][\d:]+)", "TIMESTAMPTZ"),
+    *_DAY_FIRST,
+    *_MONTH_FIRST,
+    Reading("dates", f"try_strptime({{v}}, {_NAMED_MONTHS})::DATE"),
+]
+
+
+class Tally(NamedTuple):
+    """The values of a column that fit the same readings."""
+
+    fits: frozenset[Reading]
+    is_ambiguous: bool  # two of the readings give different values
+    rows: int
+    first_row: int  # counted from 1
+    example: str
+
+
+class Choice(NamedTuple):
+    reading: Reading
+    doubt: str | None = None  # why a column that looks like numbers or times is left as text
+
+
+def census(
+    database: DuckDBPyConnection, rows: str, columns: Sequence[str]
+) -> dict[str, list[Tally]]:
+    """Tally the values that are not null in some text columns of the query `rows`."""
+    tallies: dict[str, list[Tally]] = {column: [] for column in columns}
+    if not columns:
+        return tallies
+    bits = [f"(({each.of('v')}) IS NOT NULL)::INT * {1 << n}" for n, each in enumerate(_READINGS)]
+    rivals = ((POINT, COMMA), (_DAY_FIRST[1], _MONTH_FIRST[1]))
+    differ = " OR ".join(f"{one.of('v')} <> {other.of('v')}" for one, other in rivals)
+    # The first two cases only save time: integers fit the four readings of numbers, and no others.
+    query = f"""
+        SELECT name,
+            CASE WHEN {INTEGER.of("v")} IS NOT NULL THEN 15
+                WHEN regexp_full_match(v, '-?\\d+\\.(\\d\\d?|\\d{{4,}})') THEN 4
+                ELSE {" + ".join(bits)} + CASE WHEN {differ} THEN {1 << len(bits)} ELSE 0 END END,
+            count(*), min(n), arg_min(v, n)
+        FROM (SELECT n, unnest({list(columns)}) AS name, unnest([{", ".join(columns)}]) AS v
+            FROM (SELECT row_number() OVER () AS n, * FROM ({rows})))
+        WHERE NOT {_MISSING.replace("{v}", "v")} GROUP BY ALL ORDER BY 4"""
+    for column, mask, *found in database.execute(query).fetchall():
+        fits = frozenset(each for n, each in enumerate(_READINGS) if mask >> n & 1)
+        tallies[column].append(Tally(fits, bool(mask >> len(bits)), *found))
+    return tallies
+
+
+def choose(
+    tallies: Mapping[str, Sequence[Tally]], separator: str, not_text: Sequence[str] = ()
+) -> dict[str, Choice]:
+    """The reading of each column. A model knows those in `not_text` as numbers or times."""
+    fitting = {
+        column: [each for each in _READINGS if all(each in tally.fits for tally in found)]
+        for column, found in tallies.items()
+    }
+    # 1.234 and 1,234 are read with the decimal mark that the file's other columns show.
+    marks = {fits[0] for fits in fitting.values() if fits in ([POINT], [COMMA])}
+    choices = {}
+    for column, found in tallies.items():
+        fits = [each for each in fitting[column] if each != CODE or column not in not_text]
+        unclear = next((tally for tally in found if tally.is_ambiguous), None)
+        if not found:
+            choices[column] = Choice(BLANK)
+        elif not fits:
+            choices[column] = Choice(TEXT, _stray(found, column in not_text))
+        elif unclear and fits == [POINT, COMMA] and len(marks) == 1:
+            choices[column] = Choice(*marks)
+        elif unclear and fits == [POINT, COMMA] and ("," in unclear.example or separator == ";"):
+            doubt = "whose mark may set off decimals or thousands. Write no thousands separators"
+            choices[column] = Choice(TEXT, f"{_cite(unclear)}, {doubt}, or a fourth decimal")
+        elif unclear and _DAY_FIRST[1] in fits and _MONTH_FIRST[1] in fits:
+            doubt = "and no date shows whether day or month comes first. Write them as 2024-01-31"
+            choices[column] = Choice(TEXT, f"{_cite(unclear)}, {doubt}")
+        else:
+            choices[column] = Choice(TEXT if fits[0] == CODE else fits[0])
+    return choices
+
+
+def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
+    """Name the first value that spoils a column in which nearly all fit one reading."""
+    fitting: dict[Reading, int] = defaultdict(int)
+    for tally in tallies:
+        for reading in tally.fits:
+            fitting[reading] += tally.rows
+    best = max(_READINGS, key=fitting.__getitem__)
+    odd = [tally for tally in tallies if best not in tally.fits]
+    strays = sum(tally.rows for tally in odd)
+    more = f" (and {strays - 1:,} more like it)" if strays > 1 else ""
+    if is_not_text:
+        return f"{_cite(odd[0])}{more}, but held no text in training. Correct or empty such cells"
+    if strays < fitting[best] and strays <= max(1, _STRAY_SHARE * (strays + fitting[best])):
+        return f"{_cite(odd[0])}{more}, among {best.holds}. Correct or empty such cells"
+    return None
+
+
+def _cite(tally: Tally) -> str:
+    return f"holds {tally.example[:60]!r} in data row {tally.first_row:,}"
