@@ -38,7 +38,7 @@ def open_files(
     """
     found, warnings = find_inputs(paths)
     texts = sum(getattr(each, "format", None) == TEXT for each in found)
-    _check_encoding(encoding, texts)
+    _check_encoding(encoding)
     options = ReadOptions(fitted or AsFitted(), memory)
     if texts:
         share = max(1, threads // texts)
@@ -90,11 +90,7 @@ def _check_version(version: int | Mapping[str, int] | None, tables: int) -> None
         )
 
 
-def _check_encoding(encoding: str | None, texts: int) -> None:
-    if encoding is not None and not texts:
-        raise UsageError(
-            "--encoding is for CSV and JSON Lines, and the data has none. Leave it out."
-        )
+def _check_encoding(encoding: str | None) -> None:
     try:
         io.TextIOWrapper(io.BytesIO(), "utf-8" if encoding is None else encoding)
     except (LookupError, TypeError, ValueError):

@@ -44,7 +44,7 @@ class Scratch:
                 return
         raise UsageError(
             f"A worker cannot reach {self.folder.parent}, where CSV and JSON Lines are converted. "
-            "Set DASK_STREAMCLF__SCRATCH to a folder or URL that this process and all workers share."
+            "Set DASK_STREAMCLF__SCRATCH to a folder or URL that the job and all workers share."
         )
 
     def keep(self, file: Path) -> Location:

@@ -80,7 +80,8 @@ def in_agreement(
 
     For example, only some files may have a postcode that begins with a zero.
     """
-    fields = [each.layout.schema if each.file.rows else () for each in inputs]
+    schemas = (each.layout.schema for each in inputs)
+    fields = [[item for item in schema if not pa.types.is_null(item.type)] for schema in schemas]
     texts = {item.name for schema in fields for item in schema if is_string(item.type)}
     redone = {
         number: each
