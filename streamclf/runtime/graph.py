@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.order import order
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.tokenize import normalize_token
 
@@ -11,6 +12,7 @@ from streamclf.arrays import Array
 from streamclf.runtime import tasks
 from streamclf.runtime.tasks import Sealed, merged
 from streamclf.sources.contract import Deferred, Shard
+from streamclf.stores.read_ahead import remote_shards
 
 
 class _Nodes(dict[Any, Any]):
@@ -52,10 +54,18 @@ class TaskGraph:
         self.nodes = _Nodes({work: DataNode(work, shared)})
         self.nodes.name = self.name
         self._included: set[int] = set()
+        self._items: dict[Any, list[Any]] = {}
         for key, run in zip(self.leaves, runs, strict=True):
             marked, arguments = self._mark_deferred(list(items[run]))
+            self._items[key] = marked
             sealed = Sealed((marked, list(amounts[run])))
             self.nodes[key] = Task(key, _run, TaskRef(work), sealed, as_lists, *arguments)
+
+    def remote_items(self) -> list[list[Any]]:
+        """The items of each task that reads from a store, in the order that Dask will run them."""
+        keys = [key for key, items in self._items.items() if remote_shards(items)]
+        places = order(self.nodes) if keys else {}
+        return [self._items[key] for key in sorted(keys, key=places.__getitem__)]
 
     def merge_results(self, fan_in: int = 2) -> None:
         """Add merge tasks. Any `fan_in` that is a power of two rounds exactly as `merged` does."""

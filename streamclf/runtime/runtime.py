@@ -21,6 +21,7 @@ from streamclf.runtime.progress import Progress
 from streamclf.runtime.tasks import run_length
 from streamclf.sources.contract import Deferred, Mapper
 from streamclf.sources.memory import MemoryCatalog
+from streamclf.stores import read_ahead
 
 T = TypeVar("T")
 _ROWS_FOR_BLAS_THREADS = 20_000
@@ -147,7 +148,8 @@ def start(execution: RunOptions, source: object = None) -> Iterator[Runtime]:
     with _backend(execution.scheduler, execution.workers, is_local) as backend:
         runtime = Runtime(backend, limit, execution.progress, small)
         try:
-            yield runtime
+            with read_ahead.for_job():
+                yield runtime
         except TaskMemoryError as error:
             needed = runtime.budget.task_bytes + error.missing
             raise runtime.budget.refusal(error.cause, needed, error.remedy) from None
@@ -213,7 +215,8 @@ class ThreadBackend:
         # Leaving this block waits for running tasks, so none is still writing after a failure.
         with (
             tasks.listening(graph.name, advance),
-            ThreadPoolExecutor(self.concurrency, "streamclf") as pool,
+            read_ahead.for_pass(graph.remote_items(), self.concurrency) as start_thread,
+            ThreadPoolExecutor(self.concurrency, "streamclf", start_thread) as pool,
         ):
             try:
                 return list(get_async(pool.submit, self.concurrency, graph.nodes, graph.results))

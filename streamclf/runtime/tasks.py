@@ -15,6 +15,7 @@ from typing import Any, Self
 import cloudpickle
 
 from streamclf.errors import DataError
+from streamclf.stores import read_ahead
 from streamclf.version import build
 
 _opening = threading.Lock()  # unpickling imports, and NumPy's imports fail side by side
@@ -92,7 +93,7 @@ def run_all(
 ) -> Any:
     """The results for a run of items, or their merge."""
     work.function.open()  # Unpickling may load another BLAS, which must be limited too.
-    with _limiting_blas(work):
+    with _limiting_blas(work), read_ahead.for_task(items, checkpoint):
         results = (run(work, *pair) for pair in zip(items, amounts, strict=True))
         return list(results) if as_list else merged(results)
 

@@ -86,7 +86,7 @@ def is_transient(error: BaseException) -> bool:
     if any("Certificate" in type(e).__name__ or "CERTIFICATE_VERIFY" in str(e) for e in chain):
         return False
     for cause in chain:
-        if status := _http_status(cause):
+        if status := http_status(cause):
             return is_transient_status(status) or any(c in str(cause) for c in _TRANSIENT_CODES)
         if getattr(cause, "errno", None) in _TRANSIENT_ERRNOS:
             return True
@@ -95,13 +95,17 @@ def is_transient(error: BaseException) -> bool:
     return False
 
 
+def is_throttling(error: BaseException) -> bool:
+    return any(http_status(cause) in (429, 503) for cause in _causes(error))
+
+
 def is_transient_status(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
 def is_absence(error: BaseException) -> bool:
     """Whether the store answered that there is no such file."""
-    absent = isinstance(error, FileNotFoundError | NotADirectoryError) or _http_status(error) == 404
+    absent = isinstance(error, FileNotFoundError | NotADirectoryError) or http_status(error) == 404
     return absent and not is_transient(error) and not is_denial(error)
 
 
@@ -135,7 +139,7 @@ def remedy(error: BaseException, is_local: bool) -> str:
 def is_denial(error: BaseException) -> bool:
     return any(
         isinstance(cause, PermissionError)
-        or _http_status(cause) in (401, 403)
+        or http_status(cause) in (401, 403)
         or any(part in type(cause).__name__ for part in _DENYING_CLASSES)
         or (isinstance(cause, OSError) and str(cause).startswith(_GCS_DENIAL))
         for cause in _causes(error)
@@ -149,7 +153,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             error = error.__cause__
 
 
-def _http_status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")

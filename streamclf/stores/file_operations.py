@@ -16,13 +16,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from streamclf.arrays import Json
 from streamclf.stores.faults import is_absence, is_denial
-from streamclf.stores.locations import Location, attempt
+from streamclf.stores.locations import MOST_REQUESTS, Location, attempt
 
 T = TypeVar("T")
 Chunks = Callable[[], Iterable[Any]]  # gives a file's bytes afresh for each try
 
 BLOCK_BYTES = 8 << 20
-_REQUESTS_AT_ONCE = 16
 
 
 def unique_name() -> str:
@@ -34,7 +33,7 @@ def for_each(action: Callable[[Any], T], items: Sequence[Any], store: Location) 
     if store.is_local or len(items) < 2:
         return [action(item) for item in items]
     context = copy_context()
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(MOST_REQUESTS) as pool:
         return list(pool.map(lambda item: context.copy().run(action, item), items))
 
 

@@ -22,6 +22,7 @@ _S3 = ("s3", "s3a")
 _OBJECT_STORES = (*_S3, "gs", "gcs", "az", "abfs", "abfss")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _WEB_URL = re.compile(r"(|[^?]*?::)(https?://)([^/?]*@|)([^?]*)(.*)", re.DOTALL)
+MOST_REQUESTS = 32  # at once, in a process
 RETRY_VARIABLE = "STREAMCLF_RETRY_SECONDS"
 _RETRY_SECONDS = 30.0
 _FIRST_PAUSE = 0.1
@@ -53,10 +54,18 @@ class Location:
         return type(self.fs).__name__ == "LocalFileSystem"
 
     @property
+    def protocol(self) -> str:
+        protocol = self.fs.protocol
+        return str(protocol if isinstance(protocol, str) else protocol[0])
+
+    @property
+    def is_s3(self) -> bool:
+        return type(self.fs).__module__ == "s3fs.core"
+
+    @property
     def is_object_store(self) -> bool:
         """Whether the store has no real folders, only prefixes of keys."""
-        protocol = self.fs.protocol
-        return (protocol if isinstance(protocol, str) else protocol[0]) in _OBJECT_STORES
+        return self.protocol in _OBJECT_STORES
 
     @property
     def is_web(self) -> bool:
@@ -206,5 +215,6 @@ def _store_options(protocol: str, shown: str) -> dict[str, Any]:
     if protocol in _S3:
         # `attempt` retries. Left alone, botocore's retries would multiply with ours.
         configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
-        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
+        ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 2 * MOST_REQUESTS}
+        options["config_kwargs"] = ours | configured
     return options if protocol in (*_OBJECT_STORES, "adl") else {}

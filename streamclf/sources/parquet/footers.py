@@ -30,6 +30,7 @@ from streamclf.sources.parquet.rows import (
 from streamclf.sources.parquet.wide_integers import ARROW_SCHEMA, narrowed
 from streamclf.sources.schema import Path, pandas_index, walk
 from streamclf.stores.locations import Location
+from streamclf.stores.stamps import Status
 
 _OFFSET_BYTES = 4
 _FOOTER_GROWTH = 10  # when it is parsed
@@ -68,7 +69,8 @@ class _KnownLayout(NamedTuple):
 
 def describe(locations: Sequence[Location], options: ReadOptions) -> list[ParquetInput]:
     known: dict[bytes, list[_KnownLayout]] = defaultdict(list)  # by the writer's notes
-    return [_describe(location, known, options.memory) for location in locations]
+    ends = zip(locations, opening.read_footers(locations), strict=True)
+    return [_describe(location, *end, known, options.memory) for location, end in ends]
 
 
 def leaves_of(schema: pa.Schema) -> Iterator[LeafColumn]:
@@ -95,9 +97,13 @@ def _descend(
 
 
 def _describe(
-    location: Location, known: dict[bytes, list[_KnownLayout]], memory: int | None
+    location: Location,
+    status: Status,
+    footer: bytes,
+    known: dict[bytes, list[_KnownLayout]],
+    memory: int | None,
 ) -> ParquetInput:
-    (size, stamp), footer = opening.read_footer(location)
+    size, stamp = status
     if memory is not None and _FOOTER_GROWTH * len(footer) > memory:
         # Reading the rows needs twice the parsed size, which is only known once it is parsed.
         enough = 3 * _FOOTER_GROWTH * len(footer)

@@ -1,71 +1,73 @@
 """Getting a Parquet file's bytes from its store, and naming the file when they are wrong."""
 
 import hashlib
+import io
 import os
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter, itemgetter
 
 import pyarrow as pa
-from fsspec.spec import AbstractBufferedFile
-from fsspec.utils import merge_offset_ranges
 
 from streamclf.errors import DataError, LimitError
 from streamclf.sources.contract import InputFile
 from streamclf.sources.files.refusals import CONVERT_CSV, check_web_folder
-from streamclf.stores import stamps
+from streamclf.stores import read_ahead, stamps
 from streamclf.stores.locations import Location, attempt
-from streamclf.stores.stamps import fetch_range, fetch_ranges
+from streamclf.stores.stamps import Status, fetch_range
 
 _MAGIC = b"PAR1"
 _TRAILER = 8  # the footer's length, then the magic
 _LIKELY_FOOTER = 64 << 10  # stored fingerprints depend on this
-_GAP_WORTH_FETCHING = 256 << 10
 
 
 def fingerprint(size: int, footer: bytes) -> str:
     return f"{size}-{hashlib.sha256(footer).hexdigest()[:32]}"
 
 
-def read_footer(location: Location, known: InputFile | None = None) -> tuple[stamps.Status, bytes]:
-    """The file's status, and its end: the footer, after whatever data the same read brought.
+def read_footers(locations: Sequence[Location]) -> Iterator[tuple[Status, bytes]]:
+    """Yield each file's status and its end: the footer, after whatever data the same read brought.
 
     That data goes into the fingerprint, since shards of fixed-size vectors can share a footer.
     """
-    status, tail = read_tail(location, _LIKELY_FOOTER)
-    if known and status != (known.size, known.stamp):
-        raise stamps.changed(location)
-    if status is None:
-        raise DataError(f"There is no file {location}, or it is a link to nothing. Check the path.")
+    for is_local, run in groupby(locations, attrgetter("is_local")):
+        files = list(run)
+        tails = map(_read_local, files) if is_local else read_ahead.tails(files, _LIKELY_FOOTER)
+        for location, (status, tail) in zip(files, tails, strict=True):
+            if status is None:
+                raise DataError(
+                    f"There is no file {location}, or it is a link to nothing. Check the path."
+                )
+            yield status, _whole_footer(location, status, tail)
+
+
+def read_footer(location: Location, file: InputFile) -> bytes:
+    """The end of a file, if it is still the file that the catalog describes."""
+    status = file.size, file.stamp
+    return _whole_footer(location, status, read_tail(location, status, _LIKELY_FOOTER))
+
+
+def _whole_footer(location: Location, status: Status, tail: bytes) -> bytes:
     length = int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER
     if not tail.endswith(_MAGIC) or length + len(_MAGIC) > status[0]:
         raise _not_parquet(location, status[0], tail)
-    if length > len(tail):
-        again, tail = read_tail(location, length)
-        if again != status:
-            raise stamps.changed(location)
-    return status, tail
+    return read_tail(location, status, length) if length > len(tail) else tail
 
 
-def read_tail(location: Location, most: int) -> tuple[stamps.Status | None, bytes]:
-    """The file's status, or None if it is not there, and its last bytes."""
-    if location.is_local:
-        return attempt(lambda: _local_tail(location.path, most), location, "read")
-    status = stamps.status(location)
-    size = status[0] if status else 0
-    return status, fetch_range(location, max(0, size - most), size) if size else b""
-
-
-def read_whole(location: Location, file: InputFile) -> bytes:
-    """A small file's bytes, if it is still the file that the catalog describes."""
-    status: stamps.Status | None
-    if location.is_local:
-        status, data = read_tail(location, file.size)
-    else:
-        data = fetch_range(location, 0, file.size)
-        status = stamps.status(location)
-    if status != (file.size, file.stamp):
+def read_tail(location: Location, status: Status, most: int) -> bytes:
+    """The last bytes of a file, if it still has that status."""
+    if not location.is_local:
+        return read_ahead.tail(location, status, most)
+    found, tail = _read_local(location, most)
+    if found != status:
         raise stamps.changed(location)
-    return data
+    return tail
+
+
+def _read_local(location: Location, most: int = _LIKELY_FOOTER) -> tuple[Status | None, bytes]:
+    return attempt(lambda: _local_tail(location.path, most), location, "read")
 
 
 def check_unchanged(location: Location, file: InputFile) -> None:
@@ -93,36 +95,49 @@ def naming_faults(location: Location, file: InputFile | None = None) -> Iterator
         ) from error
 
 
-class RemoteFile(AbstractBufferedFile):
-    """A file on a store, in which each byte range is retried by itself and can be prefetched.
+class RemoteFile(io.RawIOBase):
+    """One version of a file on a store, for Arrow to read."""
 
-    fsspec's cache of known parts is not used: it pads a read with zeros, or fails, where it should
-    fetch.
-    """
+    def __init__(self, location: Location, status: Status) -> None:
+        self._location, self._status, self._position = location, status, 0
+        self._parts: read_ahead.Parts = []
 
-    def __init__(self, location: Location, size: int) -> None:
-        super().__init__(location.fs, location.path, cache_type="none", size=size)
-        self._location = location
-        self._fetched: list[tuple[int, bytes]] = []
+    @contextmanager
+    def holding(self, read: read_ahead.Read) -> Iterator[None]:
+        """Serve these ranges from memory within the block."""
+        with read_ahead.take(read) as self._parts:
+            try:
+                yield
+            finally:
+                self._parts = []
 
-    def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
-        """Fetch these ranges concurrently, and keep them in place of any earlier ones."""
-        self._fetched = []
-        if ranges:
-            starts, stops = map(list, zip(*ranges, strict=True))
-            gap = _GAP_WORTH_FETCHING // len(ranges)
-            merged = merge_offset_ranges([self.path] * len(ranges), starts, stops, gap)
-            self._fetched = list(zip(merged[1], fetch_ranges(self._location, *merged), strict=True))
+    def readable(self) -> bool:
+        return True
 
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        stop = min(end, self.size)
-        for first, data in self._fetched:
-            if first <= start and stop <= first + len(data):
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._status[0])[whence]
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        return bytes(self.read_buffer(self._status[0] if size is None or size < 0 else size))
+
+    def read_buffer(self, size: int) -> memoryview:
+        """Arrow calls this in place of `read`, and does not copy the result."""
+        start, stop = self._position, min(self._position + size, self._status[0])
+        if not 0 <= start < stop:
+            return memoryview(b"")
+        self._position = stop
+        if count := bisect(self._parts, start, key=itemgetter(0)):
+            first, data = self._parts[count - 1]
+            if stop <= first + len(data):
                 return data[start - first : stop - first]
-        return fetch_range(self._location, start, stop)
+        return read_ahead.read_range(self._location, self._status, start, stop)
 
 
-def _local_tail(path: str, most: int) -> tuple[stamps.Status | None, bytes]:
+def _local_tail(path: str, most: int) -> tuple[Status | None, bytes]:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would wait for a writer
     except FileNotFoundError:

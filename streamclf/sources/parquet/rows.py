@@ -4,6 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -20,9 +21,9 @@ from streamclf.sources.files.shards import even_size
 from streamclf.sources.parquet import opening, pages, statistics, wide_integers
 from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
+from streamclf.stores.read_ahead import Read, joined, share_of, take
 
 _SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one go
-_MOST_PREFETCHED = 64 << 20
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
 _READING_SHARE = 0.75  # of a task; the rest is its batch's
@@ -120,15 +121,26 @@ class ParquetRowReader:
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
         location, file = span.location, span.file
-        with opening.naming_faults(location, file):
-            if file.size <= (_SMALL_LOCAL if location.is_local else _SMALL_REMOTE):
-                source = pa.BufferReader(opening.read_whole(location, file))
-                yield from self._decode(source, span, rows, request)
-                return
-            opening.check_unchanged(location, file)
-            with _open(span) as source:
-                yield from self._decode(source, span, rows, request)
-            opening.check_unchanged(location, file)
+        status = file.size, file.stamp
+        with opening.naming_faults(location, file), ExitStack() as stack:
+            if whole := _whole_read(span):
+                source = pa.BufferReader(stack.enter_context(take(whole))[0][1])
+            elif not location.is_local:  # each request checks that the file is unchanged
+                source = opening.RemoteFile(location, status)
+            elif file.size <= _SMALL_LOCAL:
+                source = pa.BufferReader(opening.read_tail(location, status, file.size))
+            else:
+                source = stack.enter_context(_open_local(span))
+            yield from self._decode(source, span, rows, request)
+
+    def reads(self, span: Span, request: Request) -> list[Read]:
+        """What `read` will take from a store, in order."""
+        if whole := _whole_read(span):
+            return [whole]
+        with opening.naming_faults(span.location, span.file):
+            groups = _groups_within(_metadata(span), span)
+            reads = [self._read_of(group, span, request) for _, group, _, _ in groups]
+        return list(filter(None, reads))
 
     def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
         plain = {leaf.path: leaf for leaf in self.leaves if not leaf.in_list}
@@ -138,9 +150,8 @@ class ParquetRowReader:
             if path in plain
         }
         for span in spans:
-            _, footer = opening.read_footer(span.location, span.file)
             with opening.naming_faults(span.location):
-                metadata = open_reader(pa.BufferReader(footer)).metadata
+                metadata = _metadata(span)
                 for column in columns.values():
                     column.add(metadata)
         return [columns[path].ranges() if path in columns else None for path in self.paths]
@@ -148,44 +159,41 @@ class ParquetRowReader:
     def _decode(
         self, source: Any, span: Span, rows: int, request: Request
     ) -> Iterator[pa.RecordBatch]:
-        plain = open_reader(source)
+        is_remote = isinstance(source, opening.RemoteFile)
+        plain = open_reader(source, metadata=_metadata(span) if is_remote else None)
         metadata = plain.metadata
         memory = _beside_footer(metadata, len(self.leaves), span, request.memory)
-        is_small = isinstance(source, pa.BufferReader)
-        stop = 0
-        for number in range(metadata.num_row_groups):
-            group = metadata.row_group(number)
-            start, stop = stop, stop + group.num_rows
-            if start >= span.stop:
-                break
-            if stop <= span.start or start == stop:
-                continue
+        for number, group, start, stop in _groups_within(metadata, span):
             coded = []
             if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
                 coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
             options: dict[str, Any] = {"read_dictionary": coded} if coded else {}
-            if not is_small:
-                options["buffer_size"] = self._buffer(source, group, request)
+            read = self._read_of(group, span, request) if is_remote else None
+            if is_remote and not read:
+                options["buffer_size"] = max(64 << 10, share_of(request.memory) // len(self.leaves))
+            elif isinstance(source, pa.OSFile):
+                options["buffer_size"] = 16 << 10  # pages are larger, so they are not copied
             reader = open_reader(source, metadata=metadata, **options) if options else plain
             size = even_size(stop - start, rows)
             uneven = self._uneven(group, set(coded))
             swells = pages.may_swell(uneven, request.memory)
-            if stripes := self._stripes(source, reader, span, group, memory, swells):
-                stripe = size * math.ceil((stop - start) / size / stripes)
-                tables = pages.column_by_column(reader, number, self._by_column, size, stripe)
-            elif swells:
-                tables = pages.in_steps(reader, number, self._numbers, uneven, size, request)
-            else:
-                tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
-            for table in self._naming_bad_column(tables, reader, number, span):
-                first, start = start, start + table.num_rows
-                if first >= span.start and start <= span.stop:
-                    yield table
-                elif start > span.start:
-                    low = max(first, span.start)
-                    yield table.slice(low - first, min(start, span.stop) - low)
-                if start >= span.stop:
-                    return
+            with source.holding(read) if read else nullcontext():
+                if stripes := self._stripes(source, reader, span, group, memory, swells):
+                    stripe = size * math.ceil((stop - start) / size / stripes)
+                    tables = pages.column_by_column(reader, number, self._by_column, size, stripe)
+                elif swells:
+                    tables = pages.in_steps(reader, number, self._numbers, uneven, size, request)
+                else:
+                    tables = reader.iter_batches(size, [number], self._numbers, use_threads=False)
+                for table in self._naming_bad_column(tables, reader, number, span):
+                    first, start = start, start + table.num_rows
+                    if first >= span.start and start <= span.stop:
+                        yield table
+                    elif start > span.start:
+                        low = max(first, span.start)
+                        yield table.slice(low - first, min(start, span.stop) - low)
+                    if start >= span.stop:
+                        return
             if start != stop:
                 raise DataError(
                     f"{span.file.path} is damaged: row group {number} has fewer rows than its "
@@ -261,15 +269,38 @@ class ParquetRowReader:
         cause = f"Reading {what} of {span.file.path} needs about {byte_size(enough)} a task"
         raise TaskMemoryError(cause, enough - memory, remedy)
 
-    def _buffer(self, source: Any, group: pq.RowGroupMetaData, request: Request) -> int:
-        """The size of each column's read buffer. Remote columns are prefetched if they fit."""
-        if not isinstance(source, opening.RemoteFile):
-            return 16 << 10  # pages are larger, and so are read past the buffer with no copy
-        room = min(_MOST_PREFETCHED, (request.memory or 4 * _MOST_PREFETCHED) // 4)
-        chunks = [group.column(number) for number in self._numbers]
-        fits = sum(chunk.total_compressed_size for chunk in chunks) <= room
-        source.prefetch([_extent(chunk) for chunk in chunks] if fits else [])
-        return 16 << 10 if fits else max(64 << 10, room // len(chunks))
+    def _read_of(self, group: pq.RowGroupMetaData, span: Span, request: Request) -> Read | None:
+        """The group's wanted columns in a remote file; None if they are too large to hold."""
+        size = span.file.size
+        extents = (_extent(group.column(number)) for number in self._numbers)
+        inside = joined((max(0, start), min(stop, size)) for start, stop in extents)
+        read = Read(span.location, (size, span.file.stamp), inside)
+        return read if read.size <= share_of(request.memory) else None
+
+
+def _whole_read(span: Span) -> Read | None:
+    """The read of a remote file that is small enough to fetch whole."""
+    if span.location.is_local or (size := span.file.size) > _SMALL_REMOTE:
+        return None
+    return Read(span.location, (size, span.file.stamp), ((0, size),))
+
+
+def _metadata(span: Span) -> pq.FileMetaData:
+    return open_reader(pa.BufferReader(opening.read_footer(span.location, span.file))).metadata
+
+
+def _groups_within(
+    metadata: pq.FileMetaData, span: Span
+) -> Iterator[tuple[int, pq.RowGroupMetaData, int, int]]:
+    """Yield each row group that has rows of the span, after its number and before its bounds."""
+    stop = 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        start, stop = stop, stop + group.num_rows
+        if start >= span.stop:
+            return
+        if stop > max(start, span.start):
+            yield number, group, start, stop
 
 
 def _beside_footer(
@@ -294,7 +325,10 @@ def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     return start, start + chunk.total_compressed_size
 
 
-def _open(span: Span) -> Any:
-    if span.location.is_local:  # not mapped, since a mapped file that shrinks kills the process
-        return attempt(lambda: pa.OSFile(os.fsencode(span.location.path)), span.location, "read")
-    return opening.RemoteFile(span.location, span.file.size)
+@contextmanager
+def _open_local(span: Span) -> Iterator[pa.OSFile]:
+    """Open a file that must not change. A mapped file that shrinks would kill the process."""
+    opening.check_unchanged(span.location, span.file)
+    with attempt(lambda: pa.OSFile(os.fsencode(span.location.path)), span.location, "read") as file:
+        yield file
+    opening.check_unchanged(span.location, span.file)

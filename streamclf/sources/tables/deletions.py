@@ -14,9 +14,8 @@ from pyroaring import BitMap64
 
 from streamclf.errors import DataError
 from streamclf.sources.parquet import opening
-from streamclf.stores.file_operations import size_of
 from streamclf.stores.locations import Location
-from streamclf.stores.stamps import fetch_range
+from streamclf.stores.stamps import Status, fetch_range, status
 
 _MAGIC = bytes.fromhex("d1d33964")  # before a 64-bit Roaring bitmap, in Delta and in Iceberg
 _PUFFIN_TRAILER = struct.Struct("<ii4s")  # the footer's length, flags and a magic
@@ -68,7 +67,7 @@ class PositionDeletes:
         return rows
 
     def _listed(self, file: Location) -> Iterator[pa.Array]:
-        with opening.RemoteFile(file, _size(file)) as source:
+        with opening.RemoteFile(file, _status(file)) as source:
             reader = pq.ParquetFile(source, read_dictionary=["file_path"], pre_buffer=False)
             column, path = reader.schema.names.index("file_path"), self.data_file.encode()
             for group in range(reader.num_row_groups):
@@ -82,7 +81,7 @@ class PositionDeletes:
 
 
 def _blobs(file: Location) -> list[dict[str, Any]]:
-    size = _size(file)
+    size = _status(file)[0]
     end = size - _PUFFIN_TRAILER.size
     try:
         length, _, _ = _PUFFIN_TRAILER.unpack(fetch_range(file, end, size))
@@ -95,7 +94,7 @@ def _blobs(file: Location) -> list[dict[str, Any]]:
 
 def _framed(file: Location, offset: int, length: int) -> bytes:
     """Read and verify a block that begins with its length and ends with its checksum."""
-    _size(file)  # refuses a missing file
+    _status(file)  # refuses a missing file
     frame = fetch_range(file, offset, offset + length)
     if len(frame) != length or zlib.crc32(frame[4:-4]) != int.from_bytes(frame[-4:]):
         raise _damaged(file)
@@ -111,13 +110,13 @@ def _bitmap(data: bytes, file: Location) -> Any:
     raise _damaged(file)
 
 
-def _size(file: Location) -> int:
-    if (size := size_of(file)) is None:
+def _status(file: Location) -> Status:
+    if (found := status(file)) is None:
         raise DataError(
             f"{file}, which lists a table's deleted rows, is missing: it may have been vacuumed. "
             "Restore it, or read a later version of the table."
         )
-    return size
+    return found
 
 
 def _damaged(file: Location) -> DataError:

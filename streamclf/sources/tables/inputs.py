@@ -20,6 +20,7 @@ from streamclf.sources.parquet.rows import ParquetRowReader
 from streamclf.sources.schema import Path, walk
 from streamclf.sources.tables.snapshot import FIELD_ID, STORED_NAMES, map_children
 from streamclf.stores.file_operations import size_of
+from streamclf.stores.read_ahead import Read
 
 
 class Bound(NamedTuple):
@@ -137,6 +138,9 @@ class TableRowReader:
                 for c in self.columns
             ]
             yield pa.record_batch(arrays, names)
+
+    def reads(self, span: Span, request: Request) -> list[Read]:
+        return self.stored.reads(span, request) if self.stored.leaves else []
 
     def ranges(self, spans: Sequence[Span]) -> Sequence[Ranges | None]:
         return self.stored.ranges(spans)
