@@ -26,7 +26,7 @@ from streamclf.stores.locations import MOST_REQUESTS, Location
 from streamclf.stores.stamps import Status
 
 SMALL_FILE_BYTES = 512 << 10  # fetching this much takes less time than a request's wait
-_PIECE_BYTES = 4 << 20  # of one request
+_PIECE_BYTES = 8 << 20  # of one request
 _AHEAD_BYTES = 96 << 20  # for each task, which is enough to keep every connection busy
 _MOST_HELD_BYTES = 512 << 20
 _GAP_BYTES = 256 << 10  # that a read may fetch needlessly, to save requests

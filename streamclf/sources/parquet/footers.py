@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,8 +43,11 @@ class ParquetInput(DescribedInput):
 
     groups: tuple[int, ...]  # the rows in each row group
     widths: Sequence[float]  # for each leaf of no fixed width, its bytes a row
+    last_reader: ParquetRowReader | None = None  # the catalog asks for it once for each file
 
     def reader(self, paths: tuple[Path | None, ...]) -> ParquetRowReader:
+        if (last := self.last_reader) and last.paths == paths:
+            return last
         leaves, wanted = list(leaves_of(self.layout.schema)), set(paths)
         chosen = tuple(each for each in leaves if wanted & _prefixes(each.path))
         indices = {
@@ -52,7 +55,8 @@ class ParquetInput(DescribedInput):
         }
         fixed_bytes = sum(leaf.value_bytes for leaf in chosen if not leaf.varies)
         width_indices = tuple(indices[leaf.number] for leaf in chosen if leaf.varies)
-        return ParquetRowReader(paths, chosen, fixed_bytes, width_indices)
+        self.last_reader = reader = ParquetRowReader(paths, chosen, fixed_bytes, width_indices)
+        return reader
 
     def row_groups(self, reader: ParquetRowReader, request: Request) -> Sequence[int]:
         return self.groups
@@ -67,8 +71,14 @@ class _KnownLayout(NamedTuple):
     varying: list[LeafColumn]  # its leaves of no fixed width
 
 
+# Finding a layout takes as long as ten footers do, so a task starts with those of the last tasks.
+_recent: deque[tuple[bytes, _KnownLayout]] = deque(maxlen=4)
+
+
 def describe(locations: Sequence[Location], options: ReadOptions) -> list[ParquetInput]:
     known: dict[bytes, list[_KnownLayout]] = defaultdict(list)  # by the writer's notes
+    for notes, layout in _recent.copy():
+        known[notes].append(layout)
     ends = zip(locations, opening.read_footers(locations), strict=True)
     return [_describe(location, *end, known, options.memory) for location, end in ends]
 
@@ -114,12 +124,14 @@ def _describe(
     with opening.naming_faults(location):
         opened = open_reader(pa.BufferReader(footer))
         metadata = opened.metadata
-        alike = known[_writer_notes(metadata)]
+        alike = known[notes := _writer_notes(metadata)]
         schemas = opened.schema_arrow, metadata.schema
         if (found := next((each for each in alike if each.schemas == schemas), None)) is None:
             layout = _layout_of(opened, footer)
             varying = [leaf for leaf in leaves_of(layout.schema) if leaf.varies]
             alike.insert(0, found := _KnownLayout(schemas, layout, varying))
+            if len(footer) <= opening.LIKELY_FOOTER:
+                _recent.append((notes, found))
         _, layout, varying = found
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)

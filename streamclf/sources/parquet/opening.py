@@ -20,7 +20,7 @@ from streamclf.stores.stamps import Status, fetch_range
 
 _MAGIC = b"PAR1"
 _TRAILER = 8  # the footer's length, then the magic
-_LIKELY_FOOTER = 64 << 10  # stored fingerprints depend on this
+LIKELY_FOOTER = 64 << 10  # stored fingerprints depend on this
 
 
 def fingerprint(size: int, footer: bytes) -> str:
@@ -34,7 +34,7 @@ def read_footers(locations: Sequence[Location]) -> Iterator[tuple[Status, bytes]
     """
     for is_local, run in groupby(locations, attrgetter("is_local")):
         files = list(run)
-        tails = map(_read_local, files) if is_local else read_ahead.tails(files, _LIKELY_FOOTER)
+        tails = map(_read_local, files) if is_local else read_ahead.tails(files, LIKELY_FOOTER)
         for location, (status, tail) in zip(files, tails, strict=True):
             if status is None:
                 raise DataError(
@@ -46,7 +46,7 @@ def read_footers(locations: Sequence[Location]) -> Iterator[tuple[Status, bytes]
 def read_footer(location: Location, file: InputFile) -> bytes:
     """The end of a file, if it is still the file that the catalog describes."""
     status = file.size, file.stamp
-    return _whole_footer(location, status, read_tail(location, status, _LIKELY_FOOTER))
+    return _whole_footer(location, status, read_tail(location, status, LIKELY_FOOTER))
 
 
 def _whole_footer(location: Location, status: Status, tail: bytes) -> bytes:
@@ -66,7 +66,7 @@ def read_tail(location: Location, status: Status, most: int) -> bytes:
     return tail
 
 
-def _read_local(location: Location, most: int = _LIKELY_FOOTER) -> tuple[Status | None, bytes]:
+def _read_local(location: Location, most: int = LIKELY_FOOTER) -> tuple[Status | None, bytes]:
     return attempt(lambda: _local_tail(location.path, most), location, "read")
 
 

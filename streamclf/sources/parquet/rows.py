@@ -23,7 +23,7 @@ from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
 from streamclf.stores.read_ahead import Read, joined, share_of, take
 
-_SMALL_LOCAL, _SMALL_REMOTE = 256 << 10, 2 << 20  # files that are read in one go
+_SMALL_LOCAL, _SMALL_REMOTE = 1 << 20, 2 << 20  # files that are read in one go
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
 _CODE_BYTES = 4
 _READING_SHARE = 0.75  # of a task; the rest is its batch's
@@ -160,8 +160,11 @@ class ParquetRowReader:
         self, source: Any, span: Span, rows: int, request: Request
     ) -> Iterator[pa.RecordBatch]:
         is_remote = isinstance(source, opening.RemoteFile)
-        plain = open_reader(source, metadata=_metadata(span) if is_remote else None)
-        metadata = plain.metadata
+        # Opening a reader is much of a small file's cost, so it starts with the likely options.
+        has_codes = self._texts and span.file.rows >= _LEAST_ROWS_FOR_A_DICTIONARY
+        used: dict[str, Any] = {"read_dictionary": self._texts} if has_codes else {}
+        reader = open_reader(source, metadata=_metadata(span) if is_remote else None, **used)
+        metadata = reader.metadata
         memory = _beside_footer(metadata, len(self.leaves), span, request.memory)
         for number, group, start, stop in _groups_within(metadata, span):
             coded = []
@@ -173,7 +176,8 @@ class ParquetRowReader:
                 options["buffer_size"] = max(64 << 10, share_of(request.memory) // len(self.leaves))
             elif isinstance(source, pa.OSFile):
                 options["buffer_size"] = 16 << 10  # pages are larger, so they are not copied
-            reader = open_reader(source, metadata=metadata, **options) if options else plain
+            if options != used:
+                reader, used = open_reader(source, metadata=metadata, **options), options
             size = even_size(stop - start, rows)
             uneven = self._uneven(group, set(coded))
             swells = pages.may_swell(uneven, request.memory)
