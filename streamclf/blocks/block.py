@@ -305,6 +305,7 @@ class ColumnSubset:
         if levels < x.levels:
             table = np.append(np.maximum(self._places[split:end] - numbers, -1), -1)
             codes = table.astype(np.int32).take(codes)
+            codes = codes[codes.max(axis=1, initial=-1) >= 0]
         sparse = None
         if x.sparse is not None and slots:
             sparse = x.sparse.renumbered(self._places[end:], numbers + levels, slots)

@@ -34,7 +34,7 @@ TASK_COPIES = 4  # of a task's sums: those being summed, two that merge, and the
 DIAGONAL_COPIES = 2 * (TASK_COPIES + 2)  # of a point, at most
 _ROWS_A_FEATURE = 20  # that a thinned block keeps at least
 _BLOCK_PASSES = 2  # what the blocks may cost beyond that, in passes
-_COSTLY_PASSES = 5
+_COSTLY_PASSES = 8  # a fit starts without a preconditioner that costs more
 LEAST_HISTORY, _SHORT_HISTORY, _MOST_HISTORY = 3, 6, 20
 
 
@@ -47,6 +47,7 @@ class Preconditioner:
     joint: bool = False  # whether it is the whole Hessian, with the terms between classes
     cautious: bool = False  # whether it needs damping from the first step on
     history: int = LEAST_HISTORY  # steps that L-BFGS remembers
+    successor: "Preconditioner | None" = None  # a costlier one, for a fit that proves slow
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,19 @@ class Planner:
     shares: Floats  # (K,) Σ wκ / W
     rows: int
     threads: int
-    has_slots: bool
 
     def choose(self, room: float) -> Preconditioner:
         """`room` is a task's free bytes, beside the least history."""
-        best = next((each for each in self._choices() if each.task_bytes <= room), None)
-        best = best or self._diagonal(room)
+        choices = [each for each in self._choices() if each.task_bytes <= room]
+        cheap = next((each for each in choices if each.cost <= _COSTLY_PASSES), None)
+        first = self._completed(cheap or self._diagonal(room), room)
+        if not choices or cheap is choices[0]:
+            return first
+        best = self._completed(choices[0], room)
+        return replace(first, successor=best, task_bytes=max(first.task_bytes, best.task_bytes))
+
+    def _completed(self, best: Preconditioner, room: float) -> Preconditioner:
+        """Give it as long a history as pays, and fit it to the loss."""
         size = (1 + len(self.spread.mean)) * self.loss.outputs
         step_bytes, free = 16 * size / self.threads, max(room - best.task_bytes, 0)
         worthwhile = np.clip(self._pass_time / (8 * size), _SHORT_HISTORY, _MOST_HISTORY)
@@ -98,9 +106,7 @@ class Planner:
         held = plan.nbytes + 8 * (systems + 2) * unknowns**2
         invert = invert_joint if joint and self.loss.outputs > 1 else invert_each
         cost += systems * self._factoring(unknowns)
-        # Sparse features seldom share a row, so they converge in tens of passes without blocks.
-        needless = self.has_slots and plan.width > _MOST_COMMON_FEATURES and cost > _COSTLY_PASSES
-        if plan.nbytes <= _MOST_BLOCK_BYTES and not needless:
+        if plan.nbytes <= _MOST_BLOCK_BYTES:
             yield Preconditioner(
                 *(plan, partial(invert, self.spread.squared_extents)),
                 cost=cost,
@@ -128,8 +134,12 @@ class Planner:
         # The blocks' entries take a small share of the memory, and of a pass's time to apply.
         entries = max(min(room / 400, self._pass_time / 40), 0)
         count = min(int(np.sqrt(entries / len(pairs))), _MOST_COMMON_FEATURES, len(squares))
+        commonest = np.argpartition(-squares, max(count - 1, 0))[:count]
+        commonest = commonest[np.argsort(-squares[commonest])]
+        while self._hessian(pairs, squares[commonest])[1] > _COSTLY_PASSES / 2:
+            commonest = commonest[: len(commonest) * 3 // 4]
         kept = np.zeros(len(squares), bool)
-        kept[np.argpartition(-squares, max(count - 1, 0))[:count]] = True
+        kept[commonest] = True
         blocks, cost = self._hessian(pairs, squares[kept])
         plan = DiagonalPlan(common := ColumnSubset(kept), blocks)
         return Preconditioner(

@@ -15,6 +15,7 @@ from streamclf.models.iterative.curvature import Preconditioner
 from streamclf.models.iterative.objective import CurvaturePlan, LossDerivatives, Penalty, Solve
 
 MOST_STEPS = 2000  # unless the passes are limited instead
+_MOST_ROUGH_STEPS = 500  # before a successor takes over, whatever it costs
 _MOST_BACKTRACKS = 40
 _MOST_IDLE_PASSES = 200  # in a row, that lower the objective by no more than its rounding
 _SUFFICIENT = 1e-4  # of the fall that the slope promises
@@ -102,6 +103,9 @@ class Descent:
         self.decrement, self._idle_passes, fast_steps = np.inf, 0, 0
         lowest, last_step = self.value, np.inf if self._passes.limited else self._steps + MOST_STEPS
         while self._steps < last_step:
+            successor = self._curvature.successor
+            if successor and self._steps >= min(successor.cost, _MOST_ROUGH_STEPS):
+                self._switch_to(successor)
             step = self._downhill()
             before, self.decrement = self.decrement, -float(np.vdot(self._gradient, step))
             close = abs(self.decrement) <= tolerance
@@ -117,7 +121,9 @@ class Descent:
                 if self._inferred:
                     self._confirm()
                 elif not (close or done):
-                    break
+                    if not self._curvature.successor:
+                        break
+                    self._switch_to(self._curvature.successor)
                 elif extents is None or not self._drop_damping():
                     self.converged = True
                     return self.point + step if done else self.point
@@ -130,6 +136,15 @@ class Descent:
         self.value = here.value + self._penalty.value(point)
         self._gradient = self._penalty.gradient(point)
         self._gradient += here.gradient
+
+    def _switch_to(self, curvature: Preconditioner) -> None:
+        """Go on with a costlier preconditioner, once the steps have cost as much as it does."""
+        self._move_to(self.point, self._passes.measure(self.point, curvature.plan))
+        self._curvature, self._sums, self._solve = curvature, self.here.curvature, None
+        self._history = History(curvature.history, self.point.size)
+        self._renewed_at, self._renewed_value, self._scale = self._steps, self.value, 1.0
+        self._inferred = self._too_stiff = False
+        self._idle_passes, self.decrement = 0, np.inf
 
     def _confirm(self) -> None:
         """Measure the gradient here, so that a descent never ends on an interpolated one."""

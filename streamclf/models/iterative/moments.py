@@ -18,6 +18,7 @@ from streamclf.models.training import Training
 
 # Past this, a scatter matrix costs more than the passes that it saves; later for many classes.
 _MOST_FEATURES, _MOST_FEATURES_EVER = 2500, 8192
+_FEW_FEATURES = 256  # with more, it pays only if there are many rows
 _SCATTER_COPIES = 7
 _LEAST_VARIANCE = 1e-10
 
@@ -109,6 +110,7 @@ def plan_cheap_scatter(training: Training) -> None:
     width, classes = training.passes.width, len(training.facts.classes)
     most = min(max(_MOST_FEATURES, _MOST_FEATURES * classes // 25), _MOST_FEATURES_EVER)
     room = training.job.task_memory * training.job.threads
+    most = min(most, max(_FEW_FEATURES, int(np.sqrt(10 * training.facts.rows * classes))))
     if width <= most and _SCATTER_COPIES * 8 * width**2 <= room:
         with suppress(LimitError):
             training.passes.plan_scatter()

@@ -36,6 +36,8 @@ Stage = tuple[float, int]  # λ, and the fold that is held out or else -1
 # The Newton decrement at which a fit ends, as a share of the null loss; and as a share of one
 # row's loss, so that a level with few rows among many is fitted as well as the others.
 _TOLERANCE, _ROW_TOLERANCE = 1e-12, 1e-6
+# Under this λ·W, a rough preconditioner can mistake a flat valley for its end.
+_SLIGHT_L2 = 1e-3
 _SOLVER_COPIES = 12  # of a point, that are alive during a step
 _MODEL_COPIES = 4  # of θ, as it is made whole and stored
 # Caching the rows costs a pass and much memory, so large ones wait until the fit proves long.
@@ -154,8 +156,7 @@ class SharedSetup:
 
     def curvature(self, loss: Loss, shares: Floats) -> Preconditioner:
         rows, threads = self.training.facts.rows, self.training.job.threads
-        planner = Planner(self.spread, loss, shares, rows, threads, self.training.passes.slots > 0)
-        return planner.choose(self._room)
+        return Planner(self.spread, loss, shares, rows, threads).choose(self._room)
 
     def reduce(
         self, summarise: Callable[[Iterator[Examples]], S], title: str, summary_bytes: int = 0
@@ -245,8 +246,11 @@ class Minimisation(ABC):
         resumed = rows.journal.begin((l2, self.held_out[0] if self.held_out else -1))
         start = next((p for p in (resumed, guess) if p is not None and p.shape == null.shape), None)
         start = self.guess(l2) if start is None else start
+        curvature = rows.curvature(self.loss, self.shares)
+        if rows.options.l2 == 0 or l2 * rows.training.facts.weight < _SLIGHT_L2:
+            curvature = curvature.successor or curvature
         return Descent(
-            *(_Passes(rows, self.risk), rows.curvature(self.loss, self.shares), self.penalty(l2)),
+            *(_Passes(rows, self.risk), curvature, self.penalty(l2)),
             guess=null if start is None else start,
             fallback=(null, self.null_loss),
         )
