@@ -30,7 +30,7 @@ def unique_name() -> str:
 
 def for_each(action: Callable[[Any], T], items: Sequence[Any], store: Location) -> list[T]:
     """Apply an action to each item, overlapping the waits on a remote store."""
-    if store.is_local or len(items) < 2:
+    if store.is_local or store.most_requests == 1 or len(items) < 2:
         return [action(item) for item in items]
     context = copy_context()
     with ThreadPoolExecutor(MOST_REQUESTS) as pool:

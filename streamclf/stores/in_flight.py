@@ -10,10 +10,9 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from streamclf.stores.faults import is_throttling
-from streamclf.stores.locations import MOST_REQUESTS, Location, attempt
+from streamclf.stores.locations import Location, attempt
 
 T = TypeVar("T")
-_ONE_CONNECTION = {"ftp", "sftp", "ssh", "tar"}  # drivers that threads cannot share
 
 
 class RequestPool:
@@ -80,9 +79,9 @@ class RequestPool:
 
 
 def pool_of(file: Location) -> RequestPool:
-    return _pool(file.protocol)
+    return _pool(file.protocol, file.most_requests)
 
 
 @cache
-def _pool(protocol: str) -> RequestPool:
-    return RequestPool(1 if protocol in _ONE_CONNECTION else MOST_REQUESTS)
+def _pool(protocol: str, most: int) -> RequestPool:
+    return RequestPool(most)

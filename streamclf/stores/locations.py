@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
 _OBJECT_STORES = (*_S3, "gs", "gcs", "az", "abfs", "abfss")
+_ONE_CONNECTION = ("ftp", "sftp", "ssh", "tar")  # drivers that threads cannot share
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _WEB_URL = re.compile(r"(|[^?]*?::)(https?://)([^/?]*@|)([^?]*)(.*)", re.DOTALL)
 MOST_REQUESTS = 32  # at once, in a process
@@ -57,6 +58,11 @@ class Location:
     def protocol(self) -> str:
         protocol = self.fs.protocol
         return str(protocol if isinstance(protocol, str) else protocol[0])
+
+    @property
+    def most_requests(self) -> int:
+        """How many requests may be made at once."""
+        return 1 if self.protocol in _ONE_CONNECTION else MOST_REQUESTS
 
     @property
     def is_s3(self) -> bool:
