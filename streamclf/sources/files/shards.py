@@ -20,6 +20,7 @@ from streamclf.sources.files import hive
 from streamclf.sources.files.contract import Span
 from streamclf.sources.schema import CAST_FAULTS, extract, is_text, working_form
 from streamclf.sources.sizes import COLUMN_BYTES, is_uneven, release_unused_memory, slices_within
+from streamclf.stores.read_ahead import Read, share_of
 
 MOST_FILES_A_SHARD = 256  # opening a file costs time however small it is
 LEAST_ROW_BYTES = 8  # a row costs time too, however few columns are wanted
@@ -89,6 +90,18 @@ class FileShard:
         if any(span.file.deletions for span in self.spans):
             return None
         return sum(span.stop - span.start for span in self.spans)
+
+    @property
+    def read_ahead_bytes(self) -> int:
+        is_local = all(span.location.is_local for span in self.spans)
+        return 0 if is_local else share_of(self.request.memory)
+
+    def reads(self) -> Iterator[Read]:
+        """What the shard will take from stores, for those of its readers that can tell."""
+        for span in self.spans:
+            reads = getattr(span.reader, "reads", None)
+            if reads and any(span.reader.paths) and not span.location.is_local:
+                yield from reads(span, self.request)
 
     def batches(self) -> Iterator[Batch]:
         deleted = lru_cache(1)(methodcaller("positions"))
