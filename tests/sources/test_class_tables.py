@@ -5,7 +5,7 @@ import pytest
 
 from streamclf import UsageError
 from streamclf.features.labels.classes import Classes
-from streamclf.sources.sheets.class_tables import read_costs, read_embedding
+from streamclf.sources.class_tables import read_costs, read_embedding
 
 CLASSES = Classes.of(pa.array(["café", "on time"]))
 COSTS = [[0, 1.5], [-1250.25, 0]]
@@ -27,8 +27,8 @@ def saved(tmp_path):
     [
         ",café,on time\ncafé,0,1.5\non time,-1250.25,0\n",
         "\ufeffwahr;café;on time\r\ncafé;0;1,5\r\non time;-1.250,25;0\r\n;;\r\n",
-        "sep=;\nx;café;on time\ncafé;0;1,50 €\non time;−1\u202f250,25 €;0".encode("utf-16"),
-        "x;café;on time\rcafé;0;1,5\ron time;-1250,25;0".encode("cp1252"),
+        "sep=;\nx;café;on time\ncafé;0;1,50 €\non time;−1\u202f250,25 €;0",
+        "x;café;on time\rcafé;0;1,5\ron time;-1250,25;0",
         "x,café,on time\ncafé,0,1.5\non time,−1250.25,0",
         'Costs 2024\n,,\n,Predicted,\n,café,on time\ncafé,-,$1.50\non time,"($1,250.25)",-\nDraft',
         "true \\ predicted , ON TIME , Café\n On Time , 0 , -1250.25\n CAFÉ , 1.5 , 0\n",
@@ -65,7 +65,7 @@ def test_classes_may_look_like_numbers_or_headings(saved, classes, text):
         (",a,b\na,0,1\nc,5,0", "line 3, names 'c', which is not a class"),
         (",a,c\na,0,1\nb,5,0", "line 1, names 'c', which is not a class"),
         (",a,b,c\na,0,1,1\nb,5,0,1", "names 'c'"),
-        (",x,y\nx,0,1\ny,5,0", "'x', 'y'"),
+        (",x,y\nx,0,1\ny,5,0", "line 1, names 'x'"),
         (",a,b\na,0,1", "no row for class 'b'"),
         (",a\na,0\nb,5", "no column for class 'b'"),
         (",a,b\na,0,1\nb,5,0\nA,0,2", "line 4: class 'A' has a second row"),
@@ -83,7 +83,8 @@ def test_classes_may_look_like_numbers_or_headings(saved, classes, text):
         ("actual,a,b\npredicted,,\na,0,1\nb,5,0", "predictions down the side"),
         ("0,1\n5,0", "no line that names the classes"),
         ("", "no line that names the classes"),
-        (b"PK\x03\x04abcd", "Save it as CSV"),
+        (b"PK\x03\x04\xa4abcd", "Save it as CSV"),
+        (",a,b\na,0,1 €\nb,5,0".encode("cp1252"), "Save it as CSV, in UTF-8"),
     ],
 )
 def test_a_faulty_cost_table_is_named(saved, text, message):
@@ -145,7 +146,7 @@ def test_faulty_costs_in_python_are_named(source, message):
         "id,class,x,y\n17,café,0.5,1\n23,on time,-2.25,3",
         "Class,Class ID,x,y,note\ncafé,17,0.5,1,\non time,23,-2.25,3,",
         "id,label,0,1\nA1,café,0.5,1\nA2,on time,-2.25,3",
-        "class;x;y\ncafé;0,5;1\non time;-2,25;3".encode("cp1252"),
+        "class;x;y\ncafé;0,5;1\non time;-2,25;3",
         "x,y,class\n0.5,1,café\n-2.25,3,on time",
         ",café,0.5,1,checked\n,on time,-2.25,3,\n",
         'café  0.5 1\n"on time" -2.25   3\n',
@@ -173,7 +174,7 @@ def test_one_decimal_comma_a_line_is_not_a_separator(saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,1,2\nb,3", "line 2: 'b' and 'a' differ in length"),
+        ("a,1,2\nb,3", "line 2: a number is missing"),
         ("a,1,nan\nb,2,inf", "line 1: 'nan' is not a finite number"),
         ("a,nan\nb,-inf", "line 1: 'nan' is not a finite number"),
         ("a,NaN,NaN\nb,1,2", "line 1: 'NaN' is not a finite number"),

@@ -6,10 +6,14 @@ they fit, and the column gets the first reading that fits them all.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from duckdb import DuckDBPyConnection
+import duckdb
 
+OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 MISSING_WORDS = ("na", "n/a", "<na>", "nan", "null", "none", "?", "-", ".", "#n/a", "#div/0!")
 _MISSING = f"(lower({{v}}) IN {(*MISSING_WORDS, '#value!', '#ref!', '#num!')} OR {{v}} = '\\N')"
 _STRAY_SHARE = 0.05  # With more words than this, a column is text, as ticket numbers are.
@@ -104,7 +108,7 @@ class Choice(NamedTuple):
 
 
 def census(
-    database: DuckDBPyConnection, rows: str, columns: Sequence[str]
+    database: duckdb.DuckDBPyConnection, rows: str, columns: Sequence[str]
 ) -> dict[str, list[Tally]]:
     """Tally the values that are not null in some text columns of the query `rows`."""
     tallies: dict[str, list[Tally]] = {column: [] for column in columns}
@@ -158,6 +162,14 @@ def choose(
         else:
             choices[column] = Choice(TEXT if fits[0] == CODE else fits[0])
     return choices
+
+
+def with_point_and_comma(texts: Sequence[str]) -> tuple[list[float | None], list[float | None]]:
+    """The numbers that the texts stand for under each decimal mark; None where there is none."""
+    query = f"SELECT {POINT.of('v')}, {COMMA.of('v')} FROM unnest(?::VARCHAR[]) AS texts(v)"
+    with duckdb.connect(config=OFFLINE) as database:
+        rows = database.execute(query, [texts]).fetchall()
+    return [point for point, _ in rows], [comma for _, comma in rows]
 
 
 def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:

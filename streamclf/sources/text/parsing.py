@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from streamclf.errors import DataError, TaskMemoryError
-from streamclf.sources.text.column_types import MISSING_WORDS
+from streamclf.sources.text.column_types import MISSING_WORDS, OFFLINE
 from streamclf.stores.locations import Location, attempt
 
 _CODECS = {"gz": "gzip", "zst": "zstd"}
@@ -78,6 +78,10 @@ class TextFile(NamedTuple):
                 ).fetchall()[0]
                 separator, quote, escape = (sign.replace("(empty)", "") for sign in signs)
                 found = Dialect(separator, quote or unseen_quote, escape or quote or unseen_quote)
+                # DuckDB may split `a;0,5` at its decimal comma.
+                rows = self.rows(other := found._replace(separator=";"), _HEAD_ROWS).values()
+                if separator == "," and len(widths := set(map(len, rows))) == 1 and 1 not in widths:
+                    return other
                 rows = self.rows(found, _HEAD_ROWS).values()
                 if 2 * sum(len(cells) > 1 for cells in rows) > len(rows):
                     return found
@@ -105,7 +109,7 @@ class TextFile(NamedTuple):
         dialect = self.dialect()
         if not (rows := self.rows(dialect, _HEAD_ROWS)):
             raise self._empty()
-        start = count_titles(list(rows.values()))
+        start = _count_titles(list(rows.values()))
         skip, (first, *below) = list(rows)[start], list(rows.values())[start:]
         has_header = any(cell in known for cell in first) or _is_header(first, below)
         warnings = [f"Skipped {skip} line(s) above the table in {self.location}."] * bool(start)
@@ -169,9 +173,7 @@ def opened(
             digest = attempt(lambda: _decode(location, encoding, path), location, "read")
         except UnicodeError:
             raise DataError(f"{location} is not {encoding or 'UTF-8'} text. {remedy}") from None
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+        settings = OFFLINE | {
             "temp_directory": folder,
             "threads": threads,
             # It would compute the slow branches of a `Reading` for every value.
@@ -231,7 +233,7 @@ def _trimmed(column: str) -> str:
     return f"CASE WHEN {padded} THEN nullif(trim({column}), '') ELSE {column} END AS {column}"
 
 
-def count_titles(rows: Sequence[Sequence[str]]) -> int:
+def _count_titles(rows: Sequence[Sequence[str]]) -> int:
     """How many rows come before the table: those with no number that fill few of its columns."""
     filled = [sum(map(bool, row)) for row in rows]
     usual = sorted(filled)[len(filled) // 2]
