@@ -63,6 +63,7 @@ class Dataset:
         steps = [f".{verb}({', '.join(map(repr, names))})" for verb, names in rows.choices]
         where = f".where({rows.where.text!r})" if rows.where else ""
         version = "" if rows.table_version is None else f", table_version={rows.table_version}"
+        version += f", encoding={rows.encoding!r}" if rows.encoding else ""
         shown = [redact(path, secrets_of_url(path)) for path in paths]
         labels = (
             f", labels={Dataset(rows.labels.rows)}, on={rows.labels.keys}" if rows.labels else ""
@@ -75,24 +76,27 @@ def read(
     paths: Paths,
     *more: str | os.PathLike[str],
     table_version: int | None = None,
+    encoding: str | None = None,
     labels: Any = None,
     on: str | Iterable[str] = (),
 ) -> Dataset:
-    """Parquet files, folders, globs, Zarr groups, Delta or Iceberg tables, or fsspec URLs.
+    """Parquet, CSV or JSON Lines files, folders, globs, Zarr groups, tables, or fsspec URLs.
 
     Without `table_version`, each job reads the version that is current when it starts.
+    `encoding` is that of CSV and JSON Lines, by default UTF-8.
     `labels` is another table, whose columns y and sample_weight may name: paths, a `Dataset`, or a
     frame in memory. Its rows are matched to the data's by the columns `on`.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    rows = Selection.of_paths([*given, *more], None, table_version)
+    rows = Selection.of_paths([*given, *more], None, table_version, encoding)
     keys = names(on) if isinstance(on, str) else tuple(on or ())
-    return Dataset(rows.with_labels(None if labels is None else _label_rows(labels), keys))
+    table = None if labels is None else _label_rows(labels, encoding)
+    return Dataset(rows.with_labels(table, keys))
 
 
-def _label_rows(labels: Any) -> Selection:
+def _label_rows(labels: Any, encoding: str | None) -> Selection:
     if is_lazy(labels):
         raise UsageError("labels cannot be a Dask collection. Give its files, or compute it.")
     if is_frame(labels):
         return Selection(MemoryCatalog.of(to_table(labels)))
-    return (labels if isinstance(labels, Dataset) else read(labels))._rows
+    return (labels if isinstance(labels, Dataset) else read(labels, encoding=encoding))._rows

@@ -26,6 +26,7 @@ _NEW_WHERE = "The rows to use from the new files [the model's last filter]."
 _VERSION = "A Delta table's version, or an Iceberg table's snapshot id [the current one]."
 _LABELS = "Another table, whose columns the label and weight may read."
 _ON = "The columns that match a row to its row in the labels' table."
+_ENCODING = "Of any CSV and JSON Lines files, such as cp1252 or utf-16 [utf-8]."
 _QUIET = "Print only warnings, errors and --json."
 _SCHEDULER = "threads (the default), processes, or a scheduler's address."
 _WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
@@ -40,11 +41,12 @@ class RowFlags:
 
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None
     table_version: Annotated[int | None, Option(metavar="N", help=_VERSION)] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help=_ENCODING)] = None
 
     def select(self, paths: Sequence[str]) -> "Selection":
         from streamclf.rows.selection import Selection
 
-        return Selection.of_paths(paths, self.where, self.table_version)
+        return Selection.of_paths(paths, self.where, self.table_version, self.encoding)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class LabelledRowFlags(RowFlags):
     on: Annotated[list[str] | None, Option(metavar="KEY[,KEY]", help=_ON)] = None
 
     def select(self, paths: Sequence[str]) -> "Selection":
-        table = None if self.labels is None else RowFlags().select([self.labels])
+        flags = RowFlags(encoding=self.encoding)
+        table = None if self.labels is None else flags.select([self.labels])
         return super().select(paths).with_labels(table, names(self.on))
 
     @property
@@ -233,5 +236,7 @@ def _end_now(number: int) -> None:
         said = f"{STOPPED} The same command resumes from any work that was saved.\n"
         show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""  # A progress bar hides it.
         os.write(2, (show_cursor + said).encode())
+        if scratch := sys.modules.get("streamclf.sources.files.scratch"):
+            scratch.remove_all()
     finally:
         os._exit(128 + number)

@@ -57,6 +57,7 @@ class Scan:
     selected: tuple[str, ...]  # the columns that may be features
     arguments: tuple[str, ...]
     fitted: AsFitted
+    encoding: str | None = None  # of text files
     faults: Faults = field(default_factory=Counter)  # of each, the most that any pass has met
 
     @staticmethod
@@ -67,9 +68,11 @@ class Scan:
         if isinstance(source, Catalog):
             catalog = source
         else:
-            mapper = runtime.mapper("Reading footers")
-            memory = runtime.budget.task_bytes
-            catalog = open_files(source, mapper, fitted, data.where, data.table_version, memory)
+            mapper = runtime.mapper("Opening files")
+            limits = runtime.budget.task_bytes, runtime.budget.threads
+            catalog = open_files(
+                source, mapper, fitted, data.where, data.table_version, *limits, data.encoding
+            )
         for column in (catalog.columns.get(name) for name in fitted.literal):
             if column and isinstance(column.meaning, Period):
                 catalog.amend(column.with_meaning(None))
@@ -88,7 +91,7 @@ class Scan:
         for verb, patterns in data.choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))
             selected = [name for name in selected if (name in named) == (verb == "select")]
-        scan = Scan(runtime, catalog, (), tuple(selected), arguments, fitted)
+        scan = Scan(runtime, catalog, (), tuple(selected), arguments, fitted, data.encoding)
         if data.labels:
             from streamclf.rows.labels import join_labels
 

@@ -28,12 +28,14 @@ class Selection:
     arrays: Mapping[str, Catalog] = field(default_factory=dict)  # further columns, such as y
     table_version: int | Mapping[str, int] | None = None  # of the one table, or of each
     labels: LabelTable | None = None
+    encoding: str | None = None  # of CSV and JSON Lines
 
     @staticmethod
     def of_paths(
         paths: Iterable[str | os.PathLike[str]],
         where: str | None = None,
         table_version: int | None = None,
+        encoding: str | None = None,
     ) -> Selection:
         texts = tuple(os.fspath(path) for path in paths)
         if not texts or not all(texts):
@@ -43,9 +45,8 @@ class Selection:
         if table_version is not None:
             check_count("--table-version", table_version, low=-(2**63), high=2**63 - 1)
             table_version = int(table_version)
-        return Selection(
-            texts, None if where is None else parse(where), table_version=table_version
-        )
+        condition = None if where is None else parse(where)
+        return Selection(texts, condition, table_version=table_version, encoding=encoding)
 
     def with_labels(self, table: Selection | None, keys: Sequence[str]) -> Selection:
         if (table is None) == bool(keys):

@@ -60,6 +60,7 @@ class Column:
     is_blank: bool = False  # it is known to hold only nulls, and so is not read
     doubt: str | None = None  # a warning about its values, for any job that uses it
     category_doubt: str | None = None  # a warning for a fit that takes it as a number
+    stray: str | None = None  # why text that looks like numbers is no feature unless it is named
     label_problem: str | None = None  # why it cannot be the label, though it can be read
 
     @property

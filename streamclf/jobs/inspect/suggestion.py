@@ -35,6 +35,7 @@ def suggested_command(
     words += ["--label", given.label or "LABEL"]
     words += ["--where", data.where.text] if data.where else []
     words += [] if data.table_version is None else ["--table-version", str(data.table_version)]
+    words += ["--encoding", data.encoding] if data.encoding else []
     words += ["--model", "logistic", *["--l2", "auto"] * bool(options["hash"] or options["text"])]
     for name, value in options.items():
         if value == getattr(ColumnOptions, name):

@@ -75,6 +75,9 @@ def draft_features(
     # An index is left out anyway, so it does not matter if some files lack it.
     unused = {name for name in names if catalog.columns[name].is_index} - named
     columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
+    for column in columns:
+        if column.stray and column.name not in categorical | unused:
+            raise DataError(f"{column.stray} Or name the column in --categorical or --exclude.")
     settled = named | categorical
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])

@@ -189,7 +189,7 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     if absent:  # a table's old files are found by opening the table with no filter
         paths = (*new.arguments, *sorted(path for path in absent if not absent[path].table))
         try:
-            data = Selection(paths, table_version=new.catalog.table_versions)
+            data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
             scan = Scan.open(data, new.runtime, old.as_fitted)
         except DataError as error:
             raise DataError(f"{needs}. {error} To forget its rows, give --sync.") from error

@@ -102,6 +102,7 @@ class SchemaReconciler:
                 is_index=any(group.paths[name][0] in group.layout.index for group in holders),
                 parent=self._name_of(path[:1], holders[0]) if len(path) > 1 else None,
                 doubt=self.doubts.get(name) or self.strays.get(name),
+                stray=self.strays.get(name),
                 label_problem=self.label_problems.get(name),
             )
         if keyed := [group for group in others if name in group.key_names]:
