@@ -116,10 +116,11 @@ class PredictingEstimator(Estimator):
         partition_by: Names = (),
         require: Names = (),
         overwrite: bool = False,
+        append: bool = False,
     ) -> Result:
-        """Write predictions to Parquet or Zarr, as `streamclf predict` does."""
+        """Write predictions to Parquet, Delta or Zarr, as `streamclf predict` does."""
         switches = {"proba": proba, "scores": scores, "embedded": embedded, "neighbors": neighbors}
-        for name, value in (switches | {"overwrite": overwrite}).items():
+        for name, value in (switches | {"overwrite": overwrite, "append": append}).items():
             check_switch(flag(name), value)
         data = self._checked_input(X).data
         keys = as_names(partition_by)
@@ -127,7 +128,7 @@ class PredictingEstimator(Estimator):
             as_names(keep), top=top, reasons=reasons, partition_by=keys, **switches
         )
         url, execution = os.fspath(path), self._execution()
-        result = predict(self._model, data, url, wanted, execution, overwrite, require)
+        result = predict(self._model, data, url, wanted, execution, overwrite, require, append)
         issue_warnings(result.warnings)
         return enforce(displayed(result))
 

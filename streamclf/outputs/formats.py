@@ -5,24 +5,30 @@ To add one, subclass `OutputFormat` in a file of its own, and add a line to `_FO
 
 import os
 import pkgutil
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
 from streamclf.errors import UsageError
-from streamclf.outputs import publishing
+from streamclf.outputs import guards, publishing
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
 from streamclf.sources.contract import Mapper
 from streamclf.sources.files.record import PredictionsRecord
+from streamclf.sources.files.refusals import has_folder
 from streamclf.stores.locations import Location
 
 # The class for each ending of an output's name. It is imported only when it is needed.
 _FORMATS = {
     ".parquet": "streamclf.outputs.parquet_output:ParquetFormat",
     ".zarr": "streamclf.outputs.zarr_output:ZarrFormat",
+    ".delta": "streamclf.outputs.parquet_output:DeltaFormat",
 }
-_REFUSED = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".feather", ".arrow", ".npy")
+_REFUSED = re.compile(
+    r"\.(csv|tsv|txt|json|jsonl|ndjson|xlsx?|feather|arrow|np[yz]|orc|avro|iceberg|hudi|lance"
+    r"|db|duckdb|sqlite3?|h5|hdf5|nc|tiff?|pkl|gz|zst|bz2|xz|zip)"
+)
 
 
 class OutputFormat(ABC):
@@ -33,6 +39,9 @@ class OutputFormat(ABC):
 
     needs_fixed_lists = False  # whether the lists in a column must all have one length
     data_names: Sequence[str] = ()  # example names of files that a reader would take for input
+    # The subclass of `PredictionOutput` that publishes, without and with --append.
+    output = "streamclf.outputs.predictions:PredictionOutput"
+    appended_output: str | None = None
 
     @abstractmethod
     def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
@@ -61,11 +70,13 @@ class OutputFormat(ABC):
 
 
 def format_of(url: str | os.PathLike[str]) -> OutputFormat:
-    """Choose the format by the ending of the output's name. The default is Parquet."""
+    """Choose by the name's ending, unless a Delta table is there. The default is Parquet."""
     ending = os.path.splitext(os.fspath(url).rstrip("/").lower())[1]
-    if ending in _REFUSED:
+    if has_folder(guards.resolve(url), "_delta_log"):
+        ending = ".delta"
+    if _REFUSED.fullmatch(ending):
         raise UsageError(
             f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
-            "or a Zarr group if the name ends in .zarr."
+            "a Delta table if the name ends in .delta, or a Zarr group if it ends in .zarr."
         )
     return pkgutil.resolve_name(_FORMATS.get(ending, _FORMATS[".parquet"]))()

@@ -11,6 +11,7 @@ from streamclf.outputs.manifest import MANIFEST_NAME, is_manifest
 from streamclf.sources.files import globs
 from streamclf.sources.files.formats import CATALOG_SCHEME
 from streamclf.sources.files.record import RECORD_NAME
+from streamclf.sources.files.refusals import has_folder
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 
@@ -58,6 +59,11 @@ def refuse_nesting(output: Location) -> None:
         with suppress(DataError):  # The user may have no right to read the parent folders.
             if holds_model(folder) or files.size_of(folder / RECORD_NAME):
                 raise inside_output(output, folder)
+            if has_folder(folder, "_delta_log"):
+                raise UsageError(
+                    f"{output} would lie in the Delta table {folder}. Give the table itself as "
+                    "the output, or choose a place outside it."
+                )
 
 
 def inside_output(path: Location, output: Location) -> UsageError:
@@ -90,6 +96,15 @@ def refuse_foreign(output: Location, names: Iterable[str]) -> None:
 def needs_overwrite(output: Location, held: str) -> UsageError:
     return UsageError(
         f"{output} already holds {held}. Give --overwrite to replace it, or choose another output."
+    )
+
+
+def needs_append(output: Location, held: str, folders: Iterable[str]) -> UsageError:
+    partitions = sorted(set(folders) - {""})
+    named = f" ({listing(partitions, 3)})" if partitions else ""
+    return UsageError(
+        f"{output} already holds {held}{named}. Give --append to keep those rows and add these, "
+        "give --overwrite to delete them all, or choose another output."
     )
 
 

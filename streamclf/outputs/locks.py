@@ -26,6 +26,23 @@ def acquire(folder: Location, output: Location) -> "FileLock | Lease":
     return lock or Lease(file, output)
 
 
+def wait_for(folder: Location, output: Location) -> "FileLock | Lease":
+    """Take the lock as `acquire` does, but wait long enough for a killed job's lease to end."""
+    deadline = time.monotonic() + 1.5 * LEASE_SECONDS
+    while True:
+        files.make_folder(folder, output)  # The last holder may have removed it.
+        try:
+            return acquire(folder, output)
+        except _Busy:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.05 if folder.is_local else 0.5)
+
+
+class _Busy(TransientError):
+    """Another job holds the lock."""
+
+
 class FileLock:
     """A lock that the kernel holds, and so releases however the process ends."""
 
@@ -138,6 +155,6 @@ def _has_died(holder: Json) -> bool:
 
 
 def _busy(output: Location, note: str) -> TransientError:
-    return TransientError(
+    return _Busy(
         f"Another job is writing {output}. Wait for it to end, or choose another output.{note}"
     )

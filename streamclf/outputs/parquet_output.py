@@ -16,6 +16,7 @@ class ParquetFormat(OutputFormat):
     """The staged files are the output already, so assembling only gives them their names."""
 
     data_names = ("part-00000.parquet",)
+    appended_output = "streamclf.outputs.appended_folder:AppendedFolder"
 
     def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
         partitioning.check_keys(schema, keys)
@@ -34,3 +35,9 @@ class ParquetFormat(OutputFormat):
             name = f"part-{next(numbers[folder]):0{digits}}.parquet"
             ready[f"{folder}/{name}" if folder else name] = (file, size)
         return ready
+
+
+class DeltaFormat(ParquetFormat):
+    """The same files, published by a commit to a Delta table."""
+
+    output = appended_output = "streamclf.outputs.delta_output:DeltaOutput"

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamclf.errors import DataError
 from streamclf.sources.schema import has_list_view, working_type
 from streamclf.sources.sizes import held_bytes
 from streamclf.stores.locations import Location, attempt, explain
@@ -46,7 +47,15 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The batch with exactly the schema's columns and types."""
     same_order = batch.schema.names == schema.names
     columns = batch.columns if same_order else [batch.column(name) for name in schema.names]
-    cast = [_cast(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    cast = []
+    for column, field in zip(columns, schema, strict=True):
+        try:
+            cast.append(_cast(column, field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(
+                f"The output holds {field.name!r} as {field.type}, and a value does not fit: "
+                f"{error}. Leave the column out, or write a new Parquet folder."
+            ) from None
     return pa.RecordBatch.from_arrays(cast, schema=schema)
 
 
@@ -96,6 +105,8 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
         if pa.types.is_string_view(values.type):  # views have no `take`
             values = values.cast(pa.large_string())
         return _cast(values.take(column.indices), kind)
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), kind)
     if isinstance(kind, pa.BaseExtensionType):
         return kind.wrap_array(_cast(getattr(column, "storage", column), kind.storage_type))
     return column.cast(kind)

@@ -3,12 +3,13 @@
 import ctypes
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from streamclf.outputs.manifest import WORK_NAME
-from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
@@ -62,9 +63,44 @@ def copy_in(
     mixed = replace(record, result=None, files={**old, **record.files})
     files.write_bytes(output / RECORD_NAME, mixed.encode(), work_folder(output))
     files.remove_files(output, old.keys() - sources.keys())
-    files.for_each(lambda name: _move(sources[name], output / name), list(sources), output)
+    move_files(output, sources)
     files.write_bytes(output / RECORD_NAME, record.encode(), work_folder(output))
     files.write_bytes(output / SUCCESS_NAME, b"", work_folder(output))
+
+
+def move_files(output: Location, sources: StagedLocations) -> None:
+    files.for_each(lambda name: _move(sources[name], output / name), list(sources), output)
+    for folder in set(map(folder_of, sources)):
+        attempt(partial(files.sync, output / folder), output, "write")
+
+
+def add_partitions(output: Location, sources: StagedLocations, work: Location) -> None:
+    """Put each partition in place in one step, or else remove `_SUCCESS` and add its files."""
+    partitions: dict[str, dict[str, Location]] = defaultdict(dict)
+    for name, source in sources.items():
+        partitions[folder_of(name)][name.rpartition("/")[2]] = source
+    left: dict[str, Location] = {}
+    for folder, own in partitions.items():
+        if folder and output.is_local:
+            new = work / files.unique_name()
+            move_files(new, own)
+            files.make_folder((output / folder).parent)
+            if attempt(partial(_put_folder, new, output / folder), output, "write"):
+                continue
+            own = {name: new / name for name in own}
+        left |= {f"{folder}/{name}".lstrip("/"): source for name, source in own.items()}
+    if left:
+        files.remove_files(output, [SUCCESS_NAME])
+        move_files(output, left)
+
+
+def _put_folder(new: Location, target: Location) -> bool:
+    if not os.path.lexists(target.path):
+        os.rename(new.path, target.path)
+    elif not _exchange(new.path, target.path):
+        return False
+    files.sync(target.parent)
+    return True
 
 
 def _is_fixed(output: Location) -> bool:

@@ -40,6 +40,7 @@ class StagedShard:
     receipt: Json  # the job's own counts for these rows
     survey: Json  # what the format must know of these rows in order to assemble the output
     # Under --partition-by, in place of `file`: the folder, file and size of each of its files.
+    # `survey` then holds the rows of each file.
     pieces: Sequence[tuple[str, str, int]] = ()
 
     @property
@@ -92,14 +93,14 @@ class ShardWriter:
     ) -> StagedShard:
         # Dictionaries are decoded, since batches can be joined only if their types agree.
         plain = (pa.record_batch([*map(decoded, b.columns)], b.schema.names) for b in batches)
-        pieces, rows = [], 0
+        pieces, rows = [], {}
         for folder, own in by_folder(plain, self.keys, self.task_bytes):
             part = self._write_file(index, iter(own), written)
             pieces.append((folder, part.file, part.size))
-            rows += part.rows
+            rows[part.file] = part.rows
         if not pieces:
             return self._write_file(index, iter(()), written)
-        return StagedShard("", 0, rows, {}, {}, pieces)
+        return StagedShard("", 0, sum(rows.values()), {}, rows, pieces)
 
     def _write_local(self, file: Location, rows: Staging) -> tuple[int, int]:
         path = os.fsencode(file.path)

@@ -1,4 +1,4 @@
-"""Predictions written to Parquet or Zarr, one row for each input row."""
+"""Predictions written to Parquet, Delta or Zarr, one row for each input row."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Json
+from streamclf.errors import UsageError
 from streamclf.expressions.expression import Faults, counting_faults, fault_warnings
 from streamclf.fitted.model import FittedModel
 from streamclf.jobs.gates import Gates, passed
@@ -21,7 +22,7 @@ from streamclf.jobs.predict.columns import (
 )
 from streamclf.outputs.formats import format_of
 from streamclf.outputs.parquet_writing import most_file_rows
-from streamclf.outputs.predictions import PredictionOutput
+from streamclf.outputs.predictions import output_for
 from streamclf.outputs.staged_shards import ShardWriter
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
@@ -34,6 +35,7 @@ from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
 from streamclf.scoring.list_columns import ListColumns
 from streamclf.scoring.scorer import Scorer, start_scoring
 from streamclf.sources.contract import Shard
+from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.columns import ColumnSums
 
 
@@ -45,9 +47,14 @@ def predict(
     execution: RunOptions,
     overwrite: bool,
     require: Sequence[str] | str = (),
+    append: bool = False,
 ) -> Result:
     """Write the predictions. If a gate fails, nothing is published and the result says so."""
-    log = JobLog("predict")
+    if append and overwrite:
+        raise UsageError(
+            "--append keeps what the output holds, and --overwrite deletes it. Give one."
+        )
+    log, format = JobLog("predict"), format_of(url)
     gates = Gates.parse(require, _empty_result(model) if require else {})
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
@@ -56,15 +63,23 @@ def predict(
         derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
         catalog = derived.beside(scan.catalog)
         keep = with_keys(kept_columns(wanted.keep, catalog, model), wanted.partition_by, catalog)
-        fixed_lists = format_of(url).needs_fixed_lists
-        lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, fixed_lists)
+        lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, format.needs_fixed_lists)
         if wanted.neighbors:
             neighbours.check(model, log)
         schema = output_schema(scorer, catalog, keep, wanted, lists)
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         keys = tuple(dict.fromkeys(wanted.partition_by))
-        with PredictionOutput(
-            url, job=job, inputs=scan.inputs, overwrite=overwrite, schema=schema, keys=keys
+        with output_for(
+            format,
+            append,
+            url=url,
+            job=job,
+            key=job and _rows_key(model, scan, wanted),
+            model_checksum=model.checksum,
+            inputs=scan.inputs,
+            overwrite=overwrite,
+            schema=schema,
+            keys=keys,
         ) as output:
             if output.finished is not None:
                 stored = log.reused(output.finished)
@@ -91,10 +106,22 @@ def predict(
             written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
+            values |= {"partitions_replaced": 0, "model_checksum": model.checksum}
             verdicts = gates.applied(log.result(values))
             if passed(verdicts):
                 output.commit(dict(log.result(values)), runtime.mapper("Assembling"))
+                values["partitions_replaced"] = output.replaced
     return log.result(values | verdicts)
+
+
+def _rows_key(model: FittedModel, scan: Scan, wanted: OutputColumns) -> str:
+    """Identify the scores of these rows, whatever other rows the data holds."""
+    selected: list[object] = [scan.where and scan.where.canonical, scan.catalog.files]
+    if isinstance(catalog := scan.catalog, FileCatalog):
+        conditions = catalog.open_conditions(scan.where).items()
+        files = [(catalog.files[number], tests) for number, tests in conditions]
+        selected = [*sorted((file.path, file.fingerprint, tests) for file, tests in files)]
+    return digest([model.checksum, asdict(wanted), selected])
 
 
 def _empty_result(model: FittedModel) -> Json:

@@ -27,6 +27,7 @@ from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 from streamclf.stores.redaction import secrets_of_settings
 
+LOG_NAME = "_delta_log"
 _FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "typeWidening"}
 _FEATURES |= {"vacuumProtocolCheck", "variantType"}
 _EXPORT = "Export the table to plain Parquet, and give that."
@@ -43,6 +44,22 @@ _S3_OPTIONS = {
 }
 
 
+def connection(root: Location) -> tuple[str, dict[str, str] | None, list[str]]:
+    """Return the URL and storage options with which deltalake reaches a table, and any secrets."""
+    with requiring_extra("deltalake", "delta", root):
+        import deltalake
+        import pyroaring  # noqa: F401
+
+        # An older one lists files without their deletion vectors.
+        if [int(part) for part in re.findall(r"\d+", deltalake.__version__)] < [1, 7]:
+            raise ImportError(f"1.7 or later, and {deltalake.__version__} is installed")
+    if not (root.is_local or root.is_object_store):
+        raise UsageError(f"A Delta table must be on a disk or an object store, and {root} is not.")
+    url = f"file://{quote(root.path)}" if root.is_local else root.fs.unstrip_protocol(root.path)
+    options = _storage_options(root)
+    return url, options, list(secrets_of_settings(options or {}))
+
+
 class DeltaSnapshot:
     """The `Snapshot` of a Delta table."""
 
@@ -50,25 +67,17 @@ class DeltaSnapshot:
 
     def __init__(self, root: Location, version: int | None) -> None:
         self.root, self.address = root, str(root)
-        with requiring_extra("deltalake", "delta", root):
-            import deltalake
-            import pyroaring  # noqa: F401
+        url, options, secrets = connection(root)
+        import deltalake
 
-            # An older one lists files without their deletion vectors.
-            if [int(part) for part in re.findall(r"\d+", deltalake.__version__)] < [1, 7]:
-                raise ImportError(f"1.7 or later, and {deltalake.__version__} is installed")
-        if not (root.is_local or root.is_object_store):
-            raise UsageError(f"A Delta table is read from a disk or an object store: copy {root}.")
         self._check_log(version)
-        url = f"file://{quote(root.path)}" if root.is_local else root.fs.unstrip_protocol(root.path)
-        options = _storage_options(root)
-        secrets = list(secrets_of_settings(options or {}))
         read_log(
             lambda: self._read(deltalake.DeltaTable(url, version, options)), self.address, secrets
         )
 
     def _read(self, table: Any) -> None:
         self._check_features(table.protocol())
+        self.table = table
         metadata = table.metadata()
         self.id, self.version = str(metadata.id), int(table.version())
         mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
@@ -76,6 +85,9 @@ class DeltaSnapshot:
         self.schema = pa.schema([_mapped(item, mode) for item in fields])
         actions = pa.table(table.get_add_actions(flatten=False))
         self.files = list(self._files(actions, metadata.partition_columns, fields))
+
+    def __getstate__(self) -> Json:
+        return {name: value for name, value in vars(self).items() if name != "table"}
 
     def may_match(self, where: Expression) -> Array:
         ranges = {

@@ -66,25 +66,27 @@ def requiring_extra(library: str, extra: str, address: object) -> Iterator[None]
         yield
     except ImportError as error:
         raise UsageError(
-            f"Reading the table {address} needs the package {library} ({error}). "
+            f"The table {address} needs the package {library} ({error}). "
             f"Install streamclf[{extra}]."
         ) from None
 
 
-def read_log(read: Callable[[], T], address: str, secrets: Sequence[str] = ()) -> T:
-    """Run a repeatable read of a table's log or catalog. No message quotes the `secrets`."""
+def read_log(
+    read: Callable[[], T], address: str, secrets: Sequence[str] = (), doing: str = "read"
+) -> T:
+    """Run a repeatable action on a table's log or catalog. No message quotes the `secrets`."""
     try:
         return retried(read, is_transient)
     except (StreamclfError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # Rust's panics are not even an `Exception`
         reason = _plain(redact(str(error), secrets))[:_LONGEST_REASON].rstrip(".")
-        cause = f"Cannot read the log of the table {address}: {reason or type(error).__name__}."
+        cause = f"Cannot {doing} the log of the table {address}: {reason or type(error).__name__}."
         if is_transient(error):
             raise TransientError(f"{cause} Run the same command again when it is back.") from None
+        remedy = " If the log is cut or damaged, restore it, or give an earlier --table-version."
         raise DataError(
-            f"{cause} Check the path and the access to it. If the log is cut or damaged, restore "
-            "it, or give an earlier --table-version."
+            f"{cause} Check the path and the access to it.{remedy if doing == 'read' else ''}"
         ) from None
 
 
