@@ -56,7 +56,8 @@ _BEST_OUT = "Fit the best model on all the rows, and save it here."
 _WORK = "knn: where its partitions lie meanwhile [a temporary folder]."
 _REASONS = "Add the N columns that add most to each row's margin."
 _KEYS = "Write hive folders by these input columns, or by prediction."
-_OUT = "A folder of Parquet parts, or a Zarr group if it ends in .zarr."
+_OUT = "A folder of Parquet parts, a Delta table (.delta) or a Zarr group (.zarr)."
+_APPEND = "Keep what OUT holds, but for the partitions that this job writes."
 _NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
 
 
@@ -248,6 +249,7 @@ def predict_command(
     reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
     neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,
     partition_by: Annotated[list[str] | None, Option(metavar="A,B", help=_KEYS)] = None,
+    append: Annotated[bool, Option("--append", help=_APPEND)] = False,
     require: Require = None,
     overwrite: Overwrite = False,
     run: RunFlags,
@@ -264,7 +266,8 @@ def predict_command(
         selected, keys = rows.select(data), names(partition_by)
         wanted = OutputColumns(names(keep), proba, scores, embedded, top, reasons, neighbors, keys)
         fitted = load_model(model, run.memory_limit)
-        result = predict(fitted, selected, output, wanted, run.options(), overwrite, require or ())
+        gates = require or ()
+        result = predict(fitted, selected, output, wanted, run.options(), overwrite, gates, append)
         printer = partial(print_predict, url=output) if passed(result) else print_drift
         run.finish(result, printer)
         enforce(result)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.formats import MARKS, ZARR, table_kind
-from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
 from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
 from streamclf.stores.locations import Location
 
@@ -48,6 +48,9 @@ def check_parts(folder: Location, files: Collection[str]) -> None:
     record = PredictionsRecord.read(folder) if RECORD_NAME in files else None
     recorded = [n for n in record.files if "/" not in n or n.endswith(".parquet")] if record else []
     held = list_files(folder) if any("/" in name for name in recorded) else files
+    if record and record.version:  # Old partitions may be deleted from a folder that grows.
+        present = {"", *map(folder_of, held)}
+        recorded = [name for name in recorded if folder_of(name) in present]
     if lost := [name for name in recorded if name not in held]:
         raise DataError(
             f"{folder} is an output of streamclf that lacks {listing(lost, 3)}. Copy it again, or "
