@@ -100,17 +100,19 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         *,
         sync: bool = False,
         drop_rule: bool = False,
+        allow_repeats: bool = False,
     ) -> Self:
         """Take in the files that the model has not seen, in place, as `streamclf update` does.
 
         With `sync`, also forget every row that is not in X. A model whose rule was set on data
-        needs `drop_rule`, and then `decide` again.
+        needs `drop_rule`, and then `decide` again. `allow_repeats` takes in new files whose rows
+        look like those that the model has.
         """
         check_switch("--sync", sync)
         check_switch("--drop-rule", drop_rule)
-        return self._update(
-            self._checked_input(X, y, sample_weight), None, bool(sync), bool(drop_rule)
-        )
+        check_switch("--allow-repeats", allow_repeats)
+        given = self._checked_input(X, y, sample_weight)
+        return self._update(given, None, bool(sync), bool(drop_rule), bool(allow_repeats))
 
     @python_errors
     def save(self, path: Path, *, overwrite: bool = False) -> None:
@@ -149,7 +151,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self
 
     def _update(
-        self, given: EstimatorInput, allowed: Any, sync: bool = False, drop_rule: bool = False
+        self, given: EstimatorInput, allowed: Any, sync: bool = False, *switches: bool
     ) -> Self:
         fitted, data = self._model.settings, given.data
         if self._fit_parameters() != self._fitted_with:
@@ -168,7 +170,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         this_time = replace(fitted, label=self._label(given), weight=weight)
         start = replace(self._model, settings=this_time)
         model, result = update(
-            start, data, self._execution(), self._destination(), True, sync, drop_rule
+            start, data, self._execution(), self._destination(), True, sync, *switches
         )
         self._adopt(_within_classes(replace(model, settings=fitted), allowed), result)
         return self

@@ -44,6 +44,7 @@ Html = Annotated[str | None, Option(metavar="FILE", help="Write a page with tabl
 _MODEL = f"One of {', '.join(MODELS)}."
 _SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
 _DROP_RULE = "Drop a guarantee, calibration or other rule that the update would void."
+_REPEATS = "Take in new files even if their rows repeat those that the model has."
 _DATA = "Rows that were not in the fit, for the rules that need them."
 _OWN_LABEL = "A column or a condition [the model's own]."
 _KAPPA = "The class weights κ in weighted_error [the fit's]."
@@ -113,6 +114,7 @@ def update_command(
     rows: NewRowFlags,
     sync: Annotated[bool, Option("--sync", help=_SYNC)] = False,
     drop_rule: Annotated[bool, Option("--drop-rule", help=_DROP_RULE)] = False,
+    allow_repeats: Annotated[bool, Option("--allow-repeats", help=_REPEATS)] = False,
     overwrite: Overwrite = False,
     run: RunFlags,
 ) -> None:
@@ -125,7 +127,15 @@ def update_command(
 
         new, destination = rows.select(data), ModelDestination(output, overwrite)
         fitted = load_model(model, run.memory_limit)
-        _, result = update(fitted, new, run.options(), destination, sync=sync, drop_rule=drop_rule)
+        _, result = update(
+            fitted,
+            new,
+            run.options(),
+            destination,
+            sync=sync,
+            drop_rule=drop_rule,
+            allow_repeats=allow_repeats,
+        )
         run.finish(result, partial(print_fit, url=output))
 
 

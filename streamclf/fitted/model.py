@@ -18,6 +18,7 @@ from streamclf.fitted.provenance import FittedFile
 from streamclf.fitted.settings import FitSettings
 from streamclf.models.contract import Predictor
 from streamclf.models.parts import Part
+from streamclf.rows.sketches import RowSketch
 from streamclf.rows.target import LABEL_COLUMN
 from streamclf.sources.contract import AsFitted
 from streamclf.summaries.columns import ColumnProfile
@@ -43,6 +44,7 @@ class FittedModel:
     result: Json  # of the job that made it
     checksum: str | None = None  # once stored
     folder: str | None = None
+    memory_rows: RowSketch | None = None  # of the training rows that were in no file
     partitions: Mapping[str, Part] = field(default_factory=dict)  # of --keep-summaries
     literal_columns: Sequence[str] = ()  # see `AsFitted`
     deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none

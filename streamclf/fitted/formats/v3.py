@@ -1,6 +1,6 @@
 """Format 3, key by key. A predictor and a step of φ each list their own keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ _SETTINGS = StoredKeys(
 )
 _FILE = StoredKeys("path fingerprint where first_row end_row")
 _FILE_EXTRAS = ("table", "version", "partition", "rows", "stamp")  # each only where it is known
+_SKETCH = ("hashes", "counts", "labels")
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
@@ -102,7 +103,7 @@ def write(model: FittedModel) -> tuple[Json, dict[str, Part]]:
             for name, (_, keys) in _BASELINES.items()
             if (value := getattr(model, name))
         },
-        **_write_sketches(model.files),
+        **_write_sketches(model),
         **({"policy": MemoryPart(policy_arrays)} if policy_arrays else {}),
         **{f"summary.{kind}": part for kind, part in model.summaries.items()},
         **{f"partition.{name}": part for name, part in model.partitions.items()},
@@ -115,7 +116,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
     predictor, by_class = predictor_class(settings.model), parts["classes"].load()
     policy_arrays = parts["policy"].load() if "policy" in parts else {}
     profile = parts["profile"].load()
-    sketches = _read_sketches(parts["sketches"].load()) if "sketches" in parts else {}
+    sketches = _read_sketches(parts["row_sketches"].load()) if "row_sketches" in parts else {}
     return FittedModel(
         settings=settings,
         classes=Classes.from_array(by_class["values"], description["positive"]),
@@ -136,6 +137,7 @@ def read(description: Json, parts: Mapping[str, Part]) -> FittedModel:
             for kind, part in _under("summary.", parts).items()
         },
         partitions=_under("partition.", parts),
+        memory_rows=sketches.get(-1),
         files=[
             FittedFile(
                 **_FILE.read(file),
@@ -168,25 +170,24 @@ def read_summary(part: Part) -> GroupedMoments | ColumnMoments:
     return GroupedMoments(cells, arrays["low"], arrays["high"])
 
 
-def _write_sketches(files: Sequence[FittedFile]) -> dict[str, Part]:
-    size = hashes_per_file(len(files))
-    own = {number: file.sketch.trimmed(size) for number, file in enumerate(files) if file.sketch}
+def _write_sketches(model: FittedModel) -> dict[str, Part]:
+    size = hashes_per_file(len(model.files))
+    own = {n: file.sketch.trimmed(size) for n, file in enumerate(model.files) if file.sketch}
+    own |= {-1: model.memory_rows} if model.memory_rows else {}
     if not own:
         return {}
     arrays = {
         "files": np.array(list(own)),
         "ends": np.cumsum([len(each.hashes) for each in own.values()]),
-        "hashes": np.concatenate([each.hashes for each in own.values()]),
-        "counts": np.concatenate([each.counts for each in own.values()]),
-        "checksums": np.array([each.checksum for each in own.values()], np.uint64),
+        "sums": np.array([each.sums for each in own.values()]),
+        **{key: np.concatenate([vars(each)[key] for each in own.values()]) for key in _SKETCH},
     }
-    return {"sketches": MemoryPart(arrays)}
+    return {"row_sketches": MemoryPart(arrays)}
 
 
 def _read_sketches(arrays: Mapping[str, Array]) -> dict[int, RowSketch]:
-    hashes, counts = (np.split(arrays[key], arrays["ends"][:-1]) for key in ("hashes", "counts"))
-    sketches = map(RowSketch, hashes, counts, arrays["checksums"].tolist())
-    return dict(zip(arrays["files"].tolist(), sketches, strict=True))
+    split = (np.split(arrays[key], arrays["ends"][:-1]) for key in _SKETCH)
+    return dict(zip(arrays["files"].tolist(), map(RowSketch, *split, arrays["sums"]), strict=True))
 
 
 def _write_encoder(encoder: Encoder) -> tuple[list[Json], dict[str, Array]]:

@@ -63,6 +63,7 @@ def _store(
     job = scan.job("decide", options) if scan else digest([build(), "decide", options])
     inputs = scan.inputs if scan else []
     log.table_versions = scan.catalog.table_versions if scan else {}
+    log.label_counts = scan.catalog.label_counts if scan else {}
     plan = memory_plan(scan.runtime) if scan else None  # it sizes the sample of scores
     with destination.open(old.checksum and job, inputs, old.checksum, old.folder, plan) as output:
         if output and output.finished is not None:
@@ -208,7 +209,7 @@ def _check_held_out(
             f"{listing(changed, 3)} changed after the fit, so the fitted rows cannot be told from "
             "the others. Make sure that none is among those used here."
         )
-    fitted = rows.first.fitted_rows or (rows.rows if rows.are_the_training_rows() else 0)
+    fitted = rows.fitted_rows or (rows.rows if rows.are_the_training_rows() else 0)
     if fitted and asked.guarantees:
         raise DataError(f"These {fitted:,} rows are the very ones of the fit. {FITTED_ROWS}")
     if fitted:

@@ -23,7 +23,7 @@ from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import NULL_LABEL, Target
 from streamclf.scoring.scorer import Scorer
-from streamclf.scoring.training_rows import fitted_rows_in, refuse_rewritten_rows
+from streamclf.scoring.training_rows import fitted_rows_in
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries import order
 from streamclf.summaries.columns import ColumnMoments
@@ -60,7 +60,7 @@ class HeldOutScores:
         counts_alerts = asked.max_alerts is not None or asked.threshold is not None
         every_row = counts_alerts and asked.weight is None
         self._reader = ScoreReader(Scorer.bind(model, scan, log), target, every_row)
-        finder = fitted_rows_in(scan, model, log)
+        finder = fitted_rows_in(scan, model, log, refuses_copies=bool(asked.guarantees))
         columns = [*(target.columns if target else ()), *finder.columns]
         self._shards = self._reader.scorer.shards(scan, columns)
         if not self._shards:
@@ -74,8 +74,7 @@ class HeldOutScores:
         self.passes = 1
         if not self.rows or (asked.needs_labels and not self.labelled):
             raise scan.no_rows({NULL_LABEL: self.rows} if self.rows else self.first.dropped)
-        if asked.guarantees:
-            refuse_rewritten_rows(scan, model, finder)
+        self.fitted_rows = min(self.first.fitted_rows + finder.copied_rows, self.rows)
 
     def reduce(
         self,

@@ -61,6 +61,7 @@ def evaluate(
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
+        log.label_counts = scan.catalog.label_counts
         target = Target.bind(scan, label, asked.weight, seed=model.settings.seed)
         passes = _Passes(model, scan, target, metrics, asked, log)
         found = passes.first
@@ -159,6 +160,8 @@ class _Passes:
         self.first: EvaluationSums = self._run(task, "Evaluating", size)
         if ALL not in self.first.outcomes:
             raise scan.no_rows(self.first.dropped)
+        fitted = self.first.training_rows + fitted_rows.copied_rows
+        self.first = replace(self.first, training_rows=min(fitted, self.first.outcomes[ALL].rows))
 
     def _run(self, task: Callable[[Any], Any], title: str, size: int) -> Any:
         self.count += 1
