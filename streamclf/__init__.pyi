@@ -11,6 +11,7 @@ from .api.estimators import NetworkClassifier as NetworkClassifier
 from .api.estimators import QDAClassifier as QDAClassifier
 from .api.estimators import TreeClassifier as TreeClassifier
 from .api.estimators import load as load
+from .api.judging import evaluate as evaluate
 from .api.knn import KNNClassifier as KNNClassifier
 from .errors import DataError as DataError
 from .errors import GateError as GateError

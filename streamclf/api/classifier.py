@@ -1,15 +1,19 @@
 """The base class of the estimators, with `decide` and `evaluate`."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from streamclf.api.inputs import Path
 from streamclf.api.predicting import PredictingEstimator
 from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.errors import UsageError
+from streamclf.fitted.model import FittedModel
+from streamclf.fitted.storing import load_model
 from streamclf.jobs.decide.job import decide
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
@@ -37,6 +41,7 @@ class Classifier(PredictingEstimator):
         minimax: bool = False,
         max_false_alarm: float | None = None,
         min_precision: float | None = None,
+        min_recall: float | None = None,
         max_alerts: float | None = None,
         confidence: float | None = None,
         threshold: float | None = None,
@@ -58,7 +63,7 @@ class Classifier(PredictingEstimator):
         priors : "uniform", or each class's share; it may join `costs`.
         error_weights : "balanced", or Cₖ by class, to minimise Σ Cₖ·P[wrong | class k].
         minimax : make the worst class's error rate least.
-        max_false_alarm, min_precision, max_alerts : a threshold that keeps this rate or share.
+        max_false_alarm, min_precision, min_recall, max_alerts : a threshold that keeps this rate.
         confidence : of those guarantees, 0.95 by default.
         threshold : flag where the positive class's probability is above this.
         positive : the class that a threshold flags.
@@ -74,6 +79,7 @@ class Classifier(PredictingEstimator):
             minimax=minimax,
             max_false_alarm=max_false_alarm,
             min_precision=min_precision,
+            min_recall=min_recall,
             max_alerts=max_alerts,
             confidence=confidence,
             threshold=threshold,
@@ -115,6 +121,7 @@ class Classifier(PredictingEstimator):
         class_weight: str | Mapping[Any, float] | None = None,
         costs: Any = None,
         positive: Any = None,
+        against: "Classifier | Path | None" = None,
         by: str | None = None,
         top: int | None = None,
         importance: bool = False,
@@ -122,12 +129,13 @@ class Classifier(PredictingEstimator):
     ) -> Result:
         """The figures of `streamclf evaluate`. Without y, the label is the fit's own.
 
+        `against` is another fitted estimator, or a model's folder, to compare on the same rows.
         A failed `require`, such as "accuracy >= 0.9", raises a `GateError` with the `result`.
         """
         asked = EvaluateOptions(
             None, None, class_weight, costs, positive, by, require, top=top, importance=importance
         )
-        result = self._evaluate(X, y, sample_weight, asked)
+        result = self._evaluate(X, y, sample_weight, replace(asked, against=self._rival(against)))
         issue_warnings(result.warnings)
         return enforce(displayed(result))
 
@@ -135,7 +143,7 @@ class Classifier(PredictingEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy, for any input that `evaluate` takes. An abstention is an error."""
         result = self._evaluate(X, y, sample_weight, EvaluateOptions(ranks=False))
-        issue_warnings(unknown_class_warnings(self._model, result))
+        issue_warnings(unknown_class_warnings(self._model.classes, result))
         return float(result.accuracy)
 
     def _html_repr(self) -> str:
@@ -146,6 +154,15 @@ class Classifier(PredictingEstimator):
         if not self.__sklearn_is_fitted__():
             return box
         return box + model_page(describe(self._model), self._model, whole=False)
+
+    def _rival(self, against: Any) -> FittedModel | None:
+        if isinstance(against, Classifier):
+            against._check_fitted()
+            return against._model
+        if against is not None and not isinstance(against, str | os.PathLike):
+            kind = type(against).__name__
+            raise UsageError(f"--against is a streamclf estimator or a model's folder, not {kind}.")
+        return None if against is None else load_model(os.fspath(against), self.memory_limit)
 
     def _evaluate(self, X: Any, y: Any, sample_weight: Any, asked: EvaluateOptions) -> Result:
         given = self._checked_input(X, y, sample_weight)

@@ -27,6 +27,12 @@ def margins(scores: Floats, positive: int) -> Floats:
         return np.nan_to_num(scores[:, positive] - scores[:, 1 - positive])
 
 
+def _above(scores: Floats, k: int, threshold: float) -> Array:
+    """Return class k where its margin is strictly above the threshold, and else the other class."""
+    size = 1 + np.abs(np.nan_to_num(scores, posinf=0, neginf=0)).max(axis=1, initial=0)
+    return np.where(margins(scores, k) > threshold + ROUNDING * size, k, 1 - k)
+
+
 @dataclass(frozen=True)
 class MarginThreshold:
     """Flags the rows whose margin is strictly above `threshold`."""
@@ -37,9 +43,7 @@ class MarginThreshold:
     name: ClassVar[str]
 
     def decide(self, scores: Floats) -> Array:
-        size = 1 + np.abs(np.nan_to_num(scores, posinf=0, neginf=0)).max(axis=1, initial=0)
-        flagged = margins(scores, self.positive) > self.threshold + ROUNDING * size
-        return np.where(flagged, self.positive, 1 - self.positive)
+        return _above(scores, self.positive, self.threshold)
 
     def facts(self, classes: list[str]) -> Json:
         return {"threshold": self.threshold}
@@ -133,6 +137,34 @@ class Threshold(MarginThreshold):
                 "one distribution, and played no part in fitting or choosing the model. Drift "
                 "voids the guarantee, and it says nothing of misses."
             ),
+        }
+
+
+@dataclass(frozen=True)
+class RecallFloor(MarginThreshold):
+    """Holds the recall at or above `min_recall`: `Threshold`'s method, with the classes swapped.
+
+    Unlike the other rules it also flags margins equal to the threshold, or ties would be missed.
+    """
+
+    min_recall: float
+    confidence: float
+    positives: int
+
+    name = "min-recall"
+
+    def decide(self, scores: Floats) -> Array:
+        return _above(scores, 1 - self.positive, -self.threshold)
+
+    def facts(self, classes: list[str]) -> Json:
+        share, flagged = f"{100 * self.min_recall:.12g}%", classes[self.positive]
+        claim = f"at least {share} of rows of class {flagged!r} are predicted {flagged!r}"
+        return {
+            "min_recall": self.min_recall,
+            "confidence": self.confidence,
+            "guarantee": _guarantee(self.confidence, f"{self.positives:,} positives", claim),
+            "assumes": SAME_DISTRIBUTION,
+            **super().facts(classes),
         }
 
 

@@ -159,6 +159,7 @@ def _unknown_key(key: str, blank: Json) -> UsageError:
         "miss_high alerts alert_share": "a model of two classes",
         "expected_cost baseline_cost": "--costs",
         "top_accuracy top_accuracy_low top_accuracy_high": "--top",
+        "against": "--against",
         "importance": "--importance, and a column's name after it",
         "coverage coverage_low coverage_high mean_set_size": "sets, from decide --coverage",
         "slices": "--by, and a key after the slice's name",
@@ -167,4 +168,6 @@ def _unknown_key(key: str, blank: Json) -> UsageError:
     for keys, need in needs.items():
         if head in keys.split() and "accuracy" in blank and head not in blank:
             hint = f"It needs {need}."
+    if key.startswith("against.") and "against" in blank:
+        hint += " AUC needs the same two classes in both models, and log loss their probabilities."
     return UsageError(f"--require names {key!r}, which is not a number of this result. {hint}")

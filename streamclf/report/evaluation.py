@@ -1,6 +1,6 @@
 """The results of evaluate and compare as tables, which the terminal and the pages share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from streamclf.jobs.gates import failures_of
@@ -10,7 +10,8 @@ from streamclf.stores.redaction import redact
 
 Figures = Mapping[str, Any]
 MOST_PRINTED_CLASSES = 12
-_MOST_DRIFTED = 12
+_MOST_DRIFTED, _MOST_PATHS = 12, 3
+_GAINS = {"auc": "AUC", "log_loss": "log loss", "accuracy": "accuracy"}
 _RATES = ("accuracy", "baseline_accuracy", "balanced_error", "worst_class_error")
 _NUMBERS = {
     "auc": "AUC",
@@ -52,12 +53,27 @@ def _alerts(figures: Figures, positive: str) -> dict[str, str]:
     }
 
 
+def _model_name(named: Figures) -> str:
+    return str(named["model"]) + (f" at {named['model_path']}" if named["model_path"] else "")
+
+
+def _paths(paths: Sequence[str]) -> list[str]:
+    more = len(paths) - _MOST_PATHS
+    return [*paths[:_MOST_PATHS], *([f"and {more:,} more"] if more > 0 else [])]
+
+
 def headline(result: Figures) -> dict[str, Any]:
     rates = [*_RATES, *(key for key in ("false_alarm", "miss", "coverage") if key in result)]
     if any(kappa != 1 for kappa in result["class_weight"].values()):
         rates.append("weighted_error")
     top = result.get("top")
     return {
+        "model": _model_name(result) if "model" in result else None,
+        "against": _model_name(result["against"]) if "against" in result else None,
+        "data": _paths(result["data"]),
+        "labels": _paths(result.get("labels", [])),
+        "where": result["where"],
+        "label": result["label"],
         "rows": result["rows"],
         **{key.replace("_", " "): _rate(result, key) for key in rates},
         **({f"top {top} accuracy": _rate(result, "top_accuracy")} if top else {}),
@@ -65,8 +81,9 @@ def headline(result: Figures) -> dict[str, Any]:
         **{name: shown(result[key]) for key, name in _NUMBERS.items() if key in result},
         "positive class": result.get("positive"),
         "abstained": result["abstained"] or None,
+        **{key_name(key): result.get(key) for key in ("matched_rows", "unmatched_labels")},
         "dropped": result["dropped"],
-        "unseen": result["unseen"],
+        "unseen": result.get("unseen"),
     }
 
 
@@ -81,6 +98,39 @@ def class_table(result: Figures) -> ReportTable:
     rows = [(text, counts[text], *(_rate(result, key, text) for key in keys)) for text in texts]
     names = [key.removeprefix("class_") for key in keys[1:]]
     return ReportTable(title, ("class", "rows", "error", *names), rows)
+
+
+def _gain(against: Figures, key: str) -> str:
+    gain, low, high = (against[f"{key}_gain{end}"] for end in ("", "_low", "_high"))
+    return "-" if None in (gain, low, high) else f"{gain:+.3g} ({low:+.3g} to {high:+.3g})"
+
+
+def _verdict(against: Figures, key: str) -> str:
+    low, high = against[f"{key}_gain_low"], against[f"{key}_gain_high"]
+    if low is None or high is None:
+        return "-"
+    return "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+
+
+def gain_tables(result: Figures) -> Iterator[ReportTable]:
+    """The gains of `--against`, overall and in each slice."""
+    if not (against := result.get("against")):
+        return
+    names = {key: name for key, name in _GAINS.items() if key in against}
+    yield ReportTable(
+        "Gains over the other model, with paired 95% intervals",
+        ("", "this model", "the other", "gain", "this model is"),
+        [
+            (name, result[key], against[key], _gain(against, key), _verdict(against, key))
+            for key, name in names.items()
+        ],
+    )
+    if "slices" in result:
+        rows = [
+            (name, *(_gain(each["against"], key) for key in names))
+            for name, each in result["slices"].items()
+        ]
+        yield ReportTable(f"Gains by {result['by']}", (result["by"], *names.values()), rows)
 
 
 def importance_table(result: Figures) -> ReportTable:
@@ -165,7 +215,7 @@ def print_evaluation(result: Figures) -> None:
     tables += [confusion_table(result)] if result["confusion"] else []
     tables += [slice_table(result)] if "slices" in result else []
     tables += [importance_table(result)] if "importance" in result else []
-    for table in [*tables, *gate_tables(result)]:
+    for table in [*tables, *gain_tables(result), *gate_tables(result)]:
         if table.rows:
             print_table(table)
 

@@ -64,12 +64,13 @@ def render(title: str, facts: Figures, cards: Iterable[Card], result: Figures, w
 
 
 def evaluation_page(result: Figures, model: FittedModel | None = None, whole: bool = True) -> str:
-    cards = list(_evaluation_cards(result))
+    cards = [Card(each.title, table=each, wide=True) for each in evaluation.gain_tables(result)]
+    cards += _evaluation_cards(result)
     if model is not None:
         cards += _model_charts(model, describe(model))
     cards += _evaluation_tables(result)
     label = f" on {result['label']}" if result["label"] else ""
-    title = f"Evaluation of {result['model']}{label}"
+    title = f"Evaluation of {result.get('model', 'stored predictions')}{label}"
     return render(title, evaluation.headline(result), cards, result, whole)
 
 
@@ -180,8 +181,9 @@ def _evaluation_tables(result: Figures) -> Iterator[Card]:
     if "slices" in result:
         yield _table_card(evaluation.slice_table(result))
     yield _table_card(evaluation.class_table(result))
-    note = "A mean's shift is in training deviations."
-    yield _table_card(evaluation.drift_table(result["drift"]), note)
+    if "drift" in result:
+        note = "A mean's shift is in training deviations."
+        yield _table_card(evaluation.drift_table(result["drift"]), note)
 
 
 def _tuning(facts: Figures) -> Iterator[Card]:

@@ -26,6 +26,8 @@ class Outcomes:
     margins: Floats | None = None  # of two classes, the positive one's score less the other's
     beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
     lists: Array | None = None  # (n, 3): whether the top and the set hold the truth; the set's size
+    paired: Floats | None = None  # (n, 4): how a second model did on the row
+    keys: Array | None = None  # a hash of each row, by which those rows are sampled
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -43,7 +45,11 @@ class Outcomes:
 
 
 def log_losses(probabilities: Floats, truth: Array) -> Floats:
-    return -np.log(of_truth(probabilities, truth).clip(_TINY, 1 - _TINY))
+    return -clipped_logs(of_truth(probabilities, truth))
+
+
+def clipped_logs(probabilities: Floats) -> Floats:
+    return np.log(probabilities.clip(_TINY, 1 - _TINY))
 
 
 def of_truth(by_class: Array, truth: Array) -> Array:

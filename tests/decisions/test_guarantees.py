@@ -73,6 +73,31 @@ def test_alerts_pass_their_limit_in_no_more_than_delta_of_the_draws(values):
     assert shares.mean() > 0.05
 
 
+@pytest.mark.parametrize("values", [25, 5000], ids=["tied", "distinct"])
+def test_recall_falls_short_in_no_more_than_delta_of_the_draws(values):
+    levels, asked = np.linspace(0, 1, values), DecideOptions(min_recall=0.85, confidence=0.9)
+    draws = np.random.default_rng(0).choice(levels, (DRAWS, 150))
+    rules = [rule_for(drawn, np.ones(150, int), asked) for drawn in draws]
+    recalls = np.array([r.decide(np.column_stack([0 * levels, levels])).mean() for r in rules])
+    assert np.mean(recalls < 0.85) <= 0.1
+    assert recalls.mean() < 0.92
+
+
+def test_min_recall_is_the_highest_threshold_that_its_bound_allows(tmp_path):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=1500)
+    X = random.normal(size=(1500, 2)) + y[:, None]
+    model = LDAClassifier().fit(X[:500], y[:500])
+    decided = model.decide(X[500:], y[500:], min_recall=0.9)
+    decided.save(tmp_path / "model")
+    caught = load(tmp_path / "model").predict(X[500:])[y[500:] == 1]
+    hits, misses = caught.sum(), len(caught) - caught.sum()
+    assert beta.ppf(0.05, hits, misses + 1) >= 0.9 > beta.ppf(0.05, hits - 1, misses + 2)
+    assert decided.result_.recall == pytest.approx(caught.mean())
+    with pytest.raises(DataError, match="needs at least 2,995 positives"):
+        model.decide(X[500:], y[500:], min_recall=0.999)
+
+
 @pytest.mark.parametrize("decimals", [1, 12], ids=["tied", "distinct"])
 @pytest.mark.parametrize("groups", [1, 3], ids=["overall", "per class"])
 def test_sets_cover_on_average(decimals, groups):

@@ -20,7 +20,7 @@ from streamclf import (
     load,
     read,
 )
-from streamclf.jobs.evaluate import tasks
+from streamclf.jobs.evaluate import sums
 from tests.jobs.judged import rows, written
 
 TWO, FOUR = ("no", "yes"), ("a", "b", "c", "d")
@@ -123,7 +123,7 @@ def test_an_abstention_is_an_error_and_costs_the_worst_mistake():
 
 
 def test_a_second_pass_refines_bunched_scores_in_every_slice(monkeypatch):
-    monkeypatch.setattr(tasks, "BINS", 64)
+    monkeypatch.setattr(sums, "BINS", 64)
     clf, table = fitted(kind=LeastSquaresClassifier), rows(9000, 1)
     shrink = np.where(np.arange(9000) % 10, 1e-9, 1)
     table = rows(9000, 1, a=np.array(table["a"]) * shrink, b=np.array(table["b"]) * shrink)

@@ -70,12 +70,13 @@ JOBS = {
         "decide lda b.parquet --threshold 0.4 -o threshold",
         "decide lda b.parquet --minimax --calibrate -o minimax",
         "decide lda b.parquet --min-precision 0.3 -o precise",
+        "decide lda b.parquet --min-recall 0.6 -o thorough",
         "decide lda gaps.parquet --max-alerts 0.2 -o few",
         "decide lda b.parquet --max-false-alarm 0.2 --coverage 0.8 -o sets",
     ],
     "evaluate": [
         "evaluate sets b.parquet --by flag --weight w --costs costs.csv --top 1 --importance "
-        "--require accuracy>0"
+        "--against lda --require accuracy>0"
     ],
     "compare": ["compare a.parquet --label y --models lda,knn"],
     "predict": ["predict knn b.parquet --require rows>0 -o out"],

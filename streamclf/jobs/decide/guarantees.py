@@ -13,6 +13,7 @@ from streamclf.decisions.thresholds import (
     AlertLimit,
     MarginThreshold,
     PrecisionFloor,
+    RecallFloor,
     Threshold,
     margins,
 )
@@ -45,13 +46,15 @@ def summarisers(model: FittedModel, asked: DecideOptions) -> dict[str, Summarise
         elif flag == "--min-precision":
             wanted[flag] = partial(_binned, _positive(model), BinGrid(_BINS))
         else:
-            wanted[flag] = partial(_highest, _positive(model), flag == "--max-alerts", BitPrefix())
+            wanted[flag] = partial(_highest, _positive(model), flag, BitPrefix())
     return wanted
 
 
-def _highest(positive: int, of_all: bool, within: BitPrefix, rows: ScoredRows) -> TopValues:
-    scores = rows.scores if of_all else rows.scores[rows.y != positive]
-    return within.summarise(margins(scores, positive))
+def _highest(positive: int, flag: str, within: BitPrefix, rows: ScoredRows) -> TopValues:
+    """Summarise the margins towards the answer that the flag limits, in the rows that it counts."""
+    limited = 1 - positive if flag == "--min-recall" else positive
+    scores = rows.scores if flag == "--max-alerts" else rows.scores[rows.y != limited]
+    return within.summarise(margins(scores, limited))
 
 
 def _binned(positive: int, grid: BinGrid, rows: ScoredRows) -> ScoreBins:
@@ -75,6 +78,8 @@ def fit_threshold(
     confidence = float(asked.confidence or DEFAULT_CONFIDENCE)
     if asked.min_precision is not None:
         return _min_precision(model, rows, float(asked.min_precision), confidence)
+    if asked.min_recall is not None:
+        return _min_recall(model, rows, float(asked.min_recall), confidence), {}
     positive, sample, flag = _positive(model), rows.first.sample, asked.guarantees[0]
     limit, of_all = float(asked.max_alerts or asked.max_false_alarm or 0), bool(asked.max_alerts)
     count = rows.rows if of_all else int(sample.class_rows[1 - positive])
@@ -105,11 +110,27 @@ def _order_statistic(
     largest, above = rows.first.summaries[flag], 0
     while isinstance(found := largest.find(place - above), order.NextPrefix):
         above += found.above
-        of_rows = partial(_highest, positive, flag == "--max-alerts", found.within)
+        of_rows = partial(_highest, positive, flag, found.within)
         largest = rows.reduce(of_rows, "Ranking", order.BYTES, every_row=True)
         if largest.counts.sum() != found.inside:
             raise DataError(CHANGED)
     return replace(found, above=above + found.above)
+
+
+def _min_recall(
+    model: FittedModel, rows: HeldOutScores, wanted: float, confidence: float
+) -> RecallFloor:
+    positive = _positive(model)
+    count = int(rows.first.sample.class_rows[positive])
+    if (rank := thresholds.rank(count, 1 - wanted, 1 - confidence)) is None:
+        raise DataError(
+            f"--min-recall {wanted:g} at confidence {confidence:g} needs at least "
+            f"{thresholds.negatives_needed(1 - wanted, 1 - confidence):,} positives (rows of class "
+            f"{model.classes.texts[positive]!r}), and the data has {count:,}. Give more data, a "
+            "lower recall or a lower --confidence."
+        )
+    found = _order_statistic(rows, "--min-recall", positive, count - rank + 1)
+    return RecallFloor(0.0 - found.value, positive, wanted, confidence, count)
 
 
 def _min_precision(

@@ -175,6 +175,11 @@ def _with_data(model: FittedModel, scan: Scan, asked: DecideOptions, log: JobLog
             "so all are missed. Loosen the rule, or use a model whose scores are better or tie "
             "less (a larger --k)."
         )
+    if asked.min_recall is not None and figures["alert_share"] == 1:
+        log.warn(
+            "Only flagging every row keeps this recall. Ask for less, or use a model whose scores "
+            "are better or tie less (a larger --k)."
+        )
     counts = dict(zip(classes.texts, rows.first.sample.class_rows, strict=True))
     record = {"rows": rows.rows, "class_counts": counts, "dropped": dict(rows.first.dropped)}
     if rows.labelled < rows.rows:

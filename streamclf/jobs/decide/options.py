@@ -9,7 +9,7 @@ from streamclf.errors import UsageError
 from streamclf.options import ByClass, Options, by_class, number, number_or_word, option, switch
 
 DEFAULT_CONFIDENCE = 0.95
-_CONFIDENT = ("--max-false-alarm", "--min-precision", "--max-alerts")
+_CONFIDENT = ("--max-false-alarm", "--min-precision", "--min-recall", "--max-alerts")
 
 
 def _check_share(example: str, flag: str, value: Any) -> None:
@@ -45,6 +45,9 @@ class DecideOptions(Options):
     min_precision: float | None = _share(
         "P", "Hold precision over P, with a guarantee (two classes; needs DATA).", "0.3 for 30%"
     )
+    min_recall: float | None = _share(
+        "R", "Hold recall over R, with a guarantee (two classes; needs DATA).", "0.9 for 90%"
+    )
     max_alerts: float | None = _share(
         "R",
         "Flag at most the share R of rows, with a guarantee (two classes; needs DATA, no labels).",
@@ -78,6 +81,7 @@ class DecideOptions(Options):
             "--minimax": self.minimax,
             "--max-false-alarm": self.max_false_alarm is not None,
             "--min-precision": self.min_precision is not None,
+            "--min-recall": self.min_recall is not None,
             "--max-alerts": self.max_alerts is not None,
             "--threshold": self.threshold is not None,
         }
@@ -108,9 +112,9 @@ class DecideOptions(Options):
             raise UsageError("--per-class applies only with --coverage. Give that too.")
         if not (self.rules or self.needing_data or self.abstain_below is not None):
             raise UsageError(
-                "Give a rule: --min-precision, --max-alerts, --max-false-alarm, --threshold, "
-                "--costs, --priors, --error-weights, --minimax, --coverage, --calibrate or "
-                "--abstain-below."
+                "Give a rule: --min-precision, --min-recall, --max-alerts, --max-false-alarm, "
+                "--threshold, --costs, --priors, --error-weights, --minimax, --coverage, "
+                "--calibrate or --abstain-below."
             )
         if len(self.rules) > 1 and self.rules != ["--costs", "--priors"]:
             raise UsageError(

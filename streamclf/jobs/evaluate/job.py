@@ -1,7 +1,8 @@
 """Runs `evaluate`: measures a model on labelled rows, overall and for each slice of `--by`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features.labels.classes import Classes, class_weights
 from streamclf.fitted.model import FittedModel
+from streamclf.jobs.evaluate import against, gains
 from streamclf.jobs.evaluate.importance import DONORS, ImportanceTask
 from streamclf.jobs.evaluate.metrics import Metrics, warnings_of
-from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
-from streamclf.jobs.evaluate.tasks import EvaluationSums, EvaluationTask
+from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing, slice_cells
+from streamclf.jobs.evaluate.sums import EvaluationSums
+from streamclf.jobs.evaluate.tasks import EvaluationTask
 from streamclf.jobs.gates import Gates
 from streamclf.learning.tasks import CHANGED
 from streamclf.options import ByClass, check_switch
@@ -28,6 +31,8 @@ from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
 from streamclf.scoring.quality import ALL_BINS, BIN_BYTES, BINS
 from streamclf.scoring.scorer import Scorer, check_top, start_scoring
 from streamclf.scoring.training_rows import fitted_rows_in
+from streamclf.sources.contract import Shard
+from streamclf.stores.redaction import redact, secrets_of_url
 from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES, OutcomeSums
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
@@ -48,6 +53,7 @@ class EvaluateOptions:
     ranks: bool = True  # whether the AUC is wanted, which may cost a second pass
     top: int | None = None
     importance: bool = False
+    against: FittedModel | None = None
 
 
 def evaluate(
@@ -57,9 +63,15 @@ def evaluate(
     check_top(asked.top, model.classes)
     check_switch("--importance", asked.importance)
     log, metrics = JobLog("evaluate"), _metrics(model, asked)
-    label, gates = model.label(asked.label), _gates(model, metrics, asked)
-    with start_scoring(model, data, execution) as runtime:
-        scan = Scan.open(data, runtime, model.as_fitted)
+    label, gates = model.label(asked.label), _gates(model, metrics, data, asked)
+    other = asked.against
+    gained = against.gain_names(model, other) if other else []
+    costliest = other if other and other.predictor.block_rows else model
+    with start_scoring(costliest, data, execution) as runtime:
+        if other:
+            scan = against.open_for_both(data, runtime, model, other)
+        else:
+            scan = Scan.open(data, runtime, model.as_fitted)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         target = Target.bind(scan, label, asked.weight, seed=model.settings.seed)
@@ -69,19 +81,47 @@ def evaluate(
         rows = {key: sums.rows for key, sums in found.outcomes.items()}
         room = runtime.budget.task_bytes
         for key, bins in ranking.refined(found.bins, rows, passes.bin_again, room, log.warn):
-            figures[key] |= _ranks(bins, with_curves=key == ALL)
+            figures[key] |= rank_figures(bins, with_curves=key == ALL)
+        if other:
+            again = partial(passes.bin_again, of_rival=True)
+            refined = ranking.refined(found.rival_bins, rows, again, room, log.warn)
+            aucs = {key: bins.auc.value for key, bins in refined}
+            for key, own in figures.items():
+                own["against"] = against.gain_figures(
+                    gained, own, found.paired.get(key), aucs.get(key)
+                )
+            figures[ALL]["against"] |= _named(other) | {"training_rows": found.rival_training_rows}
         if asked.importance:
             figures[ALL]["importance"] = passes.importance()
     named = None if label == LABEL_COLUMN else label
-    report: Json = {"model": model.settings.model, "label": named}
-    report |= figures.pop(ALL) | _about_rows(metrics.classes, found) | {"passes": passes.count}
+    report: Json = _named(model) | data_named(data) | {"label": named}
+    report |= figures.pop(ALL) | about_rows(metrics.classes, found) | {"passes": passes.count}
+    report |= {"unseen": dict(sorted(found.unseen.items())), "training_rows": found.training_rows}
     if asked.top is not None:
         report["top"] = asked.top
     if found.slicing:
         report |= {"by": asked.by, "slices": found.slicing.in_order(figures)}
-    log.warn_all([*scan.fault_warnings(), *warnings_of(model, report)])
+    has_rule = bool(np.ptp(model.kappa) > 0) or model.policy.name != "largest-score"
+    log.warn_all([*scan.fault_warnings(), *warnings_of(model.classes, has_rule, report)])
+    log.warn_all(against.rival_warnings(model, other, report) if other else ())
     log.warn_all(Drift(model, found.columns[ALL]).warnings())
     return log.result(report | gates.applied(log.result(report)))
+
+
+def _named(model: FittedModel) -> Json:
+    path = model.folder and redact(model.folder)
+    return {"model": model.settings.model, "model_path": path, "model_checksum": model.checksum}
+
+
+def data_named(data: Selection) -> Json:
+    """The data's paths, without any secrets in them, and the filter."""
+    named: Json = {"data": _paths(data), "where": data.where.text if data.where else None}
+    return named | ({"labels": _paths(data.labels.rows)} if data.labels else {})
+
+
+def _paths(data: Selection) -> list[str]:
+    paths = data.source if isinstance(data.source, tuple) else ()
+    return [redact(path, secrets_of_url(path)) for path in paths]
 
 
 def _metrics(model: FittedModel, asked: EvaluateOptions) -> Metrics:
@@ -93,7 +133,7 @@ def _metrics(model: FittedModel, asked: EvaluateOptions) -> Metrics:
     return Metrics(
         classes,
         None if asked.class_weight == "balanced" else kappa,
-        None if asked.costs is None else _costs(asked.costs, classes),
+        None if asked.costs is None else read_cost_table(asked.costs, classes),
         weighted=asked.weight is not None,
         has_probabilities=model.predictor.has_probabilities or model.policy.calibrated,
         has_top=asked.top is not None,
@@ -101,7 +141,7 @@ def _metrics(model: FittedModel, asked: EvaluateOptions) -> Metrics:
     )
 
 
-def _costs(given: Any, classes: Classes) -> Floats:
+def read_cost_table(given: Any, classes: Classes) -> Floats:
     from streamclf.sources.sheets.class_tables import read_costs
 
     if len(classes) > MAX_CONFUSION_CLASSES:
@@ -109,19 +149,58 @@ def _costs(given: Any, classes: Classes) -> Floats:
     return read_costs(given, classes)
 
 
-def _gates(model: FittedModel, metrics: Metrics, asked: EvaluateOptions) -> Gates:
+def blank_counts(data: Selection) -> Json:
+    """The counts of any evaluation, for `--require` to name."""
+    counts = ["passes", "seconds", *(("matched_rows", "unmatched_labels") if data.labels else ())]
+    return dict.fromkeys(counts, 0) | {"dropped": dict.fromkeys((NULL_LABEL, ZERO_WEIGHT), 0)}
+
+
+def _gates(model: FittedModel, metrics: Metrics, data: Selection, asked: EvaluateOptions) -> Gates:
     """Parse `--require` before any data is read, against the keys that the result will have."""
     if not asked.require:
         return Gates.parse((), {})
     sums, layout = OutcomeSums.empty(len(model.classes)), model.encoder.layout
     of_slice = metrics.figures(sums) | {"drift": Drift(model, empty_column_sums(layout)).figures()}
     del of_slice["classes"]
-    blank = of_slice | dict.fromkeys(("training_rows", "passes", "seconds"), 0)
-    blank["dropped"] = dict.fromkeys((NULL_LABEL, ZERO_WEIGHT), 0)
+    if asked.against:
+        of_slice["against"] = against.gain_figures(against.gain_names(model, asked.against), {})
+    blank = of_slice | blank_counts(data) | {"training_rows": 0}
     blank["unseen"] = {item.name: 0 for item in layout.categorical}
+    if asked.against:
+        blank["against"] = of_slice["against"] | {"training_rows": 0}
     if asked.importance:
         blank["importance"] = dict.fromkeys(layout.columns, 0)
     return Gates.parse(asked.require, blank, of_slice if asked.by is not None else None)
+
+
+def summary_bytes(
+    scan: Scan,
+    shards: Sequence[Shard],
+    classes: int,
+    slicing: Slicing | None,
+    ranked_models: int,
+    more_bytes: int = 0,
+) -> int:
+    """Return the most that one `EvaluationSums` takes. Refuse if a task cannot merge two."""
+    rows = sum(shard.rows or ALL_BINS for shard in shards)
+    size = 8 * slice_cells(classes) * (slicing.most if slicing else 1) + more_bytes
+    size += BIN_BYTES * ranked_models * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
+    if ranked_models > 1:
+        sampled = gains.SAMPLE_ROWS + (gains.ALL_SAMPLE_ROWS if slicing else 0)
+        size += gains.SAMPLE_ROW_BYTES * min(rows, sampled)
+    remedy = "Leave --by out." if slicing else ""
+    scan.runtime.budget.require(3 * size, f"Summing the figures of {classes:,} classes", remedy)
+    return size
+
+
+def same_rows(
+    first: EvaluationSums, again: EvaluationSums, keys: Iterable[SliceKey]
+) -> EvaluationSums:
+    """Return the later pass's sums, unless the rows of these slices have changed."""
+    for key in keys:
+        if key not in again.bins or again.outcomes[key].rows != first.outcomes[key].rows:
+            raise DataError(CHANGED)
+    return again
 
 
 class _Passes:
@@ -136,26 +215,27 @@ class _Passes:
         asked: EvaluateOptions,
         log: JobLog,
     ) -> None:
-        scorer, fitted_rows = Scorer.bind(model, scan, log), fitted_rows_in(scan, model, log)
-        count = len(model.classes)
-        cells = count * (count if count <= MAX_CONFUSION_CLASSES else 100)
-        slicing = None if asked.by is None else Slicing.of(scan, asked.by, cells, model)
         positive = metrics.classes.positive if asked.ranks else None
+        scorer, fitted_rows = Scorer.bind(model, scan, log), fitted_rows_in(scan, model, log)
+        rival = None
+        if asked.against:
+            rival = against.Rival.bind(asked.against, model, positive, scan, log)
+            scorer, rival = against.share_memory(scorer, rival, scan)
+        count = len(model.classes)
+        slicing = None if asked.by is None else Slicing.of(scan, asked.by, count, model)
         self._scan, self.count = scan, 0
         monitor = DriftMonitor.of(model)
         self._task = EvaluationTask(
-            scorer, monitor, target, positive, slicing, fitted_rows, asked.top
+            scorer, monitor, target, positive, slicing, fitted_rows, asked.top, rival=rival
         )
         sliced_by = slicing.columns if slicing else ()
-        self._shards = scorer.shards(scan, [*target.columns, *fitted_rows.columns, *sliced_by])
-        size = 8 * cells * (slicing.most if slicing else 1)
-        size += DONORS.most_bytes if asked.importance else 0
-        if positive is not None:
-            rows = sum(shard.rows or ALL_BINS for shard in self._shards)
-            size += BIN_BYTES * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
-        remedy = "Leave --by out." if slicing else ""
-        scan.runtime.budget.require(3 * size, f"Summing the figures of {count:,} classes", remedy)
-        self._size = size
+        columns = [*target.columns, *fitted_rows.columns, *sliced_by]
+        self._shards = (
+            rival.shards(scorer, scan, columns) if rival else scorer.shards(scan, columns)
+        )
+        more = DONORS.most_bytes if asked.importance else 0
+        ranked = 0 if positive is None else 2 if rival else 1
+        self._size = size = summary_bytes(scan, self._shards, count, slicing, ranked, more)
         task = replace(self._task, sample=DONORS if asked.importance else None)
         self.first: EvaluationSums = self._run(task, "Evaluating", size)
         if ALL not in self.first.outcomes:
@@ -168,12 +248,11 @@ class _Passes:
         # Scoring a row costs far more than its bytes suggest, so tasks are kept small.
         return self._scan.reduce(task, self._shards, title, size, shard_bytes=64 << 20)
 
-    def bin_again(self, grids: Mapping[SliceKey, BinGrid]) -> Mapping[SliceKey, ScoreBins]:
-        again = self._run(replace(self._task, grids=grids), "Refining the AUC", self._size)
-        for key in grids:
-            if key not in again.bins or again.outcomes[key].rows != self.first.outcomes[key].rows:
-                raise DataError(CHANGED)
-        return again.bins
+    def bin_again(
+        self, grids: Mapping[SliceKey, BinGrid], of_rival: bool = False
+    ) -> Mapping[SliceKey, ScoreBins]:
+        task = replace(self._task, grids=grids, bins_rival=of_rival)
+        return same_rows(self.first, self._run(task, "Refining the AUC", self._size), grids).bins
 
     def importance(self) -> dict[str, float]:
         """Return the mean rise in loss for each swapped column, with the largest first."""
@@ -197,7 +276,7 @@ def _figures(model: FittedModel, metrics: Metrics, found: EvaluationSums) -> dic
     }
 
 
-def _ranks(bins: ScoreBins, with_curves: bool) -> Json:
+def rank_figures(bins: ScoreBins, with_curves: bool) -> Json:
     figures: Json = {"auc": bins.auc.value, "average_precision": bins.average_precision.value}
     if with_curves:
         false_alarm, miss = bins.error_curve(_CURVE_POINTS)
@@ -206,13 +285,11 @@ def _ranks(bins: ScoreBins, with_curves: bool) -> Json:
     return figures
 
 
-def _about_rows(classes: Classes, found: EvaluationSums) -> Json:
+def about_rows(classes: Classes, found: EvaluationSums) -> Json:
     sums = found.outcomes[ALL]
     unknown_rows = sums.actual[len(classes) :, 0].astype(int)
     return {
         **({} if classes.positive is None else {"positive": classes.to_json()[classes.positive]}),
         "unknown_classes": dict(sorted(zip(sums.unknown_classes, unknown_rows, strict=True))),
         "dropped": dict(sorted(found.dropped.items())),
-        "unseen": dict(sorted(found.unseen.items())),
-        "training_rows": found.training_rows,
     }

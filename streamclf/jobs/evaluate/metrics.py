@@ -12,7 +12,6 @@ from streamclf.blocks.raw import ratio
 from streamclf.errors import listing
 from streamclf.features.labels.classes import Classes
 from streamclf.features.values import is_number, number_of
-from streamclf.fitted.model import FittedModel
 from streamclf.scoring.quality import ranks_well, share, wilson
 from streamclf.summaries.outcomes import CALIBRATION_EDGES, FINE_EDGES, OutcomeSums
 
@@ -164,28 +163,29 @@ def _bins(sums: Floats, edges: Floats) -> list[Json]:
     return [{key: v[b] for key, v in columns.items()} for b in range(len(rows))]
 
 
-def unknown_class_warnings(model: FittedModel, report: Mapping[str, Any]) -> Iterator[str]:
+def unknown_class_warnings(classes: Classes, report: Mapping[str, Any]) -> Iterator[str]:
     if report["unknown_classes"]:
         yield (
             f"{report['unknown_class_rows']:,} rows count as errors, because the model never saw "
             f"their class: {listing(report['unknown_classes'])}. "
-            f"Its classes are {listing(model.classes.texts)}."
+            f"Its classes are {listing(classes.texts)}."
         )
 
 
-def warnings_of(model: FittedModel, report: Json) -> Iterator[str]:
-    yield from unknown_class_warnings(model, report)
+def warnings_of(classes: Classes, has_rule: bool, report: Json) -> Iterator[str]:
+    """`has_rule` says that class weights or a decision rule may have shaped the predictions."""
+    yield from unknown_class_warnings(classes, report)
     if empty := [name for name, each in report.get("slices", {}).items() if not each["rows"]]:
         yield (
             f"No row has a label where {report['by']!r} is {listing(empty)}, so those slices' "
             "figures are null, which fails a gate. Leave such rows out with --where."
         )
-    if report["training_rows"]:
+    if report.get("training_rows"):
         yield (
             f"{report['training_rows']:,} of the {report['rows']:,} rows were training rows, so "
             "these figures flatter the model. Evaluate on other files, or with another --where."
         )
-    if verdict := _no_better_than_baseline(model, report):
+    if verdict := _no_better_than_baseline(has_rule, report):
         counts = list(report["class_counts"].values())
         if not ranks_well(report, counts, counts):
             yield f"The model is no better than the baseline: {verdict}."
@@ -202,7 +202,7 @@ def warnings_of(model: FittedModel, report: Json) -> Iterator[str]:
             )
 
 
-def _no_better_than_baseline(model: FittedModel, report: Json) -> str | None:
+def _no_better_than_baseline(has_rule: bool, report: Json) -> str | None:
     """Say how the model fails to beat a constant answer, or return None if it does beat it.
 
     Class weights and rules give up accuracy on purpose, so such a model is also judged by recall.
@@ -216,7 +216,7 @@ def _no_better_than_baseline(model: FittedModel, report: Json) -> str | None:
         return costly if cost >= baseline else None
     if report["accuracy_low"] > report["baseline_accuracy"]:
         return None
-    if np.ptp(model.kappa) > 0 or model.policy.name != "largest-score":
+    if has_rule:
         margins = [report["recall"][text] - report["recall_low"][text] for text in present]
         if sum(report["recall"][text] for text in present) - np.linalg.norm(margins) > 1:
             return None

@@ -11,10 +11,12 @@ from streamclf.arrays import Json
 from streamclf.errors import DataError, LimitError, UsageError
 from streamclf.expressions.expression import Expression
 from streamclf.features import values
+from streamclf.features.layout import Layout
 from streamclf.fitted.model import FittedModel
 from streamclf.rows.scan import Scan
 from streamclf.rows.target import as_spelt, column_or_expression
 from streamclf.scoring.derived_columns import DerivedColumns
+from streamclf.summaries.outcomes import MAX_CONFUSION_CLASSES
 
 MAX_SLICES = 1000
 _MOST_CELLS = 4_000_000  # in all the slices' confusion matrices
@@ -37,18 +39,22 @@ class Slicing:
     spellings: values.Spellings = ()  # of a hive key that keeps them
 
     @staticmethod
-    def of(scan: Scan, text: str, cells: int, model: FittedModel) -> Slicing:
-        """Bind `--by` to the data. `cells` is the size of one slice's sums, in numbers."""
+    def of(scan: Scan, text: str, classes: int, model: FittedModel | None = None) -> Slicing:
+        """Bind `--by` to the data. It may name the model's derived columns too."""
         if not isinstance(text, str):
             raise UsageError(f"--by is one column's name or an expression, not {text!r}.")
-        by = column_or_expression(text, [*scan.catalog.columns, *DerivedColumns.names(model)])
-        derived = DerivedColumns.of(model, scan.catalog, _named(by))
+        made = DerivedColumns.names(model) if model else []
+        by = column_or_expression(text, [*scan.catalog.columns, *made])
+        derived = DerivedColumns({}, Layout(()), frozenset())
+        if model:
+            derived = DerivedColumns.of(model, scan.catalog, _named(by))
         types = {n: derived.beside(scan.catalog).column(n, "--by").type for n in _named(by)}
         kind = types[by] if isinstance(by, str) else by.check(types)
         if not (values.is_discrete(kind) or pa.types.is_null(kind)):
             raise DataError(f"--by needs plain values, but {text!r} holds {kind}. Choose another.")
-        layout, budget = model.encoder.layout, scan.runtime.budget
-        size = _FIGURE_BYTES * (len(model.classes) + len(layout.steps))
+        layout, budget = model.encoder.layout if model else Layout(()), scan.runtime.budget
+        cells = slice_cells(classes)
+        size = _FIGURE_BYTES * (classes + len(layout.steps))
         size += 384 * layout.numbers + 24 * cells
         most = min(MAX_SLICES, _MOST_CELLS // cells)
         fitting = budget.task_bytes * budget.threads // size
@@ -88,6 +94,11 @@ class Slicing:
             texts.sort(key=lambda text: values.number_of(text) or 0)
         nulls = {null_name: by_text[None]} if None in by_text else {}
         return {text: by_text[text] for text in texts} | nulls
+
+
+def slice_cells(classes: int) -> int:
+    """The size of one slice's sums, in numbers."""
+    return classes * (classes if classes <= MAX_CONFUSION_CLASSES else 100)
 
 
 def _named(by: str | Expression) -> tuple[str, ...]:

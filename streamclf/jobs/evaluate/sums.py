@@ -1,0 +1,214 @@
+"""The sums of an evaluation, over all the rows and for each slice, and how a task builds them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import DataError, listing
+from streamclf.expressions.expression import counting_faults
+from streamclf.features.labels.classes import Classes
+from streamclf.features.values import factorise, texts_of
+from streamclf.jobs.evaluate.gains import ALL_SAMPLE_ROWS, SAMPLE_ROWS, PairedSums
+from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
+from streamclf.rows.scan import batches_of
+from streamclf.rows.target import NULL_LABEL, LabelledBatch, Target
+from streamclf.scoring.quality import ALL_BINS, BINS
+from streamclf.sources.contract import Batch, Shard
+from streamclf.summaries.columns import ColumnSums
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums
+from streamclf.summaries.score_bins import BinGrid, ScoreBins
+from streamclf.summaries.scores import ScoredRows
+from streamclf.summaries.table_sample import TableSample
+
+MAX_UNKNOWN_CLASSES = 1000
+_GATHERED_ROWS = 1 << 17  # outcomes are small, and cheaper to sort and slice in bulk
+S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins, PairedSums)
+
+
+@dataclass(frozen=True)
+class EvaluationSums:
+    """The mergeable summary of an evaluation. Each mapping has `ALL` and a key for each slice."""
+
+    slicing: Slicing | None
+    outcomes: Mapping[SliceKey, OutcomeSums] = field(default_factory=dict)
+    columns: Mapping[SliceKey, ColumnSums] = field(default_factory=dict)
+    bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    training_rows: int = 0
+    sample: TableSample | None = None  # of the feature columns
+    paired: Mapping[SliceKey, PairedSums] = field(default_factory=dict)  # these are for --against
+    rival_bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)
+    rival_training_rows: int = 0
+
+    def merge(self, other: EvaluationSums) -> EvaluationSums:
+        outcomes = _merged(self.outcomes, other.outcomes)
+        if ALL in outcomes:
+            check_unknown_classes(outcomes[ALL].unknown_classes)
+        if self.slicing:
+            self.slicing.check(len(outcomes) - 1)
+        most, sampled = _slice_bins(len(outcomes) - 1), _slice_sample(len(outcomes) - 1)
+        return EvaluationSums(
+            self.slicing,
+            outcomes,
+            _merged(self.columns, other.columns),
+            _slices_within(most, _merged(self.bins, other.bins)),
+            self.dropped + other.dropped,
+            self.unseen + other.unseen,
+            self.training_rows + other.training_rows,
+            self.sample.merge(other.sample) if self.sample and other.sample else other.sample,
+            _slices_within(sampled, _merged(self.paired, other.paired)),
+            _slices_within(most, _merged(self.rival_bins, other.rival_bins)),
+            self.rival_training_rows + other.rival_training_rows,
+        )
+
+
+def _merged(first: Mapping[SliceKey, S], second: Mapping[SliceKey, S]) -> dict[SliceKey, S]:
+    return {**first, **{k: first[k].merge(s) if k in first else s for k, s in second.items()}}
+
+
+def _slices_within(most: int, found: Mapping[SliceKey, Any]) -> dict[SliceKey, Any]:
+    return {key: each if key == ALL else each.within(most) for key, each in found.items()}
+
+
+def _slice_sample(slices: int) -> int:
+    return min(SAMPLE_ROWS, ALL_SAMPLE_ROWS // max(slices, 1))
+
+
+def _slice_bins(slices: int) -> int:
+    return min(BINS, ALL_BINS // max(slices, 1))
+
+
+def check_unknown_classes(unknown_classes: Sequence[str]) -> None:
+    if len(unknown_classes) > MAX_UNKNOWN_CLASSES:
+        raise DataError(
+            f"The label has over {MAX_UNKNOWN_CLASSES:,} values that are not classes of the "
+            f"model, such as {listing(unknown_classes[:3])}. Check --label."
+        )
+
+
+class SumsBuilder:
+    """Gathers the outcomes of one task's rows into an `EvaluationSums`.
+
+    With `grids`, it only bins those slices' scores again, more finely.
+    """
+
+    def __init__(
+        self,
+        classes: Classes,
+        target: Target,
+        positive: int | None,
+        slicing: Slicing | None,
+        grids: Mapping[SliceKey, BinGrid] | None,
+    ) -> None:
+        self._classes, self._target, self._positive = classes, target, positive
+        self._slicing, self._grids = slicing, grids
+        self.unknown_classes: dict[str, int] = {}
+        self._slices: dict[SliceKey, int] = {}
+        self._waiting: list[tuple[Outcomes, Array | None]] = []
+        self._evaluation = EvaluationSums(slicing)
+        self._dropped: Counter[str] = Counter()
+        self._unlabelled: set[SliceKey] = set()  # slices in which some row has no label
+
+    def labelled(self, shards: Sequence[Shard]) -> Iterator[LabelledBatch]:
+        slicing = self._slicing if self._grids is None else None
+        for batch in batches_of(shards):
+            before = self._dropped[NULL_LABEL]
+            yield from self._target.read([batch], self._dropped)
+            if slicing and self._dropped[NULL_LABEL] > before:
+                with counting_faults():  # this count is thrown away, or faults would count twice
+                    self._note_unlabelled(batch, slicing)
+
+    def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
+        """A slice with no labels at all must still be reported, or its gates would pass unseen."""
+        numbers = self._slice_numbers(batch, slicing)[self._target.labels_of(batch)[1]]
+        keys = list(self._slices)
+        self._unlabelled.update(keys[number] for number in np.unique(numbers))
+
+    def truth_and_weights(self, rows: LabelledBatch) -> tuple[Array, Floats]:
+        truth = truth_of(rows.labels, self._classes, self.unknown_classes)
+        return truth, np.ones(len(truth)) if rows.weights is None else rows.weights
+
+    def add(self, batch: Batch, outcomes: Outcomes) -> Array | None:
+        """Add the outcomes of the batch's rows. Return each row's slice, for `groups`."""
+        slices = self._slice_numbers(batch, self._slicing) if self._slicing else None
+        self._waiting.append((outcomes, slices))
+        if sum(len(outcomes) for outcomes, _ in self._waiting) >= _GATHERED_ROWS:
+            self._sum_waiting()
+        return slices
+
+    def finish(self) -> EvaluationSums:
+        if self._waiting:
+            self._sum_waiting()
+        sums = dict.fromkeys(self._unlabelled, OutcomeSums.empty(len(self._classes)))
+        return self._evaluation.merge(EvaluationSums(None, sums, dropped=self._dropped))
+
+    def _slice_numbers(self, batch: Batch, slicing: Slicing) -> Array:
+        values, indices = factorise(slicing.values_of(batch.table))
+        present = np.flatnonzero(np.bincount(indices.astype(np.intp)))
+        numbers, slices = np.zeros(len(values), np.uint16), self._slices
+        for index, text in zip(present, texts_of(values.take(present)).to_pylist(), strict=True):
+            numbers[index] = slices.setdefault((text,), len(slices))
+            slicing.check(len(slices))
+        return numbers.take(indices)
+
+    def groups(self, slices: Array | None) -> Iterator[tuple[SliceKey, Any]]:
+        """Yield `ALL` and each slice's key, with the index that selects its rows."""
+        yield ALL, slice(None)
+        if slices is None:
+            return
+        keys, counts = list(self._slices), np.bincount(slices)
+        if counts.max() == len(slices):
+            yield keys[slices[0]], slice(None)
+            return
+        order, ends = slices.argsort(kind="stable"), counts.cumsum()
+        for number in np.flatnonzero(counts):
+            yield keys[number], order[ends[number] - counts[number] : ends[number]]
+
+    def _sum_waiting(self) -> None:
+        gathered, numbers = zip(*self._waiting, strict=True)
+        joined, grids, unknown = Outcomes.join(gathered), self._grids, list(self.unknown_classes)
+        sums, bins, rival_bins, paired, self._waiting = {}, {}, {}, {}, []
+        for key, rows in self.groups(None if numbers[0] is None else np.concatenate(numbers)):
+            if grids is not None and key not in grids:
+                continue
+            outcomes, slices = joined.take(rows), 1 if key == ALL else len(self._slices)
+            sums[key] = OutcomeSums.of(outcomes, len(self._classes), unknown, fine=key == ALL)
+            ranked = ScoredRows.empty(2)
+            if outcomes.margins is not None:
+                grid = grids[key] if grids else BinGrid(_slice_bins(slices))
+                known = outcomes.truth < 2 if unknown else slice(None)
+                is_positive = outcomes.truth[known] == self._positive
+                scores, weights = outcomes.margins[known], outcomes.weights[known]
+                bins[key] = ScoreBins.of(scores, is_positive, weights, grid)
+                if outcomes.paired is not None and outcomes.keys is not None:
+                    both = np.column_stack([scores, outcomes.paired[known, 3]])
+                    rival_bins[key] = ScoreBins.of(both[:, 1], is_positive, weights, grid)
+                    ranked = ScoredRows(both, 1 * is_positive, weights, outcomes.keys[known])
+            if outcomes.paired is not None:
+                size = _slice_sample(slices)
+                paired[key] = PairedSums.of(outcomes.paired, outcomes.weights, ranked, size)
+        found = EvaluationSums(None, sums, bins=bins, rival_bins=rival_bins, paired=paired)
+        self._evaluation = self._evaluation.merge(found)
+
+
+def truth_of(labels: pa.Array, classes: Classes, unknown_classes: dict[str, int]) -> Array:
+    """Each label's class number. Unknown ones join `unknown_classes`, numbered from K up."""
+    truth = classes.encode(labels).astype(np.int64)
+    if (unknown := truth < 0).any():
+        values, indices = factorise(labels)
+        present, inverse = np.unique(indices[unknown], return_inverse=True)
+        texts = texts_of(values.take(present)).to_pylist()
+        numbers = [
+            unknown_classes.setdefault(text, len(classes) + len(unknown_classes)) for text in texts
+        ]
+        check_unknown_classes(list(unknown_classes))
+        truth[unknown] = np.take(numbers, inverse)
+    return truth
