@@ -49,6 +49,9 @@ _DATA = "Rows that were not in the fit, for the rules that need them."
 _OWN_LABEL = "A column or a condition [the model's own]."
 _KAPPA = "The class weights κ in weighted_error [the fit's]."
 _POSITIVE = "The positive one of two classes [the model's]."
+_JUDGED = "A model's folder, or predictions that `predict` wrote."
+_TRUTH = "For a model, labelled rows. For predictions, a table of labels to join by --on."
+_AGAINST = "Add the gains over this other model, on the same rows."
 _BY = "Repeat the figures for each value of a column, or of an expression such as date(ts)."
 _TOP = "Add how often the true class is among the N best."
 _IMPORTANCE = "Add the rise in loss when each column takes other rows' values."
@@ -170,8 +173,8 @@ def decide_command(
 
 
 def evaluate_command(
-    model: ModelPath,
-    data: Data,
+    model: Annotated[str, Argument(metavar="MODEL|SCORES", help=_JUDGED)],
+    data: Annotated[list[str] | None, Argument(metavar="[DATA...|LABELS]", help=_TRUTH)] = None,
     *,
     rows: LabelledRowFlags,
     label: Annotated[str | None, Option("--label", metavar="LABEL", help=_OWN_LABEL)] = None,
@@ -179,6 +182,7 @@ def evaluate_command(
     class_weight: Annotated[str | None, Option(metavar="balanced|A=1,B=4", help=_KAPPA)] = None,
     costs: Annotated[str | None, Option(metavar="FILE", help=_COSTS)] = None,
     positive: Annotated[str | None, Option(metavar="CLASS", help=_POSITIVE)] = None,
+    against: Annotated[str | None, Option(metavar="OTHER", help=_AGAINST)] = None,
     by: Annotated[str | None, Option(metavar="COL|EXPR", help=_BY)] = None,
     top: Annotated[int | None, Option(metavar="N", help=_TOP)] = None,
     importance: Annotated[bool, Option("--importance", help=_IMPORTANCE)] = False,
@@ -186,11 +190,11 @@ def evaluate_command(
     html: Html = None,
     run: RunFlags,
 ) -> None:
-    """Measure a model's errors on labelled rows."""
-    inputs = [*data, model, *rows.files, *filter(None, [costs])]
+    """Measure the errors of a model, or of stored predictions, on labelled rows."""
+    inputs = [*(data or []), model, *rows.files, *filter(None, [costs, against])]
     with running(run, inputs):
-        from streamclf.fitted.storing import load_model
-        from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
+        from streamclf.cli.evaluating import evaluate_either
+        from streamclf.jobs.evaluate.job import EvaluateOptions
         from streamclf.jobs.gates import enforce
         from streamclf.report.evaluation import print_evaluation
         from streamclf.report.pages import evaluation_page
@@ -200,8 +204,7 @@ def evaluate_command(
         asked = EvaluateOptions(
             label, weight, kappa, costs, positive, by, require or (), top=top, importance=importance
         )
-        fitted, execution = load_model(model, run.memory_limit), run.options()
-        result = evaluate(fitted, rows.select(data), asked, execution)
+        result, fitted = evaluate_either(model, data or [], against, rows, asked, run)
         write_page(partial(evaluation_page, result, fitted))
         run.finish(result, print_evaluation)
         enforce(result)

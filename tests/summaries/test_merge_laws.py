@@ -27,8 +27,9 @@ from streamclf.expressions.expression import WithFaults
 from streamclf.features.steps.recount import _Shortlist
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
+from streamclf.jobs.evaluate.gains import PairedSums
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
-from streamclf.jobs.evaluate.tasks import EvaluationSums
+from streamclf.jobs.evaluate.sums import EvaluationSums
 from streamclf.learning.sampling import WithSample
 from streamclf.learning.survey import Survey
 from streamclf.learning.tasks import CountedSummary
@@ -223,6 +224,12 @@ def evaluation_sums(rows):
     return EvaluationSums(
         Slicing("y", None, CLASSES), *sums, counted(rows), counted(rows), len(Y[rows])
     )
+
+
+@law(lambda sums: (sums.powers, sums.disagreement, sums.class_squares, by_key(sums.margins)))
+def paired_sums(rows):
+    ranked = ScoredRows(SCORES[rows, :2], Y[rows] % 2, W[rows], KEYS[rows])
+    return PairedSums.of(SCORES[rows], W[rows], ranked, 10)
 
 
 @law(lambda s: (by_key(s.sample), in_order(s.summaries["a"]), s.rows, s.dropped, s.fitted_rows))

@@ -15,6 +15,7 @@ from streamclf.decisions.thresholds import (
     AlertLimit,
     PrecisionFloor,
     ProbabilityThreshold,
+    RecallFloor,
     Threshold,
 )
 from streamclf.features.encoder import STEPS, Encoder
@@ -68,6 +69,7 @@ _POLICY: dict[str, dict[str, tuple[type, str, str]]] = {
             "",
         ),
         "min-precision": (PrecisionFloor, "threshold positive min_precision confidence rows", ""),
+        "min-recall": (RecallFloor, "threshold positive min_recall confidence positives", ""),
         "max-alerts": (AlertLimit, "threshold positive max_alerts confidence rows", ""),
         "probability": (ProbabilityThreshold, "probability positive", ""),
     },
