@@ -107,7 +107,7 @@ def _embedding(embedding: Any) -> Any:
         return _by_text(vectors_of(embedding))
     if not is_table(embedding):
         return embedding
-    from streamclf.sources.sheets.class_tables import read_embedding
+    from streamclf.sources.class_tables import read_embedding
 
     return vectors_of(read_embedding(embedding))
 

@@ -21,7 +21,7 @@ from streamclf.jobs.decide.passes import HeldOutScores
 from streamclf.options import ByClass, check_number
 from streamclf.results import JobLog
 from streamclf.rows.scan import MERGE_COPIES
-from streamclf.sources.sheets.class_tables import read_costs
+from streamclf.sources.class_tables import read_costs
 from streamclf.summaries.scores import ArraySums, ScoredRows
 
 _FEW_ROWS = 10

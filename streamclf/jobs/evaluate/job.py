@@ -142,7 +142,7 @@ def _metrics(model: FittedModel, asked: EvaluateOptions) -> Metrics:
 
 
 def read_cost_table(given: Any, classes: Classes) -> Floats:
-    from streamclf.sources.sheets.class_tables import read_costs
+    from streamclf.sources.class_tables import read_costs
 
     if len(classes) > MAX_CONFUSION_CLASSES:
         raise LimitError(f"--costs takes at most {MAX_CONFUSION_CLASSES:,} classes. Leave it out.")

@@ -1,1 +1,0 @@
-"""Reading the small tables that people type or save from a spreadsheet."""
