@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,7 +15,6 @@ from streamclf.sources.files.contract import Keys
 from streamclf.sources.files.formats import (
     CATALOG_SCHEME,
     ICEBERG_METADATA,
-    MARKS,
     PARQUET,
     TEXT,
     Format,
@@ -23,7 +23,7 @@ from streamclf.sources.files.formats import (
     format_of_folder,
     table_kind,
 )
-from streamclf.stores.file_operations import FolderCache, describe, list_files, size_of
+from streamclf.stores.file_operations import FolderCache, describe, for_each, list_files, size_of
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import fetch_range
 
@@ -78,7 +78,7 @@ def _as_table(path: str) -> ListedTable | None:
         return None
     if ICEBERG_METADATA.search(given.name) and size_of(given) is not None:
         return ListedTable("Iceberg", given)
-    kind = table_kind(given, [name for name in MARKS if refusals.has_folder(given, name)])
+    kind = table_kind(given, refusals.probe(given).folders)
     return ListedTable(kind, given) if kind in ("Delta", "Iceberg") else None
 
 
@@ -172,12 +172,12 @@ class _InputLister:
     def check_above(self, location: Location) -> None:
         """Refuse a part of a table, also where a link leads to it."""
         paths = {location.path, self.identity(location)} if location.is_local else {location.path}
+        known = self.cache.listed
         for path in paths:
-            for folder in map(location.at, _ancestors(path)):
-                if str(folder) in self.cleared:
-                    break
-                refusals.check_folder(folder, self.cache.listed.get(folder.path))
-                self.cleared.add(str(folder))
+            above = map(location.at, _ancestors(path))
+            folders = list(takewhile(lambda each: str(each) not in self.cleared, above))
+            for_each(lambda f: refusals.check_folder(f, known.get(f.path)), folders, location)
+            self.cleared.update(map(str, folders))
 
     def walk(self, folder: Location, above: frozenset[str]) -> Iterator[ListedInput]:
         if (real := folder.real_path) in above:  # a link back up the tree

@@ -4,12 +4,17 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.formats import MARKS, ZARR, table_kind
+<<<<<<< Updated upstream
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
 from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
+=======
+from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
+from streamclf.stores.file_operations import FolderContents, describe, for_each, list_files, size_of
+>>>>>>> Stashed changes
 from streamclf.stores.locations import Location
 
 _OTHER_FORMAT = re.compile(
@@ -30,10 +35,7 @@ def check_suffix(location: Location) -> None:
 
 def check_folder(folder: Location, contents: FolderContents | None) -> None:
     """Refuse a table or an unfinished output. An unlisted folder may be huge, so it is probed."""
-    files, folders = contents or (
-        {RECORD_NAME} if _exists(folder / RECORD_NAME) else set(),
-        {name for name in MARKS if has_folder(folder, name)},
-    )
+    files, folders = contents or probe(folder)
     if kind := table_kind(folder, folders):
         raise _table(folder, kind)
     if RECORD_NAME in files and not _exists(folder / SUCCESS_NAME):
@@ -41,6 +43,17 @@ def check_folder(folder: Location, contents: FolderContents | None) -> None:
             f"{folder} is an unfinished output of streamclf: it has no {SUCCESS_NAME}. "
             "Let the job that writes it finish, or run that job again."
         )
+
+
+def probe(folder: Location) -> FolderContents:
+    """The marks of a table or of our output that a folder holds, asked for all at once."""
+
+    def is_there(name: str) -> bool:
+        return has_folder(folder, name) if name in MARKS else _exists(folder / name)
+
+    names = [RECORD_NAME, *MARKS]
+    found = set(compress(names, for_each(is_there, names, folder)))
+    return FolderContents(found - MARKS.keys(), found & MARKS.keys())
 
 
 def check_parts(folder: Location, files: Collection[str]) -> None:
