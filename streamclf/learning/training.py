@@ -1,6 +1,7 @@
 """The passes that take moments and finish φ. With those of `RowPasses`, a model gets them all."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from streamclf.models.training import Facts
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.rows.scan import MERGE_COPIES
 from streamclf.rows.sketches import FileSketches, hashes_per_file
+from streamclf.stores.read_ahead import last_pass
 from streamclf.summaries.columns import ColumnMoments, ColumnProfile
 from streamclf.summaries.moments import GroupedMoments, Grouping
 from streamclf.summaries.table_sample import SampledRows
@@ -50,6 +52,8 @@ class WarmStart:
 
 class TrainingPasses(RowPasses):
     """Implements `models.training.Passes`."""
+
+    solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")  # no pass follows it
 
     def __init__(
         self,
@@ -208,7 +212,9 @@ class TrainingPasses(RowPasses):
         if (grouping := self._planned_scatter) is None:
             return
         if _key(grouping) not in self._grouped:
-            moments, old = self._moments(self._reader, grouping, grouping.nbytes), self.earlier
+            is_last = getattr(self._options, "model", None) in self.solved_by_scatter
+            with last_pass() if is_last else nullcontext():
+                moments, old = self._moments(self._reader, grouping, grouping.nbytes), self.earlier
             self.job.reserved_bytes += grouping.nbytes // self._runtime.budget.threads
             if old.summaries and "scatter" in old.summaries:
                 level_map = old.level_map if grouping.levels else np.zeros(0, np.int64)

@@ -35,7 +35,7 @@ from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
 from streamclf.scoring.list_columns import ListColumns
 from streamclf.scoring.scorer import Scorer, start_scoring
 from streamclf.sources.contract import Shard
-from streamclf.sources.files.catalog import FileCatalog
+from streamclf.stores.read_ahead import last_pass
 from streamclf.summaries.columns import ColumnSums
 
 
@@ -103,7 +103,8 @@ def predict(
                 schema.names,
                 output.writer,
             )
-            written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
+            with last_pass():
+                written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
             values |= {"partitions_replaced": 0, "model_checksum": model.checksum}
