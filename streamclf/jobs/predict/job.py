@@ -35,6 +35,7 @@ from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
 from streamclf.scoring.list_columns import ListColumns
 from streamclf.scoring.scorer import Scorer, start_scoring
 from streamclf.sources.contract import Shard
+from streamclf.sources.files.catalog import FileCatalog
 from streamclf.stores.read_ahead import last_pass
 from streamclf.summaries.columns import ColumnSums
 

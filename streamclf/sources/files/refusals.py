@@ -8,13 +8,8 @@ from itertools import compress, pairwise
 
 from streamclf.errors import DataError, listing
 from streamclf.sources.files.formats import MARKS, ZARR, table_kind
-<<<<<<< Updated upstream
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
-from streamclf.stores.file_operations import FolderContents, describe, list_files, size_of
-=======
-from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord
 from streamclf.stores.file_operations import FolderContents, describe, for_each, list_files, size_of
->>>>>>> Stashed changes
 from streamclf.stores.locations import Location
 
 _OTHER_FORMAT = re.compile(
