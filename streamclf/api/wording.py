@@ -32,6 +32,7 @@ _PHRASES = {
 }
 _RENAMED = {"label": "y", "weight": "sample_weight", "where": "Dataset.where"}
 _SWITCHES = {"embedded", "importance", "neighbors", "overwrite", "proba", "scores", "sync"}
+_SWITCHES |= {"allow_repeats"}
 
 
 def python_errors(function: Callable[P, T]) -> Callable[P, T]:

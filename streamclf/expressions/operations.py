@@ -4,6 +4,8 @@ Integers stay exact, in int64, and other numbers are float64. A result's type fo
 operands' types alone, and a result that it cannot hold is null.
 """
 
+import hashlib
+import unicodedata
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial, reduce
@@ -186,6 +188,18 @@ def _lower_with_final_sigma(array: pa.Array) -> Computed:
     return _lower(array)
 
 
+def text_digest(text: str) -> str:
+    return hashlib.sha256(unicodedata.normalize("NFC", text).encode()).hexdigest()[:24]
+
+
+def _digest(array: pa.Array) -> Computed:
+    if not (array.type in (pa.string(), pa.large_string(), pa.null()) or _is_whole(array.type)):
+        raise Mismatch("digest takes text or integers.")
+    encoded = array.cast(pa.large_string()).dictionary_encode()
+    digests = pa.array(map(text_digest, encoded.dictionary.to_pylist()), pa.large_string())
+    return Computed(digests.take(encoded.indices))
+
+
 def _timestamp(read: Reader, array: pa.Array) -> Computed:
     """The values as zoned timestamps. Those without a zone are taken to be in UTC."""
     if is_zoned(array.type):
@@ -248,6 +262,7 @@ FUNCTIONS: dict[str, Callable[..., Computed]] = {
     "coalesce": partial(_pick, pc.coalesce, False),
     "length": _length,
     "lower": _lower_with_final_sigma,
+    "digest": _digest,
     "date": partial(_date, _read_or_refuse),
     "timestamp": partial(_timestamp, _read_or_refuse),
     "try_date": partial(_date, read_time),

@@ -126,6 +126,7 @@ class FittedRowFinder:
 
     # By file number: the first row, the end row and the filter of each range that the fit read.
     ranges: Mapping[int, Sequence[tuple[int, int, Expression | None]]]
+    copied_rows: int = 0  # an estimate of the training rows that are outside those ranges
 
     @staticmethod
     def find(

@@ -25,6 +25,7 @@ def update(
     provisional: bool = False,
     sync: bool = False,
     drop_rule: bool = False,
+    allow_repeats: bool = False,
 ) -> tuple[FittedModel, Result]:
     """With `sync`, the model also forgets every row that is not among the data's."""
     log = JobLog("update")
@@ -33,6 +34,8 @@ def update(
             f"A {old.settings.model} model cannot be updated, since "
             f"{old.predictor.why_no_update}. Fit it again on all the data, as --sync does."
         )
+    if sync and allow_repeats:
+        raise UsageError("--sync takes exactly the given rows, so leave --allow-repeats out.")
     if not drop_rule:
         _refuse_to_drop_rule(old, same_classes=True)
     # Other updates also work on the model's earlier rows, so few new ones do not make them small.
@@ -41,7 +44,7 @@ def update(
         if sync:
             scan = Scan.open(rows_to_hold(old, data, log), runtime, old.as_fitted)
         else:
-            scan = new_rows(old, data, runtime, log)
+            scan = new_rows(old, data, runtime, log, allow_repeats)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         options = [old.checksum, drop_rule]

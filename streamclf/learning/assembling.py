@@ -37,6 +37,7 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
         profile=profile,
         summaries={name: write_summary(value) for name, value in summaries.items()},
         files=provenance.record(scan, rows.survey.files, columns, file_rows, sketches),
+        memory_rows=sketches.get(-1),
         columns=columns,
         text_columns=[name for name in read if is_string(scan.catalog.columns[name].type)],
         where=scan.where.canonical if scan.where else None,

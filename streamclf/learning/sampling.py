@@ -77,7 +77,7 @@ def _sampling(
 
     def tap(rows: LabelledBatch) -> None:
         nonlocal sample, sketches
-        sketches = sketches and sketches.with_rows(rows.batch)
+        sketches = sketches and sketches.with_rows(rows.batch, rows.labels)
         keys = sample_keys(rows.batch, reader.target.seed)
         sample = sample.with_rows(rows.batch.table, keys, rows.weights)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
@@ -19,11 +20,12 @@ from streamclf.features.steps.hashing_kernels import hash_texts
 from streamclf.rows.label_kernels import find_keys
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import Batch, Shard
+from streamclf.stores import read_ahead
 
 KeyKind = Literal["text", "whole number", "time"]
 # A text is compared by a hash of 128 bits, so that a long key takes no more memory.
 _TEXT_SEEDS = (0x243F6A8885A308D3, 0x13198A2E03707344)
-_ROWS_COMPARED = 1 << 16
+_ROWS_AT_ONCE = 1 << 16
 
 
 class LabelIndex:
@@ -46,17 +48,16 @@ class LabelIndex:
 
     @property
     def key_bytes(self) -> int:
-        return 8 * self._width * self.most_rows + self._row_type.itemsize * self._slot_count
+        numbers = self._row_type.itemsize * (self._slot_count + self.most_rows)
+        return 8 * self._width * self.most_rows + numbers
 
     def find(self, batch: Batch) -> Array:
-        """The table's first row with the key of each row of the batch, or -1."""
+        """One of the table's rows with the key of each row of the batch, or -1."""
         self.load_keys()
-        wanted, rows = self._words(batch)
-        find_keys(self._keys, self._slots, wanted, -1, rows)
-        return rows
+        return self._rows_of(*self._words(batch))
 
     def with_repeats(self, is_found: Array) -> Array:
-        """Extend a mask of first rows, in place, to the later rows that have the same keys."""
+        """Extend a mask of the rows that `find` gives, in place, to the others that have the same keys."""
         is_found[self._repeats] = is_found[self._firsts]
         return is_found
 
@@ -78,18 +79,39 @@ class LabelIndex:
         with self._lock:
             if self._rows is not None:
                 return self._rows
-            self._keys = np.empty((self.most_rows, self._width), np.uint64)
-            self._slots = np.full(self._slot_count, -1, self._row_type)
-            start, pairs = 0, [np.zeros((2, 0), self._row_type)]
+            keys = np.empty((self.most_rows, self._width), np.uint64)
+            firsts, end = np.empty(self.most_rows, self._row_type), 0
             for batch in _batches(self._shards):
-                words, firsts = self._words(batch)
-                self._keys[start : start + len(batch)] = words
-                find_keys(self._keys, self._slots, words, start, firsts)
-                own = np.arange(start, start := start + len(batch), dtype=self._row_type)
-                pairs.append(np.stack([own, firsts])[:, (firsts >= 0) & (firsts != own)])
-            self._repeats, self._firsts = np.hstack(pairs)
-            self._rows = start
-            return start
+                own = slice(end, end := end + len(batch))
+                keys[own], firsts[own] = self._words(batch)
+            self._build(keys[:end], firsts[:end])
+            self._rows = end
+            return end
+
+    def _build(self, keys: Array, firsts: Array) -> None:
+        """Fill the slots. Integers in a narrow range are their own slots, which is far quicker."""
+        self._keys, self._slots = keys, np.full(self._slot_count, -1, self._row_type)
+        is_narrow = self._width == 1 and len(keys) and np.ptp(keys) < self._slot_count
+        self._least = keys.min() if is_narrow else None
+        pairs = [np.zeros((2, 0), self._row_type)]
+        for start in range(0, len(keys) if is_narrow else 0, _ROWS_AT_ONCE):
+            own = start + np.flatnonzero(firsts[start : start + _ROWS_AT_ONCE] >= 0)
+            self._slots[keys[own, 0] - self._least] = own
+        for start in range(0, len(keys), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            rows = self._rows_of(keys[part], firsts[part], start)
+            own = np.arange(start, start + len(rows), dtype=self._row_type)
+            pairs.append(np.stack([own, rows])[:, (rows >= 0) & (rows != own)])
+        self._repeats, self._firsts = np.hstack(pairs)
+
+    def _rows_of(self, wanted: Array, rows: Array, first_row: int = -1) -> Array:
+        """The arguments are those of `find_keys`."""
+        if self._least is None:
+            find_keys(self._keys, self._slots, wanted, first_row, rows)
+            return rows
+        places = wanted[:, 0] - self._least
+        found = self._slots.take(places.view(np.int64), mode="clip")
+        return np.where((places < self._slot_count) & (rows >= 0), found, -1)
 
     def _words(self, batch: Batch) -> tuple[Array, Array]:
         """The (n, width) words of the batch's keys, and -1 for each row with a null key, else 0."""
@@ -109,8 +131,8 @@ class LabelIndex:
         return np.column_stack(words).view(np.uint64), rows
 
     def _refuse_conflicts(self, name: str, column: pa.Array) -> None:
-        for start in range(0, len(self._repeats), _ROWS_COMPARED):
-            rows = [each[start : start + _ROWS_COMPARED] for each in (self._firsts, self._repeats)]
+        for start in range(0, len(self._repeats), _ROWS_AT_ONCE):
+            rows = [each[start : start + _ROWS_AT_ONCE] for each in (self._firsts, self._repeats)]
             first, later = (values.decoded(column.take(each)) for each in rows)
             both_missing = pc.and_(*(each.is_null(nan_is_null=True) for each in (first, later)))
             agree = pc.or_kleene(both_missing, pc.equal(first, later)).fill_null(False)
@@ -124,7 +146,7 @@ class LabelIndex:
 
     def _describe(self, row: int) -> tuple[str, str]:
         """The key of one of the table's rows and its place, as text for a message."""
-        for batch in _batches(self._shards):
+        for batch in (each for shard in self._shards for each in shard.batches()):
             if row < len(batch):
                 break
             row -= len(batch)
@@ -144,10 +166,12 @@ def _in_this_process(name: str, *arguments: Any) -> LabelIndex:
 
 
 def _batches(shards: Sequence[Shard]) -> Iterator[Batch]:
-    for shard in shards:
-        for batch in shard.batches():
-            yield batch
-            checkpoint(0)
+    """The table's batches, which do not count towards the task's progress."""
+    with read_ahead.for_task(shards, partial(checkpoint, 0)):
+        for shard in shards:
+            for batch in shard.batches():
+                yield batch
+                checkpoint(0)
 
 
 def _text_words(keys: pa.Array) -> list[Array]:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from streamclf.rows.label_index import KeyKind, LabelIndex
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of, digest
 from streamclf.rows.selection import Selection
 from streamclf.sources.contract import LABELS_STAMP, Batch, Catalog, Column, Request, Shard
+from streamclf.stores.read_ahead import Read, RemoteShard
 
 PREFIX = "labels."  # of the table's columns whose names the data has too
 _SMALLER = "Give --labels only the files that these rows need."
@@ -158,6 +160,13 @@ class _LabelledShard:
     @property
     def rows(self) -> int | None:
         return self.shard.rows
+
+    @property
+    def read_ahead_bytes(self) -> int:
+        return getattr(self.shard, "read_ahead_bytes", 0)
+
+    def reads(self) -> Iterator[Read]:
+        return cast(RemoteShard, self.shard).reads()
 
     def batches(self) -> Iterator[Batch]:
         whole = {name: self.index.column(*source) for name, source in self.joined.items()}

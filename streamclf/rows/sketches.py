@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ from streamclf.sources.contract import Batch
 
 MODEL_HASHES = 8192  # shared among a model's files
 _LEAST_FILE_HASHES = 8
+ROWS, CHECKSUM, LABEL_CHECKSUM = range(3)  # the places in `RowSketch.sums`
+_NUMBER_TEXT = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
+_BOOLEAN_TEXTS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE"], values.TEXT)
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _NULL = np.float32(np.nan).view(np.uint32)
 
@@ -33,48 +37,63 @@ class RowSketch:
 
     hashes: Array  # ascending
     counts: Array  # of the rows that have each hash
-    checksum: int = 0  # of all the rows, with their labels and weights
+    labels: Array  # the least hash of those rows' labels
+    # Three sums over all the rows, modulo 2⁶⁴: their count, a checksum of their features with their
+    # labels and weights, and a checksum of their numbers in the file with their labels and weights.
+    sums: Array = field(default_factory=lambda: np.zeros(3, np.uint64))
 
     @staticmethod
-    def of(hashes: Array, size: int, checksum: int = 0) -> RowSketch:
+    def of(hashes: Array, labels: Array, size: int) -> RowSketch:
         # Hashes are uniform, so sorting the few below this bound usually suffices.
         bound = min(2**64 * (size * 9 // 8 + 32) // max(len(hashes), 1), 2**64 - 1)
-        lowest, counts = np.unique(hashes[hashes <= np.uint64(bound)], return_counts=True)
-        if len(lowest) < size:
-            lowest, counts = np.unique(hashes, return_counts=True)
-        return RowSketch(lowest, counts, checksum).trimmed(size)
+        for low in (hashes <= np.uint64(bound), slice(None)):
+            ones = np.ones(len(hashes[low]), np.int64)
+            sketch = RowSketch.union([RowSketch(hashes[low], ones, labels[low])], "quicksort")
+            if len(sketch.hashes) >= size or len(ones) == len(hashes):
+                break
+        return sketch.trimmed(size)
 
     @staticmethod
-    def union(sketches: Sequence[RowSketch]) -> RowSketch:
-        every = np.concatenate([each.hashes for each in sketches])
-        order = every.argsort(kind="stable")  # which merges sorted runs in linear time
-        every, counts = every[order], np.concatenate([each.counts for each in sketches])[order]
+    def union(sketches: Sequence[RowSketch], sort: Any = "stable") -> RowSketch:
+        """The stable sort merges sorted runs in linear time."""
+        hashes, counts, labels, sums = zip(*(vars(each).values() for each in sketches), strict=True)
+        order = (every := np.concatenate(hashes)).argsort(kind=sort)
+        every = every[order]
         firsts = np.flatnonzero(np.append(len(every) > 0, every[1:] != every[:-1]))
-        checksum = sum(each.checksum for each in sketches) % 2**64
-        return RowSketch(every[firsts], np.add.reduceat(counts, firsts), checksum)
+        return RowSketch(
+            every[firsts],
+            np.add.reduceat(np.concatenate(counts)[order], firsts),
+            np.minimum.reduceat(np.concatenate(labels)[order], firsts),
+            np.sum(sums, axis=0),
+        )
 
     def trimmed(self, size: int) -> RowSketch:
-        return RowSketch(self.hashes[:size].copy(), self.counts[:size].copy(), self.checksum)
+        hashes, counts, labels = (a[:size].copy() for a in (self.hashes, self.counts, self.labels))
+        return RowSketch(hashes, counts, labels, self.sums)
 
 
 @dataclass(frozen=True)
 class FileSketches:
-    """A sketch for each file, by its number in the catalog."""
+    """A sketch for each file, by its number in the catalog. Rows that are in no file have -1."""
 
     features: tuple[str, ...]
     targets: tuple[str, ...]
     size: int
     by_file: Mapping[int, RowSketch] = field(default_factory=dict)
 
-    def with_rows(self, batch: Batch) -> FileSketches:
-        if batch.runs[0].file < 0:
-            return self
-        hashes = row_hashes(batch.table, self.features)
-        whole, found, end = row_hashes(batch.table, self.targets, hashes), {}, 0
+    def with_rows(self, batch: Batch, labels: pa.Array) -> FileSketches:
+        hashes, codes = row_hashes(batch.table, self.features), label_hashes(labels)
+        targets = row_hashes(batch.table, self.targets)
+        checks = (
+            hashes * (targets | np.uint64(1)),
+            scramble(batch.row_numbers().view("u8") + targets, 0),
+        )
+        found, end = {}, 0
         for file, count in batch.rows_by_file().items():
             own, end = slice(end, end + count), end + count
             if count:
-                found[file] = RowSketch.of(hashes[own], self.size, int(whole[own].sum()))
+                sums = np.array([count, *(each[own].sum() for each in checks)], np.uint64)
+                found[file] = replace(RowSketch.of(hashes[own], codes[own], self.size), sums=sums)
         return self.merge(replace(self, by_file=found))
 
     def merge(self, other: FileSketches) -> FileSketches:
@@ -85,13 +104,20 @@ class FileSketches:
         return replace(self, by_file={**self.by_file, **other.by_file, **shared})
 
 
-def row_hashes(table: pa.RecordBatch, columns: Sequence[str], start: Array | None = None) -> Array:
-    """64 bits for each row. A rewrite that changes a column's width or encoding keeps them."""
-    hashes = np.zeros(len(table), np.uint64) if start is None else start.copy()
+def row_hashes(table: pa.RecordBatch, columns: Sequence[str]) -> Array:
+    """64 bits for each row. Rewrites keep them, as far as the model reads the same values.
+
+    So a number may change its width or become text, and a time may lose its fraction of a second.
+    """
+    hashes = np.zeros(len(table), np.uint64)
     for name in columns:
         hashes += _codes(table.column(name))
         hashes *= _FACTOR
     return scramble(hashes, 0)
+
+
+def label_hashes(labels: pa.Array) -> Array:
+    return _codes(labels).astype(np.uint32)
 
 
 def _codes(array: pa.Array) -> Array:
@@ -107,7 +133,7 @@ def _codes(array: pa.Array) -> Array:
             narrow += 0  # This makes -0.0 into 0.0.
         return narrow.view(np.uint32)
     if values.is_moment(kind):
-        unit = pa.timestamp("us", getattr(kind, "tz", None))
+        unit = pa.timestamp("s", getattr(kind, "tz", None))
         moments = values.decoded(array).cast(unit, safe=False).cast(pa.int64())
         return moments.fill_null(int(_NULL)).to_numpy().view(np.uint64)
     if pa.types.is_struct(kind):
@@ -135,9 +161,14 @@ def _list_codes(array: pa.Array) -> Array:
 def _text_codes(array: pa.Array) -> Array:
     from streamclf.features.steps.hashing_kernels import hash_texts
 
-    is_encoded = pa.types.is_dictionary(array.type)
-    texts, indices = values.factorise(array) if is_encoded else (array, None)
+    texts, indices = values.factorise(array)
     texts = texts if values.is_bytes(texts.type) else texts.cast(values.TEXT)
     codes = np.empty(len(texts), np.int32)
     hash_texts(*bytes_of(texts.cast(pa.large_binary()).fill_null(b"")), 1, 1 << 31, codes)
-    return (codes if indices is None else codes.take(indices)).view(np.uint32)
+    codes = codes.view(np.uint32)
+    if texts.type == values.TEXT:
+        is_number = pc.match_substring_regex(texts, _NUMBER_TEXT).fill_null(False)
+        codes[np.asarray(is_number)] = _codes(texts.filter(is_number).cast(pa.float64()))
+        places = pc.index_in(texts, _BOOLEAN_TEXTS)
+        codes[np.asarray(places.is_valid())] = _codes(pc.bit_wise_and(places.drop_null(), 1))
+    return codes.take(indices)

@@ -1,6 +1,8 @@
 """A model knows its rows wherever they are written, and holds none of them."""
 
+import copy
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -88,12 +90,93 @@ def test_rows_that_repeat_by_chance_are_new(values, tmp_path):
     assert model.update(new).result_.rows == 2800
 
 
-def test_rows_beside_their_original_are_more_data(tmp_path):
+def test_rows_beside_their_original_count_again_only_on_request(tmp_path):
     model = fitted(tmp_path)
-    again = write(tmp_path / "data/2.parquet", draw(0), compression="zstd")
-    with pytest.raises(DataError, match="give those files too"):
-        model.update(again)
-    assert model.update(again.parent).result_.rows == 1200
+    again = write(tmp_path / "data/2.parquet", draw(0), draw(1))
+    for data in (again, again.parent):
+        with pytest.raises(DataError, match="allow_repeats=True"):
+            model.update(data)
+    assert model.update(again.parent, allow_repeats=True).result_.rows == 1600
+    assert model.update(again.parent).result_.new_rows == 0
+
+
+def test_a_model_knows_rows_that_were_in_memory(tmp_path):
+    s.LDAClassifier().fit(draw(0), "y").partial_fit(draw(1), "y").save(tmp_path / "model")
+    model = s.load(tmp_path / "model")
+    for seed in (0, 1):
+        path = write(tmp_path / "a.parquet", mixed := draw(seed)[1:], draw(2, 20))
+        for data in (mixed, path):
+            with pytest.raises(DataError, match="in the fit"):
+                model.decide(data, max_false_alarm=0.2)
+            assert model.evaluate(data).training_rows == 399
+        with pytest.raises(DataError, match="count twice"):
+            model.update(path)
+    assert model.evaluate(draw(2)).training_rows == 0
+    assert model.partial_fit(draw(0), "y").result_.rows == 1200
+
+
+def test_alike_rows_that_may_have_moved_are_refused(tmp_path):
+    model = fitted(tmp_path, 3)
+    path = write(tmp_path / "new/a.parquet", draw(0, values=3), draw(1, values=3), draw(2, 99, 3))
+    shutil.rmtree(tmp_path / "data")
+    with pytest.raises(DataError, match="count twice"):
+        model.update(path)
+    with pytest.raises(DataError, match="fewer than"):
+        model.decide(path, max_false_alarm=0.2)
+    model.decide(write(tmp_path / "few/a.parquet", draw(3, 700, 3)), max_false_alarm=0.2)
+
+
+def test_rows_are_known_in_other_types(tmp_path):
+    times = pa.array(np.random.default_rng(0).integers(0, 10**15, 400), pa.timestamp("us"))
+    own = {"at": times, "code": pa.array(np.arange(400) % 5), "flag": draw(1)["y"]}
+    table = pa.table(dict(zip(draw(0).column_names, draw(0).columns, strict=True)) | own)
+    model = s.LDAClassifier(categorical="code,flag").fit(write(tmp_path / "a/0", table), "y")
+    types = [*table.schema.types[:3], pa.timestamp("ms"), pa.string(), pa.string()]
+    rewritten = table.cast(pa.schema(zip(table.column_names, types, strict=True)), safe=False)
+    with pytest.raises(DataError, match="count twice"):
+        model.update(write(tmp_path / "b/0", rewritten))
+
+
+@pytest.mark.parametrize(("rows", "values"), [(400, None), (30_000, None), (400, 3)])
+def test_rewritten_rows_are_counted_as_training_rows(rows, values, tmp_path):
+    path = write(tmp_path / "data/0.parquet", draw(0, rows, values))
+    model = s.LDAClassifier().fit(path, "y")
+    path.unlink()
+    path = write(tmp_path / "data/1.parquet", draw(1, 100, values), draw(0, rows, values))
+    assert model.evaluate(path).training_rows == rows
+    with pytest.warns(UserWarning, match="were in the fit"):
+        model.decide(path, calibrate=True)
+
+
+def test_the_same_features_with_new_labels_are_new_rows(tmp_path):
+    model = s.LDAClassifier().fit(old := write(tmp_path / "day=1/a", draw(0)), "y")
+    old.unlink()
+    later = draw(0).set_column(2, "y", draw(1)["y"])
+    for path in (write(tmp_path / "day=2/a", later), write(tmp_path / "b", later[:50], draw(2))):
+        assert model.evaluate(path).training_rows == 0
+        assert copy.deepcopy(model).update(path).result_.rows == 400 + pq.read_table(path).num_rows
+    for path in (write(tmp_path / "day=3/a", draw(0)), write(tmp_path / "c", later, draw(0)[:99])):
+        with pytest.raises(DataError, match="count twice"):
+            model.update(path)
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["email != 'u77@x.org'", "x < 9 and lower(email) not in ['u77@x.org']", "id != 9900077"],
+)
+def test_a_filter_that_erases_a_value_does_not_store_it(where, tmp_path):
+    def people(seed):
+        table = draw(seed).append_column("email", [[f"u{n}@x.org" for n in range(400)]])
+        return table.append_column("id", [9900000 + np.arange(400)])
+
+    model = s.LDAClassifier(features="x").fit(write(tmp_path / "data/0", people(0)), "y")
+    data = s.read(tmp_path / "data")
+    model.update(data.where(where), sync=True).save(tmp_path / "model")
+    assert not re.search(rb"u77@|9900077", stored_bytes(tmp_path / "model"))
+    for seed, later in enumerate([data.where(where), data], 1):
+        write(tmp_path / f"data/{seed}", people(seed))
+        assert model.update(later).result_.rows == 399 * (seed + 1)
+    assert model.evaluate(data).training_rows == 399 * 3
 
 
 def test_an_edit_that_keeps_the_footer_and_the_time_is_seen(tmp_path):

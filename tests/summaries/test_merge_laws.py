@@ -8,9 +8,10 @@ import ast
 import copy
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +26,13 @@ from streamclf.blocks.raw import RawBlock
 from streamclf.blocks.sparse import Sparse
 from streamclf.expressions.expression import WithFaults
 from streamclf.features.steps.recount import _Shortlist
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.jobs.compare.tasks import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.jobs.evaluate.gains import PairedSums
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
 from streamclf.jobs.evaluate.sums import EvaluationSums
+from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.sampling import WithSample
 from streamclf.learning.survey import Survey
 from streamclf.learning.tasks import CountedSummary
@@ -43,10 +46,16 @@ from streamclf.models.network.shuffling import HoldoutRows
 from streamclf.models.sample import _sample
 from streamclf.models.tree.bins import BINS, ValueSample
 from streamclf.models.tree.growing import NodeSummaries
+from streamclf.rows.labels import MatchedKeys
+from streamclf.rows.sketches import FileSketches
+from streamclf.rows.target import Target
+from streamclf.scoring.row_matches import _count_matches
+from streamclf.sources.contract import Batch, RowOrigin
 from streamclf.summaries.columns import ColumnMoments, ColumnSums, SlotMoments
 from streamclf.summaries.moments import Grouping, MomentsBuilder
 from streamclf.summaries.order import BitPrefix
 from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
+from streamclf.summaries.quantiles import Quantiles
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
 from streamclf.summaries.table_sample import TableSample
@@ -310,6 +319,53 @@ def shortlist(rows):
 @law()
 def largest_move(rows):
     return _LargestMove(W[rows].max())
+
+
+def sketched(rows):
+    """Of two files, with rows that repeat."""
+    table = pa.record_batch({"x": SCORES[:, 0], "y": Y})
+    runs = (RowOrigin(0, "a", 0, 0, 50), RowOrigin(1, "b", 0, 0, ROWS - 50))
+    return Batch(table, runs).filter(np.isin(INDEX, INDEX[rows]))
+
+
+@law()
+def file_sketches(rows):
+    return FileSketches(("x",), ("y",), 12).with_rows(sketched(rows), pa.array(Y[rows]))
+
+
+@law()
+def matches(rows):
+    wanted, target = file_sketches(WHOLE).by_file[0], Target("y", pa.int32())
+    shard = SimpleNamespace(batches=lambda: [sketched(rows)])
+    pairs = np.sort(wanted.hashes + wanted.labels)
+    return _count_matches(["x"], target, wanted.hashes, pairs, [shard])
+
+
+@law()
+def matched_keys(rows):
+    return MatchedKeys(
+        len(Y[rows]), Y[rows].sum(), ROWS, np.packbits(np.isin(INDEX, KEYS[rows] % 90))
+    )
+
+
+def totals(sketch):
+    """Runs depend on the cut, but the weight and the weighted sum of each number do not."""
+    return sketch.weights.sum(axis=0), (sketch.weights * sketch.means).sum(axis=0), sketch.squares
+
+
+@law(totals)
+def quantiles(rows):
+    return Quantiles.of(NUMBERS[:, rows].T, W[rows])
+
+
+@law(lambda b: (totals(b.quantiles), totals(b.unweighted_quantiles), b.unweighted, b.slot_usage))
+def baseline(rows):
+    count, codes = len(Y[rows]), CODES[:, rows]
+    profile = UnweightedProfile.of(SCORES[rows], codes, LEVELS, np.zeros((3, 9)), count)
+    seen = np.packbits(np.isin(INDEX, KEYS[rows] % 90))
+    usage = SlotUsage(seen, W[rows] @ SCORES[rows], W[rows] @ W[rows])
+    unweighted = Quantiles.of(SCORES[rows], np.ones(count))
+    return Baseline(quantiles(rows), unweighted, replace(profile, cells=np.zeros((0, 10))), usage)
 
 
 def leaves(value, path=""):

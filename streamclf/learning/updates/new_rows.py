@@ -1,24 +1,33 @@
 """Finds the rows that an update must read, and refuses any that the model would count twice."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from posixpath import basename
+from typing import Any
 
 from streamclf.errors import DataError, listing
 from streamclf.expressions.expression import parse
 from streamclf.fitted.model import FittedModel
-from streamclf.fitted.provenance import FittedFile, in_other_partitions, recognise
+from streamclf.fitted.provenance import FittedFile, recognise
+from streamclf.learning.updates.erasure import without_excluded_values
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
 from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
-from streamclf.scoring.training_rows import edited_files, missing_files, repeats_in
-from streamclf.sources.contract import InputFile, Shard, Snapshot
+from streamclf.scoring.training_rows import (
+    IN_MEMORY,
+    Repeat,
+    edited_files,
+    missing_files,
+    repeats_in,
+)
+from streamclf.sources.contract import LABELS_STAMP, InputFile, Shard, Snapshot
 from streamclf.sources.memory import MemoryCatalog
 
 _REFIT = "Give --sync, with all the data that the model should hold, or fit it afresh."
+_ALLOW = "If they are new observations, give --allow-repeats."
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
@@ -28,7 +37,9 @@ def under_last_filter(old: FittedModel, data: Selection) -> Selection:
     return replace(data, where=parse(old.where))
 
 
-def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -> Scan:
+def new_rows(
+    old: FittedModel, data: Selection, runtime: Runtime, log: JobLog, allow_repeats: bool
+) -> Scan:
     """The rows that the model has not taken in, by default under its last filter."""
     if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
@@ -36,6 +47,10 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
     scan = Scan.open(under_last_filter(old, data), runtime, old.as_fitted)
     if not scan.arguments:
         return scan
+    if scan.where and (hidden := without_excluded_values(scan.where, scan.catalog)).canonical in {
+        f.where for f in old.files
+    }:
+        scan = scan.over([FilteredFiles(hidden)])
     where, files = scan.where, scan.catalog.files
     text = where.canonical if where else None
     if data.arrays:
@@ -46,8 +61,7 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
             raise DataError(f"Rows of {listing(unsketched, 3)} may count twice. {_REFIT}")
     else:
         known, again = _recognised(old, scan), set()
-        if edited := [files[index].path for index in sorted(edited_files(old, scan, known))]:
-            raise _changed(edited)
+        _refuse_edits(old, scan, known)
     present = {file.path for file in files}
     first_rows, refiltered, copies = {}, {}, []
     for index, file in enumerate(files):
@@ -73,14 +87,10 @@ def new_rows(old: FittedModel, data: Selection, runtime: Runtime, log: JobLog) -
         _check_log(table, [f for f in old.files if f.path not in accounted], own, log)
     new = scan.over([FilteredFiles(where, first_rows)])
     accounted |= present - again
-    # Rows that repeat a file which is also given count as new rows, as they do in `fit`.
-    live = {(table.id, file.location.name) for table in scan.catalog.tables for file in table.files}
-    absent = [
-        entry
-        for entry in old.files
-        if entry.path not in accounted and (entry.table, basename(entry.path)) not in live
-    ]
-    _refuse_repeats(old, new, absent, again)
+    if scan.catalog.label_columns and files:
+        _refuse_changed_labels(old, scan, [e for e in old.files if e.path not in accounted])
+    if not allow_repeats:
+        _refuse_repeats(old, new, accounted, again)
     return new
 
 
@@ -117,31 +127,67 @@ def _check_log(
 
 
 def _refuse_repeats(
-    old: FittedModel, new: Scan, absent: Sequence[FittedFile], again: Collection[str]
+    old: FittedModel, new: Scan, accounted: Collection[str], again: Collection[str]
 ) -> None:
-    """New files must not hold the rows of the `absent` ones, or of those that are given `again`."""
-    repeats = repeats_in(old, new, absent)
-    paths = [new.catalog.files[index].path for index in new.segments[0].first_rows or ()]
-    # Another partition may well repeat some rows, as one day's snapshot does another's.
-    near = {f for f in repeats.found if not all(in_other_partitions(f, path) for path in paths)}
-    suspects = near.union(repeats.mostly)
-    moved = missing_files([entry for entry in absent if entry.path in suspects], new)
-    if moved := [*moved, *sorted(near.intersection(again))]:
+    """Refuse new files that hold the model's rows. The `accounted` files are known to exist."""
+    # A table's log shows that rows beside a file which it still lists were appended.
+    live = {(table.id, file.location.name) for table in new.catalog.tables for file in table.files}
+    entries = [entry for entry in old.files if (entry.table, basename(entry.path)) not in live]
+    repeats = repeats_in(old, new, [e for e in entries if e.sketch or e.path not in accounted])
+    unsure = {each.path for each in repeats.found}.difference(accounted)
+    gone = {IN_MEMORY, *again, *missing_files([e for e in entries if e.path in unsure], new)}
+
+    def counts_twice(repeat: Repeat) -> bool:
+        signs = [repeat.path in gone, repeat.overlap.is_mostly]
+        # Another partition may well repeat rows, as one day's snapshot does another's.
+        if repeat.is_other_partition:
+            return all(signs) and not repeat.is_relabelled
+        return all(signs) if repeat.is_relabelled else any(signs)
+
+    if twice := [each.path for each in repeats.found if counts_twice(each)]:
+        once = "" if gone.issuperset(twice) else " Leave out either the old files or the new."
         raise DataError(
-            f"The new files hold rows that the model took in from {listing(moved, 3)}, which would "
-            f"count twice. {_REFIT}"
+            f"The new files hold rows that the model took in from {listing(twice, 3)}, which would "
+            f"count twice. {_REFIT}{once} {_ALLOW}"
         )
-    if copied := sorted(near.intersection(repeats.mostly)):
+    if possible := sorted({*repeats.replaced, *repeats.moved}):
         raise DataError(
-            f"The new files hold rows that the model took in from {listing(copied, 3)}, "
-            f"which would count twice. {_REFIT} If the rows truly repeat, give those files too."
+            f"{listing(possible, 3)} is gone, and the new files may hold its rows, which would "
+            f"count twice. {_REFIT} {_ALLOW}"
         )
-    if repeats.possible:
+
+
+def _refuse_changed_labels(old: FittedModel, scan: Scan, absent: Sequence[FittedFile]) -> None:
+    """Check the table of `--labels` against the model's files that the update was not given."""
+    table_stamp = scan.catalog.files[0].stamp.partition(LABELS_STAMP)[2]
+    stale = [entry for entry in absent if entry.sketch and table_stamp not in (entry.stamp or "")]
+    gone = set(missing_files(stale, scan))
+    if stale := [entry for entry in stale if entry.path not in gone]:
+        whole = _with_files(old, scan, stale)
+        paths = {entry.path for entry in stale}
+        known = {n: own for n, own in _recognised(old, whole).items() if own[0].path in paths}
+        _refuse_edits(old, whole, known)
+
+
+def _refuse_edits(old: FittedModel, scan: Scan, known: Mapping[int, Sequence[FittedFile]]) -> None:
+    if edited := [
+        scan.catalog.files[index].path for index in sorted(edited_files(old, scan, known))
+    ]:
+        if not scan.catalog.label_columns:
+            raise _changed(edited)
         raise DataError(
-            f"{listing(repeats.possible, 3)} is gone, and the new files in its place may hold its "
-            f"rows, which would count twice. {_REFIT} If their rows are all new, give them under "
-            "new names in another folder."
+            f"Rows of {listing(edited, 5)}, or their labels in --labels, have changed since the "
+            f"model took them in. {_REFIT} The table must hold the old rows' labels too."
         )
+
+
+def _with_files(old: FittedModel, new: Scan, absent: Collection[FittedFile]) -> Scan:
+    """Open the data again with these files. A table's are found by opening it with no filter."""
+    paths = (*new.arguments, *sorted({entry.path for entry in absent if not entry.table}))
+    data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
+    scan = Scan.open(data, new.runtime, old.as_fitted)
+    join: Any = new.catalog
+    return join.over(scan) if new.catalog.label_columns else scan
 
 
 def _recognised(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
@@ -186,11 +232,9 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
     found = {entries[0].path for entries in _recognised(old, new).values()}
     absent = {entry.path: entry for entry in old.files if entry.path not in found}
     scan = new
-    if absent:  # a table's old files are found by opening the table with no filter
-        paths = (*new.arguments, *sorted(path for path in absent if not absent[path].table))
+    if absent:
         try:
-            data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
-            scan = Scan.open(data, new.runtime, old.as_fitted)
+            scan = _with_files(old, new, absent.values())
         except DataError as error:
             raise DataError(f"{needs}. {error} To forget its rows, give --sync.") from error
         found = {entries[0].path for entries in _recognised(old, scan).values()}

@@ -29,6 +29,7 @@ from streamclf.learning.survey import RowCounts, SurveyedRows, classes_found, ta
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.learning.updates.binding import ModelStart, with_spellings
 from streamclf.learning.updates.editing import RowEdit, can_edit
+from streamclf.learning.updates.erasure import without_excluded_values
 from streamclf.learning.updates.new_rows import under_last_filter
 from streamclf.results import JobLog
 from streamclf.rows.scan import FilteredFiles, Scan, batches_of
@@ -120,6 +121,11 @@ class SyncRows(ModelStart):
             "files_read": files_read,
         }
         model = replace(model, result=model.result | changes)
+        if rows.scan.where:
+            where = without_excluded_values(rows.scan.where, rows.scan.catalog).canonical
+            model = replace(
+                model, where=where, files=[replace(e, where=where) for e in model.files]
+            )
         same_rows = not (changes["new_rows"] or changes["forgotten_rows"])
         if same_rows and _scores_alike(old, model, rows.scan):
             return replace(model, policy=old.policy)
