@@ -27,6 +27,7 @@ from streamclf.learning.updates.binding import ModelStart, with_spellings
 from streamclf.learning.updates.new_rows import with_fitted_rows
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan
+from streamclf.rows.sketches import MODEL_HASHES, RowSketch
 from streamclf.sources.files.catalog import FileCatalog
 
 
@@ -99,11 +100,13 @@ class AddRows(ModelStart):
             replace(file, stamp=stamps.get(file.path, file.stamp)) if file.sketch else file
             for file in old.files
         ]
+        in_memory = [each.memory_rows for each in (old, model) if each.memory_rows]
         kept = passes.partitions.kept if isinstance(passes, PartitionPasses) else {}
         return replace(
             model,
             columns=model.columns if model.files else old.columns,
             files=[*old_files, *model.files] if passes.earlier.extended else model.files,
+            memory_rows=RowSketch.union(in_memory).trimmed(MODEL_HASHES) if in_memory else None,
             partitions={**old.partitions, **kept},
             closed_levels=self._closed_levels,
             result=model.result | changes,
