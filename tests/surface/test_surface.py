@@ -8,6 +8,7 @@ from tests.surface.surface import RELEASED, surface
 INTENDED = [
     "/exports/BoostingClassifier/__init__/min_leaf/default: was '20', is 'None'",
     "/exports/NetworkClassifier/__init__/epochs/default: was '200', is 'None'",
+    "/flags/evaluate/argument 1/required: was True, is False",
 ]
 
 
