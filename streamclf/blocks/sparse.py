@@ -17,6 +17,7 @@ from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
 _AHEAD = 48  # how many entries ahead to prefetch
+_ROWS_AHEAD = 6
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,14 @@ def _fetch_ahead(table: Floats, slots: Array, entry: Any) -> None:
     prefetch(np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0])
 
 
+def _fetch_row_ahead(table: Floats, slots: Array, entry: Any) -> None:
+    """As `_fetch_ahead`, for a table whose rows fill several cache lines."""
+    later: Any = min(np.int64(entry) + _ROWS_AHEAD, len(slots) - 1)
+    start = np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0]
+    for offset in range(0, table.strides[0], 64):
+        prefetch(start + offset)
+
+
 @native
 def _add_products(starts: Array, slots: Array, values: Array, theta: Floats, out: Floats) -> None:
     """out[i] += value * theta[slot], for each entry of row i."""
@@ -171,6 +180,7 @@ def _add_products(starts: Array, slots: Array, values: Array, theta: Floats, out
             continue
         for entry in entries:
             slot, value = np.uint32(slots[entry]), values[entry]
+            _fetch_row_ahead(theta, slots, entry)
             for j in range(theta.shape[1]):
                 out[row, j] += value * theta[slot, j]
 
@@ -188,6 +198,7 @@ def _add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, o
             continue
         for entry in entries:
             slot, value = np.uint32(slots[entry]), values[entry]
+            _fetch_row_ahead(out, slots, entry)
             for j in range(by_row.shape[1]):
                 out[slot, j] += value * by_row[row, j]
 

@@ -183,4 +183,5 @@ def _invert_balanced(invert: Invert, sums: Sums, penalty: Penalty, damping: floa
 
 def balanced(point: Floats) -> Floats:
     """Without the part that all classes share, which a softmax ignores."""
-    return point - point.mean(axis=1, keepdims=True) if point.shape[1] > 1 else point
+    outputs = point.shape[1]
+    return point - (point @ np.ones((outputs, 1))) / outputs if outputs > 1 else point

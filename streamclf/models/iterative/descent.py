@@ -170,11 +170,14 @@ class Descent:
             self._add_caution()
         renew = self._is_renewal_due()
         for _ in range(_MOST_BACKTRACKS):
-            point, promise = self.point + length * step, length * decrement
+            point, promise = (
+                self.point + (step if length == 1 else length * step),
+                length * decrement,
+            )
             plan = self._curvature.plan.after(self._sums) if renew else None
             there = self._passes.measure(point, plan)
             rise = there.value + self._penalty.value(point) - value
-            slope = float(np.vdot(there.gradient + self._penalty.gradient(point), step))
+            slope = float(np.vdot(there.gradient, step)) + self._penalty.slope(point, step)
             self._idle_passes += 1
             off_parabola = abs(rise - length * (slope - decrement) / 2)
             self._parabolic = off_parabola <= _PARABOLIC * promise + _ROUNDING * value
@@ -259,7 +262,7 @@ class Descent:
         due = self._steps < _RESCALE_STEPS or self._steps >= self._scaled_at + _RESCALE_STEPS
         if self._history and not self._curvature.joint and (due or not self._parabolic):
             self._scale, self._scaled_at = self._history.scale(solve, self.point.shape), self._steps
-        return self._history.solve(lambda side: self._scale * solve(side), -self._gradient)
+        return self._history.step(solve, self._scale, self._gradient)
 
 
 def _settled(point: Floats, step: Floats, extents: Floats) -> bool:
@@ -307,17 +310,22 @@ class History:
         change = self._changes[last].reshape(shape)
         return float(self._products[last, last] / np.vdot(change, solve(change)))
 
-    def solve(self, solve: Solve, gradient: Floats) -> Floats:
-        """`solve`, corrected by the two loops of L-BFGS (Nocedal, 1980)."""
+    def step(self, solve: Solve, scale: float, gradient: Floats) -> Floats:
+        """`-scale·solve(gradient)`, corrected by the two loops of L-BFGS (Nocedal, 1980)."""
         if not (count := len(self)):
-            return solve(gradient)
+            return solve(gradient) * -scale
         steps, changes = self._steps[:count], self._changes[:count]
         products, along = self._products[:count, :count], steps @ gradient.ravel()
         backward, forward = np.zeros(count), np.zeros(count)
         for i in reversed(self._order):
             backward[i] = (along[i] - products[i] @ backward) / products[i, i]
-        vector = solve(gradient - (backward @ changes).reshape(gradient.shape))
+        # A wide model's time goes on memory traffic, so the large arrays are changed in place.
+        side = (backward @ changes).reshape(gradient.shape)
+        side -= gradient
+        vector = solve(side)
+        vector *= scale
         along = changes @ vector.ravel()
         for i in self._order:
-            forward[i] = backward[i] - (along[i] + forward @ products[:, i]) / products[i, i]
-        return vector + (forward @ steps).reshape(gradient.shape)
+            forward[i] = -backward[i] - (along[i] + forward @ products[:, i]) / products[i, i]
+        vector += (forward @ steps).reshape(gradient.shape)
+        return vector

@@ -38,8 +38,12 @@ class Penalty:
         return pull
 
     def value(self, point: Floats) -> float:
-        intercepts = 0 if self.origin is None else np.square(self.origin @ point).sum()
-        return float(self.l2 * (np.vdot(point[1:], point[1:]) + intercepts))
+        return self.slope(point, point) / 2
+
+    def slope(self, point: Floats, step: Floats) -> float:
+        """The gradient's product with the step."""
+        intercepts = 0 if self.origin is None else (self.origin @ point) @ (self.origin @ step)
+        return float(2 * self.l2 * (np.vdot(point[1:], step[1:]) + intercepts))
 
     def add_curvature(self, block: Floats, damping: Floats) -> None:
         """Add the second derivatives for one output, and `damping` to their diagonal."""
