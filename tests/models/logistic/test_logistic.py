@@ -239,3 +239,15 @@ def test_a_fit_that_gains_nothing_gives_up_soon(monkeypatch, passes):
     with pytest.raises(DataError, match="did not converge"):
         Ours().fit(*_two_numbers(2))
     assert len(passes) <= 60
+
+
+@pytest.mark.parametrize(("steps", "solver"), [(500, "preconditioned passes"), (3, "newton")])
+def test_a_costly_hessian_is_measured_only_if_the_fit_proves_slow(steps, solver, monkeypatch):
+    monkeypatch.setattr(descent, "_MOST_ROUGH_STEPS", steps)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({name: random.integers(0, 600, 1000).astype(str) for name in "abcde"})
+    frame["y"] = random.random(1000) < np.where(frame.a < "3", 0.8, 0.3)
+    ours = Ours(categorical=list("abcde")).fit(frame, "y")
+    theirs = Theirs(solver="newton-cg").fit(ours.transform(frame), frame.y)
+    assert ours.result_.solver == solver
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
