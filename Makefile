@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
-LATE := --label 'arr_delay > 15' --features carrier,origin,dest,distance,dep_delay,time_hour
+LATE := --label 'arr_delay > 15' --features carrier,origin,dest,distance,dep_delay,time_hour --model least-squares
 PAYMENTS := --days 6 --rows-a-day 10000
 
 demo: $(VENV)/.demo

@@ -28,6 +28,7 @@ class Run:
 
 
 def _fit(data: str, options: str = "") -> str:
+    options = options if "--model" in options else f"--model least-squares {options}"
     return f"streamclf fit {data} --label label -o {{out}}/model {options}"
 
 
@@ -54,7 +55,7 @@ def _three_jobs(name: str, data: str, options: str = "") -> dict[str, Run]:
 
 def _on_cluster(workers: int, data: str, answer: answers.Reader | None, **more: Any) -> Run:
     """A first job has the workers import what they need, as on a cluster that is in use."""
-    first = "streamclf fit {dense-1} --label label -o {out}/first --scheduler {scheduler}"
+    first = _fit("{dense-1}", "--scheduler {scheduler}").replace("/model", "/first")
     return Run(_fit(data, "--scheduler {scheduler}"), answer, first, workers=workers, **more)
 
 

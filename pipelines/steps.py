@@ -24,7 +24,7 @@ USAGE, UNUSABLE, GATE_FAILED, PASSING_FAULT = 2, 3, 4, 75
 # streamclf exits so after SIGTERM, and a shell or a container around it after either signal.
 _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 Result = dict[str, Any]
-_KEEP_SUMMARIES = (None, "least-squares", "lda", "qda", "naive-bayes")  # None is the default
+_KEEP_SUMMARIES = ("least-squares", "lda", "qda", "naive-bayes")
 log = logging.getLogger(__name__)
 
 

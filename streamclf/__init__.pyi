@@ -2,6 +2,8 @@ from .api.bayes import BayesClassifier as BayesClassifier
 from .api.comparing import compare as compare
 from .api.dataset import Dataset as Dataset
 from .api.dataset import read as read
+from .api.estimators import AutoClassifier as AutoClassifier
+from .api.estimators import BlendClassifier as BlendClassifier
 from .api.estimators import BoostingClassifier as BoostingClassifier
 from .api.estimators import LDAClassifier as LDAClassifier
 from .api.estimators import LeastSquaresClassifier as LeastSquaresClassifier

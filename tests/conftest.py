@@ -30,12 +30,17 @@ class Outcome:
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
-    """Runs a command in this process, in `tmp_path`, and checks its exit code."""
+    """Runs a command in this process, in `tmp_path`, and checks its exit code.
+
+    A fit that names no model gets least squares, which is quick and exact.
+    """
     from streamclf.cli.app import app
 
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, code=0):
+        if arguments[0] == "fit" and "--model" not in arguments:
+            arguments = (*arguments, "--model", "least-squares")
         ran = CliRunner().invoke(app, [str(item) for item in arguments], catch_exceptions=False)
         assert ran.exit_code == code, ran.output
         return Outcome(ran.exit_code, ran.stdout, ran.stderr)

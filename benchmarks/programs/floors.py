@@ -31,7 +31,17 @@ def fit_and_import(folder: str, out: str, module: str) -> dict[str, Any]:
     """Our fit on plain files, in a process that also imports a table's library."""
     from streamclf.cli.app import main
 
-    sys.argv[1:] = ["fit", folder, "--label", "label", "-o", f"{out}/model", "--json"]
+    sys.argv[1:] = [
+        "fit",
+        folder,
+        "--label",
+        "label",
+        "--model",
+        "least-squares",
+        "-o",
+        f"{out}/model",
+        "--json",
+    ]
     with redirect_stdout(printed := io.StringIO()), suppress(SystemExit):
         main()
     importlib.import_module(module)

@@ -31,7 +31,7 @@ from streamclf.fitted.storing import save_model
 from streamclf.jobs.fit import fit
 from streamclf.jobs.update import update
 from streamclf.models.parts import MemoryPart, Part
-from streamclf.models.table import options_class, predictor_class
+from streamclf.models.table import AUTO, options_class, predictor_class
 from streamclf.options import Flag, check_switch
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.pages import displayed
@@ -44,7 +44,10 @@ from streamclf.sources.memory import MATRIX_COLUMN
 
 
 def _merges_rows(estimator: Estimator) -> bool:
-    return predictor_class(estimator._name).updates in ("summary", "append")
+    return estimator._name != AUTO and predictor_class(estimator._name).updates in (
+        "summary",
+        "append",
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

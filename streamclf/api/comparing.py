@@ -10,7 +10,7 @@ from streamclf.expressions.names import names
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.compare import job
 from streamclf.jobs.compare.options import CompareOptions
-from streamclf.models.table import DEFAULT_MODEL, MODELS, options_class
+from streamclf.models.table import AUTO, MODELS, options_class
 from streamclf.options import check_switch
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.report.pages import displayed
@@ -58,7 +58,7 @@ def compare(
     asked = CompareOptions(holdout=holdout, rank_by=rank_by)
     shared = _checked(options) | {"label": given.label, "weight": given.weight}
     url, folder = (None if path is None else os.fspath(path) for path in (output, work_dir))
-    settings, kinds = FitSettings.of(DEFAULT_MODEL, shared), as_names(models)
+    settings, kinds = FitSettings.of(AUTO, shared), as_names(models)
     execution = run_options(scheduler, workers, memory_limit, verbose)
     destination = ModelDestination(url, overwrite, folder)
     result = job.compare(given.data, settings, kinds, execution, destination, asked)

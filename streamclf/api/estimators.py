@@ -12,6 +12,38 @@ from streamclf.fitted.storing import load_model
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class AutoClassifier(Classifier):
+    """Chooses the use of each column and a model on a sample, and fits that on all the rows.
+
+    It takes the cheapest of least squares, LDA, logistic regression, boosting and a blend whose
+    held-out log loss is within noise of the best. The model always has probabilities.
+
+    Parameters
+    ----------
+    holdout : a condition for the rows that judge the choice. By default they are the latest fifth
+        if the data is partitioned by date, and else `folds` folds, which `group` keeps together.
+
+    After a fit, `result_` has `model`, `candidates`, `held_out` and `column_uses`.
+    """
+
+    holdout: str | None = None
+    folds: int | None = None
+    group: str | None = None
+
+    _name = "auto"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BlendClassifier(AutoClassifier):
+    """Logistic regression plus boosted trees of two shapes, weighted to suit held-out rows.
+
+    Columns get their uses as in `AutoClassifier`, whose parameters it has.
+    """
+
+    _name = "blend"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class LeastSquaresClassifier(Classifier):
     """Regularised least squares on embedded classes, solved exactly from one pass of moments.
 

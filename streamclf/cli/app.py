@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from streamclf.cli import commands
 from streamclf.cli.flags import expanded
-from streamclf.cli.running import say
+from streamclf.cli.running import LeanLightGBM, say
 from streamclf.version import __version__
 
 app = typer.Typer(
@@ -70,6 +70,7 @@ def main() -> None:
     # Typer prepares every command that it knows of, and each takes some milliseconds.
     asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
     app.registered_commands = asked or app.registered_commands
+    sys.meta_path.insert(0, LeanLightGBM())
     try:
         app(prog_name="streamclf")
     except Exception:  # a bug, whose traceback may quote a URL

@@ -22,7 +22,7 @@ from streamclf.errors import UsageError
 from streamclf.expressions.names import names
 from streamclf.jobs.compare.options import CompareOptions
 from streamclf.jobs.decide.options import DecideOptions
-from streamclf.models.table import DEFAULT_MODEL, MODELS
+from streamclf.models.table import AUTO, MODELS
 from streamclf.options import by_class, flag
 
 Data = Annotated[
@@ -41,7 +41,7 @@ Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weigh
 _REQUIRE = "Exit 4 unless this holds of the JSON. May be repeated."
 Require = Annotated[list[str] | None, Option(metavar="'KEY OP NUMBER'", help=_REQUIRE)]
 Html = Annotated[str | None, Option(metavar="FILE", help="Write a page with tables and charts.")]
-_MODEL = f"One of {', '.join(MODELS)}."
+_MODEL = f"auto chooses on a sample. Or one of {', '.join(MODELS)}."
 _SYNC = "Also forget the rows that are gone, changed or filtered out, as a fresh fit would."
 _DROP_RULE = "Drop a guarantee, calibration or other rule that the update would void."
 _REPEATS = "Take in new files even if their rows repeat those that the model has."
@@ -91,7 +91,7 @@ def fit_command(
     output: ModelOut,
     *,
     rows: LabelledRowFlags,
-    model: Annotated[str, Option(metavar="NAME", help=_MODEL)] = DEFAULT_MODEL,
+    model: Annotated[str, Option(metavar="NAME", help=_MODEL)] = AUTO,
     overwrite: Overwrite = False,
     options: FitFlags,
     run: RunFlags,
@@ -240,7 +240,7 @@ def compare_command(
         if overwrite and output is None:
             raise UsageError("--overwrite is for the saved model. Give -o too, or leave it out.")
         write_page = page_writer(html, run.report, inputs, outputs)
-        shared = FitSettings.of(DEFAULT_MODEL, {"label": label, **options.values()})
+        shared = FitSettings.of(AUTO, {"label": label, **options.values()})
         destination = ModelDestination(output, overwrite, work_dir)
         selected, asked = rows.select(data), CompareOptions(**ranking.values())
         result = compare(selected, shared, names(models), run.options(), destination, asked)

@@ -115,5 +115,5 @@ RankingFlags = Annotated[GivenOptions, _option_flags(CompareOptions, ())]
 FitFlags = Annotated[GivenOptions, _option_flags(RowOptions, MODELS)]
 CompareFlags = Annotated[
     GivenOptions,
-    _option_flags(RowOptions, MODELS, "random_features", "bandwidth", "keep_summaries"),
+    _option_flags(RowOptions, MODELS, "random_features", "bandwidth", "keep_summaries", "holdout"),
 ]

@@ -202,6 +202,18 @@ class _NoPandas:
             raise ModuleNotFoundError(name)
 
 
+class LeanLightGBM:
+    """Hides scikit-learn and pandas while LightGBM is imported, which saves over a second.
+
+    LightGBM loads them only for interfaces that no command uses.
+    """
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        probing = sys.modules.get("lightgbm.compat")
+        if name in ("sklearn", "pandas") and probing and not hasattr(probing, "PANDAS_INSTALLED"):
+            raise ModuleNotFoundError(name)
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
     """A signal raises `KeyboardInterrupt(number)`, so that the job can stop in order.

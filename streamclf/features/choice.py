@@ -16,6 +16,7 @@ from streamclf.features.steps.hashing import COUNTS, UNIT, Hashed, HashingStep, 
 from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.numbers import Numeric
 from streamclf.features.steps.step import distinct
+from streamclf.features.uses import ColumnUse
 
 
 def expand(patterns: Iterable[str], columns: Collection[str], option: str) -> list[str]:
@@ -42,6 +43,7 @@ class CandidateColumn:
     categorical: bool  # asked for with --categorical
     unwanted: str | None  # why it is no feature by default, as for a row id
     is_category: bool = False  # whether the file's metadata declares it a category
+    use: ColumnUse | None = None  # as --model auto chose it
 
 
 def hashing_steps(
@@ -138,6 +140,27 @@ def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[s
     return _binned(name) if values.is_number(kind) and not is_category else Categorical(name, name)
 
 
+def _chosen_steps(
+    name: str, use: ColumnUse, time_parts: Sequence[str]
+) -> Sequence[Numeric | Categorical] | str:
+    """The steps for a use that --model auto chose, apart from hashing."""
+    if use.time_format:
+        parts = [part for part in time_parts if part != "hour" or use.has_clock]
+        times = [
+            Categorical(name, f"{name}.{p}", p, "UTC", time_format=use.time_format) for p in parts
+        ]
+        return times or "--time-parts gives it no part"
+    steps: list[Numeric | Categorical] = []
+    if use.number:
+        steps.append(Numeric(name, compression=use.compression, rounds=use.rounds))
+    if use.bins:
+        steps.append(replace(_binned(name), bins=use.bins))
+    if use.levels:
+        own_name = f"{name}.value" if use.number else name
+        steps.append(Categorical(name, own_name, max_levels=max(use.levels, 0) or None))
+    return steps
+
+
 def _use_of(
     column: CandidateColumn, time_parts: Sequence[str], lengths_of: Callable[[str], Collection[int]]
 ) -> Sequence[Numeric | Categorical] | str:
@@ -145,6 +168,8 @@ def _use_of(
     name, kind = column.name, values.value_type(column.type)
     if column.unwanted:
         return column.unwanted
+    if column.use:
+        return column.use.reason or _chosen_steps(name, column.use, time_parts)
     if column.categorical or values.is_string(kind):
         if not values.is_discrete(kind):
             return f"its type, {kind}, cannot be a category"

@@ -56,7 +56,9 @@ class PlainRows:
         codes, unseen = [], {}
         try:
             for step in self._layout.numeric:
-                if step.length is None:
+                if step.compression or step.rounds:
+                    numbers.append(float(step.converted(np.array(_number(row[step.column])))))
+                elif step.length is None:
                     numbers.append(_number(row[step.column]))
                 else:
                     numbers += _vector(row[step.column], step.length)

@@ -77,6 +77,7 @@ class FittedModel:
             **({"slots": self.encoder.slots} if self.encoder.slots else {}),
             **({"bandwidth": random.bandwidth} if random else {}),
             **self.predictor.facts(),
+            **self.settings.choices.get("report", {}),
         }
 
     def with_result(self, result: Mapping[str, Any]) -> FittedModel:

@@ -8,22 +8,26 @@ from typing import Any
 
 from streamclf.arrays import Json
 from streamclf.errors import UsageError, listing
+from streamclf.expressions.expression import parse
 from streamclf.features.labels.constellations import vectors_of
 from streamclf.features.options import SparseUse, is_table
 from streamclf.features.values import text_of
-from streamclf.models.table import DEFAULT_MODEL, MODELS, model_options, predictor_class
+from streamclf.models.table import AUTO, MODELS, model_options, options_class, predictor_class
+from streamclf.options import flag
 from streamclf.results import plain
 from streamclf.rows.options import RowOptions
+
+_USUAL_CANDIDATES = ("least-squares", "lda", "logistic", "boosting", "blend")
 
 
 @dataclass(frozen=True)
 class FitSettings(RowOptions):
-    model: str = DEFAULT_MODEL
+    model: str = AUTO
     options: Mapping[str, Any] = field(default_factory=dict)  # the model's own, as far as given
 
     @staticmethod
     def of(model: str, given: Mapping[str, Any]) -> FitSettings:
-        """From options by name, the model's own among them."""
+        """Settings from one mapping that holds both the shared options and the model's own."""
         shared = {name: given[name] for name in ("label", *RowOptions.flags()) if name in given}
         return FitSettings(model, {n: v for n, v in given.items() if n not in shared}, **shared)
 
@@ -32,21 +36,28 @@ class FitSettings(RowOptions):
         return model_options(self.model, self.options)
 
     @property
+    def needs_contest(self) -> bool:
+        """Whether the model, or its tuning, is still to be chosen on a sample."""
+        return self.model in (AUTO, "blend") and not self.choices
+
+    @property
     def id_column(self) -> str | None:
         return self.options.get("id")
 
     @property
     def row_options(self) -> RowOptions:
-        """With no scaling for a model that only orders values, since scaling rounds them."""
+        """The options for φ. A model that only orders values gets no scaling, which rounds."""
         return replace(self, standardize=False) if self.scale_free else self
 
     @property
     def scale_free(self) -> bool:
-        return predictor_class(self.model).scale_free
+        return self.model != AUTO and predictor_class(self.model).scale_free
 
     @property
     def sparse_use(self) -> SparseUse:
-        return None if self.random_features else predictor_class(self.model).sparse_use
+        if self.random_features:
+            return None
+        return "weights" if self.model == AUTO else predictor_class(self.model).sparse_use
 
     def without_unused_folds(self) -> FitSettings:
         own = self.model_options
@@ -54,8 +65,54 @@ class FitSettings(RowOptions):
         return replace(self, folds=folds, group=self.group if own.uses_groups else None)
 
     def checked(self) -> FitSettings:
-        """The same settings as plain JSON values, with any table file read; else a usage error."""
+        """The settings as plain JSON values, with any table file read. Raises if they clash."""
+        if self.holdout is not None:
+            parse(self.holdout)
+            if self.folds:
+                raise UsageError("--holdout and --folds both choose the held-out rows. Give one.")
+        if self.model == AUTO:
+            self.candidates()
+        else:
+            self._check_for_model()
         options, by_class = dict(self.options), self.class_weight
+        if options.get("embedding") is not None:
+            options["embedding"] = _embedding(options["embedding"])
+        tidied = replace(
+            self,
+            options=options,
+            time_parts=tuple(dict.fromkeys(self.time_parts)),
+            class_weight=_by_text(by_class) if isinstance(by_class, Mapping) else by_class,
+            positive=text_of(self.positive),
+        )
+        return FitSettings.from_json(tidied.to_json())
+
+    def candidates(self) -> list[str]:
+        """The models that a contest tries, cheapest first: those that take all the options."""
+        if self.model != AUTO:
+            return [self.model]
+        refusals = {}
+        for names in (_USUAL_CANDIDATES, MODELS):
+            for name in names:
+                try:
+                    own = replace(self, model=name, holdout=None)
+                    own.without_unused_folds()._check_for_model()
+                except UsageError as refusal:
+                    refusals[name] = refusal
+            if takers := [name for name in names if name not in refusals]:
+                return takers
+        for name in MODELS:  # a model that has all the options says best what is wrong with them
+            if self.options.keys() <= options_class(name).flags().keys():
+                raise refusals[name]
+        raise UsageError(
+            f"No one model takes all of {', '.join(map(flag, self.options))}. Leave some out."
+        )
+
+    def _check_for_model(self) -> None:
+        if self.holdout is not None and self.model != "blend":
+            raise UsageError(
+                f"--holdout applies only to --model auto or blend, not to {self.model}. Leave it "
+                "out, or use --where and `streamclf evaluate`."
+            )
         used = self.without_unused_folds()
         if (used.folds, used.group) != (self.folds, self.group):
             raise UsageError(
@@ -79,19 +136,10 @@ class FitSettings(RowOptions):
                 f"--keep-summaries does not apply to --model {self.model}, only to "
                 f"{listing(takers)}. Leave it out: update --sync works without it."
             )
-        if options.get("embedding") is not None:
-            options["embedding"] = _embedding(options["embedding"])
-        tidied = replace(
-            self,
-            options=options,
-            time_parts=tuple(dict.fromkeys(self.time_parts)),
-            class_weight=_by_text(by_class) if isinstance(by_class, Mapping) else by_class,
-            positive=text_of(self.positive),
-        )
-        return FitSettings.from_json(tidied.to_json())
 
     def warnings(self) -> Iterator[str]:
-        yield from self.model_options.warnings(self.options)
+        if self.model != AUTO:
+            yield from self.model_options.warnings(self.options)
 
     def to_json(self) -> Json:
         return dict(plain(asdict(self)))

@@ -29,11 +29,6 @@ def update(
 ) -> tuple[FittedModel, Result]:
     """With `sync`, the model also forgets every row that is not among the data's."""
     log = JobLog("update")
-    if old.predictor.updates is None and not sync:
-        raise UsageError(
-            f"A {old.settings.model} model cannot be updated, since "
-            f"{old.predictor.why_no_update}. Fit it again on all the data, as --sync does."
-        )
     if sync and allow_repeats:
         raise UsageError("--sync takes exactly the given rows, so leave --allow-repeats out.")
     if not drop_rule:

@@ -66,7 +66,7 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
     Hashed columns share their slots, so this cannot be computed from the means of x.
     """
     layout = passes.encoder().layout
-    if not layout.sparse or (form := predictor.additive_form()) is None:
+    if not layout.sparse or (form := predictor.additive_part()) is None:
         return np.zeros((0, 0))
     if predictor.sparse_use == "counts":
         return passes.column_moments().origin_sums().T @ form.theta[-layout.slots :] / total

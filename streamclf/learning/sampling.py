@@ -37,6 +37,8 @@ def sample_keys(batch: Batch, seed: int) -> Array:
 
 @dataclass(frozen=True)
 class WithSample:
+    """A pass's summary, with a sample of its rows and the hashes of some rows of each file."""
+
     summary: Any
     sample: TableSample
     sketches: FileSketches | None = None
@@ -48,7 +50,7 @@ class WithSample:
 
 
 def sample_for(rows: int, numbers: int) -> TableSample:
-    """An empty one that, since the rows are known, passes over all but the likely few."""
+    """An empty sample for that many rows. Its bound skips those with no chance of being kept."""
     most = min(FOR_A_LOOK.most_rows, FOR_A_LOOK.most_bytes // (8 * max(numbers, 1)))
     return replace(FOR_A_LOOK, bound=min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS))
 
@@ -93,7 +95,7 @@ def sample_columns(
     empty: TableSample,
     most_shards: int | None = None,
 ) -> SampledRows | None:
-    """Those columns, derived ones too, in a pass over all the shards or some spread among them."""
+    """Sample the named columns, derived ones too, from all shards or from `most_shards` of them."""
     read = layout.only([Numeric(name) for name in names])  # of any type: they are only read
     columns = [*(target.columns if target else ()), *read.columns]
     shards = scan.shards(columns, len(columns))
@@ -116,7 +118,10 @@ def _sample(
 
 
 def with_forms(scan: Scan, layout: Layout) -> Layout:
-    """Hashed text keeps no levels, so a sample says whether numbers can stand for it."""
+    """Record the form of each column's values, so that later data of other types can be matched.
+
+    Hashed text keeps no levels, so a sample decides whether numbers can stand for it.
+    """
     types = {name: scan.catalog.columns[name].type for name in layout.columns}
     for derived in layout.derived:
         types[derived.name] = derived.type(types.__getitem__)
@@ -132,7 +137,7 @@ def with_forms(scan: Scan, layout: Layout) -> Layout:
 
 
 def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | None) -> Layout:
-    """It takes a pass, if any number is binned."""
+    """The layout with the edges of its bins, which take a pass if there are any."""
     parts = (part for step in layout.categorical for part in step.parts)
     binned = {part.source: part for part in parts if isinstance(part, Binned)}
     if not binned:
@@ -140,7 +145,9 @@ def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | No
     names = list(dict.fromkeys(part.column for part in binned.values()))
     rows, count = sample_columns(scan, target, layout, names, _FOR_EDGES), bins or CROSS_BINS
     edges = {
-        source: choose_edges(part.numbers(rows.table), rows.weights, count) if rows else ((), False)
+        source: choose_edges(part.numbers(rows.table), rows.weights, part.bins or count)
+        if rows
+        else ((), False)
         for source, part in binned.items()
     }
     return Layout(tuple(step.with_edges(edges) for step in layout.steps))

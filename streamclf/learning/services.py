@@ -1,12 +1,12 @@
 """The memory budget, task runner, store and log that a fit may use."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from streamclf.errors import BudgetError
-from streamclf.models.parts import MemoryStore, PartStore
+from streamclf.models.parts import CheckpointSection, MemoryStore, PartStore
 from streamclf.results import JobLog
 from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime
@@ -65,6 +65,16 @@ class JobServices:
     def release(self) -> None:
         """Give back the memory that a finished fit held, for the next fit on the same rows."""
         self.reserved_bytes, self._lent = self.reserved_bytes - self._lent, 0
+
+    @contextmanager
+    def member(self, name: str) -> Iterator[None]:
+        whole, lent = self.checkpoint, self._lent
+        self.checkpoint, self._lent = CheckpointSection(whole, name), 0
+        try:
+            yield
+        finally:
+            self.release()
+            self.checkpoint, self._lent = whole, lent
 
     def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:
         return self._runtime.map(work, items, title)

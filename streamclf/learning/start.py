@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from streamclf.errors import LimitError, StreamclfError, listing
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
-from streamclf.learning.drafting.advice import advise, warnings_of
+from streamclf.learning.auto.columns import choose_uses, tag_columns, unused_advice
 from streamclf.learning.enough_memory import naming_enough
 from streamclf.learning.kept_summaries.passes import BY_PASSES, TOO_MANY_VALUES, PartitionPasses
 from streamclf.learning.kept_summaries.summaries import PartitionSummaries
@@ -74,19 +76,20 @@ class FreshStart(Start):
             log.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
         if isinstance(passes, PartitionPasses):
             model = passes.with_summaries(model)
-        log.warn_all([*passes.surveyed.scan.fault_warnings(), *column_warnings(passes, settings)])
+        log.warnings[:0] = leak_warnings(passes)  # first, since a leak voids every figure
+        log.warn_all([*passes.surveyed.scan.fault_warnings(), *column_advice(passes, settings)])
         return model
 
 
-def column_warnings(passes: TrainingPasses, settings: FitSettings) -> list[str]:
-    """Warnings about columns that give the label away, or that the fit made poor use of."""
-    rows, sample = passes.surveyed, passes.sample.table if passes.sample else None
-    leaks, counts = leak_warnings(passes), rows.counts
-    advice = advise(
-        rows.scan, rows.target, counts.layout, rows.left_out, settings, counts.rows, sample
-    )
-    kind = predictor_class(settings.model)
-    return [*leaks, *warnings_of(advice, bool(kind.sparse_use), kind.scale_free)]
+def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str]:
+    """For a model that the user named: a warning of the columns that it made poor use of."""
+    if passes.sample and not settings.choices:
+        rows, table = passes.surveyed, passes.sample.table
+        layout = rows.counts.layout
+        floats = {field.name for field in table.schema if pa.types.is_floating(field.type)}
+        own = layout.only(step for step in layout.steps if floats.isdisjoint(step.columns))
+        uses = choose_uses(own, table, None, rows.counts.rows, settings)
+        yield from unused_advice(layout, uses, tag_columns(rows.scan, rows.left_out))
 
 
 def _survey_partitions(rows: SurveyedRows, workspace: Workspace) -> PartitionSummaries | None:

@@ -209,32 +209,54 @@ def survey_rows(
     provisional: bool = False,
 ) -> SurveyedRows:
     """Choose the feature columns, and read the rows once for their classes and levels."""
-    refuse_derived(settings, scan)
-    target = Target.bind(
-        scan, settings.label, settings.weight, settings.group, settings.seed, split
-    )
+    target = bind_target(scan, settings, split)
     draft, left_out = draft_features(scan, target, settings, id_columns(scan, settings))
     draft = with_forms(scan, draft)
     layout = with_edges(scan, target, draft, settings.bins)
+    rows = survey_layout(scan, target, layout, left_out, settings, provisional)
+    log.warn_all(scan.catalog.warnings)
+    if not settings.choices:  # --model auto lists every column's use in its result
+        log.warn_all(_reasons(rows.left_out))
+    if (classes := len(rows.counts.classes)) > max(20, rows.survey.rows / 2):
+        log.warn(
+            f"The label has {classes:,} classes in {rows.survey.rows:,} rows. If it is a quantity, "
+            "make it a condition, such as 'amount > 100'."
+        )
+    return rows.after_passes(layout is not draft)
+
+
+def bind_target(scan: Scan, settings: RowOptions, split: Split | None = None) -> Target:
+    refuse_derived(settings, scan)
+    return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed, split)
+
+
+def survey_layout(
+    scan: Scan,
+    target: Target,
+    layout: Layout,
+    left_out: dict[str, str],
+    settings: RowOptions,
+    provisional: bool,
+) -> SurveyedRows:
+    """Read the rows once, and let the layout's steps learn their levels."""
     survey = take_survey(scan, target, layout, settings.max_levels)
-    survey = replace(survey, passes=survey.passes + (layout is not draft))
     classes = classes_found(scan, target, survey, settings, provisional)
     layout, identifiers = layout.learned(survey.of_steps, settings)
     layout, left_out = layout.hashing_for(len(classes), settings), left_out | identifiers
-    reasons = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
     if not layout.columns:
-        error = DataError if reasons else UsageError
-        others = [name for name in scan.selected if name not in target.reserved_columns]
-        hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
-        raise error(" ".join(["No column is left to be a feature.", *(reasons or [hint])]))
-    log.warn_all([*scan.catalog.warnings, *reasons])
-    if len(classes) > max(20, survey.rows / 2):
-        log.warn(
-            f"The label has {len(classes):,} classes in {survey.rows:,} rows. If it is a quantity, "
-            "make it a condition, such as 'amount > 100'."
-        )
-    counts = RowCounts.of(survey, layout, classes)
-    return SurveyedRows(scan, target, survey, counts, left_out)
+        raise no_features(scan, target, left_out)
+    return SurveyedRows(scan, target, survey, RowCounts.of(survey, layout, classes), left_out)
+
+
+def no_features(scan: Scan, target: Target, left_out: Mapping[str, str]) -> Exception:
+    others = [name for name in scan.selected if name not in target.reserved_columns]
+    hint = f"Choose some of {listing(others)}." if others else "The data has only the label."
+    error = DataError if left_out else UsageError
+    return error(" ".join(["No column is left to be a feature.", *(_reasons(left_out) or [hint])]))
+
+
+def _reasons(left_out: Mapping[str, str]) -> list[str]:
+    return [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
 
 
 def classes_found(

@@ -76,6 +76,7 @@ class TrainingPasses(RowPasses):
             folds=options.folds or DEFAULT_FOLDS,
             previous=old.predictor,
             forgotten=old.forgotten,
+            tuning=options.choices.get("tuning", {}),
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
         self.summaries: dict[str, Any] = {}  # the moments by kind, which a model may store

@@ -48,9 +48,8 @@ class Predictor(ABC):
     """A fitted g, from x to one score a class. Immutable, picklable and safe across threads."""
 
     # How an update works: "summary" merges moments, "append" is given the new rows under the
-    # old φ, "refit" is given all the rows and `previous`; None refuses.
-    updates: ClassVar[str | None] = None
-    why_no_update: ClassVar[str] = "what it learned keeps no summary of its rows"
+    # old φ, and "refit" is given all the rows and the old predictor.
+    updates: ClassVar[str] = "refit"
     takes_random_features: ClassVar[bool] = False
     sparse_use: ClassVar[SparseUse] = None
     # Whether only the order of a column's values matters, so that φ need not scale and round them.
@@ -81,7 +80,7 @@ class Predictor(ABC):
         return self.score(x), {}
 
     @property
-    def update_method(self) -> str | None:
+    def update_method(self) -> str:
         """`updates`, unless this fit has kept less than others of its kind."""
         return self.updates
 
@@ -153,6 +152,10 @@ class Predictor(ABC):
         if psi is None or is_identity(psi):
             return AdditiveForm(theta, intercept)
         return AdditiveForm(theta @ psi.T, nearness(intercept, psi))
+
+    def additive_part(self) -> AdditiveForm | None:
+        """The part of the scores that is such a sum, which in a blend is not all of them."""
+        return self.additive_form()
 
     def explainer(self, columns: FeatureColumns) -> Explainer | None:
         """What splits a row's margin among its columns, for `--reasons`. It must be picklable."""

@@ -117,3 +117,23 @@ def read_part(part: Part, name: str, read: Callable[[Mapping[str, Array]], T]) -
         return read(arrays)
     except DataError as fault:
         raise DataError(f"The model's {name} is damaged: {fault}. {_REMEDY}") from None
+
+
+class CheckpointSection(Checkpoint):
+    """One member's part of the checkpoint of a model that fits several members in turn."""
+
+    def __init__(self, whole: Checkpoint, name: str) -> None:
+        self._whole, self._prefix = whole, f"{name}."
+        whole.flush()
+        self._saved = whole.load() or {}
+
+    def load(self) -> dict[str, Array] | None:
+        own = (key for key in self._saved if key.startswith(self._prefix))
+        return {key.removeprefix(self._prefix): self._saved[key] for key in own} or None
+
+    def save(self, arrays: Mapping[str, Array]) -> None:
+        self._saved = self._saved | {self._prefix + key: array for key, array in arrays.items()}
+        self._whole.save(self._saved)
+
+    def flush(self) -> None:
+        self._whole.flush()

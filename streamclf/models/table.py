@@ -22,9 +22,10 @@ MODELS = {
     "knn": ("knn.model:NearestNeighbours", "KNNOptions"),
     "tree": ("tree.model:Tree", "TreeOptions"),
     "boosting": ("boosting.model:Boosting", "BoostingOptions"),
+    "blend": ("blend.model:Blend", "BlendOptions"),
     "network": ("network.model:Network", "NetworkOptions"),
 }
-DEFAULT_MODEL = "least-squares"
+AUTO = "auto"  # not a model, but the choice among them that `learning/auto/` makes
 
 
 def predictor_class(name: str) -> type[Predictor]:
@@ -33,6 +34,8 @@ def predictor_class(name: str) -> type[Predictor]:
 
 
 def options_class(name: str) -> type[ModelOptions]:
+    if name == AUTO:
+        return ModelOptions
     predictor, member = _line(name)
     return getattr(import_module(f"streamclf.models.{predictor.split('.')[0]}.options"), member)
 
@@ -50,5 +53,5 @@ def model_options(name: str, given: Mapping[str, Any]) -> ModelOptions:
 
 def _line(name: str) -> tuple[str, str]:
     if name not in MODELS:
-        raise UsageError(f"There is no model {name!r}. {suggestion(str(name), MODELS)}")
+        raise UsageError(f"There is no model {name!r}. {suggestion(str(name), [AUTO, *MODELS])}")
     return MODELS[name]

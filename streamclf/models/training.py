@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, TypeVar
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, Json
 from streamclf.blocks.block import FeatureBlock
 from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import FEWER_CLASSES, Classes
@@ -41,6 +41,9 @@ class Facts:
     previous: Any = None
     previous_encoder: Encoder | None = None
     forgotten: Sequence[tuple[int, int]] = ()  # ranges of its stored rows to drop
+    tuning: Json = field(default_factory=dict)  # what a contest chose for this model
+    # In a contest: the held-out rows under this fit's φ, for a model that stops early.
+    validation: Callable[[], Examples] | None = None
 
     @property
     def rows(self) -> int:
@@ -165,6 +168,9 @@ class Services(Protocol):
 
     def keep(self, size: int) -> None:
         """Mark that many held bytes as outliving the fit, so that no later fit may use them."""
+
+    def member(self, name: str) -> AbstractContextManager[None]:
+        """For fitting one member of a model. It gets its own checkpoint, and returns its memory."""
 
     def map(self, work: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """One task for each item, reading no training rows."""

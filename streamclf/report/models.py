@@ -1,9 +1,11 @@
 """Prints the results of fit, update, decide, show, inspect and predict."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from streamclf.errors import byte_size
+from streamclf.errors import byte_size, listing
+from streamclf.features.values import text_of
 from streamclf.models.contract import ReportTable
 from streamclf.report.terminal import print_facts, print_line, print_table
 from streamclf.results import Result
@@ -15,6 +17,13 @@ _NOT_FACTS = {"classes", "class_counts", "warnings", "seconds", "reused", "left_
 _MOST_COLUMNS = 12
 _NOT_DECISION_FACTS = {"classes", "class_counts", "costs", "warnings", "seconds", "reused"}
 _SHARES = {"alert_share", "precision", "recall", "false_alarm", "miss"}
+_IN_WORDS = {
+    "least-squares": "least squares",
+    "lda": "linear discriminant analysis",
+    "logistic": "logistic regression",
+    "boosting": "boosted trees",
+    "blend": "a blend of a linear model and boosted trees",
+}
 _LAST = ("guarantee", "assumes")
 
 
@@ -45,7 +54,44 @@ def _print_ending(result: Result, what: str, url: str) -> None:
         print_line(f"Wrote {what} to {redact(url)} in {result.seconds:.1f} s.")
 
 
+def _print_choice(result: Result) -> None:
+    """What --model auto chose, and how good it was on held-out rows."""
+    if "held_out" not in result:
+        return
+    held, model = result.held_out, result.model
+    best = result.candidates[0]["model"]
+    why = "it did best" if best == model else f"it is cheaper than {best}, and as good within noise"
+    print_line(f"Chose {_IN_WORDS.get(model, model)}{f': {why}' if result.candidates[1:] else ''}.")
+    interval = f"{held['accuracy_low']:.1%} to {held['accuracy_high']:.1%}"
+    rows = [
+        ("accuracy", f"{held['accuracy']:.1%} ({interval})", f"{held['baseline_accuracy']:.1%}"),
+        ("log loss", f"{held['log_loss']:.4f}", f"{held['baseline_log_loss']:.4f}"),
+    ]
+    if held.get("auc") is not None:
+        share = result.class_counts[text_of(result.positive)] / result.rows
+        rows.append(("AUC", f"{held['auc']:.3f}", "0.500"))
+        rows.append(("average precision", f"{held['average_precision']:.3f}", f"{share:.3f}"))
+    print_table(
+        ReportTable(
+            f"On {held['rows']:,} held-out rows ({held['how']})",
+            ("figure", "this model", "baseline (no features)"),
+            rows,
+        )
+    )
+    tried = [(each["model"], f"{each['log_loss']:.4f}") for each in result.candidates]
+    print_table(ReportTable("Candidates", ("model", "log loss"), tried))
+    by_use = defaultdict(list)
+    for name, use in result.column_uses.items():
+        by_use[use].append(name)
+    uses = [(use, listing(names, _MOST_COLUMNS // 2)) for use, names in by_use.items()]
+    uses += [("left out", f"{name!r}: {why}") for name, why in result.get("left_out", {}).items()]
+    print_table(ReportTable("Columns", ("use", "columns"), uses))
+    print()
+
+
 def print_fit(result: Result, url: str) -> None:
+    if "new_rows" not in result:
+        _print_choice(result)
     print_facts(_short_facts(result))
     _print_classes(result)
     _print_ending(result, "the model", url)
@@ -60,6 +106,7 @@ def print_predict(result: Result, url: str) -> None:
 
 
 def print_show(result: Result) -> None:
+    _print_choice(result)
     weighted = any(kappa != 1 for kappa in result.class_weight.values())
     embedding = result.settings["options"].get("embedding")
     print_facts(
@@ -113,7 +160,7 @@ def print_inspect(result: Result) -> None:
     if "class_counts" in result:
         _print_classes(result)
     print()
-    print_line("A fit that suits these columns:")
+    print_line("To fit a model on these columns:")
     print_line(f"  {result.suggested_command}")
 
 

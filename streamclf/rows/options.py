@@ -1,11 +1,14 @@
 """The options that say how rows are weighted, held out and turned into features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamclf.features.options import FeatureOptions
 from streamclf.options import ByClass, by_class, check_class_weight, count, option, switch
+
+if TYPE_CHECKING:
+    from streamclf.features.uses import ColumnUse
 
 DEFAULT_FOLDS = 5
 
@@ -28,11 +31,25 @@ class RowOptions(FeatureOptions):
     )
     folds: int | None = count(None, "Folds, where rows are held out [5].", low=2, high=100)
     group: str | None = option(None, "COL", "Hold out rows with the same value together.")
+    holdout: str | None = option(
+        None,
+        "EXPR",
+        "auto, blend: Judge the choice on these rows [the latest fifth by date, else folds].",
+    )
     keep_summaries: bool = switch(
         False,
         "least-squares, lda, qda, naive-bayes: Summarise each partition, for --sync.",
     )
     seed: int = count(0, "For folds, samples and random starts [0].", low=0, high=2**32 - 1)
+    # What --model auto chose: `columns`, the `tuning` of the model, and its `report`.
+    choices: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def column_uses(self) -> "dict[str, ColumnUse]":
+        from streamclf.features.uses import ColumnUse  # `--help` imports this module
+
+        columns = self.choices.get("columns", {})
+        return {name: ColumnUse.from_json(use) for name, use in columns.items()}
 
     @property
     def id_column(self) -> str | None:

@@ -14,7 +14,7 @@ import dask
 from streamclf.errors import TaskMemoryError, UsageError
 from streamclf.options import check_count
 from streamclf.runtime import tasks
-from streamclf.runtime.budget import MemoryBudget, parse_limit
+from streamclf.runtime.budget import PROCESS_BYTES, MemoryBudget, parse_limit
 from streamclf.runtime.graph import TaskGraph, is_computed
 from streamclf.runtime.machine import machine_memory, usable_cores
 from streamclf.runtime.progress import Progress
@@ -225,3 +225,8 @@ class ThreadBackend:
                 raise
 
     persist = compute
+
+
+def within_task(memory: int) -> Runtime:
+    """A runtime for a small job inside a task. It stays in that thread, with that many bytes."""
+    return Runtime(ThreadBackend(1, PROCESS_BYTES + memory), None, Progress(), small=True)

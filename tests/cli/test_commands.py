@@ -179,7 +179,18 @@ def test_damage_to_any_file_of_a_model_is_refused(cli, data, tmp_path):
     [
         (["--help"], "dask sklearn numba zarr numpy pyarrow"),
         (
-            ["fit", "data", "--label", "y", "--features", "a,b", "-o", "model"],
+            [
+                "fit",
+                "data",
+                "--label",
+                "y",
+                "--features",
+                "a,b",
+                "--model",
+                "least-squares",
+                "-o",
+                "model",
+            ],
             "pynndescent sklearn numba zarr pandas distributed scipy",
         ),
     ],

@@ -15,7 +15,8 @@ class Lake:
         self.folder, self.data, self.model = folder, folder / "data", folder / "model"
 
     def fit(self, output, data=None):
-        return ["fit", data or self.data, "--label", "y", "--exclude", "id", "-o", output]
+        model = "--model", "least-squares"
+        return ["fit", data or self.data, "--label", "y", "--exclude", "id", *model, "-o", output]
 
     def knn(self, output, data=None):
         cut = ["--model", "knn", "--index", "exact", "--partition-rows", ROWS_EACH]

@@ -62,6 +62,7 @@ JOBS = {
         f"{FIT} knn --k auto -o knn",
         f"{FIT} boosting --trees 2 -o boosting",
         f"{FIT} network --epochs 2 -o network",
+        f"{FIT} auto --folds 2 -o auto",
         "update lda b.parquet -o updated",
     ],
     "decide": [

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamclf import load
-from streamclf.models.table import MODELS, predictor_class
+from streamclf.models.table import MODELS
 from tests.tables import mixed_frame, write
 
 pytestmark = [
@@ -37,11 +37,8 @@ def test_goes_through_every_command_on_a_cluster(cli, fit, cluster, model):
     assert accuracy > 0.55
     cli("decide", "model", "new.parquet", "--calibrate", "-o", "calibrated", *there)
     assert_allclose(load("calibrated").predict_proba(NEW).sum(axis=1), 1)
-    refused = predictor_class(model).updates is None
-    updated = cli(
-        "update", "model", "new.parquet", "-o", "model", "--json", *there, code=2 * refused
-    )
-    assert "cannot be updated" in updated.err if refused else updated.json["rows"] == 1300
+    updated = cli("update", "model", "new.parquet", "-o", "model", "--json", *there).json
+    assert (updated["model"], updated["rows"]) == (model, 1300)
 
 
 def test_a_class_weight_draws_predictions_to_its_class(fit):

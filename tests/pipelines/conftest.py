@@ -38,7 +38,7 @@ class Lake:
     def configure(self, **changes):
         settings = {
             **{name: str(self.root / name) for name in ("data", "models", "scores")},
-            "fit": ["--label", "late", "--features", "delay,carrier"],
+            "fit": ["--label", "late", "--features", "delay,carrier", "--model", "least-squares"],
             "predict": ["--keep", "id"],
             "max_false_alarm": 0.05,
             "command": ["sh", "-c", FLAKY, "sh", str(self.fault), *STREAMCLF],

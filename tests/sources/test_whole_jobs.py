@@ -43,7 +43,16 @@ def clean():
 def model(clean, tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     clean.to_parquet(folder / "data.parquet")
-    run("fit", folder / "data.parquet", "--label", "y", "-o", folder / "model")
+    run(
+        "fit",
+        folder / "data.parquet",
+        "--label",
+        "y",
+        "--model",
+        "least-squares",
+        "-o",
+        folder / "model",
+    )
     return folder / "model"
 
 
@@ -56,7 +65,16 @@ def test_a_lake_from_four_writers_fits_the_clean_datas_model(clean, model, tmp_p
     second.mkdir()
     pl.from_pandas(parts[2]).write_parquet(second / "c.parquet")
     xr.Dataset.from_dataframe(parts[3]).to_zarr(second / "d.zarr", consolidated=False)
-    run("fit", tmp_path / "lake", "--label", "y", "-o", tmp_path / "model")
+    run(
+        "fit",
+        tmp_path / "lake",
+        "--label",
+        "y",
+        "--model",
+        "least-squares",
+        "-o",
+        tmp_path / "model",
+    )
     run("predict", tmp_path / "model", tmp_path / "lake", "--scores", "-o", tmp_path / "messy.zarr")
     run("predict", model, model.parent / "data.parquet", "--scores", "-o", tmp_path / "clean")
     messy, expected = (read(catalog_of(tmp_path / name)) for name in ("messy.zarr", "clean"))

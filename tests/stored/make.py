@@ -84,6 +84,8 @@ def models(train, held_out, days):
         "knn-regions": fit(s.KNNClassifier, index="cells", partition_rows=100, id="y"),
         "tree": fit(s.TreeClassifier, max_depth=4),
         "boosting": fit(s.BoostingClassifier, trees=4, leaves=5, hash=["town"], hash_bits=6),
+        "blend": fit(s.BlendClassifier, hash=["town"], hash_bits=6),
+        "auto": fit(s.AutoClassifier, folds=2),
         "network": fit(s.NetworkClassifier, hidden=[6]),
         "priors": fit(s.LDAClassifier).decide(priors="uniform"),
         "error-weights": fit(s.LDAClassifier).decide(error_weights="balanced"),

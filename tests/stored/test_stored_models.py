@@ -28,9 +28,7 @@ SET_ON_DATA = {"calibrated", "two-calibrated", "naive-bayes", "max-alerts", "min
 REFUSALS = {
     "logistic": (3, "needs all its files"),  # these were fitted on data in memory
     "by-passes": (3, "needs all its files"),
-    "boosting": (2, "cannot be updated"),
-    "tree": (2, "cannot be updated"),
-    "network": (2, "cannot be updated"),
+    **dict.fromkeys(("boosting", "blend", "tree", "network"), (3, "needs all its files")),
 }
 
 

@@ -32,11 +32,12 @@ class Binned(Categorical):
     edges: tuple[float, ...] = ()
     entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
+    bins: int | None = None  # replaces --bins
     rounds: bool = False  # whether to round to float32, so that both widths get the same bin
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels").or_else(
-        entry=None, length=None, rounds=False
+        entry=None, length=None, rounds=False, bins=None
     )
 
     @property
@@ -93,14 +94,16 @@ def _boundary(edge: float) -> tuple[str, bool]:
     return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
 
 
-def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[float, ...], bool]:
-    """The edges of up to `count` bins, and whether numbers are first rounded to float32.
-
-    They are rounded unless that would merge distinct values, as it does with seconds from 1970.
-    """
+def survives_float32(numbers: Floats) -> bool:
+    """Whether rounding keeps the values distinct, which it does not with seconds from 1970."""
     distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
     narrow = np.unique(to_float32(distinct))
-    rounds = bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())
+    return bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())
+
+
+def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[float, ...], bool]:
+    """The edges of up to `count` bins, and whether numbers are first rounded to float32."""
+    rounds = survives_float32(numbers)
     numbers = to_float32(numbers).astype(np.float64) if rounds else numbers
     return quantile_edges(numbers, weights, count), rounds
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 from streamclf.errors import LimitError
 from streamclf.expressions.clock import wall_clock
+from streamclf.expressions.expression import parse_value
+from streamclf.expressions.terms import Column
 from streamclf.features import forms, values
 from streamclf.features.options import ColumnOptions
 from streamclf.features.row_keys import is_text_id
@@ -32,6 +34,7 @@ from streamclf.summaries.tally import Tally, TallyBuilder
 
 IDENTIFIER_VALUES = 100_000  # a text column with more distinct values is taken for a row id
 MAX_DISTINCT = 1_000_000  # the most distinct values of a column that the user asks for by name
+ISO = "ISO"
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _PARTS = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
 
@@ -50,11 +53,12 @@ class Categorical(ColumnStep):
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
     literal: bool = False  # whether it follows format 1's rules for times and hive keys
     form: forms.Form | None = None  # the form that its column had in training
-    pooled_share: float = field(default=0, compare=False)  # of the surveyed weight; not stored
+    max_levels: int | None = None  # replaces --max-levels, for an id
+    time_format: str | None = None  # of times stored as text: `ISO`, or a pattern for strptime
 
     kind = "levels"
     stored_values = StoredKeys("column name time_part zone levels pooled").or_else(
-        spellings=(), literal=False, form=None
+        spellings=(), literal=False, form=None, max_levels=None, time_format=None
     )
     noun: ClassVar[str] = "Column"
 
@@ -90,7 +94,7 @@ class Categorical(ColumnStep):
         return repr(level) if clashes else level
 
     def most_levels(self, max_levels: int) -> int:
-        return max_levels
+        return self.max_levels or max_levels
 
     def with_forms(self, by_column: Mapping[str, forms.Form]) -> Categorical:
         return (
@@ -107,6 +111,8 @@ class Categorical(ColumnStep):
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
         """The texts of the batch's values, and each row's index among them."""
         array = table.column(self.column)
+        if self.time_format and values.is_string(array.type):
+            array = times_in_text(array, self.column, self.time_format)
         if self.time_part:
             array = _part_of_times(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
@@ -135,6 +141,8 @@ class Categorical(ColumnStep):
         kind = type_of(self.column)
         if not self.time_part:
             require_type(self.column, kind, values.is_discrete, "categories", where)
+            return
+        if self.time_format and values.is_string(kind):
             return
         fits = _is_timestamp if self.time_part == "hour" else values.is_moment
         require_type(self.column, kind, fits, "timestamps or dates", where)
@@ -181,8 +189,7 @@ class Categorical(ColumnStep):
         learned = replace(self, levels=levels, pooled=found > most, may_be_identifier=False)
         kept = set(levels)
         spellings = tuple(pair for pair in self.spellings if pair[1] in kept)
-        share = 1 - float(frequencies(summary)[order[frequent]].sum())
-        return replace(learned, spellings=spellings, pooled_share=share)
+        return replace(learned, spellings=spellings)
 
     @property
     def column_spellings(self) -> Mapping[str, values.Spellings]:
@@ -246,6 +253,16 @@ def _sorted_places(texts: Sequence[str | None]) -> list[int]:
 
 def _is_timestamp(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(values.value_type(kind)))
+
+
+def times_in_text(texts: pa.Array, column: str, time_format: str) -> pa.Array:
+    """The times that the texts spell. Any other text becomes null, and a warning counts it."""
+    texts = values.decoded(texts).cast(values.TEXT)
+    if time_format != ISO:
+        times = pc.strptime(texts, time_format, "s", error_is_null=True)
+        texts = pc.coalesce(times.cast(values.TEXT), texts)
+    expression = parse_value(f"try_timestamp({Column(column)})")
+    return expression.evaluate(pa.record_batch({column: texts}))
 
 
 def _part_of_times(

@@ -1,4 +1,4 @@
-"""The step that takes a column of numbers or vectors unchanged, and the reading of vectors.
+"""The step that takes a column of numbers or vectors, and the reading of vectors.
 
 A vector is a list of numbers, or a Spark ML struct, which in each row is either dense (`values`) or
 sparse (`size`, `indices` and `values`).
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError
+from streamclf.expressions.widths import to_float32
 from streamclf.features import values
 from streamclf.features.steps.step import (
     ColumnStep,
@@ -33,9 +34,13 @@ class Numeric(ColumnStep):
 
     column: str
     length: int | None = None  # the length of its vectors; None for single numbers
+    # With a centre and a scale here, the number is arcsinh((value - centre) / scale). That is like
+    # a logarithm for values far from the centre, and so shortens a heavy tail.
+    compression: tuple[float, ...] = ()
+    rounds: bool = False  # whether to round to float32, so that both widths give the same number
 
     kind = "numbers"
-    stored_values = StoredKeys("column length")
+    stored_values = StoredKeys("column length").or_else(compression=(), rounds=False)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -43,11 +48,24 @@ class Numeric(ColumnStep):
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
         name, ends = self.column, [f"[{index}]" for index in range(self.length or 0)]
-        return [*earlier, *(Feature((self.kind, name, e), name + e, name) for e in ends or [""])]
+        shown = f"log({name})" if self.compression else name
+        return [*earlier, *(Feature((self.kind, name, e), shown + e, name) for e in ends or [""])]
+
+    def converted(self, numbers: Floats) -> Floats:
+        """The numbers, rounded and compressed as this step asks."""
+        if self.rounds:
+            narrow = to_float32(numbers)
+            numbers = np.where(np.isinf(narrow), numbers, narrow)
+        if self.compression:
+            centre, scale = self.compression
+            numbers = np.arcsinh((numbers - centre) / scale)
+        return numbers
 
     def add_to(self, raw: RawBuilder) -> None:
         column = raw.table.column(self.column)
-        if self.length is None:
+        if self.compression or self.rounds:
+            raw.add_number(pa.array(self.converted(values.numbers_of(column))))
+        elif self.length is None:
             raw.add_number(column)
         else:
             raw.add_vectors(vectors(column, self.column, self.length, raw.locate))

@@ -9,7 +9,8 @@ from streamclf.models.parts import Part
 _ADDED_SETTINGS: Json = {
     "keep_summaries": False,
     **dict.fromkeys(("derive", "cross", "hash", "text"), ()),
-    **dict.fromkeys(("bins", "hash_bits")),
+    **dict.fromkeys(("bins", "hash_bits", "holdout")),
+    "choices": {},
 }
 
 

@@ -36,7 +36,7 @@ _MODEL = StoredKeys("columns text_columns literal_columns where closed_levels re
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
     "class_weight positive folds group seed random_features bandwidth "
-    "derive bins cross hash text hash_bits keep_summaries"
+    "derive bins cross hash text hash_bits keep_summaries holdout choices"
 )
 _FILE = StoredKeys("path fingerprint where first_row end_row")
 _FILE_EXTRAS = ("table", "version", "partition", "rows", "stamp")  # each only where it is known

@@ -16,14 +16,15 @@ from streamclf.fitted.storing import conclude, restore
 from streamclf.jobs.compare.judging import judge
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
 from streamclf.jobs.compare.tasks import count_sides
+from streamclf.learning.leaks import leak_warnings
 from streamclf.learning.learn import learn
 from streamclf.learning.resources import memory_plan
 from streamclf.learning.services import Workspace
 from streamclf.learning.shared import SharedPasses, SharedStart
-from streamclf.learning.start import column_warnings
+from streamclf.learning.start import column_advice
 from streamclf.learning.survey import SurveyedRows, survey_rows
 from streamclf.models.parts import MemoryStore, PartStore
-from streamclf.models.table import options_class, predictor_class
+from streamclf.models.table import AUTO, options_class, predictor_class
 from streamclf.options import flag
 from streamclf.outputs import guards
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput, work_store
@@ -96,6 +97,10 @@ def compare(
 def _candidates(shared: FitSettings, names: Sequence[str]) -> Candidates:
     if not names or len(set(names)) < len(names):
         raise UsageError("--models names each model once, as in least-squares,logistic,knn.")
+    if AUTO in names:
+        raise UsageError(
+            "--models cannot name auto, which is itself a comparison. Use `streamclf fit`."
+        )
     known = {name: options_class(name).flags() for name in names}
     if str(metric := shared.options.get("metric")).lower().replace("-", "_") in _MEASURES:
         raise UsageError(
@@ -194,7 +199,7 @@ def _fit_all(
     passes.job.release()
     if not models:
         raise next(iter(faults.values()))
-    log.warn_all(column_warnings(passes, shared))
+    log.warn_all([*leak_warnings(passes), *column_advice(passes, shared)])
     return models, {name: str(fault) for name, fault in faults.items()}, passes.count
 
 

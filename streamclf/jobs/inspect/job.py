@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
 from streamclf.arrays import Json
-from streamclf.errors import byte_size
+from streamclf.errors import DataError, byte_size
 from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
 from streamclf.fitted.settings import FitSettings
 from streamclf.jobs.inspect.suggestion import suggested_command
-from streamclf.learning.drafting.advice import advise, warnings_of
+from streamclf.learning.auto.columns import reported_uses
+from streamclf.learning.auto.look import look_at, with_uses
 from streamclf.learning.drafting.layout import draft_features, refuse_derived
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import take_survey
@@ -38,17 +40,21 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         target = Target.bind(scan, settings.label, settings.weight) if settings.label else None
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
         log.warn_all([*catalog.warnings, *unreadable.values()])
+        given = settings
+        with suppress(DataError):  # as with no rows or one class, which are worth showing too
+            settings = with_uses(settings, look_at(scan, settings, tuple(unreadable)).uses)
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
         layout = with_edges(scan, target, layout, settings.bins)
         survey = take_survey(scan, target, layout, settings.max_levels)
         layout, identifiers = layout.learned(survey.of_steps, settings)
-        advice = advise(scan, target, layout, left_out | identifiers, settings, survey.rows)
-    log.warn_all([*scan.fault_warnings(), *warnings_of(advice, takes_slots=True, scale_free=False)])
+    log.warn_all(scan.fault_warnings())
+    uses = reported_uses(layout, settings.column_uses)
     classes = Classes.of(survey.labels.values, rows=survey.labels.rows)
     layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
-    grouping = Grouping(layout.numbers, layout.levels, np.zeros(len(classes) or 2, np.int64), 1)
+    levels = sum(step.width for step in layout.categorical if not step.max_levels)  # not of ids
+    grouping = Grouping(layout.numbers, levels, np.zeros(len(classes) or 2, np.int64), 1)
     task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
     peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
     if peak > runtime.budget.limit:
@@ -69,7 +75,8 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         "features": layout.numbers + layout.levels + layout.slots,
         "memory_bytes": peak,
         "columns": _columns(scan, target, layout, left_out | identifiers),
-        "suggested_command": suggested_command(data, settings, advice, layout.numbers),
+        "column_uses": uses,
+        "suggested_command": suggested_command(data, given),
     }
     return log.result(values | (by_class if target else {}))
 
@@ -100,9 +107,11 @@ def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[s
 
 def _uses(layout: Layout) -> Iterator[tuple[str, str, int]]:
     for number in layout.numeric:
-        yield number.column, "number" if number.length is None else "vector", number.length or 1
+        use = "number, on a log scale" if number.compression else "number"
+        yield number.column, "vector" if number.length else use, number.length or 1
     for item in layout.categorical:
-        use = "category, rare values pooled" if item.pooled else "category"
+        use = "id" if item.max_levels else "category"
+        use += ", rare values pooled" if item.pooled else ""
         yield item.column, "bins" if isinstance(item, Binned) else item.time_part or use, item.width
     for step in layout.sparse:
         yield step.column, step.use, step.width

@@ -1,7 +1,7 @@
 """Finding a scan's row ids and date keys, from its paths and a few of its batches."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 
@@ -18,7 +18,7 @@ _SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # the batches, and the work space of a tes
 
 def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
     """Those of the columns that are row ids or date keys, each with the reason."""
-    keys = _partition_values(scan.catalog.files)
+    keys = partition_values(scan.catalog.files)
     dates = row_keys.date_keys(keys)
     found = {
         column.name: row_keys.DATE_KEY
@@ -35,14 +35,22 @@ def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
     return found | (_stored_keys(scan, names) if names else {})
 
 
-def _partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
-    """A table's log gives its partitions, whatever its folders are called."""
-    folders = {f"/{f.partition or ''}" if f.table else f.path.rpartition("/")[0] for f in files}
+def partition_of(file: InputFile) -> Mapping[str, str | None]:
+    """A file's partition keys. A table's log gives these, whatever its folders are called."""
+    return keys_of(_folder(file), "")
+
+
+def partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
+    """The texts of each partition key, outermost key first."""
     texts: dict[str, set[str]] = defaultdict(set)
-    for folder in sorted(folders):
+    for folder in sorted(set(map(_folder, files))):
         for name, text in keys_of(folder, "").items():
             texts[name].update([text] if text else [])
     return texts
+
+
+def _folder(file: InputFile) -> str:
+    return f"/{file.partition or ''}" if file.table else file.path.rpartition("/")[0]
 
 
 def _stored_keys(scan: Scan, names: Sequence[str]) -> dict[str, str]:

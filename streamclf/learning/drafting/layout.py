@@ -26,7 +26,7 @@ _INDEX = "it is an index, not data (name it in --features to use it)"
 def draft_features(
     scan: Scan, target: Target | None, settings: RowOptions, skip: Collection[str] = ()
 ) -> tuple[Layout, dict[str, str]]:
-    """The steps for the columns that the options choose, and why any has none."""
+    """The steps for the columns that the options choose, and why each other is left out."""
     derived = Derived.of(settings.derive, scan.catalog.columns)
     made = [step.name for step in derived]
     catalog, selected = with_derived(scan.catalog, derived), [*scan.selected, *made]
@@ -78,7 +78,8 @@ def draft_features(
     for column in columns:
         if column.stray and column.name not in categorical | unused:
             raise DataError(f"{column.stray} Or name the column in --categorical or --exclude.")
-    settled = named | categorical
+    uses = settings.column_uses
+    settled = named | categorical | uses.keys()
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
     candidates = [
@@ -89,6 +90,7 @@ def draft_features(
             c.name in categorical,
             unwanted.get(c.name),
             c.is_category,
+            uses.get(c.name),
         )
         for c in columns
     ]
@@ -107,6 +109,10 @@ def draft_features(
         )
     sparse = {step: own for step in layout.numeric if (own := as_sparse(scan, step, settings))}
     steps = [step for step in layout.steps if step not in sparse]
+    hashed |= {name: kinds[name] for name, use in uses.items() if use.hashed}
+    texts |= {
+        name: kinds[name] for name, use in uses.items() if use.use == "text" and not use.reason
+    }
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
     derived = [step.zoned(lambda name: catalog.columns[name].type) for step in derived]
     layout = Layout(tuple(derived)).only(steps)

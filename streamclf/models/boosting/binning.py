@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, read_only
+from streamclf.arrays import Array, Floats
+from streamclf.models.boosting.kernels import bin_in_place
 from streamclf.models.tree.cuts import choose_cuts
 
 _BINS = 254  # with the nulls' bin and a spare one, LightGBM stores a value in a byte
@@ -33,9 +34,7 @@ class SampleBins:
 
     def apply(self, table: Array) -> Array:
         """Replace the numbers of an (n, features) table in place."""
-        from streamclf.models.boosting.kernels import bin_in_place
-
-        bin_in_place(table, read_only(self.tops), read_only(self.has_nulls))
+        bin_in_place(table, self.tops, self.has_nulls)
         return table
 
     def every_value(self, level_counts: Array) -> Array:

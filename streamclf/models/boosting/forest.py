@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, read_only
+from streamclf.arrays import Array, Floats
+from streamclf.models.boosting.kernels import TILE, add_paths, add_trees
 from streamclf.stored_keys import StoredKeys
 
 FOREST_KEYS = StoredKeys(
@@ -52,10 +53,9 @@ class Forest:
 
     @cached_property
     def splits(self) -> tuple[Array, ...]:
-        """As the kernels take them."""
+        """The arrays that describe the splits, in the order in which the kernels take them."""
         starts = (np.append(0, counts.cumsum()) for counts in (self.split_counts, self.word_counts))
-        arrays = *starts, self.feature, self.leaf, self.threshold, self.null_right, self.words
-        return tuple(map(read_only, arrays))
+        return *starts, self.feature, self.leaf, self.threshold, self.null_right, self.words
 
     def scores(self, features: Floats, earlier: Floats | None = None, rounds: int = 0) -> Floats:
         """(outputs, n), of (features, n) values, going on from the scores of `earlier` rounds.
@@ -64,21 +64,24 @@ class Forest:
         """
         scores = self.base[:, None].repeat(features.shape[1], 1) if earlier is None else earlier
         if rounds < self.rounds:
-            from streamclf.models.boosting.kernels import add_trees
-
             scores, first = np.array(scores, order="C"), rounds * len(self.base)
-            add_trees(read_only(features), self.splits, read_only(self.values), first, scores)
+            add_trees(features, self.values, first, scores, *_scratch(features), *self.splits)
         return scores
 
     def contributions(self, features: Floats, columns: Array, count: int, signs: Floats) -> Floats:
         """(count + 1, n): the shares in Σ signs · scores of each of the features' `columns`, by
         decision path, and then what is left to the base.
         """
-        from streamclf.models.boosting.kernels import add_paths
-
         parts = np.zeros((count + 1, features.shape[1]))
         parts[-1] = self.base @ signs
         if self.rounds:
-            arrays = map(read_only, (self.values, self.rows, columns, signs))
-            add_paths(read_only(features), self.splits, *arrays, parts)
+            nodes = 2, 2 * int(self.split_counts.max() + 1)
+            scratch = np.empty(nodes, np.int64), np.empty(nodes), *_scratch(features)
+            arrays = self.values, self.rows, columns, signs
+            add_paths(features, *arrays, parts, *scratch, *self.splits)
         return parts
+
+
+def _scratch(features: Floats) -> tuple[Floats, Array]:
+    """Room for the features of a tile of rows, and for the leaf of each row."""
+    return np.empty((len(features), TILE)), np.empty(TILE, np.int64)

@@ -78,7 +78,7 @@ class Grower:
         """
         lightgbm = load_lightgbm()
         penalty = self.parameters["lambda_l2"] + _SAMPLING_PENALTY * sample.threshold
-        levels = self.features.columns.level_counts
+        levels = self.features.level_counts
         settings = self.parameters | {
             "lambda_l2": penalty,
             "max_bin": int(levels.max(initial=256)) + 3,
@@ -109,7 +109,7 @@ class Grower:
         """The sample for LightGBM, which takes its bins from a table that has every value."""
         tables = [bins.apply(piece.table) for piece in sample.pieces]
         step = -(-len(sample) // LAYOUT_ROWS)
-        every = bins.every_value(self.features.columns.level_counts)
+        every = bins.every_value(self.features.level_counts)
         layout = np.concatenate([every, *(t[::step] for t in tables)], dtype=np.float32)
         dataset = partial(
             load_lightgbm().Dataset,

@@ -9,34 +9,33 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.compiling import kernel
+from streamclf.native.function import native
 
-_TILE = 256
+TILE = 256
 
 
-@kernel
+@native
 def bin_in_place(table: Array, tops: Floats, has_nulls: Array) -> None:
     """Give each number of the (n, features) table its bin. An unforeseen null is binned as 0."""
-    for start in range(0, len(table), _TILE):
+    for start in range(0, len(table), TILE):
         for number in range(len(tops)):
-            top, column = tops[number], table[start : start + _TILE, number]
+            top, column = tops[number], table[start : start + TILE, number]
             for row in range(len(column)):
                 is_null = np.isnan(column[row])
                 value, found = 0.0 if is_null else column[row], np.uint64(0)
-                for step in (128, 64, 32, 16, 8, 4, 2, 1):
+                for power in range(7, -1, -1):
+                    step = 1 << power
                     found += np.uint64(step) * np.uint64(top[found + np.uint64(step - 1)] < value)
                 column[row] = np.nan if is_null and has_nulls[number] else np.float64(found)
 
 
-@kernel
 def _fill_tile(features: Floats, start: int, tile: Floats) -> None:
     for feature in range(len(features)):
-        values, into = features[feature, start : start + _TILE], tile[feature]
+        values, into = features[feature, start : start + TILE], tile[feature]
         for row in range(len(values)):
             into[row] = values[row]
 
 
-@kernel
 def _find_leaves(tile: Floats, rows: int, splits: Any, tree: int, leaves: Array) -> None:
     starts, word_starts, features, parents, thresholds, nulls_move, words = splits
     for row in range(rows):
@@ -65,42 +64,51 @@ def _find_leaves(tile: Floats, rows: int, splits: Any, tree: int, leaves: Array)
                 leaves[row] += (child - parent) * (moves & (leaves[row] == parent))
 
 
-@kernel
-def add_trees(features: Floats, splits: Any, values: Floats, first: int, scores: Floats) -> None:
-    """Add the trees from `first` on to the (outputs, n) scores."""
+@native
+def add_trees(
+    features: Floats,
+    values: Floats,
+    first: int,
+    scores: Floats,
+    tile: Floats,
+    leaves: Array,
+    *splits: Array,
+) -> None:
+    """Add the trees from `first` on to the (outputs, n) scores. `tile` and `leaves` are scratch."""
     starts = splits[0]
-    tile, leaves = np.empty((len(features), _TILE)), np.empty(_TILE, np.int64)
-    for start in range(0, features.shape[1], _TILE):
+    for start in range(0, features.shape[1], TILE):
         _fill_tile(features, start, tile)
         for tree in range(first, len(starts) - 1):
-            into = scores[tree % len(scores), start : start + _TILE]
+            into = scores[tree % len(scores), start : start + TILE]
             _find_leaves(tile, len(into), splits, tree, leaves)
             own = values[starts[tree] + tree :]
             for row in range(len(into)):
                 into[row] += own[np.uint64(leaves[row])]
 
 
-@kernel
+@native
 def add_paths(
     features: Floats,
-    splits: Any,
     values: Floats,
     rows: Array,
     columns: Array,
     signs: Floats,
     parts: Floats,
+    places: Array,
+    sums: Floats,
+    tile: Floats,
+    leaves: Array,
+    *splits: Array,
 ) -> None:
     """Each split on a row's path gives its feature's column the change in the tree's mean value.
 
     The trees count by the (outputs, n) `signs`, and the last row of `parts` gets their roots.
+    `places` and `sums` are scratch, with two rows of twice the most leaves in a tree.
     """
-    starts, _, split_features, parents = splits[:4]
-    tile, leaves = np.empty((len(features), _TILE)), np.empty(_TILE, np.int64)
-    most = (starts[1:] - starts[:-1]).max() + 1
+    starts, split_features, parents = splits[0], splits[2], splits[3]
     # Split i leads to the nodes 2i + 1 and 2i + 2, and node 0 is the root.
-    above, means, node_of = np.empty(most, np.int64), np.empty(2 * most), np.empty(most, np.int64)
-    totals = np.empty(2 * most)
-    for start in range(0, features.shape[1], _TILE):
+    above, node_of, means, totals = places[0], places[1], sums[0], sums[1]
+    for start in range(0, features.shape[1], TILE):
         _fill_tile(features, start, tile)
         for tree in range(len(starts) - 1):
             first, count = starts[tree], starts[tree + 1] - starts[tree]
@@ -116,7 +124,7 @@ def add_paths(
                 totals[above[i]] = totals[left] + totals[right]
                 share = totals[right] / totals[above[i]]
                 means[above[i]] = means[left] + share * (means[right] - means[left])
-            own = signs[tree % len(signs), start : start + _TILE]
+            own = signs[tree % len(signs), start : start + TILE]
             _find_leaves(tile, len(own), splits, tree, leaves)
             for row in range(len(own)):
                 node = node_of[leaves[row]] if own[row] else 0

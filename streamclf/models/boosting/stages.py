@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from streamclf.arrays import Floats
+from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, UsageError, either
 from streamclf.models.boosting import score_cache
 from streamclf.models.boosting.features import BoostingFeatures
@@ -20,6 +20,7 @@ from streamclf.models.boosting.sampling import SLACK, SampledRows, Sampler
 from streamclf.models.holdout import Holdout, too_rare
 from streamclf.models.log_odds import NEVER
 from streamclf.models.losses import LogisticLoss
+from streamclf.models.parts import Checkpoint
 from streamclf.models.training import Training
 
 _TREES, _TREES_UNJUDGED = 1000, 100  # the default's most, with and without held-out rows
@@ -40,20 +41,37 @@ class Boosted:
     stages: int = 0
     sample_rows: int = 0
     idle_stages: int = 0  # the last ones, which gained nothing
+    is_finished: bool = False
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        progress = np.array([self.stages, self.sample_rows, self.idle_stages, self.is_finished])
+        checkpoint.save({**FOREST_KEYS.write(self.forest), "progress": progress})
+
+    @staticmethod
+    def load(checkpoint: Checkpoint) -> Boosted | None:
+        if not (saved := checkpoint.load()):
+            return None
+        return Boosted(Forest(**FOREST_KEYS.read(saved)), *saved["progress"].tolist())
 
 
 def boost(
-    training: Training, options: BoostingOptions, features: BoostingFeatures, kappa: Floats
+    training: Training,
+    options: BoostingOptions,
+    features: BoostingFeatures,
+    kappa: Floats,
+    extra: Json | None = None,
+    stops_early: bool = True,
 ) -> Boosted:
+    """Grow one forest. `extra` has further parameters for LightGBM."""
     facts, job = training.facts, training.job
     forest = Forest.constant(_base(kappa * facts.class_totals))
     wanted = int(np.clip(_HELD_OUT_VALUES // _row_values(features, forest), *_HELD_OUT_ROWS))
-    holdout = Holdout.plan(facts.class_rows, wanted)
+    holdout = Holdout.plan(facts.class_rows, wanted if stops_early and not facts.validation else 0)
     # Large groups may bring far more rows than planned.
     sampler = Sampler(features, forest, kappa, holdout, held_out=True, size=wanted * 5 // 4)
     fixed = _fixed_bytes(options, sampler, min(facts.rows // 9, wanted))
     what = f"LightGBM, with the held-out rows and {options.trees or _TREES:,} rounds of trees,"
-    slots = ", --hash-bits" if features.statistics else ""
+    slots = ", --hash-bits" if features.of_slots else ""
     remedy = f"Use fewer --trees, --leaves{slots} or features."
     # One refusal covers all that follows, so that the limit which it names is enough.
     least = min(options.sample_rows or _LEAST_SAMPLE, facts.rows)
@@ -64,14 +82,16 @@ def boost(
         either("Lower --sample-rows.", remedy) if options.sample_rows else remedy,
     )
     job.hold(fixed, what, remedy)
+    if (saved := Boosted.load(job.checkpoint)) and saved.is_finished:
+        return saved
     held_out, dtype = _hold_out(training, sampler)
     size = _sample_rows(training, options, sampler, np.dtype(dtype).itemsize)
     sampler = replace(sampler, held_out=False, size=size, dtype=dtype, fit=uuid.uuid4().hex)
-    unheard = too_rare(np.bincount(held_out.y, minlength=len(kappa))) if held_out else kappa < 0
-    judged = held_out is not None and np.count_nonzero(~unheard) > 1
+    too_few = too_rare(np.bincount(held_out.y, minlength=len(kappa))) if held_out else kappa < 0
+    judged = held_out is not None and np.count_nonzero(~too_few) > 1
     trees = options.trees or (_TREES if judged else _TREES_UNJUDGED)
-    least_rounds = math.ceil(_LEAST_ROUNDS / options.learning_rate) if kappa[unheard].any() else 0
-    settings = parameters(options, len(kappa), facts.rows, facts.seed)
+    least_rounds = math.ceil(_LEAST_ROUNDS / options.learning_rate) if kappa[too_few].any() else 0
+    settings = parameters(options, len(kappa), facts.rows, facts.seed) | (extra or {})
     patience = math.ceil(np.clip(_PATIENCE / options.learning_rate, 10, 200))
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
     threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))
@@ -85,7 +105,9 @@ def boost(
     else:
         done = _in_stages(training, sampler, grower, held_out, trees)
         cut_short = not done.idle_stages
-    if not done.forest.rounds:
+    if extra:  # a member's own ending says little about the whole model
+        replace(done, is_finished=True).save(job.checkpoint)
+    elif not done.forest.rounds:
         job.warn(
             "No tree did better than a constant, so every row gets the same class. Lower "
             "--min-leaf, or use features that say more of the label."
@@ -99,8 +121,8 @@ def _in_stages(
     training: Training, sampler: Sampler, grower: Grower, held_out: SampledRows | None, trees: int
 ) -> Boosted:
     job, done = training.job, Boosted(sampler.forest)
-    if saved := job.checkpoint.load():
-        done = Boosted(Forest(**FOREST_KEYS.read(saved)), *saved["progress"].tolist())
+    if saved := Boosted.load(job.checkpoint):
+        done = saved
         job.tell(f"Resuming after stage {done.stages}, with {done.forest.rounds:,} trees.")
     training.passes.cache(0, 0)
     scored = 0
@@ -111,8 +133,7 @@ def _in_stages(
                 held_out, scored = replace(held_out, scores=scores), done.forest.rounds
             aimed = _aimed(replace(sampler, forest=done.forest), held_out, training.facts.rows)
             done = _stage(training, aimed, grower, held_out, min(left, _STAGE_TREES), done)
-            progress = np.array([done.stages, done.sample_rows, done.idle_stages])
-            job.checkpoint.save({**FOREST_KEYS.write(done.forest), "progress": progress})
+            done.save(job.checkpoint)
     finally:
         score_cache.release(sampler.fit)
     if job.distributed:
@@ -149,9 +170,10 @@ def _return_free_memory() -> None:
 
 
 def _aimed(sampler: Sampler, held_out: SampledRows | None, rows: int) -> Sampler:
-    """With a cutoff that lets a tenth more rows by than are wanted, to judge by the held-out ones.
+    """The sampler with a cutoff that keeps about 1.1 times the rows that it wants.
 
-    So the tasks of a pass hold little more than one sample between them.
+    The cutoff is estimated on the held-out rows. With it, the tasks of a pass together hold little
+    more than one sample.
     """
     if held_out is None:
         return replace(sampler, floor=_FLOOR / 2)
@@ -168,6 +190,11 @@ def _aimed(sampler: Sampler, held_out: SampledRows | None, rows: int) -> Sampler
 
 def _hold_out(training: Training, sampler: Sampler) -> tuple[SampledRows | None, type]:
     """The held-out rows, and the narrowest type that holds every row's values exactly."""
+    if training.facts.validation:
+        rows = training.facts.validation()
+        features, unused = sampler.features.of(rows.x), np.ones(len(rows))
+        scores, weights = sampler.forest.scores(features).T, rows.weights(sampler.kappa)
+        return SampledRows(features.T.copy(), rows.y, weights, scores, unused, unused), np.float64
     if not sampler.holdout.shares.any():
         return None, np.float64
     sample = training.passes.reduce(sampler, "Holding out").cut()
@@ -194,7 +221,7 @@ def _sample_rows(
 
 
 def _row_bytes(training: Training, sampler: Sampler, value_bytes: int) -> int:
-    """The table, which a cluster also sends; LightGBM's bins; and both sides' numbers for a row."""
+    """The memory for one sampled row: its values (twice on a cluster), bins, scores and weight."""
     width = sampler.features.width
     table = SLACK * value_bytes * width * (2 if training.job.distributed else 1)
     return math.ceil(table + 2 * width + 120 + 56 * len(sampler.forest.base))
@@ -202,7 +229,7 @@ def _row_bytes(training: Training, sampler: Sampler, value_bytes: int) -> int:
 
 def _fixed_bytes(options: BoostingOptions, sampler: Sampler, held_out: int) -> int:
     width, forest = sampler.features.width, sampler.forest
-    bins = 256 * sampler.features.numbers + int(sampler.features.columns.level_starts[-1])
+    bins = 256 * sampler.features.numbers + int(sampler.features.level_counts.sum())
     histograms, binning = 16 * options.leaves * bins, 32 * width * LAYOUT_ROWS
     trees = 2 * 64 * options.leaves * len(forest.base) * (options.trees or _TREES)
     held = 16 * _row_values(sampler.features, forest) * held_out

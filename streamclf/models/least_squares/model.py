@@ -30,11 +30,12 @@ class LeastSquares(Predictor):
     l2: float
     curve: list[Json] | None = None
     outcome: Json | None = None  # of a fit by passes
+    sharpness: float | None = None  # the probabilities are the softmax of the scores times this
 
     updates = "summary"
     takes_random_features = True
     sparse_use = "weights"
-    stored_values = StoredKeys("l2 curve outcome")
+    stored_values = StoredKeys("l2 curve outcome").or_else(sharpness=None)
     stored_arrays = StoredKeys("theta intercept psi")
 
     @classmethod
@@ -53,11 +54,12 @@ class LeastSquares(Predictor):
     def fit(cls, training: Training, options: LeastSquaresOptions) -> LeastSquares:
         psi = training.constellation(options.embedding)
         kept = None if len(psi) > _MANY_CLASSES and is_identity(psi) else psi
+        sharpness = training.facts.tuning.get("sharpness")
         if (scatter := training.passes.scatter()) is None:
             from streamclf.models.least_squares.wide import fit_by_passes
 
             theta, intercept, l2, curve, outcome = fit_by_passes(training, options, psi)
-            return cls(theta, intercept, kept, l2, curve, outcome)
+            return cls(theta, intercept, kept, l2, curve, outcome, sharpness)
         if (options.max_passes, options.tol) != (None, None):
             training.job.warn("--max-passes and --tol had no effect: this fit is solved exactly.")
         curve = None
@@ -81,11 +83,18 @@ class LeastSquares(Predictor):
                 f"The system is singular: the features of {listing(columns)} are constant or "
                 "depend on each other. This is the minimum-norm fit; a larger --l2 makes it unique."
             )
-        return cls(solution.theta, solution.intercept, kept, l2, curve)
+        return cls(solution.theta, solution.intercept, kept, l2, curve, None, sharpness)
 
     @property
     def update_method(self) -> str:
         return "refit" if self.outcome else "summary"
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.sharpness is not None
+
+    def probabilities(self, scores: Floats) -> Floats:
+        return super().probabilities(scores * (self.sharpness or 1))
 
     @property
     def constellation(self) -> Floats:

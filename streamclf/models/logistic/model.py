@@ -35,7 +35,6 @@ class Logistic(LinearOdds):
     curve: list[Json] | None = None
     outcome: Json | None = None
 
-    updates = "refit"
     takes_random_features = True
     sparse_use = "weights"
     stored_values = StoredKeys("classes l2 curve outcome")
@@ -58,7 +57,9 @@ class Logistic(LinearOdds):
         if options.l2 == "auto":
             l2, curve = cross_validate(problem)
         else:
-            l2 = float(0.5 / facts.weight if options.l2 is None else options.l2)
+            l2 = float(
+                0.5 / facts.tuning.get("C", 1) / facts.weight if options.l2 is None else options.l2
+            )
         if l2:
             descent = problem.descent(l2, rows.journal.point)
             point = problem.run(descent, l2)

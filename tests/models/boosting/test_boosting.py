@@ -263,13 +263,13 @@ def test_compare_gives_the_sample_s_memory_to_the_next_model(cli, tmp_path, monk
 
 
 @pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
-def test_updates_are_refused_and_a_rule_does_not_outlive_its_trees(tmp_path, monkeypatch):
+def test_a_rule_does_not_outlive_its_trees(tmp_path, monkeypatch):
     X, y = bent(9000)
     frame = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
     write(frame[:8000], path := tmp_path / "d.parquet")
     model = BoostingClassifier(trees=3, workers=1).fit(path, "y")
     model = model.decide(frame[8000:], "y", max_false_alarm=0.1)
-    with pytest.raises(UsageError, match="fit the new rows alone"):
+    with pytest.raises(UsageError, match="drop_rule"):
         model.update(path)
     assert (
         len(model.update(path, sync=True, drop_rule=True).result_.warnings) == 1

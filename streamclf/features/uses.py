@@ -1,0 +1,166 @@
+"""What `--model auto` makes of a column, judged from a sample of its values."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.features import values
+from streamclf.features.row_keys import ROW_ID
+from streamclf.features.steps.bins import survives_float32
+from streamclf.features.steps.levels import ISO
+
+MOST_NAMED_IDS = 30_000  # an id with more values is hashed
+_FEW_VALUES = 16  # a number with no more gets a bin for each, so it needs no levels
+_MOST_CATEGORY_VALUES = 1000
+_TIME_SHARE = 0.98  # of the texts, which must read as times
+_HEAVY_KURTOSIS = 10
+_SIGNIFICANT = 4  # standard errors; high, because every column of whole numbers is tested
+_TESTED_CLASSES = 5
+
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uid|key|code|zip|zipcode|postcode|sku))$|[a-z]I[dD]$|^(?i:id_)"
+)
+_ISO_TIME = r"^\s*\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d.*)?\s*$"
+_OTHER_TIME = r"^\d\d?[/.-]\d\d?[/.-]\d{4}( \d\d?:\d\d(:\d\d)?)?$"
+_TIME_FORMATS = [
+    day + clock
+    for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
+    for clock in ("", " %H:%M", " %H:%M:%S")
+]
+_WORDS = r"\pL[\pL\pN]*\pP*[\s,;|]+\pP*\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
+_UNCLEAR_TIMES = (
+    "it holds dates whose order of day and month is unclear (write them as 2024-03-01, or name it "
+    "in --categorical)"
+)
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    """The features that one column gets. A fit stores these, so that an update makes the same."""
+
+    use: str  # number, category, id, text or time, as the result reports it
+    number: bool = False  # whether its value is a feature
+    levels: int = 0  # the most levels, or 0 for none, or -1 for as many as --max-levels allows
+    hashed: bool = False
+    bins: int = 0
+    compression: tuple[float, ...] = ()  # these two as in `Numeric`
+    rounds: bool = False
+    time_format: str | None = None  # as in `Categorical`
+    has_clock: bool = True  # false for dates
+    distinct: int = 0  # an estimate, over all the rows
+    reason: str | None = None  # why it is left out, if it is
+
+    def to_json(self) -> Json:
+        own = ((item.name, getattr(self, item.name), item.default) for item in fields(self))
+        return {name: value for name, value, default in own if value != default}
+
+    @staticmethod
+    def from_json(stored: Json) -> ColumnUse:
+        return replace(ColumnUse(**stored), compression=tuple(stored.get("compression", ())))
+
+
+def use_of_text(texts: pa.Array, rows: int, is_named: bool) -> ColumnUse:
+    """`texts` is a sample of that many rows. A column that the user named is never left out."""
+    present = values.decoded(texts).cast(values.TEXT).drop_null()
+    present = present.filter(pc.not_equal(present, ""))
+    counts = pc.value_counts(present).field("counts").to_numpy()
+    if _share(present, _ISO_TIME) >= _TIME_SHARE:
+        return ColumnUse("time", time_format=ISO, has_clock=_share(present, ":") > 0)
+    if _share(present, _OTHER_TIME) >= _TIME_SHARE:
+        fitting = [each for each in _TIME_FORMATS if _parsed_share(present, each) >= _TIME_SHARE]
+        if len(fitting) == 1:
+            return ColumnUse("time", time_format=fitting[0], has_clock=":" in fitting[0])
+        if not is_named:
+            return ColumnUse("time", reason=_UNCLEAR_TIMES)
+    # The names of towns or products have several words too, but they repeat more than prose does.
+    is_varied = len(counts) >= max(10, min(0.3 * len(present), _MOST_CATEGORY_VALUES))
+    if is_varied and _share(present, _WORDS) > 0.4:
+        return ColumnUse("text")
+    return _use_of_codes(counts, rows * len(present) / len(texts), is_named)
+
+
+def use_of_number(
+    name: str, column: pa.Array, rows: int, y: Array | None, is_named: bool
+) -> ColumnUse:
+    """`column` is a sample of that many rows, and `y` has its class numbers if there is a label."""
+    numbers = values.numbers_of(column)
+    known = np.isfinite(numbers)
+    found, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
+    use = ColumnUse("number", number=True, distinct=len(found))
+    if len(found) <= 2:
+        return use
+    # A float past 2^24 may have been rounded, so its values are not taken for codes.
+    is_whole = pa.types.is_integer(column.type) or (
+        np.array_equal(found, found.round()) and np.abs(found).max() < 2**24
+    )
+    present_rows = rows * known.mean()
+    if is_whole and _ID_NAME.search(name):
+        return _use_of_codes(counts, present_rows, is_named)
+    rounds = not is_whole and survives_float32(found)
+    use = replace(use, compression=_compression(numbers[known], len(found)), rounds=rounds)
+    if (
+        y is not None
+        and is_whole
+        and len(found) > _FEW_VALUES
+        and _are_codes(codes, counts, y[known])
+    ):
+        own = _use_of_codes(counts, present_rows, is_named=True)
+        return replace(use, use="id", levels=own.levels, hashed=own.hashed, distinct=own.distinct)
+    return use
+
+
+def _use_of_codes(counts: Array, rows: float, is_named: bool) -> ColumnUse:
+    """For values whose order means nothing. `counts` has the sampled rows of each."""
+    once, twice, sampled = np.sum(counts == 1), np.sum(counts == 2), max(counts.sum(), 1)
+    # Chao and Lin's estimate of the values that a sample without replacement has missed.
+    share = sampled / max(rows, sampled)
+    missed = once**2 * (1 - share) / max(2 * twice * (1 - share) + once * share, 1e-9)
+    distinct = int(len(counts) + missed)
+    if not is_named and len(counts) > 50 and distinct >= 0.9 * rows:
+        return ColumnUse("id", reason=ROW_ID)
+    if distinct <= _MOST_CATEGORY_VALUES:
+        return ColumnUse("category", levels=-1, distinct=distinct)
+    if distinct <= MOST_NAMED_IDS:
+        return ColumnUse("id", levels=MOST_NAMED_IDS, distinct=distinct)
+    return ColumnUse("id", hashed=True, distinct=distinct)
+
+
+def _are_codes(codes: Array, counts: Array, y: Array) -> bool:
+    """Whether rows of one value tend to share their class, and those of nearby values do not."""
+    bins = ((counts.cumsum() - counts) * _FEW_VALUES // len(codes))[codes]
+    for k in np.argsort(-np.bincount(y), kind="stable")[:_TESTED_CLASSES]:
+        is_class = (y == k).astype(float)
+        residuals = is_class - (np.bincount(bins, is_class) / np.bincount(bins).clip(1))[bins]
+        first, second, fourth = (np.bincount(codes, residuals**power) for power in (1, 2, 4))
+        # The sum over pairs of rows with the same value, and its variance if values do not matter.
+        pairs, variance = np.sum(first**2 - second), 2 * np.sum(second**2 - fourth)
+        if variance > 0 and pairs > _SIGNIFICANT * np.sqrt(variance):
+            rates = (np.bincount(codes, is_class) / counts - is_class.mean())[counts >= 4]
+            return bool(rates[1:] @ rates[:-1] < 0.3 * (rates @ rates))
+    return False
+
+
+def _compression(numbers: Floats, distinct: int) -> tuple[float, ...]:
+    """A centre and a scale if the numbers have a heavy tail."""
+    centre = float(np.median(numbers))
+    gaps = np.abs(numbers - centre)
+    squares = np.square(gaps / gaps.max())
+    if distinct <= 10 or np.mean(squares**2) < _HEAVY_KURTOSIS * squares.mean() ** 2:
+        return ()
+    # They are rounded so that the model does not store any row's own value.
+    scale = float(f"{np.median(gaps[gaps > 0]):.2g}")
+    return round(centre / scale, 1) * scale, scale
+
+
+def _share(texts: pa.Array, pattern: str) -> float:
+    return pc.mean(pc.match_substring_regex(texts.slice(0, 2000), pattern)).as_py() or 0.0
+
+
+def _parsed_share(texts: pa.Array, time_format: str) -> float:
+    return 1 - pc.strptime(texts, time_format, "s", error_is_null=True).null_count / len(texts)

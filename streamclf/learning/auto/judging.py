@@ -1,0 +1,82 @@
+"""The candidates' figures on the held-out rows, and the choice between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, Json
+from streamclf.scoring.quality import wilson
+from streamclf.summaries.score_bins import BinGrid, ScoreBins
+
+_NEGLIGIBLE = 0.002  # a share of the best log loss that is not worth a costlier model
+_CLEAR_GAIN = 2  # standard errors, by which a model must beat the baseline
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The held-out rows. Candidates are compared by their (n, K) log probabilities for these."""
+
+    y: Array
+    weights: Floats  # these also undo the sample's rates
+    kappa: Floats
+    groups: Array  # numbers from 0; the rows of a group are not independent
+
+    @property
+    def loss_weights(self) -> Floats:
+        return self.weights * self.kappa[self.y]
+
+    def losses(self, logs: Array) -> Floats:
+        return -logs[np.arange(len(self.y)), self.y].astype(float)
+
+    def loss(self, logs: Array) -> float:
+        """The log loss under the class weights, which is what the models minimise."""
+        return self._mean(self.losses(logs), self.loss_weights)[0]
+
+    def _mean(self, values: Floats, weights: Floats) -> tuple[float, float]:
+        """The weighted mean and its standard error."""
+        shares = weights / (weights.sum() or 1)
+        mean = float(shares @ values)
+        return mean, float(np.linalg.norm(np.bincount(self.groups, shares * (values - mean))))
+
+    def is_as_good(self, logs: Array, best: Array, errors: float = 1, slack: float = 0) -> bool:
+        """Whether the loss is above the best by no more than noise, on the same rows."""
+        gap, error = self._mean(self.losses(logs) - self.losses(best), self.loss_weights)
+        return gap <= slack + max(errors * error, _NEGLIGIBLE * self.loss(best))
+
+    def choose(self, candidates: Mapping[str, Array]) -> str:
+        """The first candidate that is as good as the best."""
+        best = min(candidates, key=lambda name: self.loss(candidates[name]))
+        # A blend's three weights were fitted on these rows, which flatters it by about this much.
+        slack = 3 / len(self.y) if best == "blend" else 0
+        as_good = (
+            self.is_as_good(logs, candidates[best], 1, slack) for logs in candidates.values()
+        )
+        return next(name for name, is_good in zip(candidates, as_good, strict=True) if is_good)
+
+    def beats(self, logs: Array, prior: Floats) -> bool:
+        """Whether the model is clearly better than giving every row the classes' shares."""
+        return not self.is_as_good(np.broadcast_to(prior, logs.shape), logs, _CLEAR_GAIN)
+
+    def figures(self, logs: Array, prior: Floats, positive: int | None) -> Json:
+        """The result's `held_out`. As in `evaluate`, class weights do not count here."""
+        y, w = self.y, self.weights
+        accuracy, error = self._mean((logs.argmax(axis=1) == y).astype(float), w)
+        rows = accuracy * (1 - accuracy) / error**2 if error > 1e-9 else self.groups.max() + 1
+        low, high = wilson(accuracy, rows, rows)
+        figures = {
+            "rows": len(y),
+            "log_loss": self._mean(self.losses(logs), w)[0],
+            "baseline_log_loss": self._mean(-prior[y], w)[0],
+            "accuracy": accuracy,
+            "accuracy_low": low,
+            "accuracy_high": high,
+            "baseline_accuracy": np.bincount(y, w).max() / w.sum(),
+        }
+        if positive is not None:
+            margins = (logs[:, positive] - logs[:, 1 - positive]).astype(float)
+            bins = ScoreBins.of(margins, y == positive, w, BinGrid(len(y) + 1))
+            figures["auc"] = bins.auc.value if bins.has_both_classes else None
+            precision = bins.average_precision.value if bins.has_both_classes else None
+            figures["average_precision"] = precision
+        return figures

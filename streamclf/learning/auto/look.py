@@ -1,0 +1,78 @@
+"""A first look at the data: its classes, a sample, and each column's use. `inspect` shows it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats
+from streamclf.expressions.expression import parse
+from streamclf.features.labels.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.features.uses import ColumnUse
+from streamclf.fitted.settings import FitSettings
+from streamclf.learning.auto.columns import Uses, choose_uses, tag_columns
+from streamclf.learning.auto.sample import CLASS, Sample, Sampler
+from streamclf.learning.drafting.layout import draft_features, id_columns
+from streamclf.learning.survey import RowCounts, bind_target, classes_found, take_survey
+from streamclf.rows.scan import Scan
+from streamclf.rows.target import Target
+from streamclf.runtime.runtime import Runtime
+
+_USUAL_TASK_BYTES, _MOST_TASKS_A_PROCESS = 600_000_000, 8
+_SAMPLE_COPIES, _MOST_SAMPLE_BYTES = 7, 80_000_000
+
+
+@dataclass(frozen=True)
+class Look:
+    sample: Sample
+    uses: Uses
+    target: Target | None
+    classes: Classes | None
+    class_totals: Floats
+    file_rows: Counter[int]
+
+
+def task_memory(runtime: Runtime) -> tuple[int, int | None]:
+    """The bytes for one trial, and how many may run at once if not all that could.
+
+    The bytes depend on the limit alone, so that the number of workers cannot change the choice.
+    """
+    budget = runtime.budget
+    room = budget.limit - budget.process_bytes
+    memory = min(room, max(room // _MOST_TASKS_A_PROCESS, _USUAL_TASK_BYTES))
+    if room // memory >= budget.threads:
+        return memory, None
+    return memory, room // memory * max(runtime.concurrency // budget.threads, 1)
+
+
+def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> Look:
+    """It reads every row's label, and the other columns of a bounded number of shards."""
+    target = bind_target(scan, settings) if settings.label else None
+    layout, left_out = draft_features(scan, target, settings, [*skip, *id_columns(scan, settings)])
+    holdout = None if settings.holdout is None else parse(settings.holdout)
+    if holdout:
+        scan.check(holdout, "--holdout")
+    survey = take_survey(scan, target, Layout(()), settings.max_levels)
+    if not survey.rows:
+        raise scan.no_rows(survey.dropped)
+    classes: Classes | None = None
+    class_rows: Array = np.array([survey.rows])
+    totals = class_rows.astype(float)
+    if target:
+        classes = classes_found(scan, target, survey, settings)
+        counts = RowCounts.of(survey, layout, classes)
+        class_rows, totals = counts.class_rows, counts.class_totals
+    tags = tag_columns(scan, left_out)
+    most_bytes = min(task_memory(scan.runtime)[0] // _SAMPLE_COPIES, _MOST_SAMPLE_BYTES)
+    sampler = Sampler([*layout.columns, *tags], target, classes, holdout)
+    sample = sampler.draw(scan, class_rows, most_bytes)
+    y = sample.numbers(CLASS) if target else None
+    uses = choose_uses(layout, sample.table, y, survey.rows, settings)
+    uses |= {name: ColumnUse("id", reason=why) for name, why in left_out.items()}
+    uses |= dict.fromkeys(tags, ColumnUse("id", hashed=True))
+    return Look(sample, uses, target, classes, totals, survey.file_rows)
+
+
+def with_uses(settings: FitSettings, uses: Uses) -> FitSettings:
+    return replace(settings, choices={"columns": {n: use.to_json() for n, use in uses.items()}})

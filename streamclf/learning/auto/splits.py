@@ -1,0 +1,94 @@
+"""Which rows of the sample are held out: a condition's, the latest by date, or folds."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamclf.arrays import Array
+from streamclf.errors import DataError
+from streamclf.features.row_keys import date_keys
+from streamclf.learning.auto.sample import CLASS, FILE, GROUP, SELECTED, Sample
+from streamclf.learning.drafting.keys import partition_of, partition_values
+from streamclf.models.examples import folds_of
+from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
+from streamclf.sources.contract import InputFile
+
+_ENOUGH_HELD_OUT = 16_000  # rows, past which further folds are not worth their time
+_LATEST_SHARE = 0.2
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+
+@dataclass(frozen=True)
+class Splits:
+    folds: Array  # each sampled row's fold, or -1 if it is never held out
+    used: Sequence[int]  # the folds that are held out in turn
+    how: str  # in words, for the result
+
+
+def split(
+    sample: Sample, settings: RowOptions, files: Sequence[InputFile], file_rows: Counter[int]
+) -> Splits:
+    """`file_rows` counts the usable rows of each file."""
+    y = sample.numbers(CLASS)
+    of_sample = f", in a sample of {len(y):,} rows" if (sample.rates < 1).any() else ""
+    if settings.holdout is not None:
+        held = sample.numbers(SELECTED)
+        if not held.any() or len(np.unique(y[~held])) < 2:
+            lack = "leaves fewer than two classes to fit on" if held.any() else "selects no row"
+            raise DataError(f"--holdout {settings.holdout!r} {lack}{of_sample}. Give another.")
+        return Splits(held - 1, [0], f"the rows where {settings.holdout}{of_sample}")
+    if not settings.folds and (latest := _latest_files(files, file_rows)):
+        held = np.isin(sample.numbers(FILE), latest[0])
+        if min(len(np.unique(y[held])), len(np.unique(y[~held]))) > 1:
+            return Splits(held - 1, [0], f"the latest rows, from {latest[1]} on{of_sample}")
+    count = settings.folds or DEFAULT_FOLDS
+    folds = folds_of(sample.numbers(GROUP), count) if settings.group else _by_class(y, count)
+    used = [f for f in range(count) if (folds == f).any() and len(np.unique(y[folds != f])) > 1]
+    if not used:
+        remedy = "a --group with more values" if settings.group else "more rows"
+        raise DataError(
+            "No rows can be held out so that two classes are left to fit on, and so no model can "
+            f"be judged. Give {remedy}, or choose one yourself, as with --model lda."
+        )
+    if not settings.folds:
+        used = used[: 1 + int(np.bincount(folds + 1)[1:].cumsum().searchsorted(_ENOUGH_HELD_OUT))]
+    which = f"{len(used)} of {count} folds" if len(used) < count else f"{count} folds"
+    by_group = f" by {settings.group}" if settings.group else ""
+    return Splits(folds, used, which + by_group + of_sample)
+
+
+def _by_class(y: Array, count: int) -> Array:
+    """Deals each class's rows to the folds in turn. The only row of a class is never held out."""
+    folds = np.empty(len(y), np.int32)
+    folds[np.argsort(y, kind="stable")] = np.arange(len(y)) % count
+    return np.where(np.bincount(y)[y] > 1, folds, -1)
+
+
+def _latest_files(files: Sequence[InputFile], rows: Counter[int]) -> tuple[list[int], str] | None:
+    """The files with the latest fifth of the rows and their first partition, if keys are dates."""
+    texts = partition_values(files)
+    if not (keys := [name for name in texts if name in date_keys(texts)]):
+        return None
+    partitions = {number: partition_of(files[number]) for number in rows if number >= 0}
+    times = {n: [_order(own.get(key) or "") for key in keys] for n, own in partitions.items()}
+    ordered = sorted(times, key=lambda number: times[number], reverse=True)
+    shares = np.cumsum([rows[number] for number in ordered]) / rows.total()
+    ends = [n for n in range(len(ordered) - 1) if times[ordered[n]] != times[ordered[n + 1]]]
+    if not ends:
+        return None
+    last = min(ends, key=lambda n: abs(np.log(shares[n] / _LATEST_SHARE)))
+    first = partitions[ordered[last]]
+    return ordered[: last + 1], "/".join(f"{key}={first.get(key)}" for key in keys)
+
+
+def _order(text: str) -> list[int]:
+    """Sorts the texts of a date key by time. A date that ends in its year is read day first."""
+    for number, month in enumerate(_MONTHS, 1):
+        text = re.sub(f"(?i){month}[a-z]*", f"-{number}-", text)
+    parts = re.findall(r"\d+", text)
+    if 1 < len(parts) <= 3 and len(parts[-1]) == 4:
+        parts.reverse()
+    return [int(part) for part in parts]

@@ -1,0 +1,148 @@
+"""One task of the contest: fit a candidate on the sample, and score the held-out fold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamclf.arrays import Array, Floats
+from streamclf.errors import StreamclfError, UsageError
+from streamclf.expressions.expression import parse
+from streamclf.features import values
+from streamclf.features.labels.classes import Classes
+from streamclf.features.layout import Layout
+from streamclf.features.steps.numbers import Numeric
+from streamclf.fitted.settings import FitSettings
+from streamclf.learning.auto.sample import CLASS, GROUP, Sample
+from streamclf.learning.auto.weighing import best_weights, log_softmax
+from streamclf.learning.fitting import fit_predictor
+from streamclf.learning.services import Workspace
+from streamclf.learning.survey import survey_layout
+from streamclf.learning.training import TrainingPasses
+from streamclf.models.examples import Examples
+from streamclf.rows.scan import Scan
+from streamclf.rows.selection import Selection
+from streamclf.rows.target import LABEL_COLUMN, WEIGHT_COLUMN, HeldOutRows, Target
+from streamclf.runtime.runtime import within_task
+from streamclf.sources.memory import MemoryCatalog
+
+_FOLD, _NUMBERS = "(fold)", "(numbers)"
+_MANY_NUMBERS = 30
+_LEAST_PROBABILITY = 1e-15
+_SCORED_VALUES = 1 << 20  # at a time
+# These learn log odds, so they can fit the sample as it is and be corrected for its rates.
+_CORRECTABLE = ("logistic", "boosting")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model with fixed settings, and the layout of its φ before any level is known."""
+
+    settings: FitSettings
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What an entry made of one fold."""
+
+    log_probabilities: Array  # (held-out rows, K) float32
+    rounds: int = 0  # of boosting
+    sharpness: float = 0  # of least squares
+
+
+@dataclass(frozen=True)
+class Arena:
+    """The sample as every task gets it."""
+
+    table: pa.RecordBatch
+    classes: Classes
+    kappa: Floats
+    rates: Floats
+    memory: int  # that one task may use
+
+    @staticmethod
+    def of(sample: Sample, folds: Array, classes: Classes, kappa: Floats, memory: int) -> Arena:
+        table = sample.table.append_column(LABEL_COLUMN, classes.values.take(sample.numbers(CLASS)))
+        table = table.append_column(WEIGHT_COLUMN, pa.array(sample.weights))
+        table = table.append_column(_FOLD, pa.array(folds))
+        return Arena(table, classes, kappa, sample.rates, memory)
+
+    def with_packed_numbers(self, layout: Layout) -> tuple[Arena, Layout]:
+        """Replace the layout's many numbers by one vector, since Arrow's work is by the column.
+
+        The numbers are the same for every entry, so the vector is made once.
+        """
+        names = self.table.schema.names
+        plain = [step for step in layout.numeric if step.length is None and step.column in names]
+        if len(plain) < _MANY_NUMBERS:
+            return self, layout
+        arena = self
+        if _NUMBERS not in names:
+            columns = [s.converted(values.numbers_of(self.table.column(s.column))) for s in plain]
+            vectors = pa.FixedSizeListArray.from_arrays(
+                np.column_stack(columns).ravel(), len(plain)
+            )
+            arena = replace(self, table=self.table.append_column(_NUMBERS, vectors))
+        packed = set(plain)
+        others = [step for step in layout.steps if step not in packed]
+        return arena, layout.only([Numeric(_NUMBERS, len(plain)), *others])
+
+    def scan(self) -> Scan:
+        catalog = MemoryCatalog.of(pa.Table.from_batches([self.table]))
+        return Scan.open(Selection(catalog), within_task(self.memory))
+
+    def __call__(self, item: tuple[Entry, int]) -> Trial | StreamclfError:
+        """A failure is returned, so that it ends only this entry."""
+        try:
+            return self._run(*item)
+        except StreamclfError as error:
+            return error
+
+    def _run(self, entry: Entry, fold: int) -> Trial:
+        settings, is_corrected = entry.settings, entry.settings.model in _CORRECTABLE
+        kappa = self.kappa if is_corrected else self.kappa * self.rates.mean() / self.rates
+        settings = replace(settings, class_weight=dict(zip(self.classes.texts, kappa, strict=True)))
+        split = HeldOutRows(parse(f"`{_FOLD}` == {fold}"), held_out=False)
+        weight, group = settings.weight and WEIGHT_COLUMN, settings.group and GROUP
+        used = [*entry.layout.columns, LABEL_COLUMN, WEIGHT_COLUMN, _FOLD, *filter(None, [group])]
+        table = self.table.select(used)
+        scan = replace(self, table=table).scan()
+        target = Target.bind(scan, LABEL_COLUMN, weight, group, settings.seed, split)
+        rows = survey_layout(scan, target, entry.layout, {}, settings, provisional=True)
+        passes = TrainingPasses(rows, settings.row_options, Workspace())
+        held = table.filter(table.column(_FOLD).to_numpy() == fold)
+
+        def validation() -> Examples:
+            batch = _encoded(passes, held)
+            return batch.take(np.flatnonzero(batch.y >= 0))
+
+        passes.facts = replace(passes.facts, validation=validation)
+        predictor = fit_predictor(passes, settings)
+        step = max(_SCORED_VALUES // (passes.encoder().dense_width + len(kappa)), 1)
+        parts = (_encoded(passes, held.slice(at, step)) for at in range(0, len(held), step))
+        scores = np.concatenate([predictor.score(part.x) for part in parts])
+        known, sharpness = self.classes.encode(rows.counts.classes.values), 0.0
+        if predictor.has_probabilities:
+            probabilities = predictor.probabilities(scores)
+        elif settings.model == "least-squares":
+            y = rows.counts.classes.encode(held.column(LABEL_COLUMN))
+            w = held.column(WEIGHT_COLUMN).to_numpy() * kappa[known][y] * (y >= 0)
+            sharpness = max(float(best_weights(scores[None], 0, y, w)[0]), 1e-3)
+            probabilities = np.exp(log_softmax(sharpness * scores))
+        else:
+            raise UsageError(f"It has no probabilities. To use it, give --model {settings.model}.")
+        # A class that only this fold has is taken to be as likely as half a training row.
+        full = np.full((len(held), len(kappa)), 0.5 / rows.counts.rows)
+        full[:, known] = probabilities
+        full /= self.rates if is_corrected else 1
+        logs = np.log(np.maximum(full / full.sum(axis=1, keepdims=True), _LEAST_PROBABILITY))
+        return Trial(logs.astype(np.float32), predictor.facts().get("trees", 0), sharpness)
+
+
+def _encoded(passes: TrainingPasses, table: pa.RecordBatch) -> Examples:
+    encoder, y = passes.encoder(), passes.facts.classes.encode(table.column(LABEL_COLUMN))
+    x = encoder.encode(encoder.layout.extract(table, lambda _: "a sampled row")[0])
+    return Examples(x, y, table.column(WEIGHT_COLUMN).to_numpy(), np.zeros(len(y), np.uint64))

@@ -1,0 +1,1 @@
+"""The blend of a logistic model and boosted trees."""
