@@ -27,7 +27,9 @@ from streamclf.sources.contract import Batch, Shard
 def to_dask_arrays(data: Selection, label: str) -> tuple[Any, Any]:
     log = JobLog("read")
     with start(RunOptions()) as runtime:
-        rows = survey_rows(Scan.open(data, runtime), RowOptions(label=label), log, provisional=True)
+        rows = survey_rows(
+            Scan.open(data, runtime, label=label), RowOptions(label=label), log, provisional=True
+        )
         layout, target = rows.counts.layout, rows.target
         shards = rows.scan.shards([*layout.columns, *target.columns], layout.numbers + 16)
         counts = runtime.map(partial(_count, target), shards, "Counting")

@@ -45,6 +45,10 @@ class EstimatorInput:
 
 def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:
     """`y` and `sample_weight` are arrays, or else name a column; `y` may be a condition too."""
+    if hasattr(X, "data_vars"):
+        if hasattr(y, "dims"):
+            X, y = X.assign({LABEL_COLUMN: y}), LABEL_COLUMN
+        X = read(X)
     X = _unwrapped(X)
     arrays = {
         name: _column(_unwrapped(values), name)
@@ -58,8 +62,6 @@ def interpret(X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInpu
         X = read(paths)
     if hasattr(X, "collect_schema") and hasattr(X, "collect"):
         raise UsageError("X is a lazy Polars frame. Give X.collect(), or `read` its files.")
-    if hasattr(X, "data_vars"):
-        raise UsageError("X is an xarray Dataset. Give X.to_dataframe(), or `read` its Zarr group.")
     refuse_separate_shuffles(X, arrays)
     arrays |= optimised_together({"X": X} | arrays)
     X = arrays.pop("X", X)

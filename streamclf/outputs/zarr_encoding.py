@@ -99,19 +99,21 @@ def widest_row_bytes(surveys: Sequence[Json]) -> float:
     return widest
 
 
-def plan_columns(schema: pa.Schema, surveys: Sequence[Json]) -> list[ZarrColumn]:
+def plan_columns(
+    schema: pa.Schema, surveys: Sequence[Json], has_gaps: bool = False
+) -> list[ZarrColumn]:
     """Choose each column's type, fill value and attributes from the surveys of all the parts."""
     nullable = {position for survey in surveys for position in survey["nullable"]}
     taken = {(column, fill) for survey in surveys for column, fill in survey["taken"]}
     columns = []
     for position, (field, array) in enumerate(zip(schema, _array_names(schema.names), strict=True)):
         kind, fill, attributes = _stored_type(field.type), None, _time_attributes(field.type)
-        if position in nullable:
+        if has_gaps or position in nullable:
             free = [v for i, v in enumerate(_fills(kind)) if (position, i) not in taken]
             if kind == pa.bool_():
                 attributes = {"flag_values": [0, 1], "flag_meanings": "false true"}
             kind, fill = (kind, free[0]) if free else _widened(field, kind)
-            attributes.update(_fill_attribute(fill))
+            attributes.update(fill_attribute(fill))
         if array != field.name:
             attributes["long_name"] = field.name
         width = field.type.list_size if pa.types.is_fixed_size_list(field.type) else None
@@ -186,7 +188,7 @@ def _widened(field: pa.Field, kind: pa.DataType) -> tuple[pa.DataType, int]:
     )
 
 
-def _fill_attribute(fill: Any) -> Json:
+def fill_attribute(fill: Any) -> Json:
     """Declare the fill value as xarray reads it. xarray fails on text with a `_FillValue`."""
     if isinstance(fill, float):
         return {"_FillValue": base64.b64encode(struct.pack("<d", fill)).decode()}

@@ -1,5 +1,6 @@
 """Predictions as a Zarr group. A second pass cuts the staged parts into chunks, a task each."""
 
+import pkgutil
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,16 +22,19 @@ from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
 from streamclf.outputs.zarr_encoding import ZarrColumn, ZarrSurvey, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
+from streamclf.sources.cubes import Cube
 from streamclf.sources.sizes import release_unused_memory
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
+_MAP_FORMAT = "streamclf.outputs.zarr_map:MapFormat"  # a subclass, which imports this module
 CHUNK_ROWS = 1 << 19
 CHUNK_BYTES = 32 << 20  # of all columns together, which one task holds
 _CHUNK_COPIES = 20  # A task holds the source row groups, and Arrow, NumPy and encoded copies.
 _FILE_BYTES = 1000  # the memory that one file takes in the lists of staged and published files
 _METADATA_FILES = 20  # an array's metadata takes as much as the entries of this many files
 
+Shape = tuple[int, ...]
 StagedRows = tuple[str, int, int]  # a staged file, and a range of its rows
 
 
@@ -38,6 +42,17 @@ class ZarrFormat(OutputFormat):
     """A Zarr group with one array for each column."""
 
     needs_fixed_lists = True
+
+    def for_cubes(
+        self, cubes: Sequence[Cube], inputs: int, features: Sequence[str]
+    ) -> OutputFormat:
+        if inputs > 1:
+            raise UsageError(
+                f"A map is made of one cube, and the data has {inputs} inputs. Score each by "
+                "itself, or write Parquet (an output that does not end in .zarr)."
+            )
+        made: OutputFormat = pkgutil.resolve_name(_MAP_FORMAT)(cubes[0], features)
+        return made
 
     def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
         if keys:
@@ -64,7 +79,7 @@ class ZarrFormat(OutputFormat):
                 needed - writer.task_bytes,
                 "Write Parquet instead (an output that does not end in .zarr), or fewer columns.",
             )
-        staged = _stage_metadata(writer.run, columns, rows, chunk_rows)
+        staged = stage_metadata(writer.run, _metadata(columns, rows, chunk_rows))
         chunks = list(_cut(parts, chunk_rows).items())
         for written in run(_ChunkWriter(writer, columns, chunk_rows), chunks):
             staged.update(written)
@@ -87,42 +102,53 @@ class _ChunkWriter:
     def __call__(self, chunk: tuple[int, list[StagedRows]]) -> StagedFiles:
         number, spans = chunk
         require_open(self.writer.run, self.writer.output)
-        batches = [batch for span in spans for batch in self._read(span)]
+        batches = [
+            batch
+            for span in spans
+            for batch in read_rows(self.writer.run, span, self.writer.schema)
+        ]
         table = pa.Table.from_batches(batches, self.writer.schema)
         release_unused_memory(self.writer.task_bytes)
         staged = {}
         for position, column in enumerate(self.columns):
-            data = self._encode(column, table.column(position))
+            block = np.concatenate(
+                [column.encode(piece) for piece in table.column(position).chunks]
+            )
+            data = encode(column, block, (len(block),), (self.chunk_rows,))
             file = f"chunk-{position}-{number}"
             files.write_bytes(self.writer.run / file, data)
             key = f"{column.array}/c/{number}" + ("" if column.width is None else "/0")
             staged[key] = (file, len(data))
         return staged
 
-    def _read(self, span: StagedRows) -> list[pa.RecordBatch]:
-        name, start, stop = span
-        file = self.writer.run / name
 
-        def read() -> list[pa.RecordBatch]:
-            with file.fs.open(file.path, "rb", cache_type="none") as stream:
-                reader = pq.ParquetFile(stream, page_checksum_verification=True)
-                return [b for table in _rows_of(reader, start, stop) for b in table.to_batches()]
+def read_rows(run: Location, span: StagedRows, schema: pa.Schema) -> list[pa.RecordBatch]:
+    """Read the schema's columns in a range of a staged file."""
+    name, start, stop = span
+    file = run / name
 
-        return [conform(batch, self.writer.schema) for batch in attempt(read, file, "read")]
+    def read() -> list[pa.RecordBatch]:
+        with file.fs.open(file.path, "rb", cache_type="none") as stream:
+            reader = pq.ParquetFile(stream, page_checksum_verification=True)
+            tables = _rows_of(reader, start, stop, schema.names)
+            return [batch for table in tables for batch in table.select(schema.names).to_batches()]
 
-    def _encode(self, column: ZarrColumn, values: pa.ChunkedArray) -> bytes:
-        block: Array = np.concatenate([column.encode(piece) for piece in values.chunks])
-        stored: dict[str, Any] = {}
-        _create(MemoryStore(stored), column, len(block), self.chunk_rows)[:] = block
-        return bytes(stored["c/0" if column.width is None else "c/0/0"].to_bytes())
+    return [conform(batch, schema) for batch in attempt(read, file, "read")]
 
 
-def _rows_of(reader: pq.ParquetFile, start: int, stop: int) -> Iterator[pa.Table]:
+def encode(column: ZarrColumn, block: Array, shape: Shape, chunk: Shape) -> bytes:
+    """The stored bytes of a chunk whose corner of this shape holds `block`."""
+    stored: dict[str, Any] = {}
+    create(MemoryStore(stored), column, shape, chunk)[:] = block
+    return bytes(stored["c" + "/0" * block.ndim].to_bytes())
+
+
+def _rows_of(reader: pq.ParquetFile, start: int, stop: int, names: list[str]) -> Iterator[pa.Table]:
     first = 0
     for group in range(reader.num_row_groups):
         last = first + reader.metadata.row_group(group).num_rows
         if first < stop and start < last:
-            table = reader.read_row_group(group, use_threads=False)
+            table = reader.read_row_group(group, names, use_threads=False)
             yield table.slice(max(start - first, 0), min(stop, last) - max(start, first))
         first = last
 
@@ -139,12 +165,15 @@ def _cut(parts: Sequence[StagedShard], chunk_rows: int) -> dict[int, list[Staged
     return chunks
 
 
-def _create(store: MemoryStore, column: ZarrColumn, rows: int, chunk: int, **options: Any) -> Any:
+def create(
+    store: MemoryStore, column: ZarrColumn, shape: Shape, chunk: Shape, **options: Any
+) -> Any:
+    """Create a column's array. A vector adds an axis to `shape` and `chunk`."""
     width = () if column.width is None else (column.width,)
     return zarr.create_array(
         store,
-        shape=(rows, *width),
-        chunks=(chunk, *width),
+        shape=(*shape, *width),
+        chunks=(*chunk, *width),
         dtype=column.dtype,
         fill_value=column.fill,
         compressors=[ZstdCodec(level=1, checksum=True)],
@@ -154,7 +183,7 @@ def _create(store: MemoryStore, column: ZarrColumn, rows: int, chunk: int, **opt
     )
 
 
-def _stage_metadata(run: Location, columns: list[ZarrColumn], rows: int, chunk: int) -> StagedFiles:
+def _metadata(columns: list[ZarrColumn], rows: int, chunk: int) -> dict[str, Any]:
     stored: dict[str, Any] = {}
     store = MemoryStore(stored)
     zarr.create_group(store, zarr_format=3)
@@ -162,10 +191,15 @@ def _stage_metadata(run: Location, columns: list[ZarrColumn], rows: int, chunk: 
     for column in columns:
         axes = ["row"] if column.width is None else ["row", f"{column.array}_element"]
         named = {"name": column.array, "dimension_names": [_unused(a, arrays) for a in axes]}
-        _create(store, column, rows, chunk, attributes=column.attributes, **named)
+        create(store, column, (rows,), (chunk,), attributes=column.attributes, **named)
+    return stored
+
+
+def stage_metadata(run: Location, stored: dict[str, Any]) -> StagedFiles:
+    """Consolidate the metadata in a memory store's dictionary, and stage it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        zarr.consolidate_metadata(store)
+        zarr.consolidate_metadata(MemoryStore(stored))
     staged = {}
     for number, (key, buffer) in enumerate(stored.items()):
         files.write_bytes(run / f"metadata-{number}", buffer.to_bytes())

@@ -27,6 +27,7 @@ from streamclf.runtime.runtime import RunOptions, start
 from streamclf.scoring.matching import check_columns, encoder_for
 from streamclf.scoring.scorer import ScoredBatch, Scorer, start_scoring
 from streamclf.sources.contract import Batch, Shard
+from streamclf.sources.cubes import in_c_order
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
@@ -57,7 +58,8 @@ def answer(
         rows = [None if scan.where else shard.rows for shard in shards]
         work = partial(_answers_of, scorer, of_rows, empty)
         if not isinstance(scan.catalog, MemoryCatalog):
-            return lazy_array("Predicting", partial(_lazy_chunk, work), shards, rows, empty)
+            lazy = lazy_array("Predicting", partial(_lazy_chunk, work), shards, rows, empty)
+            return in_c_order(scan.cubes, lazy)
         parts = runtime.map(work, shards, "Predicting", rows)
     for name, count in sum((part[1] for part in parts), Counter()).items():
         log.warn(_UNSEEN.format(f"{count:,}", name))
@@ -123,7 +125,8 @@ def transform(model: FittedModel, data: Selection, execution: RunOptions, log: J
         work = partial(_features_of, encoder)
         if isinstance(scan.catalog, MemoryCatalog):
             return _stacked(encoder, runtime.map(work, shards, "Transforming", rows))
-        return lazy_array("Transforming", work, shards, rows, _stacked(encoder, []))
+        lazy = lazy_array("Transforming", work, shards, rows, _stacked(encoder, []))
+        return in_c_order(scan.cubes, lazy)
 
 
 def _features_of(encoder: Encoder, shard: Shard) -> Any:

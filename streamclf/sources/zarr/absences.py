@@ -29,14 +29,18 @@ class Absences:
     """The warnings about a group's absent chunks, and by array the problems that they cause."""
 
     warnings: tuple[str, ...] = ()
+    doubts: dict[str, str] = field(default_factory=dict)  # warnings for a job that uses the array
     problems: dict[str, str] = field(default_factory=dict)
     label_problems: dict[str, str] = field(default_factory=dict)
 
 
 def find_absences(
-    group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status]
+    group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status], in_cube: bool
 ) -> Absences:
-    """Count each array's absent chunks, and judge whether its write was left unfinished."""
+    """Count each array's absent chunks, and judge whether its write was left unfinished.
+
+    A cube is not judged, since a scene has wide areas with no data or no label.
+    """
     found, lacking = Absences(), []
     for array in arrays:
         stored, across = array.stored_chunks(group, listed)
@@ -44,6 +48,9 @@ def find_absences(
         if not (absent := total - int(stored.sum())):
             continue
         counted = f"{absent:,} of {total:,}"
+        if in_cube:
+            found.doubts[array.name] = _absent(group, f"{counted} in {array.name!r}")
+            continue
         lacking.append(f"{counted} in {array.name!r}")
         try:
             in_any_use, as_label = _evidence(group, array, stored)
@@ -58,11 +65,12 @@ def find_absences(
             )
     if lacking:
         more = f" and some in {len(lacking) - 5:,} more arrays" if len(lacking) > 5 else ""
-        found.warnings = (
-            f"Chunks are absent from {group}, and read as the fill value: "
-            f"{', '.join(lacking[:5])}{more}.",
-        )
+        found.warnings = (_absent(group, ", ".join(lacking[:5]) + more),)
     return found
+
+
+def _absent(group: Location, counts: str) -> str:
+    return f"Chunks are absent from {group}, and read as the fill value: {counts}."
 
 
 def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, bool]:

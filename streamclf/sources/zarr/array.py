@@ -65,7 +65,10 @@ class ZarrArray:
     def objects(self, band: int) -> Iterator[tuple[str, tuple[int, ...]]]:
         """The key of each object in a band, and its place in the grid."""
         for place in product([band], *map(range, self.grid[1:])):
-            yield f"{self.name}/{self.metadata.encode_chunk_key(place)}", place
+            yield self.key(place), place
+
+    def key(self, place: tuple[int, ...]) -> str:
+        return f"{self.name}/{self.metadata.encode_chunk_key(place)}"
 
     def band_stamp(self, band: int, statuses: Callable[[str], Status | None]) -> int:
         """A number that changes if any object of the band is rewritten, added or removed."""
@@ -127,7 +130,12 @@ def open_store(group: Location) -> Any:
     return LocalStore(group.path, read_only=True) if group.is_local else _RemoteStore(group)
 
 
-def describe_array(name: str, document: dict[str, Any], store: Any) -> ZarrArray:
+def dimension_names(document: dict[str, Any]) -> list[str | None]:
+    named = (document.get("attributes") or {}).get("_ARRAY_DIMENSIONS")
+    return list(named or document.get("dimension_names") or ())
+
+
+def describe_array(name: str, document: dict[str, Any], store: Any, in_cube: bool) -> ZarrArray:
     """Describe an array from its JSON metadata and attributes, or raise `UnreadableArray`."""
     attributes = dict(document.get("attributes") or {})
     form = {key: value for key, value in document.items() if key != "attributes"}
@@ -137,12 +145,12 @@ def describe_array(name: str, document: dict[str, Any], store: Any) -> ZarrArray
         array = zarr.Array.from_dict(StorePath(store, name), {**form, "attributes": {}})
     except Exception as error:  # each codec and data type raises its own
         raise UnreadableArray(f"Zarr does not understand its metadata ({str(error)!r})") from error
-    dimensions = attributes.get("_ARRAY_DIMENSIONS") or document.get("dimension_names") or [None]
+    dimensions = dimension_names(document) or [None]
     if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2:
         attributes.setdefault("_FillValue", array.fill_value)  # there xarray keeps it
     if not all(array.chunks):
         raise UnreadableArray(f"its chunks have the shape {array.chunks}")
-    decoding = decoding_of(array.dtype, array.shape, attributes)
+    decoding = decoding_of(array.dtype, () if in_cube else array.shape, attributes)
     meaning = [str(attributes.get(key)) for key in _MEANING]
     recipe = repr((name, array.dtype.str, array.shape[1:], str(array.fill_value), meaning))
     described = ZarrArray(name, array.metadata, decoding, dimensions[0], recipe)

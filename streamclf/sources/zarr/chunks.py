@@ -22,6 +22,7 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfError
 from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import Request
+from streamclf.sources.cubes import Box, places_in, shape_of
 from streamclf.sources.files.contract import Span
 from streamclf.sources.files.shards import even_size
 from streamclf.sources.schema import Path
@@ -76,7 +77,7 @@ class _ArrayCursor:
             edge = max((row + wanted) // height, row // height + 1) * height
             self.start, self.stop, self.values = row, min(edge, self.span.stop), None
             try:
-                with self.chunks.naming_faults(self.start, self.stop):
+                with self.chunks.naming_faults((slice(self.start, self.stop),)):
                     self.values = self.array.decoding.apply(self.chunks.read(self.start, self.stop))
             finally:  # a chunk that is being rewritten may also look damaged
                 self._check_unchanged()
@@ -106,36 +107,38 @@ class ChunkReader:
 
     def read(self, start: int, stop: int, columns: tuple[slice, ...] = ()) -> Array:
         """Read the rows from `start` to `stop`. `columns` may narrow the other axes."""
+        sizes = self.opened.shape[1:]
+        rest = zip(columns or [slice(None)] * len(sizes), sizes, strict=True)
+        return self.read_box((slice(start, stop), *(slice(*c.indices(n)[:2]) for c, n in rest)))
 
-        def read() -> Any:
-            if self.decompress and (not columns or math.prod(self.array.grid[1:]) == 1):
-                return self._decode(start, stop)
-            return self.opened[start:stop, *columns]
-
-        with self.naming_faults(start, stop):
-            return np.asarray(attempt(read, self.group / self.array.name, "read"))
+    def read_box(self, box: Box) -> Array:
+        """Read a range of each axis. Every slice has its start and stop, within the array."""
+        read = self._decode if self.decompress and box else self.opened.__getitem__
+        with self.naming_faults(box):
+            return np.asarray(attempt(lambda: read(box), self.group / self.array.name, "read"))
 
     @contextmanager
-    def naming_faults(self, start: int, stop: int) -> Iterator[None]:
+    def naming_faults(self, box: Box) -> Iterator[None]:
         try:
             yield
         except (StreamclfError, MemoryError):
             raise
         except Exception as error:  # each codec raises its own
+            rows = f"Rows {box[0].start:,} to {box[0].stop - 1:,}" if box else "The value"
             raise DataError(
-                f"Rows {start:,} to {stop - 1:,} of {self.group / self.array.name} cannot be "
-                f"decoded: {str(error)[:200]!r}. Restore it from its source, or write it again."
+                f"{rows} of {self.group / self.array.name} cannot be decoded: "
+                f"{str(error)[:200]!r}. Restore it from its source, or write it again."
             ) from error
 
-    def _decode(self, start: int, stop: int) -> Array:
-        shape, cell = (stop - start, *self.opened.shape[1:]), self.array.object_shape
-        objects = [each for at in self.array.bands(start, stop) for each in self.array.objects(at)]
+    def _decode(self, box: Box) -> Array:
+        shape, cell = shape_of(box), self.array.object_shape
+        places = list(places_in(box, cell))
         values = np.empty(shape, self.dtype)  # never touched if there is one chunk
-        for key, place in objects:
-            corner = np.multiply(place, cell)
-            corner[0] -= start
-            part = self._chunk(key)[tuple(map(slice, np.maximum(-corner, 0), shape - corner))]
-            if len(objects) == 1:
+        for place in places:
+            corner = np.multiply(place, cell) - [side.start for side in box]
+            chunk = self._chunk(self.array.key(place))
+            part = chunk[tuple(map(slice, np.maximum(-corner, 0), shape - corner))]
+            if len(places) == 1:
                 return part
             values[tuple(map(slice, np.maximum(corner, 0), corner + cell))] = part
         return values

@@ -18,13 +18,15 @@ from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
 from streamclf.sources.zarr.absences import COMPLETE, find_absences
-from streamclf.sources.zarr.array import ZarrArray, describe_array, open_store
+from streamclf.sources.zarr.array import ZarrArray, describe_array, dimension_names, open_store
 from streamclf.sources.zarr.chunks import ZarrRowReader
+from streamclf.sources.zarr.cube import cube_dimensions, describe_cube
 from streamclf.sources.zarr.values import UnreadableArray
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location
 
 _DOCUMENTS = (".zgroup", ".zarray", "zarr.json", ".zattrs")
+_MAP_AXES = ({"y", "x"}, {"band", "y", "x"}, {"lat", "lon"})
 _ROW_GROUPS_A_SHARD = 16  # tiny chunks are gathered into about this many groups to a shard
 
 Documents = dict[str, dict[str, Any]]  # metadata by the name of its node; "" is the group
@@ -84,34 +86,35 @@ class ZarrInput(DescribedInput):
             )
 
 
-def describe(locations: Sequence[Location], options: ReadOptions) -> list[ZarrInput]:
+def describe(locations: Sequence[Location], options: ReadOptions) -> list[DescribedInput]:
     return [_describe(location, options.fitted) for location in locations]
 
 
-def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
+def _describe(group: Location, fitted: AsFitted) -> DescribedInput:
     listed = digests.list_objects(group)
     documents = _read_documents(group, listed)
-    arrays, problems = _open_arrays(group, documents)
+    dims = cube_dimensions(group, documents, fitted)
+    arrays, problems = _open_arrays(group, documents, bool(dims))
     doubts = _settle_zeros(group, arrays, documents, fitted)
     index = _coordinates(documents)
-    rows = _keep_aligned(group, arrays, index, problems)
+    rows = 0 if dims else _keep_aligned(group, arrays, index, problems)
     fields = [(name, array.decoding.type) for name, array in arrays.items()]
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
-    usable = list(arrays.values())
+    usable = [array for array in arrays.values() if array.metadata.shape]
     vouched = {name for name in arrays if (documents[name].get("attributes") or {}).get(COMPLETE)}
-    absences = find_absences(group, [each for each in usable if each.name not in vouched], listed)
+    vouched |= {fitted.label, *index} if dims else set()
+    doubted = [each for each in usable if each.name not in vouched]
+    absences = find_absences(group, doubted, listed, bool(dims))
+    for name, doubt in doubts:
+        absences.doubts[name] = f"{absences.doubts.get(name, '')} {doubt}".lstrip()
     layout = FileLayout(
         schema,
         index,
         tuple((problems | absences.problems).items()),
         has_statistics=False,
-        doubts=doubts,
+        doubts=tuple(absences.doubts.items()),
         label_problems=tuple(absences.label_problems.items()),
     )
-    band_stamps = {
-        name: np.array([array.band_stamp(at, listed.get) for at in range(array.grid[0])], np.uint64)
-        for name, array in arrays.items()
-    }
     file = InputFile(
         str(group),
         digests.fingerprint(group, usable, listed),
@@ -123,6 +126,16 @@ def _describe(group: Location, fitted: AsFitted) -> ZarrInput:
     warnings = absences.warnings
     if inner := _subgroups(documents):
         warnings += (f"The groups inside {group} are not read: {listing(inner, 5)}.",)
+    if dims:
+        return describe_cube(
+            group, dims, arrays, documents, listed, (file, layout), fitted, warnings
+        )
+    if any({*dimension_names(each)[:3]} in _MAP_AXES for each in documents.values()):
+        warnings += (f"{group} is read by its first axis. For a row a cell, use --rows-along.",)
+    band_stamps = {
+        name: np.array([array.band_stamp(at, listed.get) for at in range(array.grid[0])], np.uint64)
+        for name, array in arrays.items()
+    }
     salt = digests.salt(group, usable)
     return ZarrInput(group, file, layout, salt, arrays, band_stamps, warnings=warnings)
 
@@ -161,14 +174,15 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
 
 
 def _open_arrays(
-    group: Location, documents: Documents
+    group: Location, documents: Documents, in_cube: bool
 ) -> tuple[dict[str, ZarrArray], dict[str, str]]:
     store = open_store(group)
     arrays, problems = {}, {}
     for name, document in sorted(documents.items()):
-        if document.get("shape"):  # a scalar has no rows
+        # A scalar has no rows, but it may be a cube's grid mapping.
+        if document.get("shape") or (in_cube and "shape" in document):
             try:
-                arrays[name] = describe_array(name, document, store)
+                arrays[name] = describe_array(name, document, store, in_cube)
             except UnreadableArray as reason:
                 problems[name] = _problem(group, name, str(reason))
     if not arrays:
@@ -240,7 +254,7 @@ def _coordinates(documents: Documents) -> frozenset[str]:
     for name, document in documents.items():
         attributes = document.get("attributes") or {}
         names.update(str(attributes.get("coordinates", "")).split())
-        if [name] in (attributes.get("_ARRAY_DIMENSIONS"), document.get("dimension_names")):
+        if dimension_names(document) == [name]:
             names.add(name)
     return frozenset(names)
 
