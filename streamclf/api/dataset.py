@@ -14,6 +14,7 @@ from streamclf.expressions.names import names
 from streamclf.rows.selection import Selection
 from streamclf.sources.dask_collections import is_lazy
 from streamclf.sources.memory import MemoryCatalog, is_frame, to_table
+from streamclf.sources.xarray_datasets import DatasetCatalog
 from streamclf.stores.redaction import redact, secrets_of_url
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -79,6 +80,7 @@ def read(
     encoding: str | None = None,
     labels: Any = None,
     on: str | Iterable[str] = (),
+    rows_along: str | Iterable[str] = (),
 ) -> Dataset:
     """Parquet, CSV or JSON Lines files, folders, globs, Zarr groups, tables, or fsspec URLs.
 
@@ -86,9 +88,18 @@ def read(
     `encoding` is that of CSV and JSON Lines, by default UTF-8.
     `labels` is another table, whose columns y and sample_weight may name: paths, a `Dataset`, or a
     frame in memory. Its rows are matched to the data's by the columns `on`.
+    `paths` may be an xarray Dataset. `rows_along` names the dimensions whose cells are rows.
     """
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    rows = Selection.of_paths([*given, *more], None, table_version, encoding)
+    if hasattr(paths, "data_vars"):
+        if more or encoding or table_version is not None:
+            raise UsageError("An xarray Dataset is read by itself, with no options for files.")
+        rows = Selection(DatasetCatalog({}, dataset=paths))
+    else:
+        given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        rows = Selection.of_paths([*given, *more], None, table_version, encoding)
+    rows = replace(
+        rows, rows_along=names(rows_along) if isinstance(rows_along, str) else (*rows_along,)
+    )
     keys = names(on) if isinstance(on, str) else tuple(on or ())
     table = None if labels is None else _label_rows(labels, encoding)
     return Dataset(rows.with_labels(table, keys))

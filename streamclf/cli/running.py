@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -27,6 +27,7 @@ _VERSION = "A Delta table's version, or an Iceberg table's snapshot id [the curr
 _LABELS = "Another table, whose columns the label and weight may read."
 _ON = "The columns that match a row to its row in the labels' table."
 _ENCODING = "Of any CSV and JSON Lines files, such as cp1252 or utf-16 [utf-8]."
+_ALONG = "The dimensions of a cube whose cells are rows [the model's, or the label's]."
 _QUIET = "Print only warnings, errors and --json."
 _SCHEDULER = "threads (the default), processes, or a scheduler's address."
 _WORKERS = "Threads or processes [all cores]; on a cluster, how many to await."
@@ -42,11 +43,13 @@ class RowFlags:
     where: Annotated[str | None, Option("--where", metavar="EXPR", help=_WHERE)] = None
     table_version: Annotated[int | None, Option(metavar="N", help=_VERSION)] = None
     encoding: Annotated[str | None, Option(metavar="NAME", help=_ENCODING)] = None
+    rows_along: Annotated[list[str] | None, Option(metavar="DIM[,DIM]", help=_ALONG)] = None
 
     def select(self, paths: Sequence[str]) -> "Selection":
         from streamclf.rows.selection import Selection
 
-        return Selection.of_paths(paths, self.where, self.table_version, self.encoding)
+        rows = Selection.of_paths(paths, self.where, self.table_version, self.encoding)
+        return replace(rows, rows_along=names(self.rows_along))
 
 
 @dataclass(frozen=True)

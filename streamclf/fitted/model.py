@@ -51,11 +51,12 @@ class FittedModel:
     slot_usage: SlotUsage | None = None  # of hashed and sparse columns, for drift
     unweighted: UnweightedProfile | None = None  # for drift, where the rows had weights
     sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`
+    cube: Json | None = None  # from `Cube.to_json`, if its rows were cells
 
     @property
     def as_fitted(self) -> AsFitted:
         texts, literal = tuple(self.text_columns), tuple(self.literal_columns)
-        return AsFitted(texts, literal, tuple(self.columns), self.classes.values)
+        return AsFitted(texts, literal, tuple(self.columns), self.classes.values, cube=self.cube)
 
     def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
         """The label that was given, else the fit's own."""

@@ -25,7 +25,7 @@ def fit(
     log, settings = JobLog("fit"), settings.checked()
     log.warn_all(settings.warnings())
     with start(execution, data.source) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, label=settings.label)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         job, plan = scan.job("fit", settings.to_json()), fit_plan(runtime, settings)

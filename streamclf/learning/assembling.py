@@ -44,6 +44,7 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
         closed_levels=[],
         literal_columns=list(scan.fitted.literal),
         sparse_means=sparse_means,
+        cube=scan.fitted.cube or (scan.cubes[0].to_json(columns) if scan.cubes else None),
         result={
             "dropped": dict(rows.survey.dropped),
             "left_out": rows.left_out,

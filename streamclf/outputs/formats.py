@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from streamclf.arrays import Json
 from streamclf.errors import UsageError
 from streamclf.outputs import guards, publishing
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
-from streamclf.sources.contract import Mapper
+from streamclf.sources.contract import Batch, Mapper
+from streamclf.sources.cubes import Cube
 from streamclf.sources.files.record import PredictionsRecord
 from streamclf.sources.files.refusals import has_folder
 from streamclf.stores.locations import Location
@@ -42,6 +44,26 @@ class OutputFormat(ABC):
     # The subclass of `PredictionOutput` that publishes, without and with --append.
     output = "streamclf.outputs.predictions:PredictionOutput"
     appended_output: str | None = None
+
+    added: Sequence[pa.Field] = ()  # columns that `to_score` adds, to be staged before all others
+
+    def for_cubes(
+        self, cubes: Sequence[Cube], inputs: int, features: Sequence[str]
+    ) -> "OutputFormat":
+        """The format to use where the rows are the cells of cubes."""
+        return self
+
+    def to_keep(self, names: Sequence[str]) -> list[str]:
+        """Those of the columns of `--keep` that must be staged."""
+        return list(names)
+
+    def to_score(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """The rows that get a prediction."""
+        return batches
+
+    def facts(self, rows: int) -> Json:
+        """Further keys of the result, when that many rows were scored."""
+        return {}
 
     @abstractmethod
     def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from dask.utils import parse_bytes
 
-from streamclf.errors import DataError
+from streamclf.errors import DataError, UsageError
 from streamclf.expressions.expression import Expression, Faults, WithFaults, fault_warnings
 from streamclf.features.choice import expand
 from streamclf.features.values import is_missing, is_number
@@ -25,6 +25,7 @@ from streamclf.rows.selection import Selection
 from streamclf.runtime.runtime import Runtime
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import AS_WRITTEN, AsFitted, Batch, Catalog, Column, Request, Shard
+from streamclf.sources.cubes import Cube
 from streamclf.sources.meanings import ClassLabel, Period
 from streamclf.sources.opening import open_files
 from streamclf.version import build
@@ -59,14 +60,18 @@ class Scan:
     fitted: AsFitted
     encoding: str | None = None  # of text files
     faults: Faults = field(default_factory=Counter)  # of each, the most that any pass has met
+    cubes: Sequence[Cube] = ()
 
     @staticmethod
-    def open(data: Selection, runtime: Runtime, fitted: AsFitted | None = None) -> Scan:
-        fitted = fitted or AsFitted()
+    def open(
+        data: Selection, runtime: Runtime, fitted: AsFitted | None = None, label: str | None = None
+    ) -> Scan:
+        """A first fit gives its `label`, whose dimensions say what a row of a cube is."""
+        fitted = replace(fitted or AsFitted(label=label), rows_along=data.rows_along)
         source = data.source
         arguments = () if isinstance(source, Catalog) else source
         if isinstance(source, Catalog):
-            catalog = source
+            catalog = source.opened(fitted)
         else:
             mapper = runtime.mapper("Opening files")
             limits = runtime.budget.task_bytes, runtime.budget.threads
@@ -79,6 +84,11 @@ class Scan:
         for column in map(catalog.columns.get, {*fitted.columns} - {*fitted.text_keys}):
             if column and isinstance(column.meaning, ClassLabel):  # the model knows its numbers
                 catalog.amend(column.with_meaning(replace(column.meaning, read_as="stored")))
+        if data.rows_along and not catalog.cubes:
+            raise UsageError("--rows-along needs a Zarr group or an xarray Dataset. Leave it out.")
+        cubes = catalog.cubes
+        if data.arrays and any(len(cube.grid.dims) > 1 for cube in cubes):
+            raise UsageError("An array cannot be paired with a cube's cells. Name a variable.")
         if data.arrays:
             catalog = JoinedCatalog(catalog, data.arrays, runtime.mapper("Counting"))
         for name in fitted.text_keys:
@@ -91,7 +101,9 @@ class Scan:
         for verb, patterns in data.choices:
             named = set(with_leaves(catalog, expand(patterns, selected, verb)))
             selected = [name for name in selected if (name in named) == (verb == "select")]
-        scan = Scan(runtime, catalog, (), tuple(selected), arguments, fitted, data.encoding)
+        scan = Scan(
+            runtime, catalog, (), tuple(selected), arguments, fitted, data.encoding, cubes=cubes
+        )
         if data.labels:
             from streamclf.rows.labels import join_labels
 
@@ -209,10 +221,13 @@ class Scan:
         if not self.arguments or isinstance(self.catalog, JoinedCatalog):
             return None
         files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
-        filters = [segment.where and segment.where.canonical for segment in self.segments]
+        filters: list[Any] = [
+            segment.where and segment.where.canonical for segment in self.segments
+        ]
         # Iceberg changes a table's columns without a new snapshot.
         schemas = [table.schema.serialize().to_pybytes().hex() for table in self.catalog.tables]
         tables = self.catalog.table_versions, schemas
+        filters += [cube.grid.dims for cube in self.cubes]
         return digest([build(), command, options, filters, self.selected, files, tables])
 
     def blank_if_null(self, name: str, holder: str) -> bool:

@@ -29,6 +29,7 @@ class Selection:
     table_version: int | Mapping[str, int] | None = None  # of the one table, or of each
     labels: LabelTable | None = None
     encoding: str | None = None  # of CSV and JSON Lines
+    rows_along: tuple[str, ...] = ()  # the dimensions of a cube whose cells are rows
 
     @staticmethod
     def of_paths(

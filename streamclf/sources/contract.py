@@ -20,6 +20,7 @@ from streamclf.sources.meanings import Meaning
 
 if TYPE_CHECKING:
     from streamclf.expressions.expression import Expression
+    from streamclf.sources.cubes import Cube
     from streamclf.stores.locations import Location
 
 # Applies a picklable function to each item on the job's scheduler, keeping their order.
@@ -38,6 +39,10 @@ class AsFitted:
     literal: Collection[str] = ()  # columns to read as stored, as models of release 0.1 did
     columns: Collection[str] = ()  # every column that the fit read
     classes: pa.Array | None = None  # labels of another type are matched to these
+    # What says which dimensions of a cube make a row, the first that is given deciding.
+    rows_along: Sequence[str] = ()
+    cube: dict[str, Any] | None = None  # from `Cube.to_json`
+    label: str | None = None  # only in a first fit, which reads no row that lacks it
 
 
 @dataclass(frozen=True)
@@ -278,6 +283,7 @@ class Catalog:
     files: list[InputFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     tables: Sequence[Snapshot] = ()
+    cubes: Sequence[Cube] = field(default=(), kw_only=True)  # the inputs whose rows are cells
     # These three are about the table of --labels. The counts are made when it is first read.
     label_columns: Sequence[str] = ()
     label_paths: Sequence[str] = ()
@@ -286,6 +292,10 @@ class Catalog:
     @property
     def table_versions(self) -> dict[str, int]:
         return {table.address: table.version for table in self.tables}
+
+    def opened(self, fitted: AsFitted) -> Catalog:
+        """The catalog as a job with this model or label reads it."""
+        return self
 
     def shards(self, request: Request) -> Sequence[Shard]:
         """Cut the rows into shards, in input order, less those that the filter rules out."""

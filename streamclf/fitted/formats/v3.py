@@ -32,7 +32,9 @@ from streamclf.summaries.columns import ColumnMoments, ColumnProfile
 from streamclf.summaries.moments import GroupedMoments, Moments
 from streamclf.summaries.quantiles import Deciles
 
-_MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result")
+_MODEL = StoredKeys("columns text_columns literal_columns where closed_levels result").or_else(
+    cube=None
+)
 _SETTINGS = StoredKeys(
     "label model options features exclude categorical max_levels time_parts standardize weight "
     "class_weight positive folds group seed random_features bandwidth "

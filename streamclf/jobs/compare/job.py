@@ -79,7 +79,7 @@ def compare(
     ]
     described.append(vars(asked))
     with start(execution, data.source) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, label=shared.label)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         job, plan = scan.job("compare", described), memory_plan(runtime, *candidates.values())

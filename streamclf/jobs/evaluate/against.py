@@ -105,7 +105,9 @@ def open_for_both(
     one, two = model.as_fitted, other.as_fitted
     texts, literal = {*one.text_keys, *two.text_keys}, {*one.literal, *two.literal}
     columns = sorted({*one.columns, *two.columns})
-    scan = Scan.open(data, runtime, AsFitted(sorted(texts), sorted(literal), columns, one.classes))
+    scan = Scan.open(
+        data, runtime, AsFitted(sorted(texts), sorted(literal), columns, one.classes, cube=one.cube)
+    )
     for each in (model, other):
         own = each.as_fitted
         imposed = (texts - {*own.text_keys}) | (literal - {*own.literal})

@@ -32,7 +32,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     """An empty label in the settings means that there is none."""
     log, settings = JobLog("inspect"), settings.checked()
     with start(execution) as runtime:
-        scan = Scan.open(data, runtime)
+        scan = Scan.open(data, runtime, label=settings.label)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         catalog = scan.catalog

@@ -20,7 +20,7 @@ from streamclf.jobs.predict.columns import (
     output_schema,
     with_keys,
 )
-from streamclf.outputs.formats import format_of
+from streamclf.outputs.formats import OutputFormat, format_of
 from streamclf.outputs.parquet_writing import most_file_rows
 from streamclf.outputs.predictions import output_for
 from streamclf.outputs.staged_shards import ShardWriter
@@ -64,10 +64,15 @@ def predict(
         derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
         catalog = derived.beside(scan.catalog)
         keep = with_keys(kept_columns(wanted.keep, catalog, model), wanted.partition_by, catalog)
+        if scan.cubes:
+            format = format.for_cubes(
+                scan.cubes, len(scan.catalog.files), scorer.encoder.layout.columns
+            )
+        keep = format.to_keep(keep)
         lists = ListColumns.of(model, scorer, wanted.top, wanted.reasons, format.needs_fixed_lists)
         if wanted.neighbors:
             neighbours.check(model, log)
-        schema = output_schema(scorer, catalog, keep, wanted, lists)
+        schema = pa.schema([*format.added, *output_schema(scorer, catalog, keep, wanted, lists)])
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         keys = tuple(dict.fromkeys(wanted.partition_by))
         with output_for(
@@ -97,6 +102,7 @@ def predict(
                 _write_part,
                 scorer,
                 watch,
+                format,
                 keep,
                 derived,
                 wanted,
@@ -109,6 +115,7 @@ def predict(
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
             values |= {"partitions_replaced": 0, "model_checksum": model.checksum}
+            values |= format.facts(values["rows"])
             verdicts = gates.applied(log.result(values))
             if passed(verdicts):
                 output.commit(dict(log.result(values)), runtime.mapper("Assembling"))
@@ -135,6 +142,7 @@ def _empty_result(model: FittedModel) -> Json:
 def _write_part(
     scorer: Scorer,
     watch: DriftMonitor,
+    format: OutputFormat,
     keep: Sequence[str],
     derived: DerivedColumns,
     wanted: OutputColumns,
@@ -151,14 +159,15 @@ def _write_part(
 
     def tables() -> Iterator[pa.RecordBatch]:
         nonlocal sums, visits
-        for scored in scorer.score(batches_of([item[1]]), lambda batch: batch):
+        for scored in scorer.score(format.to_score(batches_of([item[1]])), lambda batch: batch):
             decided = scorer.decide(scored.scores)
             counts[:] += np.bincount(decided + 1, minlength=len(counts))
             unseen.update(scored.unseen)
             visits += int(np.sum(scored.details.get("visited", 0)))
             sums = sums.merge(watch.sums(scored.raw, watch.sample(scored.rows, scored)))
             table = derived.added_to(scored.rows.table)
-            columns = [table.column(name) for name in keep]
+            columns = [scored.rows.table.column(field.name) for field in format.added]
+            columns += [table.column(name) for name in keep]
             columns += [scorer.classes.decode(decided), *number_columns(scorer, scored, wanted)]
             columns += lists.columns(scorer, scored, decided)
             yield pa.RecordBatch.from_arrays(columns, names)

@@ -57,6 +57,7 @@ class FileCatalog(Catalog):
         columns = reconciler.columns(self._first_filled)
         warnings = [warning for each in inputs for warning in each.warnings]
         super().__init__(columns, [each.file for each in inputs], warnings + reconciler.warnings)
+        self.cubes = [each.cube for each in inputs if each.cube]
 
     def shards(self, request: Request) -> list[FileShard]:
         wanted, task = self.needed(request), replace(request, first_rows=None)

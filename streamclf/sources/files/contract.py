@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import AsFitted, InputFile, Request
+from streamclf.sources.cubes import Cube
 from streamclf.sources.files.scratch import Scratch
 from streamclf.sources.meanings import Meaning
 from streamclf.sources.schema import Path
@@ -80,6 +81,7 @@ class DescribedInput(ABC):
     layout: FileLayout
     salt: int  # see `RowOrigin.salt`
     warnings: tuple[str, ...] = field(default=(), kw_only=True)
+    cube: Cube | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def reader(self, paths: tuple[Path | None, ...]) -> RowReader:
