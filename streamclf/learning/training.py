@@ -74,6 +74,7 @@ class TrainingPasses(RowPasses):
             kappa=class_weights(options.class_weight, classes, counts.class_totals),
             seed=options.seed,
             folds=options.folds or DEFAULT_FOLDS,
+            needs_every_fold=bool(options.folds or options.group),
             previous=old.predictor,
             forgotten=old.forgotten,
             tuning=options.choices.get("tuning", {}),

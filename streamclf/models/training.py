@@ -37,6 +37,7 @@ class Facts:
     kappa: Floats  # (K,) class weights κ
     seed: int
     folds: int
+    needs_every_fold: bool = True  # false if neither --folds nor --group was given
     # In an update: the old predictor, and its φ unless the classes have changed.
     previous: Any = None
     previous_encoder: Encoder | None = None

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError
 from streamclf.models.examples import Examples
-from streamclf.models.iterative.problem import Minimisation
+from streamclf.models.iterative.problem import Minimisation, SharedSetup
 from streamclf.models.l2_path import L2_GRID, STEPS_A_DECADE, choose_l2, l2_at, report_folds
 from streamclf.summaries.scores import ArraySums
 
 # Shares of the null loss that suffice to rank values of λ. Newton's method gets closer cheaply.
 _TOLERANCE, _NEWTON_TOLERANCE = 1e-7, 1e-9
+_SAMPLE_TOLERANCE = 1e-5  # where only some folds are held out, which is the larger error
+# Rows times the entropy of their classes: 7,200 rows of two even classes, or 90,000 with 1% rare.
+_ENOUGH_NATS = 5000
 _FIRST_L2, _LEAST_L2 = 10, 1e-3  # each is divided by the rows' total weight
 _WORSE = 1.01  # the search turns back at a loss this many times the best
 _BETTER = 0.999  # and goes below the grid only while each decade leaves this share of the loss
@@ -50,7 +54,11 @@ class _Curve:
     """The held-out loss by step of the grid."""
 
     def __init__(self, whole: Minimisation) -> None:
-        self._rows, self._folds = whole.rows, _fold_problems(whole)
+        self._rows, usable = whole.rows, _fold_problems(whole)
+        self._folds = dict(islice(usable.items(), _folds_needed(whole.rows)))
+        self._is_sample = len(self._folds) < len(usable)
+        totals = whole.class_totals
+        self._held_weight = sum((totals - each.class_totals).sum() for each in self._folds.values())
         self.losses: dict[int, float] = {}
         self._points: dict[int, dict[int, Floats]] = {}  # by fold, at the best step and the last
 
@@ -67,19 +75,20 @@ class _Curve:
             if (l2, fold) not in journal.judged:
                 start = points[fold] if fold in points else self._start(problem)
                 descent = problem.descent(l2, start)
-                problem.run(descent, l2, _NEWTON_TOLERANCE if descent.is_newton else _TOLERANCE)
+                tolerance = _NEWTON_TOLERANCE if descent.is_newton else _TOLERANCE
+                problem.run(descent, l2, _SAMPLE_TOLERANCE if self._is_sample else tolerance)
                 loss = descent.here.held_out * problem.class_totals.sum()
                 journal.judged[l2, fold], points[fold] = (loss, descent.converged), descent.point
                 del descent  # before the next one takes as much memory again
         self._points[step] = points
         total = sum(journal.judged[l2, fold][0] for fold in self._folds)
-        self.losses[step] = total / self._rows.training.facts.weight
+        self.losses[step] = float(total / self._held_weight)
         return self.losses[step]
 
     def _start(self, problem: Minimisation) -> Floats | None:
         """Return where a fold's fit starts. One that may stop early must not have seen the fold."""
         options = self._rows.options
-        is_rough = (options.max_passes, options.tol) != (None, None)
+        is_rough = self._is_sample or (options.max_passes, options.tol) != (None, None)
         return problem.null_point if is_rough else self._rows.journal.point
 
     def warn_if_unconverged(self) -> None:
@@ -89,6 +98,16 @@ class _Curve:
                 f"Of the {len(judged)} fits that chose --l2, {stopped} stopped at --max-passes "
                 "before they converged, so the choice is less sure."
             )
+
+
+def _folds_needed(rows: SharedSetup) -> int:
+    """A wide fit is costly, so it holds out only as many folds as it takes to rank values of λ."""
+    facts = rows.training.facts
+    if facts.needs_every_fold or not rows.is_wide:
+        return facts.folds
+    counts = facts.class_rows[facts.class_rows * facts.kappa > 0]
+    nats = counts @ np.log(counts.sum() / counts)
+    return int(np.ceil(facts.folds * _ENOUGH_NATS / max(nats, _ENOUGH_NATS)))
 
 
 def _fold_problems(whole: Minimisation) -> dict[int, Minimisation]:

@@ -143,7 +143,8 @@ class SharedSetup:
         small = row_bytes * facts.rows <= _SMALL_ROWS_BYTES
         long = options.uses_folds or phi.random_features or not widest.joint
         self._passes_before_caching = 0 if small or long else _SHORT_FIT_PASSES
-        if isinstance(widest.plan, DiagonalPlan):
+        self.is_wide = isinstance(widest.plan, DiagonalPlan)
+        if self.is_wide:
             job.tell(
                 f"With {phi.width:,} features, this fit goes by preconditioned passes. "
                 "That changes the time, not the model."

@@ -7,6 +7,7 @@ from sklearn.metrics import log_loss
 from streamclf import DataError, LogisticClassifier, StreamclfWarning
 from streamclf.arrays import scramble
 from streamclf.models.examples import folds_of
+from streamclf.models.iterative import curvature, path
 from tests.tables import mixed_frame, phi
 
 
@@ -48,3 +49,19 @@ def test_folds_that_teach_nothing_about_each_other_are_refused():
         LogisticClassifier(l2="auto", group="site", seed=2).fit(train, "y")
     with pytest.raises(DataError, match="one fold"):
         LogisticClassifier(l2="auto", group="same").fit(train, "y")
+
+
+def test_a_wide_fit_holds_out_only_the_folds_that_it_needs(monkeypatch):
+    monkeypatch.setattr(path, "_ENOUGH_NATS", 100)
+    monkeypatch.setattr(curvature, "_MOST_BLOCK_BYTES", 0)
+    train = mixed_frame(1000, 2).drop(columns="w")
+    ours = LogisticClassifier(l2="auto", workers=1).fit(train, "y")
+    x, y = phi(train), train.y.to_numpy()
+    held = folds_of(scramble(scramble(np.arange(len(x)), 0), 0), 5) == 0
+    for point in ours.l2_curve_:
+        c = 1 / (2 * point["l2"] * np.sum(~held))
+        theirs = LogisticRegression(C=c, solver="newton-cholesky").fit(x[~held], y[~held])
+        expected = log_loss(y[held], theirs.predict_proba(x[held]))
+        assert point["loss"] == pytest.approx(expected, rel=2e-3)
+    every = LogisticClassifier(l2="auto", folds=5, workers=1).fit(train, "y")
+    assert every.result_.solver_passes > 3 * ours.result_.solver_passes
