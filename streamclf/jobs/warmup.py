@@ -14,6 +14,7 @@ from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
 from streamclf.rows.selection import Selection
+from streamclf.rows.sketches import row_hashes
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
 from streamclf.scoring import answers
@@ -58,6 +59,8 @@ def warm_up(progress: Progress) -> Result:
                 forest.contributions(x, np.zeros(len(x), np.int64), 1, forest.base[:, None])
             rows += len(table)
     Numbers([np.zeros((MANY_VALUES, 1))], MANY_VALUES).of_rows(np.arange(1))  # for drift
+    floats = pa.record_batch({"a": np.zeros(MANY_VALUES, np.float32), "b": np.zeros(MANY_VALUES)})
+    row_hashes(floats, floats.schema.names)
     first_largest(np.zeros((2, MANY_VALUES)).T)
     return log.result({"rows": rows, "models": list(MODELS)})
 

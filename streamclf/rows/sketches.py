@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, scramble
 from streamclf.features import values
 from streamclf.features.steps.hashing import bytes_of
+from streamclf.native.function import native
 from streamclf.sources.contract import Batch
 
 MODEL_HASHES = 8192  # shared among a model's files
@@ -24,6 +25,8 @@ ROWS, CHECKSUM, LABEL_CHECKSUM = range(3)  # the places in `RowSketch.sums`
 _NUMBER_TEXT = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _BOOLEAN_TEXTS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE"], values.TEXT)
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_MANY_ROWS = 4096  # fewer are not worth loading a kernel for
+_PLAIN_FLOATS = (pa.float32(), pa.float64())
 _NULL = np.float32(np.nan).view(np.uint32)
 
 
@@ -111,13 +114,25 @@ def row_hashes(table: pa.RecordBatch, columns: Sequence[str]) -> Array:
     """
     hashes = np.zeros(len(table), np.uint64)
     for name in columns:
-        hashes += _codes(table.column(name))
-        hashes *= _FACTOR
+        column = table.column(name)
+        if len(column) >= _MANY_ROWS and column.type in _PLAIN_FLOATS and not column.null_count:
+            _mix_in_floats(column.to_numpy(), hashes)
+        else:
+            hashes += _codes(column)
+            hashes *= _FACTOR
     return scramble(hashes, 0)
 
 
 def label_hashes(labels: pa.Array) -> Array:
     return _codes(labels).astype(np.uint32)
+
+
+@native
+def _mix_in_floats(numbers: Array, hashes: Array) -> None:
+    """The same step as for any column's `_codes`, in one sweep instead of four."""
+    for row in range(len(hashes)):
+        code = np.float32(np.float32(numbers[row]) + np.float32(0)).view(np.uint32)
+        hashes[row] = (hashes[row] + np.uint64(code)) * _FACTOR
 
 
 def _codes(array: pa.Array) -> Array:
