@@ -13,11 +13,13 @@ from streamclf.jobs.fit import fit
 from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result
+from streamclf.rows.label_index import LabelIndex
 from streamclf.rows.selection import Selection
 from streamclf.rows.sketches import row_hashes
 from streamclf.runtime.progress import Progress
 from streamclf.runtime.runtime import RunOptions
 from streamclf.scoring import answers
+from streamclf.sources.contract import Request
 from streamclf.sources.memory import MemoryCatalog
 
 ROWS = 600
@@ -62,6 +64,8 @@ def warm_up(progress: Progress) -> Result:
     floats = pa.record_batch({"a": np.zeros(MANY_VALUES, np.float32), "b": np.zeros(MANY_VALUES)})
     row_hashes(floats, floats.schema.names)
     first_largest(np.zeros((2, MANY_VALUES)).T)
+    keys = MemoryCatalog.of(pa.table({"key": ["a"]})).shards(Request(("key",)))
+    LabelIndex("warmup", {"key": "text"}, keys, 1).load_keys()
     return log.result({"rows": rows, "models": list(MODELS)})
 
 

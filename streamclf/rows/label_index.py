@@ -37,7 +37,8 @@ class LabelIndex:
         """`name` is unique to the job. `shards` give the key columns, in at most `most_rows`."""
         self._name, self.kinds, self._shards, self.most_rows = name, kinds, shards, most_rows
         self._width = sum(len(_TEXT_SEEDS) if kind == "text" else 1 for kind in kinds.values())
-        self._slot_count = 1 << (most_rows * 3 // 2).bit_length()
+        # A small table gets spare slots, so that most keys that it lacks meet an empty one at once.
+        self._slot_count = 1 << max(most_rows * 3 // 2, min(8 * most_rows, 1 << 20)).bit_length()
         self._row_type = np.dtype(np.int32 if most_rows < 2**31 else np.int64)
         self._lock = threading.Lock()
         self._columns: dict[tuple[str, str], pa.Array] = {}
@@ -57,7 +58,7 @@ class LabelIndex:
         return self._rows_of(*self._words(batch))
 
     def with_repeats(self, is_found: Array) -> Array:
-        """Extend a mask of the rows that `find` gives, in place, to the others that have the same keys."""
+        """Extend a mask of rows that `find` gave, in place, to the others with their keys."""
         is_found[self._repeats] = is_found[self._firsts]
         return is_found
 

@@ -6,6 +6,18 @@ import numpy as np
 
 from streamclf.arrays import Array
 from streamclf.native.function import native
+from streamclf.native.lanes import prefetch
+
+_AHEAD = 16
+
+
+def _hashed(keys: Array, row: int) -> Any:
+    state: Any = np.uint64(0)
+    for word in range(keys.shape[1]):
+        state = (state ^ keys[row, word]) * np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+        state ^= state >> np.uint64(32)
+    return state
 
 
 @native
@@ -18,13 +30,15 @@ def find_keys(keys: Array, slots: Array, wanted: Array, first_row: int, rows: Ar
     """
     mask = np.uint64(len(slots) - 1)
     for at in range(len(rows)):
+        # A lookup misses the cache twice, so the slots and keys of later rows are fetched early.
+        if at + 2 * _AHEAD < len(rows):
+            slot = _hashed(wanted, at + 2 * _AHEAD) & mask
+            prefetch(slots.ctypes.data + np.int64(slot) * slots.itemsize)
+            row = max(slots[_hashed(wanted, at + _AHEAD) & mask], 0)
+            prefetch(keys.ctypes.data + row * keys.strides[0])
         if rows[at] < 0:
             continue
-        state: Any = np.uint64(0)
-        for word in range(wanted.shape[1]):
-            state = (state ^ wanted[at, word]) * np.uint64(0x9E3779B97F4A7C15)
-            state = (state ^ (state >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
-            state ^= state >> np.uint64(32)
+        state = _hashed(wanted, at)
         while slots[state & mask] >= 0:
             is_equal = True
             for word in range(wanted.shape[1]):

@@ -138,7 +138,7 @@ def test_the_threshold_is_the_order_statistic_in_further_passes_too(
 
 def test_the_arrays_of_the_fit_are_known_again_in_any_order(lda):
     X, y = drawn(2, 2000, 0)
-    with pytest.raises(DataError, match="very ones of the fit"):
+    with pytest.raises(DataError, match="were in the fit"):
         lda.decide(X[::-1], y[::-1], max_false_alarm=0.05)
     with pytest.warns(StreamclfWarning, match="2,000 of the 2,000 rows were in the fit"):
         lda.decide(X, y, calibrate=True)
