@@ -15,6 +15,7 @@ from streamclf.features.values import decoded
 from streamclf.outputs.parquet_writing import conform, write_parquet
 from streamclf.outputs.partitioning import by_folder
 from streamclf.outputs.scratch import require_open, tidying
+from streamclf.runtime.tasks import release_core
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt
 
@@ -116,6 +117,8 @@ class ShardWriter:
         with attempt(lambda: tempfile.TemporaryFile(buffering=0), scratch, "write") as spool:
             count = write_parquet(spool, rows.schema, rows.batches, scratch, self.task_bytes)
             size = spool.tell()
+            if not self.keys:  # or the rows of the other folders are still held
+                release_core()
             read = partial(os.pread, spool.fileno(), files.BLOCK_BYTES)
             files.write_whole(file, lambda: map(read, range(0, size, files.BLOCK_BYTES)))
         return size, count

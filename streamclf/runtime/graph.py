@@ -34,6 +34,8 @@ class _Argument(NamedTuple):
 class TaskGraph:
     """A task for each run of items, which merges its results or, with `as_lists`, lists them."""
 
+    uploads = False  # whether the work on an item ends in `tasks.release_core` and an upload
+
     def __init__(
         self,
         title: str,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from threading import Semaphore
 from typing import Any, Protocol, TypeVar
 
 import dask
@@ -70,9 +71,20 @@ class Runtime:
         self.progress, self.peers = progress, backend.peers
 
     def map(
-        self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Rows = None
+        self,
+        work: Callable[[Any], T],
+        items: Sequence[Any],
+        title: str,
+        rows: Rows = None,
+        uploads: bool = False,
     ) -> list[T]:
-        return self._run(self._backend.compute, work, items, title, rows) if items else []
+        """With `uploads`, local threads start another item when one calls `release_core`."""
+
+        def compute(graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
+            graph.uploads = uploads and not any(map(is_computed, items))
+            return self._backend.compute(graph, advance)
+
+        return self._run(compute, work, items, title, rows) if items else []
 
     def reduce(
         self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Rows = None
@@ -212,14 +224,19 @@ class ThreadBackend:
     def compute(self, graph: TaskGraph, advance: Callable[[int], None]) -> list[Any]:
         from dask.local import get_async
 
+        threads = self.concurrency * (2 if graph.uploads else 1)
         # Leaving this block waits for running tasks, so none is still writing after a failure.
         with (
             tasks.listening(graph.name, advance),
-            read_ahead.for_pass(graph.remote_items(), self.concurrency) as start_thread,
-            ThreadPoolExecutor(self.concurrency, "streamclf", start_thread) as pool,
+            read_ahead.for_pass(graph.remote_items(), self.concurrency, threads) as start_thread,
+            ThreadPoolExecutor(threads, "streamclf", start_thread) as pool,
         ):
+            cores = Semaphore(self.concurrency)
+            submit: Any = (
+                partial(pool.submit, tasks.on_core, cores) if graph.uploads else pool.submit
+            )
             try:
-                return list(get_async(pool.submit, self.concurrency, graph.nodes, graph.results))
+                return list(get_async(submit, threads, graph.nodes, graph.results))
             except BaseException:
                 tasks.stop(graph.name)
                 raise

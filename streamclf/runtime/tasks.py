@@ -100,6 +100,7 @@ def run_all(
 
 def run(work: SharedFunction, item: Any, amount: int) -> Any:
     """Apply the work to one item, which stands for `amount` of the stage's progress."""
+    _take_core()
     outer = getattr(_current, "task", None)
     _current.task = task = {"graph": work.graph_name, "left": amount}
     try:
@@ -109,6 +110,28 @@ def run(work: SharedFunction, item: Any, amount: int) -> Any:
         return result
     finally:
         _current.task = outer
+
+
+def on_core(cores: threading.Semaphore, task: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a task in a pool that has more threads than may compute at once."""
+    _current.cores, _current.has_core = cores, False
+    _take_core()
+    try:
+        return task(*arguments)
+    finally:
+        release_core()
+
+
+def release_core() -> None:
+    """Let another task compute, as the rest of this item only waits for a store."""
+    if getattr(_current, "has_core", False):
+        _current.has_core = False
+        _current.cores.release()
+
+
+def _take_core() -> None:
+    if not getattr(_current, "has_core", True):
+        _current.has_core = _current.cores.acquire()
 
 
 @contextmanager

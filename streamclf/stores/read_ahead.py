@@ -195,15 +195,18 @@ def last_pass() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def for_pass(tasks: Iterable[Any], threads: int) -> Iterator[Callable[[], Any]]:
+def for_pass(tasks: Iterable[Any], cores: int, threads: int) -> Iterator[Callable[[], Any]]:
     """Plan for tasks that run in this process. Each of their threads must call what is yielded.
 
-    `tasks` has the items of each task, in the order in which they will start.
+    `tasks` has the items of each task, in the order in which they will start. The threads share
+    the memory of as many tasks as there are `cores`.
     """
     scope = _scope()
     plans = {id(items): _Plan(shards) for items in tasks if (shards := remote_shards(items))}
+    for plan in plans.values():
+        plan.room = plan.room * cores // threads
     try:
-        yield partial(_scopes.set, replace(scope, waiting=plans, threads=threads, plan=None))
+        yield partial(_scopes.set, replace(scope, waiting=plans, threads=cores, plan=None))
     finally:
         while plans:
             plans.popitem()[1].close()

@@ -230,3 +230,23 @@ def test_kept_bytes_are_those_of_the_file():
         store.add(file, status, first, view)
         is_kept[first:stop] = True
     assert store.lacks(file, (1000, "b"), 500, 501)
+
+
+def test_a_part_is_uploaded_while_the_next_is_computed(server, lake, folder, cli):
+    cli("fit", folder, "--label", "y", "--model", "least-squares", "-o", "model")
+    second, overlapped = threading.Event(), []
+
+    def first_upload_waits(method, path):
+        if method == "PUT" and ".part" in path:
+            if overlapped:
+                second.set()
+            else:
+                overlapped.append(False)
+                overlapped[0] = second.wait(20)
+
+    server.fault = first_upload_waits
+    out = server.new_bucket() + "/out"
+    for place in (out, "out"):
+        cli("predict", "model", folder, "-o", place, "--workers", 1)
+    assert overlapped == [True]
+    assert pq.read_table(out[5:], filesystem=server.fs) == pq.read_table("out")

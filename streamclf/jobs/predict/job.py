@@ -110,8 +110,9 @@ def predict(
                 schema.names,
                 output.writer,
             )
+            rows, uploads = [shard.rows for _, shard in todo], not output.writer.run.is_local
             with last_pass():
-                written = runtime.map(work, todo, "Predicting", [shard.rows for _, shard in todo])
+                written = runtime.map(work, todo, "Predicting", rows, uploads)
             values = _totals(model, [*receipts.values(), *written], log)
             values |= {"parts": len(shards), "parts_resumed": len(receipts), "reused": False}
             values |= {"partitions_replaced": 0, "model_checksum": model.checksum}
