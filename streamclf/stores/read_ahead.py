@@ -44,6 +44,10 @@ class Read(NamedTuple):
     status: Status
     ranges: tuple[tuple[int, int], ...]
 
+    @staticmethod
+    def whole(file: Location, status: Status) -> Read:
+        return Read(file, status, ((0, status[0]),))
+
     @property
     def size(self) -> int:
         return max(_LEAST_READ_BYTES, sum(stop - start for start, stop in self.ranges))
@@ -83,7 +87,7 @@ class _Fetch:
         self._futures: list[Future[None]] = []
         pool, (file, status, _) = pool_of(read.file), read
         for start, view in self._parts:
-            count = -(-len(view) // _PIECE_BYTES)
+            count = max(1, -(-len(view) // _PIECE_BYTES))
             for low, high in pairwise(len(view) * index // count for index in range(count + 1)):
                 if self._kept.lacks(file, status, start + low, start + high):
                     request = partial(self._fill, start + low, view[low:high], keep)

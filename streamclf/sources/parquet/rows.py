@@ -284,9 +284,9 @@ class ParquetRowReader:
 
 def _whole_read(span: Span) -> Read | None:
     """The read of a remote file that is small enough to fetch whole."""
-    if span.location.is_local or (size := span.file.size) > _SMALL_REMOTE:
+    if span.location.is_local or span.file.size > _SMALL_REMOTE:
         return None
-    return Read(span.location, (size, span.file.stamp), ((0, size),))
+    return Read.whole(span.location, (span.file.size, span.file.stamp))
 
 
 def _metadata(span: Span) -> pq.FileMetaData:
