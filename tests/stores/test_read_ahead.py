@@ -8,6 +8,7 @@ import fsspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import zarr
 
 from streamclf.errors import DataError, TransientError
 from streamclf.rows.scan import Scan, batches_of
@@ -250,3 +251,13 @@ def test_a_part_is_uploaded_while_the_next_is_computed(server, lake, folder, cli
         cli("predict", "model", folder, "-o", place, "--workers", 1)
     assert overlapped == [True]
     assert pq.read_table(out[5:], filesystem=server.fs) == pq.read_table("out")
+
+
+def test_zarr_chunks_are_fetched_once_and_an_absent_one_is_filled(server, lake, tmp_path, fetched):
+    group, numbers = zarr.open_group(tmp_path / "g.zarr", mode="w"), np.arange(40.0)
+    group.create_array("a", data=np.where(numbers < 10, 7, numbers), chunks=(10,), fill_value=7)
+    group.create_array("b", data=numbers, chunks=(25,), compressors=None)
+    group.create_array("c", data=numbers, chunks=(10,), shards=(20,))
+    server.fs.put(f"{tmp_path}/g.zarr/", url := f"{lake}/g.zarr", recursive=True)
+    assert passes(url, COLUMNS, COLUMNS) == passes(tmp_path / "g.zarr", COLUMNS, COLUMNS)
+    assert len(fetched) == 3 + 2

@@ -1,14 +1,14 @@
 """Decodes the rows of Zarr arrays, holding one band of chunks, or one batch, of each array.
 
-Local chunks in the usual encodings are decoded here, in the task's own thread and with no copy.
+Chunks in the usual encodings are decoded here, in the task's own thread and with no copy.
 Zarr's pipeline, which takes all others, took 1.1 (zstd), 1.8 (Blosc) and 2.8 (uncompressed) times
 the CPU time for 5 MB chunks of floats.
 """
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,9 @@ from streamclf.sources.schema import Path
 from streamclf.sources.zarr.array import ZarrArray, open_store
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
+from streamclf.stores.read_ahead import Read, take
 
+Listed = Mapping[str, stamps.Status]  # stored objects, by key
 _Decompress = Callable[[Any, int], Any]  # from stored bytes, and the size that they should give
 _DECOMPRESSORS: dict[tuple[str, ...], _Decompress] = {
     (): lambda data, size: data,
@@ -49,13 +51,25 @@ class ZarrRowReader:
         return [path[0] for path in self.paths if path]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        cursors = [_ArrayCursor(span, array, band_stamps) for array, band_stamps in span.row_stamps]
+        cursors = [_ArrayCursor(span, *each) for each in span.row_stamps]
         names, row = self.names, span.start
         while row < span.stop:
             end = min(cursor.reach(row, rows) for cursor in cursors)
             count = even_size(end - row, rows)
             yield pa.RecordBatch.from_arrays([cursor.take(row, count) for cursor in cursors], names)
             row += count
+
+    def reads(self, span: Span, request: Request) -> list[Read]:
+        """The chunks that `read` will take from a store, in the order of their first rows."""
+        by_row = [
+            (band * array.chunk_rows, Read.whole(span.location / key, listed[key]))
+            for array, band_stamps, listed in span.row_stamps
+            if _decompressor(array.metadata)
+            for band in band_stamps
+            for key, _ in array.objects(band)
+            if key in listed
+        ]
+        return [read for _, read in sorted(by_row, key=lambda pair: pair[0])]
 
     def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
         return [None] * len(self.paths)
@@ -64,9 +78,11 @@ class ZarrRowReader:
 class _ArrayCursor:
     """The decoded rows of one array. Arrays are chunked differently, so each moves by itself."""
 
-    def __init__(self, span: Span, array: ZarrArray, band_stamps: dict[int, int]) -> None:
+    def __init__(
+        self, span: Span, array: ZarrArray, band_stamps: dict[int, int], listed: Listed
+    ) -> None:
         self.span, self.array, self.band_stamps = span, array, band_stamps
-        self.chunks = ChunkReader(span.location, array)
+        self.chunks = ChunkReader(span.location, array, listed)
         self.start = self.stop = span.start
         self.values: Any = None
 
@@ -88,6 +104,8 @@ class _ArrayCursor:
 
     def _check_unchanged(self) -> None:
         group = self.span.location
+        if self.chunks.decompress and not group.is_local:  # each request has checked its chunk
+            return
         for band in self.array.bands(self.start, self.stop):
             now = self.array.band_stamp(band, lambda key: stamps.status(group / key))
             if now != self.band_stamps[band]:
@@ -95,15 +113,17 @@ class _ArrayCursor:
 
 
 class ChunkReader:
-    """Reads the stored values of one array, before any CF decoding."""
+    """Reads the stored values of one array, before any CF decoding.
 
-    def __init__(self, group: Location, array: ZarrArray) -> None:
-        self.group, self.array = group, array
+    On a store, chunks are decoded here only if they are `listed`, as they were when the job began.
+    """
+
+    def __init__(self, group: Location, array: ZarrArray, listed: Listed | None = None) -> None:
+        self.group, self.array, self.listed = group, array, listed or {}
         path = StorePath(open_store(group), array.name)
         self.opened = zarr.Array(zarr.AsyncArray(array.metadata, path, config={"order": "C"}))
         self.dtype = self.opened.dtype
-        plain = group.is_local and self.dtype.kind in "biuf" and self.dtype.isnative
-        self.decompress = _decompressor(array.metadata) if plain else None
+        self.decompress = _decompressor(array.metadata) if group.is_local or listed else None
 
     def read(self, start: int, stop: int, columns: tuple[slice, ...] = ()) -> Array:
         """Read the rows from `start` to `stop`. `columns` may narrow the other axes."""
@@ -145,10 +165,7 @@ class ChunkReader:
 
     def _chunk(self, key: str) -> Array:
         cell = self.array.object_shape
-        try:
-            with pa.OSFile(os.fsencode(f"{self.group.path}/{key}")) as file:
-                stored = file.read_buffer()
-        except FileNotFoundError:
+        if (stored := self._stored(key)) is None:
             fill = self.array.metadata.fill_value
             return np.full(cell, 0 if fill is None else fill, self.dtype)
         assert self.decompress
@@ -158,8 +175,23 @@ class ChunkReader:
             raise ValueError(error) from error
         return np.frombuffer(data, self.dtype).reshape(cell)
 
+    def _stored(self, key: str) -> pa.Buffer | None:
+        if self.group.is_local:
+            with (
+                suppress(FileNotFoundError),
+                pa.OSFile(os.fsencode(f"{self.group.path}/{key}")) as file,
+            ):
+                return file.read_buffer()
+        elif key in self.listed:
+            with take(Read.whole(self.group / key, self.listed[key])) as ((_, data),):
+                return pa.py_buffer(data)
+        return None
+
 
 def _decompressor(metadata: Any) -> _Decompress | None:
+    dtype = metadata.dtype.to_native_dtype()
+    if dtype.kind not in "biuf" or not dtype.isnative:
+        return None
     if metadata.zarr_format == 2:
         if metadata.filters or metadata.order != "C":
             return None

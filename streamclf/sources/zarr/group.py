@@ -19,7 +19,7 @@ from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
 from streamclf.sources.zarr.absences import COMPLETE, find_absences
 from streamclf.sources.zarr.array import ZarrArray, describe_array, dimension_names, open_store
-from streamclf.sources.zarr.chunks import ZarrRowReader
+from streamclf.sources.zarr.chunks import Listed, ZarrRowReader
 from streamclf.sources.zarr.cube import cube_dimensions, describe_cube
 from streamclf.sources.zarr.values import UnreadableArray
 from streamclf.stores import stamps
@@ -38,6 +38,7 @@ class ZarrInput(DescribedInput):
 
     arrays: dict[str, ZarrArray]
     band_stamps: dict[str, Array]  # by array, the `ZarrArray.band_stamp` of each band
+    remote: Listed  # its objects, if they are on a store
 
     def reader(self, paths: tuple[Path | None, ...]) -> ZarrRowReader:
         return ZarrRowReader(paths)
@@ -61,11 +62,13 @@ class ZarrInput(DescribedInput):
 
     def row_stamps(
         self, reader: ZarrRowReader, start: int, stop: int
-    ) -> list[tuple[ZarrArray, dict[int, int]]]:
-        return [
-            (array, {at: int(self.band_stamps[array.name][at]) for at in array.bands(start, stop)})
-            for array in (self.arrays[name] for name in reader.names)
-        ]
+    ) -> list[tuple[ZarrArray, dict[int, int], Listed]]:
+        def of(array: ZarrArray) -> tuple[ZarrArray, dict[int, int], Listed]:
+            bands = {at: int(self.band_stamps[array.name][at]) for at in array.bands(start, stop)}
+            keys = (key for at in bands for key, _ in array.objects(at)) if self.remote else ()
+            return array, bands, {key: self.remote[key] for key in keys if key in self.remote}
+
+        return [of(self.arrays[name]) for name in reader.names]
 
     def range_digest(self, reader: ZarrRowReader, rows: int) -> str:
         arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
@@ -137,7 +140,8 @@ def _describe(group: Location, fitted: AsFitted) -> DescribedInput:
         for name, array in arrays.items()
     }
     salt = digests.salt(group, usable)
-    return ZarrInput(group, file, layout, salt, arrays, band_stamps, warnings=warnings)
+    remote = {} if group.is_local else listed
+    return ZarrInput(group, file, layout, salt, arrays, band_stamps, remote, warnings=warnings)
 
 
 def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
