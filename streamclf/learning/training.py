@@ -164,9 +164,10 @@ class TrainingPasses(RowPasses):
             layout, options = self._layout, self._options
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
-            scaling = Scaling.learn(
-                profile, options.standardize, sparse_numbers(self._scan, layout)
-            )
+            sparse = sparse_numbers(self._scan, layout)
+            if options.choices:  # scaling would magnify a rare flag or count, which then overfits
+                sparse |= (profile.low == 0) & (profile.high >= 1)
+            scaling = Scaling.learn(profile, options.standardize, sparse)
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))
             if random:
                 encoder = self.encoder().then(self._random_features(random))

@@ -29,7 +29,7 @@ from streamclf.results import plain
 from streamclf.rows.scan import Scan
 
 _CHOICE = "choice"  # the name under which an interrupted job finds the contest's outcome
-_MOST_ONE_PASS_WIDTH = 2500  # solving takes time in proportion to its cube
+_LEAST_COSTLY_WIDTH, _MOST_ONE_PASS_WIDTH = 500, 2500  # solving time grows with the cube
 _C_FIRST, _C_STEP, _C_POWERS = 0.2, 4, range(-4, 7)  # scikit-learn's C is 0.2 · 4^power
 _PATH_ROWS = 600  # held out, which is enough to choose C
 _TOLERANCE = 1e-5
@@ -65,6 +65,9 @@ class _Contest:
         self._splits = split(sample, settings, scan.catalog.files, look.file_rows)
         memory, self._at_once = task_memory(scan.runtime)
         self._arena = Arena.of(sample, self._splits.folds, look.classes, self._kappa, memory)
+        sizes = np.cumsum([np.sum(self._splits.folds == fold) for fold in self._splits.used])
+        self._first_folds = self._splits.used[: 1 + int(sizes.searchsorted(_PATH_ROWS))]
+        self._behind: dict[str, float] = {}  # how far a dropped model's loss is above logistic's
         self._layouts: dict[str, Layout] = {}
         self._entries: dict[Hashable, Entry] = {}
         self._trials: dict[tuple[Hashable, int], Trial] = {}
@@ -80,6 +83,8 @@ class _Contest:
             tuned.add("logistic")
         plain_names = [n for n in self._names if n not in tuned and self._enter_plain(n)]
         path = self._choose_c() if "logistic" in tuned else None
+        if path:
+            plain_names = [name for name in plain_names if not self._falls_behind(name, path)]
         self._run([*plain_names, *([path] if path else [])], folds)
         for name in plain_names:
             if name not in self._failed:
@@ -167,8 +172,7 @@ class _Contest:
 
     def _choose_c(self) -> tuple[str, int] | None:
         """The key of the logistic entry with the best C, found by steps on the first folds."""
-        sizes = [np.sum(self._splits.folds == fold) for fold in self._splits.used]
-        folds = self._splits.used[: 1 + int(np.searchsorted(np.cumsum(sizes), _PATH_ROWS))]
+        folds = self._first_folds
         held, losses = self._held_out(folds), dict[int, float]()
         # Words are scaled down to a norm of 1 for each row, so they need a weaker penalty.
         best = 2 if any(isinstance(step, Text) for step in self._layout("logistic").sparse) else 0
@@ -186,6 +190,22 @@ class _Contest:
             untried = [p for p in (best - 1, best + 1) if p in _C_POWERS and p not in losses]
         return "C", best
 
+    def _falls_behind(self, name: str, logistic: Hashable) -> bool:
+        """Whether a wide model is so much worse on the first folds that it needs no others."""
+        folds = self._first_folds
+        if self._layout(name).numbers < _LEAST_COSTLY_WIDTH:
+            return False
+        self._run([name], folds)
+        if name in self._failed:
+            return True
+        held, own, rival = (
+            self._held_out(folds),
+            *(self._held_scores(k, folds) for k in (name, logistic)),
+        )
+        if not held.is_as_good(own, rival, errors=3):
+            self._behind[name] = held.loss(own) - held.loss(rival)
+        return name in self._behind
+
     def _tree_members(self) -> list[TreeMember]:
         """The shapes of trees to try: none if they would be of no use, or far too slow."""
         layout, classes = self._layout("boosting"), len(self._classes)
@@ -200,7 +220,7 @@ class _Contest:
         cost = len(self._splits.folds) * width * trees / _CHEAP_ROUND
         if cost > 4 and self._scores and not is_asked and not self._scout_gains():
             return []
-        pace = float(np.clip(math.sqrt(cost), 1, 2.5))
+        pace = float(np.clip(2 * math.sqrt(cost), 1, 2))
         return [TreeMember(is_random, pace=pace) for is_random in (False, True)]
 
     def _scout_gains(self) -> bool:
@@ -252,12 +272,13 @@ class _Contest:
         settings = self._own_settings(winner, self._tunings[winner]).without_unused_folds()
         if winner == "logistic":
             settings = replace(settings, options={"tol": _TOLERANCE / 10, **settings.options})
-        ranking: list[Json] = [
-            {"model": name, "log_loss": held.loss(own)} for name, own in scores.items()
-        ]
+        losses = {name: held.loss(own) for name, own in scores.items()}
+        if "logistic" in losses:
+            losses |= {name: losses["logistic"] + gap for name, gap in self._behind.items()}
+        ranking = sorted(losses, key=lambda name: losses[name])
         figures = held.figures(scores[winner], self._prior, self._classes.positive)
         report = {
-            "candidates": sorted(ranking, key=lambda each: each["log_loss"]),
+            "candidates": [{"model": name, "log_loss": losses[name]} for name in ranking],
             "failed": {name: str(error) for name, error in self._failed.items()},
             "held_out": figures | {"how": self._splits.how},
             "column_uses": reported_uses(self._layout(winner), settings.column_uses),

@@ -20,6 +20,7 @@ from streamclf.models.boosting.sampling import PrioritySample, SampledRows
 LAYOUT_ROWS = 2000  # from which LightGBM sees which features are sparse
 # Each sampled row brings a gradient of about τ, so a leaf needs more of them to be believed.
 _SAMPLING_PENALTY = 50
+_SPARSE_SHARE = 0.9  # of the values that are 0
 _CATEGORICAL, _DEFAULT_LEFT, _NULLS_SEEN = 1, 2, 8  # bits of a split's decision type
 
 
@@ -51,7 +52,6 @@ def parameters(options: BoostingOptions, classes: int, rows: int, seed: int) -> 
         "enable_bundle": False,
         "seed": seed % 2**31,
         "deterministic": True,
-        "force_col_wise": True,
         "verbosity": -1,
     }
 
@@ -86,6 +86,10 @@ class Grower:
             "cat_smooth": float(np.clip(len(sample) / levels.max(initial=1) / 2, 2, 10)),
         }
         bins = SampleBins.choose([piece.table for piece in sample.pieces], self.features.numbers)
+        # LightGBM would choose its layout by the clock. By rows it skips zeros, by columns not.
+        zeros = sum(np.count_nonzero(piece.table == 0) for piece in sample.pieces)
+        is_sparse = zeros > _SPARSE_SHARE * len(sample) * self.features.width
+        settings["force_row_wise" if is_sparse else "force_col_wise"] = True
         rows = self._dataset(sample, bins, settings)
         sample.pieces.clear()
         booster, best = lightgbm.Booster(settings, rows), 0
