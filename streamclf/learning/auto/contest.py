@@ -237,7 +237,7 @@ class _Contest:
         return not held.is_as_good(linear, blended(members, self._prior, weights))
 
     def _add_trees(self, members: Sequence[TreeMember]) -> None:
-        """Add boosting, which is the first member alone, and the blend of all with logistic."""
+        """Add boosting, which has no linear member, and the blend, which has logistic as one."""
         folds = self._splits.used
         for member in members:
             self._enter(member, "boosting", {"trees": [asdict(member)]})
@@ -254,14 +254,17 @@ class _Contest:
             return
         held, stacked = self._held_out(folds), np.array([self._scores["logistic"], *scores], float)
         weights = blend_weights(stacked, self._prior, held.y, held.loss_weights, _LEAST_WEIGHT)
-        if not weights[1:].any():
-            if self._names != ["blend"]:
-                return
-            weights[1] = _LEAST_WEIGHT
+        if self._names == ["blend"]:  # a blend that was asked for keeps a member of each kind
+            weights[0] = weights[0] or _LEAST_WEIGHT
+            weights[1] = weights[1] if weights[1:].any() else _LEAST_WEIGHT
         weights = weights.round(3)
         trees = [own | {"weight": w} for own, w in zip(tuned, weights[1:], strict=True) if w]
-        tuning = self._tunings["logistic"] | {"linear": weights[0], "trees": trees}
-        self._add("blend", blended(stacked, self._prior, weights), tuning)
+        together = blended(stacked, self._prior, weights)
+        if trees and weights[0]:
+            linear = self._tunings["logistic"] | {"linear": weights[0]}
+            self._add("blend", together, linear | {"trees": trees})
+        elif trees and not held.is_as_good(scores[0], together):
+            self._add("boosting", together, {"trees": trees})
 
     def _outcome(self) -> Json:
         held = self._held_out(self._splits.used)
