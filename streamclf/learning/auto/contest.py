@@ -24,7 +24,7 @@ from streamclf.learning.drafting.layout import draft_features
 from streamclf.learning.sampling import with_edges, with_forms
 from streamclf.learning.services import Workspace
 from streamclf.learning.survey import no_features
-from streamclf.models.boosting.members import TreeMember
+from streamclf.models.boosting.members import TreeMember, round_cost
 from streamclf.results import plain
 from streamclf.rows.scan import Scan
 
@@ -34,7 +34,7 @@ _C_FIRST, _C_STEP, _C_POWERS = 0.2, 4, range(-4, 7)  # scikit-learn's C is 0.2 �
 _PATH_ROWS = 600  # held out, which is enough to choose C
 _TOLERANCE = 1e-5
 _MOST_TREE_CLASSES = 100
-_CHEAP_ROUND = 4_000_000  # rows × features × trees; above it, trees must first show a gain
+_CHEAP_ROUND = 2.5  # above this `round_cost`, a few quick trees must first show a gain
 _SCOUT = TreeMember(is_random=False, pace=4, rounds=30)
 _MORE_ROUNDS = 1.15  # for all the rows than for four fifths of them
 _LEAST_WEIGHT = 0.05
@@ -215,12 +215,11 @@ class _Contest:
         if not is_asked and classes > _MOST_TREE_CLASSES:
             self._failed["boosting"] = LimitError(f"{classes:,} classes make its trees too slow.")
             return []
-        trees = 1 if classes == 2 else classes
-        width = layout.numbers + len(layout.categorical) + len(layout.sparse) * (1 + trees)
-        cost = len(self._splits.folds) * width * trees / _CHEAP_ROUND
-        if cost > 4 and self._scores and not is_asked and not self._scout_gains():
+        width = layout.numbers + len(layout.categorical) + len(layout.sparse) * classes
+        cost = round_cost(len(self._splits.folds), width, classes)
+        if cost > _CHEAP_ROUND and self._scores and not is_asked and not self._scout_gains():
             return []
-        pace = float(np.clip(2 * math.sqrt(cost), 1, 2))
+        pace = float(np.clip(math.sqrt(cost), 1, 2))
         return [TreeMember(is_random, pace=pace) for is_random in (False, True)]
 
     def _scout_gains(self) -> bool:
@@ -233,8 +232,12 @@ class _Contest:
         held = self._held_out(folds)
         linear = min((scores[: len(held.y)] for scores in self._scores.values()), key=held.loss)
         members = np.array([linear, self._held_scores(_SCOUT, folds)], float)
+        if held.loss(members[1]) < held.loss(linear):
+            return True
         weights = blend_weights(members, self._prior, held.y, held.loss_weights, _LEAST_WEIGHT)
-        return not held.is_as_good(linear, blended(members, self._prior, weights))
+        return bool(weights[1]) and not held.is_as_good(
+            linear, blended(members, self._prior, weights), errors=2
+        )
 
     def _add_trees(self, members: Sequence[TreeMember]) -> None:
         """Add boosting, which has no linear member, and the blend, which has logistic as one."""

@@ -13,7 +13,7 @@ from streamclf.arrays import Array, Floats
 from streamclf.models.boosting.kernels import bin_in_place
 from streamclf.models.tree.cuts import choose_cuts
 
-_BINS = 254  # with the nulls' bin and a spare one, LightGBM stores a value in a byte
+MOST_BINS = 254  # with the nulls' bin and a spare one, LightGBM stores a value in a byte
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class SampleBins:
     has_nulls: Array  # (numbers,)
 
     @staticmethod
-    def choose(tables: list[Array], numbers: int) -> SampleBins:
+    def choose(tables: list[Array], numbers: int, bins: int) -> SampleBins:
         tops, has_nulls = np.full((numbers, 256), np.inf), np.zeros(numbers, bool)
         for number in range(numbers):
             column = np.concatenate([table[:, number] for table in tables])
             values, rows = np.unique(column, return_counts=True)
             has_nulls[number], known = np.isnan(values[-1]), ~np.isnan(values)
-            cuts = choose_cuts(values[known], rows[known], _BINS)
+            cuts = choose_cuts(values[known], rows[known], bins)
             tops[number, : len(cuts)] = cuts
         return SampleBins(tops, has_nulls)
 
@@ -47,4 +47,4 @@ class SampleBins:
 
     def thresholds(self, features: Array, between_bins: Floats) -> Floats:
         """The values that LightGBM's thresholds on these numbers stand for."""
-        return self.tops[features, between_bins.clip(0, _BINS).astype(np.int64)]
+        return self.tops[features, between_bins.clip(0, MOST_BINS).astype(np.int64)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
-from streamclf.models.boosting.binning import SampleBins
+from streamclf.models.boosting.binning import MOST_BINS, SampleBins
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import Forest
 from streamclf.models.boosting.options import BoostingOptions
@@ -85,7 +85,11 @@ class Grower:
             # LightGBM never splits off a level with fewer rows than this.
             "cat_smooth": float(np.clip(len(sample) / levels.max(initial=1) / 2, 2, 10)),
         }
-        bins = SampleBins.choose([piece.table for piece in sample.pieces], self.features.numbers)
+        bins = SampleBins.choose(
+            [piece.table for piece in sample.pieces],
+            self.features.numbers,
+            self.parameters.get("max_bin", MOST_BINS),
+        )
         # LightGBM would choose its layout by the clock. By rows it skips zeros, by columns not.
         zeros = sum(np.count_nonzero(piece.table == 0) for piece in sample.pieces)
         is_sparse = zeros > _SPARSE_SHARE * len(sample) * self.features.width

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamclf.arrays import Floats, Json
+from streamclf.models.boosting.binning import MOST_BINS
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.stages import Boosted, boost
@@ -32,14 +33,29 @@ class TreeMember:
             leaves, rate, min_leaf = (16, 0.07, 5) if rows < 10_000 else (31, 0.08, 15)
         return BoostingOptions(leaves=leaves, learning_rate=rate * self.pace, min_leaf=min_leaf)
 
-    def parameters(self, features: BoostingFeatures) -> Json:
+    def parameters(self, features: BoostingFeatures, rows: int) -> Json:
         """LightGBM's parameters beyond those that the options set."""
         if self.is_random:
-            return {"extra_trees": True, "feature_fraction": 0.7}
+            return {"max_bin": _bins(rows), "extra_trees": True, "feature_fraction": 0.7}
         usable = np.ones(features.width)
         usable[features.numbers - features.axes : features.numbers] = 0
-        sampling = {"feature_fraction": 0.8, "bagging_fraction": 0.8, "bagging_freq": 1}
+        sampling = {
+            "max_bin": _bins(rows),
+            "feature_fraction": 0.8,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+        }
         return sampling | ({"feature_contri": usable.tolist()} if features.axes else {})
+
+
+def _bins(rows: int) -> int:
+    """Few rows get few bins, since a tree's time goes to its bins as well as to its rows."""
+    return int(np.clip(rows // 16, 64, MOST_BINS))
+
+
+def round_cost(rows: int, features: int, classes: int) -> float:
+    """The work of a round of trees, in millions of values."""
+    return (1 if classes == 2 else classes) * features * (rows + 32 * _bins(rows)) / 1e6
 
 
 def boost_members(
@@ -54,7 +70,7 @@ def boost_members(
             options = replace(options, trees=member.rounds)
         bags = int(np.clip(_BAGGED_ROWS // facts.rows, 1, _MOST_BAGS)) if knows_rounds else 1
         for bag in range(bags):
-            extra = member.parameters(features) | {"seed": (facts.seed + bag) % 2**31}
+            extra = member.parameters(features, facts.rows) | {"seed": (facts.seed + bag) % 2**31}
             with training.job.member(f"trees{number}-{bag}"):
                 done = boost(training, options, features, kappa, extra, not knows_rounds)
             forest = replace(done.forest, values=done.forest.values * (member.weight / bags))
