@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamclf.arrays import Array, Floats, read_only
+from streamclf.blocks.level_kernels import take_into
 from streamclf.native.function import native
 from streamclf.native.lanes import prefetch
 
@@ -106,10 +107,10 @@ class Sparse:
 
     def renumbered(self, places: Array, first: int, width: int) -> Sparse:
         """A copy with each slot moved to `places[slot] - first`, or dropped if its place is -1."""
-        slots = places.take(self.slots)
-        kept = np.flatnonzero(slots >= 0)
-        if len(kept) == len(slots):
+        take_into(places, self.slots, slots := np.empty(len(self.slots), np.int32))
+        if slots.min(initial=0) >= 0:
             return replace(self, slots=slots - np.int32(first), width=width)
+        kept = np.flatnonzero(slots >= 0)
         starts, slots = np.searchsorted(kept, self.starts), slots[kept] - np.int32(first)
         return Sparse(starts, slots, self.values[kept], width, self.origins[kept])
 

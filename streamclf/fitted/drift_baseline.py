@@ -118,7 +118,8 @@ class SlotUsage:
         """
         bits = min(_MOST_BITS, 8 * -(-block.width // 8))
         places = block.origins.astype(np.int64) * bits + block.slots % bits
-        pairs = np.unique(places * len(block) + np.repeat(np.arange(len(block)), block.counts))
+        pairs = np.sort(places * len(block) + np.repeat(np.arange(len(block)), block.counts))
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # `np.unique` hashes, which is far slower
         used, rows = np.unique(pairs // len(block), return_counts=True)
         seen = np.unpackbits(earlier.seen) if earlier else np.zeros(columns * bits, np.uint8)
         seen[used[rows > 1]] = 1

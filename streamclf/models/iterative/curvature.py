@@ -30,6 +30,7 @@ _MOST_JOINT_CLASSES = 26
 _MOST_BLOCK_BYTES = 320_000_000
 _MOST_CONFUSED_CLASSES = 5000
 _MOST_COMMON_FEATURES = 512
+_COMMON_SQUARE = 0.005  # the mean square of a level that one row in 200 has
 TASK_COPIES = 4  # of a task's sums: those being summed, two that merge, and their sum
 DIAGONAL_COPIES = 2 * (TASK_COPIES + 2)  # of a point, at most
 _ROWS_A_FEATURE = 20  # that a thinned block keeps at least
@@ -80,7 +81,8 @@ class Planner:
         best = replace(best, history=history, task_bytes=task_bytes)
         if isinstance(self.loss, SquareLoss):
             return replace(best, cost=np.inf)
-        return replace(best, invert=partial(_invert_balanced, best.invert))
+        is_singular = not isinstance(best.plan, DiagonalPlan)
+        return replace(best, invert=partial(_invert_balanced, best.invert, is_singular))
 
     def _choices(self) -> Iterator[Preconditioner]:
         if isinstance(self.loss, SquareLoss):
@@ -134,6 +136,9 @@ class Planner:
         # The blocks' entries take a small share of the memory, and of a pass's time to apply.
         entries = max(min(room / 400, self._pass_time / 40), 0)
         count = min(int(np.sqrt(entries / len(pairs))), _MOST_COMMON_FEATURES, len(squares))
+        if len(pairs) > 1:  # with a block for each class, rare features cost more than they save
+            p = len(self.spread.centre)
+            count = min(count, p + int(np.count_nonzero(squares[p:] > _COMMON_SQUARE)))
         commonest = np.argpartition(-squares, max(count - 1, 0))[:count]
         commonest = commonest[np.argsort(-squares[commonest])]
         while self._hessian(pairs, squares[commonest])[1] > _COSTLY_PASSES / 2:
@@ -176,12 +181,16 @@ class Planner:
         return 5e6 + self.rows * (20 + 2 * p + 0.15 * p * m + 10 * m + c * (6 + 2 * m))
 
 
-def _invert_balanced(invert: Invert, sums: Sums, penalty: Penalty, damping: float) -> Solve:
+def _invert_balanced(
+    invert: Invert, is_singular: bool, sums: Sums, penalty: Penalty, damping: float
+) -> Solve:
+    """A gradient is balanced but for rounding, which only a singular Hessian would magnify."""
     solve = invert(sums, penalty, damping)
-    return lambda gradient: balanced(solve(balanced(gradient)))
+    return lambda gradient: balanced(solve(balanced(gradient.copy()) if is_singular else gradient))
 
 
 def balanced(point: Floats) -> Floats:
-    """Without the part that all classes share, which a softmax ignores."""
-    outputs = point.shape[1]
-    return point - (point @ np.ones((outputs, 1))) / outputs if outputs > 1 else point
+    """Remove, in place, the part that all classes share, which a softmax ignores."""
+    if (outputs := point.shape[1]) > 1:
+        point -= point @ np.ones((outputs, 1)) / outputs
+    return point

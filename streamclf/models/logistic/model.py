@@ -110,6 +110,8 @@ class LogisticProblem(Minimisation):
 
     def form(self, point: Floats) -> tuple[Floats, Floats]:
         """θ and b over all classes."""
+        if len(self.weighted) == 2:
+            return self.rows.form_of(point)
         columns = point * [-0.5, 0.5] if point.shape[1] == 1 else point
         return form_of_all(*self.rows.form_of(columns), self.weighted)
 
