@@ -20,7 +20,7 @@ ORDERS = """
         random() AS a, random() AS b, (random() * 1e5)::INT AS views,
         ['Oslo', 'Lyon', 'Porto'][1 + i % 3] AS city, DATE '2026-01-01' + (i % 300)::INT AS day,
         'left at the door, ' || chr(10) || 'second "line" ' || (i % 50) AS note,
-        if(random() < a, 'returned', 'kept') AS outcome
+        if(random() < i % 3 / 3 + 0.1, 'returned', 'kept') AS outcome
     FROM range(?) AS numbers(i)"""
 CONVERT = "import duckdb, sys; duckdb.read_csv(sys.argv[1]).to_parquet(sys.argv[2])"
 
