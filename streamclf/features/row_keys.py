@@ -85,6 +85,10 @@ def date_keys(keys: Mapping[str, Collection[str]]) -> set[str]:
     return found
 
 
+def names_a_quantity(name: str) -> bool:
+    return bool(_QUANTITY.fullmatch(_words(name)))
+
+
 def is_text_id(distinct: int, rows: int, max_levels: int) -> bool:
     """Whether nearly every row has a text of its own, such as a UUID."""
     return distinct > min(max_levels, _FEWEST_TEXT_IDS) and distinct >= _DISTINCT_SHARE * rows

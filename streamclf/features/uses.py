@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.features import values
-from streamclf.features.row_keys import ROW_ID
+from streamclf.features.row_keys import ROW_ID, names_a_quantity
 from streamclf.features.steps.bins import survives_float32
 from streamclf.features.steps.levels import ISO
 
@@ -104,14 +104,12 @@ def use_of_number(
         return _use_of_codes(counts, present_rows, is_named)
     rounds = not is_whole and survives_float32(found)
     use = replace(use, compression=_compression(numbers[known], len(found)), rounds=rounds)
-    if (
-        y is not None
-        and is_whole
-        and len(found) > _FEW_VALUES
-        and _are_codes(codes, counts, y[known])
-    ):
+    may_be_codes = is_whole and len(found) > _FEW_VALUES and not names_a_quantity(name)
+    if may_be_codes and y is not None and _are_codes(codes, counts, y[known]):
         own = _use_of_codes(counts, present_rows, is_named=True)
-        return replace(use, use="id", levels=own.levels, hashed=own.hashed, distinct=own.distinct)
+        return replace(
+            use, use=own.use, levels=own.levels, hashed=own.hashed, distinct=own.distinct
+        )
     return use
 
 

@@ -66,12 +66,12 @@ def test_the_use_of_a_text_column(texts, use, is_used):
     assert (found.use, found.reason is None) == (use, is_used)
 
 
-def test_whole_numbers_are_ids_only_where_neighbouring_values_are_unrelated():
+def test_whole_numbers_are_codes_only_where_neighbouring_values_are_unrelated():
     values = random.integers(0, 200, 6000)
-    effects = {"id": random.normal(size=200), "number": np.sin(np.arange(200) / 8)}
+    effects = {"category": random.normal(size=200), "number": np.sin(np.arange(200) / 8)}
     for use, effect in effects.items():
         y = (random.random(6000) < expit(2 * effect[values])).astype(int)
-        assert use_of_number("c", pa.array(values), 6000, y, is_named=False).use == use
+        assert use_of_number("shop", pa.array(values), 6000, y, is_named=False).use == use
 
 
 def test_ids_that_seldom_repeat_in_a_sample_are_hashed_and_not_dropped():
