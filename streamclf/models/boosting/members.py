@@ -12,6 +12,7 @@ from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.stages import Boosted, boost
 from streamclf.models.training import Training
 
+_FEW_ROWS = 10_000
 _BAGGED_ROWS, _MOST_BAGS = 15_000, 3  # bags are grown until they have seen about this many rows
 _MOST_GROWTH = 1.5  # of the rows since the contest, within which its number of rounds still holds
 
@@ -30,7 +31,7 @@ class TreeMember:
         if self.is_random:
             leaves, rate, min_leaf = 48, 0.1, 3
         else:
-            leaves, rate, min_leaf = (16, 0.07, 5) if rows < 10_000 else (31, 0.08, 15)
+            leaves, rate, min_leaf = (16, 0.07, 5) if rows < _FEW_ROWS else (28, 0.1, 10)
         return BoostingOptions(leaves=leaves, learning_rate=rate * self.pace, min_leaf=min_leaf)
 
     def parameters(self, features: BoostingFeatures, rows: int) -> Json:
@@ -39,12 +40,9 @@ class TreeMember:
             return {"max_bin": _bins(rows), "extra_trees": True, "feature_fraction": 0.7}
         usable = np.ones(features.width)
         usable[features.numbers - features.axes : features.numbers] = 0
-        sampling = {
-            "max_bin": _bins(rows),
-            "feature_fraction": 0.8,
-            "bagging_fraction": 0.8,
-            "bagging_freq": 1,
-        }
+        sampling = {"max_bin": _bins(rows), "feature_fraction": 0.7}
+        if rows < _FEW_ROWS:  # on more rows, leaving some out of each tree only blurs its cuts
+            sampling |= {"feature_fraction": 0.8, "bagging_fraction": 0.8, "bagging_freq": 1}
         return sampling | ({"feature_contri": usable.tolist()} if features.axes else {})
 
 
