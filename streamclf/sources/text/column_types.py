@@ -152,7 +152,7 @@ def choose(
         elif not fits:
             choices[column] = Choice(TEXT, _stray(found, column in not_text))
         elif unclear and fits == [POINT, COMMA] and len(marks) == 1:
-            choices[column] = Choice(*marks)
+            choices[column] = Choice(next(iter(marks)))
         elif unclear and fits == [POINT, COMMA] and ("," in unclear.example or separator == ";"):
             doubt = "whose mark may set off decimals or thousands. Write no thousands separators"
             choices[column] = Choice(TEXT, f"{_cite(unclear)}, {doubt}, or a fourth decimal")

@@ -121,13 +121,16 @@ def _convert(location: Location, options: ReadOptions) -> ConvertedInput:
         draft = text.path.with_name("rows.parquet")
         choices, empty_rows = _write_typed(text, cells, fitted, draft)
         (copy,) = footers.describe([scratch.keep(draft)], options)
-    problems, strays = [], []
+    problems: list[tuple[str, str]] = []
+    strays: list[tuple[str, str]] = []
     for column, choice in choices.items():
         if choice.doubt:
             name = cells.names[column]
             doubt = f"Column {name!r} of {location} {choice.doubt}."
             (problems if name in fitted.columns else strays).append((name, doubt))
-    layout = replace(copy.layout, index=cells.index, problems=tuple(problems), strays=tuple(strays))
+    layout = replace(
+        copy.layout, index=cells.row_names, problems=tuple(problems), strays=tuple(strays)
+    )
     file = InputFile(str(location), text.digest, status[1], copy.file.rows, status[0])
     skipped = [f"Skipped {empty_rows:,} row(s) with no values in {location}."] * bool(empty_rows)
     salt, warnings = int(text.digest[-16:], 16), (*cells.warnings, *skipped)

@@ -9,13 +9,14 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 
 from streamclf.errors import DataError, TaskMemoryError
 from streamclf.sources.text.column_types import MISSING_WORDS, OFFLINE
+from streamclf.stores.file_operations import BLOCK_BYTES
 from streamclf.stores.locations import Location, attempt
 
 _CODECS = {"gz": "gzip", "zst": "zstd"}
@@ -38,7 +39,7 @@ class Cells(NamedTuple):
     names: dict[str, str]  # the file's name for each column of the query
     nested: Collection[str] = ()
     separator: str = ","
-    index: frozenset[str] = frozenset()
+    row_names: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
 
@@ -173,7 +174,7 @@ def opened(
             digest = attempt(lambda: _decode(location, encoding, path), location, "read")
         except UnicodeError:
             raise DataError(f"{location} is not {encoding or 'UTF-8'} text. {remedy}") from None
-        settings = OFFLINE | {
+        settings: dict[str, Any] = OFFLINE | {
             "temp_directory": folder,
             "threads": threads,
             # It would compute the slow branches of a `Reading` for every value.
@@ -214,7 +215,12 @@ def _previous_line(found: re.Match[str]) -> str:
 def _decode(location: Location, encoding: str | None, target: Path) -> str:
     """Copy a file as UTF-8 with Unix line ends and no byte-order mark, and return its digest."""
     digest, codec = hashlib.sha256(), _CODECS.get(location.name.lower().rpartition(".")[2])
-    with location.fs.open(location.path, "rb") as stored, target.open("wb") as copy:
+    # A web server may not serve ranges, so its file is streamed.
+    block = 0 if location.is_web else BLOCK_BYTES
+    with (
+        location.fs.open(location.path, "rb", block_size=block) as stored,
+        target.open("wb") as copy,
+    ):
         text = io.TextIOWrapper(
             pa.CompressedInputStream(stored, codec) if codec else stored, encoding or "utf-8"
         )
