@@ -32,8 +32,8 @@ def find_keys(keys: Array, slots: Array, wanted: Array, first_row: int, rows: Ar
     for at in range(len(rows)):
         # A lookup misses the cache twice, so the slots and keys of later rows are fetched early.
         if at + 2 * _AHEAD < len(rows):
-            slot = _hashed(wanted, at + 2 * _AHEAD) & mask
-            prefetch(slots.ctypes.data + np.int64(slot) * slots.itemsize)
+            slot: Any = np.int64(_hashed(wanted, at + 2 * _AHEAD) & mask)
+            prefetch(slots.ctypes.data + slot * slots.itemsize)
             row = max(slots[_hashed(wanted, at + _AHEAD) & mask], 0)
             prefetch(keys.ctypes.data + row * keys.strides[0])
         if rows[at] < 0:

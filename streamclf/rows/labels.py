@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,12 @@ from streamclf.arrays import Array
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
 from streamclf.rows.label_index import KeyKind, LabelIndex
-from streamclf.rows.scan import FilteredFiles, Scan, batches_of, digest
 from streamclf.rows.selection import Selection
+from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import LABELS_STAMP, Batch, Catalog, Column, Request, Shard
 from streamclf.stores.read_ahead import Read, RemoteShard
+
+Scan: TypeAlias = Any  # `rows/scan.py` imports this module, so its class cannot be imported here.
 
 PREFIX = "labels."  # of the table's columns whose names the data has too
 _SMALLER = "Give --labels only the files that these rows need."
@@ -30,14 +33,14 @@ def join_labels(scan: Scan, data: Selection) -> Scan:
     assert labels is not None
     if data.arrays:
         raise UsageError("With --labels, y and sample_weight cannot be arrays. Name their columns.")
-    table = Scan.open(labels.rows, scan.runtime)
+    table = scan.open(labels.rows, scan.runtime)
     tested = {*(data.where.columns if data.where else ())} - scan.catalog.columns.keys()
     if joined := {name.removeprefix(PREFIX) for name in tested} & table.catalog.columns.keys():
         raise UsageError(
             f"--where reads only the data's own columns, and {listing(sorted(joined))} is in "
             "--labels. Test it in --label instead. Rows whose label is null are left out anyway."
         )
-    scan = scan.over([FilteredFiles(data.where)])
+    scan = scan.over([replace(table.segments[0], where=data.where)])
     kinds = _key_kinds(scan, table, labels.keys)
     if not (shards := table.shards(labels.keys, 1)):
         raise DataError("The table of --labels has no rows. Give one that holds some.")
@@ -80,7 +83,7 @@ class LabelledCatalog(Catalog):
         }
         stored = [(file.path, file.fingerprint, file.stamp) for file in table.catalog.files]
         state = [stored or uuid.uuid4(), [*index.kinds], table.where and table.where.canonical]
-        stamp = LABELS_STAMP + digest(state)[:16]
+        stamp = LABELS_STAMP + hashlib.sha256(repr(state).encode()).hexdigest()[:16]
         files = [replace(file, stamp=file.stamp + stamp) for file in rows.files]
         super().__init__(rows.columns | more, files, rows.warnings, rows.tables)
         self.warnings += table.catalog.warnings
@@ -194,7 +197,8 @@ class MatchedKeys:
 def _matched_keys(index: LabelIndex, shards: Sequence[Shard]) -> MatchedKeys:
     labels = index.load_keys()
     used, rows, matched = np.zeros(labels, bool), 0, 0
-    for batch in batches_of(shards):
+    for batch in (each for shard in shards for each in shard.batches()):
+        checkpoint(sum(run.rows for run in batch.runs))
         found = index.find(batch)
         used[found := found[found >= 0]] = True
         rows, matched = rows + len(batch), matched + len(found)

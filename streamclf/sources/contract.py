@@ -326,9 +326,10 @@ class Catalog:
         found = self.columns.get(name)
         if found is None:
             where = f" in {self.files[0].path}" if self.files else ""
-            raise DataError(
-                f"There is no column {name!r} ({purpose}){where}. {suggestion(name, self.columns)}"
-            )
+            advice = suggestion(name, self.columns)
+            if purpose == "--label" and self.files and not self.label_columns:
+                advice += " If it is in another table, give --labels and --on."
+            raise DataError(f"There is no column {name!r} ({purpose}){where}. {advice}")
         if found.problem:
             raise DataError(found.problem)
         if found.doubt and found.doubt not in self.warnings:

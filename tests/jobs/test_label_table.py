@@ -124,6 +124,7 @@ def test_the_index_finds_what_a_dict_does(step):
 
 
 def test_bad_usage_is_refused(cli, tables):
+    assert "give --labels and --on" in cli(*FIT, code=3).err
     assert "go together" in cli(*FIT, *JOIN[:2], code=2).err
     assert "--label instead" in cli(*FIT, *JOIN, "--where", "bad", code=2).err
     assert "labels.x" in cli("inspect", "data", "--label", "x > 0", *JOIN, code=2).err

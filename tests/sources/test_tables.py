@@ -334,7 +334,7 @@ def test_tables_on_s3(tmp_path):
 
 
 @either
-def test_training_rows_are_suspected_after_a_compaction(kind, tmp_path):
+def test_training_rows_are_counted_after_a_compaction(kind, tmp_path):
     lake = kind(tmp_path, rows(0))
     lake.append(rows(40))
     model = LeastSquaresClassifier().fit(streamclf.read(lake.path).where("id < 50"), "y")
@@ -350,8 +350,7 @@ def test_training_rows_are_suspected_after_a_compaction(kind, tmp_path):
         else:
             assert model.decide(data, coverage=0.5).result_.rows == found.rows
         for result in (found, with_array):
-            said = [each.split()[2] for each in result.warnings if "been in the fit" in each]
-            assert said == [str(count)] * bool(count)
+            assert result.training_rows == count
 
 
 def test_iceberg_changes_columns_without_a_snapshot(tmp_path):

@@ -240,8 +240,12 @@ class _Passes:
         self.first: EvaluationSums = self._run(task, "Evaluating", size)
         if ALL not in self.first.outcomes:
             raise scan.no_rows(self.first.dropped)
-        fitted = self.first.training_rows + fitted_rows.copied_rows
-        self.first = replace(self.first, training_rows=min(fitted, self.first.outcomes[ALL].rows))
+        first, rows = self.first, self.first.outcomes[ALL].rows
+        own = min(first.training_rows + fitted_rows.copied_rows, rows)
+        rivals = (
+            min(first.rival_training_rows + rival.fitted_rows.copied_rows, rows) if rival else 0
+        )
+        self.first = replace(first, training_rows=own, rival_training_rows=rivals)
 
     def _run(self, task: Callable[[Any], Any], title: str, size: int) -> Any:
         self.count += 1
