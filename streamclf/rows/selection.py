@@ -52,4 +52,5 @@ class Selection:
     def with_labels(self, table: Selection | None, keys: Sequence[str]) -> Selection:
         if (table is None) == bool(keys):
             raise UsageError("--labels and --on go together: a table, and its keys. Give both.")
-        return replace(self, labels=table and LabelTable(table, tuple(dict.fromkeys(keys))))
+        labels = LabelTable(table, tuple(dict.fromkeys(keys))) if table else None
+        return replace(self, labels=labels)

@@ -64,6 +64,7 @@ JOBS = {
         f"{FIT} network --epochs 2 -o network",
         f"{FIT} auto --folds 2 -o auto",
         "update lda b.parquet -o updated",
+        "fit b.parquet --labels keys.csv --on flag --label y==late --model lda -o joined",
     ],
     "decide": [
         "decide lda --priors uniform --costs costs.csv --abstain-below 0.6 -o costs",
@@ -168,6 +169,7 @@ def printed_keys():
             frame = mixed_frame(300, classes=2, seed=seed).drop(columns=["b", "town"])
             write(frame := frame.assign(flag=True), Path(f"{name}.parquet"))
         write(frame.assign(y=frame.y.mask(frame.index < 9)), Path("gaps.parquet"))
+        Path("keys.csv").write_text("flag,late\n1,c00\n")
         Path("costs.csv").write_text(",c00,c01\nc00,0,1\nc01,2,0\n")
         for section, jobs in JOBS.items():
             keys = set()
