@@ -113,12 +113,15 @@ def compare(name: str, root: Path, environment: dict[str, str]) -> list[tuple[st
     with tempfile.TemporaryDirectory(dir=root.parent) as out:
         for place, base in places.items():
             data, model = f"{base}/{folder}", f"{out}/{place}-model"
-            fit = ["fit", data, "--label", "label", "--model", "least-squares", "-o", model]
+            fit = ["fit", data, "--label", "label", "--model", "least-squares"]
             fit += ["--features", ",".join(features)] if features else []
             predict = ["predict", model, data, "-o", f"{out}/{place}"]
+            if place == "disk":  # untimed, since a first fit compiles its kernels
+                warm_up = [sys.executable, "-m", "streamclf", *fit, "-o", f"{out}/warm-up"]
+                measure(warm_up, 600, environment)
             for job, arguments in {
                 "Polars": ["-c", POLARS_READ, f"{base}/{peer}", *features],
-                "fit": ["-m", "streamclf", *fit, "--json"],
+                "fit": ["-m", "streamclf", *fit, "-o", model, "--json"],
                 "predict": ["-m", "streamclf", *predict, "--json"],
             }.items():
                 runs[job, place] = timed(f"{job} from {place}", arguments, environment)

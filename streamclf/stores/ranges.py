@@ -110,6 +110,6 @@ def _get_object(
             response["Body"].close()
 
     try:
-        return sync(fs.loop, get)  # type: ignore[no-any-return]
+        return sync(fs.loop, get)
     except ClientError as error:
         raise translate_boto_error(error) from error

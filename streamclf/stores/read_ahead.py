@@ -31,6 +31,7 @@ _AHEAD_BYTES = 96 << 20  # for each task, which is enough to keep every connecti
 _MOST_HELD_BYTES = 512 << 20
 _GAP_BYTES = 256 << 10  # that a read may fetch needlessly, to save requests
 _LEAST_READ_BYTES = 64 << 10  # a read counts as this much, which bounds their number
+_LEAST_REQUESTS = 8  # at once in a download, however little memory there is
 _POLL_SECONDS = 0.1
 
 T = TypeVar("T")
@@ -259,6 +260,21 @@ def _advance(plan: _Plan, scope: _Scope) -> None:
             if not each.advance(scope, min(room, each.room)):
                 return
             room -= each.ahead
+
+
+def download(read: Read, room: int) -> None:
+    """Keep a read that is too large to hold, if there is disk for it, `room` bytes at a time."""
+    scope, (file, status, _) = _scope(), read
+    if not scope.kept.has_room(read.size):
+        return
+    size = min(max(room // _LEAST_REQUESTS, _LEAST_READ_BYTES), _PIECE_BYTES)
+    pieces = (
+        (at, min(at + size, stop)) for start, stop in read.ranges for at in range(start, stop, size)
+    )
+    missing = (piece for piece in pieces if scope.kept.lacks(file, status, *piece))
+    while some := tuple(islice(missing, max(1, min(room // size, MOST_REQUESTS)))):
+        with closing(_Fetch(Read(file, status, some), scope, urgent=True, keep=True)) as fetch:
+            fetch.result()
 
 
 def read_range(file: Location, status: Status, start: int, stop: int) -> memoryview:

@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from collections import Counter
+from functools import partial
 
 import fsspec
 import numpy as np
@@ -89,6 +90,21 @@ def test_many_passes_fetch_each_byte_once_and_ask_for_no_status(server, lake, fo
     assert len(in_order) > 9
     for (name, first, size), (other, second, _) in itertools.pairwise(in_order):
         assert name != other or first + size <= second
+
+
+def test_a_row_group_too_large_to_hold_goes_through_the_disk(lake, folder, fetched, monkeypatch):
+    monkeypatch.setattr(read_ahead, "_MOST_HELD_BYTES", 600_000)
+    monkeypatch.setattr(
+        read_ahead, "read_range", partial(from_disk, read_ahead.read_range, fetched)
+    )
+    assert passes(f"{lake}/0.parquet", COLUMNS) == passes(folder / "0.parquet", COLUMNS)
+    assert 0 < max(size for _, _, size in fetched) <= 600_000 // 8
+
+
+def from_disk(read_range, fetched, *arguments):
+    before, data = len(fetched), read_range(*arguments)
+    assert len(fetched) == before
+    return data
 
 
 @pytest.mark.parametrize("room", [0, 1 << 20])

@@ -21,7 +21,7 @@ from streamclf.sources.files.shards import even_size
 from streamclf.sources.parquet import opening, pages, statistics, wide_integers
 from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
-from streamclf.stores.read_ahead import Read, joined, share_of, take
+from streamclf.stores.read_ahead import Read, download, joined, share_of, take
 
 _SMALL_LOCAL, _SMALL_REMOTE = 1 << 20, 2 << 20  # files that are read in one go
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
@@ -139,8 +139,8 @@ class ParquetRowReader:
             return [whole]
         with opening.naming_faults(span.location, span.file):
             groups = _groups_within(_metadata(span), span)
-            reads = [self._read_of(group, span, request) for _, group, _, _ in groups]
-        return list(filter(None, reads))
+            reads = [self._read_of(group, span) for _, group, _, _ in groups]
+        return [read for read in reads if read.size <= share_of(request.memory)]
 
     def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
         plain = {leaf.path: leaf for leaf in self.leaves if not leaf.in_list}
@@ -171,9 +171,10 @@ class ParquetRowReader:
             if stop - start >= _LEAST_ROWS_FOR_A_DICTIONARY:
                 coded = [leaf for leaf in self._texts if is_repetitive(group.column(leaf))]
             options: dict[str, Any] = {"read_dictionary": coded} if coded else {}
-            read = self._read_of(group, span, request) if is_remote else None
-            if is_remote and not read:
-                options["buffer_size"] = max(64 << 10, share_of(request.memory) // len(self.leaves))
+            read, room = self._read_of(group, span) if is_remote else None, share_of(request.memory)
+            if read and read.size > room:
+                download(read, room)
+                read, options["buffer_size"] = None, max(64 << 10, room // len(self.leaves))
             elif isinstance(source, pa.OSFile):
                 options["buffer_size"] = 16 << 10  # pages are larger, so they are not copied
             if options != used:
@@ -273,13 +274,12 @@ class ParquetRowReader:
         cause = f"Reading {what} of {span.file.path} needs about {byte_size(enough)} a task"
         raise TaskMemoryError(cause, enough - memory, remedy)
 
-    def _read_of(self, group: pq.RowGroupMetaData, span: Span, request: Request) -> Read | None:
-        """The group's wanted columns in a remote file; None if they are too large to hold."""
+    def _read_of(self, group: pq.RowGroupMetaData, span: Span) -> Read:
+        """The group's wanted columns in a remote file."""
         size = span.file.size
         extents = (_extent(group.column(number)) for number in self._numbers)
         inside = joined((max(0, start), min(stop, size)) for start, stop in extents)
-        read = Read(span.location, (size, span.file.stamp), inside)
-        return read if read.size <= share_of(request.memory) else None
+        return Read(span.location, (size, span.file.stamp), inside)
 
 
 def _whole_read(span: Span) -> Read | None:
