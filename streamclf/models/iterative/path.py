@@ -10,13 +10,14 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError
 from streamclf.models.examples import Examples
-from streamclf.models.iterative.problem import Minimisation, SharedSetup
+from streamclf.models.iterative.problem import Minimisation
 from streamclf.models.l2_path import L2_GRID, STEPS_A_DECADE, choose_l2, l2_at, report_folds
+from streamclf.models.training import Facts
 from streamclf.summaries.scores import ArraySums
 
 # Shares of the null loss that suffice to rank values of λ. Newton's method gets closer cheaply.
 _TOLERANCE, _NEWTON_TOLERANCE = 1e-7, 1e-9
-_SAMPLE_TOLERANCE = 1e-5  # where only some folds are held out, which is the larger error
+_ROUGH_TOLERANCE = 1e-5
 # Rows times the entropy of their classes: 7,200 rows of two even classes, or 90,000 with 1% rare.
 _ENOUGH_NATS = 5000
 _FIRST_L2, _LEAST_L2 = 10, 1e-3  # each is divided by the rows' total weight
@@ -54,9 +55,11 @@ class _Curve:
     """The held-out loss by step of the grid."""
 
     def __init__(self, whole: Minimisation) -> None:
-        self._rows, usable = whole.rows, _fold_problems(whole)
-        self._folds = dict(islice(usable.items(), _folds_needed(whole.rows)))
-        self._is_sample = len(self._folds) < len(usable)
+        self._rows, facts = whole.rows, whole.rows.training.facts
+        # A wide fit is costly, so it is judged only as closely as it takes to rank values of λ.
+        self._is_rough = whole.rows.is_wide and not facts.needs_every_fold
+        count = _folds_needed(facts) if self._is_rough else facts.folds
+        self._folds = dict(islice(_fold_problems(whole).items(), count))
         totals = whole.class_totals
         self._held_weight = sum((totals - each.class_totals).sum() for each in self._folds.values())
         self.losses: dict[int, float] = {}
@@ -76,7 +79,7 @@ class _Curve:
                 start = points[fold] if fold in points else self._start(problem)
                 descent = problem.descent(l2, start)
                 tolerance = _NEWTON_TOLERANCE if descent.is_newton else _TOLERANCE
-                problem.run(descent, l2, _SAMPLE_TOLERANCE if self._is_sample else tolerance)
+                problem.run(descent, l2, _ROUGH_TOLERANCE if self._is_rough else tolerance)
                 loss = descent.here.held_out * problem.class_totals.sum()
                 journal.judged[l2, fold], points[fold] = (loss, descent.converged), descent.point
                 del descent  # before the next one takes as much memory again
@@ -88,7 +91,7 @@ class _Curve:
     def _start(self, problem: Minimisation) -> Floats | None:
         """Return where a fold's fit starts. One that may stop early must not have seen the fold."""
         options = self._rows.options
-        is_rough = self._is_sample or (options.max_passes, options.tol) != (None, None)
+        is_rough = self._is_rough or (options.max_passes, options.tol) != (None, None)
         return problem.null_point if is_rough else self._rows.journal.point
 
     def warn_if_unconverged(self) -> None:
@@ -100,11 +103,7 @@ class _Curve:
             )
 
 
-def _folds_needed(rows: SharedSetup) -> int:
-    """A wide fit is costly, so it holds out only as many folds as it takes to rank values of λ."""
-    facts = rows.training.facts
-    if facts.needs_every_fold or not rows.is_wide:
-        return facts.folds
+def _folds_needed(facts: Facts) -> int:
     counts = facts.class_rows[facts.class_rows * facts.kappa > 0]
     nats = counts @ np.log(counts.sum() / counts)
     return int(np.ceil(facts.folds * _ENOUGH_NATS / max(nats, _ENOUGH_NATS)))
