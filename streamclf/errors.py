@@ -32,6 +32,8 @@ class BudgetError(LimitError):
         self.enough, self.limit, self.threads = enough, limit, threads
 
     def __str__(self) -> str:
+        if len(self.args) == 1:  # The Python API has reworded the whole message.
+            return str(self.args[0])
         cause, remedy = self.args[:2]
         fewer = ", or use fewer --workers" if self.threads > 1 else ""
         return (
