@@ -73,7 +73,8 @@ def measure_payments(folder: Path) -> None:
     foretold = result["held_out"]["auc"]
     print(f"payments: {result['model']} in {seconds:.0f} s, AUC {auc:.4f}, held out {foretold:.4f}")
     ours = streamclf("predict", model, data, "--proba", "-o", folder / "scores", "--overwrite")[0]
-    columns = "user_id,merchant_id,amount,account_age,channel,country,device"
+    # As a category of 60,000 levels, merchant_id would slow LightGBM many times over.
+    columns = "user_id,amount,account_age,channel,country,device"
     timed("-c", _LIGHTGBM, data, peer, columns, "fit")
     theirs = timed("-c", _LIGHTGBM, data, peer, columns, "predict")[0]
     print(f"predict: {ours:.1f} s, LightGBM's default model {theirs:.1f} s")

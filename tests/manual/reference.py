@@ -12,6 +12,8 @@ from collections import defaultdict
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
+import xarray
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -63,6 +65,7 @@ JOBS = {
         f"{FIT} boosting --trees 2 -o boosting",
         f"{FIT} network --epochs 2 -o network",
         f"{FIT} auto --folds 2 -o auto",
+        "fit scene.zarr --label y --model lda -o cover",
         "update lda b.parquet -o updated",
         "fit b.parquet --labels keys.csv --on flag --label y==late --model lda -o joined",
     ],
@@ -81,7 +84,10 @@ JOBS = {
         "--against lda --require accuracy>0"
     ],
     "compare": ["compare a.parquet --label y --models lda,knn"],
-    "predict": ["predict knn b.parquet --require rows>0 -o out"],
+    "predict": [
+        "predict knn b.parquet --require rows>0 -o out",
+        "predict cover scene.zarr -o map.zarr",
+    ],
     "inspect": ["inspect a.parquet --label y"],
     "show": ["show tuned", "show sets"],
 }
@@ -169,6 +175,9 @@ def printed_keys():
             frame = mixed_frame(300, classes=2, seed=seed).drop(columns=["b", "town"])
             write(frame := frame.assign(flag=True), Path(f"{name}.parquet"))
         write(frame.assign(y=frame.y.mask(frame.index < 9)), Path("gaps.parquet"))
+        cells = np.arange(36.0).reshape(6, 6)
+        scene = xarray.Dataset({"x": (("r", "c"), np.sin(cells)), "y": (("r", "c"), cells > 9)})
+        scene.to_zarr("scene.zarr", consolidated=False)
         Path("keys.csv").write_text("flag,late\n1,c00\n")
         Path("costs.csv").write_text(",c00,c01\nc00,0,1\nc01,2,0\n")
         for section, jobs in JOBS.items():
