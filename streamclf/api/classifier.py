@@ -18,6 +18,7 @@ from streamclf.jobs.decide.job import decide
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.evaluate.job import EvaluateOptions, evaluate
 from streamclf.jobs.evaluate.metrics import unknown_class_warnings
+from streamclf.jobs.export import export
 from streamclf.jobs.gates import enforce
 from streamclf.jobs.show import describe
 from streamclf.outputs.model_folder import ModelDestination
@@ -145,6 +146,18 @@ class Classifier(PredictingEstimator):
         result = self._evaluate(X, y, sample_weight, EvaluateOptions(ranks=False))
         issue_warnings(unknown_class_warnings(self._model.classes, result))
         return float(result.accuracy)
+
+    @python_errors
+    def to_onnx(self, path: Path, *, check: Any = None) -> Result:
+        """Write one ONNX graph from raw columns to decisions, as `streamclf export` does.
+
+        `check` is rows on which ONNX Runtime must agree with this estimator, or nothing is written.
+        """
+        self._check_fitted()
+        rows = None if check is None else self._checked_input(check).data
+        result = export(self._model, os.fspath(path), rows, self._execution())
+        issue_warnings(result.warnings)
+        return result
 
     def _html_repr(self) -> str:
         """scikit-learn's box of parameters, and under it what the fit found."""

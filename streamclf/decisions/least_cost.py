@@ -8,7 +8,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 
-_TIE = 1e-13  # equal k-NN vote shares must still tie after they have been weighted
+TIE = 1e-13  # equal k-NN vote shares must still tie after they have been weighted
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class LeastCost:
 
 def first_best(values: Floats, size: Floats) -> Array:
     """The first class whose value is the largest, to the rounding of numbers of that size."""
-    return (values >= values.max(axis=1, keepdims=True) - _TIE * size).argmax(axis=1)
+    return (values >= values.max(axis=1, keepdims=True) - TIE * size).argmax(axis=1)
 
 
 def reweighted(probabilities: Floats, factors: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from streamclf.arrays import Array, Floats, Json
 from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.conformal import ConformalSets
-from streamclf.decisions.least_cost import LeastCost, reweighted
+from streamclf.decisions.least_cost import TIE, LeastCost, reweighted
 from streamclf.decisions.minimax import MinimaxOffsets
 from streamclf.decisions.nearest import first_largest
 from streamclf.decisions.thresholds import MarginThreshold, ProbabilityThreshold
@@ -64,7 +64,7 @@ class Policy:
         priors = self.rule.priors if isinstance(self.rule, LeastCost) else None
         likelihood = self._posteriors(scores, link, priors).max(axis=1)
         # A k-NN vote share that equals the limit must not fall below it through rounding.
-        return np.where(likelihood < self.abstain_below * (1 - 1e-13), -1, chosen)
+        return np.where(likelihood < self.abstain_below * (1 - TIE), -1, chosen)
 
     def probabilities(self, scores: Floats, link: Link) -> Floats | None:
         """Return the calibrated probabilities, or else those of the class-weighted fit, if any."""
@@ -100,11 +100,15 @@ class Policy:
     def _posteriors(self, scores: Floats, link: Link, priors: Floats | None) -> Floats:
         """P[class | x] with κ divided out, under these priors or else the data's own."""
         probabilities = self.probabilities(scores, link)
-        assert self.fitted
         assert probabilities is not None
+        return reweighted(probabilities, self.posterior_factors(priors))
+
+    def posterior_factors(self, priors: Floats | None) -> Floats:
+        """What each class's probability is multiplied by, on the way to those posteriors."""
+        assert self.fitted
         totals = (self.calibration or self.fitted).class_totals
         factors = np.ones(len(totals)) if self.calibration else 1 / self.fitted.kappa
-        return reweighted(probabilities, factors if priors is None else factors * priors / totals)
+        return factors if priors is None else factors * priors / totals
 
     def after_update(
         self, kappa: Floats, class_totals: Floats, same_classes: bool

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import numpy as np
 
 from streamclf.arrays import Json
+from streamclf.features.encoder import Encoder
 from streamclf.fitted.model import FittedModel
 from streamclf.results import JobLog, Result
 from streamclf.rows.target import LABEL_COLUMN
@@ -49,4 +50,23 @@ def _linear_form(model: FittedModel) -> Json:
         "outputs": outputs,
         "intercept": intercept,
         "coefficients": dict(zip(model.encoder.names, theta, strict=False)),  # up to the slots
+        **_scaling(model.encoder),
+    }
+
+
+def _scaling(encoder: Encoder) -> Json:
+    """A number enters x as (value - mean) / scale, and a null as if it were its `null_values`."""
+    scaling = encoder.scaling
+    names = [] if encoder.random_features else encoder.names[: len(scaling.fill)]
+    steps = [step for step in encoder.layout.numeric for _ in range(step.length or 1)]
+    scales = 1 / np.where(scaling.gain == 0, 1, scaling.gain)
+    return {
+        "means": dict(zip(names, scaling.fill - scaling.rest, strict=False)),
+        "scales": dict(zip(names, scales, strict=False)),
+        "null_values": dict(zip(names, scaling.fill, strict=False)),
+        "compression": {
+            name: step.compression
+            for name, step in zip(names, steps, strict=False)
+            if step.compression
+        },
     }

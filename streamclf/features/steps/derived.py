@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features.options import definition
 from streamclf.features.steps.step import ColumnStep, ColumnTypeError, refuse_unknown_zone
-from streamclf.features.values import decoded, value_type
+from streamclf.features.values import decoded, is_moment, is_number, is_string, value_type
 from streamclf.stored_keys import StoredKeys
 
 
@@ -25,10 +25,12 @@ class Derived(ColumnStep):
     zones: tuple[str | None, ...] = ()  # the time zone that each input had in training
     float32_columns: tuple[str, ...] = ()  # the inputs that were float32 in training
     as_format_2: bool = False  # whether to evaluate it by the rules of stored format 2
+    # For export, what each input held in training: number, text, time, date or other.
+    kinds: tuple[str, ...] = field(default=(), compare=False)
 
     kind = "derived"
     stored_values = StoredKeys("name", expression="text").or_else(
-        zones=(), float32_columns=(), as_format_2=True
+        zones=(), float32_columns=(), as_format_2=True, kinds=()
     )
 
     @staticmethod
@@ -65,7 +67,8 @@ class Derived(ColumnStep):
         """A copy that records its inputs' zones and float widths, to convert later data to."""
         zones = tuple(_zone(type_of(name)) for name in self.columns)
         narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
-        return replace(self, zones=zones, float32_columns=narrow)
+        kinds = tuple(_kind(type_of(name)) for name in self.columns)
+        return replace(self, zones=zones, float32_columns=narrow, kinds=kinds)
 
     def type(self, type_of: Callable[[str], pa.DataType]) -> pa.DataType:
         return self.expression.check({name: type_of(name) for name in self.columns})
@@ -111,6 +114,12 @@ class Derived(ColumnStep):
         if place < 0:
             return table.append_column(self.name, column)
         return table.set_column(place, self.name, column)
+
+
+def _kind(kind: pa.DataType) -> str:
+    if is_moment(kind):
+        return "date" if pa.types.is_date(value_type(kind)) else "time"
+    return "number" if is_number(kind) else "text" if is_string(kind) else "other"
 
 
 def _zone(kind: pa.DataType) -> str | None:

@@ -88,7 +88,7 @@ class NaiveBayes(Predictor):
         return True
 
     def score(self, x: FeatureBlock) -> Floats:
-        p, (squared, linear, constant) = len(self.centre), self._polynomial
+        p, (squared, linear, constant) = len(self.centre), self.polynomial
         x = x.less(self.centre)
         if x.sparse is not None:
             x = replace(x, sparse=x.sparse.counted(self.hashed_slots))
@@ -96,13 +96,13 @@ class NaiveBayes(Predictor):
         return with_priors(log_densities, self.priors)
 
     def additive_form(self) -> AdditiveForm:
-        squared, linear, constant = self._polynomial
+        squared, linear, constant = self.polynomial
         varies = np.count_nonzero(self.priors) > 1  # else the margin is that to an impossible class
         intercept = with_priors(constant[None] * varies, self.priors)[0]
         return AdditiveForm(linear * varies, intercept, squared * varies, self.hashed_slots)
 
     @cached_property
-    def _polynomial(self) -> tuple[Floats, Floats, Floats]:
+    def polynomial(self) -> tuple[Floats, Floats, Floats]:
         """The log densities, as weights on the centred numbers' squares, on x and on 1."""
         precisions = ratio(np.ones(1), self.variances)
         spreads = np.log(np.where(self.variances > 0, 2 * np.pi * self.variances, 1))

@@ -54,13 +54,13 @@ class Network(Predictor):
         return cls(widths, parameters, psi, l2, curve, held_out_rows)
 
     @cached_property
-    def _layers(self) -> Layers:
+    def layers(self) -> Layers:
         """The layers in float64, so that a row's answer hardly depends on its batch."""
         return Layers.of(tuple(self.widths), self.parameters.astype(np.float64))
 
     def _outputs(self, x: FeatureBlock) -> Floats:
         with np.errstate(all="ignore"):
-            outputs = self._layers.outputs(x)
+            outputs = self.layers.outputs(x)
         if not np.isfinite(outputs).all():
             raise DataError(
                 "A row holds numbers so far beyond those of training that the network's outputs "

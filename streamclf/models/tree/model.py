@@ -87,10 +87,10 @@ class Tree(Predictor):
         return descend(self.nodes, numbers, levels, np.full(len(numbers), np.nan))
 
     def score(self, x: FeatureBlock) -> Floats:
-        return self._scores[self.leaves(x)]
+        return self.node_scores[self.leaves(x)]
 
     @cached_property
-    def _scores(self) -> Floats:
+    def node_scores(self) -> Floats:
         if self.psi is None:
             return shrunk(self.shares, self.weights, self.nodes.left_child, self.prior_rows)
         return nearness(self.shares @ self.psi, self.psi)
@@ -118,7 +118,7 @@ class Tree(Predictor):
         self, of_features: Array, count: int, x: FeatureBlock, first: Any, second: Any
     ) -> tuple[Floats, Floats]:
         """Each split on a row's path gives its column the change in the margin that it makes."""
-        parts, rows, scores = np.zeros((count, len(x))), np.arange(len(x)), self._scores
+        parts, rows, scores = np.zeros((count, len(x))), np.arange(len(x)), self.node_scores
         parents, splits = np.zeros(len(scores), np.int64), np.flatnonzero(self.nodes.feature >= 0)
         parents[self.nodes.left_child[splits, None] + np.arange(2)] = splits[:, None]
         nodes = self.leaves(x)
@@ -137,7 +137,7 @@ class Tree(Predictor):
         }
 
     def tables(self, encoder: Encoder, classes: Classes) -> list[ReportTable]:
-        winners, texts = self._scores.argmax(axis=1).tolist(), classes.texts
+        winners, texts = self.node_scores.argmax(axis=1).tolist(), classes.texts
         counts, shares = self.rows.tolist(), self.shares[np.arange(len(winners)), winners].tolist()
         rows = [
             (rule, counts[node], texts[winners[node]], shares[node])

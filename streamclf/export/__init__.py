@@ -1,0 +1,1 @@
+"""Turns a fitted classifier into one ONNX graph, from raw columns to decisions."""
