@@ -62,6 +62,7 @@ _REASONS = "Add the N columns that add most to each row's margin."
 _KEYS = "Write hive folders by these input columns, or by prediction."
 _OUT = "A folder of Parquet parts, a Delta table (.delta) or a Zarr group (.zarr)."
 _APPEND = "Keep what OUT holds, but for the partitions that this job writes."
+_CHECK = "Write nothing unless ONNX Runtime agrees with the model on these rows."
 _NEIGHBORS = "knn: add the lists neighbor_ids and neighbor_distances."
 
 
@@ -284,6 +285,30 @@ def predict_command(
         printer = partial(print_predict, url=output) if passed(result) else print_drift
         run.finish(result, printer)
         enforce(result)
+
+
+def export_command(
+    model: ModelPath,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")
+    ],
+    *,
+    check: Annotated[list[str] | None, Option(metavar="DATA", help=_CHECK)] = None,
+    rows: RowFlags,
+    run: RunFlags,
+) -> None:
+    """Write a model as one ONNX graph, from raw columns to decisions."""
+    with running(run, [model, *(check or [])], [output]):
+        from streamclf.fitted.storing import load_model
+        from streamclf.jobs.export import export
+        from streamclf.report.models import print_export
+
+        for name, value in vars(rows).items():
+            if value is not None and not check:
+                raise UsageError(f"{flag(name)} applies only to --check. Give both, or neither.")
+        fitted, selected = load_model(model, run.memory_limit), check and rows.select(check)
+        result = export(fitted, output, selected or None, run.options())
+        run.finish(result, partial(print_export, url=output))
 
 
 def show_command(model: ModelPath, *, html: Html = None, run: ReportFlags) -> None:

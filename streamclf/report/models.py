@@ -105,6 +105,13 @@ def print_predict(result: Result, url: str) -> None:
     _print_ending(result, "the predictions", url)
 
 
+def print_export(result: Result, url: str) -> None:
+    print_facts({key: result.get(key) for key in ("outputs", "checked_rows", "largest_gap")})
+    inputs = [(i["name"], i["type"], i["shape"], i["null"] or '""') for i in result.inputs]
+    print_table(ReportTable("Inputs", ("name", "type", "shape", "null"), inputs))
+    _print_ending(result, f"a graph of {byte_size(result.bytes)}", url)
+
+
 def print_show(result: Result) -> None:
     _print_choice(result)
     weighted = any(kappa != 1 for kappa in result.class_weight.values())

@@ -89,6 +89,7 @@ JOBS = {
         "predict cover scene.zarr -o map.zarr",
     ],
     "inspect": ["inspect a.parquet --label y"],
+    "export": ["export lda --check b.parquet -o lda.onnx"],
     "show": ["show tuned", "show sets"],
 }
 
