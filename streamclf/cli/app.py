@@ -23,6 +23,15 @@ app = typer.Typer(
 
 
 class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [p for p in self.params if p.param_type_name == "argument"]
+        return [*(str(argument.metavar) for argument in arguments), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        from streamclf.cli.help import write_help
+
+        write_help(self, ctx, formatter)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a repeated option, of which Typer would silently keep only the last."""
         given = self.make_parser(ctx).parse_args(args=list(args))[2]
@@ -42,7 +51,8 @@ class _Command(TyperCommand):
             raise
 
 
-for name, function in vars(commands).items():
+_FIRST = ("fit_command", "predict_command", "evaluate_command")
+for name, function in (dict.fromkeys(_FIRST) | vars(commands)).items():
     if name.endswith("_command"):
         app.command(name.removesuffix("_command"), cls=_Command)(expanded(function))
 
@@ -59,7 +69,14 @@ def _program(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Fit and run classifiers on Parquet and Zarr data that does not fit in memory.
+    """Fit and run classifiers on tables that do not fit in memory.
+
+    \b
+    Example:
+      streamclf fit payments/ --label fraud --exclude p_true -o model/
+      streamclf predict model/ payments/ --keep txn_id --proba -o scores/
+
+    `streamclf COMMAND --help` shows a command's options.
 
     Exit codes: 0 done, 1 a bug, 2 wrong usage or past a limit, 3 unusable data or model,
     4 a --require gate failed, 75 a passing fault (retry).

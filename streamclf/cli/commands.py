@@ -1,4 +1,4 @@
-"""The commands. A function `NAME_command` is `streamclf NAME`, and the help keeps this order.
+"""The commands. A function `NAME_command` is `streamclf NAME`.
 
 Each imports its job only when it runs, so that `--help` is quick.
 """
@@ -27,18 +27,20 @@ from streamclf.options import by_class, flag
 
 Data = Annotated[
     list[str],
-    Argument(metavar="DATA...", help="Parquet files, folders, globs, Zarr groups, tables or URLs."),
+    Argument(
+        metavar="DATA...", help="Parquet, CSV, JSON Lines, Zarr, Delta or Iceberg: paths or URLs."
+    ),
 ]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model's folder.")]
 ModelOut = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The folder to write.")]
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace another job's output.")]
 
-_LABEL = "A column, or a condition such as 'delay > 15'."
+_LABEL = "What to predict: a column, or a condition such as 'delay > 15'."
 Label = Annotated[str, Option("--label", metavar="LABEL", help=_LABEL)]
 MaybeLabel = Annotated[str | None, Option("--label", metavar="LABEL", help=_LABEL)]
 Weight = Annotated[str | None, Option(metavar="COL", help="A column of row weights.")]
-_REQUIRE = "Exit 4 unless this holds of the JSON. May be repeated."
+_REQUIRE = "Exit 4 unless this holds, such as 'rows > 0'. May be repeated."
 Require = Annotated[list[str] | None, Option(metavar="'KEY OP NUMBER'", help=_REQUIRE)]
 Html = Annotated[str | None, Option(metavar="FILE", help="Write a page with tables and charts.")]
 _MODEL = f"auto chooses on a sample. Or one of {', '.join(MODELS)}."
@@ -47,7 +49,7 @@ _DROP_RULE = "Drop a guarantee, calibration or other rule that the update would 
 _REPEATS = "Take in new files even if their rows repeat those that the model has."
 _DATA = "Rows that were not in the fit, for the rules that need them."
 _OWN_LABEL = "A column or a condition [the model's own]."
-_KAPPA = "The class weights κ in weighted_error [the fit's]."
+_KAPPA = "The class weights in weighted_error [the fit's]."
 _POSITIVE = "The positive one of two classes [the model's]."
 _JUDGED = "A model's folder, or predictions that `predict` wrote."
 _TRUTH = "For a model, labelled rows. For predictions, a table of labels to join by --on."
@@ -97,7 +99,7 @@ def fit_command(
     options: FitFlags,
     run: RunFlags,
 ) -> None:
-    """Fit a classifier."""
+    """Fit a classifier. It needs only DATA, --label and -o."""
     with running(run, [*data, *rows.files, *options.files], [output]):
         from streamclf.fitted.settings import FitSettings
         from streamclf.jobs.fit import fit
@@ -153,7 +155,7 @@ def decide_command(
     options: DecideFlags,
     run: RunFlags,
 ) -> None:
-    """Give a model another decision rule, with no refit."""
+    """Set a model's threshold or other rule, with no refit."""
     with running(run, [*(data or []), model, *rows.files, *options.files], [output]):
         from streamclf.fitted.storing import load_model
         from streamclf.jobs.decide.job import decide
@@ -191,7 +193,7 @@ def evaluate_command(
     html: Html = None,
     run: RunFlags,
 ) -> None:
-    """Measure the errors of a model, or of stored predictions, on labelled rows."""
+    """Judge a model, or stored predictions, on labelled rows."""
     inputs = [*(data or []), model, *rows.files, *filter(None, [costs, against])]
     with running(run, inputs):
         from streamclf.cli.evaluating import evaluate_either
@@ -255,10 +257,12 @@ def predict_command(
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help=_OUT)],
     *,
     rows: RowFlags,
-    keep: Annotated[list[str] | None, Option(metavar="A,B", help="Input columns to copy.")] = None,
-    proba: Annotated[bool, Option("--proba", help="Add proba_<class>.")] = False,
-    scores: Annotated[bool, Option("--scores", help="Add score_<class>.")] = False,
-    embedded: Annotated[bool, Option("--embedded", help="Add ŷ, under square loss.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Columns to copy, such as an id.")
+    ] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    scores: Annotated[bool, Option("--scores", help="Add each class's raw score.")] = False,
+    embedded: Annotated[bool, Option("--embedded", help="Add the fitted class vector.")] = False,
     top: Annotated[int | None, Option(metavar="N", help="Add lists of the N best classes.")] = None,
     reasons: Annotated[int | None, Option(metavar="N", help=_REASONS)] = None,
     neighbors: Annotated[bool, Option("--neighbors", help=_NEIGHBORS)] = False,

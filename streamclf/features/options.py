@@ -129,7 +129,7 @@ class FeatureOptions(ColumnOptions):
         None, "least-squares, logistic: fit on N random RBF features."
     )
     bandwidth: float | None = number(
-        None, "σ", "The width of --random-features [from a sample].", low=1e-100
+        None, "WIDTH", "The width of --random-features [from a sample].", low=1e-100
     )
 
     def __post_init__(self) -> None:

@@ -7,12 +7,17 @@ from typing import Any
 from streamclf.errors import UsageError
 from streamclf.options import ModelOptions, choice, count, number, option, switch
 
-_FORMS = "one-hot, reduced-one-hot[:CLASS], boolean, ordinal:A,B,C or a table file."
+_CODINGS = (
+    "How the classes are coded as targets: one-hot, reduced-one-hot[:CLASS], boolean, "
+    "ordinal:A,B,C or a table file. A column of vector embeddings needs no option."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PenaltyOptions(ModelOptions):
-    l2: float | str | None = number(None, "λ|auto", "The penalty on ‖θ‖².", auto=True)
+    l2: float | str | None = number(
+        None, "X|auto", "The ridge penalty; more gives a simpler model.", auto=True
+    )
     penalize_intercept: bool = switch(False, "Penalise the constant feature too.")
     max_passes: int | None = count(None, "Stop an iterative fit here, and save it as it stands.")
     tol: float | None = number(
@@ -30,7 +35,7 @@ class PenaltyOptions(ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingOptions(ModelOptions):
-    embedding: str | Mapping[Any, Any] | None = option(None, "ψ", _FORMS)
+    embedding: str | Mapping[Any, Any] | None = option(None, "CODING", _CODINGS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,7 +56,8 @@ def test_files_row_groups_and_workers(
 
 
 @pytest.mark.parametrize("scheduler", ["processes", "cluster"])
-def test_schedulers(cli, tmp_path, request, scheduler):
+def test_schedulers(cli, tmp_path, request, scheduler, monkeypatch):
+    monkeypatch.setattr("streamclf.report.progress._MOST_LOG_GAP", 0)
     address = request.getfixturevalue("cluster") if scheduler == "cluster" else scheduler
     for index in range(4):
         write(FRAME[index * 60 : index * 60 + 60], tmp_path / "data" / f"{index}.parquet")

@@ -40,7 +40,7 @@ class DecideOptions(Options):
     )
     minimax: bool = switch(False, "Least error rate of the worst class (needs DATA).")
     max_false_alarm: float | None = _share(
-        "α", "Hold false alarms under α, with a guarantee (two classes; needs DATA).", "0.05 for 5%"
+        "R", "Hold false alarms under R, with a guarantee (two classes; needs DATA).", "0.05 for 5%"
     )
     min_precision: float | None = _share(
         "P", "Hold precision over P, with a guarantee (two classes; needs DATA).", "0.3 for 30%"

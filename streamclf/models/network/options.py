@@ -31,7 +31,7 @@ class NetworkOptions(LossOptions):
     hidden: Sequence[int] | int = option(
         (100,), "N,M", "Units by layer [100].", _check_layers, _parse_layers
     )
-    l2: float | None = number(None, "λ", "The penalty on the weights.")
+    l2: float | None = number(None, "X", "The penalty on the weights.")
     epochs: int | None = count(None, "The most passes [until the loss levels off].")
     learning_rate: float = number(0.001, "RATE", "Adam's step size [0.001].", low=1e-12)
 
