@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -132,6 +132,8 @@ class ParquetRowReader:
             else:
                 source = stack.enter_context(_open_local(span))
             yield from self._decode(source, span, rows, request)
+            if location.is_local:
+                opening.check_unchanged(location, file)
 
     def reads(self, span: Span, request: Request) -> list[Read]:
         """What `read` will take from a store, in order."""
@@ -329,10 +331,7 @@ def _extent(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     return start, start + chunk.total_compressed_size
 
 
-@contextmanager
-def _open_local(span: Span) -> Iterator[pa.OSFile]:
-    """Open a file that must not change. A mapped file that shrinks would kill the process."""
+def _open_local(span: Span) -> pa.OSFile:
+    """Open a file if it is unchanged. A mapped file that shrinks would kill the process."""
     opening.check_unchanged(span.location, span.file)
-    with attempt(lambda: pa.OSFile(os.fsencode(span.location.path)), span.location, "read") as file:
-        yield file
-    opening.check_unchanged(span.location, span.file)
+    return attempt(lambda: pa.OSFile(os.fsencode(span.location.path)), span.location, "read")
