@@ -178,6 +178,18 @@ def test_groups_are_held_out_whole_so_that_remembering_them_gains_nothing():
     assert "no better than the baseline" in result.warnings[1]
 
 
+def test_groups_stay_apart_in_the_latest_rows_too_and_are_no_feature(tmp_path):
+    labels = random.random(150) < 0.5
+    for day in range(1, 6):
+        user = random.integers(0, 150, 300)
+        frame = pd.DataFrame({"user": user, "device": user.astype(str), "y": labels[user]})
+        write(frame, tmp_path / f"day=2026-03-0{day}" / "rows.parquet")
+    model = AutoClassifier(group="user").fit(tmp_path, "y")
+    assert model.result_.held_out["how"].startswith("the latest rows")
+    assert model.result_.held_out["auc"] < 0.7
+    assert all(name.startswith("device") for name in model.get_feature_names_out())
+
+
 def test_holdout_judges_on_its_rows_and_the_model_learns_from_all():
     frame = gaussian(600).assign(n=np.arange(600) % 3)
     frame.loc[frame.n == 2, "x"] *= -1

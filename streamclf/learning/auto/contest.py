@@ -275,7 +275,9 @@ class _Contest:
         if not scores:
             raise next(iter(self._failed.values()))
         winner = held.choose(scores)
-        settings = self._own_settings(winner, self._tunings[winner]).without_unused_folds()
+        settings = self._own_settings(winner, self._tunings[winner])
+        # It keeps its --group, whose column would otherwise become a feature.
+        settings = replace(settings, folds=settings.without_unused_folds().folds)
         if winner == "logistic":
             settings = replace(settings, options={"tol": _TOLERANCE / 10, **settings.options})
         losses = {name: held.loss(own) for name, own in scores.items()}

@@ -16,6 +16,7 @@ from streamclf.models.examples import folds_of
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.sources.contract import InputFile
 
+ALWAYS_FITTED, UNUSED = -1, -2
 _ENOUGH_HELD_OUT = 16_000  # rows, past which further folds are not worth their time
 _LATEST_SHARE = 0.2
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -23,7 +24,7 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 
 @dataclass(frozen=True)
 class Splits:
-    folds: Array  # each sampled row's fold, or -1 if it is never held out
+    folds: Array  # each sampled row's fold, or `ALWAYS_FITTED` or `UNUSED`
     used: Sequence[int]  # the folds that are held out in turn
     how: str  # in words, for the result
 
@@ -33,19 +34,26 @@ def split(
 ) -> Splits:
     """`file_rows` counts the usable rows of each file."""
     y = sample.numbers(CLASS)
-    of_sample = f", in a sample of {len(y):,} rows" if (sample.rates < 1).any() else ""
+    groups = sample.numbers(GROUP) if settings.group else None
+    ending = f", with each {settings.group} on one side" if settings.group else ""
+    ending += f", in a sample of {len(y):,} rows" if (sample.rates < 1).any() else ""
     if settings.holdout is not None:
         held = sample.numbers(SELECTED)
-        if not held.any() or len(np.unique(y[~held])) < 2:
+        folds = _apart(held, groups)
+        if not held.any() or len(np.unique(y[folds == ALWAYS_FITTED])) < 2:
             lack = "leaves fewer than two classes to fit on" if held.any() else "selects no row"
-            raise DataError(f"--holdout {settings.holdout!r} {lack}{of_sample}. Give another.")
-        return Splits(held - 1, [0], f"the rows where {settings.holdout}{of_sample}")
+            raise DataError(f"--holdout {settings.holdout!r} {lack}{ending}. Give another.")
+        return Splits(folds, [0], f"the rows where {settings.holdout}{ending}")
     if not settings.folds and (latest := _latest_files(files, file_rows)):
         held = np.isin(sample.numbers(FILE), latest[0])
-        if min(len(np.unique(y[held])), len(np.unique(y[~held]))) > 1:
-            return Splits(held - 1, [0], f"the latest rows, from {latest[1]} on{of_sample}")
+        folds = _apart(held, groups)
+        if groups is not None and np.sum(folds == UNUSED) > np.sum(folds == ALWAYS_FITTED):
+            folds = _apart(held & (folds_of(groups, 3) == 0), groups)
+            folds[held & (folds != 0)] = UNUSED
+        if min(len(np.unique(y[folds == side])) for side in (0, ALWAYS_FITTED)) > 1:
+            return Splits(folds, [0], f"the latest rows, from {latest[1]} on{ending}")
     count = settings.folds or DEFAULT_FOLDS
-    folds = folds_of(sample.numbers(GROUP), count) if settings.group else _by_class(y, count)
+    folds = _by_class(y, count) if groups is None else folds_of(groups, count)
     used = [f for f in range(count) if (folds == f).any() and len(np.unique(y[folds != f])) > 1]
     if not used:
         remedy = "a --group with more values" if settings.group else "more rows"
@@ -56,15 +64,20 @@ def split(
     if not settings.folds:
         used = used[: 1 + int(np.bincount(folds + 1)[1:].cumsum().searchsorted(_ENOUGH_HELD_OUT))]
     which = f"{len(used)} of {count} folds" if len(used) < count else f"{count} folds"
-    by_group = f" by {settings.group}" if settings.group else ""
-    return Splits(folds, used, which + by_group + of_sample)
+    return Splits(folds, used, which + ending)
+
+
+def _apart(held: Array, groups: Array | None) -> Array:
+    """Fold 0 for the held-out rows. Other rows of their groups are not fitted on either."""
+    shared = np.zeros(len(held), bool) if groups is None else np.isin(groups, groups[held])
+    return np.select([held, shared], [0, UNUSED], ALWAYS_FITTED)
 
 
 def _by_class(y: Array, count: int) -> Array:
     """Deals each class's rows to the folds in turn. The only row of a class is never held out."""
     folds = np.empty(len(y), np.int32)
     folds[np.argsort(y, kind="stable")] = np.arange(len(y)) % count
-    return np.where(np.bincount(y)[y] > 1, folds, -1)
+    return np.where(np.bincount(y)[y] > 1, folds, ALWAYS_FITTED)
 
 
 def _latest_files(files: Sequence[InputFile], rows: Counter[int]) -> tuple[list[int], str] | None:

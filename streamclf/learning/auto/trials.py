@@ -16,6 +16,7 @@ from streamclf.features.layout import Layout
 from streamclf.features.steps.numbers import Numeric
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.sample import CLASS, GROUP, Sample
+from streamclf.learning.auto.splits import UNUSED
 from streamclf.learning.auto.weighing import best_weights, log_softmax
 from streamclf.learning.fitting import fit_predictor
 from streamclf.learning.services import Workspace
@@ -105,7 +106,7 @@ class Arena:
         settings, is_corrected = entry.settings, entry.settings.model in _CORRECTABLE
         kappa = self.kappa if is_corrected else self.kappa * self.rates.mean() / self.rates
         settings = replace(settings, class_weight=dict(zip(self.classes.texts, kappa, strict=True)))
-        split = HeldOutRows(parse(f"`{_FOLD}` == {fold}"), held_out=False)
+        split = HeldOutRows(parse(f"`{_FOLD}` in [{fold}, {UNUSED}]"), held_out=False)
         weight, group = settings.weight and WEIGHT_COLUMN, settings.group and GROUP
         used = [*entry.layout.columns, LABEL_COLUMN, WEIGHT_COLUMN, _FOLD, *filter(None, [group])]
         table = self.table.select(used)
