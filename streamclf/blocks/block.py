@@ -34,7 +34,7 @@ class Block(Protocol):
         """Add Xᵀr to `out`, which is in C order, for r of shape (n, m)."""
 
     def squared(self) -> Block:
-        """Each entry squared, so that its product with d is the diagonal of XᵀDX."""
+        """The block with each entry squared, from which the diagonal of XᵀDX is summed."""
 
     def extents(self) -> Floats:
         """An upper bound on the absolute values in each column."""
@@ -87,7 +87,7 @@ class Dense:
 class OneHot:
     """`codes[c, i]` is the level that category c sets to 1 in row i, or -1 for none.
 
-    Levels are counted over all the categories, and a later one's have higher numbers.
+    The levels of all the categories are numbered in one sequence, category after category.
     """
 
     codes: Array  # (categories, n) int32, C order
@@ -240,7 +240,7 @@ class Gram:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        # Numbers by numbers; levels by numbers and by levels; slots by numbers and by the rest.
+        # The blocks of XᵀDX on and below its diagonal, for X = [numbers | levels | slots].
         self._sums: list[Floats] = []
 
     def add(self, x: FeatureBlock, diagonal: Floats) -> None:

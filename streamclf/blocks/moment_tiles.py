@@ -1,7 +1,8 @@
 """The kernel that adds a batch to the sums of `MomentsBuilder`, visiting each number once.
 
+A cell is a set of rows with its own scatter matrix, and a stratum is one class within one fold.
 Rows are copied to a tile that stays in cache, sorted by cell. `tile[panel, i]` holds eight numbers
-of row i. A stratum is one class within one fold.
+of row i.
 """
 
 import numpy as np
@@ -53,9 +54,10 @@ def add_moments(
     stratum_sums: Floats,
     stratum_levels: Floats,
 ) -> int:
-    """Add the rows from `start` on. Returns the end, which is early at an unmarked null.
+    """Add the rows from `start` on, and return the number of the first row not added.
 
-    `w` is empty if all weights are 1. `places`, `strip`, `ends` and `roots` are room to work in.
+    It stops early at a null in a number that `marked` does not list. `w` is empty if all weights
+    are 1. `places`, `strip`, `ends` and `roots` are scratch space.
     """
     width = len(sources) + len(marked)
     while start < count:
@@ -146,7 +148,7 @@ def _mark(tile: Floats, rows: int, marked: Array, first: int) -> None:
 
 
 def _centre(tile: Floats, first: int, last: int, origin: Floats, measures: Floats) -> None:
-    """Measure these rows, subtract the origin, and set each null to 0."""
+    """Update `measures` with these rows, subtract the origin, and set each null to 0."""
     zero, one = spread(0.0), spread(1.0)
     for panel in range(len(tile)):
         j = panel * LANES
@@ -165,7 +167,7 @@ def _centre(tile: Floats, first: int, last: int, origin: Floats, measures: Float
 
 
 def _place_origin(tile: Floats, first: int, last: int, roots: Floats, origin: Floats) -> None:
-    """A number with no origin yet takes the mean of these rows: exactly, if they are all alike."""
+    """Set each NaN origin to the mean of these rows, with no rounding if they are all equal."""
     for j in range(len(origin)):
         if np.isnan(origin[j]):
             base, total, weight = np.nan, 0.0, 0.0
@@ -212,14 +214,14 @@ def _add_levels(
 
 
 def _add_products(tile: Floats, first: int, last: int, width: int, out: Floats) -> None:
-    """Σ u uᵀ, in the squares of 8 by 8 on and below the diagonal."""
+    """Add each row's outer product to `out`, in the 8 × 8 blocks on and below the diagonal."""
     top = 0
     while top < width:
         left, lane = tile[top // LANES, first:last], top % LANES
         is_tall = many_registers() and width - top > LANES // 2
         for panel in range(top // LANES + 1):
             right = tile[panel, first:last]
-            a = b = c = d = e = f = g = h = spread(0.0)  # which stay in registers
+            a = b = c = d = e = f = g = h = spread(0.0)  # separate variables stay in registers
             if is_tall:
                 for i in range(len(left)):
                     values = load(right, (i, 0))

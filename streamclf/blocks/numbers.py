@@ -1,7 +1,8 @@
 """Reads a batch's numbers from the buffers that they came in, without first copying them.
 
-Every reading also measures them, and refuses an infinity. Large batches use compiled kernels. Small
-ones use NumPy, so that a small job loads no compiled code.
+Every read also takes each column's "measures" (minimum, maximum, sum and count of nulls), and
+refuses an infinity. Large batches use compiled kernels. Small ones use NumPy, so that a small job
+loads no compiled code.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _NONE = np.zeros(0, np.int64)
 
 # A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `strips.TYPES`.
 Part: TypeAlias = pa.Array | Array
-Refusal = Callable[[int, int], Exception]  # for an infinity in that number and row
+Refusal = Callable[[int, int], Exception]  # makes the error for an infinity at (column, row)
 
 
 class Centring(NamedTuple):
@@ -135,7 +136,7 @@ class Numbers:
         origin, blank = np.array(centring[:2], np.float64)
         marked, measures = np.array(centring.marked, np.int64), aligned(self.width, 4, LANES)
         measures[:, strips.LOW], measures[:, strips.HIGH] = np.inf, -np.inf
-        # The spare values keep the rows from falling on the same sets of the cache.
+        # The padding keeps the rows from competing for the same sets of the CPU cache.
         room = aligned(2 * LANES + len(factors), strips.ROWS + LANES)
         strips.read(
             self.sources, self.rows, origin, blank, marked, factors, form, room, measures, out

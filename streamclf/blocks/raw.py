@@ -11,7 +11,7 @@ from streamclf.blocks import level_kernels as kernels
 from streamclf.blocks.numbers import Numbers
 from streamclf.blocks.sparse import Sparse
 
-# Up to here a product with the classes' indicators beats a scatter-add, and needs no kernel.
+# Up to this many classes, a product with class indicators is faster than a scatter-add.
 _FEW_CLASSES = 24
 
 
@@ -35,7 +35,7 @@ class RawBlock:
 def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
     """Subtract the origin from (n, p) values, and set nulls to 0. Returns the mask of nulls.
 
-    A number whose origin is NaN is first given its mean: exactly, if its values are all alike.
+    A NaN origin is first set to the column's mean, with no rounding if the column is constant.
     """
     missing = np.isnan(values)
     if len(new := np.flatnonzero(np.isnan(origin))):

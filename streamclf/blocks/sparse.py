@@ -29,7 +29,7 @@ class Sparse:
     slots: Array  # (entries,) int32, each below `width`
     values: Array  # (entries,) float32 or float64
     width: int
-    # (entries,) which of the blocks that were set `beside` each other an entry is from.
+    # (entries,) the position of each entry's block in the list that `beside` joined.
     origins: Array
 
     @staticmethod
@@ -126,7 +126,7 @@ class Sparse:
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
         """out[slot, class] += w·value, for sums in C order.
 
-        From column `classes` on, `out` has the same sums for the origins from 1 on.
+        Any further columns of `out` get the sums over all classes for origins 1, 2 and so on.
         """
         cells = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))

@@ -27,7 +27,7 @@ from streamclf.native.lanes import (
 # by side, and VALIDITY is the address of Arrow's bits for the values that are not null, or 0.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
-# The measures that every reading takes of each number.
+# The "measures" that every read takes of each number: minimum, maximum, sum and count of nulls.
 LOW, HIGH, TOTAL, NULLS = range(4)
 _LINE_BYTES = 64
 ROWS = 256
@@ -67,7 +67,7 @@ def turned(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
 
 
 def _widen(source: Array, start: int, blocks: int, step: int, count: int, out: Pointer) -> None:
-    """Copy `count` values to float64: `blocks` runs of eight, `step` apart, then one a row."""
+    """Copy `count` values to float64: `blocks` runs of eight, `step` apart, the rest singly."""
     kind, at = source[TYPE], source[ADDRESS] + start * source[STRIDE] * source[SIZE]
     plan = (blocks, step, count, source[STRIDE])
     if kind == 0:
@@ -131,8 +131,8 @@ def read(
 ) -> None:
     """Write x, the centred numbers and their null indicators, to `out` in the given `form`.
 
-    BY_ROW, x times `factors[0]`; BY_COLUMN, the transpose of that; PRODUCT, `factors` @ xᵀ.
-    `room` has two strips, and a row for each of `factors`. `measures` is (p, 4, lanes).
+    BY_ROW writes x times `factors[0]`, BY_COLUMN its transpose, and PRODUCT `factors` @ xᵀ.
+    `room` is scratch space: two strips, and a row for each factor. `measures` is (p, 4, lanes).
     """
     strip, spare, sums = room[:LANES], room[LANES], room[2 * LANES :]
     width = len(sources) + len(marked)

@@ -17,7 +17,7 @@ from streamclf.models.contract import Predictor
 
 
 def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings) -> FittedModel:
-    """The whole model, with no decision rule."""
+    """Build the `FittedModel` around a predictor. It has no decision rule yet."""
     rows, facts, encoder = passes.surveyed, passes.facts, passes.encoder()
     scan, profile = rows.scan, passes.profile()
     sparse_means = _sparse_means(predictor, passes, profile.total)

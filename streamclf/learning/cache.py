@@ -25,14 +25,14 @@ _SPARE_DISK_BYTES = 1 << 30
 
 @dataclass
 class _Disk:
-    """A process's part of one cache. It is gone once no run refers to it."""
+    """One process's file for a cache. It is deleted once no `CachedRun` refers to it."""
 
     file: ScratchFile | None = None
     runs: dict[int, SpilledRun] = field(default_factory=dict)
     failed: bool = False
 
     def save(self, batch: Examples) -> Part | None:
-        """None if the disk is all but full or takes no file, which costs only time."""
+        """Write a batch. Return None if the disk is nearly full or fails: it is then read again."""
         if self.failed or not ScratchFile.has_room(_SPARE_DISK_BYTES / 2):
             return None
         try:
@@ -53,7 +53,7 @@ class CachePlan:
 
 
 class CachedRun:
-    """The rows of a run of shards, which every pass gives to one task."""
+    """The cached rows of the consecutive shards that one task reads in every pass."""
 
     def __init__(self, plan: CachePlan, number: int, shards: Sequence[Shard]) -> None:
         self._plan, self._number, self._shards = plan, number, shards
@@ -98,7 +98,7 @@ class CachedRun:
         return CachedRun, (self._plan, self._number, self._shards), {"_held": self._held}
 
     def __sizeof__(self) -> int:
-        """Dask sends a task to its largest input, so a run on disk claims its share of memory."""
+        """Report a run on disk as large too, since Dask runs a task where its largest input is."""
         return self._plan.memory if self._held is None else sum(map(_size, self._held))
 
 

@@ -19,7 +19,11 @@ from streamclf.models.training import Training
 def naming_enough(
     rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None = None
 ) -> Iterator[None]:
-    """Raise the limit that a refusal names until no other step of the plan refuses it."""
+    """Make a `BudgetError` suggest a memory limit that is enough for the whole fit.
+
+    The first error knows only the needs of one step, so the fit is planned again under each
+    suggested limit until no step fails.
+    """
     try:
         yield
     except BudgetError as first:
@@ -43,4 +47,4 @@ def _plan(rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None, 
     kind = predictor_class(settings.model)
     kind.plan(training, settings.model_options)
     passes.reserve_planned_moments()
-    kind.plan(training, settings.model_options)  # since the solver runs beside the moments
+    kind.plan(training, settings.model_options)  # again, now that the moments take up memory

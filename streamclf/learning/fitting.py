@@ -13,7 +13,7 @@ from streamclf.outputs.scratch import tidying
 
 
 def fit_predictor(passes: TrainingPasses, settings: FitSettings) -> Predictor:
-    """The plan comes before φ, so that one pass can take the moments for both."""
+    """Fit the predictor. It plans first, so that one pass takes the moments for it and for φ."""
     kind, options = predictor_class(settings.model), settings.model_options
     training = Training(passes.facts, passes, passes.job, RowParts(passes))
     try:

@@ -1,4 +1,4 @@
-"""Refuses a survey's labels if it cannot be told whether two of them are one class."""
+"""Refuses labels such as `1` and `1.0` where it is unclear whether they are one class or two."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from streamclf.sources.contract import Shard
 
 
 def refuse_ambiguous_labels(scan: Scan, target: Target, labels: pa.Array) -> None:
-    """The label is read once more only if some of `labels` look like each other or a class."""
+    """If labels resemble each other or a class, see which files hold them, and raise if unclear."""
     if not values.is_string(labels.type):
         return
     old = scan.fitted.classes

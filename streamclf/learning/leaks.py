@@ -1,4 +1,4 @@
-"""Columns that all but give the label away, found without another pass."""
+"""Warns of label leaks: columns that alone predict the label almost perfectly."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -14,8 +14,8 @@ from streamclf.learning.training import TrainingPasses
 from streamclf.models.training import Stream
 from streamclf.summaries.columns import ColumnProfile
 
-_TELLING = 0.05  # alone, the column leaves at most this share of the baseline's errors
-_LEAST_MINORITY_ROWS = 15  # with fewer outside the commonest class, luck can part them
+_TELLING = 0.05  # a leaking column makes at most this share of the majority guess's errors
+_LEAST_MINORITY_ROWS = 15  # with fewer outside the commonest class, a match may be chance
 _MOST_SUSPECTS, _SAMPLE_ROWS, _MOST_WARNINGS = 16, 8192, 3
 _REMEDY = "If it is not known when a prediction is made, leave it out with --exclude."
 
@@ -24,7 +24,7 @@ _Columns = tuple[Floats, Array, Floats]  # some entries of x, classes and weight
 
 @np.errstate(over="ignore", invalid="ignore")  # a tree's numbers may be too large to square
 def leak_warnings(passes: TrainingPasses) -> list[str]:
-    """Moments settle most cases. A few batches are read only if they point to a number."""
+    """Warn of leaking columns, judged by their moments and, if in doubt, by a few batches."""
     rows = passes.facts.class_rows
     if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
         return []
@@ -52,7 +52,7 @@ def _telling_categories(
     profile: ColumnProfile, phi: Encoder, rows: int
 ) -> Iterator[tuple[str, str]]:
     shares = profile.level_weights / profile.total
-    # A level of one row is right about it whatever the label.
+    # A level with only one row always predicts that row's class, so it is no evidence.
     right = shares.max(axis=1) * (shares.sum(axis=1) > 1.5 / rows)
     for item, span in zip(phi.layout.categorical, pairwise(phi.layout.level_starts), strict=True):
         accuracy = right[slice(*span)].sum()
@@ -61,13 +61,13 @@ def _telling_categories(
 
 
 def _class_offsets(profile: ColumnProfile) -> Floats:
-    """(classes that have rows, p): how far each class's mean is from that of all."""
+    """Each class's mean minus the overall mean, with shape (classes that have rows, numbers)."""
     present = profile.class_totals > 0
     return profile.class_offsets[present] / profile.class_totals[present, None]
 
 
 def _copies(profile: ColumnProfile) -> list[int]:
-    """Numbers so tight round their class means that Chebyshev's inequality proves the leak."""
+    """The numbers that vary so little within classes that Chebyshev's inequality proves a leak."""
     offsets, totals = _class_offsets(profile), profile.class_totals
     within = (profile.squares - totals[totals > 0] @ offsets**2) / profile.total
     gaps = np.diff(np.sort(offsets, axis=0), axis=0).min(axis=0)
@@ -76,12 +76,12 @@ def _copies(profile: ColumnProfile) -> list[int]:
 
 
 def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
-    """Entries of x that a threshold might turn into the label, the likeliest first."""
+    """The features on which a threshold might predict the label, the likeliest first."""
     offsets, shares = _class_offsets(profile), profile.class_totals / profile.total
     # The root mean square gap between the class means of two rows of different classes.
     gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
     apart = ratio(gap, profile.deviation)
-    # A long tail swells the deviation, but leaves one class pressed against the other end.
+    # A long tail inflates the deviation, so also look for a class mean near the minimum or maximum.
     pressed = np.maximum(
         ratio(-offsets.min(axis=0), np.nan_to_num(profile.mean - profile.low)),
         ratio(offsets.max(axis=0), np.nan_to_num(profile.high - profile.mean)),
@@ -97,7 +97,7 @@ def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
 def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tuple[str, str]]:
     if not suspects or not (shards := len(passes.shard_rows())):
         return
-    # From both ends and the middle, since files are often sorted.
+    # Read the first, middle and last shards, since files are often sorted.
     groups = [[shard] for shard in sorted({0, shards // 2, shards - 1})]
     samples = passes.round(partial(_first_rows, suspects), groups, "Looking for leaks")
     phi = passes.encoder()
@@ -126,14 +126,15 @@ def _first_rows(entries: list[int], _: int, streams: Sequence[Stream]) -> _Colum
 
 
 def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> float:
-    """The error of cutting the line into a stretch for each class, in the order of their ranks.
+    """The error of predicting the class from `values`, with one interval for each class.
 
-    Where it is plainly over `allowed`, a lower bound, which is far quicker among many classes.
+    The intervals are in the order of the classes' mean ranks. If a quick lower bound on the error
+    exceeds `allowed`, that bound is returned instead.
     """
     order = values.argsort()
     values, y, w = values[order], y[order], w[order]
     present = np.unique(y)
-    # Of two neighbours that differ in class one is wrong, unless a cut lies between them.
+    # If adjacent rows differ in class, one is misclassified unless a threshold separates them.
     clashes = np.sort(np.minimum(w[1:], w[:-1])[y[1:] != y[:-1]])[: -len(present)]
     if (least := float(clashes.sum() / 2 / w.sum())) > allowed:
         return least

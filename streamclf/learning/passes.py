@@ -24,7 +24,7 @@ from streamclf.models.training import S, Stream, T
 from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
 
-_MOST_RUNS_IN_PLACE = 3  # ranges of one shard; with three, its rows are decoded twice on average
+_MOST_RUNS_IN_PLACE = 3  # a shard that is cut into more ranges than this may be spilled to disk
 _LEAST_CACHE_BYTES = 8 << 20
 _LEAST_SKIPPED_BYTES = 256 << 20
 
@@ -41,7 +41,10 @@ class _WithinStage(Progress):
 
 
 class RowPasses(ABC):
-    """The passes that need φ. `TrainingPasses` adds those that learn it."""
+    """The passes over rows that φ has encoded. `TrainingPasses` adds the passes that learn φ.
+
+    `models.training.Passes` documents the methods that models call.
+    """
 
     def __init__(
         self, rows: SurveyedRows, reader: tasks.ExampleReader, row_values: int, workspace: Workspace
@@ -54,10 +57,10 @@ class RowPasses(ABC):
         self._shards = self._scan.shards(columns, row_values)
         self.job = JobServices(self._runtime, workspace, self._scan.batch_bytes(row_values))
         self._passes = rows.survey.passes
-        self._cached: list[Any] | None = None  # each shard's rows, inside `packed`
-        self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # and their rows
+        self._cached: list[Any] | None = None  # each shard's rows, while `packed` holds them
+        self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # with row counts
         self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
-        self._runs: list[tuple[Any, int, int]] | None = None  # set when `shard_rows` cuts anew
+        self._runs: list[tuple[Any, int, int]] | None = None  # the ranges that `shard_rows` cut
 
     @abstractmethod
     def encoder(self) -> Encoder: ...
@@ -161,7 +164,7 @@ class RowPasses(ABC):
         share = (
             room if phi.slots else 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
         )
-        # A cache on disk pays only for levels and slots: plain numbers decode as fast as it reads.
+        # A disk cache helps only with levels and slots: plain numbers decode as fast as it is read.
         disk_pays = bool(phi.slots or phi.levels)
         # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
         if (share > room and not disk_pays) or (

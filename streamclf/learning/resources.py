@@ -1,4 +1,4 @@
-"""Which results depend on the memory and the workers that their job is given."""
+"""Tells whether a fit's result depends on its memory limit and its number of workers."""
 
 from streamclf.fitted.settings import FitSettings
 from streamclf.outputs.model_folder import Plan
@@ -9,7 +9,7 @@ _INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree"
 
 
 def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
-    """What decides the size of samples and partitions."""
+    """The memory limit and task counts, which decide the size of samples and partitions."""
     where = "a cluster" if runtime.distributed else "threads"
     # Only a network depends on the number of workers, which changes whenever one is lost.
     in_all = (

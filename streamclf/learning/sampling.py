@@ -1,4 +1,4 @@
-"""Samples of a scan's rows, and what is chosen from them: edges of bins, and forms of ids."""
+"""Samples a scan's rows, to choose the edges of bins and to see how values are written."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class WithSample:
 
 
 def sample_for(rows: int, numbers: int) -> TableSample:
-    """An empty sample for that many rows. Its bound skips those with no chance of being kept."""
+    """An empty sample for a pass over `rows` rows, which skips rows too unlikely to be kept."""
     most = min(FOR_A_LOOK.most_rows, FOR_A_LOOK.most_bytes // (8 * max(numbers, 1)))
     return replace(FOR_A_LOOK, bound=min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS))
 
@@ -120,7 +120,7 @@ def _sample(
 def with_forms(scan: Scan, layout: Layout) -> Layout:
     """Record the form of each column's values, so that later data of other types can be matched.
 
-    Hashed text keeps no levels, so a sample decides whether numbers can stand for it.
+    Hashed text has no stored levels, so a sample shows whether its values are written as numbers.
     """
     types = {name: scan.catalog.columns[name].type for name in layout.columns}
     for derived in layout.derived:
@@ -137,7 +137,7 @@ def with_forms(scan: Scan, layout: Layout) -> Layout:
 
 
 def with_edges(scan: Scan, target: Target | None, layout: Layout, bins: int | None) -> Layout:
-    """The layout with the edges of its bins, which take a pass if there are any."""
+    """The layout with its bin edges chosen. That takes a pass, if any column is binned."""
     parts = (part for step in layout.categorical for part in step.parts)
     binned = {part.source: part for part in parts if isinstance(part, Binned)}
     if not binned:

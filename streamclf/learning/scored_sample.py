@@ -1,6 +1,6 @@
 """A new model's scores on a sample of its training rows.
 
-They give the baselines for drift, and show whether least squares masks a class.
+They give the baselines for drift, and show whether least squares seldom predicts some class.
 """
 
 import math
@@ -19,7 +19,7 @@ from streamclf.summaries.quantiles import Deciles
 from streamclf.summaries.table_sample import SampledRows
 
 _MOST_SCORES = 1 << 20
-_MASKING_LOSS = 0.05  # of accuracy, beyond chance
+_MASKING_LOSS = 0.05  # the loss of accuracy, beyond sampling error, that earns a warning
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ScoredSample:
     scores: Floats  # of only the first rows, to bound their memory
     y: Array
     raw: RawBlock | None = None
-    total: int = 0  # the rows that it was drawn from
+    total: int = 0  # the number of rows that the sample was drawn from
 
     @staticmethod
     def of(
@@ -65,7 +65,7 @@ class ScoredSample:
 
     def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
         earlier = old.slot_usage if old else None
-        # The slots of a model that has no record of them would all count as unseen.
+        # If the old model has no record, start none: the slots of its rows would count as unseen.
         if self.raw is None or self.raw.sparse is None or (old and not earlier):
             return earlier
         w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])

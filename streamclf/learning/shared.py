@@ -14,7 +14,7 @@ class SharedPasses(TrainingPasses):
     """Takes the moments once, split as finely as any model needs them, if memory allows."""
 
     by_class = by_fold = False
-    solved_by_scatter = ()  # other models read the rows afterwards
+    solved_by_scatter = ()  # no pass is known to be the last, since other models follow
 
     def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
         try:

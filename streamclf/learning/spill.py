@@ -45,7 +45,7 @@ class SpilledRun:
 
 
 class ScratchFile:
-    """Holds parts for the threads of one process. It has no name, so no crash leaves it."""
+    """A temporary file of parts, shared by threads. It is unlinked, so a crash leaves nothing."""
 
     def __init__(self) -> None:
         self._folder, self._lock = Location.parse(tempfile.gettempdir()), threading.Lock()

@@ -1,4 +1,4 @@
-"""What a fit starts from. This file has the protocol, and the start from nothing."""
+"""What a fit starts from: the `Start` base class, and `FreshStart` for a first fit."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from streamclf.models.table import options_class, predictor_class
 from streamclf.models.training import Training
 from streamclf.rows.scan import Scan
 
-# These ask for all their memory in `plan`. The last needs the least of any model.
+# These models ask for all their memory in `plan`, so it is known beforehand whether they fit.
 _FULLY_PLANNED = ("least-squares", "lda", "logistic", "naive-bayes")
 
 
@@ -37,7 +37,7 @@ class Start(ABC):
     def explaining_refusals(
         self, passes: TrainingPasses, settings: FitSettings
     ) -> AbstractContextManager[None]:
-        """A context in which a refusal for memory may be given more advice."""
+        """A context that may add advice to an error about too little memory."""
         return nullcontext()
 
     def finish(self, model: FittedModel, passes: TrainingPasses) -> FittedModel:
@@ -76,13 +76,13 @@ class FreshStart(Start):
             log.warn(f"The options name class {listing(awaited)}, of which no row has come yet.")
         if isinstance(passes, PartitionPasses):
             model = passes.with_summaries(model)
-        log.warnings[:0] = leak_warnings(passes)  # first, since a leak voids every figure
+        log.warnings[:0] = leak_warnings(passes)  # first, as a leak makes scores misleading
         log.warn_all([*passes.surveyed.scan.fault_warnings(), *column_advice(passes, settings)])
         return model
 
 
 def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str]:
-    """For a model that the user named: a warning of the columns that it made poor use of."""
+    """Warn of columns that the model makes poor use of, unless `--model auto` chose their uses."""
     if passes.sample and not settings.choices:
         rows, table = passes.surveyed, passes.sample.table
         layout = rows.counts.layout
@@ -111,7 +111,7 @@ def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]
         kind = predictor_class(name)
         if name == settings.model or (settings.random_features and not kind.takes_random_features):
             continue
-        # What a fit by passes needs depends on the slots that occur, which only a pass tells.
+        # An iterative fit's memory depends on which slots occur, and only a pass can find that.
         if rows.counts.layout.slots and kind.sparse_use != "counts":
             continue
         try:

@@ -31,10 +31,10 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.schema import working_type
 from streamclf.summaries.tally import Tally, TallyBuilder
 
-# In a task: the summaries, those that wait for a merge, a merge's work space, and a batch.
+# A summary may take 1/16 of a task's memory, which leaves room for merges and for a batch.
 _SUMMARY_COPIES = 16
 _MOST_SUMMARY_BYTES = 64 << 20  # of one step, however much memory there is
-_Makers = Mapping[int, Callable[[], Any]]  # of surveyors, by the number of their step
+_Makers = Mapping[int, Callable[[], Any]]  # by step number, a function that makes its surveyor
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class Survey:
 
     rows: int
     dropped: Counter[str]
-    files: frozenset[int]  # those with a row that passes the filter
+    files: frozenset[int]  # the numbers of the files with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
-    passes: int = 1  # that it took: one, plus any to recount a column or to choose bin edges
-    file_rows: Counter[int] = field(default_factory=Counter)  # that are usable, by file
+    passes: int = 1  # one, plus any passes to recount a column or to choose bin edges
+    file_rows: Counter[int] = field(default_factory=Counter)  # usable rows, by file number
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -178,7 +178,7 @@ class RowCounts:
     classes: Classes
     class_rows: Array  # in an update, of the old rows and the new
     class_totals: Floats
-    rows: int  # that a pass will read
+    rows: int  # the number of rows that a pass will read
 
     @staticmethod
     def of(survey: Survey, layout: Layout, classes: Classes) -> RowCounts:
@@ -188,7 +188,7 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class SurveyedRows:
-    """A scan whose label is bound, and whose classes and levels are known."""
+    """A scan with its label and weight, and the classes and levels that the survey found."""
 
     scan: Scan
     target: Target
@@ -197,7 +197,7 @@ class SurveyedRows:
     left_out: dict[str, str]  # the columns that give no feature, each with the reason
 
     def after_passes(self, count: int) -> SurveyedRows:
-        """The same rows, when surveying them took that many more passes."""
+        """A copy whose survey counts `count` more passes."""
         return replace(self, survey=replace(self.survey, passes=self.survey.passes + count))
 
 

@@ -46,13 +46,13 @@ class CachedShard:
     packed: bool = False
 
 
-# A shard, and a range among its usable rows.
+# A source of rows, and a start and stop among its usable rows. A stop of None is the end.
 RowRange = tuple[Shard | CachedShard | CachedRun | SpilledRun, int, int | None]
 
 
 @dataclass(frozen=True)
 class CountedSummary(Generic[S]):
-    """A summary, with the rows that each shard gave to it."""
+    """A summary, with the number of rows that each shard contributed."""
 
     summary: S
     rows: tuple[int, ...]

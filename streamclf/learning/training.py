@@ -1,4 +1,4 @@
-"""The passes that take moments and finish φ. With those of `RowPasses`, a model gets them all."""
+"""The passes that take moments and finish φ, added to those of `RowPasses`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -32,7 +32,7 @@ from streamclf.summaries.columns import ColumnMoments, ColumnProfile
 from streamclf.summaries.moments import GroupedMoments, Grouping
 from streamclf.summaries.table_sample import SampledRows
 
-_CELL_BYTES = 6000  # the objects around a cell's arrays, in each copy of a summary together
+_CELL_BYTES = 6000  # Python's overhead for each scatter matrix, over all copies of a summary
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class WarmStart:
 class TrainingPasses(RowPasses):
     """Implements `models.training.Passes`."""
 
-    solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")  # no pass follows it
+    solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")  # need no later pass
 
     def __init__(
         self,
@@ -203,7 +203,7 @@ class TrainingPasses(RowPasses):
         return Scatter(moments, len(self.facts.classes), scaling)
 
     def _grouping(self, by_class: bool, by_fold: bool) -> Grouping:
-        # Classes of one κ can share their moments, but balanced weights change with an update.
+        # Classes of equal weight can share moments, unless an update may change their weights.
         apart = by_class or self._options.class_weight == "balanced"
         shared = np.unique(self.facts.kappa, return_inverse=True)[1]
         groups = np.arange(len(self.facts.classes)) if apart else shared
@@ -227,7 +227,7 @@ class TrainingPasses(RowPasses):
         self.summaries["scatter"] = self._grouped[_key(grouping)]
 
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
-        """One pass for scatter matrices by `grouping`, or without one for each column's moments.
+        """Sum scatter matrices in one pass, or each column's moments if `grouping` is None.
 
         The same pass draws `sample` and hashes some rows of each file into `sketches`.
         """

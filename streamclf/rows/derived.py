@@ -11,7 +11,7 @@ from streamclf.sources.contract import Catalog, Column
 
 
 def with_derived(catalog: Catalog, derived: Sequence[Derived]) -> Catalog:
-    """A list of the columns, which holds no rows."""
+    """A catalog with the derived columns added, for looking up names and types only."""
     wider = Catalog(dict(catalog.columns), catalog.files, catalog.warnings)
     for step in derived:
         kind = step.type(lambda name: wider.column(name, "in --derive").type)

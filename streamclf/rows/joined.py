@@ -17,11 +17,11 @@ from streamclf.sources.contract import Batch, Catalog, Column, Deferred, Mapper,
 from streamclf.sources.memory import MATRIX_COLUMN
 
 _CHANGED = "X or y changed between two passes. Make it repeatable, or persist it."
-_PIECES = Request((MATRIX_COLUMN,), shard_rows=1 << 15)  # each goes whole to the shards it meets
+_PIECES = Request((MATRIX_COLUMN,), shard_rows=1 << 15)  # a shard gets whole pieces of an array
 
 
 class JoinedCatalog(Catalog):
-    """Each array has a value for every row that passes the filter, in order."""
+    """A catalog plus arrays, each with one value for every row that passes the filter, in order."""
 
     def __init__(self, rows: Catalog, arrays: Mapping[str, Catalog], mapper: Mapper) -> None:
         more = {name: replace(a.columns[MATRIX_COLUMN], name=name) for name, a in arrays.items()}
@@ -73,7 +73,7 @@ class JoinedCatalog(Catalog):
         return self._rows.range_digest(file, rows, [n for n in columns if n not in self._arrays])
 
     def _cut(self, catalog: Catalog, request: Request) -> tuple[Sequence[Shard], list[int]]:
-        """The shards, and the rows before each and in all. Counting them may take a pass."""
+        """The shards, and their cumulative row counts from 0. Counting the rows may take a pass."""
         shards = catalog.shards(request)
         key = (id(catalog), *(rows := [shard.rows for shard in shards]))
         if key not in self._counts:
@@ -94,7 +94,7 @@ def _count(shard: Shard) -> int:
 class _JoinedShard:
     request: Request
     length: int
-    starts: Mapping[str, int]  # of each array, within its pieces
+    starts: Mapping[str, int]  # for each array, where this shard starts within its pieces
     shard: Shard
     pieces: Sequence[Sequence[Shard]]
 

@@ -34,7 +34,7 @@ class LabelIndex:
     def __init__(
         self, name: str, kinds: Mapping[str, KeyKind], shards: Sequence[Shard], most_rows: int
     ) -> None:
-        """`name` is unique to the job. `shards` give the key columns, in at most `most_rows`."""
+        """`name` is unique to the job. `shards` read the key columns, of up to `most_rows` rows."""
         self._name, self.kinds, self._shards, self.most_rows = name, kinds, shards, most_rows
         self._width = sum(len(_TEXT_SEEDS) if kind == "text" else 1 for kind in kinds.values())
         # A small table gets spare slots, so that most keys that it lacks meet an empty one at once.
@@ -53,17 +53,17 @@ class LabelIndex:
         return 8 * self._width * self.most_rows + numbers
 
     def find(self, batch: Batch) -> Array:
-        """One of the table's rows with the key of each row of the batch, or -1."""
+        """For each row of the batch, the number of a table row with the same key, or -1."""
         self.load_keys()
         return self._rows_of(*self._words(batch))
 
     def with_repeats(self, is_found: Array) -> Array:
-        """Extend a mask of rows that `find` gave, in place, to the others with their keys."""
+        """Given a mask of table rows that `find` returned, also mark those with the same keys."""
         is_found[self._repeats] = is_found[self._firsts]
         return is_found
 
     def column(self, name: str, kind: pa.DataType, shards: Sequence[Shard]) -> pa.Array:
-        """The whole column that `shards` give. Rows with the same key must agree in it."""
+        """Load one whole column from `shards`, once. Rows with the same key must agree in it."""
         self.load_keys()
         with self._lock:
             if (key := (name, str(kind))) not in self._columns:
@@ -90,7 +90,7 @@ class LabelIndex:
             return end
 
     def _build(self, keys: Array, firsts: Array) -> None:
-        """Fill the slots. Integers in a narrow range are their own slots, which is far quicker."""
+        """Fill the hash table. Integer keys in a narrow range index it directly, for speed."""
         self._keys, self._slots = keys, np.full(self._slot_count, -1, self._row_type)
         is_narrow = self._width == 1 and len(keys) and np.ptp(keys) < self._slot_count
         self._least = keys.min() if is_narrow else None
@@ -106,7 +106,7 @@ class LabelIndex:
         self._repeats, self._firsts = np.hstack(pairs)
 
     def _rows_of(self, wanted: Array, rows: Array, first_row: int = -1) -> Array:
-        """The arguments are those of `find_keys`."""
+        """Look up the table row of each wanted key. The arguments are as in `find_keys`."""
         if self._least is None:
             find_keys(self._keys, self._slots, wanted, first_row, rows)
             return rows
@@ -115,7 +115,7 @@ class LabelIndex:
         return np.where((places < self._slot_count) & (rows >= 0), found, -1)
 
     def _words(self, batch: Batch) -> tuple[Array, Array]:
-        """The (n, width) words of the batch's keys, and -1 for each row with a null key, else 0."""
+        """The keys as (n, width) 64-bit words, and an array with -1 for a null key and else 0."""
         words, rows = [], np.zeros(len(batch), self._row_type)
         for name, kind in self.kinds.items():
             keys = values.decoded(batch.table.column(name))
@@ -156,7 +156,7 @@ class LabelIndex:
 
 
 _in_use: WeakValueDictionary[str, LabelIndex] = WeakValueDictionary()
-_latest: list[LabelIndex] = []  # which keeps a worker's index between tasks, until another job's
+_latest: list[LabelIndex] = []  # keeps a worker's index alive between tasks, until the next job
 _unpickling = threading.Lock()
 
 

@@ -23,12 +23,12 @@ from streamclf.stores.read_ahead import Read, RemoteShard
 
 Scan: TypeAlias = Any  # `rows/scan.py` imports this module, so its class cannot be imported here.
 
-PREFIX = "labels."  # of the table's columns whose names the data has too
+PREFIX = "labels."  # added to a table column's name if the data has that name too
 _SMALLER = "Give --labels only the files that these rows need."
 
 
 def join_labels(scan: Scan, data: Selection) -> Scan:
-    """The scan with the table's columns, which are not among those that may be features."""
+    """Add the label table's columns to the scan. They cannot become features."""
     labels = data.labels
     assert labels is not None
     if data.arrays:
@@ -52,7 +52,7 @@ def join_labels(scan: Scan, data: Selection) -> Scan:
 
 
 def _key_kinds(scan: Scan, table: Scan, keys: Sequence[str]) -> dict[str, KeyKind]:
-    """How each key is compared. Text beside numbers or times is read as those."""
+    """How each key is compared. If one side has numbers or times, text is parsed as such."""
     kinds: dict[str, KeyKind] = {}
     for name in keys:
         types = [each.catalog.column(name, "--on").type for each in (scan, table)]
@@ -71,7 +71,10 @@ def _key_kinds(scan: Scan, table: Scan, keys: Sequence[str]) -> dict[str, KeyKin
 
 
 class LabelledCatalog(Catalog):
-    """A row with no match has nulls in the table's columns. A file's stamp covers the table too."""
+    """The data's columns and the label table's, which are null for a row with no match.
+
+    Each file's stamp includes a digest of the table, so a change to the labels is noticed.
+    """
 
     def __init__(self, scan: Scan, table: Scan, index: LabelIndex) -> None:
         self._scan, self._table, self._index, rows = scan, table, index, scan.catalog
@@ -120,7 +123,7 @@ class LabelledCatalog(Catalog):
         return self._scan.catalog.range_digest(file, rows, own)
 
     def _read_for(self, columns: Sequence[str]) -> tuple[str, ...]:
-        """The data's columns from which these are made."""
+        """The data's columns to read for `columns`: its own, and the keys if any is joined."""
         own = [name for name in columns if name not in self._own_names]
         return tuple(dict.fromkeys([*own, *(self._index.kinds if own != list(columns) else ())]))
 
@@ -187,7 +190,7 @@ class MatchedKeys:
     rows: int
     matched_rows: int
     labels: int  # the table's rows
-    used: Array  # a bit for each of those
+    used: Array  # a bit for each row of the table, set if it was matched
 
     def merge(self, other: MatchedKeys) -> MatchedKeys:
         rows, matched = self.rows + other.rows, self.matched_rows + other.matched_rows

@@ -32,9 +32,9 @@ from streamclf.version import build
 
 T = TypeVar("T")
 
-# Enough to hide Python's cost for each column; as float64, under what malloc keeps for reuse.
+# Large enough to hide Python's cost for each column, and small enough for malloc to reuse.
 _BATCH_VALUES = 3_600_000
-_BATCH_COPIES = 5  # decoded, stacked, widened, and what a model makes of it
+_BATCH_COPIES = 5  # copies of a batch held at once, from decoding to the model
 _BATCH_ROWS = (64, 2048, 1 << 16)  # least, least for BLAS to run well, and most
 _SHARD_BYTES = (4 << 20, 256 << 20)
 _SHARDS_WANTED = 64
@@ -47,11 +47,13 @@ class FilteredFiles:
     """Some of the files, under one filter."""
 
     where: Expression | None
-    first_rows: Mapping[int, int] | None = None  # None is every file, whole
+    first_rows: Mapping[int, int] | None = None  # by file number; None is all rows
 
 
 @dataclass(frozen=True)
 class Scan:
+    """Opened data: its files and columns, its row filters, and the runtime that reads it."""
+
     runtime: Runtime
     catalog: Catalog
     segments: tuple[FilteredFiles, ...]
@@ -59,14 +61,14 @@ class Scan:
     arguments: tuple[str, ...]
     fitted: AsFitted
     encoding: str | None = None  # of text files
-    faults: Faults = field(default_factory=Counter)  # of each, the most that any pass has met
+    faults: Faults = field(default_factory=Counter)  # the highest counts of any pass
     cubes: Sequence[Cube] = ()
 
     @staticmethod
     def open(
         data: Selection, runtime: Runtime, fitted: AsFitted | None = None, label: str | None = None
     ) -> Scan:
-        """A first fit gives its `label`, whose dimensions say what a row of a cube is."""
+        """Open the data. A first fit gives `label`, whose dimensions define the rows of a cube."""
         fitted = replace(fitted or AsFitted(label=label), rows_along=data.rows_along)
         source = data.source
         arguments = () if isinstance(source, Catalog) else source
@@ -82,7 +84,7 @@ class Scan:
             if column and isinstance(column.meaning, Period):
                 catalog.amend(column.with_meaning(None))
         for column in map(catalog.columns.get, {*fitted.columns} - {*fitted.text_keys}):
-            if column and isinstance(column.meaning, ClassLabel):  # the model knows its numbers
+            if column and isinstance(column.meaning, ClassLabel):  # it was fitted on the codes
                 catalog.amend(column.with_meaning(replace(column.meaning, read_as="stored")))
         if data.rows_along and not catalog.cubes:
             raise UsageError("--rows-along needs a Zarr group or an xarray Dataset. Leave it out.")
@@ -152,9 +154,9 @@ class Scan:
         shard_rows: int | None = None,
         filled: bool = False,
     ) -> list[Shard]:
-        """The cut depends on the data alone, so the number of workers never changes a result.
+        """Cut the rows into shards, in a way that does not depend on the number of workers.
 
-        Shards have at most `shard_rows`, and if `filled` about that many, however small they are.
+        A shard has at most `shard_rows` rows. With `filled`, shards are as large as is allowed.
         """
         columns = tuple(dict.fromkeys(columns))
         rows, task_bytes = self.batch_rows(row_values), self.runtime.budget.task_bytes
@@ -182,7 +184,7 @@ class Scan:
         rows: Sequence[int | None] | None = None,
         shard_bytes: float = _SHARD_BYTES[0],
     ) -> T:
-        """One pass. A task summarises a run of shards, longer where summaries are large."""
+        """Make one pass, and merge its summaries. Large summaries get fewer, longer tasks."""
         runs, totals = self.runs(shards, rows, summary_bytes, shard_bytes)
         found = self.runtime.reduce(partial(WithFaults.of, summarise), runs, title, totals)
         self.faults.update(found.faults - self.faults)
@@ -195,7 +197,7 @@ class Scan:
         summary_bytes: int,
         shard_bytes: float,
     ) -> tuple[list[list[Any]], list[int | None]]:
-        """The shards that each task of a pass gets, and their rows."""
+        """The shards that each task of a pass gets, and each task's number of rows."""
         rows = [shard.rows for shard in shards] if rows is None else rows
         count = self._task_count(len(shards), shard_bytes, summary_bytes)
         edges = [len(shards) * index // count for index in range(count + 1)]
@@ -204,7 +206,7 @@ class Scan:
         return [list(shards[run]) for run in runs], totals
 
     def fault_warnings(self) -> Iterator[str]:
-        """With the catalog's, which grow as a job asks for doubtful columns."""
+        """The catalog's warnings so far, and those about faulty values that passes have met."""
         yield from self.catalog.warnings
         yield from fault_warnings(self.faults)
 
@@ -217,7 +219,7 @@ class Scan:
         return max(1, min(shards, max(1, worthwhile // at_once) * at_once))
 
     def job(self, command: str, options: Any) -> str | None:
-        """Names this work on these very files, so that it can be found done, or resumed."""
+        """A digest of the command, options and files, by which a rerun finds its earlier output."""
         if not self.arguments or isinstance(self.catalog, JoinedCatalog):
             return None
         files = [(file.path, file.fingerprint, file.stamp) for file in self.catalog.files]
@@ -231,7 +233,7 @@ class Scan:
         return digest([build(), command, options, filters, self.selected, files, tables])
 
     def blank_if_null(self, name: str, holder: str) -> bool:
-        """Whether `holder` has only nulls. If so its type says nothing, and `name` is blank too."""
+        """If the column `holder` has only nulls, mark the column `name` blank and return True."""
         shards = self.shards([holder], 1)
         if any(self.runtime.map(_has_values, shards[:1], "Looking for values")) or any(
             self.runtime.map(_has_values, shards[1:], "Looking for values")
@@ -267,7 +269,7 @@ def with_leaves(catalog: Catalog, names: Sequence[str]) -> list[str]:
 
 
 def batches_of(shards: Sequence[Shard]) -> Iterator[Batch]:
-    """Inside a task: the shards' batches, with progress reported and a stop noticed."""
+    """Yield the shards' batches inside a task, reporting progress and checking for a stop."""
     for shard in shards:
         for batch in shard.batches():
             yield batch

@@ -1,4 +1,4 @@
-"""Hashes by which a file's rows are recognised in another file, and an edit to them is seen.
+"""Row hashes, used to recognise a file's rows in another file and to detect edits.
 
 Stored models depend on every bit of `row_hashes`, so it never changes.
 """
@@ -42,7 +42,7 @@ class RowSketch:
     counts: Array  # of the rows that have each hash
     labels: Array  # the least hash of those rows' labels
     # Three sums over all the rows, modulo 2⁶⁴: their count, a checksum of their features with their
-    # labels and weights, and a checksum of their numbers in the file with their labels and weights.
+    # labels and weights, and a checksum of their row numbers with their labels and weights.
     sums: Array = field(default_factory=lambda: np.zeros(3, np.uint64))
 
     @staticmethod
@@ -58,7 +58,7 @@ class RowSketch:
 
     @staticmethod
     def union(sketches: Sequence[RowSketch], sort: Any = "stable") -> RowSketch:
-        """The stable sort merges sorted runs in linear time."""
+        """Merge sketches. The default sort takes linear time on hashes that are sorted already."""
         hashes, counts, labels, sums = zip(*(vars(each).values() for each in sketches), strict=True)
         order = (every := np.concatenate(hashes)).argsort(kind=sort)
         every = every[order]
@@ -108,9 +108,9 @@ class FileSketches:
 
 
 def row_hashes(table: pa.RecordBatch, columns: Sequence[str]) -> Array:
-    """64 bits for each row. Rewrites keep them, as far as the model reads the same values.
+    """A 64-bit hash of each row, which stays the same when a file is rewritten with other types.
 
-    So a number may change its width or become text, and a time may lose its fraction of a second.
+    A number may change its width or become text, and a time may lose its fraction of a second.
     """
     hashes = np.zeros(len(table), np.uint64)
     for name in columns:
@@ -129,7 +129,7 @@ def label_hashes(labels: pa.Array) -> Array:
 
 @native
 def _mix_in_floats(numbers: Array, hashes: Array) -> None:
-    """The same step as for any column's `_codes`, in one sweep instead of four."""
+    """Mix a float column into `hashes` as `row_hashes` does any other, but in one loop."""
     for row in range(len(hashes)):
         code = np.float32(np.float32(numbers[row]) + np.float32(0)).view(np.uint32)
         hashes[row] = (hashes[row] + np.uint64(code)) * _FACTOR

@@ -35,7 +35,7 @@ _CONDITION_SIGNS = re.compile(r"[<>=!`]|\b(and|or|not|in|is)\b")
 
 @dataclass(frozen=True)
 class HeldOutFold:
-    """One fold held out: either that fold's rows, or all the others."""
+    """Selects the rows of one fold if `held_out`, and otherwise all the other rows."""
 
     folds: int
     fold: int
@@ -44,7 +44,7 @@ class HeldOutFold:
 
 @dataclass(frozen=True)
 class HeldOutRows:
-    """The rows that a condition selects held out: either those, or all the others."""
+    """Selects the rows that meet a condition if `held_out`, and otherwise all the other rows."""
 
     condition: Expression
     held_out: bool
@@ -71,6 +71,8 @@ class LabelledBatch:
 
 @dataclass(frozen=True)
 class Target:
+    """Reads each row's label, weight and group from a batch."""
+
     label: str | Expression  # a column's name, or an expression
     label_type: pa.DataType
     weight: str | None = None
@@ -78,8 +80,8 @@ class Target:
     seed: int = 0
     split: Split | None = None
     spellings: Mapping[str, values.Spellings] = field(default_factory=dict)  # of padded hive keys
-    classes: pa.Array | None = None  # a model's, if labels must be matched to them
-    known: pa.Array | None = None  # a model's classes of text, if lookalikes are to be refused
+    classes: pa.Array | None = None  # a model's classes, if labels must be converted to them
+    known: pa.Array | None = None  # a model's text classes, if other spellings of them are refused
 
     @staticmethod
     def bind(
@@ -146,7 +148,7 @@ class Target:
 
     @property
     def reserved_columns(self) -> tuple[str, ...]:
-        """Those that are not features."""
+        """The columns of the label, weight and group, which are not features."""
         return self.label_columns + tuple(n for n in (self.weight, self.group) if n is not None)
 
     @property
@@ -179,7 +181,7 @@ class Target:
             label_spellings.refuse_lookalikes(str(self.label), groups, held)
 
     def keys(self, batch: Batch, by_group: bool = False) -> Array:
-        """The hash from which each row's random draws come, or `by_group` its fold."""
+        """A hash of each row for random draws, or with `by_group` of its group, for folds."""
         keys = self._keys(batch, by_group)
         # Hashed again within a split, whose rows would otherwise leave one fold empty.
         return scramble(keys, 1) if self.split else keys
@@ -202,7 +204,7 @@ class Target:
         return ClassMatcher(self.classes).convert(labels, str(self.label))
 
     def labels_of(self, batch: Batch) -> tuple[pa.Array, Array | None]:
-        """Every row's label, and which rows have none if any."""
+        """Every row's label, and a mask of the rows that lack one (None if no row does)."""
         labels, operands = self.labels_in(batch.table), []
         if not isinstance(self.label, str):
             needed = (name for name in self.label.columns if name not in self.label.null_tested)
@@ -211,7 +213,7 @@ class Target:
         return labels, np.logical_or.reduce(gaps) if gaps else None
 
     def refuse_quantity(self, labels: pa.Array, known: pa.Array | None) -> None:
-        """Refuse many distinct `labels` with fractions, unless the `known` classes are such."""
+        """Raise if the distinct `labels` look continuous, unless the `known` classes do too."""
         if _is_quantity(labels) and not (known is not None and _is_quantity(known)):
             name = str(self.label)
             name = f"`{name}`" if isinstance(self.label, str) and not name.isidentifier() else name
@@ -263,7 +265,10 @@ def as_spelt(keys: pa.Array, spellings: values.Spellings) -> pa.Array:
 
 
 def column_or_expression(label: str, columns: Collection[str]) -> str | Expression:
-    """The text itself if it is more likely a mistyped name, such as fraud-flag or price (usd)."""
+    """Parse `--label` as an expression, unless it is a column's name or looks like one.
+
+    A mistyped name, such as fraud-flag or price (usd), is then reported as a missing column.
+    """
     if label in columns:
         return label
     if _CONDITION_SIGNS.search(label):

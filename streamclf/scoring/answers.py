@@ -52,7 +52,7 @@ def answer(
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
-        # A task holds its answers twice while it concatenates them, so they get a third of it.
+        # Concatenating holds the answers twice, so they may take a third of a task's memory.
         most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))
         shards = scorer.shards(scan, most_rows=max(1, most_rows))
         rows = [None if scan.where else shard.rows for shard in shards]

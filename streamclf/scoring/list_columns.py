@@ -23,7 +23,7 @@ from streamclf.scoring.scorer import ScoredBatch, Scorer, check_top
 from streamclf.sources.contract import Batch
 
 _REASON = pa.struct({"column": pa.string(), "value": pa.string(), "contribution": pa.float64()})
-_MOST_ITEMS = 8  # that a reason shows of a list or vector
+_MOST_ITEMS = 8  # a reason shows at most this many items of a list or vector
 
 
 @dataclass(frozen=True)

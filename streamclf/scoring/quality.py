@@ -13,11 +13,12 @@ from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
 SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
-BINS, ALL_BINS = 1 << 17, 1 << 20  # for one set of rows, and for several together
+BINS, ALL_BINS = 1 << 17, 1 << 20  # the most score bins for one set of rows, and for all sets
 BIN_BYTES = 32
 TOLERANCE = 1e-4  # of the AUC and the average precision
 _MOST_REFINEMENTS = 12
-_GOOD_AUC, _GOOD_LOSS = 0.6, 0.9  # the second as a share of the loss of the class shares alone
+_GOOD_AUC = 0.6
+_GOOD_LOSS = 0.9  # as a share of the log loss of always predicting the class shares
 
 
 def share(part: Any, whole: Any) -> Any:
@@ -41,11 +42,14 @@ def refined(
     task_bytes: int,
     warn: Callable[[str], None],
 ) -> Iterator[tuple[Key, ScoreBins]]:
-    """Yield the bins that hold both classes, refined by more passes to within `TOLERANCE`."""
+    """Yield each set of score bins that has both classes, refined to within `TOLERANCE`.
+
+    `bin_again` makes another pass over the rows, with finer grids.
+    """
     queue = [(key, bins, 0) for key, bins in first.items() if bins.has_both_classes]
     while queue:
         grids: dict[Key, BinGrid] = {}
-        # As many share a pass as leave room to merge their bins.
+        # One pass refines as many sets of bins as the memory allows.
         tries, room = {}, min(task_bytes // (8 * BIN_BYTES), 2 * ALL_BINS)
         while queue and room > 0:
             key, bins, tried = queue.pop()
@@ -80,7 +84,7 @@ def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
 def ranks_well(figures: Json, class_rows: Sequence[float], class_weights: Sequence[float]) -> bool:
     """Whether the scores separate the classes well, regardless of the decision rule."""
     if (auc := figures.get("auc")) is not None:
-        chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)  # a guess's deviation
+        chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)  # the AUC's standard error
         return bool(auc > max(_GOOD_AUC, 0.5 + 3 * chance))
     shares = np.array([weight for weight in class_weights if weight]) / sum(class_weights)
     loss = figures.get("log_loss")

@@ -16,7 +16,7 @@ from streamclf.rows.target import Target
 from streamclf.sources.contract import Shard
 
 _FALSE_ALARM = 1e-6  # the accepted chance of mistaking new rows for training rows
-_MOST_REPEATS = 4  # counted of any one row, so that a very common row does not hide rare ones
+_MOST_REPEATS = 4  # a cap on each row's count, so that a very common row does not hide rare ones
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Overlap:
     """What the scanned rows have in common with the rows of one sketch, by their features."""
 
     is_found: bool  # whether more rows match than chance explains
-    is_mostly: bool  # whether, besides, at least half of the sketched rows do
+    is_mostly: bool  # whether it is found, and at least half of the sketched rows match
     may_be_whole: bool  # whether each sketched row occurs at least as often as it did in training
     rows: float  # an estimate of how many of the training rows match
     relabelled: float  # the share of the matches that lack their training label
@@ -70,7 +70,7 @@ class Comparison:
         chance = _repeat_chance(whole, int(whole.sums[ROWS]), seen)
         hits, is_unique, every = seen.counts > 0, whole.counts == 1, self._places(own)
         # Only a row that training held once is evidence. The sketches are tested together first,
-        # and if that finds rows, one hit is enough to name a sketch.
+        # and if that test finds rows, any sketch with one match counts as found.
         in_all = _is_significant(chance, hits[every[is_unique[every]]], 1)
         counts_agree = _counts_agree(own, seen.counts[every])
         for sketch in sketches:
@@ -114,7 +114,7 @@ def _count_matches(
 
 
 def _counts_of(wanted: Array, hashes: Array) -> Array:
-    """How often each of the ascending `wanted` is among the hashes."""
+    """How often each of the sorted hashes in `wanted` occurs in `hashes`."""
     low = np.sort(hashes[hashes <= wanted[-1]])
     places = wanted.searchsorted(low)
     return np.bincount(places[wanted[places] == low], minlength=len(wanted))

@@ -54,7 +54,7 @@ class Scorer:
     classes: Classes
     predictor: Predictor
     policy: Policy
-    text_bytes: int = 64 << 20  # the most non-numeric data that batches waiting for a block hold
+    text_bytes: int = 64 << 20  # the limit on non-numeric data in batches that wait to be scored
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:

@@ -50,7 +50,7 @@ def fitted_rows_in(
     unread = {n: ends.get(n, 0) for n, file in enumerate(files) if ends.get(n, 0) < file.rows}
     unread_rows = scan.over([FilteredFiles(scan.where, unread if files else None)])
     repeats = repeats_in(model, unread_rows, model.files)
-    # Where values prove nothing, a file is suspected merely for having replaced a fitted one.
+    # If sketches cannot identify a file's rows, suspect any new file at a training file's path.
     are_alike = _rows_are_alike(model)
     unclear = [entry for entry in model.files if are_alike or not entry.sketch]
     rewritten = {files[n].path for n in unread if n not in ends} & {e.path for e in unclear}
@@ -106,7 +106,7 @@ def _count_rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder
 
 def _find_rewritten(scan: Scan, model: FittedModel, known: FittedRowFinder) -> FittedRowFinder:
     """Find the rows that pass the fit's filter, in new files of a partition that lost old ones."""
-    live = _live_files(scan)
+    live = live_files(scan)
     lost: dict[tuple[str | None, str | None], dict[str | None, FittedFile]] = defaultdict(dict)
     for entry in model.files:
         if entry.table and (entry.table, basename(entry.path)) not in live:
@@ -141,10 +141,9 @@ class Repeat:
 @dataclass(frozen=True)
 class Repeats:
     found: Sequence[Repeat] = ()
-    # These two list training files that are gone, and whose rows the scan may hold although no
-    # match proves it. The first are those whose place the scanned files have taken.
-    replaced: Sequence[str] = ()
-    moved: Sequence[str] = ()
+    # Training files that are gone, and whose rows the scan may hold although no match proves it.
+    replaced: Sequence[str] = ()  # the scan has files in their folder, or of their name
+    moved: Sequence[str] = ()  # the scan may hold all their rows, in any folder
 
 
 def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) -> Repeats:
@@ -173,7 +172,7 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
                 found.append(Repeat(entry.path, overlap, is_other_partition(entry.path)))
             elif overlap.may_be_whole and entry.path != IN_MEMORY:
                 suspects.append(entry)
-        # A move to another folder is suspected only if the rows of all that are gone may be there.
+        # Suspect a move to another folder only if the scan may hold every missing file's rows.
         if files and _sketches(suspects):
             near = [e for e in entries if e.sketch and not is_other_partition(e.path)]
             gone = set(missing_files(near, scan))
@@ -212,7 +211,7 @@ def _rows_are_alike(model: FittedModel) -> bool:
 def missing_files(entries: Collection[FittedFile], scan: Scan) -> list[str]:
     """Return the paths of the files that their table no longer lists, or that no longer exist."""
     tables = {table.id for table in scan.catalog.tables}
-    live = _live_files(scan)
+    live = live_files(scan)
     dropped = [e for e in entries if e.table in tables and (e.table, basename(e.path)) not in live]
     listed = {file.path for file in scan.catalog.files}
     paths = [e.path for e in entries if e.table not in tables and e.path not in listed]
@@ -225,7 +224,7 @@ def edited_files(
     """Return the numbers of the scan's files whose rows have changed since the fit read them.
 
     `known` gives the model's entries by file number. Only files with a new stamp are read, and
-    only their labels if the stamp is new just for the table of `--labels`.
+    only their labels are compared if just the table of `--labels` has changed.
     """
     settings, files = model.settings, scan.catalog.files
     touched: dict[tuple[str | None, int, int], dict[int, FittedFile]] = defaultdict(dict)
@@ -275,7 +274,7 @@ def _sketch_fitted_rows(
     return sketches
 
 
-def _live_files(scan: Scan) -> set[tuple[str, str]]:
+def live_files(scan: Scan) -> set[tuple[str, str]]:
     """Return the table id and the name of each file that the scan's tables list now."""
     return {(table.id, file.location.name) for table in scan.catalog.tables for file in table.files}
 

@@ -38,7 +38,7 @@ class Classes:
 
     values: pa.Array  # sorted, in a type that Arrow's kernels take
     type: pa.DataType  # the label's own, in which predictions are written
-    positive: int | None = None  # set when there are two
+    positive: int | None = None  # the number of the positive class, if there are two classes
     provisional: bool = False  # whether more classes may come, so an unknown name is no error
 
     @staticmethod
@@ -184,7 +184,7 @@ def _loose(text: str) -> str:
 
 
 def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
-    """κ for each class, given each class's total row weight."""
+    """The weight κ of each class under `--class-weight`, given each class's total row weight."""
     check_class_weight("--class-weight", choice)
     if isinstance(choice, str):
         present = totals > 0

@@ -1,7 +1,8 @@
-"""Labels of text that write one class in several ways.
+"""Decides when text labels that are spelled differently are the same class.
 
-Unicode forms, `1` and `1.0`, and `true` and `True` are one class. Labels that differ in letter
-case, or as `1` and `1.00`, may be two, as the letters `a` and `A` are. One file must show that.
+Unicode forms, `1` and `1.0`, and `true` and `True` are always one class. Other labels that differ
+only in letter case, or as `1` and `1.00` do, are "lookalikes". They are two classes if one file
+holds both, and are otherwise refused as ambiguous.
 """
 
 import re
@@ -43,7 +44,7 @@ def joined(labels: Tally) -> Tally:
 
 
 def lookalikes(texts: Iterable[str], known: Collection[str]) -> list[set[str]]:
-    """The groups of class keys that may be one class, but for those that are all `known`."""
+    """The groups of class keys that may be one class, except groups that are all `known`."""
     groups, old = defaultdict(set), set(map(class_key, known))
     for key in {*map(class_key, texts), *old}:
         groups[_WHOLE_DECIMAL.sub(r"\1", key).casefold()].add(key)
@@ -58,7 +59,7 @@ def keys_by_file(labels: pa.Array, files: Array) -> set[tuple[int, str]]:
 
 
 def refuse_lookalikes(name: str, groups: list[set[str]], held: set[tuple[int, str]]) -> None:
-    """Refuse each group unless one file holds two of it. `held` is from `keys_by_file`."""
+    """Raise unless, for each group, one file holds two of its keys. See `keys_by_file`."""
     for group in groups:
         files = [file for file, key in held if key in group]
         if len(files) == len(set(files)):

@@ -33,7 +33,7 @@ class Binned(Categorical):
     entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
     bins: int | None = None  # replaces --bins
-    rounds: bool = False  # whether to round to float32, so that both widths get the same bin
+    rounds: bool = False  # whether to round to float32, so that float64 input bins the same
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels").or_else(
@@ -95,7 +95,7 @@ def _boundary(edge: float) -> tuple[str, bool]:
 
 
 def survives_float32(numbers: Floats) -> bool:
-    """Whether rounding keeps the values distinct, which it does not with seconds from 1970."""
+    """Whether rounding to float32 keeps the values distinct. It does not for Unix times."""
     distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
     narrow = np.unique(to_float32(distinct))
     return bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())

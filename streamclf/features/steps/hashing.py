@@ -23,13 +23,11 @@ from streamclf.stored_keys import StoredKeys
 
 _BITS = (12, 20)  # the least and the most hash bits by default
 _PARAMETER_BITS = 23  # the default keeps slots × classes under this power of 2, if `_BITS` allows
-_NULL = pa.scalar(
-    b"\xff", pa.large_binary()
-)  # stands for a null, since no UTF-8 text has this byte
+_NULL = pa.scalar(b"\xff", pa.large_binary())  # no UTF-8 text has this byte
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
 UNIT, COUNTS = "unit", "counts"
-_ASCII, _LAST_POINT = 0x7F, 0x20000  # from the last on, there are only ideographs
+_ASCII, _LAST_POINT = 0x7F, 0x20000  # code points from 0x20000 on are treated as ideographs
 # Soft hyphens, joiners, marks of direction, variation selectors and the Arabic stretching stroke.
 _INVISIBLE = (
     "[\u00ad\u034f\u061c\u0640\u180b-\u180f\u200c-\u200f\u202a-\u202e\u2060-\u206f"

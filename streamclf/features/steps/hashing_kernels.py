@@ -12,7 +12,7 @@ import numpy as np
 from streamclf.arrays import Array
 from streamclf.native.function import native
 
-# What a character is to the splitting of words.
+# Kinds of character: a separator, part of a word, a word by itself, and a combining mark.
 GAP, LETTER, ALONE, MARK = range(4)
 _PRIME = np.uint64(0x100000001B3)
 
@@ -83,7 +83,10 @@ def hash_words(
 
 @native
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
-    """Share 1 + ln c among the c entries that a row has in a slot, then scale rows to norm 1."""
+    """Give a slot that a row has c times the total 1 + ln c, then scale each row to norm 1.
+
+    The total is split evenly among the c entries in `values`. `zeros` is scratch space.
+    """
     for row in range(len(starts) - 1):
         squares = 0.0
         for entry in range(starts[row], starts[row + 1]):

@@ -33,7 +33,7 @@ from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.tally import Tally, TallyBuilder
 
 IDENTIFIER_VALUES = 100_000  # a text column with more distinct values is taken for a row id
-MAX_DISTINCT = 1_000_000  # the most distinct values of a column that the user asks for by name
+MAX_DISTINCT = 1_000_000  # the limit on distinct values for a column that the user names
 ISO = "ISO"
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _PARTS = {"month": pc.month, "weekday": pc.day_of_week, "hour": pc.hour}
@@ -52,7 +52,7 @@ class Categorical(ColumnStep):
     may_be_identifier: bool = False  # whether `learned` may leave it out as a row id
     spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
     literal: bool = False  # whether it follows format 1's rules for times and hive keys
-    form: forms.Form | None = None  # the form that its column had in training
+    form: forms.Form | None = None  # how its values were written in training
     max_levels: int | None = None  # replaces --max-levels, for an id
     time_format: str | None = None  # of times stored as text: `ISO`, or a pattern for strptime
 
@@ -270,7 +270,8 @@ def _part_of_times(
 ) -> pa.Array:
     """The month, weekday or hour of each time, on the clock of `zone`.
 
-    With `literal`, format 1's rules apply: infinity is a day, and summer time ends in 2037.
+    With `literal`, as in stored format 1, an infinite time is not made null, and times after 2037
+    get no daylight saving.
     """
     if pa.types.is_null(moments.type):
         return moments

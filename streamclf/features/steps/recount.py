@@ -1,7 +1,7 @@
 """Finds the levels of a column whose distinct values are too many or too long to hold.
 
 One pass counts digests of the values, which tells an identifier from a category. For a category,
-a second fetches the texts of the commonest. The levels are those that a whole tally would give.
+a second pass fetches the commonest values. The levels are those that a full tally would give.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from streamclf.features.steps.levels import Categorical, ValueCounter, frequenci
 from streamclf.features.steps.step import Locate, Surveyor
 from streamclf.summaries.tally import Tally, Unlisted
 
-_COPIES = 8  # held at once, of a tally that is being merged or of levels that are being stored
+_COPIES = 8  # how many copies of a tally may be held while it is merged or stored
 _MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
 
 Pass = Callable[[Callable[[], Surveyor]], Any]  # runs surveyors, and merges their summaries

@@ -1,4 +1,4 @@
-"""Finding a scan's row ids and date keys, from its paths and a few of its batches."""
+"""Finds the columns that only identify or date a row, from paths and a few sampled batches."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,7 +57,7 @@ def _stored_keys(scan: Scan, names: Sequence[str]) -> dict[str, str]:
     shards = scan.shards(names, _SAMPLE_COPIES * len(names))
     rows = sum(file.rows for file in scan.catalog.files) or sum(s.rows or 0 for s in shards)
     stride = -(-len(shards) // _SAMPLED_SHARDS)
-    for first in range(stride):  # a filter may leave the first ones empty
+    for first in range(stride):  # a filter may leave the first sampled shards empty
         work = partial(_keys_in, names, rows)
         (found,) = scan.runtime.map(work, [shards[first::stride]], "Looking for row ids")
         if found is not None:
@@ -66,7 +66,7 @@ def _stored_keys(scan: Scan, names: Sequence[str]) -> dict[str, str]:
 
 
 def _keys_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> dict[str, str] | None:
-    """Judged by the first batch of each shard; None if they have no rows."""
+    """The row ids among `names`, judged by each shard's first batch. None if there are no rows."""
     tables = [b.table for shard in shards for b in islice(filter(len, shard.batches()), 1)]
     if not tables:
         return None

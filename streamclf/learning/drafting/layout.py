@@ -26,7 +26,7 @@ _INDEX = "it is an index, not data (name it in --features to use it)"
 def draft_features(
     scan: Scan, target: Target | None, settings: RowOptions, skip: Collection[str] = ()
 ) -> tuple[Layout, dict[str, str]]:
-    """The steps for the columns that the options choose, and why each other is left out."""
+    """Return the steps of φ for the chosen columns, and the reason for each that is left out."""
     derived = Derived.of(settings.derive, scan.catalog.columns)
     made = [step.name for step in derived]
     catalog, selected = with_derived(scan.catalog, derived), [*scan.selected, *made]
@@ -128,7 +128,7 @@ def draft_features(
 
 
 def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
-    """The column of `--id`, if there is one. It is never a feature."""
+    """The `--id` column as a list of one, or an empty list. It is never a feature."""
     if (name := settings.id_column) is None:
         return []
     if not is_discrete(kind := scan.catalog.column(name, "--id").type):
@@ -141,7 +141,7 @@ def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
 
 
 def refuse_derived(settings: RowOptions, scan: Scan) -> None:
-    """Derived columns belong to φ, and labels, weights and groups are read before it."""
+    """Refuse a derived column as label, weight or group: those are read before φ derives it."""
     made = {definition(text)[0] for text in settings.derive} - set(scan.catalog.columns)
     for option in ("label", "weight", "group"):
         if (name := getattr(settings, option)) in made:

@@ -1,4 +1,4 @@
-"""What a column's first vectors tell: their length, and how many entries a sparse one has."""
+"""Samples a vector column to find its length, and whether to keep it sparse."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,10 +19,10 @@ from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MATRIX_COLUMN
 
-DENSE_LENGTH = 1024  # up to here a Spark vector is as any other, since Spark mixes both forms
-_SURVEY_BYTES = 160  # for each slot: its moments, and the work space of a merge
+DENSE_LENGTH = 1024  # Spark vectors up to this length are read as dense, unless they are counts
+_SURVEY_BYTES = 160  # for each position of a vector: its moments, and the work space of a merge
 _MOST_SLOTS = 1 << 28
-_SPARSE_SHARE = 0.25  # of a vector's entries that are stored, at most
+_SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
 _MEAN_COUNT = 3  # stored entries that average more are measurements rather than counts
 
 
@@ -32,7 +32,7 @@ def list_lengths(scan: Scan, column: str) -> set[int]:
 
 
 def as_sparse(scan: Scan, step: Numeric, options: FeatureOptions) -> SparseVector | None:
-    """None for a vector that is read as dense, as all are for a model that takes no such slots."""
+    """The step that keeps this vector column sparse, or None if it is to be read as dense."""
     name, length, catalog = step.column, step.length, scan.catalog
     if not (length and is_spark_vector(catalog.columns[name].type)):
         return None
@@ -79,7 +79,7 @@ def _least_and_mean(vectors: pa.Array) -> tuple[float, float]:
 
 
 def _first(scan: Scan, column: str, measure: Callable[[pa.Array], Any]) -> Any:
-    """Of the first batch that has a value."""
+    """Apply `measure` to the first batch in which the column has a value."""
     shards, step = scan.shards([column], 1024), 1
     while shards:
         for found in scan.runtime.map(partial(_look, measure), shards[:step], "Measuring vectors"):

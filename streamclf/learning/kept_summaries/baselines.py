@@ -1,4 +1,4 @@
-"""What drift is measured against, in a form that merges across partitions and holds no row."""
+"""Baselines for drift, in a form that merges across partitions and holds no training row."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ from streamclf.summaries.table_sample import SampledRows
 
 @dataclass(frozen=True)
 class Baseline:
+    """The distribution of some training rows' features, against which drift is measured."""
+
     quantiles: Quantiles
     unweighted_quantiles: Quantiles | None = None  # these two only for a weighted fit
-    unweighted: UnweightedProfile | None = None  # whose cells are left empty
+    unweighted: UnweightedProfile | None = None  # its `cells` stay empty until `given_to`
     slot_usage: SlotUsage | None = None
 
     @staticmethod
     def of(layout: Layout, sample: SampledRows | None, rows: int, weighted: bool) -> Baseline:
-        """From a sample of a partition with that many rows."""
+        """Estimate the baseline of a partition of `rows` rows from a sample of them."""
         if sample is None:
             return Baseline(Quantiles.of(np.full((1, layout.numbers), np.nan), np.ones(1)))
         raw, count = layout.extract(sample.table, str)[0], len(sample.weights)
@@ -62,7 +64,7 @@ class Baseline:
         return both
 
     def given_to(self, model: FittedModel) -> FittedModel:
-        """Scores cannot be summarised before the model exists, so it keeps its own of those."""
+        """The model with these baselines for its features. Its baseline for scores is unchanged."""
         assert model.deciles
         numbers, sampled = self.quantiles.deciles(), vars(model.deciles)
         joined = {key: np.concatenate([a, sampled[key][-1:]]) for key, a in vars(numbers).items()}

@@ -1,4 +1,4 @@
-"""Training whose moments are merged from the summaries of partitions."""
+"""The passes of a fit that keeps a summary for each partition, and merges those."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ TOO_MANY_VALUES = (
 
 
 class PartitionPasses(TrainingPasses):
-    """Takes the moments of each partition apart, and reuses those that are stored already."""
+    """Computes moments separately for each partition, and reuses any that are stored already."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class PartitionPasses(TrainingPasses):
         return model if is_sampled or not self._baseline else self._baseline.given_to(model)
 
     def with_summaries(self, model: FittedModel) -> FittedModel:
-        """The model with the partitions' summaries, if it was solved from moments."""
+        """Attach the partitions' summaries to the model, or warn that it cannot use them."""
         if model.predictor.update_method == "summary":
             return replace(model, partitions=dict(self.partitions.kept))
         self.workspace.log.warn(BY_PASSES)

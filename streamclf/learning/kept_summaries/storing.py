@@ -1,4 +1,4 @@
-"""The stored summaries of single partitions. Each is one array, since there may be thousands."""
+"""Writes and reads a partition's summaries. Each is packed as one array, as there may be many."""
 
 import io
 import json
@@ -47,7 +47,7 @@ def write_moments(moments: GroupedMoments | ColumnMoments, baseline: Baseline) -
 
 
 def read_moments(part: Part) -> tuple[Any, Baseline]:
-    """The moments are of the kind that was written."""
+    """Read what `write_moments` wrote: grouped or column moments, and the baseline."""
     arrays = _unpacked(part)
     for key in filter(arrays.__contains__, _BY_SLOT):
         dense = np.zeros(arrays[f"{key}_shape"], arrays[key].dtype)
@@ -62,7 +62,7 @@ def read_moments(part: Part) -> tuple[Any, Baseline]:
 
 
 def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:
-    """`files` are the partition's, whose numbers in the catalog change from job to job."""
+    """Pack a partition's survey. `files` are its file numbers, which are valid for one job only."""
     tallies = {"labels": survey.labels, **{str(n): each for n, each in survey.of_steps.items()}}
     facts = {
         "rows": survey.rows,
@@ -80,7 +80,7 @@ def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:
 
 
 def read_survey(part: Part, files: Sequence[int], empty: Survey) -> Survey:
-    """Its tallies take the limits of this job's, which are those of `empty`."""
+    """Read what `write_survey` wrote. The tallies get the size limits of the `empty` survey."""
     arrays = _unpacked(part)
     facts = json.loads(arrays["facts"].tobytes())
 

@@ -1,7 +1,7 @@
 """`--keep-summaries`: a survey and moments for each partition, which a later job need not read.
 
 A summary is named by a digest of all that it was made from, so a stale one is never found.
-To forget is to merge the summaries that remain: nothing is subtracted. None holds a row.
+A partition is forgotten by merging the other summaries, never by subtraction. No row is stored.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ _SURVEY_BYTES = 1 << 20
 
 
 class PartitionSummaries:
-    """Those of a scan's partitions: taken from `earlier` where they are there, and else read."""
+    """The summaries of a scan's partitions, reused from `earlier` or else computed."""
 
     def __init__(
         self,
@@ -63,14 +63,14 @@ class PartitionSummaries:
         self._rows: dict[str, int] = {}
         self.kept: dict[str, Part] = {}
         self.read: set[int] = set()  # the files that this job has read
-        self.unchanged: set[int] = set()  # those of partitions that `earlier` has
+        self.unchanged: set[int] = set()  # the files of partitions that `earlier` has
 
     @property
     def unchanged_rows(self) -> int:
         return sum(rows for name, rows in self._rows.items() if name in self._earlier)
 
     def survey(self) -> Survey | None:
-        """That of all the rows; None if a category has more values than can be held."""
+        """The merged survey of all partitions, or None if a category has too many values."""
         self._reuse(self._files)
         self.unchanged = {number for name in self.kept for number in self._files[name]}
         todo = {name: self._survey for name in self._files if name not in self.kept}
@@ -93,7 +93,7 @@ class PartitionSummaries:
         row_values: int,
         size: int,
     ) -> tuple[WithSample, Baseline]:
-        """Scatter matrices by `grouping`, or else the moments of each column.
+        """Merge all partitions' scatter matrices, or their column moments if `grouping` is None.
 
         The sample and the sketches are of the partitions that had to be read.
         """
@@ -124,7 +124,10 @@ class PartitionSummaries:
         return WithSample(moments, sample, sketches), baseline
 
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
-        """A summary has only its partition's own classes and levels, so none outlives its rows."""
+        """Plan a partition's summary with only its own classes and levels.
+
+        Forgetting another partition then leaves none of that one's values in this summary.
+        """
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)
         projection = None
@@ -159,7 +162,10 @@ class PartitionSummaries:
     def _each(
         self, work: Mapping[str, Work], columns: list[str], row_values: int, title: str, size: int
     ) -> Iterator[tuple[str, Any]]:
-        """Each of those partitions' summaries. Many share a wave of tasks, and few are split."""
+        """Run each partition's `work` on its shards, and yield its name and summary.
+
+        Tasks run in waves, so that the client holds few summaries at once.
+        """
         if not work:
             return
         scan, runtime, (segment,) = self._scan, self._scan.runtime, self._scan.segments
@@ -204,7 +210,7 @@ class _Plan(NamedTuple):
 def _partitions(
     scan: Scan, catalog: FileCatalog, layout: Layout, target: Target
 ) -> dict[str, list[int]]:
-    """The files of each partition that may have rows, under a digest of what those rows are."""
+    """Each partition's file numbers, by a digest of its contents, filters and column types."""
     (segment,) = scan.segments
     first_rows = segment.first_rows
     columns = [*layout.columns, *target.columns]

@@ -94,7 +94,7 @@ class AddRows(ModelStart):
             "new_files": len(self._new.files - {-1}),
             "files_read": len(rows.survey.files - {-1}),
         }
-        # `new_rows` has checked the files that were touched. New stamps spare the next update that.
+        # Files with new stamps were found unchanged. Store the stamps, to avoid checking again.
         stamps = {file.path: file.stamp for file in rows.scan.catalog.files}
         old_files = [
             replace(file, stamp=stamps.get(file.path, file.stamp)) if file.sketch else file

@@ -31,7 +31,7 @@ class ModelStart(Start):
             )
         check_columns(self.old.encoder.layout, scan, log)
         target = Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
-        return replace(target, known=None)  # after the survey, lookalikes are judged by whole files
+        return replace(target, known=None)  # `refuse_ambiguous_labels` checks after the survey
 
     def keeps_encoder(self) -> bool:
         """Whether φ should stay as it is: stored rows and random features are costly to remake."""

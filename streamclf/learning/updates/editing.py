@@ -73,7 +73,10 @@ class RowEdit:
 def _in_order(
     old: FittedModel, rows: SurveyedRows, alike: Mapping[int, Sequence[FittedFile]]
 ) -> dict[int, Sequence[FittedFile]]:
-    """The leading files that the model holds in the order of a fresh fit, which breaks ties."""
+    """The unchanged files up to the first that is new, grown or out of order.
+
+    Only those can stay, since the order of rows breaks ties and must be that of a fresh fit.
+    """
     places, last = {id(entry): place for place, entry in enumerate(old.files)}, -1
     staying = {}
     for number in sorted(rows.survey.files):
@@ -88,7 +91,7 @@ def _in_order(
 def _alike(
     scan: Scan, known: Mapping[int, Sequence[FittedFile]]
 ) -> dict[int, Sequence[FittedFile]]:
-    """The files from which the scan's filter selects the very rows that the model has."""
+    """The files from which the scan's filter selects exactly the rows that the model has."""
     catalog = scan.catalog
     assert isinstance(catalog, FileCatalog)
     now, before = catalog.open_conditions(scan.where), {}

@@ -20,6 +20,7 @@ from streamclf.scoring.training_rows import (
     IN_MEMORY,
     Repeat,
     edited_files,
+    live_files,
     missing_files,
     repeats_in,
 )
@@ -31,7 +32,7 @@ _ALLOW = "If they are new observations, give --allow-repeats."
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
-    """The data under the model's last filter, if it is files with no filter or array of its own."""
+    """Apply the model's last filter to files that were given with no filter and no arrays."""
     if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
         return data
     return replace(data, where=parse(old.where))
@@ -40,7 +41,7 @@ def under_last_filter(old: FittedModel, data: Selection) -> Selection:
 def new_rows(
     old: FittedModel, data: Selection, runtime: Runtime, log: JobLog, allow_repeats: bool
 ) -> Scan:
-    """The rows that the model has not taken in, by default under its last filter."""
+    """Open a scan of the rows that the model has not seen, by default under its last filter."""
     if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
         data = replace(data, source=replace(data.source, first_row=rows_before))
@@ -97,7 +98,7 @@ def new_rows(
 def _check_log(
     table: Snapshot, seen: Sequence[FittedFile], new: Sequence[InputFile], log: JobLog
 ) -> None:
-    """Refuse where the table has moved seen rows into new files, and warn where it deleted some."""
+    """Raise if a table has rewritten fitted rows into new files, and warn if it deleted some."""
     live = {(file.partition, file.location.name): file.state for file in table.files}
     lost = [
         entry
@@ -130,8 +131,8 @@ def _refuse_repeats(
     old: FittedModel, new: Scan, accounted: Collection[str], again: Collection[str]
 ) -> None:
     """Refuse new files that hold the model's rows. The `accounted` files are known to exist."""
-    # A table's log shows that rows beside a file which it still lists were appended.
-    live = {(table.id, file.location.name) for table in new.catalog.tables for file in table.files}
+    # If a table still lists a fitted file, its new files cannot be rewrites of that one.
+    live = live_files(new)
     entries = [entry for entry in old.files if (entry.table, basename(entry.path)) not in live]
     repeats = repeats_in(old, new, [e for e in entries if e.sketch or e.path not in accounted])
     unsure = {each.path for each in repeats.found}.difference(accounted)
@@ -139,7 +140,7 @@ def _refuse_repeats(
 
     def counts_twice(repeat: Repeat) -> bool:
         signs = [repeat.path in gone, repeat.overlap.is_mostly]
-        # Another partition may well repeat rows, as one day's snapshot does another's.
+        # Another partition needs more evidence, since daily snapshots often repeat rows.
         if repeat.is_other_partition:
             return all(signs) and not repeat.is_relabelled
         return all(signs) if repeat.is_relabelled else any(signs)
@@ -225,7 +226,7 @@ def _first_seen_file(seen: dict[int, list[FittedFile]], shard: Shard) -> int | N
 
 
 def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
-    """The new rows and all the old, each file under its own filter."""
+    """A scan of the new rows and all the fitted ones, each file under its own filter."""
     needs = f"This {old.settings.model} model needs all its files for an update"
     if not old.files or not new.arguments:
         raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")

@@ -1,4 +1,4 @@
-"""`update --sync`: the model of a fresh fit on exactly these rows, with the columns it has."""
+"""`update --sync`: makes a model equal to a fresh fit on the given rows, with the same columns."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -186,7 +186,7 @@ def _scores_alike(old: FittedModel, new: FittedModel, scan: Scan) -> bool:
     """Whether two models of the same rows score alike. Other labels or memory can change that."""
     if old.encoder.layout != new.encoder.layout:
         return False
-    if old.predictor.updates == "append":  # too large to compare, and left alone by an edit
+    if old.predictor.updates == "append":  # stored rows are too many to compare
         return can_edit(old, scan) and "new_rows" not in old.result
     before, after = _parameters(old), _parameters(new)
     return len(before) == len(after) and all(
@@ -228,7 +228,7 @@ def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
 def _rows_that_stay(
     scan: Scan, target: Target, known: Mapping[int, list[FittedFile]], counted: Collection[int]
 ) -> int:
-    """The model's rows that are among the scan's, in all files but those already counted."""
+    """Count the scan's rows that the model already has, except in the `counted` files."""
     finder = FittedRowFinder.of({n: entries for n, entries in known.items() if n not in counted})
     if not finder.ranges or not set(finder.columns) <= scan.catalog.columns.keys():
         return 0

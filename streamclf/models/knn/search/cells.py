@@ -30,7 +30,7 @@ class Centres:
 
     @staticmethod
     def learn(points: Array, chosen: Array, count: int) -> Centres:
-        """Run a few of Lloyd's steps on the first of the `chosen` points, which are shuffled."""
+        """Run a few k-means iterations on a leading sample of the shuffled `chosen` points."""
         origin, scale = frame_of(points, chosen)
         sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
         centres = sample[:count].copy()

@@ -1,4 +1,4 @@
-"""Exact search of a run of points: float32 products shortlist, float64 gaps rank."""
+"""Exact search: fast float32 products find candidates, and float64 distances rank them."""
 
 from __future__ import annotations
 

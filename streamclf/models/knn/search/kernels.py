@@ -1,7 +1,8 @@
 """The numba kernels of k-NN: the inner loops of a search, and of building a partition.
 
-A gap is a squared euclidean or a manhattan distance (see `space.py`). Only the float32 estimates of
-gaps may reorder their arithmetic.
+A gap is a squared euclidean or a manhattan distance (see `models/knn/space.py`), and a point's size
+is its gap from the origin. Only the float32 estimates of gaps may reorder their arithmetic. A query
+that is itself a training row has a `barred` tag, and skips the rows that have that tag.
 """
 
 import numpy as np
@@ -97,7 +98,10 @@ def _admit(
 def offer(
     candidates: Array, first: int, metric: int, query_arrays: Arrays, point_arrays: Arrays
 ) -> None:
-    """Measure each query, from `first` on, against its candidate points. −1 is no candidate."""
+    """Add each query's candidate points to its neighbours, if they are near enough.
+
+    Row i of `candidates` belongs to query `first + i`, and is padded with −1.
+    """
     queries, barred, gaps, rows = query_arrays
     points, starts, members, tags = point_arrays
     for i in range(len(candidates)):
@@ -176,7 +180,7 @@ def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: floa
 
 @inlined
 def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
-    """A threshold that a few more than k estimates reach, from the maxima of 64 groups."""
+    """A threshold that slightly more than k estimates reach, found from 64 group maxima."""
     for lane in range(STRIDE):
         bests[lane] = -np.inf
     for start in range(0, len(handicaps) - STRIDE + 1, STRIDE):
@@ -220,7 +224,7 @@ def sift(
     for i in range(len(query_ids)):
         query, allowance = query_ids[i], _allowance(query_sizes[i], width, metric)
         bar = np.float32(share * (allowance - gaps[query, last]))
-        # An unfilled list accepts nearly any point, so a first round offers only the likely best.
+        # Until a query has k neighbours no point can be skipped, so try the likely nearest first.
         floor, ceiling = np.float32(-np.inf), np.float32(np.nan)
         if gaps[query, last] == np.inf and count >= STRIDE and last < STRIDE // 2:
             floor = _promising(closeness, i, handicaps, last + 1, bests)
@@ -232,7 +236,7 @@ def sift(
                     near &= near - np.uint64(1)
                     estimate = closeness[i, j] - handicaps[j]
                     if estimate < bar or not (np.isnan(ceiling) or estimate < ceiling):
-                        continue  # the bar has since risen, or the first round offered this point
+                        continue  # a nearer point was since found, or this one was measured already
                     gap = _gap(queries, query, points, first + j, metric)
                     _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
                     bar = np.float32(share * (allowance - gaps[query, last]))

@@ -26,9 +26,9 @@ COMPILING = (
     "`streamclf warmup` does this ahead of a job."
 )
 GRAPH_NEIGHBOURS = 30
-LEAST_CANDIDATES = 10  # a shorter list ends the walk at the first dead end
+LEAST_CANDIDATES = 10  # with fewer, the graph search stops at its first local minimum
 QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler
-LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices that lose their edges at once, in an audit
+LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices disconnected at once to measure recall
 _TRIAL_QUERIES = 4
 
 # Under numba's workqueue layer, two parallel kernels at once abort the process.
@@ -41,7 +41,7 @@ class NNDescentIndex:
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         version = checked(arrays, "graph_version", (None,), (0, 255))
         built_by = bytes(version.astype(np.uint8)).decode(errors="replace")
-        if built_by.split(".")[:2] != _version().split(".")[:2]:  # patches keep the layout
+        if built_by.split(".")[:2] != _version().split(".")[:2]:  # patch releases are compatible
             warnings.warn(
                 f"This model's graphs come from pynndescent {built_by!r}, so {_version()} rebuilds "
                 "each as it is loaded, and the recall may differ. Fit the model again.",
@@ -123,7 +123,7 @@ class _RebuiltIndex:
     """A graph built afresh through pynndescent's public interface, when restoring one fails."""
 
     def __init__(self, arrays: Mapping[str, Array], vertices: Array, leaves: int) -> None:
-        linked = np.diff(arrays["graph_starts"]) > 0  # an audit's cut vertices stay out
+        linked = np.diff(arrays["graph_starts"]) > 0  # leaves out disconnected vertices
         self._points = arrays["graph_order"][linked]
         self._index = _built(vertices[linked], 0, 1, leaves)
         self.search_tree_leaf_budget = leaves

@@ -24,7 +24,7 @@ _SMOOTHING_CELLS, _SMOOTHING_STEPS = 4, 3
 
 
 def cell_count(partitions: int) -> int:
-    """The number of cells. More route better, but each row and query is compared with them all."""
+    """The number of cells. More cells route queries more precisely, but take longer to compare."""
     return min(32 * partitions, max(1024, 4 * partitions), 8192)
 
 

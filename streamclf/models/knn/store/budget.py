@@ -1,4 +1,4 @@
-"""What k-NN holds in memory, as upper estimates in bytes. `width` is that of a point."""
+"""Upper estimates of k-NN's memory, in bytes. `width` is the number of a point's coordinates."""
 
 SCAN_BYTES = 16 << 20  # the tiles of one search
 DEFAULT_TASK_MEMORY = 2 << 30
@@ -8,7 +8,7 @@ MOST_SENT_BLOCKS = 3  # blocks of queries that a task sends to other workers or 
 
 
 def library_bytes(index: str) -> int:
-    """What numba, and pynndescent with its imports, add to a process beyond the usual."""
+    """The memory that importing numba, and pynndescent if it is used, adds to a process."""
     return 180_000_000 if index == "nndescent" else 40_000_000
 
 

@@ -21,7 +21,7 @@ from streamclf.models.training import Training
 
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
 MOST_PARTITIONS = 100_000
-MOST_IN_A_SET = 2048  # a move reads a piece of every run for every partition
+MOST_IN_A_SET = 2048  # partitions built together; each reads a piece of every sorted file
 # An update rebuilds the last set with its new rows, unless that set is over this many times
 # larger. This keeps the sets few and the later ones small, while a row is seldom moved.
 SET_RATIO = 8

@@ -12,7 +12,7 @@ Key = tuple[str, str]  # an owner's name, and its part's
 
 
 class CacheOwner:
-    """A model's name in the cache. Its entries in this process go when it is collected."""
+    """Identifies a model's cache entries, which are dropped when this is garbage collected."""
 
     def __init__(self) -> None:
         self.name = uuid.uuid4().hex

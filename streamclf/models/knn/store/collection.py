@@ -27,8 +27,8 @@ _SET_KEYS = StoredKeys("index rows partition_rows")
 class ForgottenRows:
     """The ranges of row numbers that a model has forgotten.
 
-    Partitions keep their rows' first numbers, so that forgetting need not rewrite them all. Ids and
-    answers number the rows without the forgotten ones.
+    Partitions keep their original row numbers, so that forgetting need not rewrite them all. Ids
+    and search results number only the rows that remain.
     """
 
     ranges: tuple[tuple[int, int], ...] = ()  # (start, stop), sorted and not touching
@@ -40,12 +40,12 @@ class ForgottenRows:
         return np.ravel(self.ranges).searchsorted(numbers, "right") % 2 == 1
 
     def renumbered(self, numbers: Array) -> Array:
-        """Row numbers as partitions store them, turned into those of ids and answers."""
+        """Row numbers as partitions store them, turned into those of ids and search results."""
         stops, before = self._stops_and_totals()
         return numbers - before[stops.searchsorted(numbers, "right")]
 
     def extended(self, counted: ForgottenRows) -> ForgottenRows:
-        """These ranges and `counted`, whose rows are numbered as in ids and answers."""
+        """These ranges and `counted`, whose rows are numbered as in ids and search results."""
         stops, before = self._stops_and_totals()
         ends = np.reshape(counted.ranges, (-1, 2)) - [0, 1]
         ends = ends + before[(stops - before[1:]).searchsorted(ends, "right")] + [0, 1]
@@ -74,7 +74,7 @@ class PartitionSet:
     index: str
     rows: int
     partition_rows: int  # the most in any of them
-    class_numbers: Array  # the present number of each class, as they store it
+    class_numbers: Array  # maps the class numbers that they store to the model's present ones
     regions: Part | None = None  # without them, a query goes to every partition
 
 
@@ -120,7 +120,7 @@ class Partitions:
         return replace(self, capacity=capacity)
 
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
-        """The queries to search at once, in half the memory that the largest partition leaves."""
+        """How many queries fit in half of the memory that is left beside the largest partition."""
         room = task_memory - self.largest - budget.SCAN_BYTES
         # A process's tasks share the libraries, so these must not shrink a block to nothing.
         room = max(room - self._library_bytes, min(room, self.largest))

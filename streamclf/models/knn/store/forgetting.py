@@ -1,4 +1,4 @@
-"""Taking rows out of a model: each partition that held one is built again, in its own region."""
+"""Removes rows from a k-NN model, by rebuilding each partition that held one of them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,7 +23,7 @@ def without(
 ) -> Partitions:
     """The partitions without the `removed` rows.
 
-    With `every`, all approximate indexes are built again, so as to withhold more rows from them.
+    With `every`, all approximate indexes are rebuilt, to withhold more rows for measuring recall.
     """
     job, forgotten = training.job, old.forgotten.extended(removed)
     space, store = Space.of(training.passes.encoder(), old.metric), training.parts.store()

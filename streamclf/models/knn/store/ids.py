@@ -102,7 +102,7 @@ class Ids:
         except (pa.ArrowException, OSError, KeyError):
             batch = None
         if batch is None or len(batch) != rows:
-            raise DataError(f"it does not contains {rows:,} ids")
+            raise DataError(f"it does not contain {rows:,} ids")
         return batch.column(0)
 
 

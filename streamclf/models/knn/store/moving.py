@@ -29,7 +29,7 @@ from streamclf.models.training import Stream, Training
 
 T = TypeVar("T")
 _MOST_RUN_BYTES = 256 << 20
-_RUN_COPIES = 4  # as gathered, as widened, and room for the reader
+_RUN_COPIES = 4  # a run is held as read and as float64, and the reader needs room too
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _sorted_runs(
 
 
 def _cuts(starts: Array, edges: Array) -> Array:
-    """(runs, edges): where to cut each run, to cut all rows in order of cell and run at `edges`."""
+    """Where to cut each run, so that all rows, sorted by cell and then run, split at `edges`."""
     totals = starts.sum(axis=0)
     cells = np.minimum(totals.searchsorted(edges, "right") - 1, len(totals) - 2)
     counts = starts[:, cells + 1] - starts[:, cells]

@@ -4,7 +4,7 @@ The arrays are a stored format, so they may only be added to. For n rows at m di
 width d, a part `partition-N` has:
 
 header                 The index (0 exact, 1 cells, 2 nndescent); the number of the first row; how
-                       many points are indexed. The rest are the withheld tail.
+                       many points are indexed. The rest are always searched exactly.
 points                 m × d. For cosine, unit vectors and a last coordinate, 1 for a zero vector.
 values, offset,        In place of `points`, where float32 values give them to the last bit: a
   gain, null           feature is (value − offset)·gain, or `null` for the least float32.
@@ -71,10 +71,10 @@ _PIECE_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. A training row skips its copies, or its whole fold."""
+    """Points to find neighbours for. Those that are training rows skip their copies or fold."""
 
     points: Floats
-    barred: Array | None = None  # `kernels.COPIES`, or with `folds` each one's fold
+    barred: Array | None = None  # for each query: `kernels.COPIES`, or its fold if `folds` is set
     folds: int | None = None
 
     @staticmethod
@@ -93,7 +93,7 @@ class PartitionBuilder:
 
     space: Space
     index: str
-    withheld: SeededDraw
+    withheld: SeededDraw  # the rows left out of the index, on which its recall is measured
     threads: int
 
     def of_run(
@@ -104,13 +104,13 @@ class PartitionBuilder:
         return self.of(RecordBuffer(self.space, count).finish(pieces))
 
     def of(self, records: Records) -> dict[str, Array]:
-        """The arrays of these rows, which it overwrites. Ties need them in training order."""
+        """Build the arrays from records in training order, which breaks ties. Overwrites them."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
         # A withheld row's copies are withheld too, or the index would find it too easily.
         is_withheld = np.zeros(count, bool)
         is_withheld[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
-        # Unshuffled, sorted points could each be nearer than the last, and all need exact gaps.
+        # Shuffle, since in sorted data each point could be the nearest so far and need measuring.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~is_withheld[distinct]]
