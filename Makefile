@@ -13,6 +13,7 @@ PAYMENTS := --days 6 --rows-a-day 10000
 demo: $(VENV)/.demo
 	$(BIN)/python -m pipelines.flights demo/flights
 	$(BIN)/python -m benchmarks.payments demo/payments $(PAYMENTS)
+	$(BIN)/python -m benchmarks.first_job demo
 	$(BIN)/streamclf fit demo/flights --where 'month <= 8' $(LATE) -o demo/late --overwrite
 	$(BIN)/streamclf evaluate demo/late demo/flights --where 'month >= 9'
 	$(BIN)/streamclf predict demo/late demo/flights --where 'month == 12' --keep carrier,flight,time_hour --scores -o demo/predictions --overwrite

@@ -58,6 +58,7 @@ def after_the_demo(flights, tmp_path_factory):
     (folder / "flights").symlink_to(flights)
     recipe = dict(re.findall(r"(?m)^(\w+) := (.*)", (ROOT / "Makefile").read_text()))
     run("sh", f"python -m benchmarks.payments '{folder}/payments' {recipe['PAYMENTS']}", ROOT)
+    run("sh", f"python -m benchmarks.first_job '{folder}'", ROOT)
     run("sh", f"streamclf fit flights --where 'month <= 8' {recipe['LATE']} -o late", folder)
     return folder
 
