@@ -275,7 +275,7 @@ def test_what_is_not_exact_is_refused(cli, options, said):
 
 
 def test_nearest_neighbours_are_refused(cli):
-    assert "k-NN" in cli("export", STORED / "format-2/models/knn", "-o", "m.onnx", code=2).err
+    assert "k-NN" in cli("export", STORED / "format-2/models/knn-exact", "-o", "m.onnx", code=2).err
 
 
 def test_an_infinity_fails_in_the_graph_as_in_the_engine(cli):
