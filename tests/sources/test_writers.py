@@ -21,7 +21,7 @@ import zarr
 
 from streamclf import DataError, LeastSquaresClassifier, load, read
 from streamclf.expressions.clock import wall_clock
-from streamclf.features.steps.levels import time_part
+from streamclf.features.steps.levels import part_of_times
 from tests.sources import reading
 from tests.sources.lakes import Delta, Iceberg
 
@@ -385,7 +385,7 @@ def test_an_infinite_time_has_no_weekday(kind, tmp_path):
     values = "unnest(['infinity', '-infinity', '2024-01-03'])"
     duckdb.sql(f"COPY (SELECT {values}::{kind} t) TO '{tmp_path}/a.parquet'")
     moments = pq.read_table(tmp_path / "a.parquet")["t"].chunk(0)
-    assert time_part(moments, "month", "Asia/Tokyo").to_pylist() == [None, None, 1]
+    assert part_of_times(moments, "month", "Asia/Tokyo").to_pylist() == [None, None, 1]
 
 
 def test_a_column_without_a_name_can_be_excluded():

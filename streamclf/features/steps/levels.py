@@ -114,7 +114,7 @@ class Categorical(ColumnStep):
         if self.time_format and values.is_string(array.type):
             array = times_in_text(array, self.column, self.time_format)
         if self.time_part:
-            array = _part_of_times(array, self.time_part, self.zone, self.literal)
+            array = part_of_times(array, self.time_part, self.zone, self.literal)
         found, indices = values.factorise(array)
         texts = forms.texts_in(self.form, found, self.column, self.spellings)
         if self.form == "text" and self.levels:
@@ -265,7 +265,7 @@ def times_in_text(texts: pa.Array, column: str, time_format: str) -> pa.Array:
     return expression.evaluate(pa.record_batch({column: texts}))
 
 
-def _part_of_times(
+def part_of_times(
     moments: pa.Array, part: str, zone: str | None, literal: bool = False
 ) -> pa.Array:
     """The month, weekday or hour of each time, on the clock of `zone`.

@@ -129,9 +129,10 @@ class Arena:
         if predictor.has_probabilities:
             probabilities = predictor.probabilities(scores)
         elif settings.model == "least-squares":
-            y = rows.counts.classes.encode(held.column(LABEL_COLUMN))
-            w = held.column(WEIGHT_COLUMN).to_numpy() * kappa[known][y] * (y >= 0)
-            sharpness = max(float(best_weights(scores[None], 0, y, w)[0]), 1e-3)
+            is_fitted = ~np.isin(table.column(_FOLD).to_numpy(), [fold, UNUSED])
+            own = _encoded(passes, table.take(np.flatnonzero(is_fitted)[:step]))
+            members, w = predictor.score(own.x)[None], own.weights(kappa[known])
+            sharpness = max(float(best_weights(members, 0, own.y, w)[0]), 1e-3)
             probabilities = np.exp(log_softmax(sharpness * scores))
         else:
             raise UsageError(f"It has no probabilities. To use it, give --model {settings.model}.")
