@@ -78,8 +78,16 @@ class FittedModel:
             **({"slots": self.encoder.slots} if self.encoder.slots else {}),
             **({"bandwidth": random.bandwidth} if random else {}),
             **self.predictor.facts(),
-            **self.settings.choices.get("report", {}),
+            **self._contest_report(),
         }
+
+    def _contest_report(self) -> Json:
+        """What `--model auto` found. An update holds no new contest, and its figures say so."""
+        report = self.settings.choices.get("report", {})
+        if report and "new_rows" in self.result:
+            how = f"{report['held_out']['how']}, before the model was updated"
+            return report | {"held_out": report["held_out"] | {"how": how}}
+        return dict(report)
 
     def with_result(self, result: Mapping[str, Any]) -> FittedModel:
         return replace(self, result=dict(result), checksum=None, folder=None)

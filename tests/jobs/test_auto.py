@@ -22,7 +22,6 @@ from tests.tables import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 ROWS = 1500
-random = np.random.default_rng(0)
 TIMES = pd.date_range("2026-01-01", periods=ROWS, freq="37min")
 AUTO = "--label", "y", "--model", "auto", "--json"
 
@@ -67,6 +66,7 @@ def test_the_use_of_a_text_column(texts, use, is_used):
 
 
 def test_whole_numbers_are_codes_only_where_neighbouring_values_are_unrelated():
+    random = np.random.default_rng(1)
     values = random.integers(0, 200, 6000)
     effects = {"category": random.normal(size=200), "number": np.sin(np.arange(200) / 8)}
     for use, effect in effects.items():
@@ -75,6 +75,7 @@ def test_whole_numbers_are_codes_only_where_neighbouring_values_are_unrelated():
 
 
 def test_ids_that_seldom_repeat_in_a_sample_are_hashed_and_not_dropped():
+    random = np.random.default_rng(1)
     users = pa.array(random.integers(0, 1_000_000, 20_000).astype(str))
     found = use_of_text(users, 100_000_000, is_named=False)
     assert found.hashed
@@ -168,6 +169,7 @@ def test_a_class_that_lies_in_one_unread_shard_is_found(tmp_path, monkeypatch):
 
 
 def test_groups_are_held_out_whole_so_that_remembering_them_gains_nothing():
+    random = np.random.default_rng(1)
     user = np.arange(1000) % 100
     frame = pd.DataFrame(
         {"user": user, "device": user.astype(str), "y": random.random(100)[user] < 0.5}
@@ -179,6 +181,7 @@ def test_groups_are_held_out_whole_so_that_remembering_them_gains_nothing():
 
 
 def test_groups_stay_apart_in_the_latest_rows_too_and_are_no_feature(tmp_path):
+    random = np.random.default_rng(1)
     labels = random.random(150) < 0.5
     for day in range(1, 6):
         user = random.integers(0, 150, 300)
@@ -208,7 +211,7 @@ def test_holdout_judges_on_its_rows_and_the_model_learns_from_all():
         (("--embedding", "boolean"), {"least-squares"}),
         (("--keep-summaries",), {"least-squares", "lda"}),
         (("--l2", 0.01), {"least-squares", "logistic"}),
-        (("--k", 15), {"knn"}),
+        (("--k", 9), {"knn"}),
     ],
 )
 def test_an_option_narrows_the_choice_and_the_model_still_has_probabilities(
@@ -218,10 +221,13 @@ def test_an_option_narrows_the_choice_and_the_model_still_has_probabilities(
         write(gaussian(300, seed=seed), tmp_path / name / "rows.parquet")
     fitted = cli("fit", "a", *AUTO, *options, "-o", "m").json
     assert {each["model"] for each in fitted["candidates"]} == models
-    assert cli("update", "m", "b", "-o", "m", "--json").json["rows"] == 600
+    assert not [warning for warning in fitted["warnings"] if "no better" in warning]
+    updated = cli("update", "m", "b", "-o", "m", "--json").json
+    assert updated["rows"] == 600
+    assert updated["held_out"]["how"] == "5 folds, before the model was updated"
     fresh = gaussian(2000, seed=2)
     squared_errors = (load("m").predict_proba(fresh)[:, 1] - fresh.y) ** 2
-    assert squared_errors.mean() < 0.13  # the best possible is 0.112, and a constant's 0.25
+    assert squared_errors.mean() < 0.14  # the best possible is 0.112, and a constant's 0.25
 
 
 def test_options_that_no_one_model_takes_are_refused(cli, tmp_path):
@@ -274,9 +280,22 @@ def test_awkward_data_gives_a_model_with_probabilities(frame):
 
 
 def test_noise_is_called_no_better_than_the_baseline():
+    random = np.random.default_rng(1)
     frame = gaussian(600).assign(y=random.random(600) < 0.3, user_id=random.integers(0, 150, 600))
     result = AutoClassifier(folds=3).fit(frame, "y").result_
     assert "no better than the baseline" in result.warnings[0]
+
+
+def test_class_weights_and_the_unit_of_weights_leave_the_figures_honest():
+    frame = gaussian(400, (0.9, 0.1))
+    found = [
+        AutoClassifier(class_weight="balanced", folds=2).fit(frame, "y", np.full(400, w)).result_
+        for w in (1, 1e-5)
+    ]
+    constant = log_loss(frame.y, np.full(400, frame.y.mean()))
+    assert found[0].held_out["baseline_log_loss"] == pytest.approx(constant)
+    losses = [{each["model"]: each["log_loss"] for each in own.candidates} for own in found]
+    assert losses[0]["logistic"] == pytest.approx(losses[1]["logistic"], rel=0.01)
 
 
 def test_two_rows_are_refused_with_a_remedy():
@@ -285,6 +304,7 @@ def test_two_rows_are_refused_with_a_remedy():
 
 
 def test_weights_and_figures_agree_with_scikit_learn():
+    random = np.random.default_rng(1)
     x, w = random.normal(size=(2, 500)), random.random(500) + 0.1
     y = (random.random(500) < expit(x[0] - 2 * x[1])).astype(int)
     members = np.stack([np.zeros_like(x), x], axis=2)

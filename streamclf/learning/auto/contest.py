@@ -92,7 +92,7 @@ class _Contest:
                 sharpness = {"sharpness": np.median(found)} if all(found) else {}
                 self._add(name, self._held_scores(name, folds), sharpness)
         if path and "logistic" not in self._failed:
-            self._add("logistic", self._held_scores(path, folds), {"C": _c_at(path[1])})
+            self._add("logistic", self._held_scores(path, folds), {"C": self._c_at(path[1])})
         if is_blended and not own_options and (members := self._tree_members()):
             self._add_trees(members)
         return self._outcome()
@@ -170,6 +170,10 @@ class _Contest:
     def _add(self, name: str, scores: Array, tuning: Json) -> None:
         self._scores[name], self._tunings[name] = scores, tuning
 
+    def _c_at(self, power: int) -> float:
+        """A value of the grid, which does not depend on the unit of the rows' weights."""
+        return _C_FIRST * float(_C_STEP) ** power / self._look.sample.weights.mean()
+
     def _choose_c(self) -> tuple[str, int] | None:
         """The key of the logistic entry with the best C, found by steps on the first folds."""
         folds = self._first_folds
@@ -179,7 +183,7 @@ class _Contest:
         untried = [best - 1, best]
         while untried:
             for power in untried:
-                self._enter(("C", power), "logistic", {"C": _c_at(power)}, tol=_TOLERANCE)
+                self._enter(("C", power), "logistic", {"C": self._c_at(power)}, tol=_TOLERANCE)
             self._run([("C", power) for power in untried], folds)
             if "logistic" in self._failed:
                 return None
@@ -284,7 +288,8 @@ class _Contest:
         if "logistic" in losses:
             losses |= {name: losses["logistic"] + gap for name, gap in self._behind.items()}
         ranking = sorted(losses, key=lambda name: losses[name])
-        figures = held.figures(scores[winner], self._prior, self._classes.positive)
+        shares = self._look.class_totals / self._look.class_totals.sum()
+        figures = held.figures(scores[winner], np.log(shares), self._classes.positive)
         report = {
             "candidates": [{"model": name, "log_loss": losses[name]} for name in ranking],
             "failed": {name: str(error) for name, error in self._failed.items()},
@@ -295,10 +300,6 @@ class _Contest:
         warnings += [f"{name} was not judged: {error}" for name, error in self._failed.items()]
         choices = settings.choices | {"report": report}
         return {"settings": replace(settings, choices=choices).to_json(), "warnings": warnings}
-
-
-def _c_at(power: int) -> float:
-    return _C_FIRST * float(_C_STEP) ** power
 
 
 def _no_better(figures: Mapping[str, float]) -> str:

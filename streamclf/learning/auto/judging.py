@@ -10,6 +10,7 @@ from streamclf.scoring.quality import wilson
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
 _NEGLIGIBLE = 0.002  # a share of the best log loss that is not worth a costlier model
+_TUNED_VALUES = 3  # such as a blend's weights; each flatters the total held-out loss by about 1
 _CLEAR_GAIN = 2  # standard errors, by which a model must beat the baseline
 
 
@@ -47,8 +48,7 @@ class HeldOut:
     def choose(self, candidates: Mapping[str, Array]) -> str:
         """The first candidate that is as good as the best."""
         best = min(candidates, key=lambda name: self.loss(candidates[name]))
-        # A blend's three weights were fitted on these rows, which flatters it by about this much.
-        slack = 3 / len(self.y) if best == "blend" else 0
+        slack = _TUNED_VALUES / len(self.y) if best == "blend" else 0
         as_good = (
             self.is_as_good(logs, candidates[best], 1, slack) for logs in candidates.values()
         )
@@ -56,7 +56,10 @@ class HeldOut:
 
     def beats(self, logs: Array, prior: Floats) -> bool:
         """Whether the model is clearly better than giving every row the classes' shares."""
-        return not self.is_as_good(np.broadcast_to(prior, logs.shape), logs, _CLEAR_GAIN)
+        right = (logs.argmax(axis=1) == self.y).astype(float)
+        gain, error = self._mean(right - (self.y == prior.argmax()), self.loss_weights)
+        constant, slack = np.broadcast_to(prior, logs.shape), _TUNED_VALUES / len(self.y)
+        return gain > 3 * error or not self.is_as_good(constant, logs, _CLEAR_GAIN, slack)
 
     def figures(self, logs: Array, prior: Floats, positive: int | None) -> Json:
         """The result's `held_out`. As in `evaluate`, class weights do not count here."""
