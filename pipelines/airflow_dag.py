@@ -7,10 +7,10 @@ from airflow.sdk.exceptions import AirflowFailException
 
 if __package__:
     from .settings import Settings
-    from .steps import STEPS, Result, StepError
+    from .steps import STEPS, TRAINING, Result, StepError
 else:  # loaded as a file, with pipelines/ on the path
     from pipelines.settings import Settings
-    from pipelines.steps import STEPS, Result, StepError
+    from pipelines.steps import STEPS, TRAINING, Result, StepError
 
 settings = Settings.load()
 
@@ -30,6 +30,11 @@ def run_step(name: str) -> Result:
         raise AirflowFailException(str(error)) from error  # fails with no retry
 
 
+@task
+def all_steps_succeeded() -> None:
+    """Airflow gives a run the state of its last tasks, so this one depends on every step."""
+
+
 with DAG(
     "streamclf_daily",
     schedule="0 6 * * *",
@@ -37,4 +42,7 @@ with DAG(
     catchup=False,
     max_active_runs=1,
 ) as dag:
-    chain(*(run_step.override(task_id=name)(name) for name in STEPS))
+    rules = {name: "all_success" if name in TRAINING else "all_done" for name in STEPS}
+    tasks = [run_step.override(task_id=name, trigger_rule=rules[name])(name) for name in STEPS]
+    chain(*tasks)
+    chain(tasks, all_steps_succeeded())

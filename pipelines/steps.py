@@ -1,247 +1,280 @@
-"""The five steps of the daily job. Each takes the day, can run again, and returns a JSON result.
+"""The steps of the daily job. Each takes the day, can run again, and returns a JSON result.
 
-Under `models`, days/DAY holds that day's work and published/DAY a model that passed its gate. A day
-builds only on earlier days and data, so a backfill cannot see the future or undo a later day.
+A day builds only on earlier days and data, so a backfill cannot see the future or undo a later day.
 """
 
-import fcntl
-import json
-import logging
-import shutil
-import signal
-import subprocess
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import functools
+from collections.abc import Callable
 from datetime import date, timedelta
-from pathlib import Path
-from typing import Any
 
-import fsspec
+from . import scoring
+from .commands import GATE_FAILED, UNUSABLE, USAGE, Result, StepError, log, streamclf
+from .days import ONE_DAY, Days, span
+from .models import Models
+from .settings import Settings, without
+from .verdicts import label_doubt, reasons_to_hold, skill
 
-from .settings import Settings
-
-USAGE, UNUSABLE, GATE_FAILED, PASSING_FAULT = 2, 3, 4, 75
-# streamclf exits so after SIGTERM, and a shell or a container around it after either signal.
-_KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
-Result = dict[str, Any]
+Step = Callable[[Settings, date], Result]
+STEPS: dict[str, Step] = {}
+# Each of these needs the one before. The other steps run whatever became of them.
+TRAINING = ("train", "limit", "gate", "publish")
 _KEEP_SUMMARIES = ("least-squares", "lda", "qda", "naive-bayes")
-log = logging.getLogger(__name__)
+_CHECKED_DAYS = timedelta(60)
 
 
-class StepError(Exception):
-    """A step failed, with one of streamclf's exit codes and any result that it printed."""
+def _step(*recorded: str) -> Callable[[Step], Step]:
+    """Add a step to STEPS. The day's history gets its error, or these keys of its result."""
 
-    def __init__(self, message: str, exit_code: int, result: Result | None = None) -> None:
-        super().__init__(message)
-        self.exit_code, self.result = exit_code, result or {}
+    def add(run: Step) -> Step:
+        @functools.wraps(run)
+        def step(settings: Settings, day: date) -> Result:
+            models, name = Models(settings.models), run.__name__
+            models.set_record(day, name, {"error": "It has not finished."})
+            try:
+                result = run(settings, day)
+            except StepError as error:
+                models.set_record(day, name, {"error": str(error)})
+                raise
+            for warning in result.get("warnings", ()):
+                log.warning("%s %s: %s", day, name, warning)
+            models.set_record(day, name, {key: result[key] for key in recorded if key in result})
+            return result
 
-    @property
-    def is_passing(self) -> bool:
-        return self.exit_code == PASSING_FAULT
+        STEPS[run.__name__] = step
+        return step
+
+    return add
 
 
+@_step("model", "positive", "fit", "days_left_out")
 def train(settings: Settings, day: date) -> Result:
-    """Bring the newest earlier model up to the data of three days ago; at first, fit one.
+    """Bring the newest earlier model up to the days before the held-out two; at first, fit one.
 
-    Only unseen files are read, so naming all partitions catches up on missed days and late files.
-    With a window or a table, it also forgets the rows that have left it.
+    Naming all the days catches up on missed ones and late files. Days with doubtful labels are
+    left out until they are mended.
     """
-    last = day - timedelta(3)
+    models, data = Models(settings.models), Days(settings, settings.data)
+    last = _held_out(settings, day)[0] - ONE_DAY
     first = last - timedelta(settings.window_days - 1) if settings.window_days else date.min
-    where, fit = _without(settings.fit, "--where")
-    data = _data(settings, first, last, where)
-    syncs = settings.window_days is not None or _is_table(settings)
-    folders = _by_day(Path(settings.models, "days"), day - timedelta(1))
-    earlier = [folder / "trained" for folder in folders if (folder / "trained").exists()]
-    output = ["-o", _work(settings, day, "trained"), "--overwrite"]
-    _work(settings, day, "trained").parent.mkdir(parents=True, exist_ok=True)
-    if earlier:
-        data = data if syncs else _without(data, "--where")[1]  # the model has its own filter
-        return _streamclf(settings, "update", earlier[-1], *data, *["--sync"] * syncs, *output)
-    if syncs and _without(fit, "--model")[0] in _KEEP_SUMMARIES:
-        fit.append("--keep-summaries")
-    return _streamclf(settings, "fit", *data, *fit, *output)
+    models.remove(f"days/{day}/approval.json")
+    left_out = [each for each in _check_labels(settings, day, first) if first <= each <= last]
+    notes = {"fit": list(settings.fit), "days_left_out": list(map(str, left_out))}
+    where, fit = without(settings.fit, "--where")
+    rows = data.between(first, last, where, left_out)
+    output = [*settings.label_options, "-o", models.url(f"days/{day}/trained"), "--overwrite"]
+    syncs = bool(settings.window_days or settings.keep_days or settings.labels or data.is_table)
+
+    earlier = models.newest_trained(day - ONE_DAY)
+    before = models.record(earlier, "train") if earlier else {}
+    # Choices that were made on data which gave no good model are not worth keeping.
+    was_refused = earlier and models.record(earlier, "gate").get("held_back")
+    is_stale = before.get("fit", notes["fit"]) != notes["fit"]
+    if not earlier or is_stale or (was_refused and not models.in_use(day)):
+        if syncs and not settings.labels and without(fit, "--model")[0] in _KEEP_SUMMARIES:
+            fit.append("--keep-summaries")
+        return streamclf(settings, "fit", *rows, *fit, *output) | notes
+
+    update = ["update", models.url(f"days/{earlier}/trained"), "--drop-rule", *output]
+    if not syncs and before.get("days_left_out", []) == notes["days_left_out"]:
+        try:  # The model has its own filter.
+            return streamclf(settings, *update, *without(rows, "--where")[1]) | notes
+        except StepError as error:
+            if error.is_passing or "--sync" not in str(error):
+                raise
+            log.warning("%s train: Reading all the days again, because %s", day, error)
+    return streamclf(settings, *update, *rows, "--sync") | notes
 
 
+@_step("held_back")
 def limit(settings: Settings, day: date) -> Result:
-    """Set the rule on the data of two days ago, which the model has not seen."""
-    trained, candidate = _work(settings, day, "trained"), _work(settings, day, "candidate")
-    where, rule = _without(settings.decide, "--where")
+    """Set the rule on the earlier of the two held-out days."""
+    models, data = Models(settings.models), Days(settings, settings.data)
+    trained, candidate = f"days/{day}/trained", f"days/{day}/candidate"
+    if not models.is_model(trained):
+        raise StepError(f"No model is trained for {day}: run the job whole.", UNUSABLE)
+    models.remove(f"days/{day}/approval.json")
+    rule_day = _held_out(settings, day)[0]
+    if reason := _unusable(settings, rule_day):
+        models.remove(candidate)
+        return {"held_back": reason}
+    where, rule = without(settings.decide, "--where")
     if settings.max_false_alarm is not None:
         rule += ["--max-false-alarm", str(settings.max_false_alarm)]
-    data = _day(settings, day - timedelta(2), where) if rule else []
-    _work(settings, day, "approval.json").unlink(missing_ok=True)
-    if rule:
-        return _streamclf(settings, "decide", trained, *data, *rule, "-o", candidate, "--overwrite")
-    if not trained.exists():
-        raise StepError(f"No model is trained for {day}: run the job whole.", UNUSABLE)
-    shutil.rmtree(candidate, ignore_errors=True)
-    shutil.copytree(trained, candidate)
-    return {"model": str(candidate)}
+    if not rule:
+        models.copy(trained, candidate)
+        return {"model": models.url(candidate)}
+    rows = [*data.of(rule_day, where), *settings.label_options]
+    output = ["-o", models.url(candidate), "--overwrite"]
+    return streamclf(settings, "decide", models.url(trained), *rows, *rule, *output)
 
 
+@_step("held_back", "rival", "against")
 def gate(settings: Settings, day: date) -> Result:
-    """Approve the candidate if yesterday's rows meet every requirement.
+    """Approve the candidate if it meets every requirement, and is no worse than the model in use.
 
-    False alarms must be surely over the limit: the plain rate would be on many healthy days.
+    Otherwise `held_back` says why, which is no failure of the step.
     """
-    inputs = [_work(settings, day, "candidate"), *_day(settings, day - timedelta(1))]
-    approval = _work(settings, day, "approval.json")
-    approval.unlink(missing_ok=True)
-    requirements = list(settings.require)
-    if settings.max_false_alarm is not None:
-        requirements.append(f"false_alarm_low <= {settings.max_false_alarm}")
-    gates = (word for each in requirements for word in ("--require", each))
-    result = _streamclf(settings, "evaluate", *inputs, *gates)
-    approval.write_text(json.dumps(result))
+    models = Models(settings.models)
+    models.remove(f"days/{day}/approval.json")
+    rule_day, gate_day = _held_out(settings, day)
+    reason = _unusable(settings, gate_day)
+    if reason and models.record(gate_day, "labels").get("missing"):
+        remedy = "If they come later than this, raise label_delay_days."
+        raise StepError(f"{reason} {remedy}", UNUSABLE)
+    reason = reason or models.record(day, "limit").get("held_back")
+    result = {"held_back": reason} if reason else _compare(settings, day, rule_day, gate_day)
+    if result["held_back"]:
+        log.warning("%s gate: The candidate is held back. %s", day, result["held_back"])
+    else:
+        models.write(f"days/{day}/approval.json", result)
     return result
 
 
+@_step("held_back")
 def publish(settings: Settings, day: date) -> Result:
-    """Copy an approved candidate to published/DAY, once, and point `latest` at the newest day."""
-    if not _work(settings, day, "approval.json").exists():
+    """Copy an approved candidate to published/DAY, once, and move `latest` forward to it."""
+    models, name = Models(settings.models), f"published/{day}"
+    if not (approval := models.read(f"days/{day}/approval.json")):
+        if reason := models.record(day, "gate").get("held_back"):
+            return {"new": False, "held_back": reason}
         raise StepError(f"The candidate of {day} has not passed the gate.", GATE_FAILED)
-    published = Path(settings.models, "published")
-    published.mkdir(exist_ok=True)
-    model, staging, link = published / str(day), published / ".staging", published / ".latest"
-    with (published / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        is_new = not model.exists()
+    with models.publishing():
+        # The record tells a publication that was killed from one that was rolled back.
+        is_new = not models.is_model(name) or bool(models.record(day, "publishing"))
         if is_new:
-            shutil.rmtree(staging, ignore_errors=True)
-            shutil.copytree(_work(settings, day, "candidate"), staging)
-            staging.rename(model)
-        link.unlink(missing_ok=True)
-        link.symlink_to(_by_day(published, date.max)[-1].name)
-        link.replace(published / "latest")
-    return {"model": str(model), "new": is_new}
+            rival = str(models.in_use(day - ONE_DAY) or "")
+            if approval.get("rival", rival) != rival:
+                return {"new": False, "held_back": "The model in use changed after the gate."}
+            models.set_record(day, "publishing", {"day": str(day)})
+            models.set_record(day, "withdrawn", None)
+            models.copy(f"days/{day}/candidate", name)
+            if day >= (models.latest() or day):
+                models.point_latest(day)
+            models.set_record(day, "publishing", None)
+    return {"model": models.url(name), "new": is_new}
 
 
+@_step()
 def score(settings: Settings, day: date) -> Result:
-    """Predict the day's own data, with the newest model published for it or an earlier day."""
-    models = _by_day(Path(settings.models, "published"), day)
-    if not models:
-        raise StepError(f"No model is published for {day} or earlier: run the job whole.", UNUSABLE)
-    output = _partition_path(settings, settings.scores, day)
-    where, options = _without(settings.predict, "--where")
-    arguments = [*_day(settings, day, where), *options, "-o", output, "--overwrite"]
-    return _streamclf(settings, "predict", models[-1], *arguments) | {"model": str(models[-1])}
+    """Predict the day's own data with the model in use, and any recent day that was missed."""
+    return scoring.score_due(settings, day)
 
 
-STEPS: dict[str, Callable[[Settings, date], Result]] = {
-    step.__name__: step for step in (train, limit, gate, publish, score)
-}
+@_step()
+def judge(settings: Settings, day: date) -> Result:
+    """Measure the stored scores of the days whose labels are now whole."""
+    return scoring.judge_due(settings, _held_out(settings, day)[1])
 
 
-def _streamclf(settings: Settings, *arguments: object) -> Result:
-    command = [*settings.command, *map(str, arguments), *settings.options, "--json"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except (FileNotFoundError, PermissionError) as error:
-        raise StepError(f"{error}. Set `command` to streamclf's full path.", USAGE) from error
-    lines = done.stdout.splitlines()
-    result = json.loads(lines[-1]) if lines and lines[-1].endswith("}") else {}
-    if done.returncode:
-        was_killed = done.returncode < 0 or done.returncode in _KILLED
-        code = PASSING_FAULT if was_killed else done.returncode
-        message = f"streamclf {arguments[0]} exited {done.returncode}: {done.stderr.strip()}"
-        raise StepError(message, code, result)
-    for warning in result["warnings"]:
-        log.warning("%s", warning)
-    return result
-
-
-def _work(settings: Settings, day: date, name: str) -> Path:
-    return Path(settings.models, "days", str(day), name)
-
-
-def _by_day(folder: Path, last: date) -> list[Path]:
-    names = [entry.name for entry in folder.glob("*")]
-    return [folder / str(day) for day in _days(names) if day <= last]
-
-
-def _days(names: Iterable[str]) -> list[date]:
-    days = []
-    for name in names:
-        with suppress(ValueError):
-            days.append(date.fromisoformat(name))
-    return sorted(days)
-
-
-def _partition_path(settings: Settings, root: str, day: date) -> str:
-    return f"{root.rstrip('/')}/{settings.partition_key}={day}"
-
-
-def _arrived(settings: Settings, needed: date) -> list[date]:
-    """The days whose partition holds data. Data can be late, so lacking one is worth a retry."""
-    store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
-    with _listing():
-        # A deeper glob would take a partition that cannot be listed for an empty one.
-        folders = store.glob(f"{root.rstrip('/')}/{settings.partition_key}=*")
-        held = {Path(folder): store.ls(folder, detail=False) for folder in folders}
-    filled = [
-        folder
-        for folder, paths in held.items()
-        if any(path.parent == folder and path.name[0] not in "._" for path in map(Path, paths))
+@_step()
+def clean(settings: Settings, day: date) -> Result:
+    """Delete the models that are older than `keep_days`, except those that the job still needs."""
+    if not settings.keep_days:
+        return {"deleted": []}
+    models, oldest = Models(settings.models), day - timedelta(settings.keep_days - 1)
+    with models.publishing():
+        in_use = {f"published/{each}" for each in (models.latest(), models.in_use(day))}
+        needed = {*in_use, f"days/{models.newest_trained(day)}"}
+        folders = ("days", "published")
+        old = {f"{name}/{each}" for name in folders for each in models.days(name) if each < oldest}
+        for name in old - needed:
+            for model in (f"{name}/trained", f"{name}/candidate", name):
+                models.remove(model)
+    warnings = [
+        f"{name} is past keep_days, but nothing newer replaces it." for name in old & needed
     ]
-    days = _days({folder.name.rpartition("=")[2] for folder in filled})
-    if needed not in days:
-        raise StepError(f"There is no {settings.partition_key}={needed} yet.", PASSING_FAULT)
-    return days
+    return {"deleted": sorted(old - needed), "warnings": sorted(warnings)}
 
 
-def _day(settings: Settings, day: date, where: str | None = None) -> list[str]:
-    return _data(settings, day, day, where)
+def rollback(settings: Settings, to: date | None = None) -> Result:
+    """Point `latest` at that day's published model, or else at the one before the present."""
+    models = Models(settings.models)
+    with models.publishing():
+        present = models.in_use(date.max)
+        to = to or (present and models.in_use(present - ONE_DAY))
+        if not to or not models.is_model(f"published/{to}"):
+            which = f"of {to}" if to else "before the present one"
+            recent = ", ".join(map(str, models.days("published")[-7:])) or "none"
+            raise StepError(f"No model {which} is published. The newest are: {recent}.", USAGE)
+        models.point_latest(to)
+    return {"model": models.url(f"published/{to}"), "was": present and str(present)}
 
 
-def _data(settings: Settings, first: date, last: date, where: str | None) -> list[str]:
-    """The arguments that give a command those days' rows, once the last has arrived."""
-    if not _is_table(settings):
-        days = [day for day in _arrived(settings, last) if first <= day <= last]
-        paths = [_partition_path(settings, settings.data, day) for day in days]
-        return paths + (["--where", where] if where else [])
-    probe = ["--where", _between(settings, last, last), "--exclude", "*"]
-    if not _streamclf(settings, "inspect", settings.data, *probe)["rows"]:
-        raise StepError(f"There is no {settings.partition_key}={last} yet.", PASSING_FAULT)
-    between = _between(settings, first, last)
-    return [settings.data, "--where", f"{between} and ({where})" if where else between]
+def _held_out(settings: Settings, day: date) -> tuple[date, date]:
+    """The day that sets the rule, and the day of the gate."""
+    newest = day - timedelta(settings.label_delay_days + 1)
+    return newest - ONE_DAY, newest
 
 
-def _between(settings: Settings, first: date, last: date) -> str:
-    """It suits a column of dates, of timestamps or of ISO text."""
-    column = "`" + settings.partition_key.replace("`", "``") + "`"
-    start = f"{column} >= '{first}' and " if first > date.min else ""
-    return f"{start}{column} < '{last + timedelta(1)}'"
+def _check_labels(settings: Settings, day: date, first: date) -> list[date]:
+    """Try the model in use on the days not yet known to be sound, and return the doubtful ones."""
+    if not settings.check_labels:
+        return []
+    models, data = Models(settings.models), Days(settings, settings.data)
+    last = _held_out(settings, day)[1]
+    checks = {d: found["labels"] for d, found in models.history("labels").items() if d <= last}
+    doubtful = [each for each, check in checks.items() if check["doubt"]]
+    sound = sorted(checks.keys() - doubtful)
+    start = max(first, last - _CHECKED_DAYS)
+    oldest = max(first, min([start, *doubtful]))
+    # One sound day is read again, since `evaluate` refuses data with no label at all.
+    wanted = {*span(start, last), *doubtful} - {*sound[:-1]}
+    model = models.in_use(day - ONE_DAY)
+    if model and (data.is_table or any(d in wanted and d >= oldest for d in data.partitions)):
+        rows = data.between(oldest, last, but={*span(oldest, last)} - wanted)
+        options = [*settings.label_options, "--by", f"date({data.column})"]
+        label = without(settings.fit, "--label")[0]
+        url = models.url(f"published/{model}")
+        result = streamclf(settings, "evaluate", url, *rows, "--label", label, *options)
+        new = {date.fromisoformat(name[:10]): each for name, each in result["slices"].items()}
+        for each, figures in new.items():
+            checks[each] = {"class_counts": figures["class_counts"], "skill": skill(figures)}
+        for each in new:
+            checks[each] |= label_doubt(each, checks)
+            models.set_record(each, "labels", checks[each])
+    return sorted(each for each, check in checks.items() if check["doubt"])
 
 
-def _is_table(settings: Settings) -> bool:
-    if settings.data.startswith("iceberg://") or settings.data.endswith(".metadata.json"):
-        return True
-    with _listing():
-        store, root = fsspec.url_to_fs(settings.data, skip_instance_cache=True)
-        root = root.rstrip("/")
-        return bool(
-            store.exists(f"{root}/_delta_log") or store.glob(f"{root}/metadata/*.metadata.json")
-        )
+def _unusable(settings: Settings, day: date) -> str | None:
+    """Why a day cannot be held out. An absent day is awaited until a later one has arrived."""
+    data = Days(settings, settings.data)
+    if not data.has(day, day):
+        if not data.has(day, date.max):
+            raise data.late(day)
+        return f"There is no {data.key}={day} to judge it on."
+    doubt = settings.check_labels and Models(settings.models).record(day, "labels").get("doubt")
+    return f"The labels of {day} are in doubt: {doubt}." if doubt else None
 
 
-@contextmanager
-def _listing() -> Iterator[None]:
+def _compare(settings: Settings, day: date, rule_day: date, gate_day: date) -> Result:
+    """The candidate's figures on the gate's day, with `held_back` and the day of its `rival`."""
+    models, data = Models(settings.models), Days(settings, settings.data)
+    if not models.is_model(candidate := f"days/{day}/candidate"):
+        raise StepError(f"There is no candidate for {day}: run the job whole.", UNUSABLE)
+    rival = models.in_use(day - ONE_DAY)
+    against = ["--against", models.url(f"published/{rival}")] if rival else []
+    evaluate = ["evaluate", models.url(candidate), *settings.label_options, *against]
+    # The first model has no rival, so a requirement on its gains cannot apply.
+    requirements = [each for each in settings.require if rival or not each.startswith("against.")]
+    if settings.max_false_alarm is not None:
+        # The plain rate would be over the limit on many healthy days.
+        requirements.append(f"false_alarm_low <= {settings.max_false_alarm}")
+    gates = [word for each in requirements for word in ("--require", each)]
     try:
-        yield
-    except Exception as error:  # each store's library has error classes of its own
-        message = f"The data cannot be listed ({type(error).__name__}). Check the store."
-        raise StepError(message, PASSING_FAULT) from error
+        result = streamclf(settings, *evaluate, *data.of(gate_day), *gates)
+    except StepError as error:
+        if error.exit_code != GATE_FAILED:
+            raise
+        result = error.result
+    by_day = {gate_day: result, rule_day: streamclf(settings, *evaluate, *data.of(rule_day))}
+    reasons = [
+        f"It fails {each['require']} on {gate_day}, with {_shown(each['failures'][0]['value'])}."
+        for each in result.get("gates", ())
+        if not each["passed"]
+    ]
+    reasons += reasons_to_hold(by_day, settings.tolerance)
+    return result | {"rival": str(rival or ""), "held_back": " ".join(reasons) or None}
 
 
-def _without(words: Sequence[str], flag: str) -> tuple[str | None, list[str]]:
-    """A flag's value among a command's words, and the other words."""
-    value, others, rest = None, [], iter(words)
-    for word in rest:
-        if word == flag:
-            value = next(rest, None)
-        elif word.startswith(f"{flag}="):
-            value = word.partition("=")[2]
-        else:
-            others.append(word)
-    return value, others
+def _shown(value: float | None) -> str:
+    return "no value" if value is None else f"{value:.3g}"

@@ -42,22 +42,27 @@ def run(lake, monkeypatch):
     return run
 
 
-def test_a_retry_a_backfill_and_a_failing_gate(lake, run):
+def test_a_retry_swapped_labels_and_a_failed_step(lake, run):
     lake.fault.write_text("fit")
-    state, tasks, xcom = run(5)
-    assert (state, tasks["train"], lake.latest()) == ("success", ("success", 2), 5)
-    assert xcom["train", "return_value"]["rows"] == 2 * lake.ROWS
+    state, tasks, xcom = run(4)
+    assert (state, tasks["train"], lake.latest()) == ("success", ("success", 2), 4)
     assert xcom["gate", "return_value"]["false_alarm_low"] <= 0.05
-    assert lake.scored_ids(5) == lake.ids(5)
-
-    state, _, xcom = run(4)
-    assert (state, xcom["train", "return_value"]["rows"]) == ("success", lake.ROWS)
-    assert (lake.latest(), lake.scored_ids(4)) == (5, lake.ids(4))
+    assert lake.scored_ids(4) == lake.ids(4)
 
     before = lake.published_bytes()
-    lake.write(6, drift=1)
-    state, tasks, xcom = run(7)
-    assert (state, tasks["gate"]) == ("failed", ("failed", 1))
-    assert tasks["publish"][0] == tasks["score"][0] == "upstream_failed"
-    assert xcom["gate", "failed_result"]["false_alarm_low"] > 0.05
-    assert (lake.published_bytes(), lake.scored_ids(7)) == (before, [])
+    lake.write(4, label=lambda late: not late)
+    state, _, xcom = run(5)
+    assert (state, lake.published_bytes(), lake.scored_ids(5)) == ("success", before, lake.ids(5))
+    assert "in doubt" in xcom["publish", "return_value"]["held_back"]
+
+    # Day 6 is missed, and the job recovers.
+    assert (run(7)[0], lake.latest(), lake.scored_ids(6)) == ("success", 7, lake.ids(6))
+
+    lake.write(5, delay=lambda value: f"{value} min")
+    state, tasks, _ = run(8)
+    assert (state, tasks["train"], tasks["publish"][0]) == (
+        "failed",
+        ("failed", 1),
+        "upstream_failed",
+    )
+    assert (tasks["score"][0], lake.scored_ids(8)) == ("success", lake.ids(8))

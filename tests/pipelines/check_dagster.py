@@ -19,38 +19,31 @@ def run(lake, monkeypatch):
         )
 
 
-def metadata(result, asset):
-    (materialization,) = result.asset_materializations_for_node(asset)
-    return {key: entry.value for key, entry in materialization.metadata.items()}
+def made(result):
+    events = result.get_asset_materialization_events()
+    return {event.asset_key.to_user_string(): event.materialization.metadata for event in events}
 
 
-def retries(result):
-    return [event.step_key for event in result.all_events if event.is_step_up_for_retry]
-
-
-def test_a_retry_a_backfill_and_a_failing_gate(lake, run):
+def test_a_retry_swapped_labels_and_a_failed_step(lake, run):
     lake.fault.write_text("fit")
-    result = run(5)
-    assert (result.success, retries(result), lake.latest()) == (True, ["trained_model"], 5)
-    assert metadata(result, "trained_model")["rows"] == 2 * lake.ROWS
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
-    assert lake.scored_ids(5) == lake.ids(5)
-
     result = run(4)
-    assert (result.success, metadata(result, "trained_model")["rows"]) == (True, lake.ROWS)
-    assert (lake.latest(), lake.scored_ids(4)) == (5, lake.ids(4))
+    assert (result.success, lake.fault.exists(), lake.latest()) == (True, False, 4)
+    assert made(result)["trained_model"]["rows"].value == lake.ROWS
+    assert [check.passed for check in result.get_asset_check_evaluations()] == [True]
+    assert lake.scored_ids(4) == lake.ids(4)
 
     before = lake.published_bytes()
-    lake.write(6, drift=1)
-    result = run(7)
+    lake.write(4, label=lambda late: not late)
+    result = run(5)
     (check,) = result.get_asset_check_evaluations()
-    assert (result.success, check.passed, retries(result)) == (False, False, [])
-    assert check.metadata["false_alarm_low"].value > 0.05
-    assert (lake.published_bytes(), lake.scored_ids(7)) == (before, [])
+    assert (result.success, check.passed, "in doubt" in check.description) == (True, False, True)
+    assert "published_model" not in made(result)
+    assert (lake.published_bytes(), lake.scored_ids(5)) == (before, lake.ids(5))
 
-    lake.write(6)
-    assert (run(7).success, lake.latest(), lake.scored_ids(7)) == (True, 7, lake.ids(7))
+    # Day 6 is missed, and the job recovers.
+    assert (run(7).success, lake.latest(), lake.scored_ids(6)) == (True, 7, lake.ids(6))
 
     lake.write(5, delay=lambda value: f"{value} min")
     result = run(8)
-    assert (result.success, retries(result), lake.latest()) == (False, [], 7)
+    assert (result.success, [*made(result)]) == (False, ["predictions", "prediction_quality"])
+    assert (lake.latest(), lake.scored_ids(8)) == (7, lake.ids(8))

@@ -29,14 +29,7 @@ class Lake:
         self.fault = root / "fault"
         for day in range(1, 9):
             self.write(day)
-        self.configure()
-
-    @staticmethod
-    def day(number):
-        return date(2026, 3, number)
-
-    def configure(self, **changes):
-        settings = {
+        self.settings = {
             **{name: str(self.root / name) for name in ("data", "models", "scores")},
             "fit": ["--label", "late", "--features", "delay,carrier", "--model", "least-squares"],
             "predict": ["--keep", "id"],
@@ -44,12 +37,19 @@ class Lake:
             "command": ["sh", "-c", FLAKY, "sh", str(self.fault), *STREAMCLF],
             "retries": 1,
             "retry_seconds": 0.1,
-            **changes,
         }
-        settings = {name: value for name, value in settings.items() if value is not None}
+        self.configure()
+
+    @staticmethod
+    def day(number):
+        return date(2026, 3, number)
+
+    def configure(self, **changes):
+        self.settings |= changes
+        settings = {name: value for name, value in self.settings.items() if value is not None}
         self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
 
-    def write(self, day, drift=0, delay=float):
+    def write(self, day, drift=0, delay=float, label=bool, third_class=None):
         """`drift` moves the rows that are not late toward the late ones, raising false alarms."""
         rng = random.Random(day)
         late = [rng.random() < 0.3 for _ in range(self.ROWS)]
@@ -57,7 +57,10 @@ class Lake:
             "id": self.ids(day),
             "delay": [delay(rng.gauss(2 if is_late else drift, 1)) for is_late in late],
             "carrier": rng.choices("abc", k=self.ROWS),
-            "late": late,
+            "late": [
+                third_class if third_class and row % 10 == 0 else label(is_late)
+                for row, is_late in enumerate(late)
+            ],
         }
         folder = self.root / "data" / f"day={self.day(day)}"
         folder.mkdir(parents=True, exist_ok=True)

@@ -90,9 +90,7 @@ def json_keys():
 
 def pipelines():
     settings = import_module("pipelines.settings").Settings
-    steps = vars(import_module("pipelines.steps"))
-    own = [n for n, v in steps.items() if getattr(v, "__module__", "") == "pipelines.steps"]
-    modules = PIPELINE | {"steps": [name for name in own if not name.startswith("_")]}
+    modules = PIPELINE | {"steps": ["StepError", *import_module("pipelines.steps").STEPS]}
     return {"keys": {item.name: {} for item in fields(settings)}} | {
         f"{module}.{name}": described(getattr(import_module(f"pipelines.{module}"), name))
         for module, names in modules.items()
