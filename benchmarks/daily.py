@@ -75,7 +75,7 @@ def run_killed(folder: Path, day: date, step: str) -> int:
     command = [sys.executable, "-m", "pipelines.cron", str(day)]
     job = subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0)
     while job.poll() is None and not any(folder.glob(writing)):
-        time.sleep(0.002)
+        time.sleep(0.01)
     if job.poll() is None:
         os.killpg(job.pid, signal.SIGKILL)
     return job.wait()
@@ -132,7 +132,12 @@ def targets(folder: Path, rows: int, codes: dict[int, int]) -> dict[str, bool]:
     wanted = np.concatenate([n * rows + np.arange(rows) for n in codes if n != MISSING])
     failures = {number: code for number, code in codes.items() if code}
     expected = dict.fromkeys(KILLS, -signal.SIGKILL) | {MISSING: commands.PASSING_FAULT}
+    # The rest of the candidates were killed, or were held out on the flipped or the missing day.
+    unsound = {n + DELAY + lag for n in (FLIPPED, MISSING) for lag in (1, 2)} | KILLS.keys()
+    sound = codes.keys() - unsound
+    held = len(sound - {*numbers})
     return {
+        f"Sound candidates are seldom held back ({held} of {len(sound)})": held <= len(sound) / 10,
         "Every day that arrived is scored once": np.array_equal(scored, wanted),
         f"No published model is worse (least AUC gain {worst:.4f})": worst >= -TOLERANCE,
         f"The change is learned (AUC {first:.3f} to {last:.3f})": last > 0.88 > first,

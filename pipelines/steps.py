@@ -46,7 +46,7 @@ def _step(*recorded: str) -> Callable[[Step], Step]:
     return add
 
 
-@_step("model", "positive", "fit", "days_left_out")
+@_step("model", "positive", "fit", "days_left_out", "held_back")
 def train(settings: Settings, day: date) -> Result:
     """Bring the newest earlier model up to the days before the held-out two; at first, fit one.
 
@@ -59,6 +59,9 @@ def train(settings: Settings, day: date) -> Result:
     models.remove(f"days/{day}/approval.json")
     left_out = [each for each in _check_labels(settings, day, first) if first <= each <= last]
     notes = {"fit": list(settings.fit), "days_left_out": list(map(str, left_out))}
+    if len(left_out) == settings.window_days:
+        models.remove(f"days/{day}/trained")
+        return {"held_back": "The labels of every day in the window are in doubt."}
     where, fit = without(settings.fit, "--where")
     rows = data.between(first, last, where, left_out)
     output = [*settings.label_options, "-o", models.url(f"days/{day}/trained"), "--overwrite"]
@@ -90,6 +93,8 @@ def limit(settings: Settings, day: date) -> Result:
     """Set the rule on the earlier of the two held-out days."""
     models, data = Models(settings.models), Days(settings, settings.data)
     trained, candidate = f"days/{day}/trained", f"days/{day}/candidate"
+    if reason := models.record(day, "train").get("held_back"):
+        return {"held_back": reason}
     if not models.is_model(trained):
         raise StepError(f"No model is trained for {day}: run the job whole.", UNUSABLE)
     models.remove(f"days/{day}/approval.json")

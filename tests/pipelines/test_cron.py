@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.daily import in_process
 from pipelines import commands, cron
+from pipelines.models import Models
 from pipelines.settings import Settings
 from tests.stores.s3 import running_s3
 
@@ -106,6 +107,14 @@ def test_swapped_labels_are_left_out_until_they_are_mended(lake, run):
     assert status(run)[4]["quality"]["auc"] > 0.85
 
 
+def test_a_window_with_no_sound_day_is_held_back(lake, run):
+    lake.configure(window_days=1, max_false_alarm=None)
+    assert run(4)[0] == 0
+    lake.write(4, label=lambda late: not late)
+    code, results, _ = run(7)
+    assert (code, "every day in the window" in results["gate"]["held_back"]) == (0, True)
+
+
 def test_a_first_model_must_beat_the_baseline(lake, run):
     lake.configure(fit=["--label", "late", "--features", "carrier", "--model", "lda"])
     code, results, errors = run(4)
@@ -157,29 +166,31 @@ def test_late_labels_in_a_table_and_scores_in_a_delta_table(lake, run):
     assert run(10, "--step", "train")[1]["train"]["rows"] == 5 * lake.ROWS
 
 
-@pytest.mark.parametrize("on_a_store", [False, True])
-def test_a_rollback_holds_until_a_later_candidate_passes(lake, run, on_a_store, request):
-    if on_a_store:
-        lake.configure(models=request.getfixturevalue("bucket") + "/models")
+def test_a_rollback_holds_until_a_later_candidate_passes(lake, run):
     assert (run(4)[0], run(0, "--rollback")[0], run(5)[0]) == (0, 2, 0)
     assert run(0, "--rollback")[1]["rollback"]["was"] == str(lake.day(5))
-    assert scored_by(run(5)[1]) == 4
+    assert (run(5, "--step", "publish")[0], lake.latest()) == (0, 4)
     results = run(6)[1]
     assert (results["gate"]["rival"], scored_by(results)) == (str(lake.day(4)), 6)
     assert scored_by(run(5, "--step", "score")[1]) == 4
     assert status(run)[5]["candidate"] == "withdrawn"
-
     assert run(0, "--rollback", str(lake.day(5)))[0] == 0
-    scored = run(7, "--step", "score")[1]["score"]
-    latest = scored["model"].replace(str(lake.day(5)), "latest")
-    shown = commands.streamclf(Settings.load(), "show", latest)
-    assert (scored["model"][-2:], scored["model_checksum"]) == ("05", shown["checksum"])
+    assert scored_by(run(7, "--step", "score")[1]) == 5
 
 
-@pytest.fixture
-def bucket():
+def test_models_on_an_object_store(lake, run):
     with running_s3() as server:
-        yield server.new_bucket()
+        url = server.new_bucket() + "/models"
+        lake.configure(models=url, max_false_alarm=None, keep_days=1)
+        code, results, errors = run(4)
+        assert code == 0, errors
+        models = Models(url)
+        models.copy(f"published/{lake.day(4)}", f"published/{lake.day(3)}")
+        assert run(0, "--rollback")[0] == run(5, "--step", "clean")[0] == 0
+        assert (models.days("published"), models.latest()) == ([lake.day(3)], lake.day(3))
+        shown = commands.streamclf(Settings.load(), "show", f"{url}/published/latest")
+        assert shown["checksum"] == results["score"]["model_checksum"]
+        assert status(run)[4]["rows"] == lake.ROWS
 
 
 def test_old_models_are_deleted_but_not_the_one_in_use(lake, run):
