@@ -46,6 +46,7 @@ def read(settings: Settings) -> Result:
         errors = {name: step["error"] for name, step in steps.items() if "error" in step}
         reasons = (steps.get(name, {}).get("held_back") for name in ("gate", "publish"))
         reason = next(filter(None, reasons), None)
+        candidate: str | None
         if day in published or steps.get("publish") == {}:
             is_withdrawn = "withdrawn" in records or (in_use is not None and day > in_use)
             candidate = "withdrawn" if is_withdrawn and day != in_use else "published"
