@@ -23,7 +23,7 @@ Uses = Mapping[str, ColumnUse]
 
 _BINS, _MOST_BINNED = 16, 64
 _MOST_ONE_PASS_LEVELS = 1000  # over all columns, since a scatter matrix grows with their square
-_NOT_NEEDED = "the chosen model cannot read it, and those that can did no better"
+_NOT_NEEDED = "the model cannot read its ids or text, as --model logistic or blend can"
 
 
 def tag_columns(scan: Scan, left_out: Mapping[str, str]) -> list[str]:

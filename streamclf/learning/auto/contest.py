@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from streamclf.arrays import Array, Json
-from streamclf.errors import LimitError, StreamclfError
+from streamclf.errors import BudgetError, LimitError, StreamclfError
 from streamclf.features.labels.classes import class_weights
 from streamclf.features.layout import Layout
 from streamclf.features.steps.hashing import Text
@@ -151,7 +151,7 @@ class _Contest:
                 if isinstance(trial, Trial):
                     self._trials[pair] = trial
                 else:
-                    self._failed.setdefault(self._model(pair[0]), trial)
+                    self._failed.setdefault(self._model(pair[0]), _without_options(trial))
 
     def _model(self, key: Hashable) -> str:
         return self._entries[key].settings.model
@@ -300,6 +300,13 @@ class _Contest:
         warnings += [f"{name} was not judged: {error}" for name, error in self._failed.items()]
         choices = settings.choices | {"report": report}
         return {"settings": replace(settings, choices=choices).to_json(), "warnings": warnings}
+
+
+def _without_options(error: StreamclfError) -> StreamclfError:
+    """A refusal for memory without its remedy, whose options would change the candidates."""
+    if isinstance(error, BudgetError):
+        return LimitError(f"{error.args[0]}, which is more than --memory-limit leaves.")
+    return error
 
 
 def _no_better(figures: Mapping[str, float]) -> str:
