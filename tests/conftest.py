@@ -39,7 +39,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, code=0):
-        if arguments[0] == "fit" and "--model" not in arguments:
+        if arguments[0] == "fit" and not any(str(item).startswith("--model") for item in arguments):
             arguments = (*arguments, "--model", "least-squares")
         ran = CliRunner().invoke(app, [str(item) for item in arguments], catch_exceptions=False)
         assert ran.exit_code == code, ran.output

@@ -1,5 +1,7 @@
 """Lets several models learn from one survey, one φ and one set of moments, as `compare` does."""
 
+from functools import partial
+
 from streamclf.errors import DataError, LimitError
 from streamclf.features.steps.sparse_vectors import SparseVector
 from streamclf.fitted.settings import FitSettings
@@ -16,11 +18,14 @@ class SharedPasses(TrainingPasses):
     by_class = by_fold = False
     solved_by_scatter = ()  # no pass is known to be the last, since other models follow
 
-    def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
+    def plan_scatter(
+        self, *, by_class: bool = False, by_fold: bool = False, optional: bool = False
+    ) -> None:
+        plan = partial(super().plan_scatter, optional=optional)
         try:
-            super().plan_scatter(by_class=by_class | self.by_class, by_fold=by_fold | self.by_fold)
+            plan(by_class=by_class | self.by_class, by_fold=by_fold | self.by_fold)
         except LimitError:
-            super().plan_scatter(by_class=by_class, by_fold=by_fold)
+            plan(by_class=by_class, by_fold=by_fold)
 
 
 class SharedStart(Start):

@@ -86,6 +86,7 @@ class TrainingPasses(RowPasses):
         self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
         self._grouped: dict[Any, GroupedMoments] = {}  # kept for other models on the same rows
         self._planned_scatter: Grouping | None = None
+        self._scatter_is_optional = False
         self._column_layout = self._layout.without_slots()
         if slots := self._layout.slots:
             what = f"A model of {slots:,} slots for each of {len(classes):,} classes"
@@ -124,8 +125,10 @@ class TrainingPasses(RowPasses):
         classes, features = f"{len(self.facts.classes):,} classes", f"{self.width:,} features"
         return f"{classes} and {features}" if len(self.facts.classes) > 2 else features
 
-    def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
-        self._planned_scatter = None
+    def plan_scatter(
+        self, *, by_class: bool = False, by_fold: bool = False, optional: bool = False
+    ) -> None:
+        self._planned_scatter, self._scatter_is_optional = None, optional
         if self._layout.slots:
             raise LimitError("A scatter matrix cannot take hashed or sparse columns.")
         grouping = self._grouping(by_class, by_fold)
@@ -157,8 +160,13 @@ class TrainingPasses(RowPasses):
     def finish_encoder(self) -> None:
         """Complete φ, from the moments that the model planned or else from those of the columns."""
         random = self._options.random_features
-        if not random:
-            self._take_scatter()
+        try:
+            if not random:
+                self._take_scatter()
+        except LimitError:
+            if not self._scatter_is_optional:
+                raise
+            self._planned_scatter = None
         profile = self.profile()
         if self._reader.encoder is None:
             layout, options = self._layout, self._options

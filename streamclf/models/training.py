@@ -75,8 +75,13 @@ class Passes(Protocol):
     def how_to_shrink(self) -> str:
         """The remedy for a refusal: how to get fewer classes, levels or numbers."""
 
-    def plan_scatter(self, *, by_class: bool = False, by_fold: bool = False) -> None:
-        """In `Predictor.plan`: ask for the first and second moments of x, or get a `LimitError`."""
+    def plan_scatter(
+        self, *, by_class: bool = False, by_fold: bool = False, optional: bool = False
+    ) -> None:
+        """In `Predictor.plan`: ask for the first and second moments of x, or get a `LimitError`.
+
+        An `optional` scatter is given up if null indicators make it too large during its pass.
+        """
 
     def plan_column_moments(self, *, of_slots: bool = False) -> None:
         """In `Predictor.plan`: ask for each column's moments by class, or get a `LimitError`."""

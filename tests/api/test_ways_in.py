@@ -150,7 +150,7 @@ def test_a_matrix_stands_for_the_only_vector_column_and_the_reverse(tmp_path):
         assert model.score(data, Y) == on_matrix.score(MATRIX, Y)
     twice = LeastSquaresClassifier().fit(np.vstack([MATRIX] * 2), [*Y, *Y])
     for model, given in [(on_table, (MATRIX, Y)), (on_matrix, (path, "y"))]:
-        updated = copy.deepcopy(model).partial_fit(*given)
+        updated = copy.deepcopy(model).update(*given, allow_repeats=True)
         assert_allclose(updated.coef_, twice.coef_, atol=1e-10)
         assert list(updated.get_feature_names_out()) == list(model.get_feature_names_out())
     on_matrix.predict_to(path, tmp_path / "out", keep="x")

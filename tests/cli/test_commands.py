@@ -93,8 +93,9 @@ def test_an_option_that_would_do_nothing_is_refused(cli, data, tmp_path):
 @pytest.mark.parametrize(("y", "weights"), [(FRAME.y, None), ("y", FRAME.w)], ids=["y", "weights"])
 def test_update_names_the_remedy_for_a_model_fitted_on_arrays(cli, data, y, weights):
     LeastSquaresClassifier(features="a, b").fit(FRAME, y, weights).save("model")
-    assert "name their columns" in cli("update", "model", data, "-o", "model", code=2).err
-    updated = load("model").update(data, "y", None if weights is None else "w")
+    refused = cli("update", "model", data, "--allow-repeats", "-o", "model", code=2)
+    assert "name their columns" in refused.err
+    updated = load("model").update(data, "y", None if weights is None else "w", allow_repeats=True)
     assert updated.result_.rows == 2 * len(FRAME)
 
 

@@ -162,7 +162,7 @@ def test_alerts_count_rows_without_a_label_too(lda):
     assert result.precision == pytest.approx(y[flagged].mean())
     above = decided.predict_proba(X)[:, 1] > result.threshold_probability + 1e-12
     assert (above == flagged).all()
-    with pytest.raises(DataError, match="very ones of the fit"):
+    with pytest.raises(DataError, match="rows that were in the fit"):
         lda.decide(drawn(2000, 0)[0], max_alerts=0.05)
 
 

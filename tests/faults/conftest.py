@@ -14,17 +14,16 @@ class Lake:
     def __init__(self, folder):
         self.folder, self.data, self.model = folder, folder / "data", folder / "model"
 
-    def fit(self, output, data=None):
-        model = "--model", "least-squares"
+    def fit(self, output, data=None, model=("--model", "least-squares")):
         return ["fit", data or self.data, "--label", "y", "--exclude", "id", *model, "-o", output]
 
     def knn(self, output, data=None):
         cut = ["--model", "knn", "--index", "exact", "--partition-rows", ROWS_EACH]
-        return [*self.fit(output, data), *cut]
+        return self.fit(output, data, cut)
 
     def boosting(self, output, data=None):
         staged = ["--model", "boosting", "--trees", 60, "--leaves", 3, "--sample-rows", 2000]
-        return [*self.fit(output, data), *staged]
+        return self.fit(output, data, staged)
 
     def predict(self, output, data=None, model=None):
         inputs = [model or self.model, data or self.data]

@@ -144,7 +144,7 @@ def test_naive_bayes_is_multinomial_and_updates_exactly(tmp_path):
         (
             NaiveBayesClassifier(text="c", hash_bits=28, memory_limit="2GB"),
             LimitError,
-            "268,435,456 slots for each of 3 classes.*`hash_bits`",
+            "3 classes and 268,435,458 features.*`hash_bits`",
         ),
     ],
 )

@@ -24,10 +24,10 @@ def test_a_new_memory_limit_runs_a_fit_that_depends_on_it(model, depends, cli):
 
 
 def test_a_candidate_that_failed_is_tried_again(cli, monkeypatch):
-    def learn(rows, passes, settings):
+    def learn(scan, settings, *rest):
         if settings.model == "qda":
             raise DataError("The disk is full.")
-        return usual(rows, passes, settings)
+        return usual(scan, settings, *rest)
 
     usual, command = comparing.learn, ("compare", *FIT[1:], "--models", "lda,qda")
     with monkeypatch.context() as patch:

@@ -15,7 +15,7 @@ from streamclf.native.function import NativeFunction
 app(["warmup", "--json"], standalone_mode=False)
 ran = {}
 for found in pkgutil.walk_packages(streamclf.__path__, "streamclf."):
-    if found.name.startswith(("streamclf.models", "streamclf.summaries", "streamclf.features")):
+    if found.name.split(".")[1] in ("models", "summaries", "features", "blocks"):
         for name, value in vars(importlib.import_module(found.name)).items():
             if isinstance(value, Dispatcher) and not name.startswith("_"):
                 ran[f"{found.name}.{name}"] = bool(value.signatures)

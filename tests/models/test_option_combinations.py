@@ -30,6 +30,7 @@ VALUES = {
     "time_parts": ["month", "hour,weekday"],
     "class_weight": ["balanced", {"c00": 5}, {"c01": 0}, {"c00": 1e300}],
     "positive": ["c00"],
+    "holdout": ["code == 1"],
     "id": ["town", "code", "at"],
     "group": ["town", "code"],
     "embedding": [
@@ -106,5 +107,5 @@ def test_every_option_has_values_to_draw(model):
 @pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
 @pytest.mark.parametrize("model", MODELS)
 def test_any_combination_gives_a_sound_model_or_a_message(model, tmp_path):
-    for seed in range(DRAWS):
+    for seed in range(6 if model == "blend" else DRAWS):  # each blend holds a contest
         assert_sound(*fit_of(model, seed), tmp_path / str(seed))

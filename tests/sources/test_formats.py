@@ -51,7 +51,7 @@ def test_one_folder_may_hold_several_formats(tmp_path, monkeypatch):
     table = pa.table({"n": [3.5, 4.5]})
     with pa.ipc.new_file(tmp_path / "day=2/b.ARROW", table.schema) as writer:
         writer.write(table)
-    with pytest.raises(DataError, match="is ARROW"):
+    with pytest.raises(DataError, match="ARROW, and cannot be read"):
         catalog_of(tmp_path)
 
     arrow = formats.Format("Arrow", __name__, suffixes=(".arrow",))

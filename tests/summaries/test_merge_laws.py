@@ -37,7 +37,6 @@ from streamclf.learning.sampling import WithSample
 from streamclf.learning.survey import Survey
 from streamclf.learning.tasks import CountedSummary
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
-from streamclf.models.boosting.target_statistics import SlotCounts
 from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
@@ -269,11 +268,6 @@ def kept_rows(sample):
 def priority_sample(rows):
     piece = SampledRows(SCORES, Y, W, SCORES, W, W * 2.0**64 / KEYS).take(rows)
     return PrioritySample(9, 0, []).merge(PrioritySample(9, 0, [piece]))
-
-
-@law()
-def slot_counts(rows):
-    return SlotCounts(np.bincount(Y[rows], W[rows], CLASSES))
 
 
 @law(HoldoutRows.finish)

@@ -24,7 +24,7 @@ JOBS = [
     "inspect a.parquet --label y",
     *(f"fit a.parquet --label y --model {model} -o {model}" for model in MODELS),
     *(f"show {model}" for model in MODELS),
-    "fit a.parquet --label y --model least-squares --l2 auto --random-features 5 -o tuned",
+    "fit a.parquet --label y --l2 auto --random-features 5 -o tuned",
     "update lda b.parquet -o updated",
     "decide lda --priors uniform --abstain-below 0.6 -o priors",
     "decide lda b.parquet --minimax --calibrate -o minimax",

@@ -113,7 +113,7 @@ def plan_cheap_scatter(training: Training) -> None:
     most = min(most, max(_FEW_FEATURES, int(np.sqrt(10 * training.facts.rows * classes))))
     if width <= most and _SCATTER_COPIES * 8 * width**2 <= room:
         with suppress(LimitError):
-            training.passes.plan_scatter()
+            training.passes.plan_scatter(optional=True)
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,14 @@ class LeastSquares(Predictor):
     @classmethod
     def plan(cls, training: Training, options: LeastSquaresOptions) -> None:
         psi = training.plan_constellation(options.embedding)
+        # In an update from a summary, a fit by passes would see only the new rows.
+        previous = training.facts.previous
+        may_use_passes = not (previous and previous.update_method == "summary")
         try:
-            training.passes.plan_scatter(by_fold=options.l2 == "auto")
+            training.passes.plan_scatter(by_fold=options.l2 == "auto", optional=may_use_passes)
         except LimitError:
-            if training.facts.previous and training.facts.previous.update_method == "summary":
-                raise  # a fit by passes would see only the new rows
+            if not may_use_passes:
+                raise
             from streamclf.models.least_squares.wide import plan_passes
 
             plan_passes(training, options, psi)

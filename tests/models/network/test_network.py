@@ -98,7 +98,7 @@ def test_the_seed_fixes_the_network_and_a_saved_one_is_the_same(cli, tmp_path):
     assert_array_equal(again.fit(tmp_path / "rows.parquet", "y").predict_proba(frame), stored)
     other = again.set_params(seed=1).fit(tmp_path / "rows.parquet", "y").predict_proba(frame)
     assert np.abs(other - stored).max() > 0.01
-    assert "network" in cli("update", "model", "rows.parquet", "-o", "next", code=2).err
+    assert cli("update", "model", "rows.parquet", "-o", "next", "--json").json["new_rows"] == 0
 
 
 def test_running_out_of_epochs_is_a_warning():

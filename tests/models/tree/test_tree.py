@@ -180,7 +180,7 @@ def test_show_prints_rules_in_the_columns_own_terms(cli, tmp_path):
     ]
     assert "town in ('[b]Ayr')" in cli("show", "model").out
     assert load(tmp_path / "model").predict(frame).tolist() == frame.y.tolist()
-    assert "tree" in cli("update", "model", "rows.parquet", "-o", "next", code=2).err
+    assert cli("update", "model", "rows.parquet", "-o", "next", "--json").json["new_rows"] == 0
 
 
 def test_no_possible_split_is_a_warning():
