@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from streamclf.arrays import Array
+from streamclf.errors import DataError
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.sketches import MODEL_HASHES, ROWS, RowSketch, label_hashes, row_hashes
 from streamclf.rows.target import Target
-from streamclf.sources.contract import Shard
+from streamclf.sources.contract import Batch, Shard
 
 _FALSE_ALARM = 1e-6  # the accepted chance of mistaking new rows for training rows
 _MOST_REPEATS = 4  # a cap on each row's count, so that a very common row does not hide rare ones
@@ -106,9 +108,7 @@ def _count_matches(
 
     found = of(wanted[:0], np.zeros(0, np.uint32))
     for batch in filter(len, batches_of(shards)):
-        labels = (
-            label_hashes(target.labels_in(batch.table)) if target else np.zeros(len(batch), "u4")
-        )
+        labels = _label_hashes(target, batch)
         found = found.merge(of(row_hashes(batch.table, columns), labels))
     return found
 
@@ -147,3 +147,11 @@ def _counts_agree(old: RowSketch, counts: Array) -> bool:
     # Two Poisson counts of mean c are equal with a chance of about 1 / sqrt(4πc).
     surprise = np.log(4 * np.pi * old.counts).sum() / 2
     return np.array_equal(old.counts, counts) and surprise > -math.log(_FALSE_ALARM)
+
+
+def _label_hashes(target: Target | None, batch: Batch) -> Array:
+    """Zeros if the fit's label column holds other things now. The job may be using another."""
+    with suppress(DataError):
+        if target:
+            return label_hashes(target.labels_in(batch.table))
+    return np.zeros(len(batch), "u4")

@@ -24,6 +24,7 @@ import streamclf
 from streamclf.blocks.block import FeatureBlock
 from streamclf.blocks.raw import RawBlock
 from streamclf.blocks.sparse import Sparse
+from streamclf.export.check import _Agreement
 from streamclf.expressions.expression import WithFaults
 from streamclf.features.steps.recount import _Shortlist
 from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
@@ -187,7 +188,18 @@ def top_k(rows):
 @law(lambda s: (s.rows, s.dropped, s.files, by_value(s.labels), by_value(s.of_steps[0])))
 def survey(rows):
     files = frozenset(INDEX[rows] // 25)
-    return Survey(len(Y[rows]), counted(rows), files, tally(rows), {0: tally(rows)})
+    labels = Tally.combine(
+        [Tally.of(pa.array(VALUES).fill_null("?"), CODES[0, rows], W[rows], LEVELS)]
+    )
+    return Survey(len(Y[rows]), counted(rows), files, labels, {0: tally(rows)})
+
+
+@law()
+def agreement(rows):
+    off = INDEX[rows][Y[rows] == 0]
+    return _Agreement(
+        len(Y[rows]), len(off), W[rows].max(initial=0), str(off[0]) if len(off) else None
+    )
 
 
 @law()
