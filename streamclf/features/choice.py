@@ -44,6 +44,7 @@ class CandidateColumn:
     unwanted: str | None  # why it is no feature by default, as for a row id
     is_category: bool = False  # whether the file's metadata declares it a category
     use: ColumnUse | None = None  # as --model auto chose it
+    decimal_mark: str | None = None  # if it is text that holds numbers
 
 
 def hashing_steps(
@@ -91,7 +92,7 @@ def draft_layout(
     numeric = [item for item in items if isinstance(item, Numeric)]
     categorical = [item for item in items if isinstance(item, Categorical)]
     if options.bins:
-        categorical += [_binned(item.column) for item in numeric if item.length is None]
+        categorical += [_binned(n.column, n.decimal_mark) for n in numeric if n.length is None]
     if options.bins and is_matrix:
         for item in numeric:
             names = [f"{feature.name}.bin" for feature in item.features([])]
@@ -107,8 +108,8 @@ def draft_layout(
     return Layout((*numeric, *(replace(c, name=name_of[c]) for c in categorical))), left_out
 
 
-def _binned(column: str) -> Binned:
-    return Binned(column, f"{column}.bin")
+def _binned(column: str, decimal_mark: str | None = None) -> Binned:
+    return Binned(column, f"{column}.bin", decimal_mark=decimal_mark)
 
 
 def cross_of(
@@ -152,9 +153,9 @@ def _chosen_steps(
         return times or "--time-parts gives it no part"
     steps: list[Numeric | Categorical] = []
     if use.number:
-        steps.append(Numeric(name, compression=use.compression, rounds=use.rounds))
+        steps.append(Numeric(name, None, use.compression, use.rounds, use.decimal_mark))
     if use.bins:
-        steps.append(replace(_binned(name), bins=use.bins))
+        steps.append(replace(_binned(name, use.decimal_mark), bins=use.bins))
     if use.levels:
         own_name = f"{name}.value" if use.number else name
         steps.append(Categorical(name, own_name, max_levels=max(use.levels, 0) or None))
@@ -170,6 +171,8 @@ def _use_of(
         return column.unwanted
     if column.use:
         return column.use.reason or _chosen_steps(name, column.use, time_parts)
+    if column.decimal_mark:
+        return [Numeric(name, decimal_mark=column.decimal_mark)]
     if column.categorical or values.is_string(kind):
         if not values.is_discrete(kind):
             return f"its type, {kind}, cannot be a category"

@@ -14,6 +14,7 @@ from streamclf.arrays import Array
 
 TEXT = pa.large_string()
 types = pa.types
+MISSING_WORDS = ("na", "n/a", "<na>", "nan", "null", "none", "?", "-", ".", "#n/a", "#div/0!")
 _DENSE_RANGE = 256
 Spellings = tuple[tuple[str, str], ...]  # a value's text, and how a folder spells it: 501, 00501
 
@@ -73,6 +74,12 @@ def is_discrete(kind: pa.DataType) -> bool:
 
 def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if types.is_dictionary(array.type) else array
+
+
+def trimmed(texts: pa.Array) -> pa.Array:
+    """The texts without the spaces around them, and null where nothing is left."""
+    texts = pc.utf8_trim(texts.cast(TEXT), " ")
+    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def as_floats(array: pa.Array, kind: pa.DataType) -> pa.Array:

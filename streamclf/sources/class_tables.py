@@ -54,7 +54,7 @@ class _Table(NamedTuple):
 
     def numbers(self, cells: Sequence[tuple[int, str]]) -> list[float]:
         """The values of texts, each given with its line, under one decimal mark."""
-        from streamclf.sources.text.column_types import with_point_and_comma
+        from streamclf.features.column_types import with_point_and_comma
 
         both = with_point_and_comma([text for _, text in cells])
         point, comma = (

@@ -18,6 +18,8 @@ from streamclf.sources.files.listing import find_inputs
 from streamclf.sources.files.scratch import Scratch
 from streamclf.stores.locations import Location
 
+IDLE_ENCODING = "--encoding had no effect on this data, which has no CSV or JSON Lines file."
+
 
 def open_files(
     paths: Sequence[str],
@@ -43,6 +45,8 @@ def open_files(
     if texts:
         share = max(1, threads // texts)
         options = replace(options, threads=share, encoding=encoding, scratch=Scratch.create())
+    elif encoding:
+        warnings.append(IDLE_ENCODING)
     _check_version(table_version, sum(isinstance(each, ListedTable) for each in found))
     tasks: list[Callable[[], Sequence[DescribedInput]]] = []
     keys: list[Keys] = []

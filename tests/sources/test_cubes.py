@@ -11,7 +11,6 @@ from streamclf import DataError, LDAClassifier, UsageError, read
 from streamclf.sources import cubes
 
 FIT = ("--label", "label", "--where", "label > 0", "--model", "lda", "-o", "m", "--json")
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* is left out")
 SIZES = {"time": 2, "band": 3, "y": 23, "x": 31}
 
 
@@ -154,3 +153,10 @@ def test_what_would_pair_the_wrong_values_is_refused():
         LDAClassifier().fit(read(scene, rows_along="y,x"), scene.label.values.ravel())
     with pytest.raises(UsageError, match="no useful order"):
         model.predict(read(scene.chunk(x=10)).where("x > 0"))
+
+
+def test_a_fit_gives_no_warning_of_the_coordinates(cli):
+    write(make_scene())
+    result = cli("fit", "scene.zarr", "--label", "label", "-o", "model", "--json").json
+    assert {"x", "y"} <= result["left_out"].keys()
+    assert not [warning for warning in result["warnings"] if "left out" in warning]

@@ -10,13 +10,13 @@ import duckdb
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
+from streamclf.features.column_types import MISFIT, TEXT, Choice, census, choose
 from streamclf.features.values import is_string
 from streamclf.sources.contract import AsFitted, InputFile, Mapper, Request
 from streamclf.sources.files.contract import DescribedInput, ReadOptions, RowReader, Span
 from streamclf.sources.files.scratch import Scratch
 from streamclf.sources.parquet import footers
 from streamclf.sources.schema import Path
-from streamclf.sources.text.column_types import MISFIT, TEXT, Choice, census, choose
 from streamclf.sources.text.parsing import Cells, TextFile, identifier, literal, opened
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location

@@ -15,7 +15,8 @@ import duckdb
 import pyarrow as pa
 
 from streamclf.errors import DataError, TaskMemoryError
-from streamclf.sources.text.column_types import MISSING_WORDS, OFFLINE
+from streamclf.features.column_types import OFFLINE
+from streamclf.features.values import MISSING_WORDS
 from streamclf.stores.file_operations import BLOCK_BYTES
 from streamclf.stores.locations import Location, attempt
 

@@ -6,15 +6,18 @@ they fit, and the column gets the first reading that fits them all.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import duckdb
+import pyarrow as pa
+
+from streamclf.features.values import MISSING_WORDS
 
 OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-MISSING_WORDS = ("na", "n/a", "<na>", "nan", "null", "none", "?", "-", ".", "#n/a", "#div/0!")
 _MISSING = f"(lower({{v}}) IN {(*MISSING_WORDS, '#value!', '#ref!', '#num!')} OR {{v}} = '\\N')"
 _STRAY_SHARE = 0.05  # With more words than this, a column is text, as ticket numbers are.
 
@@ -75,6 +78,7 @@ INTEGER = Reading(
 CODE = Reading("numbers", _matching(r"\d+|-[1-9]\d*", "{v}"))  # zero-padded, or past 64 bits
 POINT = Reading("numbers", _number("{v}"))
 COMMA = Reading("numbers", _number("translate({v}, '.,', ',.')"))
+MARKS = {INTEGER: ".", POINT: ".", COMMA: ","}
 _DAY_FIRST, _MONTH_FIRST = _local_times("%d/%m", "-/."), _local_times("%m/%d", "-/")
 _NAMED_MONTHS = ["%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
 _READINGS = [
@@ -100,6 +104,7 @@ class Tally(NamedTuple):
     rows: int
     first_row: int  # counted from 1
     example: str
+    place: str | None = None  # names the first row, where its number alone would not
 
 
 class Choice(NamedTuple):
@@ -172,6 +177,28 @@ def with_point_and_comma(texts: Sequence[str]) -> tuple[list[float | None], list
     return [point for point, _ in rows], [comma for _, comma in rows]
 
 
+def read_numbers(texts: pa.Array, mark: str) -> tuple[pa.Array, pa.Array]:
+    """The number of each text, and whether the text is neither a number nor a word for null."""
+    value = (COMMA if mark == "," else POINT).of("v")
+    query = f"""SELECT x, coalesce(x IS NULL AND NOT {_MISSING.replace("{v}", "v")}, false)
+        FROM (SELECT v, {value} AS x FROM texts)"""
+    with connected(pa.table({"v": texts})) as database:
+        numbers, misfits = pa.table(database.sql(query)).columns
+    return numbers.combine_chunks(), misfits.combine_chunks()
+
+
+def connected(texts: pa.Table) -> duckdb.DuckDBPyConnection:
+    """A connection for one thread, in which this table is named `texts`."""
+    return _database().cursor().register("texts", texts)
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    # The optimiser would compute the slow branches of a `Reading` for every value.
+    settings: dict[str, Any] = {"threads": 1, "disabled_optimizers": "common_subexpressions"}
+    return duckdb.connect(config=OFFLINE | settings)
+
+
 def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
     """Name the first value that spoils a column in which nearly all fit one reading."""
     fitting: dict[Reading, int] = defaultdict(int)
@@ -190,4 +217,4 @@ def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
 
 
 def _cite(tally: Tally) -> str:
-    return f"holds {tally.example[:60]!r} in data row {tally.first_row:,}"
+    return f"holds {tally.example[:60]!r} in {tally.place or f'data row {tally.first_row:,}'}"
