@@ -21,7 +21,7 @@ from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.cross import Cross
 from streamclf.features.steps.levels import Categorical, times_in_text
-from streamclf.features.steps.numbers import vectors
+from streamclf.features.steps.numbers import Numeric, vectors
 from streamclf.fitted.model import FittedModel
 from streamclf.sources.contract import Batch
 
@@ -89,6 +89,7 @@ class Input:
     length: int | None = None  # of a vector
     null_text: str = ""
     time_format: str | None = None  # as in `Categorical`
+    decimal_mark: str | None = None  # as in `Numeric`
 
     @property
     def shape(self) -> list[int | str]:
@@ -112,7 +113,8 @@ class Input:
         if self.length is not None:
             return vectors(array, column, self.length, batch.locate).astype(np.float64)
         if self.kind == "number":
-            return values.numbers_of(array)
+            step = Numeric(column, decimal_mark=self.decimal_mark)
+            return values.numbers_of(step.read(batch.table, batch.locate))
         if self.kind == "text":
             texts = values.as_spelled(array, spellings)
             return texts.fill_null(self.null_text).to_numpy(zero_copy_only=False)
@@ -159,6 +161,7 @@ def inputs_of(model: FittedModel) -> list[Input]:
         for name, kind in zip(step.columns, step.kinds, strict=True):
             needs.setdefault(name, set()).add("time" if kind == "date" else kind)
     formats = {part.column: part.time_format for part in parts_of(layout) if part.time_format}
+    marks = {step.column: step.decimal_mark for step in layout.numeric}
     with_empty, inputs = _with_empty_text(layout), []
     for name in layout.columns:
         if len(needs[name]) > 1:
@@ -168,7 +171,9 @@ def inputs_of(model: FittedModel) -> list[Input]:
             )
         null = OTHER_NULL_TEXT if name in with_empty else ""
         kind = next(iter(needs[name]), "text")
-        inputs.append(Input(name, kind, lengths.get(name), null, formats.get(name)))
+        inputs.append(
+            Input(name, kind, lengths.get(name), null, formats.get(name), marks.get(name))
+        )
     return inputs
 
 

@@ -51,6 +51,7 @@ class ColumnUse:
     bins: int = 0
     compression: tuple[float, ...] = ()  # these two as in `Numeric`
     rounds: bool = False
+    decimal_mark: str | None = None  # as in `Numeric`
     time_format: str | None = None  # as in `Categorical`
     has_clock: bool = True  # false for dates
     distinct: int = 0  # an estimate, over all the rows

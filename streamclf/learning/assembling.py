@@ -24,6 +24,8 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
     summaries = passes.summaries if predictor.update_method in ("summary", "append") else {}
     columns = list(dict.fromkeys([*encoder.layout.columns, *rows.target.columns]))
     read = dict.fromkeys([*columns, *(scan.where.columns if scan.where else ())])
+    numbers = {step.column for step in encoder.layout.numeric}
+    texts = [name for name in read if is_string(scan.catalog.columns[name].type)]
     file_rows = rows.survey.file_rows if predictor.updates == "append" else None
     sketches = passes.sketches.by_file
     model = FittedModel(
@@ -39,7 +41,7 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
         files=provenance.record(scan, rows.survey.files, columns, file_rows, sketches),
         memory_rows=sketches.get(-1),
         columns=columns,
-        text_columns=[name for name in read if is_string(scan.catalog.columns[name].type)],
+        text_columns=[name for name in texts if name not in numbers],
         where=scan.where.canonical if scan.where else None,
         closed_levels=[],
         literal_columns=list(scan.fitted.literal),

@@ -216,7 +216,8 @@ def survey_rows(
     rows = survey_layout(scan, target, layout, left_out, settings, provisional)
     log.warn_all(scan.catalog.warnings)
     if not settings.choices:  # --model auto lists every column's use in its result
-        log.warn_all(_reasons(rows.left_out))
+        usual = {name for cube in scan.cubes for name in cube.coordinates}
+        log.warn_all(_reasons({n: why for n, why in rows.left_out.items() if n not in usual}))
     if (classes := len(rows.counts.classes)) > max(20, rows.survey.rows / 2):
         log.warn(
             f"The label has {classes:,} classes in {rows.survey.rows:,} rows. If it is a quantity, "

@@ -19,6 +19,7 @@ from streamclf.rows.label_index import KeyKind, LabelIndex
 from streamclf.rows.selection import Selection
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import LABELS_STAMP, Batch, Catalog, Column, Request, Shard
+from streamclf.sources.opening import IDLE_ENCODING
 from streamclf.stores.read_ahead import Read, RemoteShard
 
 Scan: TypeAlias = Any  # `rows/scan.py` imports this module, so its class cannot be imported here.
@@ -34,6 +35,9 @@ def join_labels(scan: Scan, data: Selection) -> Scan:
     if data.arrays:
         raise UsageError("With --labels, y and sample_weight cannot be arrays. Name their columns.")
     table = scan.open(labels.rows, scan.runtime)
+    idle = [s.catalog.warnings for s in (scan, table) if IDLE_ENCODING in s.catalog.warnings]
+    if len(idle) == 1 and data.encoding == labels.rows.encoding:  # It serves the other table.
+        idle[0].remove(IDLE_ENCODING)
     tested = {*(data.where.columns if data.where else ())} - scan.catalog.columns.keys()
     if joined := {name.removeprefix(PREFIX) for name in tested} & table.catalog.columns.keys():
         raise UsageError(

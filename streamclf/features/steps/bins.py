@@ -34,10 +34,11 @@ class Binned(Categorical):
     length: int | None = None
     bins: int | None = None  # replaces --bins
     rounds: bool = False  # whether to round to float32, so that float64 input bins the same
+    decimal_mark: str | None = None  # as in `Numeric`
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels").or_else(
-        entry=None, length=None, rounds=False, bins=None
+        entry=None, length=None, rounds=False, bins=None, decimal_mark=None
     )
 
     @property
@@ -51,8 +52,12 @@ class Binned(Categorical):
         own, rounds = edges[self.source]
         return replace(self, edges=own, rounds=rounds)
 
+    @property
+    def _numeric(self) -> Numeric:
+        return Numeric(self.column, self.length, decimal_mark=self.decimal_mark)
+
     def numbers(self, table: pa.RecordBatch) -> Floats:
-        array = table.column(self.column)
+        array = self._numeric.read(table)
         if self.entry is None or self.length is None:
             return values.numbers_of(array)
         if getattr(array.type, "list_size", None) == self.length:
@@ -80,7 +85,7 @@ class Binned(Categorical):
         return f"{'[' if first_in else '('}{first}, {last}{')' if last_out else ']'}"
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
-        return Numeric(self.column, self.length).check(type_of, where)
+        return self._numeric.check(type_of, where)
 
 
 def _shown(value: float) -> str:

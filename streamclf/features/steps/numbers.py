@@ -38,9 +38,12 @@ class Numeric(ColumnStep):
     # a logarithm for values far from the centre, and so shortens a heavy tail.
     compression: tuple[float, ...] = ()
     rounds: bool = False  # whether to round to float32, so that float64 input gives the same
+    decimal_mark: str | None = None  # of numbers that were stored as text in training
 
     kind = "numbers"
-    stored_values = StoredKeys("column length").or_else(compression=(), rounds=False)
+    stored_values = StoredKeys("column length").or_else(
+        compression=(), rounds=False, decimal_mark=None
+    )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -61,8 +64,24 @@ class Numeric(ColumnStep):
             numbers = np.arcsinh((numbers - centre) / scale)
         return numbers
 
+    def read(self, table: pa.RecordBatch, locate: Locate = "row {} of a sample".format) -> pa.Array:
+        """The step's column, as numbers if it may be text."""
+        array = table.column(self.column)
+        if not self.decimal_mark or not values.is_string(array.type):
+            return array
+        from streamclf.features.column_types import read_numbers
+
+        texts, indices = values.factorise(array)
+        numbers, misfits = read_numbers(values.trimmed(texts), self.decimal_mark)
+        if (row := pc.index(misfits.take(indices), True).as_py()) >= 0:
+            raise DataError(
+                f"Column {self.column!r} holds {array[row].as_py()[:60]!r} at {locate(row)}, where "
+                f"a number such as 12{self.decimal_mark}5 is expected. Correct or empty such cells."
+            )
+        return numbers.take(indices)
+
     def add_to(self, raw: RawBuilder) -> None:
-        column = raw.table.column(self.column)
+        column = self.read(raw.table, raw.locate)
         if self.compression or self.rounds:
             raw.add_number(pa.array(self.converted(values.numbers_of(column))))
         elif self.length is None:
@@ -71,6 +90,8 @@ class Numeric(ColumnStep):
             raw.add_vectors(vectors(column, self.column, self.length, raw.locate))
 
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
+        if self.decimal_mark and values.is_string(type_of(self.column)):
+            return []
         fits = values.is_number if self.length is None else values.is_vector
         expected = "numbers" if self.length is None else f"vectors of {self.length} numbers"
         require_type(self.column, type_of(self.column), fits, expected, where)

@@ -50,7 +50,11 @@ def choose_uses(
         if is_given or table.schema.get_field_index(name) < 0:
             continue
         column = table.column(name)
-        if isinstance(step, Numeric) and step.length is None:
+        if isinstance(step, Numeric) and step.decimal_mark:
+            # With no label it gets no levels beside its number, which would tell NA from a null.
+            use = use_of_number(name, step.read(table), rows, None, name in named)
+            uses[name] = replace(use, decimal_mark=step.decimal_mark)
+        elif isinstance(step, Numeric) and step.length is None:
             uses[name] = use_of_number(name, column, rows, y, name in named)
         elif type(step) is Categorical and not step.time_part and values.is_string(column.type):
             uses[name] = use_of_text(column, rows, name in named)

@@ -82,7 +82,7 @@ class Arena:
             return self, layout
         arena = self
         if _NUMBERS not in names:
-            columns = [s.converted(values.numbers_of(self.table.column(s.column))) for s in plain]
+            columns = [s.converted(values.numbers_of(s.read(self.table))) for s in plain]
             vectors = pa.FixedSizeListArray.from_arrays(
                 np.column_stack(columns).ravel(), len(plain)
             )

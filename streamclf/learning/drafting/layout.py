@@ -13,6 +13,7 @@ from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.derived import Derived
 from streamclf.features.values import is_discrete, is_spark_matrix, is_spark_vector
 from streamclf.learning.drafting.keys import key_columns
+from streamclf.learning.drafting.text_numbers import decimal_marks
 from streamclf.learning.drafting.vectors import as_sparse, list_lengths
 from streamclf.rows.derived import with_derived
 from streamclf.rows.options import RowOptions
@@ -82,6 +83,10 @@ def draft_features(
     settled = named | categorical | uses.keys()
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
+    # A column stays text if a filter, an expression or a stored model reads it so.
+    as_text = {*made, *in_crosses, *scan.fitted.text_keys, *categorical, *unwanted, *uses}
+    as_text.update(*(each.columns for each in (scan.where, *derived) if each))
+    marks = decimal_marks(scan, [c for c in columns if c.name not in as_text])
     candidates = [
         CandidateColumn(
             c.name,
@@ -91,6 +96,7 @@ def draft_features(
             unwanted.get(c.name),
             c.is_category,
             uses.get(c.name),
+            marks.get(c.name),
         )
         for c in columns
     ]
