@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# They run in order in the folder that `make demo` leaves.
+# They use the files that `make demo` leaves.
 EXAMPLES = {
     "fit": [
         "fit payments/ --label fraud --exclude p_true -o model/",
