@@ -171,10 +171,14 @@ class _Comparison:
         old_shares = self._profile.level_weights.sum(axis=1) / self._profile.total
         special_codes, starts = self._monitor.codes, self._layout.level_starts
         least = _UNSEEN_SHARE if self._deciles else 0
+        numbers = {step.column for step in self._layout.numeric}
         for column, item in enumerate(self._layout.categorical):
             unseen_share, nulls = self._sums.codes[:, column] / (self._rows or 1)
             pooled, old_nulls = (old_shares[c] if c >= 0 else 0.0 for c in special_codes[:, column])
             figures, changes = self._null_shift(nulls, old_nulls)
+            if isinstance(item, Binned) and item.column in numbers:  # `_numbers` compares it
+                yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
+                continue
             # The share of levels that training saw once estimates that of new ones (Good-Turing).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
@@ -184,7 +188,7 @@ class _Comparison:
                 kind = "is new or was rare" if pooled else "was never seen"
                 changes.append(f"{_percent(unseen_share)} of rows hold a value that {kind}{before}")
             varies = any(part.time_part or part.column in self._varying for part in item.parts)
-            if not (varies or isinstance(item, Binned)):  # `_numbers` compares a binned column
+            if not varies:
                 own = slice(*starts[column : column + 2])
                 old = np.bincount(self._monitor.level_cells[own], old_shares[own], LEVEL_CELLS)
                 shifts = _share_shifts(self._level_cells[[column]], old[None], self._training_rows)

@@ -244,6 +244,14 @@ def test_a_candidate_that_fails_is_named_with_its_cause(cli, tmp_path):
     assert fitted["model"] in ("least-squares", "lda")
 
 
+def test_hundreds_of_classes_go_to_a_one_pass_model():
+    rng, y = np.random.default_rng(0), np.arange(2000) % 400
+    x = 4 * rng.normal(size=(400, 6))[y] + 0.3 * rng.normal(size=(2000, 6))
+    result = AutoClassifier(folds=2).fit(x, y).result_
+    assert (result.model, set(result.failed)) == ("lda", {"logistic", "boosting"})
+    assert result.held_out["accuracy"] > 0.95
+
+
 def test_an_interrupted_fit_holds_no_second_contest(cli, tmp_path, monkeypatch):
     write(curved(400), tmp_path / "a.parquet")
     fit = "fit", "a.parquet", "--label", "y", "--model", "blend", "--folds", 2, "--json", "-o"

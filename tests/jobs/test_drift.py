@@ -55,6 +55,15 @@ def test_a_moved_mean_new_nulls_and_new_levels_are_measured_and_named():
     assert [warning.split("'")[1] for warning in drift_warnings(result)] == ["a", "b", "site"]
 
 
+@pytest.mark.parametrize(("nulls", "drifted"), [(20, []), (300, ["b"])])
+def test_new_nulls_of_a_binned_number_are_judged_once_as_nulls(nulls, drifted):
+    clf = LeastSquaresClassifier(bins=8).fit(rows(2000, 0), "y")
+    b = np.array(rows(1000, 1)["b"]).copy()
+    b[:nulls] = np.nan
+    warnings = drift_warnings(clf.evaluate(rows(1000, 1, b=b)))
+    assert [warning.split("'")[1] for warning in warnings] == drifted
+
+
 def test_nulls_of_a_category_and_an_entry_of_a_vector():
     def table(seed, nulls, offset):
         values = np.random.default_rng(seed).normal(size=(1000, 3)).astype(np.float32)

@@ -34,6 +34,7 @@ _C_FIRST, _C_STEP, _C_POWERS = 0.2, 4, range(-4, 7)  # scikit-learn's C is 0.2 Â
 _PATH_ROWS = 600  # held out, which is enough to choose C
 _TOLERANCE = 1e-5
 _MOST_TREE_CLASSES = 100
+_MOST_TUNED_CLASSES = 300  # above this, logistic is tried only on columns that LDA cannot take
 _CHEAP_ROUND = 2.5  # above this `round_cost`, a few quick trees must first show a gain
 _SCOUT = TreeMember(is_random=False, pace=4, rounds=30)
 _MORE_ROUNDS = 1.15  # for all the rows than for four fifths of them
@@ -82,6 +83,13 @@ class _Contest:
         if "logistic" in self._names and "l2" not in self._settings.options:
             tuned.add("logistic")
         plain_names = [n for n in self._names if n not in tuned and self._enter_plain(n)]
+        if (
+            "logistic" in tuned
+            and "lda" in plain_names
+            and len(self._classes) > _MOST_TUNED_CLASSES
+        ):
+            tuned.remove("logistic")
+            self._failed["logistic"] = LimitError(f"{len(self._classes):,} classes make it slow.")
         path = self._choose_c() if "logistic" in tuned else None
         if path:
             plain_names = [name for name in plain_names if not self._falls_behind(name, path)]

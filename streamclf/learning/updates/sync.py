@@ -37,6 +37,7 @@ from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
 from streamclf.scoring.training_rows import edited_files
 from streamclf.sources.contract import Shard
+from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.columns import ColumnProfile
 
 _MOST_RESCALING = 10
@@ -143,6 +144,7 @@ class SyncRows(ModelStart):
             return len(partitions.read)
         settings, read = self.old.settings, len(self._rows.survey.files - {-1})
         could_keep = self.old.predictor.update_method == "summary" and not settings.keep_summaries
+        could_keep &= isinstance(self._rows.scan.catalog, FileCatalog)
         remedy = " With fit --keep-summaries, only changed partitions are read."
         log.warn(
             f"This {settings.model} model has no summaries of partitions, so all {read:,} "
