@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import date, timedelta
+from functools import partial
 
 from .commands import UNUSABLE, USAGE, Result, StepError, streamclf
 from .days import ONE_DAY, Days, span
@@ -24,13 +25,13 @@ def score_due(settings: Settings, day: date) -> Result:
         if not models.record(each, "scored")
         # Scores that predate the history have no record, and are not written again.
         and (each not in stored or models.record(each, "score"))
-        and models.in_use(each)
     ]
     data = Days(settings, settings.data)
-    done, warnings = _catch_up(_score, settings, [each for each in missed if data.has(each, each)])
+    arrived = [each for each in missed if data.has(each, each)]
+    done, warnings = _catch_up(partial(_score, today=day), settings, arrived)
     for each in done:
         models.set_record(date.fromisoformat(each), "score", {})
-    result = _score(settings, day)
+    result = _score(settings, day, day)
     return result | {"caught_up": done, "warnings": result["warnings"] + warnings}
 
 
@@ -64,10 +65,12 @@ def _catch_up(
     return done, warnings
 
 
-def _score(settings: Settings, day: date) -> Result:
+def _score(settings: Settings, day: date, today: date) -> Result:
+    """A missed day that has no model takes a later one which was not trained on it."""
     models = Models(settings.models)
     data, scores = Days(settings, settings.data), Days(settings, settings.scores)
-    if not (model := models.in_use(day)):
+    last_unaware = min(today, day + timedelta(settings.label_delay_days + 2))
+    if not (model := models.in_use(day) or models.in_use(last_unaware)):
         why = models.record(day, "gate").get("held_back")
         why = f"The candidate was held back. {why}" if why else "Run the job whole."
         raise StepError(f"No model is published for {day} or earlier. {why}", UNUSABLE)

@@ -96,6 +96,11 @@ class Settings:
             raise ValueError('fit must name the label, as in ["--label", "fraud"]')
         if self.labels and not self.keys:
             raise ValueError("labels needs on, the columns that match a row to its label")
+        if self.keep_days and self.keep_days <= self.label_delay_days and not self.keys:
+            raise ValueError(
+                "keep_days would delete a model before its scores can be judged: set on, or raise "
+                "keep_days above label_delay_days"
+            )
         for name in _COMMANDS:
             for flag in sorted(_flags(getattr(self, name)) & _RESERVED.keys()):
                 raise ValueError(f"{name} must not hold {flag}: the setting is {_RESERVED[flag]}")

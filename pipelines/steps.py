@@ -46,7 +46,7 @@ def _step(*recorded: str) -> Callable[[Step], Step]:
     return add
 
 
-@_step("model", "positive", "fit", "days_left_out", "held_back")
+@_step("model", "positive", "fit", "last_day", "days_left_out", "held_back")
 def train(settings: Settings, day: date) -> Result:
     """Bring the newest earlier model up to the days before the held-out two; at first, fit one.
 
@@ -58,7 +58,8 @@ def train(settings: Settings, day: date) -> Result:
     first = last - timedelta(settings.window_days - 1) if settings.window_days else date.min
     models.remove(f"days/{day}/approval.json")
     left_out = [each for each in _check_labels(settings, day, first) if first <= each <= last]
-    notes = {"fit": list(settings.fit), "days_left_out": list(map(str, left_out))}
+    notes: Result = {"fit": list(settings.fit), "last_day": str(last)}
+    notes["days_left_out"] = list(map(str, left_out))
     if len(left_out) == settings.window_days:
         models.remove(f"days/{day}/trained")
         return {"held_back": "The labels of every day in the window are in doubt."}
@@ -71,13 +72,16 @@ def train(settings: Settings, day: date) -> Result:
     before = models.record(earlier, "train") if earlier else {}
     # Choices that were made on data which gave no good model are not worth keeping.
     was_refused = earlier and models.record(earlier, "gate").get("held_back")
-    is_stale = before.get("fit", notes["fit"]) != notes["fit"]
+    # After a run that failed, the options of the model that it left in place are unknown.
+    is_stale = "error" in before or before.get("fit", notes["fit"]) != notes["fit"]
     if not earlier or is_stale or (was_refused and not models.in_use(day)):
         if syncs and not settings.labels and without(fit, "--model")[0] in _KEEP_SUMMARIES:
             fit.append("--keep-summaries")
         return streamclf(settings, "fit", *rows, *fit, *output) | notes
 
     update = ["update", models.url(f"days/{earlier}/trained"), "--drop-rule", *output]
+    # A longer label_delay_days makes the model forget the days that are now too young.
+    syncs |= before.get("last_day", str(earlier - 3 * ONE_DAY)) > str(last)
     if not syncs and before.get("days_left_out", []) == notes["days_left_out"]:
         try:  # The model has its own filter.
             return streamclf(settings, *update, *without(rows, "--where")[1]) | notes

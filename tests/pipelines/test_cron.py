@@ -121,6 +121,28 @@ def test_a_first_model_must_beat_the_baseline(lake, run):
     assert (code, "score" in results, "baseline" in errors) == (3, False, True)
     lake.configure(fit=LDA)
     assert (run(5)[0], lake.latest()) == (0, 5)
+    assert (lake.scored_ids(4), status(run)[4]["scored_by"]) == (lake.ids(4), str(lake.day(5)))
+
+
+def test_a_missed_day_is_not_scored_by_a_model_that_was_trained_on_it(lake, run):
+    assert run(4, "--step", "train")[0] == 0
+    code, results, errors = run(7)
+    assert (code, results["score"]["caught_up"]) == (0, [str(lake.day(5)), str(lake.day(6))])
+    assert f"{lake.day(4)} is still not done" in errors
+
+
+def test_a_longer_delay_forgets_the_days_that_are_now_too_young(lake, run):
+    assert run(6, "--step", "train")[1]["train"]["rows"] == 3 * lake.ROWS
+    lake.configure(label_delay_days=2)
+    assert run(7, "--step", "train")[1]["train"]["rows"] == 2 * lake.ROWS
+
+
+def test_new_fit_options_are_followed_after_a_rerun_that_failed(lake, run):
+    assert run(4, "--step", "train")[0] == 0
+    lake.configure(fit=[*LDA, "--mistyped"])
+    assert run(4, "--step", "train")[0] == 2
+    lake.configure(fit=LDA)
+    assert run(5, "--step", "train")[1]["train"]["model"] == "lda"
 
 
 def test_overdue_labels_fail_the_gate_but_not_the_scoring(lake, run):
@@ -306,6 +328,7 @@ def test_a_restated_partition_is_followed(lake, run):
         ({"decide": ["--min-recall=0.9"]}, "two rules"),
         ({"predict": ["--append"]}, "--append"),
         ({"label_delay_days": -1}, "label_delay_days"),
+        ({"label_delay_days": 7, "keep_days": 7}, "before its scores can be judged"),
         ({"max_false_alarm": 5}, "between 0 and 1"),
         ({"models": "out", "scores": "out/"}, "different places"),
     ],
