@@ -32,7 +32,9 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         text, parquet = f"{folder}/orders.csv", f"{folder}/orders.parquet"
-        duckdb.sql(ORDERS, params=[int(ROWS * options.scale)]).write_csv(text)
+        orders = duckdb.sql(ORDERS, params=[int(ROWS * options.scale)])
+        assert orders is not None
+        orders.write_csv(text)
         fit = [sys.executable, "-m", "streamclf", "fit", "--label", "outcome", "--overwrite"]
         fit += ["--model", options.model, "--memory-limit", str(LIMIT_BYTES), "-o", f"{folder}/m"]
         commands = {

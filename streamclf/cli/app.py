@@ -52,7 +52,7 @@ class _Command(TyperCommand):
 
 
 _FIRST = ("fit_command", "predict_command", "evaluate_command")
-for name, function in (dict.fromkeys(_FIRST) | vars(commands)).items():
+for name, function in ({name: getattr(commands, name) for name in _FIRST} | vars(commands)).items():
     if name.endswith("_command"):
         app.command(name.removesuffix("_command"), cls=_Command)(expanded(function))
 

@@ -103,7 +103,8 @@ class MapFormat(ZarrFormat):
 
     def _stage_frame(self, run: Location, columns: list[ZarrColumn]) -> StagedFiles:
         """Stage the metadata and the coordinates."""
-        grid, staged = self.cube.grid, {}
+        grid = self.cube.grid
+        staged: dict[str, tuple[str, int]] = {}
         variables, of_arrays, of_group = self.cube.georeference(self.features)
         stored: dict[str, Any] = {}
         store = MemoryStore(stored)
@@ -124,7 +125,7 @@ class MapFormat(ZarrFormat):
 def _is_all_null(column: pa.Array) -> Array | bool:
     is_vector = pa.types.is_fixed_size_list(column.type)
     missing = is_missing(pc.list_flatten(column) if is_vector else column)
-    return False if missing is None else missing.reshape(len(column), -1).all(axis=1)
+    return False if missing is None else np.asarray(missing.reshape(len(column), -1).all(axis=1))
 
 
 def _copy(stored: dict[str, Any], name: str, variable: Variable) -> Iterator[str]:

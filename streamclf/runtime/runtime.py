@@ -232,9 +232,9 @@ class ThreadBackend:
             ThreadPoolExecutor(threads, "streamclf", start_thread) as pool,
         ):
             cores = Semaphore(self.concurrency)
-            submit: Any = (
-                partial(pool.submit, tasks.on_core, cores) if graph.uploads else pool.submit
-            )
+            submit: Any = pool.submit
+            if graph.uploads:
+                submit = partial(submit, tasks.on_core, cores)
             try:
                 return list(get_async(submit, threads, graph.nodes, graph.results))
             except BaseException:

@@ -19,6 +19,7 @@ from streamclf.stores.faults import is_absence, is_denial
 from streamclf.stores.locations import MOST_REQUESTS, Location, attempt
 
 T = TypeVar("T")
+_MOST_REMOVALS = 20
 Chunks = Callable[[], Iterable[Any]]  # gives a file's bytes afresh for each try
 
 BLOCK_BYTES = 8 << 20
@@ -168,7 +169,15 @@ def make_folder(folder: Location, output: Location | None = None) -> list[Locati
     while not os.path.lexists(above.path):
         missing.append(above)
         above = above.parent
-    attempt(make, output or folder, "write")
+
+    def make_despite_removals() -> None:
+        # Another job that shares a work folder removes it whenever it finds it empty.
+        for _ in range(_MOST_REMOVALS):
+            with suppress(FileExistsError, FileNotFoundError):
+                return make()
+        return make()
+
+    attempt(make_despite_removals, output or folder, "write")
     return missing
 
 

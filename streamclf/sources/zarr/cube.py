@@ -97,7 +97,7 @@ class CubeRowReader:
         return pa.RecordBatch.from_arrays([read[name] for name in self.names], self.names)
 
     def _has_wanted_row(self, read: Mapping[str, pa.Array], request: Request) -> bool:
-        if self.label in read and np.all(is_missing(read[self.label])):
+        if self.label and self.label in read and np.all(is_missing(read[self.label])):
             return False
         # Text and vectors may be given another meaning before the filter sees them.
         plain = {

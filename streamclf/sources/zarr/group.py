@@ -105,7 +105,7 @@ def _describe(group: Location, fitted: AsFitted) -> DescribedInput:
     schema = pa.schema(fields + [(name, pa.null()) for name in problems])
     usable = [array for array in arrays.values() if array.metadata.shape]
     vouched = {name for name in arrays if (documents[name].get("attributes") or {}).get(COMPLETE)}
-    vouched |= {fitted.label, *index} if dims else set()
+    vouched |= {*filter(None, [fitted.label]), *index} if dims else set()
     doubted = [each for each in usable if each.name not in vouched]
     absences = find_absences(group, doubted, listed, bool(dims))
     for name, doubt in doubts:
