@@ -1,11 +1,12 @@
 """A cluster that requires TLS, and everything on an object store."""
 
+import fnmatch
 import json
 
 import pytest
 
 from tests.faults.outcomes import assert_as_undisturbed
-from tests.faults.rig import Rig
+from tests.faults.rig import Rig, wait_until
 from tests.stores.s3 import SECRET, running_s3
 
 TLS = "DASK_DISTRIBUTED__COMM__TLS__"
@@ -74,8 +75,16 @@ def test_local_processes_work_where_tls_is_required(lake, secure, out):
 def test_a_job_on_s3_resumes_after_a_kill_and_after_an_outage(lake, rig, s3):
     out = f"{s3.bucket}/resumed"
     arguments = [*lake.predict(out, f"{s3.bucket}/data"), "--workers", 1]
-    rig.held("predict", *arguments).kill()
+
+    def wait_for_uploads(count):
+        """A part is still being uploaded when the next task begins."""
+        wait_until(lambda: len(fnmatch.filter(s3.keys(out), "*/[0-9].json")) == count, "uploads")
+
+    job = rig.held("predict", *arguments)
+    wait_for_uploads(3)
+    job.kill()
     job = rig.held("predict", *arguments, after=1, STREAMCLF_RETRY_SECONDS="0.3")
+    wait_for_uploads(4)
     s3.fault = lambda method, path: (500, "InternalError")
     rig.release()
     try:

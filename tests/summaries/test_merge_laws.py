@@ -33,6 +33,7 @@ from streamclf.jobs.decide.passes import ScoreSurvey
 from streamclf.jobs.evaluate.gains import PairedSums
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
 from streamclf.jobs.evaluate.sums import EvaluationSums
+from streamclf.learning.drafting.text_numbers import _census
 from streamclf.learning.kept_summaries.baselines import Baseline
 from streamclf.learning.sampling import WithSample
 from streamclf.learning.survey import Survey
@@ -352,6 +353,19 @@ def matched_keys(rows):
     return MatchedKeys(
         len(Y[rows]), Y[rows].sum(), ROWS, np.packbits(np.isin(INDEX, KEYS[rows] % 90))
     )
+
+
+def rows_by_reading(census):
+    kinds = {str((sorted(map(str, t.fits)), t.is_ambiguous)): t.rows for t in census.tallies["x"]}
+    return kinds, sorted(census.not_digits)
+
+
+@law(rows_by_reading)
+def numbers_in_text(rows):
+    texts = np.array(["12", "1.5", "2,5", "word"])[INDEX % 4]
+    batch = Batch(pa.record_batch({"x": texts}), (RowOrigin(0, "a", 0, 0, ROWS),))
+    shard = SimpleNamespace(batches=lambda: [batch.filter(np.isin(INDEX, INDEX[rows]))])
+    return _census(["x"], [shard])
 
 
 def totals(sketch):
