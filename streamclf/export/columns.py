@@ -170,8 +170,10 @@ def inputs_of(model: FittedModel) -> list[Input]:
                 f"{' and as '.join(sorted(needs[name]))}. Fit without it in --cross or --derive."
             )
         null = OTHER_NULL_TEXT if name in with_empty else ""
-        own: Any = next(iter(needs[name]), "text")
-        inputs.append(Input(name, own, lengths.get(name), null, formats.get(name), marks.get(name)))
+        input_kind: Any = next(iter(needs[name]), "text")
+        inputs.append(
+            Input(name, input_kind, lengths.get(name), null, formats.get(name), marks.get(name))
+        )
     return inputs
 
 
