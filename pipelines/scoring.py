@@ -80,6 +80,8 @@ def _score(settings: Settings, day: date, today: date) -> Result:
     options = _adding(options, "--keep", settings.keys)
     if scores.is_table:
         _refuse_times(settings, data, day)
+        # Naming the day lets its scores be replaced by far fewer, after its data is corrected.
+        where = f"{data.column} == '{day}'" + (f" and ({where})" if where else "")
         options = [*_adding(options, "--partition-by", [data.key]), "--append", "-o", scores.url]
     else:
         options += ["-o", scores.path(day), "--overwrite"]

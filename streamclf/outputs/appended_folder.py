@@ -3,12 +3,11 @@
 import os
 from dataclasses import dataclass, replace
 
-import pyarrow.parquet as pq
-
 from streamclf.arrays import Json
-from streamclf.errors import DataError, UsageError
+from streamclf.errors import UsageError
 from streamclf.outputs import publishing
-from streamclf.outputs.appending import SharedOutput
+from streamclf.outputs.append_checks import check_spelling, input_partition
+from streamclf.outputs.appending import SharedOutput, footer
 from streamclf.outputs.staged_shards import StagedFiles
 from streamclf.sources.files import hive
 from streamclf.sources.files.record import (
@@ -18,7 +17,6 @@ from streamclf.sources.files.record import (
     folder_of,
 )
 from streamclf.stores import file_operations as files
-from streamclf.stores.locations import Location, attempt
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,17 +49,18 @@ class AppendedFolder(SharedOutput):
             if not self._has_no_rows():
                 self._check_keys(list(hive.keys_of(folder_of(first), "")))
             self._adopt_columns(
-                _footer(self.location / first).schema.to_arrow_schema().remove_metadata()
+                footer(self.location / first).schema.to_arrow_schema().remove_metadata()
             )
         for done in record.jobs:
             if self.job and done["job"] == self.job and done["files"].items() <= held.items():
                 return dict(done["result"])
+        self._check_no_overlap(done["result"] for done in record.jobs if done["key"] != self.key)
         return None
 
     def _has_no_rows(self) -> bool:
         """Whether the only file is the one that holds the schema of an empty output."""
         first, *others = self._present
-        return not (others or folder_of(first) or _footer(self.location / first).num_rows)
+        return not (others or folder_of(first) or footer(self.location / first).num_rows)
 
     def _add(self, ready: StagedFiles, result: Json) -> None:
         old, version = self._record, self._record.version + 1
@@ -72,7 +71,17 @@ class AppendedFolder(SharedOutput):
         coming = {name: size for name, (_, size) in ready.items()}
         written = set(map(folder_of, coming))
         same_rows = {name for done in old.jobs if done["key"] == self.key for name in done["files"]}
-        going = {n for n in old.files if n in same_rows or folder_of(n) in written - {""}}
+        replaced = set(map(input_partition, written)) - {""}
+        going = {
+            n for n in old.files if n in same_rows or input_partition(folder_of(n)) in replaced
+        }
+        if self.keys and going:
+            rows = self._staged_rows()
+            self._check_replacement(
+                [(folder_of(name), self.location / name) for name in going & self._present.keys()],
+                [(folder_of(name), rows[file]) for name, (file, _) in ready.items()],
+            )
+        check_spelling(self.location, set(map(folder_of, self._present)), written)
         if coming and self._present and self._has_no_rows():
             going |= self._present.keys()
         self.replaced = len({folder_of(n) for n in going & self._present.keys()} - {""})
@@ -139,14 +148,3 @@ def _settled(record: PredictionsRecord, kept: dict[str, int]) -> PredictionsReco
 def _versioned(name: str, version: int) -> str:
     folder, _, number = name.rpartition("part-")
     return f"{folder}part-v{version:06}-{number}"
-
-
-def _footer(file: Location) -> pq.FileMetaData:
-    def read() -> pq.FileMetaData:
-        with file.fs.open(file.path, "rb", cache_type="none") as stream:
-            return pq.read_metadata(stream)
-
-    try:
-        return attempt(read, file, "read")
-    except ValueError as error:
-        raise DataError(f"{file} is damaged: {error} Restore it, or remove it.") from None

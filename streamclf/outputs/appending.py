@@ -1,20 +1,22 @@
 """The base of outputs that several jobs add to: each stages alone, and they commit in turn."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamclf.arrays import Json
-from streamclf.errors import TransientError, UsageError, listing
-from streamclf.outputs import locks
-from streamclf.outputs.predictions import PredictionOutput
-from streamclf.outputs.staged_shards import StagedFiles
+from streamclf.errors import DataError, TransientError, UsageError, listing
+from streamclf.outputs import append_checks, locks
+from streamclf.outputs.predictions import SELECTED, PredictionOutput
+from streamclf.outputs.staged_shards import StagedFiles, staged_shards
 from streamclf.sources.schema import is_text
 from streamclf.sources.tables.snapshot import map_children
 from streamclf.stores import file_operations as files
+from streamclf.stores.locations import Location, attempt
 
 _JOB_PREFIX = "job-"
 
@@ -28,6 +30,11 @@ class SharedOutput(PredictionOutput):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.append and self.keys == ("prediction",):
+            raise UsageError(
+                "With --partition-by prediction, each --append would replace the rows of the last. "
+                "Partition by a column such as the day, too."
+            )
         self.key = self.key or files.unique_name()
         self._shared = self._work
         self._work = self._shared / f"{_JOB_PREFIX}{self.key[:32]}"
@@ -77,6 +84,28 @@ class SharedOutput(PredictionOutput):
                     lock = locks.acquire(work, self.location)
                     files.remove_tree(work)
                     lock.release()
+
+    def _check_no_overlap(self, results: Iterable[Json | None]) -> None:
+        """Check against the results of the other jobs whose rows the output holds."""
+        earlier = (result.get(SELECTED, {}) for result in results if result)
+        append_checks.check_no_overlap(self.location, self.selected, earlier)
+
+    def _staged_rows(self) -> dict[str, int]:
+        """The number of rows in each file of the run's folder."""
+        staged = staged_shards(self.writer.run, self._count).values()
+        rows = {file: count for part in staged for file, count in part.survey.items()}
+        return rows | {part.file: part.rows for part in staged}
+
+    def _check_replacement(
+        self, going: Sequence[tuple[str, Location]], coming: Iterable[tuple[str, int]]
+    ) -> None:
+        """Each old file comes with its partition, and each new one is a partition and its rows."""
+        going = [(folder, file) for folder, file in going if folder]
+        footers = files.for_each(footer, [file for _, file in going], self.location)
+        old = [(folder, each.num_rows) for (folder, _), each in zip(going, footers, strict=True)]
+        self.warnings = append_checks.replacement_warnings(
+            self.location, old, coming, self.filtered
+        )
 
     def _check_keys(self, held: Sequence[str]) -> None:
         if tuple(held) != self.keys:
@@ -130,3 +159,14 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     if is_text(kind):
         return pa.string()
     return map_children(kind, lambda item: pa.field(item.name, _plain(item.type)))
+
+
+def footer(file: Location) -> pq.FileMetaData:
+    def read() -> pq.FileMetaData:
+        with file.fs.open(file.path, "rb", cache_type="none") as stream:
+            return pq.read_metadata(stream)
+
+    try:
+        return attempt(read, file, "read")
+    except ValueError as error:
+        raise DataError(f"{file} is damaged: {error} Restore it, or remove it.") from None

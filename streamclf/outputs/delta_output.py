@@ -14,9 +14,10 @@ import pyarrow as pa
 from streamclf.arrays import Json
 from streamclf.errors import DataError, TransientError, UsageError, listing
 from streamclf.outputs import guards, publishing
+from streamclf.outputs.append_checks import input_partition
 from streamclf.outputs.appending import SharedOutput
 from streamclf.outputs.manifest import WORK_NAME
-from streamclf.outputs.staged_shards import StagedFiles, staged_shards
+from streamclf.outputs.staged_shards import StagedFiles
 from streamclf.sources.files import hive
 from streamclf.sources.files.record import RECORD_NAME, folder_of
 from streamclf.sources.tables.delta import LOG_NAME, DeltaSnapshot, connection
@@ -91,6 +92,10 @@ class DeltaOutput(SharedOutput):
         self._check_keys(table.metadata().partition_columns)
         if self.overwrite:
             self._check_removal(snapshot)
+        elif self.selected:
+            commits = table.history(snapshot.version - (replaced_at or 0) + 1)
+            notes = (commit.get(_APPLICATION, {}) for commit in commits)
+            self._check_no_overlap(n.get("result") for n in notes if n.get("key") != self.key)
         # A commit cannot add the feature that times without a zone need.
         may_differ = "timestamp_ntz" not in self._delta_json() or "timestampNtz" in (
             table.protocol().writer_features or ()
@@ -132,12 +137,10 @@ class DeltaOutput(SharedOutput):
     def _add(self, ready: StagedFiles, result: Json) -> None:
         from deltalake.transaction import AddAction
 
-        staged = staged_shards(self.writer.run, self._count).values()
-        rows = {f: n for part in staged for f, n in part.survey.items()}
-        rows |= {part.file: part.rows for part in staged}
+        rows = self._staged_rows()
         version = self._snapshot.version + 1 if self._snapshot else 0
         prefix, now = f"part-v{version:06}-{files.unique_name()}", time.time_ns() // 10**6
-        adds, sources, written = [], {}, set()
+        adds, sources, written = [], {}, Counter[str]()
         for name, (file, size) in ready.items():
             if rows[file]:
                 path = prefix.join(name.rsplit("part", 1))
@@ -145,7 +148,7 @@ class DeltaOutput(SharedOutput):
                 stats = json.dumps({"numRecords": rows[file]})
                 adds.append(AddAction(path, size, values, now, True, stats))
                 sources[path] = self.writer.run / file
-                written.add(partition)
+                written[partition] += rows[file]
         self._removals(written)  # A refusal must come before any file is moved.
         if not self._snapshot:
             files.remove_files(self.location, self._left)
@@ -170,24 +173,28 @@ class DeltaOutput(SharedOutput):
             )
         return values, hive.folder_of(texts)
 
-    def _removals(self, written: set[str]) -> list[Any]:
+    def _removals(self, written: Counter[str]) -> list[Any]:
         """Return the actions that remove the files of these partitions, or of the same rows."""
         from deltalake.transaction import RemoveAction
 
         if not (snapshot := self._snapshot) or self.overwrite:
             return []
+        replaced = set(map(input_partition, written)) - {""}
         going = [
             file
             for file in snapshot.files
-            if (self.keys and file.partition in written) or file.location.name in self._same_rows
+            if input_partition(file.partition) in replaced or file.location.name in self._same_rows
         ]
+        self._check_replacement([(f.partition, f.location) for f in going], written.items())
         if going:
             self._check_removal(snapshot)
         self.replaced = len({file.partition for file in going if file.partition})
         root, now = f"{self.location.path}/", time.time_ns() // 10**6
         return [RemoveAction(f.location.path.removeprefix(root), True, now, f.size) for f in going]
 
-    def _commit(self, adds: list[Any], written: set[str], result: Json, tries: int = 10) -> None:
+    def _commit(
+        self, adds: list[Any], written: Counter[str], result: Json, tries: int = 10
+    ) -> None:
         """Commit on top of the version last read. After a conflict, read the table and repeat."""
         import deltalake
         from deltalake import transaction
@@ -197,7 +204,8 @@ class DeltaOutput(SharedOutput):
         self._version = self._snapshot.version + 1 if self._snapshot else 0
         names = [f"{_APPLICATION}-{self.key}"]
         names += [_APPLICATION] if self.overwrite or not self._snapshot else []
-        note = {"model_checksum": self.model_checksum, "job": self.job, "result": result}
+        note: Json = {"model_checksum": self.model_checksum, "job": self.job, "key": self.key}
+        note |= {"result": result}
         properties = transaction.CommitProperties(
             {_APPLICATION: note}, 0, [transaction.Transaction(n, self._version) for n in names]
         )

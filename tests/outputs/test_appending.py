@@ -353,6 +353,59 @@ def test_on_a_store():
         bucket = server.new_bucket()
         for url in (f"{bucket}/out", f"{bucket}/out.delta"):
             assert [add_day(url, day) for day in (1, 2, 1)] == [True, True, False]
-            add_day(url, 1, "again", [7])
-            assert own_ids(url) == [7, *ids_of(2)]
+            add_day(url, 1, "again", [7, 8])
+            assert own_ids(url) == [7, 8, *ids_of(2)]
         assert not [key for key in server.keys(bucket) if ".streamclf/" in key]
+
+
+@both
+def test_a_grown_input_is_not_added_twice(cli, scoring, tmp_path, name):
+    whole = "predict", "m", "data", "--keep", "id", "-o", name
+    cli(*whole)
+    assert "selected_rows" not in cli(*whole, "--append", "--json").json
+    scoring[1](3)
+    before = snapshot(tmp_path)
+    assert "2 of this job's files" in cli(*whole, "--append", code=2).err
+    assert "1 of this job's files" in cli(*whole, "--append", "--where", "id > 15", code=2).err
+    assert snapshot(tmp_path) == before
+    scoring[0](3, "-o", name, "--append")
+    assert ids(tmp_path / name) == ids_of(1) + ids_of(2) + ids_of(3)
+    cli(*whole, "--where", "id < 20", "--overwrite")
+    scoring[0](3, "-o", name, "--append")
+    assert ids(tmp_path / name) == ids_of(1) + ids_of(3)
+
+
+@both
+def test_a_late_row_does_not_erase_its_day(cli, scoring, tmp_path, name):
+    options = "--keep", "id", "--partition-by", "day", "-o", name, "--append", "--json"
+    cli("predict", "m", "data", *options)
+    days = [dt.date(2026, 3, day) for day in (1, 3, 3)]
+    pq.write_table(pa.table({"id": [15, 30, 31], "x": [0.0] * 3, "day": days}), "new.parquet")
+    late = "predict", "m", "new.parquet", *options
+    for where in ((), ("--where", "day > '2026-01-01'")):
+        assert "4 rows of day=2026-03-01" in cli(*late, *where, code=3).err
+    assert ids(tmp_path / name) == ids_of(1) + ids_of(2)
+    result = cli(*late, "--where", "day == '2026-03-01'").json
+    assert "day=2026-03-01 had 4 rows, which this job's 1 replaced." in result["warnings"]
+    assert ids(tmp_path / name) == [15, *ids_of(2)]
+
+
+@both
+def test_a_day_scored_again_leaves_no_rows_under_a_class_that_it_no_longer_has(tmp_path, name):
+    for job, classes in (("first", "aabb"), ("second", "aaaa")):
+        rows = rows_of(1).append_column("prediction", [list(classes)])
+        add(tmp_path / name, rows, job, ("day", "prediction"))
+    assert ids(tmp_path / name) == ids_of(1)
+    with pytest.raises(UsageError, match="such as the day"):
+        add(tmp_path / "other", rows, "third", ("prediction",))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(dt.date(2026, 3, 1), dt.datetime(2026, 3, 1)), ("03", 3), (True, 1)]
+)
+def test_a_folder_refuses_a_key_that_is_written_another_way(tmp_path, first, second):
+    add(tmp_path / "out", pa.table({"id": [1], "day": [first]}), "first")
+    before = snapshot(tmp_path)
+    with pytest.raises(UsageError, match="type that it had"):
+        add(tmp_path / "out", pa.table({"id": [1], "day": [second]}), "second")
+    assert snapshot(tmp_path) == before

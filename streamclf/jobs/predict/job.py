@@ -22,7 +22,7 @@ from streamclf.jobs.predict.columns import (
 )
 from streamclf.outputs.formats import OutputFormat, format_of
 from streamclf.outputs.parquet_writing import most_file_rows
-from streamclf.outputs.predictions import output_for
+from streamclf.outputs.predictions import SELECTED, output_for
 from streamclf.outputs.staged_shards import ShardWriter
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan, batches_of, digest
@@ -75,12 +75,16 @@ def predict(
         schema = pa.schema([*format.added, *output_schema(scorer, catalog, keep, wanted, lists)])
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         keys = tuple(dict.fromkeys(wanted.partition_by))
+        selected = _selected_rows(scan)
+        rows_key = digest([model.checksum, asdict(wanted), selected])
         with output_for(
             format,
             append,
             url=url,
             job=job,
-            key=job and _rows_key(model, scan, wanted),
+            key=job and rows_key,
+            selected={} if keys else selected,
+            filtered=scan.where.columns if scan.where else (),
             model_checksum=model.checksum,
             inputs=scan.inputs,
             overwrite=overwrite,
@@ -88,7 +92,7 @@ def predict(
             keys=keys,
         ) as output:
             if output.finished is not None:
-                stored = log.reused(output.finished)
+                stored = log.reused({k: v for k, v in output.finished.items() if k != SELECTED})
                 return log.result({**stored, **gates.applied(stored)})
             task_bytes = runtime.budget.task_bytes
             more = neighbours.neighbour_values(scorer.predictor) if wanted.neighbors else 0
@@ -121,17 +125,20 @@ def predict(
             if passed(verdicts):
                 output.commit(dict(log.result(values)), runtime.mapper("Assembling"))
                 values["partitions_replaced"] = output.replaced
+                log.warn_all(output.warnings)
     return log.result(values | verdicts)
 
 
-def _rows_key(model: FittedModel, scan: Scan, wanted: OutputColumns) -> str:
-    """Identify the scores of these rows, whatever other rows the data holds."""
-    selected: list[object] = [scan.where and scan.where.canonical, scan.catalog.files]
+def _selected_rows(scan: Scan) -> dict[str, list[str]]:
+    """Identify the selected rows of each file, whatever other rows the data holds."""
     if isinstance(catalog := scan.catalog, FileCatalog):
-        conditions = catalog.open_conditions(scan.where).items()
-        files = [(catalog.files[number], tests) for number, tests in conditions]
-        selected = [*sorted((file.path, file.fingerprint, tests) for file, tests in files)]
-    return digest([model.checksum, asdict(wanted), selected])
+        conditions = catalog.open_conditions(scan.where)
+    else:
+        conditions = dict.fromkeys(
+            range(len(catalog.files)), [scan.where.canonical] if scan.where else []
+        )
+    files = ((catalog.files[number], tests) for number, tests in conditions.items())
+    return {digest([file.path, file.fingerprint])[:16]: tests for file, tests in files}
 
 
 def _empty_result(model: FittedModel) -> Json:
