@@ -79,7 +79,7 @@ def inspect_command(
     """Say how a fit would use the data, and what memory it needs."""
     with running(run, [*data, *rows.files]):
         from streamclf.fitted.settings import FitSettings
-        from streamclf.jobs.inspect.job import inspect
+        from streamclf.jobs.inspect import inspect
         from streamclf.report.models import print_inspect
 
         if rows.labels and not label:

@@ -4,8 +4,7 @@ from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import conclude, restore
 from streamclf.learning.learn import learn
-from streamclf.learning.resources import fit_plan
-from streamclf.learning.services import Workspace
+from streamclf.learning.services import Workspace, fit_plan
 from streamclf.learning.start import FreshStart
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result

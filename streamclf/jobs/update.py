@@ -4,8 +4,7 @@ from streamclf.errors import UsageError
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, conclude, restore
 from streamclf.learning.learn import learn
-from streamclf.learning.resources import fit_plan
-from streamclf.learning.services import Workspace
+from streamclf.learning.services import Workspace, fit_plan
 from streamclf.learning.updates.adding import AddRows, NothingNewError
 from streamclf.learning.updates.new_rows import new_rows
 from streamclf.learning.updates.sync import SyncRows, rows_to_hold

@@ -1,19 +1,30 @@
 """Puts a fitted predictor together with its φ, its provenance and its baselines for drift."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from streamclf.arrays import Floats
+from streamclf.arrays import Array, Floats, is_identity
+from streamclf.blocks.raw import RawBlock
 from streamclf.decisions.policy import Policy
 from streamclf.features.values import is_string
 from streamclf.fitted import provenance
+from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
 from streamclf.fitted.formats.v3 import write_summary
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
-from streamclf.learning.scored_sample import ScoredSample
 from streamclf.learning.training import TrainingPasses
 from streamclf.models.contract import Predictor
+from streamclf.rows.target import Target
+from streamclf.scoring.drift_monitor import score_margins
+from streamclf.summaries.quantiles import Deciles
+from streamclf.summaries.table_sample import SampledRows
+
+_MOST_SCORES = 1 << 20
+_MASKING_LOSS = 0.05  # the loss of accuracy, beyond sampling error, that earns a warning
 
 
 def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings) -> FittedModel:
@@ -75,3 +86,103 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
         return passes.column_moments().origin_sums().T @ form.theta[-layout.slots :] / total
     work = partial(form.sparse_sums, len(layout.sparse))
     return passes.reduce(work, "Averaging").arrays[0] / total
+
+
+@dataclass(frozen=True)
+class ScoredSample:
+    """A new model's scores on some training rows, for drift baselines and the masking warning."""
+
+    numbers: Floats  # (n, p + 1) the p numeric features, then the margin (NaN if not scored)
+    weights: Floats  # scaled up to the weight of all the training rows
+    scores: Floats  # of only the first rows, to bound their memory
+    y: Array
+    raw: RawBlock | None = None
+    total: int = 0  # the number of rows that the sample was drawn from
+
+    @staticmethod
+    def of(
+        model: FittedModel, rows: SampledRows | None, target: Target, total: int
+    ) -> "ScoredSample":
+        encoder, classes = model.encoder, model.classes
+        scores = np.empty((0, len(classes)))
+        if rows is None:
+            return ScoredSample(
+                np.empty((0, encoder.layout.numbers + 1)), np.empty(0), scores, np.empty(0, int)
+            )
+        table = rows.table
+        own = encoder.layout.extract(table, str)[0]
+        numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
+        table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
+        # A model that searches its stored rows is slow to start, and would find these among them.
+        if model.predictor.block_rows is None and len(table):
+            scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
+            numbers[: len(scores), -1] = score_margins(scores)
+        y = classes.encode(target.labels_in(table))
+        return ScoredSample(numbers, rows.weights * (total / len(numbers)), scores, y, own, total)
+
+    def for_drift(self, model: FittedModel, old: FittedModel | None) -> FittedModel:
+        """The model with its baselines for drift. In an update they extend those of `old`."""
+        earlier = old.deciles if old else None
+        deciles = (earlier.with_rows if earlier else Deciles.of)(self.numbers, self.weights)
+        return replace(
+            model,
+            deciles=deciles,
+            slot_usage=self._slot_usage(len(model.encoder.layout.sparse), old),
+            unweighted=self._unweighted(model, deciles, old),
+        )
+
+    def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
+        earlier = old.slot_usage if old else None
+        # If the old model has no record, start none: the slots of its rows would count as unseen.
+        if self.raw is None or self.raw.sparse is None or (old and not earlier):
+            return earlier
+        w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])
+        return SlotUsage.of(self.raw.sparse, columns, w, earlier)
+
+    def _unweighted(
+        self, model: FittedModel, deciles: Deciles, old: FittedModel | None
+    ) -> UnweightedProfile | None:
+        has_weights = not np.allclose(model.profile.class_totals, model.class_rows, rtol=1e-9)
+        if not (has_weights or model.settings.weight or (old and old.unweighted)):
+            return None
+        layout = model.encoder.layout
+        codes = np.zeros(0, int) if self.raw is None else self.raw.codes
+        found = UnweightedProfile.of(self.numbers, codes, layout.levels, deciles.edges, self.total)
+        if old and old.deciles:
+            earlier = old.unweighted or UnweightedProfile.of_profile(
+                old.profile, old.deciles, int(old.class_rows.sum())
+            )
+            same_edges = (old.deciles.edges == deciles.edges).all(axis=1)
+            found = found.plus(earlier, old.encoder.layout.places_in(layout), same_edges)
+        return found if found.totals[0] else None
+
+    def masking_warnings(self, model: FittedModel) -> Iterator[str]:
+        """Warn if the nearest class mean would do clearly better than this least-squares model.
+
+        Least squares gives class k the score π(1 + u), so u - var(u)/2 ranks the class means.
+        """
+        psi, (rows, classes) = model.predictor.constellation, self.scores.shape
+        is_squares = (
+            model.settings.model == "least-squares" and psi is not None and is_identity(psi)
+        )
+        if not is_squares or classes < 3 or rows < 50:
+            return
+        w, totals = (
+            self.weights[:rows] * model.kappa[self.y],
+            model.profile.class_totals * model.kappa,
+        )
+        if not (totals.all() and w.any()):
+            return
+        w, rival = w / w.sum(), self.scores * (totals.sum() / totals)
+        rival -= (w @ rival**2 - (w @ rival) ** 2) / 2
+        predicted = self.scores.argmax(axis=1)
+        right, rival_right = predicted == self.y, rival.argmax(axis=1) == self.y
+        loss, chance = w @ rival_right - w @ right, 3 * math.sqrt(w**2 @ (right != rival_right))
+        actual, called = (np.bincount(each, minlength=classes) for each in (self.y, predicted))
+        if loss > _MASKING_LOSS + chance and (masked := int((3 * called < actual).sum())):
+            yield (
+                f"Least squares masks classes: among {rows:,} training rows it seldom or never "
+                f"predicts {masked:,} of their {np.count_nonzero(actual):,} classes. It gets "
+                f"{w @ right:.0%} right, and the nearest class mean {w @ rival_right:.0%}. Use "
+                "--model lda, which takes the same single pass, or --model logistic."
+            )

@@ -6,8 +6,7 @@
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.assembling import assemble
-from streamclf.learning.enough_memory import naming_enough
-from streamclf.learning.fitting import fit_predictor
+from streamclf.learning.fitting import fit_predictor, naming_enough
 from streamclf.learning.services import Workspace
 from streamclf.learning.start import FreshStart, Start
 from streamclf.rows.scan import Scan

@@ -2,6 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,19 +11,22 @@ from itertools import groupby, islice, pairwise
 from typing import Any
 
 from streamclf.blocks.block import FeatureBlock
-from streamclf.errors import DataError, byte_size
+from streamclf.errors import DataError, UsageError, byte_size
 from streamclf.features.encoder import Encoder
 from streamclf.features.layout import Layout
 from streamclf.learning import tasks
-from streamclf.learning.cache import CachePlan
+from streamclf.learning.cache import CachePlan, ScratchFile
 from streamclf.learning.services import JobServices, Workspace
-from streamclf.learning.spill import ScratchFile
 from streamclf.learning.survey import SurveyedRows
+from streamclf.learning.tasks import CHANGED, ExampleReader, RowRange, counting_rows
 from streamclf.models.examples import Examples
-from streamclf.models.parts import MemoryStore, PartStore
-from streamclf.models.training import S, Stream, T
+from streamclf.models.parts import MemoryStore, Part, PartStore
+from streamclf.models.training import PartMaker, S, Stream, T
+from streamclf.rows.scan import batches_of
+from streamclf.rows.target import Target
 from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
+from streamclf.sources.contract import AS_WRITTEN, Shard
 
 _MOST_RUNS_IN_PLACE = 3  # a shard that is cut into more ranges than this may be spilled to disk
 _LEAST_CACHE_BYTES = 8 << 20
@@ -272,3 +276,64 @@ class RowPasses(ABC):
                 spans.append((source, max(start - begin, 0), min(stop - begin, rows)))
             begin += rows
         return spans
+
+
+class RowParts:
+    """Implements `models.training.Parts`."""
+
+    def __init__(self, passes: RowPasses) -> None:
+        self._passes, self._scan = passes, passes.surveyed.scan
+        self._builds = 0
+
+    def store(self) -> PartStore:
+        store = self._passes.workspace.store
+        if self._passes.job.distributed and isinstance(store, MemoryStore):
+            raise UsageError("On a cluster this model needs a work_dir that all workers can reach.")
+        return store
+
+    def column_type(self, name: str, option: str) -> Any:
+        column = self._scan.catalog.column(name, option)
+        return column.written_type if column.meaning else column.type
+
+    def column(self, name: str, work: Callable[[Iterator[Any]], T], title: str) -> list[T]:
+        target = self._passes.surveyed.target
+        if self._scan.catalog.columns[name].meaning:
+            name += AS_WRITTEN
+        shards = self._scan.shards([name, *target.columns], 1 + len(target.columns))
+        each = partial(_on_column, target, name, work)
+        results = self._passes.map_pass(each, shards, title, [shard.rows for shard in shards])
+        if sum(rows for _, rows in results) != self._passes.surveyed.counts.rows:
+            raise DataError(CHANGED)
+        return [result for result, _ in results]
+
+    def build(self, make: PartMaker, rows: int, title: str) -> list[Part]:
+        self._builds += 1
+        reader = self._passes.encoding_reader()
+        work = partial(_build_part, reader, make, self.store(), f"build{self._builds}")
+        runs = self._passes.even_runs(rows)
+        return self._passes.map_pass(work, runs, title, [count for _, count, _ in runs])
+
+
+def _on_column(
+    target: Target, name: str, work: Callable[[Iterator[Any]], T], shard: Shard
+) -> tuple[T, int]:
+    """The result of `work` on one column of the shard's usable rows, and the number of those."""
+    counts: list[int] = []
+    batches = counting_rows(lambda own: target.read(batches_of([own]), Counter()), [shard], counts)
+    return work(rows.batch.table.column(name) for rows in batches), sum(counts)
+
+
+def _build_part(
+    reader: ExampleReader,
+    make: PartMaker,
+    store: PartStore,
+    stem: str,
+    run: tuple[int, int, Sequence[RowRange]],
+) -> Part:
+    """Store the part for one run of rows, unless an interrupted job has done so already."""
+    first_row, count, spans = run
+    name = f"{stem}-{first_row}-{first_row + count}"
+    if (found := store.find(name)) is not None:
+        return found
+    batches = (batch for span in spans for batch in reader.examples(span))
+    return store.save(name, make(batches, first_row, count))

@@ -1,21 +1,27 @@
-"""What a fit starts from: the `Start` base class, and `FreshStart` for a first fit."""
+"""What a fit starts from: fresh rows, or rows that `compare` has surveyed for several models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
-from streamclf.errors import LimitError, StreamclfError, listing
+from streamclf.errors import DataError, LimitError, StreamclfError, listing
+from streamclf.features.steps.sparse_vectors import SparseVector
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import choose_uses, tag_columns, unused_advice
-from streamclf.learning.enough_memory import naming_enough
-from streamclf.learning.kept_summaries.passes import BY_PASSES, TOO_MANY_VALUES, PartitionPasses
-from streamclf.learning.kept_summaries.summaries import PartitionSummaries
+from streamclf.learning.fitting import naming_enough
+from streamclf.learning.kept_summaries.summaries import (
+    BY_PASSES,
+    TOO_MANY_VALUES,
+    PartitionPasses,
+    PartitionSummaries,
+)
 from streamclf.learning.leaks import leak_warnings
-from streamclf.learning.parts import RowParts
+from streamclf.learning.passes import RowParts
 from streamclf.learning.services import PlanError, Workspace
 from streamclf.learning.survey import SurveyedRows, survey_rows
 from streamclf.learning.training import TrainingPasses
@@ -121,3 +127,41 @@ def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]
         except StreamclfError:
             continue
         yield name
+
+
+class SharedPasses(TrainingPasses):
+    """Takes the moments once, split as finely as any model needs them, if memory allows."""
+
+    by_class = by_fold = False
+    solved_by_scatter = ()  # no pass is known to be the last, since other models follow
+
+    def plan_scatter(
+        self, *, by_class: bool = False, by_fold: bool = False, optional: bool = False
+    ) -> None:
+        plan = partial(super().plan_scatter, optional=optional)
+        try:
+            plan(by_class=by_class | self.by_class, by_fold=by_fold | self.by_fold)
+        except LimitError:
+            plan(by_class=by_class, by_fold=by_fold)
+
+
+class SharedStart(Start):
+    """A start from rows that are surveyed already."""
+
+    def __init__(self, passes: SharedPasses) -> None:
+        self.passes = passes
+
+    def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
+        """Refuse a model that cannot read the sparse columns of the shared φ."""
+        use = predictor_class(settings.model).sparse_use
+        for step in self.passes.surveyed.counts.layout.sparse:
+            unfit = isinstance(step, SparseVector) and (
+                use == "hashed" or (use == "counts" and len(step.gain))
+            )
+            if unfit or not use:
+                raise DataError(
+                    f"It cannot take the sparse column {step.column!r} as the other models do. Fit "
+                    "it on its own."
+                )
+        self.passes.job.release()
+        return self.passes

@@ -21,7 +21,6 @@ from streamclf.features.steps.levels import Categorical
 from streamclf.features.steps.recount import recount
 from streamclf.features.steps.step import ColumnStep, Surveyor
 from streamclf.learning.drafting.layout import draft_features, id_columns, refuse_derived
-from streamclf.learning.label_case import refuse_ambiguous_labels
 from streamclf.learning.sampling import with_edges, with_forms
 from streamclf.results import JobLog
 from streamclf.rows.options import RowOptions
@@ -276,3 +275,27 @@ def classes_found(
             f"{survey.rows:,} rows used. A fit needs two: check --label and --where."
         )
     return classes
+
+
+def refuse_ambiguous_labels(scan: Scan, target: Target, labels: pa.Array) -> None:
+    """If labels resemble each other or a class, see which files hold them, and raise if unclear."""
+    if not values.is_string(labels.type):
+        return
+    old = scan.fitted.classes
+    known = [] if old is None else values.texts_of(old).to_pylist()
+    if len(set(map(spellings.class_key, known))) < len(known):
+        raise DataError("The model has one class in two spellings, such as 1 and 1.0. Fit it anew.")
+    if groups := spellings.lookalikes(labels.to_pylist(), known):
+        work = partial(_keys_by_file, target, set().union(*groups))
+        shards = [[shard] for shard in scan.shards(target.columns, len(target.columns))]
+        held = set().union(*scan.runtime.map(work, shards, "Comparing labels"))
+        spellings.refuse_lookalikes(str(target.label), groups, held)
+
+
+def _keys_by_file(target: Target, keys: set[str], shards: Sequence[Shard]) -> set[tuple[int, str]]:
+    return {
+        pair
+        for rows in target.read(batches_of(shards), Counter())
+        for pair in spellings.keys_by_file(rows.labels, rows.batch.file_indices())
+        if pair[1] in keys
+    }

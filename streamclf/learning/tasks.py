@@ -19,8 +19,7 @@ from streamclf.errors import DataError
 from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
-from streamclf.learning.cache import CachedRun, CachePlan
-from streamclf.learning.spill import ScratchFile, SpilledRun
+from streamclf.learning.cache import CachedRun, CachePlan, ScratchFile, SpilledRun
 from streamclf.models.examples import Examples, folds_of
 from streamclf.models.parts import Part, PartStore
 from streamclf.models.training import S, Stream, T

@@ -1,32 +1,34 @@
 """The formats in which predictions can be written.
 
-To add one, subclass `OutputFormat` in a file of its own, and add a line to `_FORMATS`.
+To add one, subclass `OutputFormat` and give it an ending in `format_of`.
 """
 
 import os
 import pkgutil
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 
 import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import UsageError
-from streamclf.outputs import guards, publishing
-from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
+from streamclf.outputs import guards, partitioning, publishing
+from streamclf.outputs.staged_shards import (
+    ShardWriter,
+    StagedFiles,
+    StagedShard,
+    Staging,
+    staged_shards,
+)
 from streamclf.sources.contract import Batch, Mapper
 from streamclf.sources.cubes import Cube
 from streamclf.sources.files.record import PredictionsRecord
 from streamclf.sources.files.refusals import has_folder
 from streamclf.stores.locations import Location
 
-# The class for each ending of an output's name. It is imported only when it is needed.
-_FORMATS = {
-    ".parquet": "streamclf.outputs.parquet_output:ParquetFormat",
-    ".zarr": "streamclf.outputs.zarr_output:ZarrFormat",
-    ".delta": "streamclf.outputs.parquet_output:DeltaFormat",
-}
 _REFUSED = re.compile(
     r"\.(csv|tsv|txt|json|jsonl|ndjson|xlsx?|feather|arrow|np[yz]|orc|avro|iceberg|hudi|lance"
     r"|db|duckdb|sqlite3?|h5|hdf5|nc|tiff?|pkl|gz|zst|bz2|xz|zip)"
@@ -101,4 +103,37 @@ def format_of(url: str | os.PathLike[str]) -> OutputFormat:
             f"Predictions cannot be written as {ending}. They are a folder of Parquet parts, "
             "a Delta table if the name ends in .delta, or a Zarr group if it ends in .zarr."
         )
-    return pkgutil.resolve_name(_FORMATS.get(ending, _FORMATS[".parquet"]))()
+    if ending == ".zarr":  # Its module imports this one, and Zarr is slow to import.
+        return pkgutil.resolve_name("streamclf.outputs.zarr_output:ZarrFormat")()
+    return DeltaFormat() if ending == ".delta" else ParquetFormat()
+
+
+class ParquetFormat(OutputFormat):
+    """The staged files are the output already, so assembling only gives them their names."""
+
+    data_names = ("part-00000.parquet",)
+    appended_output = "streamclf.outputs.appended_folder:AppendedFolder"
+
+    def check(self, schema: pa.Schema, keys: Sequence[str]) -> None:
+        partitioning.check_keys(schema, keys)
+
+    def assemble(self, writer: ShardWriter, parts: list[StagedShard], run: Mapper) -> StagedFiles:
+        if not parts:  # An output with no rows still needs one file, to hold the schema.
+            writer.write(0, iter(()), dict)
+            parts = [staged_shards(writer.run, 1)[0]]
+        parts = [part for part in parts if part.rows] or parts[:1]
+        pieces = [piece for part in parts for piece in part.files]
+        if len({folder for folder, _, _ in pieces}) > partitioning.MOST_FOLDERS:
+            raise partitioning.too_many_folders(writer.keys)
+        digits, ready = max(5, len(str(len(pieces)))), {}
+        numbers: dict[str, Iterator[int]] = defaultdict(count)
+        for folder, file, size in pieces:
+            name = f"part-{next(numbers[folder]):0{digits}}.parquet"
+            ready[f"{folder}/{name}" if folder else name] = (file, size)
+        return ready
+
+
+class DeltaFormat(ParquetFormat):
+    """The same files, published by a commit to a Delta table."""
+
+    output = appended_output = "streamclf.outputs.delta_output:DeltaOutput"

@@ -19,8 +19,7 @@ from streamclf.outputs.manifest import (
     parse_manifest,
     read_model,
 )
-from streamclf.outputs.scratch import tidying
-from streamclf.outputs.stored_parts import ARRAY_NAME, FolderStore
+from streamclf.outputs.stored_parts import ARRAY_NAME, FolderStore, tidying
 from streamclf.outputs.workspace import FolderOutput
 from streamclf.sources.files.record import RECORD_NAME
 from streamclf.stores import file_operations as files

@@ -14,7 +14,7 @@ from streamclf.arrays import Json
 from streamclf.features.values import decoded
 from streamclf.outputs.parquet_writing import conform, write_parquet
 from streamclf.outputs.partitioning import by_folder
-from streamclf.outputs.scratch import require_open, tidying
+from streamclf.outputs.stored_parts import require_open, tidying
 from streamclf.runtime.tasks import release_core
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location, attempt

@@ -12,7 +12,7 @@ from typing import Generic, Self, TypeVar
 from streamclf.errors import RESUMES, StreamclfError, TransientError
 from streamclf.outputs import guards, locks
 from streamclf.outputs.manifest import WORK_NAME
-from streamclf.outputs.scratch import CHECKPOINT_NAME, OPEN_MARK, tidying
+from streamclf.outputs.stored_parts import CHECKPOINT_NAME, OPEN_MARK, tidying
 from streamclf.stores import file_operations as files
 from streamclf.stores.locations import Location
 

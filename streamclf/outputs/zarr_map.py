@@ -16,8 +16,8 @@ from streamclf.arrays import Array, Json
 from streamclf.errors import TaskMemoryError, UsageError, byte_size, listing
 from streamclf.features.values import is_missing
 from streamclf.outputs import zarr_output
-from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
+from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, fill_attribute, plan_columns
 from streamclf.outputs.zarr_output import StagedRows, ZarrFormat
 from streamclf.sources.contract import Batch, Mapper

@@ -18,8 +18,8 @@ from streamclf.errors import TaskMemoryError, UsageError, byte_size
 from streamclf.outputs import zarr_encoding
 from streamclf.outputs.formats import OutputFormat
 from streamclf.outputs.parquet_writing import conform
-from streamclf.outputs.scratch import require_open
 from streamclf.outputs.staged_shards import ShardWriter, StagedFiles, StagedShard, Staging
+from streamclf.outputs.stored_parts import require_open
 from streamclf.outputs.zarr_encoding import ZarrColumn, ZarrSurvey, plan_columns, widest_row_bytes
 from streamclf.sources.contract import Mapper
 from streamclf.sources.cubes import Cube

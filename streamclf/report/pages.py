@@ -15,7 +15,6 @@ from streamclf.models.contract import ReportTable
 from streamclf.report import evaluation
 from streamclf.report.evaluation import Figures, percent
 from streamclf.report.models import decision_facts, files_table
-from streamclf.report.regions import decision_regions, voronoi_regions
 from streamclf.report.terminal import shown
 from streamclf.results import Result
 from streamclf.version import __version__
@@ -203,10 +202,10 @@ def _model_charts(
     yield from _tuning(described)
     if "coefficients" in described:
         yield _coefficient_card(described)
-    if regions and (plane := decision_regions(model)):
+    if regions and (plane := charts.decision_regions(model)):
         note = "Dots are the class means." + (" White abstains." if model.policy.abstains else "")
         yield Card("Decision regions", charts.regions(plane, texts, False), note=note)
-    if (plain_embedding or len(texts) > 2) and (plane := voronoi_regions(model)):
+    if (plain_embedding or len(texts) > 2) and (plane := charts.voronoi_regions(model)):
         note = "Each prediction ŷ is nearest to the class whose dot lies in its cell."
         chart = charts.regions(plane, texts, True)
         yield Card("Voronoi diagram of the embedding", chart, note=note)

@@ -19,7 +19,7 @@ from streamclf import (
     UsageError,
 )
 from streamclf.jobs.evaluate import sums
-from streamclf.jobs.evaluate.gains import PairedSums
+from streamclf.jobs.evaluate.against import PairedSums
 from streamclf.summaries.scores import ScoredRows
 from tests.jobs.judged import rows, written
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamclf import LDAClassifier, load
-from streamclf.jobs.compare.tasks import ComparisonTask
+from streamclf.jobs.compare.judging import ComparisonTask
 from streamclf.models.table import MODELS
 from tests.jobs.judged import rows, written
 from tests.tables import mixed_frame, write

@@ -8,7 +8,7 @@ from scipy.special import logit
 from scipy.stats import mannwhitneyu, norm
 
 from pipelines.verdicts import label_doubt, reasons_to_hold, skill
-from streamclf.jobs.evaluate.gains import PairedSums
+from streamclf.jobs.evaluate.against import PairedSums
 from streamclf.summaries.scores import ScoredRows
 from tests.jobs.test_against import auc
 

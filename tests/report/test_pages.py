@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamclf import KNNClassifier, LDAClassifier, LeastSquaresClassifier
-from streamclf.report.regions import decision_regions, voronoi_regions
+from streamclf.report.charts import decision_regions, voronoi_regions
 from tests.jobs.judged import rows, written
 
 AB = ("--label", "y", "--features", "a,b")

@@ -28,13 +28,13 @@ from streamclf.export.check import _Agreement
 from streamclf.expressions.expression import WithFaults
 from streamclf.features.steps.recount import _Shortlist
 from streamclf.fitted.drift_baseline import SlotUsage, UnweightedProfile
-from streamclf.jobs.compare.tasks import ErrorSums
+from streamclf.jobs.compare.judging import ErrorSums
 from streamclf.jobs.decide.passes import ScoreSurvey
-from streamclf.jobs.evaluate.gains import PairedSums
+from streamclf.jobs.evaluate.against import PairedSums
 from streamclf.jobs.evaluate.slicing import ALL, Slicing
 from streamclf.jobs.evaluate.sums import EvaluationSums
 from streamclf.learning.drafting.text_numbers import _census
-from streamclf.learning.kept_summaries.baselines import Baseline
+from streamclf.learning.kept_summaries.storing import Baseline
 from streamclf.learning.sampling import WithSample
 from streamclf.learning.survey import Survey
 from streamclf.learning.tasks import CountedSummary
@@ -43,7 +43,7 @@ from streamclf.models.examples import Examples
 from streamclf.models.iterative.moments import _PowerSums
 from streamclf.models.iterative.objective import LossDerivatives
 from streamclf.models.logistic.model import _LargestMove
-from streamclf.models.network.shuffling import HoldoutRows
+from streamclf.models.network.rounds import HoldoutRows
 from streamclf.models.sample import _sample
 from streamclf.models.tree.bins import BINS, ValueSample
 from streamclf.models.tree.growing import NodeSummaries

@@ -13,15 +13,12 @@ from streamclf.expressions.expression import Expression, parse
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import conclude, restore
-from streamclf.jobs.compare.judging import judge
+from streamclf.jobs.compare.judging import count_sides, judge
 from streamclf.jobs.compare.options import RANK_KEYS, CompareOptions
-from streamclf.jobs.compare.tasks import count_sides
 from streamclf.learning.leaks import leak_warnings
 from streamclf.learning.learn import learn
-from streamclf.learning.resources import memory_plan
-from streamclf.learning.services import Workspace
-from streamclf.learning.shared import SharedPasses, SharedStart
-from streamclf.learning.start import column_advice
+from streamclf.learning.services import Workspace, memory_plan
+from streamclf.learning.start import SharedPasses, SharedStart, column_advice
 from streamclf.learning.survey import SurveyedRows, survey_rows
 from streamclf.models.parts import MemoryStore, PartStore
 from streamclf.models.table import AUTO, options_class, predictor_class

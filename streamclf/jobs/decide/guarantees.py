@@ -19,9 +19,9 @@ from streamclf.decisions.thresholds import (
 )
 from streamclf.errors import DataError, listing
 from streamclf.fitted.model import FittedModel
-from streamclf.jobs.decide.figures import AlertCounts
 from streamclf.jobs.decide.options import DEFAULT_CONFIDENCE, DecideOptions
 from streamclf.jobs.decide.passes import HeldOutScores, Summariser
+from streamclf.jobs.decide.rules import AlertCounts
 from streamclf.learning.tasks import CHANGED
 from streamclf.results import JobLog
 from streamclf.summaries import order

@@ -14,10 +14,10 @@ from streamclf.fitted import provenance
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.storing import commit, restore
 from streamclf.jobs.decide import guarantees, rules
-from streamclf.jobs.decide.figures import measure
 from streamclf.jobs.decide.options import DecideOptions
 from streamclf.jobs.decide.passes import FITTED_ROWS, HeldOutScores
-from streamclf.learning.resources import memory_plan
+from streamclf.jobs.decide.rules import measure
+from streamclf.learning.services import memory_plan
 from streamclf.outputs.model_folder import ModelDestination
 from streamclf.results import JobLog, Result, plain
 from streamclf.rows.scan import Scan, digest

@@ -1,18 +1,20 @@
-"""Builds the rules that carry no guarantee: least cost, minimax and the calibration."""
+"""Builds the rules that carry no guarantee, and measures how any rule does on held-out rows."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamclf.arrays import Floats
+from streamclf.arrays import Floats, Json
 from streamclf.decisions import calibration, minimax
 from streamclf.decisions.calibration import Calibration
 from streamclf.decisions.least_cost import LeastCost
 from streamclf.decisions.minimax import MinimaxOffsets
-from streamclf.decisions.policy import Policy
+from streamclf.decisions.policy import Link, Policy
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features.labels.classes import Classes
 from streamclf.fitted.model import FittedModel
@@ -21,6 +23,7 @@ from streamclf.jobs.decide.passes import HeldOutScores
 from streamclf.options import ByClass, check_number
 from streamclf.results import JobLog
 from streamclf.rows.scan import MERGE_COPIES
+from streamclf.scoring.quality import share
 from streamclf.sources.class_tables import read_costs
 from streamclf.summaries.scores import ArraySums, ScoredRows
 
@@ -105,3 +108,57 @@ def _by_merit(policy: Policy, rows: ScoredRows) -> ScoredRows:
 
 def _wrong_weight(policy: Policy, offsets: Floats, rows: ScoredRows) -> ArraySums:
     return ArraySums((minimax.wrong_weight(_by_merit(policy, rows), offsets),))
+
+
+class AlertCounts(NamedTuple):
+    rows: float  # with a label or without
+    alerts: float
+    negatives: float
+    false_alarms: float
+    positives: float
+    hits: float
+
+    @staticmethod
+    def of_labelled(
+        negatives: float, false_alarms: float, positives: float, hits: float
+    ) -> AlertCounts:
+        totals = negatives + positives, false_alarms + hits
+        return AlertCounts(*totals, negatives, false_alarms, positives, hits)
+
+    def figures(self) -> Json:
+        recall = share(self.hits, self.positives)
+        return {
+            "alert_share": share(self.alerts, self.rows),
+            "precision": share(self.hits, self.hits + self.false_alarms),
+            "recall": recall,
+            "false_alarm": share(self.false_alarms, self.negatives),
+            "miss": 1 - recall,
+        }
+
+
+def measure(
+    model: FittedModel, policy: Policy, rows: HeldOutScores, alerts: bool, sets: bool
+) -> Json:
+    """Return the figures of the alerts and sets. It makes a pass unless every row was sampled."""
+    if not (alerts or sets):
+        return {}
+    policy, positive = replace(policy, abstain_below=None), model.classes.positive
+    of_rows = partial(_sums, policy, model.predictor.link, positive if alerts else None, sets)
+    sample = rows.first.sample.rows
+    whole = len(sample) == rows.rows
+    sums = of_rows(sample) if whole else rows.reduce(of_rows, "Measuring", every_row=True)
+    counts, members = sums.arrays
+    figures = AlertCounts(*counts).figures() if alerts else {}
+    return figures | ({"mean_set_size": members / rows.rows} if sets else {})
+
+
+def _sums(
+    policy: Policy, link: Link, positive: int | None, sets: bool, rows: ScoredRows
+) -> ArraySums:
+    counts = np.zeros(len(AlertCounts._fields))
+    if positive is not None and len(rows):
+        flagged = policy.decide(rows.scores, link) == positive
+        kinds = (np.ones(len(rows), bool), rows.y == 1 - positive, rows.y == positive)
+        counts[:] = [rows.weights @ each for kind in kinds for each in (kind, kind & flagged)]
+    members = policy.members(rows.scores, link).sum() if sets else 0
+    return ArraySums((counts, np.array(members, float)))

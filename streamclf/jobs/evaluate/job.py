@@ -11,12 +11,11 @@ from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, LimitError
 from streamclf.features.labels.classes import Classes, class_weights
 from streamclf.fitted.model import FittedModel
-from streamclf.jobs.evaluate import against, gains
+from streamclf.jobs.evaluate import against
 from streamclf.jobs.evaluate.importance import DONORS, ImportanceTask
 from streamclf.jobs.evaluate.metrics import Metrics, warnings_of
 from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing, slice_cells
-from streamclf.jobs.evaluate.sums import EvaluationSums
-from streamclf.jobs.evaluate.tasks import EvaluationTask
+from streamclf.jobs.evaluate.sums import EvaluationSums, EvaluationTask
 from streamclf.jobs.gates import Gates
 from streamclf.learning.tasks import CHANGED
 from streamclf.options import ByClass, check_switch
@@ -186,8 +185,8 @@ def summary_bytes(
     size = 8 * slice_cells(classes) * (slicing.most if slicing else 1) + more_bytes
     size += BIN_BYTES * ranked_models * (min(rows, BINS) + (min(rows, ALL_BINS) if slicing else 0))
     if ranked_models > 1:
-        sampled = gains.SAMPLE_ROWS + (gains.ALL_SAMPLE_ROWS if slicing else 0)
-        size += gains.SAMPLE_ROW_BYTES * min(rows, sampled)
+        sampled = against.SAMPLE_ROWS + (against.ALL_SAMPLE_ROWS if slicing else 0)
+        size += against.SAMPLE_ROW_BYTES * min(rows, sampled)
     remedy = "Leave --by out." if slicing else ""
     scan.runtime.budget.require(3 * size, f"Summing the figures of {classes:,} classes", remedy)
     return size

@@ -22,12 +22,16 @@ from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
 from streamclf.features.steps.bins import Binned
 from streamclf.features.steps.levels import Categorical
+from streamclf.fitted.model import FittedModel
 from streamclf.learning import tasks
 from streamclf.learning.kept_summaries import storing as stored
-from streamclf.learning.kept_summaries.baselines import Baseline
+from streamclf.learning.kept_summaries.storing import Baseline
 from streamclf.learning.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
-from streamclf.learning.survey import Survey, surveying
+from streamclf.learning.services import Workspace
+from streamclf.learning.survey import Survey, SurveyedRows, surveying
+from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.models.parts import Part, PartStore
+from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import FilteredFiles, Scan, digest
 from streamclf.rows.sketches import FileSketches
 from streamclf.rows.target import Target
@@ -37,6 +41,11 @@ from streamclf.summaries.moments import Grouping
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
 _MOST_TASKS_A_THREAD = 32  # in one wave, whose summaries the client holds until they are stored
 _SURVEY_BYTES = 1 << 20
+BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
+TOO_MANY_VALUES = (
+    "No summaries were kept, so --sync reads every partition: the distinct values of a category "
+    "are too many to hold. Use --hash or --exclude for it, or raise --memory-limit."
+)
 
 
 class PartitionSummaries:
@@ -251,3 +260,39 @@ def _is_whole(survey: Survey) -> bool:
 
 def _merge(first: Any, second: Any) -> Any:
     return first.merge(second)
+
+
+class PartitionPasses(TrainingPasses):
+    """Computes moments separately for each partition, and reuses any that are stored already."""
+
+    def __init__(
+        self,
+        rows: SurveyedRows,
+        options: RowOptions,
+        workspace: Workspace,
+        earlier: WarmStart | None,
+        partitions: PartitionSummaries,
+    ) -> None:
+        super().__init__(rows, options, workspace, earlier)
+        self.partitions = partitions
+        self._baseline: Baseline | None = None
+
+    def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
+        given = reader, grouping, replace(self.sketches, by_file={}), self._row_values, size
+        found, self._baseline = self.partitions.moments(*given)
+        self._count_pass()
+        if found.sketches and len(found.sketches.by_file) >= len(self.sketches.by_file):
+            self.sample, self.sketches = found.sample.finish(), found.sketches
+        return found.summary
+
+    def with_baseline(self, model: FittedModel) -> FittedModel:
+        """If some files were not read, take the baselines for drift from the stored summaries."""
+        is_sampled = len(self.sketches.by_file) == len(model.files)
+        return model if is_sampled or not self._baseline else self._baseline.given_to(model)
+
+    def with_summaries(self, model: FittedModel) -> FittedModel:
+        """Attach the partitions' summaries to the model, or warn that it cannot use them."""
+        if model.predictor.update_method == "summary":
+            return replace(model, partitions=dict(self.partitions.kept))
+        self.workspace.log.warn(BY_PASSES)
+        return model

@@ -17,11 +17,15 @@ from streamclf.fitted.footprint import hold_model
 from streamclf.fitted.formats.v3 import read_summary
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
-from streamclf.learning.kept_summaries.passes import PartitionPasses
-from streamclf.learning.kept_summaries.summaries import PartitionSummaries
-from streamclf.learning.label_case import refuse_ambiguous_labels
+from streamclf.learning.kept_summaries.summaries import PartitionPasses, PartitionSummaries
 from streamclf.learning.services import Workspace
-from streamclf.learning.survey import RowCounts, Survey, SurveyedRows, take_survey
+from streamclf.learning.survey import (
+    RowCounts,
+    Survey,
+    SurveyedRows,
+    refuse_ambiguous_labels,
+    take_survey,
+)
 from streamclf.learning.training import TrainingPasses, WarmStart
 from streamclf.learning.updates.binding import ModelStart, with_spellings
 from streamclf.learning.updates.new_rows import with_fitted_rows

@@ -15,12 +15,11 @@ from streamclf.blocks.block import FeatureBlock
 from streamclf.features.encoder import Encoder, FeatureColumns
 from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import Explainer
-from streamclf.models.boosting.features import BoostingFeatures
+from streamclf.models.boosting.features import BoostingFeatures, rounded
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest
 from streamclf.models.boosting.members import TreeMember, boost_members
 from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.stages import boost
-from streamclf.models.boosting.target_statistics import rounded
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.training import Training

@@ -11,16 +11,15 @@ import pyarrow as pa
 
 from streamclf.arrays import Floats, Json
 from streamclf.errors import DataError, UsageError, either
-from streamclf.models.boosting import score_cache
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest
 from streamclf.models.boosting.growing import LAYOUT_ROWS, Grower, parameters
 from streamclf.models.boosting.options import BoostingOptions
-from streamclf.models.boosting.sampling import SLACK, SampledRows, Sampler
-from streamclf.models.holdout import Holdout, too_rare
+from streamclf.models.boosting.sampling import SLACK, SampledRows, Sampler, release_scores
 from streamclf.models.log_odds import NEVER
 from streamclf.models.losses import LogisticLoss
 from streamclf.models.parts import Checkpoint
+from streamclf.models.sample import Holdout, too_rare
 from streamclf.models.training import Training
 
 _TREES, _TREES_UNJUDGED = 1000, 100  # the default's most, with and without held-out rows
@@ -135,9 +134,9 @@ def _in_stages(
             done = _stage(training, aimed, grower, held_out, min(left, _STAGE_TREES), done)
             done.save(job.checkpoint)
     finally:
-        score_cache.release(sampler.fit)
+        release_scores(sampler.fit)
     if job.distributed:
-        job.map(score_cache.release, [sampler.fit] * 2 * job.concurrency, "Tidying")
+        job.map(release_scores, [sampler.fit] * 2 * job.concurrency, "Tidying")
     return done
 
 

@@ -9,13 +9,19 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.errors import DataError, either
 from streamclf.models.examples import Examples
-from streamclf.models.holdout import Holdout
 from streamclf.models.losses import Loss, SquareLoss
-from streamclf.models.network.adam import Adam
-from streamclf.models.network.layers import Layers, parameter_count
+from streamclf.models.network.layers import Adam, Layers, parameter_count
 from streamclf.models.network.options import NetworkOptions
-from streamclf.models.network.rounds import EpochPlan, Objective, Trainer, losses_by_class
-from streamclf.models.network.shuffling import collect_holdout, narrow, runs_in_a_buffer
+from streamclf.models.network.rounds import (
+    EpochPlan,
+    Objective,
+    Trainer,
+    collect_holdout,
+    losses_by_class,
+    narrow,
+    runs_in_a_buffer,
+)
+from streamclf.models.sample import Holdout
 from streamclf.models.training import Training
 
 _MOST_HELD_OUT = 50_000

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, roc_auc_score
 
 from streamclf import BoostingClassifier, DataError, LimitError, StreamclfWarning, UsageError
-from streamclf.models.boosting import score_cache, stages
+from streamclf.models.boosting import sampling, stages
 from streamclf.models.boosting.forest import FOREST_KEYS
 from streamclf.models.boosting.growing import Grower
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
@@ -34,7 +34,7 @@ def assert_same_trees(first, second):
 
 @pytest.fixture
 def no_holdout(monkeypatch):
-    monkeypatch.setattr("streamclf.models.holdout._LEAST_ROWS", 10**9)
+    monkeypatch.setattr("streamclf.models.sample._LEAST_ROWS", 10**9)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -152,8 +152,8 @@ def test_the_same_trees_however_it_is_cut_run_and_cached(tmp_path, monkeypatch, 
     assert first.stages_ == 3
     with dask.config.set({"streamclf.shard-bytes": 1}):
         assert_same_trees(first, fit(scheduler=cluster))
-    assert not score_cache._caches
-    monkeypatch.setattr(score_cache.tempfile, "tempdir", str(tmp_path / "absent"))
+    assert not sampling._caches
+    monkeypatch.setattr(sampling.tempfile, "tempdir", str(tmp_path / "absent"))
     assert_same_trees(first, fit(workers=1))
 
 

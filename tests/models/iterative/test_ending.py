@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 from streamclf import LogisticClassifier, load
 from streamclf.learning.training import TrainingPasses
 from streamclf.models.iterative.problem import Journal
-from streamclf.outputs.scratch import CHECKPOINT_NAME
+from streamclf.outputs.stored_parts import CHECKPOINT_NAME
 from tests.tables import mixed_frame, write
 
 FIT = ["fit", "d.parquet", "--label", "y", "--model", "logistic", "--json"]

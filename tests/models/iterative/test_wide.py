@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from streamclf import LeastSquaresClassifier, LogisticClassifier, StreamclfWarning, load
 from streamclf.learning import cache, passes
-from streamclf.learning.spill import ScratchFile
+from streamclf.learning.cache import ScratchFile
 from streamclf.learning.tasks import ExampleReader
 from tests.tables import mixed_frame, phi, write
 

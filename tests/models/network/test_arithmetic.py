@@ -4,11 +4,10 @@ from numpy.testing import assert_allclose
 
 from streamclf.blocks.block import FeatureBlock
 from streamclf.models.examples import Examples
-from streamclf.models.holdout import Holdout
 from streamclf.models.losses import LogisticLoss, SquareLoss
-from streamclf.models.network.adam import Adam
-from streamclf.models.network.layers import Layers, parameter_count
-from streamclf.models.network.shuffling import deal, mini_batches, narrow
+from streamclf.models.network.layers import Adam, Layers, parameter_count
+from streamclf.models.network.rounds import deal, mini_batches, narrow
+from streamclf.models.sample import Holdout
 
 PSI = np.array([[0, 1.0], [2, -1], [-1, 0.5]])
 

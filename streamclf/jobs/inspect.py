@@ -1,5 +1,6 @@
-"""What a fit would make of some data, from its footers and a survey."""
+"""Runs `inspect`: says what a fit would make of some data, and suggests its command."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,22 +10,26 @@ import pyarrow as pa
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError, byte_size
+from streamclf.expressions.names import names
 from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
+from streamclf.features.options import ColumnOptions
 from streamclf.features.steps.bins import Binned
 from streamclf.fitted.settings import FitSettings
-from streamclf.jobs.inspect.suggestion import suggested_command
 from streamclf.learning.auto.columns import reported_uses
 from streamclf.learning.auto.look import look_at, with_uses
 from streamclf.learning.drafting.layout import draft_features, refuse_derived
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import take_survey
+from streamclf.options import flag
 from streamclf.results import JobLog, Result
+from streamclf.rows.options import RowOptions
 from streamclf.rows.scan import Scan
 from streamclf.rows.selection import Selection
 from streamclf.rows.target import Target
 from streamclf.runtime.budget import PROCESS_BYTES
 from streamclf.runtime.runtime import RunOptions, start
+from streamclf.stores.redaction import redact_url
 from streamclf.summaries.moments import Grouping
 
 
@@ -115,3 +120,31 @@ def _uses(layout: Layout) -> Iterator[tuple[str, str, int]]:
         yield item.column, "bins" if isinstance(item, Binned) else item.time_part or use, item.width
     for step in layout.sparse:
         yield step.column, step.use, step.width
+
+
+def suggested_command(data: Selection, given: RowOptions) -> str:
+    """The fit of the inspected rows, with the options that were given."""
+    declared = ColumnOptions.flags()
+    options = {name: getattr(given, name) for name in declared}
+    paths = data.source if isinstance(data.source, tuple) else ()
+    # A path that starts with a dash would be taken for an option.
+    words = ["streamclf", "fit", *("./" * p.startswith("-") + redact_url(p) for p in paths)]
+    if data.labels and isinstance(table := data.labels.rows.source, tuple):
+        words += ["--labels", redact_url(table[0]), "--on", ",".join(data.labels.keys)]
+    words += ["--label", given.label or "LABEL"]
+    words += ["--where", data.where.text] if data.where else []
+    words += [] if data.table_version is None else ["--table-version", str(data.table_version)]
+    words += ["--encoding", data.encoding] if data.encoding else []
+    for name, value in options.items():
+        if value == getattr(ColumnOptions, name):
+            continue
+        if declared[name].parse is names:
+            value = [",".join(each if names(each) == (each,) else f"`{each}`" for each in value)]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += [flag(name), str(each)]
+    return " ".join(map(_quoted, [*words, "-o", "model/"]))
+
+
+def _quoted(word: str) -> str:
+    """Double quotes read better round a filter's single ones, where a shell leaves it alone."""
+    return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)
