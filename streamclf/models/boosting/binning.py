@@ -5,15 +5,18 @@ Its own bins would take anything under 1e-35 for 0, and miss a value that its su
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.blocks.raw import ratio
 from streamclf.models.boosting.kernels import bin_in_place
 from streamclf.models.tree.cuts import choose_cuts
 
 MOST_BINS = 254  # with the nulls' bin and a spare one, LightGBM stores a value in a byte
+_SCREENED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,10 @@ class SampleBins:
     has_nulls: Array  # (numbers,)
 
     @staticmethod
-    def choose(tables: list[Array], numbers: int, bins: int) -> SampleBins:
+    def choose(tables: list[Array], numbers: int, bins: int, used: Iterable[int]) -> SampleBins:
+        """A number that is not `used` gets one bin, so LightGBM spends no time on it."""
         tops, has_nulls = np.full((numbers, 256), np.inf), np.zeros(numbers, bool)
-        for number in range(numbers):
+        for number in used:
             column = np.concatenate([table[:, number] for table in tables])
             values, rows = np.unique(column, return_counts=True)
             has_nulls[number], known = np.isnan(values[-1]), ~np.isnan(values)
@@ -48,3 +52,21 @@ class SampleBins:
     def thresholds(self, features: Array, between_bins: Floats) -> Floats:
         """The values that LightGBM's thresholds on these numbers stand for."""
         return self.tops[features, between_bins.clip(0, MOST_BINS).astype(np.int64)]
+
+
+def most_telling(tables: list[Array], y: Array, numbers: int, count: int) -> Array:
+    """The numbers whose value, distance from the mean or nullness varies most between classes."""
+    sizes, scores = np.bincount(y), []
+    in_class = (y == np.flatnonzero(sizes)[:, None]).astype(np.float32)
+    for start in range(0, numbers, _SCREENED_AT_ONCE):
+        stop = min(start + _SCREENED_AT_ONCE, numbers)
+        values = np.concatenate([table[:, start:stop] for table in tables], dtype=np.float64)
+        is_null = np.isnan(values)
+        values = np.nan_to_num(values - ratio(np.nansum(values, 0), np.sum(~is_null, 0, float)))
+        views = (view - view.mean(axis=0) for view in (values, np.abs(values), is_null))
+        shares = [
+            ratio(1 / sizes[sizes > 0] @ (in_class @ view) ** 2, np.sum(view**2, axis=0))
+            for view in views
+        ]
+        scores.append(np.max(shares, axis=0))
+    return np.argsort(-np.concatenate(scores).astype(np.float32), kind="stable")[:count]

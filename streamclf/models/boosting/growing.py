@@ -11,7 +11,7 @@ import numpy as np
 
 from streamclf.arrays import Array, Floats, Json
 from streamclf.errors import DataError
-from streamclf.models.boosting.binning import MOST_BINS, SampleBins
+from streamclf.models.boosting.binning import MOST_BINS, SampleBins, most_telling
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import Forest
 from streamclf.models.boosting.options import BoostingOptions
@@ -20,6 +20,7 @@ from streamclf.models.boosting.sampling import PrioritySample, SampledRows
 LAYOUT_ROWS = 2000  # from which LightGBM sees which features are sparse
 # Each sampled row brings a gradient of about τ, so a leaf needs more of them to be believed.
 _SAMPLING_PENALTY = 50
+_SCREENED_NUMBERS = 500
 _SPARSE_SHARE = 0.9  # of the values that are 0
 _CATEGORICAL, _DEFAULT_LEFT, _NULLS_SEEN = 1, 2, 8  # bits of a split's decision type
 
@@ -63,6 +64,7 @@ class Grower:
     patience: int  # rounds without a gain, after which it stops
     least_gain: float
     least_rounds: int = 0  # that are kept whatever the held-out loss
+    screens: bool = False  # whether trees get only the most telling of very many numbers
 
     def grow(
         self,
@@ -85,11 +87,12 @@ class Grower:
             # LightGBM never splits off a level with fewer rows than this.
             "cat_smooth": float(np.clip(len(sample) / levels.max(initial=1) / 2, 2, 10)),
         }
-        bins = SampleBins.choose(
-            [piece.table for piece in sample.pieces],
-            self.features.numbers,
-            self.parameters.get("max_bin", MOST_BINS),
-        )
+        tables, numbers = [piece.table for piece in sample.pieces], self.features.numbers
+        used = np.arange(numbers)
+        if self.screens and numbers > 2 * _SCREENED_NUMBERS:
+            used = most_telling(tables, sample.column("y"), numbers, _SCREENED_NUMBERS)
+        bins = SampleBins.choose(tables, numbers, self.parameters.get("max_bin", MOST_BINS), used)
+        del tables
         # LightGBM would choose its layout by the clock. By rows it skips zeros, by columns not.
         zeros = sum(np.count_nonzero(piece.table == 0) for piece in sample.pieces)
         is_sparse = zeros > _SPARSE_SHARE * len(sample) * self.features.width

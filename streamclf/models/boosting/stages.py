@@ -95,7 +95,12 @@ def boost(
     least_gain = _LEAST_GAIN * _loss(held_out, len(kappa))
     threads = int(np.clip(size * features.width // _VALUES_A_THREAD, 1, job.local_cores))
     grower = Grower(
-        settings | {"num_threads": threads}, features, patience, least_gain, least_rounds
+        settings | {"num_threads": threads},
+        features,
+        patience,
+        least_gain,
+        least_rounds,
+        bool(extra),
     )
     job.keep(_LIGHTGBM_BYTES)  # libraries are never unloaded
     if size >= facts.rows:
