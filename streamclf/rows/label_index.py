@@ -17,7 +17,7 @@ from streamclf.errors import DataError
 from streamclf.features import values
 from streamclf.features.steps.hashing import bytes_of
 from streamclf.features.steps.hashing_kernels import hash_texts
-from streamclf.rows.label_kernels import find_keys
+from streamclf.rows.label_kernels import find_keys, find_offsets
 from streamclf.runtime.tasks import checkpoint
 from streamclf.sources.contract import Batch, Shard
 from streamclf.stores import read_ahead
@@ -95,24 +95,21 @@ class LabelIndex:
         is_narrow = self._width == 1 and len(keys) and np.ptp(keys) < self._slot_count
         self._least = keys.min() if is_narrow else None
         pairs = [np.zeros((2, 0), self._row_type)]
-        for start in range(0, len(keys) if is_narrow else 0, _ROWS_AT_ONCE):
-            own = start + np.flatnonzero(firsts[start : start + _ROWS_AT_ONCE] >= 0)
-            self._slots[keys[own, 0] - self._least] = own
         for start in range(0, len(keys), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             rows = self._rows_of(keys[part], firsts[part], start)
             own = np.arange(start, start + len(rows), dtype=self._row_type)
-            pairs.append(np.stack([own, rows])[:, (rows >= 0) & (rows != own)])
+            repeated = np.flatnonzero((rows != own) & (rows >= 0))
+            pairs.append(np.stack([own[repeated], rows[repeated]]))
         self._repeats, self._firsts = np.hstack(pairs)
 
     def _rows_of(self, wanted: Array, rows: Array, first_row: int = -1) -> Array:
         """Look up the table row of each wanted key. The arguments are as in `find_keys`."""
         if self._least is None:
             find_keys(self._keys, self._slots, wanted, first_row, rows)
-            return rows
-        places = wanted[:, 0] - self._least
-        found = self._slots.take(places.view(np.int64), mode="clip")
-        return np.where((places < self._slot_count) & (rows >= 0), found, -1)
+        else:
+            find_offsets(self._slots, wanted[:, 0] - self._least, first_row, rows)
+        return rows
 
     def _words(self, batch: Batch) -> tuple[Array, Array]:
         """The keys as (n, width) 64-bit words, and an array with -1 for a null key and else 0."""
@@ -129,7 +126,8 @@ class LabelIndex:
                     f"{batch.runs[0].path} it holds {keys.type} that is not: {error}. Give it one "
                     "type in both: integers, text or times."
                 ) from None
-        return np.column_stack(words).view(np.uint64), rows
+        stacked = np.column_stack(words) if len(words) > 1 else words[0][:, None]
+        return stacked.view(np.uint64), rows
 
     def _refuse_conflicts(self, name: str, column: pa.Array) -> None:
         for start in range(0, len(self._repeats), _ROWS_AT_ONCE):

@@ -49,3 +49,20 @@ def find_keys(keys: Array, slots: Array, wanted: Array, first_row: int, rows: Ar
         if first_row >= 0 and slots[state & mask] < 0:
             slots[state & mask] = first_row + at
         rows[at] = slots[state & mask]
+
+
+@native
+def find_offsets(slots: Array, offsets: Array, first_row: int, rows: Array) -> None:
+    """Do what `find_keys` does, for keys in so narrow a range that each has a slot of its own.
+
+    `offsets` holds each wanted key less the least key, as an unsigned number.
+    """
+    for at in range(len(rows)):
+        if at + 2 * _AHEAD < len(rows):
+            prefetch(slots.ctypes.data + np.int64(offsets[at + 2 * _AHEAD]) * slots.itemsize)
+        if rows[at] < 0 or offsets[at] >= np.uint64(len(slots)):
+            rows[at] = -1
+            continue
+        if first_row >= 0 and slots[offsets[at]] < 0:
+            slots[offsets[at]] = first_row + at
+        rows[at] = slots[offsets[at]]

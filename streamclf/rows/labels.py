@@ -148,16 +148,21 @@ class LabelledCatalog(Catalog):
         work = partial(_matched_keys, self._index)
         found = scan.reduce(work, shards, "Matching labels", self._index.most_rows // 8)
         if found.rows and not found.matched_rows:
-            types = [
-                listing([str(s.catalog.columns[k].type) for k in keys]) for s in (scan, self._table)
-            ]
             raise DataError(
-                f"None of the {found.rows:,} rows has a match in --labels on {listing(keys)}, "
-                f"which holds {types[0]} in the data and {types[1]} there. Check that --on names "
-                "the same key, written alike in both, and that the labels cover these rows."
+                f"None of the {found.rows:,} rows has a match in --labels on {listing(keys)}. "
+                f"{self._differing_types()}Check that --on names the same key, written alike in "
+                "both, and that the labels cover these rows."
             )
         unmatched = found.labels - int(np.unpackbits(found.used).sum())
         self.label_counts.update(matched_rows=found.matched_rows, unmatched_labels=unmatched)
+
+    def _differing_types(self) -> str:
+        own, other = self._scan.catalog.columns, self._table.catalog.columns
+        return "".join(
+            f"{key!r} holds {own[key].type} in the data and {other[key].type} there. "
+            for key in self._index.kinds
+            if own[key].type != other[key].type
+        )
 
 
 @dataclass(frozen=True)
@@ -182,7 +187,7 @@ class _LabelledShard:
         whole = {name: self.index.column(*source) for name, source in self.joined.items()}
         for batch in self.shard.batches():
             rows = self.index.find(batch)
-            places = pa.array(rows, mask=rows < 0)
+            places = pa.array(rows, mask=rows < 0 if rows.min(initial=0) < 0 else None)
             arrays = [whole[n].take(places) if n in whole else batch.table[n] for n in self.columns]
             yield replace(batch, table=pa.record_batch(arrays, list(self.columns)))
 
