@@ -18,6 +18,7 @@ from streamclf.learning.auto import contest, sample
 from streamclf.learning.auto.judging import HeldOut
 from streamclf.learning.auto.weighing import best_weights
 from streamclf.models.blend import model as blend
+from streamclf.models.boosting import growing
 from tests.tables import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamclf.StreamclfWarning")
@@ -252,6 +253,15 @@ def test_hundreds_of_classes_go_to_a_one_pass_model():
     assert result.held_out["accuracy"] > 0.95
 
 
+def test_trees_find_the_few_telling_numbers_among_very_many(monkeypatch):
+    monkeypatch.setattr(growing, "_SCREENED_NUMBERS", 4)
+    x = np.random.default_rng(0).normal(size=(1600, 40))
+    y = (np.abs(x[:, 7]) > 1) | (x[:, 30] > 1) | (x[:, 0] > 1.3)
+    x[x[:, 0] > 1.3, 12] = np.nan
+    x[:, 0] = 0
+    assert AutoClassifier(folds=2).fit(x[:800], y[:800]).score(x[800:], y[800:]) > 0.98
+
+
 def test_an_interrupted_fit_holds_no_second_contest(cli, tmp_path, monkeypatch):
     write(curved(400), tmp_path / "a.parquet")
     fit = "fit", "a.parquet", "--label", "y", "--model", "blend", "--folds", 2, "--json", "-o"
@@ -319,7 +329,14 @@ def test_weights_and_figures_agree_with_scikit_learn():
     oracle = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-10).fit(x.T, y, w)
     assert_allclose(best_weights(members, 0, y, w), oracle.coef_[0], rtol=2e-3)
     p = oracle.predict_proba(x.T)
-    found = HeldOut(y, w, np.ones(2), np.arange(500)).figures(np.log(p), np.log([0.5, 0.5]), 1)
+    even = HeldOut(y, np.ones(500), np.ones(2), np.arange(500))
+    plain = even.figures(np.log(p), np.log([0.5, 0.5]), 1, 500)
+    variance = plain["accuracy"] * (1 - plain["accuracy"]) * (1 / 500 + 1 / 500)
+    width = plain["accuracy_high"] - plain["accuracy_low"]
+    assert width == pytest.approx(2 * 1.96 * variance**0.5, rel=0.02)
+    found = HeldOut(y, w, np.ones(2), np.arange(500)).figures(
+        np.log(p), np.log([0.5, 0.5]), 1, 2000
+    )
     assert found["log_loss"] == pytest.approx(log_loss(y, p, sample_weight=w))
     assert found["auc"] == pytest.approx(roc_auc_score(y, p[:, 1], sample_weight=w))
     precision = average_precision_score(y, p[:, 1], sample_weight=w)

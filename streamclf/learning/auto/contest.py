@@ -17,7 +17,7 @@ from streamclf.learning.auto.columns import reported_uses, uses_for
 from streamclf.learning.auto.judging import HeldOut
 from streamclf.learning.auto.look import Look, look_at, task_memory, with_uses
 from streamclf.learning.auto.sample import CLASS, GROUP
-from streamclf.learning.auto.splits import split
+from streamclf.learning.auto.splits import UNUSED, split
 from streamclf.learning.auto.trials import Arena, Entry, Trial
 from streamclf.learning.auto.weighing import blend_weights, blended
 from streamclf.learning.drafting.layout import draft_features
@@ -297,7 +297,8 @@ class _Contest:
             losses |= {name: losses["logistic"] + gap for name, gap in self._behind.items()}
         ranking = sorted(losses, key=lambda name: losses[name])
         shares = self._look.class_totals / self._look.class_totals.sum()
-        figures = held.figures(scores[winner], np.log(shares), self._classes.positive)
+        fitted = np.count_nonzero(~np.isin(self._splits.folds, [self._splits.used[0], UNUSED]))
+        figures = held.figures(scores[winner], np.log(shares), self._classes.positive, int(fitted))
         report = {
             "candidates": [{"model": name, "log_loss": losses[name]} for name in ranking],
             "failed": {name: str(error) for name, error in self._failed.items()},

@@ -61,11 +61,17 @@ class HeldOut:
         constant, slack = np.broadcast_to(prior, logs.shape), _TUNED_VALUES / len(self.y)
         return gain > 3 * error or not self.is_as_good(constant, logs, _CLEAR_GAIN, slack)
 
-    def figures(self, logs: Array, prior: Floats, positive: int | None) -> Json:
-        """The result's `held_out`. As in `evaluate`, class weights do not count here."""
+    def figures(self, logs: Array, prior: Floats, positive: int | None, fitted: int) -> Json:
+        """The result's `held_out`, for models that each learned from `fitted` rows.
+
+        As in `evaluate`, class weights do not count here.
+        """
         y, w = self.y, self.weights
         accuracy, error = self._mean((logs.argmax(axis=1) == y).astype(float), w)
         rows = accuracy * (1 - accuracy) / error**2 if error > 1e-9 else self.groups.max() + 1
+        # The folds' models share most of their rows, so their errors are not independent. This is
+        # the correction of Nadeau and Bengio (2003).
+        rows /= 1 + len(y) / fitted
         low, high = wilson(accuracy, rows, rows)
         figures = {
             "rows": len(y),
