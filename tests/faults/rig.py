@@ -21,6 +21,7 @@ STAGES = {
     "move": "moving",
     "predict": "predicting",
     "boosting": "stage",
+    "convert": "opening",
 }
 
 

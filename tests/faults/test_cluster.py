@@ -49,6 +49,21 @@ def test_a_killed_worker_changes_nothing(lake, farm, out, kind):
     assert_no_litter(out)
 
 
+def test_a_worker_killed_while_it_converts_csv_loses_no_row(farm, out, tmp_path_factory):
+    data, scratch = tmp_path_factory.mktemp("csv"), tmp_path_factory.mktemp("scratch")
+    for number in range(6):
+        (data / f"{number}.csv").write_text(f"x,y\n{number}.5,yes\n-{number}.5,no\n9.5,no\n")
+    farm.workers.append(farm.add_worker())
+    fit = "fit", data, "--label", "y", "--model", "lda", "-o", out, "--scheduler", farm.address
+    job = farm.held("convert", *fit, "--workers", 2, tasks=2, DASK_STREAMCLF__SCRATCH=str(scratch))
+    victim = farm.workers.pop(0)
+    assert victim.pid in farm.holders()
+    victim.kill()
+    farm.release()
+    assert job.result()["class_counts"] == {"no": 12, "yes": 6}
+    assert not list(scratch.iterdir())
+
+
 def test_boosting_outlives_a_worker_and_then_its_client(lake, farm, out):
     farm.workers.append(farm.add_worker())
     arguments = [*lake.boosting(out), "--scheduler", farm.address]

@@ -9,6 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from streamclf import DataError, LDAClassifier, UsageError, read
 from streamclf.sources import cubes
+from tests.stores.s3 import running_s3
 
 FIT = ("--label", "label", "--where", "label > 0", "--model", "lda", "-o", "m", "--json")
 SIZES = {"time": 2, "band": 3, "y": 23, "x": 31}
@@ -85,6 +86,17 @@ def test_a_map_from_zarr_and_from_xarray(cli, dims, rows, version):
     assert_is_map_of(scene, "python.zarr")
     for data in (lazy, "scene.zarr"):
         np.testing.assert_array_equal(model.predict(data), oracle(scene)[0].ravel())
+
+
+def test_a_scene_and_its_map_on_a_store(cli, tmp_path):
+    write(scene := make_scene())
+    with running_s3() as server:
+        bucket = server.new_bucket()
+        server.fs.put(str(tmp_path / "scene.zarr"), f"{bucket}/scene.zarr", recursive=True)
+        cli("fit", f"{bucket}/scene.zarr", *FIT)
+        cli("predict", "m", f"{bucket}/scene.zarr", "--proba", "-o", f"{bucket}/map.zarr")
+        server.fs.get(f"{bucket}/map.zarr", str(tmp_path / "map.zarr"), recursive=True)
+    assert_is_map_of(scene, "map.zarr")
 
 
 def test_cells_without_data_or_outside_the_filter_are_null(cli):

@@ -2,12 +2,13 @@
 
 Python runs this at start-up in each process that has this folder on its path. While the file
 `hold` in $FAULT_GATE says "STAGE N MANNER", the tasks of that stage after the first N wait after
-their first batch, or just before they save a part. A "deaf" task does not notice that its job has
-stopped, like a long kernel.
+their first batch, or just before they save a part or a converted file. A "deaf" task does not
+notice that its job has stopped, like a long kernel.
 """
 
 import functools
 import os
+import pkgutil
 import threading
 import time
 from pathlib import Path
@@ -25,7 +26,9 @@ def install(gate):
             log.write(b".")
             current.task = stage, log.tell()
         if stage == "building":
-            hold_saves()
+            hold_saves("streamclf.outputs.stored_parts:FolderStore", "save")
+        if stage == "opening":
+            hold_saves("streamclf.sources.files.scratch:Scratch", "keep")
         return run(work, *arguments)
 
     def manner():
@@ -50,14 +53,15 @@ def install(gate):
         checkpoint(done)
 
     @functools.cache
-    def hold_saves():
-        from streamclf.outputs.stored_parts import FolderStore
+    def hold_saves(name, method):
+        owner = pkgutil.resolve_name(name)
+        save = getattr(owner, method)
 
-        def held_save(*arguments, save=FolderStore.save):
+        def held_save(*arguments):
             hold()
             return save(*arguments)
 
-        FolderStore.save = held_save
+        setattr(owner, method, held_save)
 
     tasks.run, tasks.checkpoint = noted_run, held_checkpoint
 
