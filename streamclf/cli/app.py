@@ -1,6 +1,7 @@
 """The `streamclf` command. Nothing heavy is imported until a command runs."""
 
 import gc
+import os
 import sys
 from collections import Counter
 from typing import Annotated, Any
@@ -84,6 +85,9 @@ def _program(
 
 
 def main() -> None:
+    # Idle BLAS threads would spin for 2²⁸ cycles after each product, on the cores that tasks need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    gc.disable()  # Imports leave no garbage, so `running` collects only once they are done.
     # Typer prepares every command that it knows of, and each takes some milliseconds.
     asked = [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]
     app.registered_commands = asked or app.registered_commands

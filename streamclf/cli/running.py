@@ -1,5 +1,6 @@
 """What every command does around its job: signals, errors, exit codes and the result."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -127,7 +129,7 @@ def running(
     """
     try:
         with interruptible():
-            _import_arrow_without_pandas()
+            _import_libraries()
             if run.report is not None:
                 from streamclf.outputs.single_file import check_writable
 
@@ -183,25 +185,27 @@ def _printing() -> Iterator[None]:
             ) from error
 
 
-def _import_arrow_without_pandas() -> None:
-    """Keep pyarrow from importing pandas at its first array, which takes a third of a second.
+def _import_libraries() -> None:
+    """Import what every job needs, and then start the garbage collector that `main` stopped.
 
-    pyarrow tries once and remembers the outcome, so pandas is hidden only for that attempt.
+    pyarrow would load pandas at its first array, and Dask jinja2 for notebooks, in 0.4 s together.
+    Each tries once and remembers the outcome, so the two are hidden only for that attempt.
     """
-    if "pandas" in sys.modules or "pyarrow" in sys.modules:
-        return
-    sys.meta_path.insert(0, finder := _NoPandas())
-    try:
-        import pyarrow
+    if "pyarrow" not in sys.modules:
+        sys.meta_path.insert(0, finder := _Unneeded())
+        try:
+            import_module("pyarrow").array([0]).to_numpy()
+            import_module("streamclf.fitted.storing")
+        finally:
+            sys.meta_path.remove(finder)
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
-        pyarrow.array([0]).to_numpy()
-    finally:
-        sys.meta_path.remove(finder)
 
-
-class _NoPandas:
+class _Unneeded:
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        if name == "pandas":
+        if name in ("pandas", "jinja2"):
             raise ModuleNotFoundError(name)
 
 
