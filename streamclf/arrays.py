@@ -12,6 +12,10 @@ Json = dict[str, Any]
 
 _MAPPED_BYTES = 32 << 20
 
+# glibc keeps twice as much free heap as the largest block that it has freed. Without this block,
+# it would return each batch's temporary arrays to the system, and fault their pages in again.
+np.empty(3 << 20, np.uint8)
+
 
 def returnable(shape: tuple[int, int], dtype: type) -> Array:
     """As `np.empty`, for a large array that comes and goes: freeing it gives its memory back.

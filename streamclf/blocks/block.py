@@ -248,9 +248,11 @@ class Gram:
         shapes = (p, p), (levels, p), (levels, levels), (slots, p), (slots, levels + slots)
         self._sums = self._sums or [np.zeros(shape) for shape in shapes]
         dense, cross, pairs, slot_cross, slot_pairs = self._sums
-        rooted = x.dense * np.sqrt(diagonal)[:, None]
-        dense += rooted.T @ rooted
-        weighted = np.multiply(x.dense, diagonal[:, None], order="C") if levels or slots else rooted
+        roots = np.sqrt(diagonal)[:, None]
+        weighted = np.multiply(x.dense, roots, order="C" if levels or slots else "K")
+        dense += weighted.T @ weighted
+        if levels or slots:
+            weighted *= roots
         if levels:
             x.categories.add_transpose_dot(weighted, cross)
             diagonal = np.ascontiguousarray(diagonal)
@@ -262,11 +264,14 @@ class Gram:
     def matrix(self) -> Floats:
         if not self._sums:
             return np.zeros((self._width, self._width))
-        dense, cross, upper, *of_slots = self._sums
-        pairs, last = upper + upper.T, np.hstack(of_slots)
-        np.fill_diagonal(pairs, upper.diagonal())
-        first = np.block([[dense, cross.T], [cross, pairs]])
-        return np.block([[first, last[:, : len(first)].T], [last]]) if len(last) else first
+        dense, cross, upper, slot_cross, slot_pairs = self._sums
+        p, end = len(dense), len(dense) + len(upper)
+        whole = np.empty((end + len(slot_cross),) * 2)
+        whole[:p, :p], whole[p:end, :p], whole[:p, p:end] = dense, cross, cross.T
+        np.fill_diagonal(np.add(upper, upper.T, out=whole[p:end, p:end]), upper.diagonal())
+        whole[end:, :p], whole[end:, p:] = slot_cross, slot_pairs
+        whole[:end, end:] = whole[end:, :end].T
+        return whole
 
 
 def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:

@@ -46,12 +46,16 @@ def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
 @native
 def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
-    for first in range(codes.shape[0]):
-        for second in range(first, codes.shape[0]):  # one block of `out` at a time stays in cache
+    count = len(codes)
+    for first in range(count):
+        # Three blocks of `out` stay in cache, and the waits for their sums overlap.
+        for second in range(first, count, 3):
             for row in range(codes.shape[1]):
-                a, b = codes[first, row], codes[second, row]
-                if (a | b) >= 0:
-                    out[np.uint32(a), np.uint32(b)] += weights[row]
+                if codes[first, row] >= 0:
+                    own, weight = out[np.uint32(codes[first, row])], weights[row]
+                    for k in range(3):
+                        if second + k < count and codes[second + k, row] >= 0:
+                            own[np.uint32(codes[second + k, row])] += weight
 
 
 @native

@@ -14,6 +14,7 @@ from streamclf.native.lanes import (
     Pointer,
     greater,
     if_nan,
+    lane_sum,
     lesser,
     load,
     pointer,
@@ -152,6 +153,8 @@ def read(
             for lane in range(LANES):
                 j, own = first + lane, strip[lane]
                 if j < len(sources):
+                    if _centre_plain(sources[j], start, rows, origin[j], measures[j], own):
+                        continue
                     if not is_adjacent:
                         read_column(sources[j], start, rows, own)
                     _centre(own, rows, origin[j], blank[j], measures[j])
@@ -186,6 +189,35 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
             prefetch(source[ADDRESS] + row * step)
         for i in range(len(rows)):
             out[j, i] = value_at(source, rows[i])
+
+
+def _centre_plain(
+    source: Array, start: int, rows: int, origin: float, measures: Floats, out: Floats
+) -> bool:
+    """Do `read_column` and `_centre` in one loop, for floats with no nulls. Say if it was done."""
+    if source[TYPE] > 1 or source[STRIDE] != 1 or source[VALIDITY] or rows % LANES:
+        return False
+    at = source[ADDRESS] + start * source[SIZE]
+    if source[TYPE] == 0:
+        return _centre_floats(pointer(at, np.float32), at, 4, rows, origin, measures, out)
+    return _centre_floats(pointer(at, np.float64), at, 8, rows, origin, measures, out)
+
+
+def _centre_floats(
+    values: Pointer, at: int, size: int, rows: int, origin: float, measures: Floats, out: Floats
+) -> bool:
+    low, high, total = load(measures, (LOW, 0)), load(measures, (HIGH, 0)), spread(0.0)
+    for i in range(0, rows, LANES):
+        prefetch(at + (rows + i) * size)
+        some = load(values, i)
+        low, high, total = lesser(some, low), greater(some, high), total + some
+        store(out, i, some - origin)
+    if np.isnan(lane_sum(total)):
+        return False
+    store(measures, (LOW, 0), low)
+    store(measures, (HIGH, 0), high)
+    store(measures, (TOTAL, 0), load(measures, (TOTAL, 0)) + total)
+    return True
 
 
 def _centre(values: Floats, rows: int, origin: float, blank: float, measures: Floats) -> None:

@@ -60,7 +60,7 @@ def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellin
     if form is None or form == "time" or not (is_text or values.is_number(found.type)):
         return values.as_spelled(found, spellings)
     if is_text and form == "text":
-        return _composed(found.cast(TEXT))
+        return _composed(values.texts_of(found))
     if is_text and form == "digits":
         return pc.replace_substring_regex(_composed(found.cast(TEXT)), f"^{_WHOLE}$", r"\1")
     texts = _of_texts(found, form, column) if is_text else _of_numbers(found, form, column)

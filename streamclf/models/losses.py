@@ -82,7 +82,7 @@ class LogisticLoss:
             sign = (1 - 2 * y).astype(z.dtype)
             against = z[:, 0] * sign  # the log odds of the wrong class
             small = np.exp(-np.abs(against))
-            wrong = np.where(against > 0, 1, small) / (1 + small)
+            wrong = np.maximum(against > 0, small) / (1 + small)  # as `np.where`, but faster
             return np.maximum(against, 0) + np.log1p(small), (wrong * sign)[:, None]
         own, shifted = (y, np.arange(len(z))), _below_best(z)
         behind = -shifted[own]

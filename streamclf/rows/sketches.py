@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamclf.arrays import Array, scramble
+from streamclf.blocks.level_kernels import take_into
 from streamclf.features import values
 from streamclf.features.steps.hashing import bytes_of
 from streamclf.native.function import native
+from streamclf.native.lanes import pointer
 from streamclf.sources.contract import Batch
 
 MODEL_HASHES = 8192  # shared among a model's files
@@ -24,9 +27,10 @@ _LEAST_FILE_HASHES = 8
 ROWS, CHECKSUM, LABEL_CHECKSUM = range(3)  # the places in `RowSketch.sums`
 _NUMBER_TEXT = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _BOOLEAN_TEXTS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE"], values.TEXT)
+_MAY_BEGIN_A_VALUE = np.isin(np.arange(256), list(b"+-.0123456789ftFT"))  # of those two kinds
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _MANY_ROWS = 4096  # fewer are not worth loading a kernel for
-_PLAIN_FLOATS = (pa.float32(), pa.float64())
+_PLAIN_FLOATS = (pa.float32().id, pa.float64().id)
 _NULL = np.float32(np.nan).view(np.uint32)
 
 
@@ -113,13 +117,13 @@ def row_hashes(table: pa.RecordBatch, columns: Sequence[str]) -> Array:
     A number may change its width or become text, and a time may lose its fraction of a second.
     """
     hashes = np.zeros(len(table), np.uint64)
-    for name in columns:
-        column = table.column(name)
-        if len(column) >= _MANY_ROWS and column.type in _PLAIN_FLOATS and not column.null_count:
-            _mix_in_floats(column.to_numpy(), hashes)
+    for is_plain, run in groupby(map(table.column, columns), _plain_float_type):
+        if is_plain:
+            _mix_in_floats(list(run), hashes)
         else:
-            hashes += _codes(column)
-            hashes *= _FACTOR
+            for column in run:
+                hashes += _codes(column)
+                hashes *= _FACTOR
     return scramble(hashes, 0)
 
 
@@ -127,12 +131,39 @@ def label_hashes(labels: pa.Array) -> Array:
     return _codes(labels).astype(np.uint32)
 
 
+def _plain_float_type(column: pa.Array) -> int | None:
+    """The id of the column's type, if it is a long column of floats with no nulls."""
+    kind = column.type.id
+    is_plain = kind in _PLAIN_FLOATS and len(column) >= _MANY_ROWS and not column.null_count
+    return kind if is_plain else None
+
+
+def _mix_in_floats(columns: Sequence[pa.Array], hashes: Array) -> None:
+    """Mix columns of one type into `hashes` as `row_hashes` does any others, but all at once.
+
+    Its recurrence is a polynomial in `_FACTOR`, whose terms can be added in any order.
+    """
+    first, spare = columns[0].to_numpy(), -len(columns) % 4
+    addresses = [each.buffers()[1].address + each.offset * first.itemsize for each in columns]
+    powers = np.full(len(columns), _FACTOR).cumprod()[::-1]
+    hashes *= powers[0]
+    factors = np.append(powers, np.zeros(spare, np.uint64))
+    _add_terms(first, np.array(addresses + addresses[:1] * spare), factors, hashes)
+
+
 @native
-def _mix_in_floats(numbers: Array, hashes: Array) -> None:
-    """Mix a float column into `hashes` as `row_hashes` does any other, but in one loop."""
-    for row in range(len(hashes)):
-        code = np.float32(np.float32(numbers[row]) + np.float32(0)).view(np.uint32)
-        hashes[row] = (hashes[row] + np.uint64(code)) * _FACTOR
+def _add_terms(first: Array, addresses: Array, factors: Array, hashes: Array) -> None:
+    """Add each column's codes times its factor, four columns at a time. They are like `first`."""
+    for j in range(0, len(addresses), 4):
+        a, b = pointer(addresses[j], first.dtype), pointer(addresses[j + 1], first.dtype)
+        c, d = pointer(addresses[j + 2], first.dtype), pointer(addresses[j + 3], first.dtype)
+        p, q, r, s = factors[j], factors[j + 1], factors[j + 2], factors[j + 3]
+        for i in range(len(hashes)):
+            hashes[i] += _code(a[i]) * p + _code(b[i]) * q + _code(c[i]) * r + _code(d[i]) * s
+
+
+def _code(number: float) -> Any:
+    return np.uint64(np.float32(np.float32(number) + np.float32(0)).view(np.uint32))
 
 
 def _codes(array: pa.Array) -> Array:
@@ -179,11 +210,13 @@ def _text_codes(array: pa.Array) -> Array:
     texts, indices = values.factorise(array)
     texts = texts if values.is_bytes(texts.type) else texts.cast(values.TEXT)
     codes = np.empty(len(texts), np.int32)
-    hash_texts(*bytes_of(texts.cast(pa.large_binary()).fill_null(b"")), 1, 1 << 31, codes)
+    letters, starts = bytes_of(texts.cast(pa.large_binary()).fill_null(b""))
+    hash_texts(letters, starts, 1, 1 << 31, codes)
     codes = codes.view(np.uint32)
-    if texts.type == values.TEXT:
+    if texts.type == values.TEXT and _MAY_BEGIN_A_VALUE[letters[starts[starts < starts[-1]]]].any():
         is_number = pc.match_substring_regex(texts, _NUMBER_TEXT).fill_null(False)
         codes[np.asarray(is_number)] = _codes(texts.filter(is_number).cast(pa.float64()))
         places = pc.index_in(texts, _BOOLEAN_TEXTS)
         codes[np.asarray(places.is_valid())] = _codes(pc.bit_wise_and(places.drop_null(), 1))
-    return codes.take(indices)
+    take_into(codes.view(np.int32), indices, by_row := np.empty(len(indices), np.int32))
+    return by_row.view(np.uint32)

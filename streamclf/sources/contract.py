@@ -260,6 +260,8 @@ class Batch:
         return f"row {self.row_numbers()[row]:,} of {run.path}"
 
     def _per_row(self, by_run: Sequence[Any], dtype: type) -> Array:
+        if len(by_run) == 1:
+            return np.broadcast_to(np.array(by_run, dtype), len(self))
         values: Array = np.repeat(np.array(by_run, dtype), [run.rows for run in self.runs])
         return values if self.selected is None else values[self.selected]
 

@@ -65,16 +65,19 @@ def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1)
     """
     kinds = enumerate(table.schema.types)
     columns = [table.column(number) for number, kind in kinds if not pa.types.is_primitive(kind)]
-    total = 0
-    for column in columns:
-        size = _decoded_bytes(column, enough // (4 * len(columns) * prose_weight))
-        total += size
-        if is_text(value_type(column.type)):
-            total += (prose_weight - 1) * max(size - _NAME_BYTES * len(column), 0)
+    for exactly in (False, True):
+        total = 0
+        for column in columns:
+            total += (size := _decoded_bytes(column, exactly))
+            if is_text(value_type(column.type)):
+                total += (prose_weight - 1) * max(size - _NAME_BYTES * len(column), 0)
+        if 2 * total <= enough:
+            break
     return total
 
 
-def _decoded_bytes(array: pa.Array, enough: int) -> int:
+def _decoded_bytes(array: pa.Array, exactly: bool) -> int:
+    """Unless `exactly`, each value of a dictionary counts for as much as its longest."""
     if working_type(array.type) != array.type:
         return int(array.get_total_buffer_size())
     if isinstance(array.type, _LISTS) and len(array):
@@ -85,6 +88,8 @@ def _decoded_bytes(array: pa.Array, enough: int) -> int:
     values = array.dictionary
     if not holds_text(values.type) or values.type.num_fields or not len(values):
         return int(array.indices.nbytes)
-    lengths = pc.binary_length(values.cast(working_type(values.type)))
-    bound = (pc.max(lengths).as_py() or 0) * len(array)
-    return bound if bound <= enough else pc.sum(lengths.take(array.indices)).as_py() or 0
+    kind = working_type(values.type)
+    lengths = pc.binary_length(values if kind == values.type else values.cast(kind))
+    if exactly:
+        return pc.sum(lengths.take(array.indices)).as_py() or 0
+    return (pc.max(lengths).as_py() or 0) * len(array)

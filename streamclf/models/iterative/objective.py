@@ -21,6 +21,7 @@ Sums = tuple[Floats, ...]
 Solve = Callable[[Floats], Floats]  # multiplies by an approximate inverse of the Hessian
 
 _TILE_OUTPUTS = 1 << 19  # at once: enough for BLAS, and few enough for the loss to stay in cache
+_TILE_ROWS = (256, 1 << 14)  # the least and the most
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class EmpiricalLoss:
 
     def tiles(self, batches: Iterator[Examples]) -> Iterator[tuple[FeatureBlock, Examples]]:
         """Runs of rows, each with its x as a point sees it."""
-        most = max(_TILE_OUTPUTS // self.loss.outputs, 256)
+        most = int(np.clip(_TILE_OUTPUTS // self.loss.outputs, *_TILE_ROWS))
         for batch in batches:
             for start in range(0, len(batch), most):
                 rows = batch if len(batch) <= most else batch.take(slice(start, start + most))
