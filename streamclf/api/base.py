@@ -44,10 +44,8 @@ from streamclf.sources.memory import MATRIX_COLUMN
 
 
 def _merges_rows(estimator: Estimator) -> bool:
-    return estimator._name != AUTO and predictor_class(estimator._name).updates in (
-        "summary",
-        "append",
-    )
+    name = estimator._name
+    return name != AUTO and predictor_class(name).updates in ("summary", "append")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -185,24 +185,9 @@ class Classifier(Estimator):
         calibrate : fit probabilities to the scores.
         abstain_below : predict None where the likeliest class is less likely than this.
         """
+        arguments = dict(locals())
         self._check_fitted()
-        asked = DecideOptions(
-            costs=costs,
-            priors=priors,
-            error_weights=error_weights,
-            minimax=minimax,
-            max_false_alarm=max_false_alarm,
-            min_precision=min_precision,
-            min_recall=min_recall,
-            max_alerts=max_alerts,
-            confidence=confidence,
-            threshold=threshold,
-            coverage=coverage,
-            per_class=per_class,
-            calibrate=calibrate,
-            abstain_below=abstain_below,
-            positive=positive,
-        )
+        asked = DecideOptions(**{n: v for n, v in arguments.items() if n in DecideOptions.flags()})
         data = None
         if X is not None:
             given = self._checked_input(X, y, sample_weight)

@@ -133,15 +133,8 @@ def update_command(
 
         new, destination = rows.select(data), ModelDestination(output, overwrite)
         fitted = load_model(model, run.memory_limit)
-        _, result = update(
-            fitted,
-            new,
-            run.options(),
-            destination,
-            sync=sync,
-            drop_rule=drop_rule,
-            allow_repeats=allow_repeats,
-        )
+        switches = {"sync": sync, "drop_rule": drop_rule, "allow_repeats": allow_repeats}
+        _, result = update(fitted, new, run.options(), destination, **switches)
         run.finish(result, partial(print_fit, url=output))
 
 

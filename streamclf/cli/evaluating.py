@@ -28,11 +28,8 @@ def evaluate_either(
     if (not rest or (rows.on and not rows.labels)) and not _is_model(first):
         from streamclf.jobs.evaluate.stored import evaluate_stored
 
-        for flag, given in (
-            ("against", against),
-            ("top", asked.top),
-            ("importance", asked.importance or None),
-        ):
+        of_a_model = {"against": against, "top": asked.top, "importance": asked.importance or None}
+        for flag, given in of_a_model.items():
             if given is not None:
                 raise UsageError(f"--{flag} needs a model and DATA. Give those, or leave it out.")
         if not rest:

@@ -5,8 +5,6 @@ is the ⌊(1 - C)(n + 1)⌋-th lowest conformity of the true class among n held-
 holds the classes that reach it.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from fractions import Fraction

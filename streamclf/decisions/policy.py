@@ -39,9 +39,7 @@ class Policy:
     calibration: Calibration | None = None
     rule: Rule | None = None
     abstain_below: float | None = None
-    record: Json = field(
-        default_factory=dict
-    )  # the counts and figures of the `decide` that made it
+    record: Json = field(default_factory=dict)  # the figures of the `decide` that made it
     sets: ConformalSets | None = None
 
     @property

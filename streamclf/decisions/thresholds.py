@@ -6,7 +6,7 @@ The rules with a guarantee hold it with probability 1 - δ over the draw of the 
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class MarginThreshold:
         return _above(scores, self.positive, self.threshold)
 
     def facts(self, classes: list[str]) -> Json:
-        return {"threshold": self.threshold}
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,7 @@ class AlertLimit(MarginThreshold):
     def facts(self, classes: list[str]) -> Json:
         flagged = classes[self.positive]
         claim = f"at most {self.max_alerts * 100:.12g}% of rows are predicted {flagged!r}"
-        return {
-            "max_alerts": self.max_alerts,
-            "confidence": self.confidence,
-            "guarantee": _guarantee(self.confidence, f"{self.rows:,} rows", claim),
-            "assumes": SAME_DISTRIBUTION,
-            **super().facts(classes),
-        }
+        return _facts(self, "max_alerts", f"{self.rows:,} rows", claim)
 
 
 @dataclass(frozen=True)
@@ -159,13 +153,7 @@ class RecallFloor(MarginThreshold):
     def facts(self, classes: list[str]) -> Json:
         share, flagged = f"{100 * self.min_recall:.12g}%", classes[self.positive]
         claim = f"at least {share} of rows of class {flagged!r} are predicted {flagged!r}"
-        return {
-            "min_recall": self.min_recall,
-            "confidence": self.confidence,
-            "guarantee": _guarantee(self.confidence, f"{self.positives:,} positives", claim),
-            "assumes": SAME_DISTRIBUTION,
-            **super().facts(classes),
-        }
+        return _facts(self, "min_recall", f"{self.positives:,} positives", claim)
 
 
 def candidates(rows: int) -> Array:
@@ -206,13 +194,18 @@ class PrecisionFloor(MarginThreshold):
     def facts(self, classes: list[str]) -> Json:
         share, flagged = f"{100 * self.min_precision:.12g}%", classes[self.positive]
         claim = f"at least {share} of the rows predicted {flagged!r} are of that class"
-        return {
-            "min_precision": self.min_precision,
-            "confidence": self.confidence,
-            "guarantee": _guarantee(self.confidence, f"{self.rows:,} rows", claim),
-            "assumes": SAME_DISTRIBUTION,
-            **super().facts(classes),
-        }
+        return _facts(self, "min_precision", f"{self.rows:,} rows", claim)
+
+
+def _facts(rule: Any, limit: str, sample: str, claim: str) -> Json:
+    """The facts of a rule with a guarantee. `limit` names the field that holds its limit."""
+    return {
+        limit: getattr(rule, limit),
+        "confidence": rule.confidence,
+        "guarantee": _guarantee(rule.confidence, sample, claim),
+        "assumes": SAME_DISTRIBUTION,
+        "threshold": rule.threshold,
+    }
 
 
 def _guarantee(confidence: float, sample: str, claim: str) -> str:

@@ -1,7 +1,5 @@
 """The graph's inputs, and the values of columns inside it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal

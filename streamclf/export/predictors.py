@@ -195,10 +195,8 @@ def _forest_odds(model: Boosting, x: Features) -> Tensor:
             feature, leaf = int(forest.feature[split]), forest.leaf[split]
             children = branches[leaf], branches[split - first + 1]
             if forest.word_counts[split]:
-                words, levels = (
-                    forest.words[slice(*word_starts[split : split + 2])],
-                    feature - width,
-                )
+                words = forest.words[slice(*word_starts[split : split + 2])]
+                levels = feature - width
                 bits = np.unpackbits(words.view(np.uint8), None, counts[levels] + 1, "little")
                 branches[leaf] = ensemble.category(levels, np.roll(bits, -1) == 0, *children)
             else:

@@ -63,11 +63,8 @@ def wall_clock(moments: pa.Array, zone: str | None = None) -> pa.Array:
     absent = (ticks >= end) | (ticks <= -end) | moments.is_null().to_numpy(zero_copy_only=False)
     if getattr(kind, "tz", None) and (zone := zone or kind.tz) != "UTC":
         try:
-            ticks = (
-                ticks
-                + _offsets(ticks // TICKS_A_SECOND[unit], ZoneInfo(str(zone)))
-                * TICKS_A_SECOND[unit]
-            )
+            a_second = TICKS_A_SECOND[unit]
+            ticks = ticks + _offsets(ticks // a_second, ZoneInfo(str(zone))) * a_second
         except (KeyError, ValueError):  # a fixed offset, or a name that only Arrow knows
             return pc.local_timestamp(pa.array(ticks, pa.timestamp(unit, zone), mask=absent))
     return pa.array(ticks, pa.timestamp(unit), mask=absent if absent.any() else None)

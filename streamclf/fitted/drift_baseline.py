@@ -145,9 +145,8 @@ def slot_cells(block: Sparse, seen: Array, w: Floats) -> Floats:
     is_unseen = (seen[origins, bit >> 3] >> (7 - (bit & 7))) & 1 == 0
     cells = np.zeros((columns, LINES, CELLS))
     for line, places in enumerate([slots % CELLS, slots * CELLS // block.width, sizes[owners]]):
-        cells[:, line] = np.bincount(origins * CELLS + places, shares, columns * CELLS).reshape(
-            columns, CELLS
-        )
+        by_cell = np.bincount(origins * CELLS + places, shares, columns * CELLS)
+        cells[:, line] = by_cell.reshape(columns, CELLS)
     cells[:, -1, ROWS] = w.sum()
     cells[:, -1, EMPTY] = w @ (counts.reshape(-1, columns) == 0)
     cells[:, -1, UNSEEN] = np.bincount(origins, shares * is_unseen, columns)

@@ -1,6 +1,6 @@
 """From a model to its folder, and back from any version of the format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +13,13 @@ from streamclf.fitted.model import FittedModel
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.table import MODELS, predictor_class
 from streamclf.outputs.manifest import FORMAT_VERSION, StoredModel, open_model
-from streamclf.outputs.model_folder import ModelDestination, ModelOutput
+from streamclf.outputs.model_folder import ModelOutput
 from streamclf.results import JobLog, Result, plain
 from streamclf.runtime.budget import parse_limit
 
 Contents = tuple[Json, Mapping[str, Part]]
 # From each earlier version to the next.
-_MIGRATIONS: dict[int, Callable[[Json, Mapping[str, Part]], Contents]] = {
-    1: v1.migrate,
-    2: v2.migrate,
-}
+_MIGRATIONS = {1: v1.migrate, 2: v2.migrate}
 
 
 def commit(model: FittedModel, output: ModelOutput) -> FittedModel:
@@ -46,8 +43,9 @@ def save_model(
     read_from: str | None = None,
 ) -> FittedModel:
     inputs = [file.path for file in model.files]
-    with ModelDestination(url, overwrite).open(None, inputs, replaces, read_from) as output:
-        assert output is not None
+    with ModelOutput(
+        url, job=None, inputs=inputs, overwrite=overwrite, replaces=replaces, read_from=read_from
+    ) as output:
         return commit(model, output)
 
 

@@ -44,7 +44,8 @@ def update(
         options = [old.checksum, drop_rule]
         job = scan.job("sync" if sync else "update", options) if old.checksum else None
         plan = fit_plan(runtime, old.settings)
-        with destination.open(job, scan.inputs, old.checksum, old.folder, plan) as output:
+        builds_on = {"replaces": old.checksum, "read_from": old.folder}
+        with destination.open(job, scan.inputs, plan=plan, **builds_on) as output:
             if output and output.finished is not None:
                 done = restore(output.finished)
                 return done, log.reused(done.result)

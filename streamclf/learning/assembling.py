@@ -162,15 +162,11 @@ class ScoredSample:
         Least squares gives class k the score π(1 + u), so u - var(u)/2 ranks the class means.
         """
         psi, (rows, classes) = model.predictor.constellation, self.scores.shape
-        is_squares = (
-            model.settings.model == "least-squares" and psi is not None and is_identity(psi)
-        )
-        if not is_squares or classes < 3 or rows < 50:
+        is_one_hot = psi is not None and is_identity(psi)
+        if model.settings.model != "least-squares" or not is_one_hot or classes < 3 or rows < 50:
             return
-        w, totals = (
-            self.weights[:rows] * model.kappa[self.y],
-            model.profile.class_totals * model.kappa,
-        )
+        w = self.weights[:rows] * model.kappa[self.y]
+        totals = model.profile.class_totals * model.kappa
         if not (totals.all() and w.any()):
             return
         w, rival = w / w.sum(), self.scores * (totals.sum() / totals)

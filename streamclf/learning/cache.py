@@ -4,8 +4,6 @@ A cache is never the only copy. A process that is handed one without its file, a
 it, reads the shards again and writes a file of its own.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -104,11 +104,8 @@ def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tu
     x, y, w = (np.concatenate(parts) for parts in zip(*samples, strict=True))
     rows = np.bincount(y)
     too_few = len(y) - rows.max() < max(_LEAST_MINORITY_ROWS, 3 * np.count_nonzero(rows))
-    if (
-        too_few
-        or passes.facts.class_totals[: len(rows)] @ (rows > 0)
-        < passes.facts.class_totals.sum() * 0.9
-    ):
+    totals = passes.facts.class_totals
+    if too_few or totals[: len(rows)] @ (rows > 0) < totals.sum() * 0.9:
         return
     allowed = _allowed_error(np.bincount(y, w).astype(float))
     for entry, values in zip(suspects, x.T, strict=True):

@@ -1,7 +1,6 @@
 """Makes and counts the passes over a fit's encoded rows, from their files or from a cache."""
 
 import uuid
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +43,7 @@ class _WithinStage(Progress):
         yield self.advance if unit == "rows" else lambda amount: None
 
 
-class RowPasses(ABC):
+class RowPasses:
     """The passes over rows that φ has encoded. `TrainingPasses` adds the passes that learn φ.
 
     `models.training.Passes` documents the methods that models call.
@@ -60,28 +59,21 @@ class RowPasses(ABC):
         columns = [*reader.layout.columns, *reader.target.columns]
         self._shards = self._scan.shards(columns, row_values)
         self.job = JobServices(self._runtime, workspace, self._scan.batch_bytes(row_values))
-        self._passes = rows.survey.passes
+        self.count = rows.survey.passes  # of the passes that have read the files
         self._cached: list[Any] | None = None  # each shard's rows, while `packed` holds them
         self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # with row counts
         self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
         self._runs: list[tuple[Any, int, int]] | None = None  # the ranges that `shard_rows` cut
 
-    @abstractmethod
-    def encoder(self) -> Encoder: ...
-
-    @property
-    def count(self) -> int:
-        """How many passes have read the files, the survey included."""
-        return self._passes
-
-    def _count_pass(self, reads_files: bool = True) -> None:
-        self._passes += reads_files
+    def encoder(self) -> Encoder:
+        assert self._reader.encoder is not None
+        return self._reader.encoder
 
     def map_pass(
         self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Sequence[int | None]
     ) -> list[T]:
         """One pass, as a task for each item. The items cover the rows once between them."""
-        self._count_pass(self._cached is None)
+        self.count += self._cached is None
         return self._runtime.map(work, items, title, rows)
 
     def reduce(
@@ -106,7 +98,7 @@ class RowPasses(ABC):
         shard_bytes = 8 * self._row_values * self._rows / len(items)
         counted = self._scan.reduce(work, items, title, size, rows, shard_bytes)
         self._shard_rows = counted.rows
-        self._count_pass(not from_memory)
+        self.count += not from_memory
         return self._checked(counted)
 
     def _checked(self, counted: tasks.CountedSummary[S]) -> S:
@@ -150,7 +142,7 @@ class RowPasses(ABC):
     @contextmanager
     def stage(self, title: str) -> Iterator[None]:
         outer = self._runtime.progress
-        self._count_pass(self._cached is None)
+        self.count += self._cached is None
         with outer.stage(title, self._rows, "rows") as advance:
             self._runtime.progress = _WithinStage(advance)
             try:
@@ -165,15 +157,13 @@ class RowPasses(ABC):
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
         # Runs are only roughly even, and the entries in slots are not known beforehand.
-        share = (
-            room if phi.slots else 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
-        )
+        even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
+        share = room if phi.slots else even
         # A disk cache helps only with levels and slots: plain numbers decode as fast as it is read.
         disk_pays = bool(phi.slots or phi.levels)
         # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
-        if (share > room and not disk_pays) or (
-            share >= room and any(map(is_computed, self._shards))
-        ):
+        pins_blocks = share >= room and any(map(is_computed, self._shards))
+        if (share > room and not disk_pays) or pins_blocks:
             return
         share = max(min(share, room), _LEAST_CACHE_BYTES)
         shard_bytes = 8 * self._row_values * self._rows / len(self._shards)
@@ -182,7 +172,7 @@ class RowPasses(ABC):
         work = partial(tasks.cache, self.encoding_reader(), plan)
         cached = self._runtime.persist(work, list(enumerate(runs)), "Encoding", rows)
         self._cached_runs = [[(run, 0, None)] for run in cached], rows
-        self._count_pass()
+        self.count += 1
         job.reserved_bytes += share
 
     @contextmanager
@@ -199,14 +189,13 @@ class RowPasses(ABC):
     def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
         reader, row_bytes = self.encoding_reader(), x_bytes + 20
         # A cluster spreads the shards only roughly evenly.
-        share = (
-            row_bytes * self._rows // self.job.concurrency * (1.5 if self.job.distributed else 1)
-        )
+        unevenness = 1.5 if self.job.distributed else 1
+        share = row_bytes * self._rows // self.job.concurrency * unevenness
         # While the rows are read in, the reader's pages need room too.
         if share + max(spare_bytes, self.job.task_memory // 3) > self.job.task_memory:
             return False
         rows = [shard.rows for shard in self._shards]
-        self._count_pass(self._cached is None)
+        self.count += self._cached is None
         self._cached = self._runtime.persist(
             partial(tasks.hold, reader), self._cached or self._shards, "Encoding", rows
         )
@@ -248,9 +237,8 @@ class RowPasses(ABC):
             for number, own in enumerate(cut_fine)
         ]
         work = partial(tasks.spill, self.encoding_reader(), store)
-        for own, runs in zip(
-            cut_fine, self._runtime.map(work, items, "Spilling", rows), strict=True
-        ):
+        spilled = self._runtime.map(work, items, "Spilling", rows)
+        for own, runs in zip(cut_fine, spilled, strict=True):
             own[:] = [(run, 0, span[2] - span[1]) for run, span in zip(runs, own, strict=True)]
         return [span for own in shards for span in own]
 

@@ -1,6 +1,6 @@
 """The memory budget, task runner, store and log that a fit may use."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,11 +34,8 @@ class JobServices:
 
     def __init__(self, runtime: Runtime, workspace: Workspace, reserved_bytes: int) -> None:
         self.checkpoint, self.threads = workspace.store.checkpoint(), runtime.budget.threads
-        self._runtime, self.concurrency, self.distributed = (
-            runtime,
-            runtime.concurrency,
-            runtime.distributed,
-        )
+        self.concurrency, self.distributed = runtime.concurrency, runtime.distributed
+        self._runtime, self.map = runtime, runtime.map
         self.local_cores = usable_cores() if runtime.distributed else runtime.concurrency
         self.warn: Callable[[str], None] = workspace.log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
@@ -81,17 +78,13 @@ class JobServices:
             self.release()
             self.checkpoint, self._lent = whole, lent
 
-    def map(self, work: Callable[[Any], Any], items: Sequence[Any], title: str) -> list[Any]:
-        return self._runtime.map(work, items, title)
-
 
 def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
     """The memory limit and task counts, which decide the size of samples and partitions."""
     where = "a cluster" if runtime.distributed else "threads"
     # Only a network depends on the number of workers, which changes whenever one is lost.
-    in_all = (
-        f", {runtime.concurrency} in all" if any(fit.model == "network" for fit in fits) else ""
-    )
+    has_network = any(fit.model == "network" for fit in fits)
+    in_all = f", {runtime.concurrency} in all" if has_network else ""
     return Plan(runtime.budget.limit, f"{runtime.budget.threads} tasks on {where}{in_all}")
 
 

@@ -183,10 +183,6 @@ class TrainingPasses(RowPasses):
         if random:  # these moments are of the random features, so they need the finished φ
             self._take_scatter()
 
-    def encoder(self) -> Encoder:
-        assert self._reader.encoder is not None
-        return self._reader.encoder
-
     def _random_features(self, count: int) -> RandomFeatures:
         what = f"Projecting {self.width:,} features onto {count:,} random ones"
         self.job.require_memory(16 * self.width * count, what, "Use fewer --random-features.")
@@ -267,7 +263,7 @@ class TrainingPasses(RowPasses):
 
     def take_over(self, other: "TrainingPasses") -> None:
         """Use the moments, the sample and the count of passes of an object that read more rows."""
-        self.summaries, self.sample, self._passes = other.summaries, other.sample, other.count
+        self.summaries, self.sample, self.count = other.summaries, other.sample, other.count
 
 
 def _key(grouping: Grouping) -> tuple[int, bytes]:

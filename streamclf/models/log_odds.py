@@ -20,9 +20,7 @@ class LinearOdds(Predictor):
     intercept: Floats
     classes: int
 
-    @property
-    def has_probabilities(self) -> bool:
-        return True
+    has_probabilities = True
 
     def score(self, x: FeatureBlock) -> Floats:
         odds = x.dot(self.theta)

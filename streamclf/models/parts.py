@@ -71,6 +71,7 @@ class PartStore(Protocol):
 @dataclass(frozen=True)
 class MemoryPart:
     arrays: Mapping[str, Array]
+    identity = None
 
     @property
     def names(self) -> Collection[str]:
@@ -79,10 +80,6 @@ class MemoryPart:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
-
-    @property
-    def identity(self) -> None:
-        return None
 
     def load(self) -> dict[str, Array]:
         return dict(self.arrays)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from streamclf.arrays import Json
 from streamclf.errors import DataError, TransientError, UsageError
@@ -175,25 +176,12 @@ class ModelDestination:
     work_dir: str | None = None
 
     def open(
-        self,
-        job: str | None,
-        inputs: list[str],
-        replaces: str | None = None,
-        read_from: str | None = None,
-        plan: Plan | None = None,
+        self, job: str | None, inputs: list[str], **more: Any
     ) -> AbstractContextManager[ModelOutput | None]:
-        """Claim the folder. The context gives None for a model that stays in memory."""
+        """Claim the folder, with `more` fields of `ModelOutput`. A model in memory gets None."""
         if self.url is None:
             return nullcontext()
-        return ModelOutput(
-            self.url,
-            job=job,
-            inputs=inputs,
-            overwrite=self.overwrite,
-            replaces=replaces,
-            read_from=read_from,
-            plan=plan,
-        )
+        return ModelOutput(self.url, job=job, inputs=inputs, overwrite=self.overwrite, **more)
 
     def store(self, output: ModelOutput | None) -> PartStore:
         if output:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,7 @@ class MapFormat(ZarrFormat):
                 spans[tile].append((part.file, first, first + rows))
                 first += rows
         staged = self._stage_frame(writer.run, columns)
-        for written in run(_TileWriter(writer, columns, grid), list(enumerate(spans))):
+        for written in run(partial(_write_tile, writer, columns, grid), list(enumerate(spans))):
             staged.update(written)
         return staged
 
@@ -159,38 +160,30 @@ def _as_json(attributes: Json) -> Json:
     return dict(json.loads(json.dumps(attributes, default=plain)))
 
 
-@dataclass(frozen=True)
-class _TileWriter:
-    """Writes one chunk of every array, a column at a time. A cell that has no row is null."""
+def _write_tile(
+    writer: ShardWriter, columns: list[ZarrColumn], grid: Grid, item: tuple[int, list[StagedRows]]
+) -> StagedFiles:
+    """Write one chunk of every array, a column at a time. A cell that has no row is null."""
+    (tile, spans), staged = item, {}
+    require_open(writer.run, writer.output)
+    shape = tuple(side.stop - side.start for side in grid.box(tile))
+    cells = _read_column(writer, spans, CELL.name).to_numpy() - grid.edges[tile]
+    for position, column in enumerate(columns):
+        block = column.encode(_read_column(writer, spans, column.name))
+        if len(block) < (count := int(np.prod(shape))):
+            rows, block = block, np.full((count, *block.shape[1:]), column.fill, block.dtype)
+            block[cells] = rows
+        data = zarr_output.encode(column, block.reshape(shape + block.shape[1:]), shape, grid.tile)
+        file = f"chunk-{position}-{tile}"
+        files.write_bytes(writer.run / file, data)
+        place = (*grid.place(tile), *([0] if column.width else []))
+        staged["/".join([column.array, "c", *map(str, place)])] = (file, len(data))
+    release_unused_memory(writer.task_bytes)
+    return staged
 
-    writer: ShardWriter
-    columns: list[ZarrColumn]
-    grid: Grid
 
-    def __call__(self, item: tuple[int, list[StagedRows]]) -> StagedFiles:
-        (tile, spans), grid, staged = item, self.grid, {}
-        require_open(self.writer.run, self.writer.output)
-        shape = tuple(side.stop - side.start for side in grid.box(tile))
-        cells = self._read(spans, CELL.name).to_numpy() - grid.edges[tile]
-        for position, column in enumerate(self.columns):
-            block = column.encode(self._read(spans, column.name))
-            if len(block) < (count := int(np.prod(shape))):
-                rows, block = block, np.full((count, *block.shape[1:]), column.fill, block.dtype)
-                block[cells] = rows
-            data = zarr_output.encode(
-                column, block.reshape(shape + block.shape[1:]), shape, grid.tile
-            )
-            file = f"chunk-{position}-{tile}"
-            files.write_bytes(self.writer.run / file, data)
-            place = (*grid.place(tile), *([0] if column.width else []))
-            staged["/".join([column.array, "c", *map(str, place)])] = (file, len(data))
-        release_unused_memory(self.writer.task_bytes)
-        return staged
-
-    def _read(self, spans: list[StagedRows], name: str) -> pa.Array:
-        field = self.writer.schema.field(name)
-        batches = (
-            zarr_output.read_rows(self.writer.run, span, pa.schema([field])) for span in spans
-        )
-        arrays = [batch.column(0) for each in batches for batch in each]
-        return pa.concat_arrays(arrays) if arrays else pa.nulls(0, field.type)
+def _read_column(writer: ShardWriter, spans: list[StagedRows], name: str) -> pa.Array:
+    field = writer.schema.field(name)
+    batches = (zarr_output.read_rows(writer.run, span, pa.schema([field])) for span in spans)
+    arrays = [batch.column(0) for each in batches for batch in each]
+    return pa.concat_arrays(arrays) if arrays else pa.nulls(0, field.type)

@@ -3,7 +3,7 @@
 import pkgutil
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,7 @@ class ZarrFormat(OutputFormat):
             )
         staged = stage_metadata(writer.run, _metadata(columns, rows, chunk_rows))
         chunks = list(_cut(parts, chunk_rows).items())
-        for written in run(_ChunkWriter(writer, columns, chunk_rows), chunks):
+        for written in run(partial(_write_chunk, writer, columns, chunk_rows), chunks):
             staged.update(written)
         return staged
 
@@ -91,35 +91,24 @@ def _as_plain_list(field: pa.Field) -> pa.Field:
     return field.with_type(pa.list_(field.type.value_field)) if is_fixed else field
 
 
-@dataclass(frozen=True)
-class _ChunkWriter:
-    """Writes one chunk of every array. Zarr encodes it in memory, and we store the bytes."""
-
-    writer: ShardWriter
-    columns: list[ZarrColumn]
-    chunk_rows: int
-
-    def __call__(self, chunk: tuple[int, list[StagedRows]]) -> StagedFiles:
-        number, spans = chunk
-        require_open(self.writer.run, self.writer.output)
-        batches = [
-            batch
-            for span in spans
-            for batch in read_rows(self.writer.run, span, self.writer.schema)
-        ]
-        table = pa.Table.from_batches(batches, self.writer.schema)
-        release_unused_memory(self.writer.task_bytes)
-        staged = {}
-        for position, column in enumerate(self.columns):
-            block = np.concatenate(
-                [column.encode(piece) for piece in table.column(position).chunks]
-            )
-            data = encode(column, block, (len(block),), (self.chunk_rows,))
-            file = f"chunk-{position}-{number}"
-            files.write_bytes(self.writer.run / file, data)
-            key = f"{column.array}/c/{number}" + ("" if column.width is None else "/0")
-            staged[key] = (file, len(data))
-        return staged
+def _write_chunk(
+    writer: ShardWriter, columns: list[ZarrColumn], rows: int, chunk: tuple[int, list[StagedRows]]
+) -> StagedFiles:
+    """Write one chunk of every array. Zarr encodes it in memory, and we store the bytes."""
+    number, spans = chunk
+    require_open(writer.run, writer.output)
+    batches = [batch for span in spans for batch in read_rows(writer.run, span, writer.schema)]
+    table = pa.Table.from_batches(batches, writer.schema)
+    release_unused_memory(writer.task_bytes)
+    staged = {}
+    for position, column in enumerate(columns):
+        block = np.concatenate([column.encode(piece) for piece in table.column(position).chunks])
+        data = encode(column, block, (len(block),), (rows,))
+        file = f"chunk-{position}-{number}"
+        files.write_bytes(writer.run / file, data)
+        key = f"{column.array}/c/{number}" + ("" if column.width is None else "/0")
+        staged[key] = (file, len(data))
+    return staged
 
 
 def read_rows(run: Location, span: StagedRows, schema: pa.Schema) -> list[pa.RecordBatch]:

@@ -69,17 +69,12 @@ def compare(
         ),
     )
     shared = replace(scaled, folds=shared.folds, group=shared.group)
-    described: list[object] = [
-        shared.folds,
-        shared.group,
-        [each.to_json() for each in candidates.values()],
-    ]
-    described.append(vars(asked))
+    options = [shared.folds, shared.group, [c.to_json() for c in candidates.values()], vars(asked)]
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime, label=shared.label)
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
-        job, plan = scan.job("compare", described), memory_plan(runtime, *candidates.values())
+        job, plan = scan.job("compare", options), memory_plan(runtime, *candidates.values())
         with destination.open(job, scan.inputs, plan=plan) as output:
             if output and output.finished is not None:
                 return log.reused(restore(output.finished).result["comparison"])

@@ -41,6 +41,7 @@ from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums
 
 NEAREST = "1-NN"  # answers beside the candidates when k-NN is one of them
+_Rows = tuple[FeatureBlock, Array, Floats]  # x, the true classes and the weights
 
 
 def judge(
@@ -108,10 +109,8 @@ def _score(
         passes += 1
         return again.bins
 
-    counts, room = (
-        dict.fromkeys(models, int(errors.totals[0].sum())),
-        scan.runtime.budget.task_bytes,
-    )
+    counts = dict.fromkeys(models, int(errors.totals[0].sum()))
+    room = scan.runtime.budget.task_bytes
     bins = dict(refined(errors.bins, counts, bin_again, room, log.warn))
     return replace(errors, bins=bins), passes
 
@@ -175,11 +174,8 @@ def _warnings(values: Json, errors: ErrorSums, texts: Sequence[str]) -> Iterator
     if rows[-1]:
         yield f"{rows[-1]:,.0f} held-out rows count as errors: no fitted row has their class."
     if absent := [text for text, count in zip(texts, rows, strict=False) if not count]:
-        held, remedy = (
-            ("--holdout", "Widen it")
-            if values["holdout"]
-            else ("The held-out fold", "Try fewer --folds")
-        )
+        held = "--holdout" if values["holdout"] else "The held-out fold"
+        remedy = "Widen it" if values["holdout"] else "Try fewer --folds"
         yield f"{held} has no row of class {listing(absent)}. {remedy}."
     if not best["interval"][1] >= values["baseline_error"] > 0:
         return
@@ -253,11 +249,9 @@ class ComparisonTask:
                 bins[name] = ScoreBins.of(*rows, self.grids.get(name, BinGrid(BINS)))
         return ErrorSums(totals, wrong, Counter(), losses, bins)
 
-    def _blocks(
-        self, shards: Sequence[Shard], dropped: Counter[str]
-    ) -> Iterator[tuple[FeatureBlock, Array, Floats]]:
+    def _blocks(self, shards: Sequence[Shard], dropped: Counter[str]) -> Iterator[_Rows]:
         wanted = max(predictor.block_rows or 0 for predictor in self.predictors.values())
-        waiting: list[tuple[FeatureBlock, Array, Floats]] = []
+        waiting: list[_Rows] = []
         for rows in self.target.read(batches_of(shards), dropped):
             raw, _ = self.encoder.layout.extract(rows.batch.table, rows.batch.locate)
             truth = self.classes.encode(rows.labels) % (len(self.classes) + 1)
@@ -284,9 +278,7 @@ class ComparisonTask:
             yield name, scores.argmax(axis=1), scores
 
 
-def _joined(
-    waiting: list[tuple[FeatureBlock, Array, Floats]],
-) -> tuple[FeatureBlock, Array, Floats]:
+def _joined(waiting: list[_Rows]) -> _Rows:
     blocks, truths, weights = zip(*waiting, strict=True)
     return FeatureBlock.join(blocks), np.concatenate(truths), np.concatenate(weights)
 

@@ -65,7 +65,8 @@ def _store(
     log.table_versions = scan.catalog.table_versions if scan else {}
     log.label_counts = scan.catalog.label_counts if scan else {}
     plan = memory_plan(scan.runtime) if scan else None  # it sizes the sample of scores
-    with destination.open(old.checksum and job, inputs, old.checksum, old.folder, plan) as output:
+    builds_on = {"replaces": old.checksum, "read_from": old.folder}
+    with destination.open(old.checksum and job, inputs, plan=plan, **builds_on) as output:
         if output and output.finished is not None:
             model = restore(output.finished)
             return model, log.reused(_facts(model))

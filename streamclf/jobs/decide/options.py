@@ -10,6 +10,7 @@ from streamclf.options import ByClass, Options, by_class, number, number_or_word
 
 DEFAULT_CONFIDENCE = 0.95
 _CONFIDENT = ("--max-false-alarm", "--min-precision", "--min-recall", "--max-alerts")
+_RULES = ("--costs", "--priors", "--error-weights", "--minimax", *_CONFIDENT, "--threshold")
 
 
 def _check_share(example: str, flag: str, value: Any) -> None:
@@ -74,18 +75,8 @@ class DecideOptions(Options):
     @property
     def rules(self) -> list[str]:
         """The flags of the rules that are asked for."""
-        asked = {
-            "--costs": self.costs is not None,
-            "--priors": self.priors is not None,
-            "--error-weights": self.error_weights is not None,
-            "--minimax": self.minimax,
-            "--max-false-alarm": self.max_false_alarm is not None,
-            "--min-precision": self.min_precision is not None,
-            "--min-recall": self.min_recall is not None,
-            "--max-alerts": self.max_alerts is not None,
-            "--threshold": self.threshold is not None,
-        }
-        return [flag for flag, given in asked.items() if given]
+        values = vars(self) | {"minimax": self.minimax or None}
+        return [flag for flag in _RULES if values[flag[2:].replace("-", "_")] is not None]
 
     @property
     def thresholds(self) -> list[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from streamclf.models.training import Summary
 from streamclf.results import JobLog
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.target import NULL_LABEL, Target
+from streamclf.runtime.tasks import merged
 from streamclf.scoring.scorer import Scorer
 from streamclf.scoring.training_rows import fitted_rows_in
 from streamclf.sources.contract import Batch, Shard
@@ -228,12 +229,14 @@ class ScoreReader:
             sample = ScoreSample.of(size, rows.labelled())
             return ScoreSurvey(sample, summaries, len(rows), Counter(), 0)
 
-        total = _merged(map(survey_of, self.scored(checked_rows())), pairwise=not size)
+        surveys = map(survey_of, self.scored(checked_rows()))
+        # Merging pairwise is quicker for summaries that grow, but would hold several samples.
+        total = reduce(ScoreSurvey.merge, surveys) if size else merged(surveys)
         return replace(total, dropped=dropped, fitted_rows=fitted_rows)
 
     def summarise(self, of_rows: Summariser, shards: Sequence[Shard]) -> CountedSummary[Any]:
         parts = self.scored(self.read(shards, Counter()))
-        total = _merged(CountedSummary(of_rows(rows), (len(rows),)) for rows in parts)
+        total = reduce(CountedSummary.merge, (CountedSummary(of_rows(p), (len(p),)) for p in parts))
         return CountedSummary(total.summary, (sum(total.rows),))
 
     def moments(self, by_class: bool, shards: Sequence[Shard]) -> ColumnMoments:
@@ -244,18 +247,6 @@ class ScoreReader:
             raw = layout.extract(batch.table, batch.locate)[0]
             total = total.merge(ColumnMoments.of(raw, y % classes, weights, layout.levels, classes))
         return total
-
-
-def _merged(summaries: Iterable[Any], pairwise: bool = False) -> Any:
-    """Merge in order. `pairwise` is quicker for summaries that grow, but holds more at a time."""
-    waiting: list[Any] = []
-    for count, summary in enumerate(summaries, 1):
-        waiting.append(summary)
-        while len(waiting) > (count.bit_count() if pairwise else 1):
-            waiting[-2:] = [waiting[-2].merge(waiting[-1])]
-    while len(waiting) > 1:
-        waiting[-2:] = [waiting[-2].merge(waiting[-1])]
-    return waiting[0]
 
 
 def _in_the_fit(finder: FittedRowFinder, batch: Batch) -> DataError:

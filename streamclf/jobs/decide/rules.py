@@ -119,11 +119,8 @@ class AlertCounts(NamedTuple):
     hits: float
 
     @staticmethod
-    def of_labelled(
-        negatives: float, false_alarms: float, positives: float, hits: float
-    ) -> AlertCounts:
-        totals = negatives + positives, false_alarms + hits
-        return AlertCounts(*totals, negatives, false_alarms, positives, hits)
+    def of_labelled(negatives: float, alarms: float, positives: float, hits: float) -> AlertCounts:
+        return AlertCounts(negatives + positives, alarms + hits, negatives, alarms, positives, hits)
 
     def figures(self) -> Json:
         recall = share(self.hits, self.positives)

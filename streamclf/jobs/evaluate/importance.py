@@ -1,7 +1,5 @@
 """`--importance`: how much the loss rises when a column takes other rows' values."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -62,7 +62,7 @@ def evaluate(
     check_top(asked.top, model.classes)
     check_switch("--importance", asked.importance)
     log, metrics = JobLog("evaluate"), _metrics(model, asked)
-    label, gates = model.label(asked.label), _gates(model, metrics, data, asked)
+    label, gates = model.label(asked.label), parse_gates(asked, metrics, data, model)
     other = asked.against
     gained = against.gain_names(model, other) if other else []
     costliest = other if other and other.predictor.block_rows else model
@@ -92,14 +92,11 @@ def evaluate(
             figures[ALL]["against"] |= _named(other) | {"training_rows": found.rival_training_rows}
         if asked.importance:
             figures[ALL]["importance"] = passes.importance()
-    named = None if label == LABEL_COLUMN else label
-    report: Json = _named(model) | data_named(data) | {"label": named}
-    report |= figures.pop(ALL) | about_rows(metrics.classes, found) | {"passes": passes.count}
-    report |= {"unseen": dict(sorted(found.unseen.items())), "training_rows": found.training_rows}
+    more: Json = {"passes": passes.count, "unseen": dict(sorted(found.unseen.items()))}
+    more["training_rows"] = found.training_rows
     if asked.top is not None:
-        report["top"] = asked.top
-    if found.slicing:
-        report |= {"by": asked.by, "slices": found.slicing.in_order(figures)}
+        more["top"] = asked.top
+    report = _named(model) | report_of(data, label, asked, metrics.classes, found, figures, more)
     has_rule = bool(np.ptp(model.kappa) > 0) or model.policy.name != "largest-score"
     log.warn_all([*scan.fault_warnings(), *warnings_of(model.classes, has_rule, report)])
     log.warn_all(against.rival_warnings(model, other, report) if other else ())
@@ -112,13 +109,33 @@ def _named(model: FittedModel) -> Json:
     return {"model": model.settings.model, "model_path": path, "model_checksum": model.checksum}
 
 
-def data_named(data: Selection) -> Json:
-    """The data's paths, without any secrets in them, and the filter."""
-    named: Json = {"data": _paths(data), "where": data.where.text if data.where else None}
-    return named | ({"labels": _paths(data.labels.rows)} if data.labels else {})
+def report_of(
+    data: Selection,
+    label: str,
+    asked: EvaluateOptions,
+    classes: Classes,
+    found: EvaluationSums,
+    figures: Mapping[SliceKey, Json],
+    more: Json,
+) -> Json:
+    """The keys of any evaluation: its data, its figures, `more`, and last its slices."""
+    report: Json = {"data": _paths(data), "where": data.where.text if data.where else None}
+    if data.labels:
+        report["labels"] = _paths(data.labels.rows)
+    report |= {"label": None if label == LABEL_COLUMN else label} | figures[ALL]
+    if classes.positive is not None:
+        report["positive"] = classes.to_json()[classes.positive]
+    sums = found.outcomes[ALL]
+    unknown_rows = sums.actual[len(classes) :, 0].astype(int)
+    report["unknown_classes"] = dict(sorted(zip(sums.unknown_classes, unknown_rows, strict=True)))
+    report |= {"dropped": dict(sorted(found.dropped.items()))} | more
+    if found.slicing:
+        report |= {"by": asked.by, "slices": found.slicing.in_order(figures)}
+    return report
 
 
 def _paths(data: Selection) -> list[str]:
+    """The data's paths, without any secrets in them."""
     paths = data.source if isinstance(data.source, tuple) else ()
     return [redact(path, secrets_of_url(path)) for path in paths]
 
@@ -129,47 +146,45 @@ def _metrics(model: FittedModel, asked: EvaluateOptions) -> Metrics:
         classes = Classes.of(classes.values, asked.positive)
     if asked.class_weight is not None:
         kappa = class_weights(asked.class_weight, classes, model.profile.class_totals)
-    return Metrics(
-        classes,
-        None if asked.class_weight == "balanced" else kappa,
-        None if asked.costs is None else read_cost_table(asked.costs, classes),
-        weighted=asked.weight is not None,
-        has_probabilities=model.predictor.has_probabilities or model.policy.calibrated,
-        has_top=asked.top is not None,
-        has_sets=model.policy.sets is not None,
-    )
+    has_probabilities = model.predictor.has_probabilities or model.policy.calibrated
+    return metrics_for(asked, classes, kappa, has_probabilities, model.policy.sets is not None)
 
 
-def read_cost_table(given: Any, classes: Classes) -> Floats:
-    from streamclf.sources.class_tables import read_costs
+def metrics_for(
+    asked: EvaluateOptions, classes: Classes, kappa: Floats, has_probabilities: bool, has_sets: bool
+) -> Metrics:
+    costs = None
+    if asked.costs is not None:
+        from streamclf.sources.class_tables import read_costs
 
-    if len(classes) > MAX_CONFUSION_CLASSES:
-        raise LimitError(f"--costs takes at most {MAX_CONFUSION_CLASSES:,} classes. Leave it out.")
-    return read_costs(given, classes)
+        if len(classes) > (most := MAX_CONFUSION_CLASSES):
+            raise LimitError(f"--costs takes at most {most:,} classes. Leave it out.")
+        costs = read_costs(asked.costs, classes)
+    fixed_kappa = None if asked.class_weight == "balanced" else kappa
+    weighted, has_top = asked.weight is not None, asked.top is not None
+    return Metrics(classes, fixed_kappa, costs, weighted, has_probabilities, has_top, has_sets)
 
 
-def blank_counts(data: Selection) -> Json:
-    """The counts of any evaluation, for `--require` to name."""
-    counts = ["passes", "seconds", *(("matched_rows", "unmatched_labels") if data.labels else ())]
-    return dict.fromkeys(counts, 0) | {"dropped": dict.fromkeys((NULL_LABEL, ZERO_WEIGHT), 0)}
-
-
-def _gates(model: FittedModel, metrics: Metrics, data: Selection, asked: EvaluateOptions) -> Gates:
-    """Parse `--require` before any data is read, against the keys that the result will have."""
+def parse_gates(
+    asked: EvaluateOptions, metrics: Metrics, data: Selection, model: FittedModel | None = None
+) -> Gates:
+    """Parse `--require` before the figures are made, against the keys that the result will have."""
     if not asked.require:
         return Gates.parse((), {})
-    sums, layout = OutcomeSums.empty(len(model.classes)), model.encoder.layout
-    of_slice = metrics.figures(sums) | {"drift": Drift(model, empty_column_sums(layout)).figures()}
+    of_slice = metrics.figures(OutcomeSums.empty(len(metrics.classes)))
     del of_slice["classes"]
-    if asked.against:
-        of_slice["against"] = against.gain_figures(against.gain_names(model, asked.against), {})
-    blank = of_slice | blank_counts(data) | {"training_rows": 0}
-    blank["unseen"] = {item.name: 0 for item in layout.categorical}
-    if asked.against:
-        blank["against"] = of_slice["against"] | {"training_rows": 0}
-    if asked.importance:
-        blank["importance"] = dict.fromkeys(layout.columns, 0)
-    return Gates.parse(asked.require, blank, of_slice if asked.by is not None else None)
+    counts = ["passes", "seconds", *(("matched_rows", "unmatched_labels") if data.labels else ())]
+    overall: Json = dict.fromkeys(counts, 0) | {"dropped": {NULL_LABEL: 0, ZERO_WEIGHT: 0}}
+    if model:
+        layout = model.encoder.layout
+        of_slice["drift"] = Drift(model, empty_column_sums(layout)).figures()
+        overall |= {"training_rows": 0, "unseen": {item.name: 0 for item in layout.categorical}}
+        if asked.against:
+            of_slice["against"] = against.gain_figures(against.gain_names(model, asked.against), {})
+            overall["against"] = of_slice["against"] | {"training_rows": 0}
+        if asked.importance:
+            overall["importance"] = dict.fromkeys(layout.columns, 0)
+    return Gates.parse(asked.require, of_slice | overall, None if asked.by is None else of_slice)
 
 
 def summary_bytes(
@@ -229,9 +244,8 @@ class _Passes:
         )
         sliced_by = slicing.columns if slicing else ()
         columns = [*target.columns, *fitted_rows.columns, *sliced_by]
-        self._shards = (
-            rival.shards(scorer, scan, columns) if rival else scorer.shards(scan, columns)
-        )
+        cut = partial(rival.shards, scorer) if rival else scorer.shards
+        self._shards = cut(scan, columns)
         more = DONORS.most_bytes if asked.importance else 0
         ranked = 0 if positive is None else 2 if rival else 1
         self._size = size = summary_bytes(scan, self._shards, count, slicing, ranked, more)
@@ -241,9 +255,8 @@ class _Passes:
             raise scan.no_rows(self.first.dropped)
         first, rows = self.first, self.first.outcomes[ALL].rows
         own = min(first.training_rows + fitted_rows.copied_rows, rows)
-        rivals = (
-            min(first.rival_training_rows + rival.fitted_rows.copied_rows, rows) if rival else 0
-        )
+        copies = rival.fitted_rows.copied_rows if rival else 0
+        rivals = min(first.rival_training_rows + copies, rows)
         self.first = replace(first, training_rows=own, rival_training_rows=rivals)
 
     def _run(self, task: Callable[[Any], Any], title: str, size: int) -> Any:
@@ -286,13 +299,3 @@ def rank_figures(bins: ScoreBins, with_curves: bool) -> Json:
         figures["error_curve"] = {"false_alarm": false_alarm.round(6), "miss": miss.round(6)}
         figures["precision_recall_curve"] = ranking.precision_recall_curve(bins, _CURVE_POINTS)
     return figures
-
-
-def about_rows(classes: Classes, found: EvaluationSums) -> Json:
-    sums = found.outcomes[ALL]
-    unknown_rows = sums.actual[len(classes) :, 0].astype(int)
-    return {
-        **({} if classes.positive is None else {"positive": classes.to_json()[classes.positive]}),
-        "unknown_classes": dict(sorted(zip(sums.unknown_classes, unknown_rows, strict=True))),
-        "dropped": dict(sorted(found.dropped.items())),
-    }

@@ -1,7 +1,5 @@
 """Runs `evaluate` on stored predictions, with no model."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,34 +8,32 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamclf.arrays import Floats, Json
+from streamclf.arrays import Floats
 from streamclf.decisions.thresholds import margins
 from streamclf.errors import DataError, UsageError, listing
 from streamclf.features import values
 from streamclf.features.labels.classes import MAX_CLASSES, Classes, class_weights
 from streamclf.jobs.evaluate.job import (
     EvaluateOptions,
-    about_rows,
-    blank_counts,
-    data_named,
+    metrics_for,
+    parse_gates,
     rank_figures,
-    read_cost_table,
+    report_of,
     same_rows,
     summary_bytes,
 )
-from streamclf.jobs.evaluate.metrics import Metrics, warnings_of
+from streamclf.jobs.evaluate.metrics import warnings_of
 from streamclf.jobs.evaluate.slicing import ALL, SliceKey, Slicing
 from streamclf.jobs.evaluate.sums import EvaluationSums, SumsBuilder
-from streamclf.jobs.gates import Gates
 from streamclf.results import JobLog, Result
 from streamclf.rows.labels import join_labels
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
-from streamclf.rows.target import LABEL_COLUMN, Target, as_spelt
+from streamclf.rows.target import Target, as_spelt
 from streamclf.runtime.runtime import RunOptions, Runtime, start
 from streamclf.scoring import quality
 from streamclf.sources.contract import AsFitted, Batch, Shard
-from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
+from streamclf.summaries.outcomes import Outcomes, beliefs_of
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.tally import Tally, TallyBuilder
 
@@ -57,8 +53,9 @@ def evaluate_stored(data: Selection, asked: EvaluateOptions, execution: RunOptio
         log.table_versions = scan.catalog.table_versions
         log.label_counts = scan.catalog.label_counts
         task, passes = _bind(scan, asked.label, asked)
-        metrics = _metrics(task, asked)
-        gates = _gates(metrics, asked, data)
+        kappa = class_weights(asked.class_weight, task.classes, np.ones(len(task.classes)))
+        metrics = metrics_for(asked, task.classes, kappa, bool(task.probabilities), has_sets=False)
+        gates = parse_gates(asked, metrics, data)
         shards = scan.shards(task.columns, len(task.columns) + 4 * len(task.classes))
         size = summary_bytes(scan, shards, len(task.classes), task.slicing, task.ranks)
         found = scan.reduce(task, shards, "Evaluating", size)
@@ -76,12 +73,8 @@ def evaluate_stored(data: Selection, asked: EvaluateOptions, execution: RunOptio
         rows, room = {k: s.rows for k, s in found.outcomes.items()}, runtime.budget.task_bytes
         for key, bins in quality.refined(found.bins, rows, bin_again, room, log.warn):
             figures[key] |= rank_figures(bins, with_curves=key == ALL)
-    report: Json = data_named(data) | {
-        "label": None if asked.label == LABEL_COLUMN else asked.label
-    }
-    report |= figures.pop(ALL) | about_rows(task.classes, found) | {"passes": passes + 1}
-    if found.slicing:
-        report |= {"by": asked.by, "slices": found.slicing.in_order(figures)}
+    more = {"passes": passes + 1}
+    report = report_of(data, asked.label, asked, task.classes, found, figures, more)
     if not task.probabilities:
         lacking = "log loss" if task.ranks or len(task.classes) > 2 else "AUC or log loss"
         log.warn(
@@ -262,22 +255,3 @@ def _tally(read: Callable[[Batch], pa.Array], shards: Sequence[Shard]) -> Tally:
         distinct, indices = values.factorise(read(batch))
         builder.add(values.texts_of(distinct), indices, None)
     return builder.finish()
-
-
-def _metrics(task: _StoredTask, asked: EvaluateOptions) -> Metrics:
-    classes = task.classes
-    kappa = class_weights(asked.class_weight, classes, np.ones(len(classes)))
-    return Metrics(
-        classes,
-        None if asked.class_weight == "balanced" else kappa,
-        None if asked.costs is None else read_cost_table(asked.costs, classes),
-        weighted=asked.weight is not None,
-        has_probabilities=bool(task.probabilities),
-    )
-
-
-def _gates(metrics: Metrics, asked: EvaluateOptions, data: Selection) -> Gates:
-    of_slice = metrics.figures(OutcomeSums.empty(len(metrics.classes)))
-    del of_slice["classes"]
-    blank = of_slice | blank_counts(data)
-    return Gates.parse(asked.require, blank, of_slice if asked.by is not None else None)

@@ -204,7 +204,7 @@ class PartitionSummaries:
                 yield from zip((name for name, _ in some), found, strict=True)
 
         for name, parts in groupby(results(), lambda each: each[0]):
-            merged = reduce(_merge, (part for _, part in parts))
+            merged = reduce(WithFaults.merge, (part for _, part in parts))
             faults.update(merged.faults)
             yield name, merged.summary
         scan.faults.update(faults - scan.faults)
@@ -258,10 +258,6 @@ def _is_whole(survey: Survey) -> bool:
     return not any(tally.crowded or tally.overflowed for tally in survey.of_steps.values())
 
 
-def _merge(first: Any, second: Any) -> Any:
-    return first.merge(second)
-
-
 class PartitionPasses(TrainingPasses):
     """Computes moments separately for each partition, and reuses any that are stored already."""
 
@@ -280,7 +276,7 @@ class PartitionPasses(TrainingPasses):
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         given = reader, grouping, replace(self.sketches, by_file={}), self._row_values, size
         found, self._baseline = self.partitions.moments(*given)
-        self._count_pass()
+        self.count += 1
         if found.sketches and len(found.sketches.by_file) >= len(self.sketches.by_file):
             self.sample, self.sketches = found.sample.finish(), found.sketches
         return found.summary

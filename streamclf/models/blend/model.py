@@ -43,6 +43,7 @@ class Blend(Predictor):
     trees: Boosting
 
     sparse_use = "hashed"
+    has_probabilities = True
 
     @classmethod
     def plan(cls, training: Training, options: BlendOptions) -> None:
@@ -61,10 +62,6 @@ class Blend(Predictor):
 
     def score(self, x: FeatureBlock) -> Floats:
         return self.linear.score(x) + self.trees.score(x)
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
 
     def additive_part(self) -> AdditiveForm | None:
         return self.linear.additive_form()

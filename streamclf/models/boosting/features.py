@@ -213,9 +213,8 @@ class TargetStatistics:
         what = f"Counting {width:,} slots for {classes:,} classes in {_FOLDS} folds"
         size, remedy = 8 * width * _FOLDS * classes, "Use fewer slots (--hash-bits)."
         training.job.require_memory(3 * size, what, remedy)
-        count = partial(
-            _count, entries_of, (width, classes), rounded(facts.weight / facts.rows) / _UNIT
-        )
+        unit = rounded(facts.weight / facts.rows) / _UNIT
+        count = partial(_count, entries_of, (width, classes), unit)
         sums = training.passes.reduce(count, "Counting slots", size).arrays[0]
         training.job.hold(4 * int(np.prod(shape)), what, remedy)
         by_fold, table = sums.reshape(width, _FOLDS, classes), np.zeros(shape, np.float32)

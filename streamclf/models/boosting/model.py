@@ -37,6 +37,7 @@ class Boosting(Predictor):
 
     scale_free = True
     sparse_use = "hashed"
+    has_probabilities = True
     stored_values = StoredKeys("stages sample_rows")
 
     @classmethod
@@ -58,10 +59,6 @@ class Boosting(Predictor):
     def score(self, x: FeatureBlock) -> Floats:
         odds = self.forest.scores(self.features.of(x))
         return np.column_stack([np.zeros(len(x)), odds[0]]) if len(odds) == 1 else odds.T.copy()
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
 
     def explainer(self, columns: FeatureColumns) -> Explainer:
         return partial(self._explain, columns)

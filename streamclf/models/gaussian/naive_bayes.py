@@ -45,6 +45,7 @@ class NaiveBayes(Predictor):
     hashed_slots: int = 0  # in these an entry counts once, whatever weight a shared φ gives it
 
     updates = "summary"
+    has_probabilities = True
     copies_in_use = 3
     sparse_use = "counts"
     stored_values = StoredKeys("hashed_slots")
@@ -82,10 +83,6 @@ class NaiveBayes(Predictor):
             slot_shares=_slot_shares(slot_counts, encoder.layout.hashed_slots),
             hashed_slots=encoder.layout.hashed_slots,
         )
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
 
     def score(self, x: FeatureBlock) -> Floats:
         p, (squared, linear, constant) = len(self.centre), self.polynomial

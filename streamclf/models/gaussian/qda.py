@@ -34,19 +34,17 @@ class QuadraticDiscriminant(Predictor):
     shrinkage: float
 
     updates = "summary"
+    has_probabilities = True
     copies_in_use = 1
     stored_values = StoredKeys("shrinkage")
     stored_arrays = StoredKeys("priors means precisions log_determinants")
 
     @classmethod
     def plan(cls, training: Training, options: ShrinkageOptions) -> None:
-        count = len(training.facts.classes)
+        count, width = len(training.facts.classes), training.passes.width
         training.job.require_memory(
-            (_CLASS_COPIES * count + _SOLVE_COPIES)
-            * 8
-            * training.passes.width**2
-            / training.job.concurrency,
-            f"Inverting a covariance of {training.passes.width:,} features for {count:,} classes",
+            (_CLASS_COPIES * count + _SOLVE_COPIES) * 8 * width**2 / training.job.concurrency,
+            f"Inverting a covariance of {width:,} features for {count:,} classes",
             training.passes.how_to_shrink,
         )
         training.passes.plan_scatter(by_class=True)
@@ -77,10 +75,6 @@ class QuadraticDiscriminant(Predictor):
             precisions[k], log_determinants[k] = shrunk.inverse()
         weights = training.facts.class_totals * training.facts.kappa
         return cls(weights / weights.sum(), means, precisions, log_determinants, shrinkage)
-
-    @property
-    def has_probabilities(self) -> bool:
-        return True
 
     def score(self, x: FeatureBlock) -> Floats:
         forms = map(partial(quadratic_form, x), self.precisions, self.means)

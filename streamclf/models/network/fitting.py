@@ -115,11 +115,9 @@ def _descend(
     adam, curve = Adam.at(best), list[float]()
     while len(curve) < (epochs or _MOST_EPOCHS) and not _has_settled(curve, patience, baseline):
         with training.passes.stage(f"Epoch {len(curve) + 1}"):
-            trajectory = plan.run(adam, len(curve) + 1)
-            adam, mean = trajectory.adam, trajectory.mean_parameters
-            loss = (
-                objective.mean_loss(training, mean, held_out) if held_out else trajectory.mean_loss
-            )
+            run = plan.run(adam, len(curve) + 1)
+            adam, mean = run.adam, run.mean_parameters
+            loss = objective.mean_loss(training, mean, held_out) if held_out else run.mean_loss
         if not all(np.isfinite(values).all() for values in (loss, mean, adam.second)):
             raise DataError(
                 f"The network diverged: its numbers overflowed in epoch {len(curve) + 1}. "

@@ -83,20 +83,16 @@ class Trajectory:
     parameter_sum: Floats  # of `samples` points on the way
     samples: int
 
-    def then(self, trajectories: Sequence[Trajectory]) -> Trajectory:
+    def then(self, others: Sequence[Trajectory]) -> Trajectory:
         """This trajectory, continued by the average of several that began where it ended."""
-        rows = sum(trajectory.rows for trajectory in trajectories)
-        if not rows:
+        if not (rows := sum(each.rows for each in others)):
             return self
         return Trajectory(
-            Adam.average(
-                [trajectory.adam for trajectory in trajectories],
-                [trajectory.rows / rows for trajectory in trajectories],
-            ),
+            Adam.average([each.adam for each in others], [each.rows / rows for each in others]),
             self.rows + rows,
-            self.loss_sum + sum(trajectory.loss_sum for trajectory in trajectories),
-            sum((trajectory.parameter_sum for trajectory in trajectories), self.parameter_sum),
-            self.samples + sum(trajectory.samples for trajectory in trajectories),
+            self.loss_sum + sum(each.loss_sum for each in others),
+            sum((each.parameter_sum for each in others), self.parameter_sum),
+            self.samples + sum(each.samples for each in others),
         )
 
     @property
@@ -167,9 +163,8 @@ class EpochPlan:
         for first in range(0, len(buffers), self._workers):
             groups = buffers[first : first + self._workers]
             rows = [int(self._run_rows[group].sum()) for group in groups]
-            work = partial(
-                self._trainer.train, trajectory.adam, rows, [training.facts.seed, epoch, first]
-            )
+            seed = [training.facts.seed, epoch, first]
+            work = partial(self._trainer.train, trajectory.adam, rows, seed)
             trajectories = training.passes.round(work, groups, "Training")
             with np.errstate(all="ignore"):
                 trajectory = trajectory.then(trajectories)

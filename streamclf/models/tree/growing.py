@@ -151,9 +151,8 @@ class _Grower:
         training, splitter, order = self._training, self._splitter, by_level(self._root)
         numbers = {id(node): number for number, node in enumerate(order)}
         gathers = {numbers[id(node)]: self._gathers(node) for node in nodes}
-        work = LevelPass(
-            splitter.bins, len(training.facts.classes), flatten(order, in_bins=True), gathers
-        )
+        top = flatten(order, in_bins=True)
+        work = LevelPass(splitter.bins, len(training.facts.classes), top, gathers)
         level, size = nodes[0].depth + 1, sum(map(self._bytes, nodes))
         found = training.passes.reduce(work.summarise, f"Reading level {level}", size).found
         items = [(order[number].depth, NodeSummaries({0: found[number]})) for number in gathers]
