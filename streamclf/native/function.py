@@ -19,6 +19,32 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)  # a ctypes call rele
 _loading = threading.Lock()
 
 
+class Packed:
+    """Arguments as 8-byte words; an array is its address, shape and strides.
+
+    Passed to a kernel, it stands for all its arguments, which need not be packed for each call.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments  # keeps the arrays' memory alive
+        self.kinds: list[Any] = []
+        self.words: list[int] = []
+        kinds, words = self.kinds, self.words
+        for value in arguments:
+            if isinstance(value, np.ndarray):
+                kinds.append((value.dtype.str, value.ndim, value.flags.c_contiguous))
+                words += (value.ctypes.data, *value.shape, *value.strides)
+            elif isinstance(value, Packed):
+                kinds += value.kinds
+                words += value.words
+            elif isinstance(value, float | np.floating):
+                kinds.append("float")
+                words += struct.unpack("q", struct.pack("d", value))
+            else:
+                kinds.append("int")
+                words.append(value)
+
+
 class NativeFunction:
     """A kernel that is compiled, or loaded from the cache, for each signature it is called with."""
 
@@ -28,21 +54,9 @@ class NativeFunction:
         self._entries: dict[Signature, Callable[[bytes], int]] = {}
 
     def __call__(self, *arguments: Any) -> int:
-        """Pass the arguments as 8-byte words; an array is its address, shape and strides."""
-        kinds: list[Any] = []
-        words: list[int] = []
-        for value in arguments:
-            if isinstance(value, np.ndarray):
-                kinds.append((value.dtype.str, value.ndim, value.flags.c_contiguous))
-                words += (value.ctypes.data, *value.shape, *value.strides)
-            elif isinstance(value, float | np.floating):
-                kinds.append("float")
-                words += struct.unpack("q", struct.pack("d", value))
-            else:
-                kinds.append("int")
-                words.append(value)
-        entry = self._entries.get(signature := tuple(kinds)) or self._load(signature)
-        return entry(struct.pack(f"{len(words)}q", *words))
+        packed = Packed(*arguments)
+        entry = self._entries.get(signature := tuple(packed.kinds)) or self._load(signature)
+        return entry(struct.pack(f"{len(packed.words)}q", *packed.words))
 
     def _load(self, signature: Signature) -> Callable[[bytes], int]:
         from streamclf.native import linking

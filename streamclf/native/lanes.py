@@ -24,7 +24,7 @@ def load(source: Any, index: Any) -> Lanes:
 
 
 def store(target: Any, index: Any, values: Lanes) -> None:
-    """Write eight adjacent float64, from that index of an array or a pointer."""
+    """Write eight adjacent floats, from that index of an array or a pointer."""
 
 
 def lesser(values: Lanes, best: Lanes) -> Lanes:
@@ -53,6 +53,10 @@ def lane_sum(values: Lanes) -> Any:
 
 def transposed(rows: tuple[Lanes, ...]) -> Any:
     """The eight columns of eight rows."""
+
+
+def trailing_zeros(bits: np.uint64) -> Any:
+    """The position of the lowest bit that is set."""
 
 
 def pointer(address: int, dtype: type) -> Pointer:

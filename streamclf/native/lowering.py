@@ -43,6 +43,7 @@ def register() -> None:
     _define(lanes.absolute, _LANES, _absolute)
     _define(lanes.lane_sum, types.float64, _lane_sum)
     _define(lanes.transposed, types.UniTuple(_LANES, LANES), _transposed)
+    _define(lanes.trailing_zeros, types.int64, lambda c, b, _, bits: b.cttz(bits, cgutils.true_bit))
     _define(lanes.pointer, lambda address, dtype: types.CPointer(dtype.dtype), _pointer)
     _define(lanes.prefetch, types.none, _prefetch)
     for instruction, functions in _OPERATORS.items():
@@ -120,7 +121,9 @@ def _load(context: Any, builder: Any, kinds: Any, memory: Any, index: Any) -> An
 
 
 def _store(context: Any, builder: Any, kinds: Any, memory: Any, index: Any, values: Any) -> None:
-    builder.store(values, _vector_address(context, builder, kinds, memory, index), align=8)
+    if kinds[0].dtype == types.float32:
+        values = builder.fptrunc(values, ir.VectorType(ir.FloatType(), LANES))
+    builder.store(values, _vector_address(context, builder, kinds, memory, index), align=4)
 
 
 def _select_if(sign: str, context: Any, builder: Any, kinds: Any, values: Any, best: Any) -> Any:
