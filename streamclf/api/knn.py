@@ -33,7 +33,7 @@ class KNNClassifier(Classifier):
     k : a count, or "auto" to cross-validate over `folds`, which `group` keeps together.
     vote : "uniform", or "distance" for votes in proportion to 1/distance.
     metric : "euclidean", "cosine" or "manhattan".
-    index : "exact", "cells", "nndescent", or "auto" for exact up to 100,000 rows.
+    index : "exact", "cells", "nndescent", or "auto" to choose by the rows, features and recall.
     recall : the share of the true neighbours that an approximate index must find.
     partition_rows : the most rows in a partition; None sizes them from the memory limit.
     partition_by_content : whether partitions are regions of the space, so that a query visits few.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
-from streamclf.compiling import kernel
+from streamclf.arrays import Array, Floats, read_only
+from streamclf.native.function import native
 
 NO_ROW = np.iinfo(np.int64).max
 
@@ -41,9 +41,10 @@ class TopK:
         """The best k of both, which must have seen different rows. Their order plays no part."""
         if self.rows.shape != other.rows.shape:
             raise ValueError(f"Cannot merge lists of {self.rows.shape} and {other.rows.shape}.")
-        merged = TopK(*map(np.empty_like, self.columns))
-        _merge(_writable(self), _writable(other), merged.columns)
-        return merged
+        places = np.empty(self.rows.shape, np.int64)
+        _merge_order(*map(read_only, (*self.columns[:2], *other.columns[:2])), places)
+        pairs = zip(self.columns, other.columns, strict=True)
+        return TopK(*(np.hstack(pair).take(places) for pair in pairs))
 
     def absorb(self, queries: Array | slice, other: TopK) -> None:
         """Merge in place, where the other has lists for only these queries."""
@@ -52,25 +53,16 @@ class TopK:
             column[queries] = better
 
 
-def _writable(lists: TopK) -> tuple[Array, ...]:
-    # Arrays that crossed a network may be read-only, which numba would compile for anew.
-    return tuple(np.require(column, requirements=["C", "A", "W"]) for column in lists.columns)
-
-
-@kernel
-def _merge(left: tuple[Array, ...], right: tuple[Array, ...], out: tuple[Array, ...]) -> None:
-    for query in range(out[0].shape[0]):
+@native
+def _merge_order(
+    left: Floats, left_rows: Array, right: Floats, right_rows: Array, places: Array
+) -> None:
+    """places[query] = the k first of two sorted lists, as flat places in their `hstack`."""
+    k = left.shape[1]
+    for query in range(len(left)):
         i = j = 0
-        for place in range(out[0].shape[1]):
-            if (left[0][query, i], left[1][query, i]) <= (right[0][query, j], right[1][query, j]):
-                out[0][query, place] = left[0][query, i]
-                out[1][query, place] = left[1][query, i]
-                out[2][query, place] = left[2][query, i]
-                out[3][query, place] = left[3][query, i]
-                i += 1
+        for place in range(k):
+            if (left[query, i], left_rows[query, i]) <= (right[query, j], right_rows[query, j]):
+                places[query, place], i = 2 * k * query + i, i + 1
             else:
-                out[0][query, place] = right[0][query, j]
-                out[1][query, place] = right[1][query, j]
-                out[2][query, place] = right[2][query, j]
-                out[3][query, place] = right[3][query, j]
-                j += 1
+                places[query, place], j = 2 * k * query + k + j, j + 1

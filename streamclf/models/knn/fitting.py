@@ -18,15 +18,17 @@ from streamclf.models.knn.store.records import SeededDraw
 from streamclf.models.knn.trials import RecallAudit
 from streamclf.models.training import Training
 
-MOST_EXACT_ROWS = 100_000  # under --index auto
 LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
 AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200
 MOST_WITHHELD = 0.2  # the share of rows that may be kept out of the indexes, to measure recall
 MOST_SHRINKING = 3  # if forgetting shrinks the rows by more, too few withheld ones are left
-# Work is counted in distances within a matrix product. To index a row and answer a query, a graph
-# of 30 neighbours takes some 3,000 between scattered points, and each costs about 25 of those.
+# `--index auto` expects as many queries as rows. It searches exactly if that takes no more than
+# this many multiply-adds, about ten CPU seconds. A pair costs `PAIR_WORK` besides its coordinates.
+MOST_EXACT_WORK, PAIR_WORK = 4e11, 32
+# Other work is counted in distances within a matrix product. To index a row and answer a query, a
+# graph of 30 neighbours takes some 3,000 between scattered points, and each costs 25 of those.
 GRAPH_WORK = 75_000
-MOST_CELL_WORK_SHARE = 0.5  # cells are chosen if they take at most this share of a graph's work
+MOST_WORK_SHARE = 0.5  # of its rival's work, which an index may take to be chosen
 
 
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
@@ -53,9 +55,9 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
         if not audit.met:
             advice = "Use --index cells or --index exact."
             training.job.warn(f"{_shortfall(model, options)}. {advice}")
-    elif previous is not None and previous.partitions.rows > MOST_EXACT_ROWS:
+    elif previous and (previous.index != "exact" or _graph_pays(previous.partitions.rows)):
         model = _or_exact(plan, *_audited(plan, _model(plan, previous.index)), previous.reason)
-    elif reason := _why_exact(options, rows):
+    elif reason := _why_exact(options, rows, old.width):
         model = replace(_model(plan, "exact"), reason=reason)
     else:
         model = _approximate(plan)
@@ -66,31 +68,39 @@ def _withheld_share(rows: int) -> float:
     return min(MOST_WITHHELD, AUDIT_ROWS / rows)
 
 
-def _why_exact(options: KNNOptions, rows: int) -> str | None:
+def _why_exact(options: KNNOptions, rows: int, width: int) -> str | None:
     if options.metric == "manhattan":
         return "no other index searches by manhattan distance"
     if options.recall == 1:
         return "--recall is 1"
-    return f"there are at most {MOST_EXACT_ROWS:,} rows" if rows <= MOST_EXACT_ROWS else None
+    is_small = rows <= LEAST_GRAPH_ROWS or rows**2 * (width + PAIR_WORK) <= MOST_EXACT_WORK
+    return f"{rows:,} rows of {width:,} features are quick to search exactly" if is_small else None
+
+
+def _graph_pays(rows: int) -> bool:
+    return MOST_WORK_SHARE * rows > GRAPH_WORK
 
 
 def _approximate(plan: PartitionPlan) -> IndexedRows:
-    """Choose between cells and a graph. Cells are tried first, as they are far cheaper to build."""
-    warn, most = plan.training.job.warn, MOST_CELL_WORK_SHARE * GRAPH_WORK
-    if plan.affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
+    """Choose the index by its work. Cells are tried first, as they are far cheaper to build."""
+    warn, rows = plan.training.job.warn, plan.training.facts.rows
+    if _graph_pays(rows) and plan.affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
         reason = "--memory-limit leaves too little for nndescent"
         warn(f"{reason}, so cells are used.")
         return _or_exact(plan, *_audited(plan, _model(plan, "cells")), reason)
-    model, audit = _audited(plan, _model(plan, "cells"), most)
+    rival, its_work = ("a graph", GRAPH_WORK) if _graph_pays(rows) else ("an exact search", rows)
+    model, audit = _audited(plan, _model(plan, "cells"), MOST_WORK_SHARE * its_work)
     work = _cell_count(model) + audit.compared  # to put a row in its cell, and to answer a query
-    if audit.met and work <= most:
-        share = f"{max(work / GRAPH_WORK, 0.01):.0%} of a graph's work"
+    if audit.met and work <= MOST_WORK_SHARE * its_work:
+        share = f"{max(work / its_work, 0.01):.0%} of {rival}'s work"
         reason = f"cells reach the recall in {work:,.0f} distances a row, {share}"
         return replace(model, reason=reason)
+    reason = f"cells do not reach the recall for much less work than {rival}"
+    if not _graph_pays(rows):
+        return _searching_exactly(model, reason)
     model = replace(model, partitions=plan.old)  # so that a model in memory is not held twice
     model, audit = _audited(plan, _model(plan, "nndescent", like=model))
     if audit.met:
-        reason = "cells do not reach the recall for much less work than a graph"
         return replace(model, reason=reason)
     shortfall, model = _shortfall(model, plan.options), replace(model, partitions=plan.old)
     model, audit = _audited(plan, _model(plan, "cells", like=model))
@@ -106,7 +116,10 @@ def _or_exact(
     if audit.met:
         return replace(model, reason=reason)
     plan.training.job.warn(f"{_shortfall(model, plan.options)}, so the model searches exactly.")
-    reason = f"{model.index} fell short of the recall"
+    return _searching_exactly(model, f"{model.index} fell short of the recall")
+
+
+def _searching_exactly(model: IndexedRows, reason: str) -> IndexedRows:
     return replace(model, index="exact", effort=None, recall=1.0, visited=None, reason=reason)
 
 
@@ -185,4 +198,8 @@ def _audited(
     target = float(plan.options.recall)
     draws = _audit_draws(plan, model.partitions)
     found = trials.audit(plan.training, model.partitions, draws, model.k, target, efforts)
+    if not found.met and plan.sketches and model.partitions.sets[-1].is_sketched_graph:
+        # The sketches may hide what tells near points apart, so try a graph of whole points.
+        plan, model = replace(plan, sketches=False), replace(model, partitions=plan.old)
+        return _audited(plan, _model(plan, model.index, like=model), most_work)
     return replace(model, effort=found.effort, recall=found.recall, visited=found.visited), found

@@ -1,4 +1,4 @@
-"""The k-nearest-neighbour classifier. Only a fit or a search loads numba."""
+"""The k-nearest-neighbour classifier."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from streamclf.models.knn.store.ids import Ids
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
+from streamclf.summaries.top_k import TopK
 
 if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder
     from streamclf.features.labels.classes import Classes
-    from streamclf.summaries.top_k import TopK
 
 _KEYS = StoredKeys("k vote index seed curve recall").or_else(
     visited=None, reason=None, withheld=None
@@ -188,8 +188,6 @@ class NearestNeighbours(IndexedRows, Predictor):
 
     def _search(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
         """The neighbours, and the number of partitions that each row visited."""
-        from streamclf.summaries.top_k import TopK
-
         self._check_width(x)
         self._check_count(k)
         step = self._block_rows(k)

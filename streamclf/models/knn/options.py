@@ -52,9 +52,9 @@ class KNNOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class SearchEffort:
-    """The settings that trade speed for recall. Each index reads only its own fields."""
+    """The settings that trade speed for recall."""
 
-    probes: int  # cells: how many of the nearest cells are searched
+    probes: int  # cells that are searched; on a sketch's graph, spare candidates for a neighbour
     epsilon: float  # nndescent: how far past the k-th best distance the walk goes on
     leaves: int  # nndescent: how many leaves of the tree the walk starts from
     reach: int | None = None  # the nearest cells whose partitions are visited; None is all

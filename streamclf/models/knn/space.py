@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats
+from streamclf.arrays import Array, Floats, read_only
 from streamclf.blocks.block import FeatureBlock
 from streamclf.errors import DataError
+from streamclf.models.knn.search import kernels
+from streamclf.native.function import Packed
 
 if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder
@@ -34,7 +36,7 @@ def points_of(x: FeatureBlock, metric: str) -> Floats:
     if metric != "cosine" and not x.levels:
         return np.ascontiguousarray(x.dense, np.float64)
     points = np.empty((len(x), point_width(x.width, metric)))
-    for rows in _chunks(*points.shape):
+    for rows in chunks(*points.shape):
         chunk = x.take(rows).to_dense()
         points[rows] = _directions(chunk) if metric == "cosine" else chunk
     return points
@@ -69,12 +71,11 @@ class Space:
 
     def stored(self, x: FeatureBlock) -> Array:
         """float32 values if they give these rows' points to the last bit, else float64 points."""
-        from streamclf.models.knn.search import kernels
-
-        _check_size(x.dense)
-        values = np.empty((len(x), x.width), np.float32)
-        for rows in _chunks(*values.shape):
-            if not kernels.narrow(x.take(rows).to_dense(), *self._terms, values[rows]):
+        values, terms = np.empty((len(x), x.width), np.float32), self._terms
+        for rows in chunks(*values.shape):
+            chunk = read_only(x.take(rows).to_dense() if x.levels else x.dense[rows])
+            _check_size(chunk)
+            if not kernels.narrow(chunk, terms, values[rows]):
                 del values
                 return points_of(x, self.metric)
         return values
@@ -83,20 +84,18 @@ class Space:
         """The points that the result of `stored` stands for."""
         if stored.dtype == np.float64 or self.is_plain:
             return stored
-        from streamclf.models.knn.search import kernels
-
         points = np.empty((len(stored), point_width(len(self.gain), self.metric)))
-        for rows in _chunks(*points.shape):
+        terms = self._terms
+        for rows in chunks(*points.shape):
             chunk = np.empty(stored[rows].shape) if self.metric == "cosine" else points[rows]
-            kernels.widen(np.array(stored[rows], order="C"), *self._terms, chunk)
+            kernels.widen(read_only(stored[rows]), terms, chunk)
             if self.metric == "cosine":
                 points[rows] = _directions(chunk)
         return points
 
     @property
-    def _terms(self) -> tuple[Floats, ...]:
-        # Copies, since numba would compile anew for read-only arrays.
-        return tuple(np.array(each, np.float64) for each in (self.offset, self.gain, self.null))
+    def _terms(self) -> Packed:
+        return Packed(*np.array([self.offset, self.gain, self.null], np.float64))
 
 
 def distances_of(gaps: Floats, metric: str) -> Floats:
@@ -105,7 +104,8 @@ def distances_of(gaps: Floats, metric: str) -> Floats:
     return gaps / 2 if metric == "cosine" else gaps
 
 
-def _chunks(rows: int, width: int) -> Iterator[slice]:
+def chunks(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that fit in a core's cache."""
     step = max(64, CHUNK_VALUES // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))
 

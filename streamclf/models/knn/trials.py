@@ -1,5 +1,6 @@
 """Searches of the fit's own partitions with its own rows, to measure recall and to choose k."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
@@ -58,7 +59,7 @@ def cell_efforts(most_probes: int) -> list[SearchEffort]:
     """The efforts to try for cells, with a graph's settings too for any older partitions."""
     probes = [1]
     while probes[-1] < most_probes:
-        probes.append(probes[-1] + 1 + probes[-1] // 8)
+        probes.append(probes[-1] + 1 + probes[-1] // 24)
     like = [next((e for e in GRAPH_EFFORTS if e.probes >= n), GRAPH_EFFORTS[-1]) for n in probes]
     return [replace(effort, probes=count) for effort, count in zip(like, probes, strict=True)]
 
@@ -81,8 +82,8 @@ def audit(
         return RecallAudit()
     # Any effort finds a query's own copies, so counting them would overstate the recall.
     queries, k = Queries.as_if_new(sample.stored), max(1, min(k, partitions.rows - 1))
-    title = "Finding true neighbours"
-    truth = _search(training, partitions, queries, k, None, title, classed_by_partition=True)[0]
+    title, exact = "Finding true neighbours", replace(queries, weighed_by_probes=True)
+    truth = _search(training, partitions, exact, k, None, title, classed_by_partition=True)[0]
     if partitions.by_content:
         reach = _least_reach(partitions, queries, truth, groups, 1 - ROUTING_SHARE * (1 - target))
         efforts = [*(replace(effort, reach=reach) for effort in efforts), efforts[-1]]
@@ -98,8 +99,17 @@ def audit(
         recall = min(float(recalls[group].mean()) for group in groups)
         return RecallAudit(effort, recall, met, visited, compared / len(recalls))
 
-    # Trials are costly, and more so at a high effort, so step up from a usual one and then bisect.
+    def is_promising(effort: SearchEffort) -> bool:
+        """Whether enough true neighbours lie in the partitions and cells that it would search."""
+        found = _reached(partitions, queries, truth, effort.reach)
+        found &= truth.weights <= effort.probes
+        return all(_meets(found[group].mean(axis=1), target) for group in groups)
+
+    # Trials are costly, and more so at a high effort, so step up from a likely one and then bisect.
     short, level, top = -1, min(USUAL_EFFORT, len(efforts) - 1), len(efforts) - 1
+    if all(each.index != "nndescent" for each in partitions.sets):
+        level = bisect_left(efforts, True, hi=top, key=is_promising)
+        short = level - 1
     while not trial(level).met and level < top:
         short, level = level, min(level + max(2, len(efforts) // 8), top)
     while trial(level).met and level - short > 1:
@@ -112,12 +122,18 @@ def _least_reach(
     partitions: Partitions, queries: Queries, truth: TopK, groups: Sequence[Array], target: float
 ) -> int:
     """The fewest cells whose partitions hold the `target` share of the true neighbours."""
-    reach, query_ids = 1, np.arange(len(truth.rows))[:, None]
+    reach = 1
     while True:
-        reached = partitions.route(queries.points, reach)[truth.classes, query_ids]
-        if all((reached | (truth.rows == NO_ROW))[group].mean() >= target for group in groups):
+        reached = _reached(partitions, queries, truth, reach)
+        if all(reached[group].mean() >= target for group in groups):
             return reach
         reach += 1 + reach // 4
+
+
+def _reached(partitions: Partitions, queries: Queries, truth: TopK, reach: int | None) -> Array:
+    """Whether each true neighbour is in a partition that its query visits."""
+    visits, query_ids = partitions.route(queries.points, reach), np.arange(len(truth.rows))
+    return np.asarray(visits[truth.classes, query_ids[:, None]] | (truth.rows == NO_ROW))
 
 
 def _meets(recalls: Floats, target: float) -> bool:

@@ -1,5 +1,6 @@
 """k-NN models as folders, from the command line."""
 
+import shutil
 import subprocess
 import sys
 
@@ -83,12 +84,13 @@ def test_k_past_the_rows_is_a_usage_error(cli):
     assert "only 800 training rows" in cli(*FIT, "--k", 801, code=2).err
 
 
-def test_only_a_graph_loads_pynndescent(tmp_path):
+def test_only_a_graph_loads_numba(cli, tmp_path):
+    cli(*FIT, "--index", "cells")  # compiles the kernels, if they are not cached
+    shutil.rmtree(tmp_path / "model")
     script = (
         "import sys; from streamclf.cli.app import app;"
         "app(sys.argv[1:], standalone_mode=False);"
-        "assert 'numba' in sys.modules;"
-        "assert not {'pynndescent', 'sklearn', 'scipy.linalg'} & set(sys.modules)"
+        "assert not {'numba', 'pynndescent', 'sklearn', 'scipy.linalg'} & set(sys.modules)"
     )
     subprocess.run(
         [sys.executable, "-c", script, *FIT, "--index", "cells"], cwd=tmp_path, check=True

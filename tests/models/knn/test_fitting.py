@@ -69,7 +69,8 @@ def test_a_lower_target_gets_less_effort_and_an_honest_figure(target):
 
 @pytest.fixture
 def small_is_large(monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(fitting, "MOST_EXACT_WORK", 1000**2 * (4 + fitting.PAIR_WORK))
+    monkeypatch.setattr(fitting, "LEAST_GRAPH_ROWS", 900)
 
 
 @pytest.fixture
@@ -79,25 +80,28 @@ def graphs_are_cheap(monkeypatch):
 
 @pytest.mark.usefixtures("small_is_large")
 @pytest.mark.parametrize(
-    ("rows", "params", "index", "reason"),
+    ("rows", "width", "params", "index", "reason"),
     [
-        (1000, {}, "exact", "at most 1,000 rows"),
-        (1001, {}, "cells", "of a graph's work"),
-        (1001, {"metric": "manhattan"}, "exact", "manhattan"),
-        (1001, {"recall": 1}, "exact", "--recall is 1"),
+        (1000, 4, {}, "exact", "1,000 rows of 4 features are quick"),
+        (1001, 4, {}, "cells", "of an exact search's work"),
+        (1000, 40, {}, "cells", "of an exact search's work"),
+        (1001, 4, {"metric": "manhattan"}, "exact", "manhattan"),
+        (1001, 4, {"recall": 1}, "exact", "--recall is 1"),
     ],
 )
-def test_auto_chooses_by_size_and_says_why(rows, params, index, reason):
-    model = KNNClassifier(**params).fit(*blobs(rows, 1, width=4))
+def test_auto_chooses_by_work_and_says_why(rows, width, params, index, reason):
+    model = KNNClassifier(**params).fit(*blobs(rows, 1, width))
     assert model.index_ == index
     assert reason in model.result_.index_reason
 
 
 @pytest.mark.usefixtures("small_is_large")
-def test_auto_keeps_the_graph_where_cells_would_search_much_of_the_data():
+@pytest.mark.parametrize(("graph_work", "index"), [(999, "nndescent"), (1000, "exact")])
+def test_auto_drops_cells_that_would_search_much_of_the_data(graph_work, index, monkeypatch):
+    monkeypatch.setattr(fitting, "GRAPH_WORK", graph_work)
     points = np.random.default_rng(0).normal(size=(2000, 24))
     model = KNNClassifier().fit(points, np.arange(2000) % 2)
-    assert model.index_ == "nndescent"
+    assert model.index_ == index
     assert "cells do not reach the recall" in model.index_reason_
 
 
@@ -118,7 +122,7 @@ def test_auto_moves_to_cells_where_the_graph_falls_short():
     assert unseen_recall(model, points[:3000], points[3000:]) >= 0.97
 
 
-@pytest.mark.usefixtures("small_is_large")
+@pytest.mark.usefixtures("small_is_large", "graphs_are_cheap")
 def test_auto_moves_to_exact_where_cells_fall_short_too(monkeypatch):
     monkeypatch.setattr(trials, "GRAPH_EFFORTS", (SearchEffort(2, 0.0, 1),))
     points, queries = np.split(np.random.default_rng(0).normal(size=(2100, 100)), [2000])
@@ -134,8 +138,9 @@ def test_an_index_chosen_by_name_stays_and_warns():
     assert model.recall_ < 0.9
 
 
-@pytest.mark.usefixtures("small_is_large", "graphs_are_cheap")
-def test_a_model_that_outgrows_exact_search_indexes_its_new_rows():
+@pytest.mark.usefixtures("small_is_large")
+def test_a_model_that_outgrows_exact_search_indexes_its_new_rows(monkeypatch):
+    monkeypatch.setattr(fitting, "GRAPH_WORK", 500)
     points, labels = blobs(3000, 1)
     model = KNNClassifier(standardize=False).fit(points[:900], labels[:900])
     model.partial_fit(points[900:], labels[900:])

@@ -12,6 +12,7 @@ from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.search import kernels
 from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
 from streamclf.models.knn.search.index import checked, checked_starts, frame_of, framed
+from streamclf.models.knn.space import chunks
 
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
 SAMPLE_PER_CELL = 32
@@ -35,7 +36,9 @@ class Centres:
         sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
         centres = sample[:count].copy()
         for _ in range(ITERATIONS):
-            kernels.move_to_means(sample, _nearest(sample, centres), centres)
+            sums = np.zeros((len(centres), sample.shape[1] + 1))
+            kernels.add_to_cells(sample, _nearest(sample, centres), sums)
+            np.divide(sums[:, :-1], sums[:, -1:], out=centres, where=sums[:, -1:] > 0)
         return Centres(centres, origin, scale)
 
     @property
@@ -96,18 +99,30 @@ class CellIndex:
             "cell_starts": np.unique(starts),
         }
 
+    def probes_needed(self, places: Floats, points: Array) -> Array:
+        """How many cells each query must probe to find each of its points; 0 if one is in none."""
+        cells, origin = self._starts.searchsorted(points, "right") - 1, self._centres[0]
+        centres, needed = self._centres - origin, np.zeros(points.shape)
+        sizes = np.square(centres).sum(axis=1)
+        for rows in chunks(len(places), len(centres)):
+            # Unlike BLAS, einsum rounds alike in any batch.
+            gaps = sizes - 2 * np.einsum("qd,cd->qc", places[rows] - origin, centres)
+            own = np.take_along_axis(gaps, cells[rows] % len(centres), axis=1)
+            needed[rows] = np.transpose([(gaps <= gap[:, None]).sum(axis=1) for gap in own.T])
+        return needed * (cells < len(centres))
+
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
         if effort.probes >= len(self._centres):
             scan.sweep(0, int(self._starts[-1]))
             return
         step = max(1, MOST_VISITS // effort.probes)
         for first in range(0, len(scan.queries), step):
-            cells = nearest_centres(
-                scan.queries[first : first + step], self._centres, effort.probes
-            )
+            cells = nearest_centres(scan.places[first : first + step], self._centres, effort.probes)
             scan.compared += len(cells) * len(self._centres)
-            visits, bounds = kernels.group(cells.ravel(), len(self._centres))
-            query_ids = visits // effort.probes + first
-            for cell in np.flatnonzero(np.diff(bounds)):
-                start, stop = self._starts[cell : cell + 2].tolist()
-                scan.sweep(start, stop, query_ids[bounds[cell] : bounds[cell + 1]])
+            # The neighbours in a query's nearest cell let a sketch rule out more in the others.
+            for some in np.hsplit(cells, [1]) if scan.sketch else [cells]:
+                visits, bounds = kernels.group(some.ravel(), len(self._centres))
+                query_ids = visits // some.shape[1] + first
+                for cell in np.flatnonzero(np.diff(bounds)):
+                    start, stop = self._starts[cell : cell + 2].tolist()
+                    scan.sweep(start, stop, query_ids[bounds[cell] : bounds[cell + 1]])

@@ -9,17 +9,12 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.models.knn.options import METRICS
 from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search.sketch import Sketch
+from streamclf.native.function import Packed
 from streamclf.summaries.top_k import NO_ROW
 
 NO_TAGS = np.empty(0, np.int64)
 TILE_VALUES = 1 << 20  # the most that a tile of points or of queries holds
-
-
-def frozen(array: Array, dtype: type | None = None) -> Array:
-    """A read-only, aligned view in C order, so that numba compiles for one kind of array only."""
-    view: Array = np.require(np.asarray(array, dtype), requirements=["C", "A"]).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,7 @@ class DistinctPoints:
     values: Array
     starts: Array
     members: Array
+    sketch: Sketch | None = None
 
     @staticmethod
     def one_row_each(values: Array) -> DistinctPoints:
@@ -41,7 +37,8 @@ class ExactSearch:
 
     Rows farther than a query's entry in `limits` are ignored. With `tags`, one for each row, a
     query skips the rows that have its `barred` tag. Without `tags`, `barred` may hold
-    `kernels.COPIES`.
+    `kernels.COPIES`. `places` are the queries as an index sees them: their sketches, if the points
+    have any.
     """
 
     def __init__(
@@ -54,71 +51,74 @@ class ExactSearch:
         barred: Array = NO_TAGS,
         tags: Array = NO_TAGS,
     ) -> None:
-        self.queries, self.k = frozen(queries), k
+        self.queries, self.k = np.ascontiguousarray(queries), k
         self.compared = 0  # pairs of a query and a point that went through a product
         self.bars_copies = bool((barred == kernels.COPIES).any())
         self.gaps = np.empty((len(queries), k))
         self.gaps[:] = np.inf if limits is None else limits[:, None]
         self.rows = np.full((len(queries), k), NO_ROW)
         self._metric = METRICS.index(metric)
-        self._points = frozen(points.values)
-        self._query_arrays = (self.queries, frozen(barred, np.int64), self.gaps, self.rows)
-        lookup = (frozen(points.starts, np.int32), frozen(points.members, np.int32))
-        self._point_arrays = (self._points, *lookup, frozen(tags, np.int64))
+        self._points = np.ascontiguousarray(points.values)
+        barred, tags = (np.ascontiguousarray(each, np.int64) for each in (barred, tags))
+        lookup = (np.ascontiguousarray(each, np.int32) for each in (points.starts, points.members))
+        of_queries = self.queries, barred, self.gaps, self.rows
+        self._state = Packed(self._metric, *of_queries, self._points, *lookup, tags)
         width = queries.shape[1]
-        most = max(16, TILE_VALUES // max(1, width))
-        # With few columns the product is limited by memory, so its result must fit the CPU cache.
-        is_wide = width > 128 and metric != "manhattan"
-        self._tile_points = min(most, 1024)
-        self._tile_queries = min(most, 1024 if is_wide else 128)
-        self._point_tile = np.empty((self._tile_points, width), np.float32)
-        self._query_tile = np.empty((self._tile_queries, width), np.float32)
-        self._closeness = np.empty(self._tile_points * self._tile_queries, np.float32)
+        side = min(1024, max(16, TILE_VALUES // max(1, width)))
+        self._point_tile, self._query_tile = np.empty((2, side, width), np.float32)
+        self._closeness = np.empty(side * side, np.float32)
+        self._scratch = Packed(*np.empty((2, max(side, kernels.STRIDE)), np.float32))
+        self.sketch = sketch = points.sketch
+        self.places = sketch.of(queries) if sketch else self.queries
+        # Sketches stand in for whole points while they leave few enough pairs to be measured.
+        self._credit = 32.0 * (k + 3) * len(queries)
+        if sketch:
+            with np.errstate(over="ignore"):
+                self._sketched = self.places.astype(np.float32)
+            self._sketched_sizes = sketch.sizes_of(self.places)
 
     def offer(self, candidates: Array, first: int) -> None:
         """Offer each query, from `first` on, its row of candidate points. −1 is no candidate."""
-        kernels.offer(
-            frozen(candidates, np.int32),
-            first,
-            self._metric,
-            self._query_arrays,
-            self._point_arrays,
-        )
+        kernels.offer(np.ascontiguousarray(candidates, np.int32), first, self._state)
+
+    def is_at(self, query_ids: Array, points: Array) -> Array:
+        """Whether each of these queries equals its point. −1 is no point."""
+        return (self.queries[query_ids] == self._points[points]).all(axis=1) & (points >= 0)
 
     def sweep(self, start: int, stop: int, query_ids: Array | None = None) -> None:
         """Offer all the points from `start` to `stop` to these queries, by default to all."""
         query_ids = np.arange(len(self.queries)) if query_ids is None else query_ids
         self.compared += len(query_ids) * (stop - start)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            for first in range(start, stop, self._tile_points):
-                self._sweep_tile(first, min(stop, first + self._tile_points), query_ids)
+            for first in range(start, stop, step := len(self._point_tile)):
+                self._sweep_tile(first, min(stop, first + step), query_ids)
 
     def _sweep_tile(self, first: int, stop: int, query_ids: Array) -> None:
-        # Centring on one of the tile's points keeps a large offset out of the float32 error.
-        origin = self._points[first].astype(np.float64)
-        tile, metric = self._point_tile[: stop - first], self._metric
-        point_sizes = kernels.shift(self._points, np.arange(first, stop), origin, metric, tile)
-        scratch = np.empty(len(tile), np.float32), np.empty(kernels.STRIDE, np.float32)
+        metric, sketch = self._metric, self.sketch if self._credit >= 0 else None
+        if sketch:
+            tile, point_sizes = sketch.points[first:stop], sketch.sizes[first:stop]
+        else:
+            # Centring on one of the tile's points keeps a large offset out of the float32 error.
+            origin, tile = self._points[first].astype(np.float64), self._point_tile[: stop - first]
+            point_sizes = kernels.shift(self._points, np.arange(first, stop), origin, metric, tile)
         columns = tile.T.copy() if metric == kernels.MANHATTAN else tile.T
-        for start in range(0, len(query_ids), self._tile_queries):
-            tile_ids = query_ids[start : start + self._tile_queries]
-            shifted = self._query_tile[: len(tile_ids)]
-            sizes = kernels.shift(self.queries, tile_ids, origin, metric, shifted)
-            closeness = self._closeness[: len(tile_ids) * len(tile)].reshape(
-                len(tile_ids), len(tile)
-            )
+        # With few columns the product is limited by memory, so its result must fit the CPU cache.
+        is_wide = tile.shape[1] > 128 and metric != kernels.MANHATTAN
+        step = min(len(self._query_tile), 1024 if is_wide else (1 << 17) // len(tile))
+        for start in range(0, len(query_ids), step):
+            ids = query_ids[start : start + step]
+            if sketch:
+                shifted, sizes = self._sketched[ids], self._sketched_sizes[ids]
+            else:
+                shifted = self._query_tile[: len(ids)]
+                sizes = kernels.shift(self.queries, ids, origin, metric, shifted)
+            closeness = self._closeness[: len(ids) * len(tile)].reshape(len(ids), len(tile))
             if metric == kernels.MANHATTAN:
+                closeness[:] = 0
                 kernels.manhattan_closeness(shifted, columns, closeness)
             else:
                 np.matmul(shifted, columns, out=closeness)
-            kernels.sift(
-                closeness,
-                tile_ids,
-                sizes,
-                first,
-                point_sizes,
-                *scratch,
-                metric,
-                self._query_arrays,
-                self._point_arrays,
-            )
+            state = self._scratch, self._state
+            measured = kernels.sift(closeness, ids, sizes, first, point_sizes, *state)
+            # Whole points earn a little credit too, so that the sketch is tried again.
+            self._credit += closeness.size / 8 - measured if sketch else closeness.size / 64

@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, scramble
+from streamclf.arrays import Array, Floats, read_only, scramble
 from streamclf.errors import DataError
 from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.search import kernels
-from streamclf.models.knn.search.exact_search import ExactSearch, frozen
+from streamclf.models.knn.search.exact_search import ExactSearch
 
 FRAME_SAMPLE = 256
 
@@ -56,14 +56,17 @@ def frame_of(points: Array, chosen: Array) -> tuple[Floats, float]:
 def framed(points: Array, chosen: Array, origin: Floats, scale: float) -> Array:
     """(points[chosen] − origin) · scale, as a new float32 array."""
     out = np.empty((len(chosen), points.shape[1]), np.float32)
-    kernels.reframe(frozen(points), frozen(chosen, np.int64), frozen(origin), scale, out)
+    kernels.reframe(read_only(points), chosen.astype(np.int64), read_only(origin), scale, out)
     return out
 
 
 def first_copies(points: Array) -> Array:
     """For each point, the position of the first point that equals it."""
-    words = frozen(points).view(np.uint32)
-    return kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0))
+    words, count = read_only(points).view(np.uint32), len(points)
+    scratch = np.empty(count, np.uint64), np.full(2 * count, -1, np.int32)
+    firsts = np.empty(count, np.int64)
+    kernels.first_copies(words, scramble(np.arange(words.shape[1]), 0), *scratch, firsts)
+    return firsts
 
 
 def checked(

@@ -1,43 +1,40 @@
-"""The numba kernels of k-NN: the inner loops of a search, and of building a partition.
+"""The kernels of k-NN: the inner loops of a search, and of building a partition.
 
 A gap is a squared euclidean or a manhattan distance (see `models/knn/space.py`), and a point's size
-is its gap from the origin. Only the float32 estimates of gaps may reorder their arithmetic. A query
-that is itself a training row has a `barred` tag, and skips the rows that have that tag.
+is its gap from the origin. A query that is itself a training row has a `barred` tag, and skips the
+rows that have that tag.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamclf.arrays import Array, Floats
-from streamclf.compiling import kernel
-from streamclf.native import lowering
-from streamclf.native.lanes import LANES, absolute, lane_sum, load, spread, squared
-
-lowering.register()
+from streamclf.native.function import native
+from streamclf.native.lanes import (
+    LANES,
+    absolute,
+    lane_sum,
+    load,
+    spread,
+    squared,
+    store,
+    trailing_zeros,
+)
 
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
 SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
 REACH = 1e12  # squares of coordinates up to this can be summed in float32
+LAST_DIGIT = 1.001 * 2.0**-53  # adding this share of a float64 to it gives the next one
 STRIDE = 64  # estimates tested at once
 COPIES = -1  # as a query's barred tag, this makes it skip every row at its own point
-
-Arrays = tuple[Array, ...]
-
-# A kernel that allocates nothing can skip reference counting, which would cost more than its work.
-without_refcounts = kernel(_nrt=False)
-reassociating = kernel(fastmath={"reassoc", "contract"})
-inlined = kernel(inline="always", cache=False)
 NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
 
-@inlined
 def _term(a: float, b: float, metric: int) -> float:
     difference = a - np.float64(b)
     return abs(difference) if metric == MANHATTAN else difference * difference
 
 
-@inlined
 def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) -> float:
     """The gap in float64, summed in one fixed order, so that equal points tie everywhere."""
     width = points.shape[1]
@@ -54,7 +51,6 @@ def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) ->
     return gap
 
 
-@inlined
 def _insert(gaps: Floats, rows: Array, query: int, gap: float, row: int) -> bool:
     """Insert a row into a query's sorted list of neighbours. Returns False if it is too far."""
     place = last = gaps.shape[1] - 1
@@ -72,7 +68,6 @@ def _insert(gaps: Floats, rows: Array, query: int, gap: float, row: int) -> bool
     return True
 
 
-@inlined
 def _admit(
     gaps: Floats,
     rows: Array,
@@ -94,16 +89,24 @@ def _admit(
             break  # the point's other rows have higher numbers, so they would lose too
 
 
-@without_refcounts
+@native
 def offer(
-    candidates: Array, first: int, metric: int, query_arrays: Arrays, point_arrays: Arrays
+    candidates: Array,
+    first: int,
+    metric: int,
+    queries: Floats,
+    barred: Array,
+    gaps: Floats,
+    rows: Array,
+    points: Array,
+    starts: Array,
+    members: Array,
+    tags: Array,
 ) -> None:
     """Add each query's candidate points to its neighbours, if they are near enough.
 
     Row i of `candidates` belongs to query `first + i`, and is padded with −1.
     """
-    queries, barred, gaps, rows = query_arrays
-    points, starts, members, tags = point_arrays
     for i in range(len(candidates)):
         for point in candidates[i]:
             if point >= 0:
@@ -111,21 +114,31 @@ def offer(
                 _admit(gaps, rows, barred, first + i, gap, starts, members, tags, point)
 
 
-@reassociating
 def shift(source: Array, chosen: Array, origin: Floats, metric: int, out: Array) -> Floats:
     """out[i] = source[chosen[i]] − origin, in float32. Returns each one's gap from the origin."""
     sizes = np.empty(len(chosen))
-    for i in range(len(chosen)):
-        row, size = chosen[i], 0.0
-        for column in range(len(origin)):
-            difference = source[row, column] - origin[column]
-            out[i, column] = difference
-            size += _term(difference, 0.0, metric)
-        sizes[i] = size
+    _shift(source, chosen, origin, metric, out, sizes)
     return sizes
 
 
-@kernel
+@native
+def _shift(
+    source: Array, chosen: Array, origin: Floats, metric: int, out: Array, sizes: Floats
+) -> None:
+    width = len(origin)
+    for i in range(len(chosen)):
+        row, totals = chosen[i], spread(0.0)
+        for column in range(0, width - width % LANES, LANES):
+            difference = load(source, (row, column)) - load(origin, column)
+            store(out, (i, column), difference)
+            totals += absolute(difference) if metric == MANHATTAN else squared(difference)
+        sizes[i] = lane_sum(totals)
+        for column in range(width - width % LANES, width):
+            out[i, column] = source[row, column] - origin[column]
+            sizes[i] += _term(origin[column], source[row, column], metric)
+
+
+@native
 def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Array) -> None:
     """out[i] = (source[chosen[i]] − origin) · scale, with outliers clipped to ±REACH."""
     for i in range(len(chosen)):
@@ -135,11 +148,10 @@ def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Arr
             out[i, column] = min(max(value, -REACH), REACH)
 
 
-@reassociating
+@native
 def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
-    """out[i, j] = −‖queries[i] − columns[:, j]‖₁."""
+    """out[i, j] −= ‖queries[i] − columns[:, j]‖₁."""
     width, count = columns.shape
-    out[:] = 0
     for quad in range(width // 4):
         c0, c1 = columns[4 * quad], columns[4 * quad + 1]
         c2, c3 = columns[4 * quad + 2], columns[4 * quad + 3]
@@ -154,7 +166,6 @@ def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
                 out[i, j] -= abs(queries[i, column] - columns[column, j])
 
 
-@inlined
 def _allowance(size: float, width: int, metric: int) -> float:
     """A point's share of the bound: gap ≥ allowance(a) + allowance(b) − factor · closeness.
 
@@ -168,22 +179,28 @@ def _allowance(size: float, width: int, metric: int) -> float:
     return (-slack if metric == MANHATTAN else 1 - slack) * size - UNDERFLOW
 
 
-@inlined
 def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: float) -> np.uint64:
     """One bit for each of the next `STRIDE` points, set unless it is surely too far."""
     near = np.uint64(0)
-    for lane in range(min(STRIDE, len(handicaps) - start)):
+    for lane in range(min(STRIDE, closeness.shape[1] - start)):
         j = np.uint64(start + lane)
         near |= np.uint64(not closeness[i, j] - handicaps[j] < bar) << np.uint64(lane)
     return near
 
 
-@inlined
+def _any_near(closeness: Array, i: int, handicaps: Array, bar: np.float32) -> bool:
+    """A quicker test than `_near_bits`, for the usual case that a whole tile is too far."""
+    near = np.int32(0)
+    for j in range(closeness.shape[1]):
+        near = np.int32(near + np.int32(not closeness[i, j] - handicaps[j] < bar))
+    return bool(near)
+
+
 def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
     """A threshold that slightly more than k estimates reach, found from 64 group maxima."""
     for lane in range(STRIDE):
         bests[lane] = -np.inf
-    for start in range(0, len(handicaps) - STRIDE + 1, STRIDE):
+    for start in range(0, closeness.shape[1] - STRIDE + 1, STRIDE):
         for lane in range(STRIDE):
             j = np.uint64(start + lane)
             estimate = closeness[i, j] - handicaps[j]
@@ -197,7 +214,7 @@ def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array)
     return found
 
 
-@without_refcounts
+@native
 def sift(
     closeness: Array,
     query_ids: Array,
@@ -207,23 +224,29 @@ def sift(
     handicaps: Array,
     bests: Array,
     metric: int,
-    query_arrays: Arrays,
-    point_arrays: Arrays,
-) -> None:
+    queries: Floats,
+    barred: Array,
+    gaps: Floats,
+    rows: Array,
+    points: Array,
+    starts: Array,
+    members: Array,
+    tags: Array,
+) -> int:
     """Measure each query exactly against the points of a tile that may be near enough to it.
 
     A point is skipped only if its float32 estimate proves it too far, so a NaN estimate keeps its
-    point. `handicaps` and `bests` are scratch space.
+    point. `handicaps` and `bests` are scratch space. Returns the number of pairs measured.
     """
-    queries, barred, gaps, rows = query_arrays
-    points, starts, members, tags = point_arrays
     width, count, last = points.shape[1], len(point_sizes), gaps.shape[1] - 1
-    share = 1.0 if metric == MANHATTAN else 0.5
+    share, measured = 1.0 if metric == MANHATTAN else 0.5, 0
     for j in range(count):
         handicaps[j] = share * _allowance(point_sizes[j], width, metric)
     for i in range(len(query_ids)):
         query, allowance = query_ids[i], _allowance(query_sizes[i], width, metric)
         bar = np.float32(share * (allowance - gaps[query, last]))
+        if not _any_near(closeness, i, handicaps, bar):
+            continue
         # Until a query has k neighbours no point can be skipped, so try the likely nearest first.
         floor, ceiling = np.float32(-np.inf), np.float32(np.nan)
         if gaps[query, last] == np.inf and count >= STRIDE and last < STRIDE // 2:
@@ -232,37 +255,38 @@ def sift(
             for start in range(0, count, STRIDE):
                 near = _near_bits(closeness, i, handicaps, start, floor if floor > bar else bar)
                 while near:
-                    j = start + int(np.int64(trailing_zeros(near)))
+                    j = start + trailing_zeros(near)
                     near &= near - np.uint64(1)
                     estimate = closeness[i, j] - handicaps[j]
                     if estimate < bar or not (np.isnan(ceiling) or estimate < ceiling):
                         continue  # a nearer point was since found, or this one was measured already
-                    gap = _gap(queries, query, points, first + j, metric)
-                    _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
-                    bar = np.float32(share * (allowance - gaps[query, last]))
+                    gap, measured = _gap(queries, query, points, first + j, metric), measured + 1
+                    if gap <= gaps[query, last]:
+                        _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
+                        bar = np.float32(share * (allowance - gaps[query, last]))
             if not floor > bar:
                 break
             floor, ceiling = np.float32(-np.inf), floor
+    return measured
 
 
-@kernel
 def group(labels: Array, count: int) -> tuple[Array, Array]:
     """A stable counting sort: the positions in order of label, and where each label starts."""
-    starts = np.zeros(count + 1, np.int64)
-    for label in labels:
-        starts[label + 1] += 1
-    starts = np.cumsum(starts)
-    free, order = starts[:-1].copy(), np.empty(len(labels), np.int64)
-    for position, label in enumerate(labels):
-        order[free[label]] = position
-        free[label] += 1
+    starts = np.append(0, np.bincount(labels, minlength=count).cumsum())
+    _place(labels, starts.copy(), order := np.empty(len(labels), np.int64))
     return order, starts
 
 
-@kernel
-def permute(words: Array, order: Array) -> None:
-    """words[:] = words[order], in place. `order` is a permutation, and is overwritten."""
-    saved = np.empty(words.shape[1], words.dtype)
+@native
+def _place(labels: Array, free: Array, order: Array) -> None:
+    for position in range(len(labels)):
+        order[free[labels[position]]] = position
+        free[labels[position]] += 1
+
+
+@native
+def permute(words: Array, order: Array, saved: Array) -> None:
+    """words[:] = words[order], in place. It overwrites `order` and the spare row `saved`."""
     for start in range(len(order)):
         row = start
         for column in range(len(saved) if order[start] != start else 0):
@@ -275,20 +299,17 @@ def permute(words: Array, order: Array) -> None:
             row = source
 
 
-@kernel
-def move_to_means(points: Array, cells: Array, centres: Array) -> None:
-    """Put each centre that has points at their mean."""
-    sums, counts = np.zeros(centres.shape), np.zeros(len(centres))
-    for row, cell in enumerate(cells):
-        counts[cell] += 1
+@native
+def add_to_cells(points: Array, cells: Array, sums: Floats) -> None:
+    """Add each point to its cell's row of `sums`, and 1 to that row's last column."""
+    for row in range(len(cells)):
+        cell = cells[row]
+        sums[cell, points.shape[1]] += 1
         for column in range(points.shape[1]):
             sums[cell, column] += points[row, column]
-    for cell in range(len(centres)):
-        for column in range(points.shape[1] if counts[cell] else 0):
-            centres[cell, column] = sums[cell, column] / counts[cell]
 
 
-@without_refcounts
+@native
 def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
     """Set out[p, i] for each partition p in the span of one of query i's cells."""
     for query in range(len(cells)):
@@ -297,37 +318,41 @@ def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
                 out[partition, query] = True
 
 
-@kernel
-def first_copies(words: Array, multipliers: Array) -> Array:
-    """For each row of `words`, the first row that equals it."""
+@native
+def first_copies(
+    words: Array, multipliers: Array, hashes: Array, table: Array, firsts: Array
+) -> None:
+    """firsts[i] = the first row of `words` that equals row i. `table` is an empty hash table."""
     count, width = words.shape
-    bits = int(np.log2(count + 1)) + 2
-    table, firsts = np.full(1 << bits, -1, np.int32), np.empty(count, np.int64)
-    hashes = np.zeros(count, np.uint64)
     for row in range(count):
         total = np.uint64(0)
         for column in range(width):
             total += words[row, column] * multipliers[column]
         hashes[row] = total
     for row in range(count):
-        slot = np.int64(hashes[row] >> np.uint64(64 - bits))
+        slot = np.int64((hashes[row] >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32))
         while table[slot] >= 0:
             other = table[slot]
-            if hashes[other] == hashes[row] and np.array_equal(words[other], words[row]):
+            if hashes[other] == hashes[row] and _are_equal(words, other, row):
                 break
-            slot = (slot + 1) % len(table)
+            slot = slot + 1 if slot + 1 < len(table) else 0
         if table[slot] < 0:
             table[slot] = row
         firsts[row] = table[slot]
-    return firsts
 
 
-@inlined
+def _are_equal(words: Array, a: int, b: int) -> bool:
+    differences = 0
+    for column in range(words.shape[1]):
+        differences += words[a, column] != words[b, column]
+    return differences == 0
+
+
 def _widens_to(value: np.float32, offset: float, gain: float, feature: float) -> bool:
     return (value != NULL) & ((np.float64(value) - offset) * gain == feature)
 
 
-@kernel(error_model="numpy")
+@native
 def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) -> bool:
     """Write to `out` float32 values that `widen` turns back into x. False if there are none."""
     for i in range(len(x)):
@@ -339,8 +364,9 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
             if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                 continue
             # The quotient may be a last digit off, which shows in a value far below its offset.
-            for side in (-np.inf, np.inf):
-                out[i, j] = np.nextafter(x[i, j] / gain[j], side) + offset[j]
+            for step in (-LAST_DIGIT, LAST_DIGIT):
+                quotient = x[i, j] / gain[j]
+                out[i, j] = quotient + step * abs(quotient) + offset[j]
                 if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                     break
             else:
@@ -350,7 +376,7 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
     return True
 
 
-@kernel
+@native
 def widen(values: Array, offset: Floats, gain: Floats, null: Floats, out: Floats) -> None:
     """Write to `out` the float64 features that stored float32 values stand for."""
     for i in range(len(values)):

@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Mapping
 from functools import cache
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -77,19 +77,19 @@ class NNDescentIndex:
         }
 
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
-        wanted = max(scan.k, LEAST_CANDIDATES)
+        # A sketch misjudges the order of near points, so more of them are ranked exactly.
+        wanted = max(scan.k, LEAST_CANDIDATES) * (min(1 + effort.probes, 8) if scan.sketch else 1)
         if wanted >= len(self._vertices):
             scan.sweep(0, len(self._vertices))
             return
         for first in range(0, len(scan.queries), QUERY_BATCH):
             some = np.arange(first, min(first + QUERY_BATCH, len(scan.queries)))
-            queries = framed(scan.queries, some, *self._frame)
+            queries = framed(scan.places, some, *self._frame)
             with self._lock:
-                found, distances = _walk(self._index(effort.leaves), queries, wanted, effort)
+                found = _walk(self._index(effort.leaves), queries, wanted, effort)
                 if scan.bars_copies:
-                    found = self._walk_without_own_edges(
-                        queries, found, distances[:, 0] == 0, effort
-                    )
+                    at_vertex = scan.is_at(some, found[:, 0])
+                    found = self._walk_without_own_edges(queries, found, at_vertex, effort)
             scan.offer(found, first)
 
     def _walk_without_own_edges(
@@ -108,7 +108,7 @@ class NNDescentIndex:
             cut = _searchable(
                 _without_edges_from(self._arrays, found[some, 0]), self._vertices, effort.leaves
             )
-            found[some] = _walk(cut, queries[some], found.shape[1], effort)[0]
+            found[some] = _walk(cut, queries[some], found.shape[1], effort)
             del cut  # the memory is planned for one index
         return found
 
@@ -135,12 +135,11 @@ class _RebuiltIndex:
 
 def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
     import numba
-    import pynndescent
 
     with _BUILDING, warnings.catch_warnings():
         # The recall audit measures the effect of the missing neighbours.
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
-        index = pynndescent.NNDescent(
+        index = _imported("pynndescent").NNDescent(
             vertices,
             n_neighbors=GRAPH_NEIGHBOURS,
             random_state=seed % 2**32,
@@ -183,11 +182,11 @@ def _check_distances(index: Any, order: Array, vertices: Array) -> None:
         raise ValueError("The restored index gives false distances.")
 
 
-def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> tuple[Array, Array]:
-    """The points that each query finds (−1 for none), and their distances."""
+def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> Array:
+    """The points that each query finds, nearest first; −1 is none."""
     found, distances = index.query(queries, wanted, effort.epsilon)
     # pynndescent fills an empty place with a real point's number, at an infinite distance.
-    return np.where(np.isfinite(distances), found, -1), distances
+    return np.where(np.isfinite(distances), found, -1)
 
 
 def _without_edges_from(arrays: Mapping[str, Array], points: Array) -> dict[str, Array]:
@@ -202,16 +201,20 @@ def _without_edges_from(arrays: Mapping[str, Array], points: Array) -> dict[str,
 
 def is_compiled() -> bool:
     """Whether numba's cache holds pynndescent's search, judged without the slow import."""
-    from numba.core.caching import FunctionCache
-
     spec = util.find_spec("pynndescent")
     if spec is None or spec.origin is None:
         return False
     # numba chooses a cache folder by the file that a function comes from.
     source = str(Path(spec.origin).with_name("search.py"))
     stand_in = FunctionType(is_compiled.__code__.replace(co_filename=source), {})
-    folder = Path(FunctionCache(stand_in).cache_path)
+    folder = Path(_imported("numba.core.caching").FunctionCache(stand_in).cache_path)
     return any(folder.glob("search.search_dense_sqeuclidean-*.nbi"))
+
+
+def _imported(name: str) -> Any:
+    """The module, imported after our changes to numba's cache."""
+    import_module("streamclf.compiling")
+    return import_module(name)
 
 
 @cache
@@ -240,7 +243,6 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
 
 def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
     """An index from the private state that this version's `__setstate__` reads."""
-    import pynndescent
     from scipy.sparse import csr_array
 
     def own(name: str, dtype: type) -> Array:
@@ -271,6 +273,6 @@ def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
         "_visited": np.zeros(count // 8 + 1, np.uint8),
     }
     with _BUILDING:
-        index = object.__new__(pynndescent.NNDescent)
+        index = object.__new__(_imported("pynndescent").NNDescent)
         index.__setstate__(state)
     return index

@@ -15,7 +15,6 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.models.knn.search import kernels
 from streamclf.models.knn.search.cells import Centres, nearest_centres
-from streamclf.models.knn.search.exact_search import frozen
 from streamclf.models.knn.search.index import checked, first_copies, require
 
 _LEAST_SAMPLE_PER_CELL = 8
@@ -67,7 +66,7 @@ class Regions:
         self.centres = checked(arrays, "centres", (None, width))
         spans = checked(arrays, "spans", (len(self.centres), 2), (0, partitions - 1))
         require(len(spans), "it has no cells")
-        self._spans = frozen(spans, np.int64)
+        self._spans = np.ascontiguousarray(spans, np.int64)
 
     @staticmethod
     def arrays(centres: Centres, cell_starts: Array, edges: Array) -> dict[str, Array]:

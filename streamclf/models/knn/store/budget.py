@@ -8,7 +8,7 @@ MOST_SENT_BLOCKS = 3  # blocks of queries that a task sends to other workers or 
 
 
 def library_bytes(index: str) -> int:
-    """The memory that importing numba, and pynndescent if it is used, adds to a process."""
+    """The memory that compiling kernels, or importing pynndescent, adds to a process."""
     return 180_000_000 if index == "nndescent" else 40_000_000
 
 
@@ -19,9 +19,9 @@ def build_row_bytes(width: int, index: str) -> int:
 
 def open_bytes(stored: int, rows: int, width: int, index: str, widens: bool) -> int:
     """The bytes of an open partition, with any float64 points and a graph's points and edges."""
-    return stored + rows * (24 + 8 * width * widens + (5 * width + 280) * (index == "nndescent"))
+    return stored + rows * (32 + 8 * width * widens + (5 * width + 280) * (index == "nndescent"))
 
 
 def query_bytes(width: int, k: int, classes: int) -> int:
-    """The bytes of a query: its features, point and routed copy, neighbour lists and scores."""
-    return 32 * width + 150 * k + 32 * classes + 100
+    """The bytes of a query: its features, point, routed copy, sketch, neighbours and scores."""
+    return (32 + 3 * (width >= 128)) * width + 150 * k + 32 * classes + 100

@@ -35,6 +35,7 @@ class PartitionPlan:
     options: KNNOptions
     old: Partitions  # with the present class numbers; empty in a first fit
     withheld: SeededDraw
+    sketches: bool = True  # whether wide points may get a sketch
 
     def build(self, index: str) -> Partitions:
         """The partitions of the old rows and the new rows together."""
@@ -49,7 +50,7 @@ class PartitionPlan:
         if index == "nndescent" and not nndescent.is_compiled():
             training.job.tell(nndescent.COMPILING)
         space = Space.of(training.passes.encoder(), self.options.metric)
-        builder = PartitionBuilder(space, index, self.withheld, training.job.threads)
+        builder = PartitionBuilder(space, index, self.withheld, training.job.threads, self.sketches)
         absorbed = old.handles()[sum(len(each.parts) for each in kept) :]
         if absorbed or (by_content and count > 1):
             starts = old.next_row + np.cumsum([0, *training.passes.shard_rows()])

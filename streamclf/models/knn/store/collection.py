@@ -77,6 +77,10 @@ class PartitionSet:
     class_numbers: Array  # maps the class numbers that they store to the model's present ones
     regions: Part | None = None  # without them, a query goes to every partition
 
+    @property
+    def is_sketched_graph(self) -> bool:
+        return self.index == "nndescent" and any("sketch_axes" in part.names for part in self.parts)
+
 
 @dataclass(frozen=True)
 class Partitions:

@@ -34,7 +34,8 @@ def without(
             f"Rebuilding a k-NN partition of {old_set.partition_rows:,} rows",
             "Fit the model again under this limit.",
         )
-        builder = PartitionBuilder(space, old_set.index, withheld, job.threads)
+        sketches = old_set.index != "nndescent" or old_set.is_sketched_graph
+        builder = PartitionBuilder(space, old_set.index, withheld, job.threads, sketches)
         always = every and old_set.index != "exact"
         own = [next(handles) for _ in old_set.parts]
         left = job.map(partial(_rebuilt, builder, store, forgotten, always), own, "Forgetting")

@@ -94,7 +94,8 @@ def partitions_by_content(
         edges = sources.rows * np.arange(count + 1) // count
         cuts = _cuts(starts, edges)
         # The digest lets a resumed job reuse only partitions that hold the very same rows.
-        stem = f"{builder.index}-{count}-{sum(run.digest for run in runs) % 2**64}"
+        digest = sum(run.digest for run in runs) % 2**64
+        stem = f"{builder.index}-{count}-{digest}{'' if builder.sketches else '-whole'}"
         items = [(f"{stem}-{number}", cuts[:, number : number + 2]) for number in range(count)]
         build = partial(_build, builder, store, [(run.stored, run.tags) for run in runs])
         parts = job.map(build, items, f"Building partitions ({builder.index})")

@@ -12,6 +12,9 @@ rows                   Each row's number, counted from the first; absent if they
 starts, members        The rows at point i are `members[starts[i]:starts[i + 1]]`.
 classes, keys, weights By row: class number, the hash that gives its fold, and its weight (absent
                        if all are 1).
+sketch_origin,         The points' PCA sketch, if they have one. The index is then of the sketches.
+  sketch_axes,
+  sketch_points
 cell_centres,          Each cell's centre and its run of points.
   cell_starts
 graph_*, tree_*        pynndescent's graph and tree, and in `graph_version` the release that built
@@ -46,6 +49,7 @@ from streamclf.models.knn.search.index import (
     require,
 )
 from streamclf.models.knn.search.nndescent import NNDescentIndex
+from streamclf.models.knn.search.sketch import Sketch
 from streamclf.models.knn.space import Space
 from streamclf.models.knn.store import cache
 from streamclf.models.knn.store.records import (
@@ -76,6 +80,7 @@ class Queries:
     points: Floats
     barred: Array | None = None  # for each query: `kernels.COPIES`, or its fold if `folds` is set
     folds: int | None = None
+    weighed_by_probes: bool = False  # a neighbour's weight is then the probes needed to find it
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
@@ -84,7 +89,7 @@ class Queries:
 
     def take(self, some: Array | slice) -> Queries:
         barred = None if self.barred is None else self.barred[some]
-        return Queries(self.points[some], barred, self.folds)
+        return replace(self, points=self.points[some], barred=barred)
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class PartitionBuilder:
     index: str
     withheld: SeededDraw  # the rows left out of the index, on which its recall is measured
     threads: int
+    sketches: bool = True  # whether wide points may get a sketch
 
     def of_run(
         self, rows_before: int, batches: Iterable[Examples], first: int, count: int
@@ -115,8 +121,15 @@ class PartitionBuilder:
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~is_withheld[distinct]]
         index = self.index if len(chosen) >= LEAST_INDEXED else "exact"
-        chosen, arrays = INDEXES[index].build(points, chosen, self.withheld.seed, self.threads)
+        may_sketch = self.sketches and self.space.metric != "manhattan"
+        sketch = Sketch.learn(points, chosen) if may_sketch else None
+        chosen, arrays = INDEXES[index].build(
+            sketch.points if sketch else points, chosen, self.withheld.seed, self.threads
+        )
         order = np.concatenate([chosen, distinct[is_withheld[distinct]]])
+        if sketch:
+            arrays |= {"sketch_origin": sketch.origin, "sketch_axes": sketch.axes}
+            arrays["sketch_points"] = sketch.points.take(order, axis=0)
         places = np.empty(count, np.int64)
         places[order] = np.arange(len(order))
         members, starts = kernels.group(places[copies], len(order))
@@ -206,8 +219,13 @@ class Partition(PartitionRows):
         require(self._kind < len(INDEXES), f"its index, number {self._kind}, is unknown here")
         if self._space:
             self._points = replace(self._points, values=self._space.points(self._points.values))
-        indexed = self._points.values[: self._indexed]
-        self._index = list(INDEXES.values())[self._kind](arrays, indexed)
+        places = self._points.values
+        if any(name.startswith("sketch_") for name in arrays):
+            axes = checked(arrays, "sketch_axes", (width, None))
+            places = checked(arrays, "sketch_points", (len(places), axes.shape[1] + 1))
+            sketch = Sketch(checked(arrays, "sketch_origin", (width,)), axes, places)
+            self._points = replace(self._points, sketch=sketch)
+        self._index = list(INDEXES.values())[self._kind](arrays, places[: self._indexed])
 
     def search(
         self,
@@ -232,8 +250,11 @@ class Partition(PartitionRows):
         scan.gaps[empty] = np.inf
         own = np.where(empty, 0, scan.rows)
         rows = np.where(empty, NO_ROW, self._numbers(own))
-        found = TopK(scan.gaps, rows, class_numbers[self._classes[own]], self._weights_of(own))
-        return found, scan.compared
+        weights = np.zeros(own.shape) if queries.weighed_by_probes else self._weights_of(own)
+        if queries.weighed_by_probes and isinstance(self._index, CellIndex):
+            points = self._points.starts.searchsorted(self._points.members.argsort()[own], "right")
+            weights = self._index.probes_needed(scan.places, points - 1) * ~empty
+        return TopK(scan.gaps, rows, class_numbers[self._classes[own]], weights), scan.compared
 
     def sample(self, draws: Sequence[SeededDraw], class_numbers: Array) -> Records:
         """The rows that any of the draws takes, as float64 points."""

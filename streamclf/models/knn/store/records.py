@@ -91,7 +91,8 @@ class RecordBuffer:
 
 def reorder(rows: Array, order: Array) -> None:
     """rows[:] = rows[order], in place."""
-    kernels.permute(rows.view(np.uint32), np.array(order, np.int64))
+    words = rows.view(np.uint32)
+    kernels.permute(words, np.array(order, np.int64), np.empty(words.shape[1], np.uint32))
 
 
 def whole_keys(upper_halves: Array) -> Array:

@@ -1,0 +1,111 @@
+"""A PCA sketch: a few coordinates for each wide point, which a search compares first.
+
+A point's sketch is its coordinates along the leading axes, and then the length of what those leave
+out. Two sketches are never farther apart than their points, so they can rule a point out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamclf.arrays import Array, Floats, read_only
+from streamclf.models.knn.search import kernels
+from streamclf.models.knn.space import chunks
+
+WIDTHS = (32, 64, 128, 256)  # those that are tried, up to a quarter of the points' width
+SAMPLE_POINTS = 4096  # a partition of fewer points gets no sketch
+_PROBES, _NEIGHBOURS = 64, 10
+# Measuring one pair costs as much as 6 pairs within a product, and a whole partition has about 4
+# times as many near points as the sample.
+_NEAR_POINT_COST = 24
+
+
+@dataclass(frozen=True)
+class Sketch:
+    origin: Floats
+    axes: Array  # (the points' width, the sketches' width − 1), orthonormal
+    points: Array  # the float32 sketch of each point
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def learn(points: Array, chosen: Array) -> Sketch | None:
+        """The cheapest sketch for a sample of the shuffled `chosen` points.
+
+        None if no sketch would halve the work of a search, or if float32 cannot hold one.
+        """
+        width = points.shape[1]
+        widths = [each for each in WIDTHS if 4 * each <= width]
+        if not widths or len(chosen) < SAMPLE_POINTS:
+            return None
+        origin = points[chosen[:256]].mean(axis=0, dtype=np.float64)
+        sample = np.empty((SAMPLE_POINTS, width), np.float32)
+        sizes = _shift(points, chosen[:SAMPLE_POINTS], origin, sample)
+        if not 1e-12 < sizes.max() < 1e24:
+            return None
+        axes = _leading_axes(sample, widths[-1] - 1)
+        along, radii = sample @ axes, np.partition(_probed(sample, sizes), _NEIGHBOURS)
+
+        def work(count: int) -> float:
+            bounds = _probed(_with_rest(along[:, : count - 1], sizes, width), sizes)
+            near = (bounds <= radii[:, _NEIGHBOURS, None]).mean()
+            return float(count + _NEAR_POINT_COST * near * width)
+
+        least, count = min((work(count), count) for count in widths)
+        if least > width / 2:
+            return None
+        axes, sketches = axes[:, : count - 1].copy(), np.empty((len(points), count), np.float32)
+        for start in range(0, len(points), 512):
+            rows = np.arange(start, min(start + 512, len(points)))
+            sizes = _shift(points, rows, origin, tile := sample[: len(rows)])
+            sketches[start : start + 512] = _with_rest(tile @ axes, sizes, width)
+        return Sketch(origin, axes, sketches) if np.isfinite(sketches).all() else None
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return self.sizes_of(self.points)
+
+    def sizes_of(self, sketches: Array) -> Floats:
+        """Sizes such that the gap of two points is at least size(a) + size(b) − 2·a·b."""
+        squares = np.einsum("ij,ij->i", sketches, sketches, dtype=np.float64)
+        return squares * (1 - 2 * _slack(*self.axes.shape))
+
+    def of(self, queries: Floats) -> Floats:
+        """The queries' sketches, in float64 so that their batch cannot sway a choice of cell."""
+        sketches, axes = np.empty((len(queries), self.points.shape[1])), self.axes.astype(float)
+        for rows in chunks(*queries.shape):
+            centred = queries[rows] - self.origin
+            sizes = np.einsum("ij,ij->i", centred, centred)
+            sketches[rows] = _with_rest(centred @ axes, sizes, len(axes))
+        return sketches
+
+
+def _shift(points: Array, rows: Array, origin: Floats, out: Array) -> Floats:
+    return kernels.shift(read_only(points), rows, origin, kernels.EUCLIDEAN, out)
+
+
+def _leading_axes(sample: Array, count: int) -> Array:
+    """Nearly the principal axes, from one step of subspace iteration with some spare ones."""
+    basis = np.linalg.qr(sample[: count + 32].T)[0]
+    basis = np.linalg.qr((sample.T @ (sample @ basis)).astype(np.float64))[0]
+    along = sample @ basis.astype(np.float32)
+    turn = np.linalg.eigh((along.T @ along).astype(np.float64))[1]
+    return (basis @ turn[:, ::-1][:, :count]).astype(np.float32)
+
+
+def _probed(sample: Array, sizes: Floats) -> Floats:
+    """The gaps from the first few rows of the sample to all of them."""
+    return sizes[:_PROBES, None] + sizes - 2 * sample[:_PROBES] @ sample.T
+
+
+def _slack(width: int, axes: int) -> float:
+    """Three times the greatest error of a float32 projection, as a share of the point's length."""
+    return float(3 * (width + 16) * 2.0**-24 * axes**0.5)
+
+
+def _with_rest(along: Array, sizes: Floats, width: int) -> Array:
+    """The coordinates, and a length of the rest that rounding cannot have made too short."""
+    rest = sizes * (1 + _slack(width, along.shape[1])) - np.einsum("ij,ij->i", along, along)
+    return np.column_stack([along, np.sqrt(rest.clip(0)).astype(along.dtype)])
