@@ -90,7 +90,7 @@ def recall(workload: str, name: str) -> Reader:
 
 
 def model_recall(workload: str) -> Reader:
-    """That of the stored model. One of the first release answers the same in this one."""
+    """That of the stored model."""
 
     def read(data: Workloads, out: Path) -> Sample:
         import streamclf

@@ -109,13 +109,13 @@ HASHED = (
 )
 
 
-def _routed(workload: str, index: str, partition_rows: int, program: str = "streamclf") -> Run:
-    """Predicting from files, with a model that the same program has fitted."""
+def _routed(workload: str, index: str, partition_rows: int) -> Run:
+    """Predicting from files, with a stored model."""
     options = (
         f"--model knn --k 10 --no-standardize --index {index} --partition-rows {{{partition_rows}}}"
     )
-    fit = _fit(f"{{{workload}}}/train.parquet", options).replace("streamclf", program)
-    predict = _predict(f"{{{workload}}}/queries.parquet").replace("streamclf", program)
+    fit = _fit(f"{{{workload}}}/train.parquet", options)
+    predict = _predict(f"{{{workload}}}/queries.parquet")
     at_least = {"recall": 0.98 - RECALL_SLACK}
     return Run(predict, answers.model_recall(workload), fit, at_least, timeout=1800)
 
@@ -213,12 +213,22 @@ RUNS: dict[str, Run] = {
             "fashion-exact/faiss": "faiss_flat",
             "fashion-nndescent/streamclf": "streamclf nndescent 0.98",
             "fashion-nndescent/pynndescent": "pynndescent 0.98",
-            "fashion-auto/streamclf": "streamclf auto",
-            "fashion-cells/streamclf-whole": "streamclf cells 0.98",
+            "fashion-auto/streamclf": "streamclf auto 0.98",
+            "fashion-auto/faiss-pca": "faiss_pca 0.98 96 256 5",
             "fashion-cells/streamclf": "streamclf_running cells 0.98",
             "fashion-cells/faiss-ivf": "faiss_ivf 0.98 128",
             "fashion-cells/faiss-ivf-fine": "faiss_ivf 0.98 1024",
             "fashion-cells/faiss-hnsw": "faiss_hnsw 0.98 12 24",
+        },
+    ),
+    **_searches(
+        "embeddings",
+        "test",
+        {
+            "embeddings/streamclf": "streamclf auto 0.98",
+            "embeddings/faiss-pca": "faiss_pca 0.98 64 1024 5",
+            "embeddings/faiss-ivf": "faiss_ivf 0.98 1024",
+            "embeddings/faiss-hnsw": "faiss_hnsw 0.98 16 40",
         },
     ),
     **_searches(
@@ -227,6 +237,7 @@ RUNS: dict[str, Run] = {
         {
             "clusters-exact/streamclf": "streamclf exact",
             "clusters-auto/streamclf": "streamclf auto 0.98",
+            "clusters-auto/faiss-ivf": "faiss_ivf 0.98 256",
             "clusters-exact/sklearn": "sklearn",
             "clusters-exact/faiss": "faiss_flat",
             "clusters-nndescent/streamclf": "streamclf nndescent 0.90",
@@ -251,9 +262,7 @@ RUNS: dict[str, Run] = {
     ),
     "regions/streamclf-predict": _routed("clusters-8m", "cells", 250_000),
     "regions/streamclf-predict-tenth": _routed("clusters-800k", "cells", 250_000),
-    "regions/first-release": _routed("clusters-8m", "cells", 250_000, FIRST_RELEASE),
     "regions-graph/streamclf": _routed("clusters-400k", "nndescent", 12_500),
-    "regions-graph/first-release": _routed("clusters-400k", "nndescent", 12_500, FIRST_RELEASE),
     "knn-memory/streamclf-fit": Run(LARGE_KNN, answers.model_size, timeout=1800),
     "knn-memory/streamclf-predict": Run(
         _predict("{thousand}", KNN_LIMIT), before=LARGE_KNN, timeout=1800

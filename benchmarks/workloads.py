@@ -117,6 +117,18 @@ def probe_table(seed: int, rows: int, classes: int = 1000) -> pa.Table:
     return pa.table({"embedding": as_vectors(points.astype(np.float32)), "label": label})
 
 
+def embeddings_table(seed: int, rows: int) -> pa.Table:
+    """300 classes in 128 dimensions, mapped to 768 by ever shorter axes, plus noise."""
+    world, rng = np.random.default_rng(9), np.random.default_rng([10, seed])
+    centres = world.normal(0, 0.6, (300, 128))
+    axes = world.standard_normal((128, 768)) * np.arange(1, 129)[:, None] ** -0.6
+    label = rng.integers(0, 300, rows)
+    latent = centres[label] + rng.standard_normal((rows, 128))
+    points = latent.astype(np.float32) @ axes.astype(np.float32)
+    points += 0.3 * rng.standard_normal(points.shape, np.float32)
+    return pa.table({"embedding": as_vectors(points), "label": label})
+
+
 def as_vectors(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
@@ -143,6 +155,11 @@ def _clusters(data: Workloads, folder: Path) -> None:
     _write(clusters_table(0, data.scaled(1_000_000)), folder / "train.parquet")
     _write(clusters_table(1, data.scaled(10_000)), folder / "test.parquet")
     _write(clusters_table(2, data.scaled(1_000_000)), folder / "million.parquet")
+
+
+def _embeddings(data: Workloads, folder: Path) -> None:
+    _write(embeddings_table(0, data.scaled(200_000)), folder / "train.parquet", 10_000)
+    _write(embeddings_table(1, data.scaled(20_000)), folder / "test.parquet", 10_000)
 
 
 def _probe(data: Workloads, folder: Path) -> None:
@@ -318,6 +335,7 @@ WRITERS: dict[str, Writer] = {
     "dense-days": _days,
     "mixed": _mixed,
     "clusters": _clusters,
+    "embeddings": _embeddings,
     "probe": _probe,
     "clusters-8m": _more_clusters(8_000_000, 1_000_000),
     "clusters-800k": _more_clusters(800_000, 1_000_000),

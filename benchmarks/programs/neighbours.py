@@ -4,7 +4,8 @@ Each program saves the neighbours of the first queries; the harness scores their
 told, off the clock, the least search effort that meets the recall. streamclf must find its own.
 """
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,13 @@ Search = Callable[[np.ndarray, Any], np.ndarray]
 
 
 def vectors(path: str | Path) -> np.ndarray:
-    file = pq.ParquetFile(path)
+    file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
     field = file.schema_arrow.field(0)
-    batches = file.iter_batches(4096, columns=[field.name])
-    values = [batch.column(0).flatten().to_numpy() for batch in batches]
-    return np.concatenate(values, dtype=np.float32).reshape(-1, field.type.list_size)
+    values, end = np.empty(file.metadata.num_rows * field.type.list_size, np.float32), 0
+    for batch in file.iter_batches(1024, columns=[field.name]):
+        piece = batch.column(0).flatten().to_numpy()
+        values[end : (end := end + len(piece))] = piece
+    return values.reshape(-1, field.type.list_size)
 
 
 def training_file(queries: str | Path) -> Path:
@@ -64,16 +67,21 @@ def _contest(
     out: str,
     build: Callable[[np.ndarray], Search],
     target: str = "0",
-    efforts: Iterable[Any] = (),
+    efforts: Sequence[Any] = (None,),
 ) -> dict[str, Any]:
     x, q = vectors(training_file(queries)), vectors(queries)
     with clock("build_and_query"):
         search = build(x)
-    effort, least = None, float(target) - RECALL_SLACK
+
+    def meets(effort: Any) -> bool:
+        found = search(q[:AUDITED], effort)
+        return recall(x, q, found, true_radii(queries)) >= float(target) - RECALL_SLACK
+
     with clock("untimed"):
-        for effort in efforts:
-            if recall(x, q, search(q[:AUDITED], effort), true_radii(queries)) >= least:
-                break
+        low, high, last = 0, 0, len(efforts) - 1
+        while high < last and not meets(efforts[high]):
+            low, high = high + 1, min(2 * high + 1, last)
+        effort = efforts[bisect_left(efforts, True, low, high, key=meets)]
     with clock("build_and_query", "query"):
         found = search(q, effort)
     np.save(Path(out, "neighbours.npy"), found[:AUDITED])
@@ -145,6 +153,28 @@ def faiss_ivf(queries: str, out: str, target: str, cells: str) -> dict[str, Any]
         index.train(x)
         index.add(x)
         return lambda q, n: index.search(q, K, params=faiss.SearchParametersIVF(nprobe=n))[1]
+
+    return _contest(queries, out, build, target, range(1, int(cells) + 1))
+
+
+def faiss_pca(
+    queries: str, out: str, target: str, width: str, cells: str, candidates: str
+) -> dict[str, Any]:
+    """Cells of a PCA sketch, with that many candidates for each neighbour ranked exactly."""
+    import faiss
+
+    def build(x: np.ndarray) -> Search:
+        index = faiss.index_factory(x.shape[1], f"PCA{width},IVF{cells},Flat,RFlat")
+        index.k_factor, lists = int(candidates), faiss.extract_index_ivf(index)
+        lists.cp.niter, lists.cp.min_points_per_centroid = 5, 1
+        index.train(x[:: max(1, len(x) // (32 * int(cells)))])
+        index.add(x)
+
+        def search(q: np.ndarray, probes: int) -> np.ndarray:
+            lists.nprobe = probes
+            return index.search(q, K)[1]
+
+        return search
 
     return _contest(queries, out, build, target, range(1, int(cells) + 1))
 
