@@ -3,6 +3,7 @@
 import pkgutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -83,7 +84,8 @@ class ClusterBackend:
         """Yields the finished results' futures. After a failure, no task goes on."""
         keys = list(dict.fromkeys([*graph.results, *graph.leaves]))
         with self._explaining_failures():
-            with _configuring, dask.config.set(_NO_SIZE_WARNING):
+            placement = self._placement(graph.remote_keys())
+            with _configuring, dask.config.set(_NO_SIZE_WARNING), dask.annotate(**placement):
                 submitted = self._client.get(graph.nodes, keys, sync=False)
             futures = dict(zip(keys, submitted, strict=True))
             results = [futures[key] for key in graph.results]
@@ -96,6 +98,18 @@ class ClusterBackend:
                     future.release()
                 self._stop(graph)
                 raise
+
+    def _placement(self, keys: Sequence[Any]) -> dict[str, Any]:
+        """Annotations that give a worker the same part of a store's rows in every pass.
+
+        It has kept their bytes. An idle worker may still steal a task, and then fetches them.
+        """
+        threads = self._client.nthreads() if keys else {}
+        if len(threads) < 2 or dask.get_annotations():  # the caller may have chosen workers
+            return {}
+        slots = [address for address in sorted(threads) for _ in range(threads[address])]
+        homes = {key: [slots[at * len(slots) // len(keys)]] for at, key in enumerate(keys)}
+        return {"workers": defaultdict(list, homes).__getitem__, "allow_other_workers": True}
 
     def _follow(
         self, graph: TaskGraph, futures: dict[Any, Any], advance: Callable[[int], None]

@@ -63,9 +63,12 @@ class TaskGraph:
             sealed = Sealed((marked, list(amounts[run])))
             self.nodes[key] = Task(key, _run, TaskRef(work), sealed, as_lists, *arguments)
 
+    def remote_keys(self) -> list[Any]:
+        return [key for key, items in self._items.items() if remote_shards(items)]
+
     def remote_items(self) -> list[list[Any]]:
         """The items of each task that reads from a store, in the order that Dask will run them."""
-        keys = [key for key, items in self._items.items() if remote_shards(items)]
+        keys = self.remote_keys()
         places = order(self.nodes) if keys else {}
         return [self._items[key] for key in sorted(keys, key=places.__getitem__)]
 

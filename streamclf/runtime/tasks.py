@@ -8,8 +8,8 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import cloudpickle
@@ -68,6 +68,7 @@ class SharedFunction:
     blas_threads: int = 1
     version: str | None = None  # the client's build, once this has left the client's process
     python: str = PYTHON  # the client's
+    job: tuple[str, bool] = field(default_factory=read_ahead.current_job)
 
     @classmethod
     def of(cls, title: str, function: Callable[[Any], Any], blas_threads: int) -> Self:
@@ -93,7 +94,8 @@ def run_all(
 ) -> Any:
     """The results for a run of items, or their merge."""
     work.function.open()  # Unpickling may load another BLAS, which must be limited too.
-    with _limiting_blas(work), read_ahead.for_task(items, checkpoint):
+    keeping = read_ahead.for_worker(*work.job) if work.version and work.job[0] else nullcontext()
+    with _limiting_blas(work), keeping, read_ahead.for_task(items, checkpoint):
         results = (run(work, *pair) for pair in zip(items, amounts, strict=True))
         return list(results) if as_list else merged(results)
 

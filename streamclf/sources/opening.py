@@ -57,7 +57,11 @@ def open_files(
         if format:
             keys += [each.keys for each in listed]
             places += (locations := [each.location for each in listed])
-            portions = [[one] for one in locations] if format == TEXT else task_portions(locations)
+            portions = (
+                [[one] for one in locations]
+                if format == TEXT
+                else task_portions(locations, locations[0])
+            )
             tasks += [partial(_describe, format, each, options) for each in portions]
             continue
         from streamclf.sources.tables import inputs as table_inputs

@@ -1,5 +1,6 @@
 """Runs a process's requests to stores many at a time, and fewer while a store throttles."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from streamclf.stores.faults import is_throttling
 from streamclf.stores.locations import Location, attempt
 
 T = TypeVar("T")
+_IDLE_SECONDS = 1  # after which a thread ends
 
 
 class RequestPool:
@@ -25,8 +27,8 @@ class RequestPool:
     def __init__(self, most: int) -> None:
         self._most, self._allowed = most, float(most)
         self._queue: deque[Callable[[], None]] = deque()
-        self._threads = self._running = 0
-        self._changed = threading.Condition()
+        self._threads = self._idle = self._running = 0
+        self._queued, self._changed = threading.Condition(), threading.Condition()
 
     def submit(self, request: Callable[[], T], file: Location, urgent: bool = True) -> Future[T]:
         """Run a request as `attempt` does. Cancelling the future ends its retries too."""
@@ -39,10 +41,11 @@ class RequestPool:
                 except Exception as error:
                     future.set_exception(error)
 
-        with self._changed:
+        with self._queued:
             add = self._queue.appendleft if urgent else self._queue.append
             add(partial(copy_context().run, run))
-            if is_short := self._threads < self._most:
+            self._queued.notify()
+            if is_short := self._idle < len(self._queue) and self._threads < self._most:
                 self._threads += 1
         if is_short:
             threading.Thread(target=self._work, name="streamclf-request", daemon=True).start()
@@ -50,12 +53,16 @@ class RequestPool:
 
     def _work(self) -> None:
         while True:
-            with self._changed:
+            with self._queued:
+                self._idle += 1
+                self._queued.wait_for(lambda: self._queue, _IDLE_SECONDS)
+                self._idle -= 1
                 if not self._queue:
                     self._threads -= 1
                     return
                 run = self._queue.popleft()
             run()
+            del run  # it holds the fetched bytes
 
     def _try(self, request: Callable[[], T], future: Future[Any]) -> T:
         with self._changed:
@@ -79,9 +86,9 @@ class RequestPool:
 
 
 def pool_of(file: Location) -> RequestPool:
-    return _pool(file.protocol, file.most_requests)
+    return _pool(file.protocol, file.most_requests, os.getpid())  # a fork has no threads
 
 
 @cache
-def _pool(protocol: str, most: int) -> RequestPool:
+def _pool(protocol: str, most: int, process: int) -> RequestPool:
     return RequestPool(most)

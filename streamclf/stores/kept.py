@@ -1,19 +1,23 @@
 """Bytes that were fetched from a store, kept on the local disk until the job ends."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import tempfile
 import threading
 from bisect import bisect_left, insort
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
-from weakref import finalize
+from weakref import WeakValueDictionary, finalize
 
 from streamclf.stores.locations import Location
 from streamclf.stores.stamps import Status
 
-_DISK_SHARE = 4  # it takes at most one part in this many of the free space
+_DISK_SHARE = 4  # a machine's processes take at most one part in this many of the free space
+_IDLE_SECONDS = 60  # for which a worker keeps a job's bytes after its last task
 _BYTES_IN_MEMORY = 16 << 20  # if the temporary folder is itself in memory
 
 
@@ -27,9 +31,15 @@ class KeptBytes:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._room: int | None = None
-        self._end = 0
+        self._end = self._least_free = 0
+        self.timer: threading.Timer | None = None
+        self._turns: WeakValueDictionary[Any, threading.Lock] = WeakValueDictionary()
         # For each file, sorted and not overlapping: a start, a stop and a place in `_file`.
         self._ranges: dict[Any, list[tuple[int, int, int]]] = defaultdict(list)
+
+    @property
+    def is_used(self) -> bool:
+        return self._end > 0
 
     def has_room(self, size: int) -> bool:
         with self._lock:
@@ -38,8 +48,14 @@ class KeptBytes:
                 with suppress(OSError):
                     self._file = tempfile.TemporaryFile()  # noqa: SIM115
                     finalize(self, self._file.close)
+                    self._least_free = _free_bytes() - _free_bytes() // _DISK_SHARE
                     self._room = _room_in(tempfile.gettempdir())
-            return self._end + size <= self._room
+        return self._end + size <= self._room and _free_bytes() - size >= self._least_free
+
+    def turn(self, file: Location, start: int) -> threading.Lock:
+        """A lock by which a second request for a range waits for the first to keep it."""
+        with self._lock:
+            return self._turns.setdefault((file, start), threading.Lock())
 
     def add(self, file: Location, status: Status, start: int, data: Any) -> None:
         """Keep whatever is new in these bytes. A full disk only means that they are not kept."""
@@ -94,11 +110,36 @@ class KeptBytes:
         return [*parts, (start, stop, None)] if start < stop else parts
 
 
+_by_job: WeakValueDictionary[str, KeptBytes] = WeakValueDictionary()
+_by_job_lock = threading.Lock()
+
+
+@contextmanager
+def on_worker(job: str) -> Iterator[KeptBytes]:
+    """The bytes that a job's tasks share. They expire, since a killed client cannot free them."""
+    with _by_job_lock:
+        kept = _by_job.setdefault(job, KeptBytes())
+    try:
+        yield kept
+    finally:
+        with _by_job_lock:
+            if kept.timer:
+                kept.timer.cancel()
+            if kept.is_used:  # the timer's argument is what keeps them alive between tasks
+                kept.timer = threading.Timer(_IDLE_SECONDS, setattr, (kept, "timer", None))
+                kept.timer.daemon = True
+                kept.timer.start()
+
+
+def _free_bytes() -> int:
+    return shutil.disk_usage(tempfile.gettempdir()).free
+
+
 def _room_in(folder: str) -> int:
     import psutil
 
     path = os.path.join(os.path.realpath(folder), "")
     mounts = {os.path.join(m.mountpoint, ""): m.fstype for m in psutil.disk_partitions(all=True)}
     kind = mounts.get(max(filter(path.startswith, mounts), key=len, default=""))
-    room = shutil.disk_usage(folder).free // _DISK_SHARE
+    room = _free_bytes() // _DISK_SHARE
     return min(room, _BYTES_IN_MEMORY) if kind in ("tmpfs", "ramfs") else room

@@ -9,19 +9,22 @@ from __future__ import annotations
 
 import math
 import threading
+import uuid
+from bisect import bisect
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from streamclf.stores import ranges
 from streamclf.stores.in_flight import pool_of
-from streamclf.stores.kept import KeptBytes
+from streamclf.stores.kept import KeptBytes, on_worker
 from streamclf.stores.locations import MOST_REQUESTS, Location
 from streamclf.stores.stamps import Status
 
@@ -44,10 +47,11 @@ class Read(NamedTuple):
     file: Location
     status: Status
     ranges: tuple[tuple[int, int], ...]
+    is_shared: bool = False  # with another task, so that it is kept even in the last pass
 
     @staticmethod
-    def whole(file: Location, status: Status) -> Read:
-        return Read(file, status, ((0, status[0]),))
+    def whole(file: Location, status: Status, is_shared: bool = False) -> Read:
+        return Read(file, status, ((0, status[0]),), is_shared)
 
     @property
     def size(self) -> int:
@@ -78,6 +82,26 @@ def joined(spans: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     return tuple(result)
 
 
+def within(parts: Parts, start: int, stop: int) -> memoryview | None:
+    """A range of a file, if one of these parts has all of it."""
+    if count := bisect(parts, start, key=itemgetter(0)):
+        first, data = parts[count - 1]
+        if stop <= first + len(data):
+            return data[start - first : stop - first]
+    return None
+
+
+def _fill(
+    view: memoryview, file: Location, status: Status, start: int, kept: KeptBytes, keep: bool
+) -> memoryview:
+    with kept.turn(file, start) if keep else nullcontext():
+        for low, high in joined(kept.fill(view, file, status, start)):
+            ranges.fetch_into(part := view[low - start : high - start], file, status, low)
+            if keep:
+                kept.add(file, status, low, part)
+    return view
+
+
 class _Fetch:
     """A read that has been started."""
 
@@ -85,31 +109,26 @@ class _Fetch:
         self.read, self._kept = read, scope.kept
         self._parts = [(start, ranges.new_buffer(stop - start)) for start, stop in read.ranges]
         self._on_disk: Parts = []
-        self._futures: list[Future[None]] = []
-        pool, (file, status, _) = pool_of(read.file), read
+        self._futures: list[Future[memoryview]] = []
+        pool, keep = pool_of(read.file), keep or read.is_shared
+        file, status = read.file, read.status
         for start, view in self._parts:
             count = max(1, -(-len(view) // _PIECE_BYTES))
             for low, high in pairwise(len(view) * index // count for index in range(count + 1)):
                 if self._kept.lacks(file, status, start + low, start + high):
-                    request = partial(self._fill, start + low, view[low:high], keep)
+                    request = partial(
+                        _fill, view[low:high], file, status, start + low, self._kept, keep
+                    )
                     self._futures.append(pool.submit(request, file, urgent))
                 else:
                     self._on_disk.append((start + low, view[low:high]))
 
-    def _fill(self, start: int, view: memoryview, keep: bool) -> None:
-        file, status, _ = self.read
-        for low, high in joined(self._kept.fill(view, file, status, start)):
-            ranges.fetch_into(part := view[low - start : high - start], file, status, low)
-            if keep:
-                self._kept.add(file, status, low, part)
-
     def result(self) -> Parts:
-        file, status, _ = self.read
+        file, status = self.read.file, self.read.status
         for start, view in self._on_disk:
             if self._kept.fill(view, file, status, start):  # the disk failed
-                self._futures.append(
-                    pool_of(file).submit(partial(self._fill, start, view, False), file)
-                )
+                request = partial(_fill, view, file, status, start, self._kept, False)
+                self._futures.append(pool_of(file).submit(request, file))
         _wait(self._futures)
         return self._parts
 
@@ -165,6 +184,7 @@ class _Scope:
     """What the running code reads with. A job, its pass and its task each add to it."""
 
     kept: KeptBytes = field(default_factory=KeptBytes)
+    job: str = ""  # a name by which workers tell jobs apart
     keeps_rows: bool = False  # if not, only the ends of files are kept
     sizes: deque[int] = field(default_factory=lambda: deque(maxlen=4))  # of the last files opened
     waiting: dict[int, _Plan] = field(default_factory=dict)  # of the tasks to come, in order
@@ -191,7 +211,21 @@ def _within(scope: _Scope) -> Iterator[None]:
 
 def for_job() -> AbstractContextManager[None]:
     """Keep what this process fetches until the block ends, where there is disk for it."""
-    return _within(_Scope(keeps_rows=True))
+    return _within(_Scope(job=uuid.uuid4().hex, keeps_rows=True))
+
+
+def current_job() -> tuple[str, bool]:
+    """The arguments of `for_worker`, for the tasks that are made here."""
+    scope = _scopes.get()
+    return (scope.job, scope.keeps_rows) if scope else ("", False)
+
+
+@contextmanager
+def for_worker(job: str, keeps_rows: bool) -> Iterator[None]:
+    """Keep what a task fetches for the job's later tasks in the same worker."""
+    # With no sizes, small files are not fetched whole early: another worker may read their rows.
+    with on_worker(job) as kept, _within(_Scope(kept, job, keeps_rows, sizes=deque(maxlen=0))):
+        yield
 
 
 def last_pass() -> AbstractContextManager[None]:
@@ -262,11 +296,17 @@ def _advance(plan: _Plan, scope: _Scope) -> None:
             room -= each.ahead
 
 
-def download(read: Read, room: int) -> None:
-    """Keep a read that is too large to hold, if there is disk for it, `room` bytes at a time."""
-    scope, (file, status, _) = _scope(), read
-    if not scope.kept.has_room(read.size):
-        return
+def download(read: Read, room: int) -> KeptBytes | None:
+    """Put a read that is too large to hold on the disk, `room` bytes at a time, if it fits there.
+
+    If the job has kept all that it may, the result is a file for this read alone.
+    """
+    scope, file, status = _scope(), read.file, read.status
+    is_kept = not any(scope.kept.lacks(file, status, *each) for each in read.ranges)
+    if not is_kept and not scope.kept.has_room(read.size):
+        scope = replace(scope, kept=KeptBytes())
+        if not scope.kept.has_room(read.size):
+            return None
     size = min(max(room // _LEAST_REQUESTS, _LEAST_READ_BYTES), _PIECE_BYTES)
     pieces = (
         (at, min(at + size, stop)) for start, stop in read.ranges for at in range(start, stop, size)
@@ -275,20 +315,33 @@ def download(read: Read, room: int) -> None:
     while some := tuple(islice(missing, max(1, min(room // size, MOST_REQUESTS)))):
         with closing(_Fetch(Read(file, status, some), scope, urgent=True, keep=True)) as fetch:
             fetch.result()
+    return scope.kept
 
 
-def read_range(file: Location, status: Status, start: int, stop: int) -> memoryview:
-    """Bytes that no plan lists."""
+def read_range(
+    file: Location, status: Status, start: int, stop: int, kept: KeptBytes | None = None
+) -> memoryview:
+    """Bytes that no plan lists. They may be among those that `download` has `kept`."""
     scope, read = _scope(), Read(file, status, ((start, stop),))
+    scope = replace(scope, kept=kept) if kept else scope
     with closing(_Fetch(read, scope, urgent=True, keep=scope.keeps_rows)) as fetch:
         return fetch.result()[0][1]
 
 
-def tail(file: Location, status: Status, most: int) -> bytes:
-    """The last bytes of a file whose status is known. They are kept for the rest of the job."""
-    read = Read(file, status, ((max(0, status[0] - most), status[0]),))
-    with closing(_Fetch(read, _scope(), urgent=True, keep=True)) as fetch:
-        return bytes(fetch.result()[0][1])
+def request_range(file: Location, status: Status, start: int, stop: int) -> Future[memoryview]:
+    """Start what `read_range` does, for a caller that cannot block."""
+    scope, view = _scope(), ranges.new_buffer(stop - start)
+    request = partial(_fill, view, file, status, start, scope.kept, scope.keeps_rows)
+    return pool_of(file).submit(request, file)
+
+
+def read_metadata(wanted: Iterable[tuple[Location, Status, int, int]]) -> list[bytes]:
+    """Small ranges of files, such as footers. They are kept for the rest of the job."""
+    scope = _scope()
+    with ExitStack() as stack:
+        reads = (Read(file, status, ((start, stop),)) for file, status, start, stop in wanted)
+        fetches = [stack.enter_context(closing(_Fetch(r, scope, True, keep=True))) for r in reads]
+        return [bytes(fetch.result()[0][1]) for fetch in fetches]
 
 
 def tails(files: Sequence[Location], most: int) -> Iterator[tuple[Status | None, bytes]]:
@@ -307,7 +360,9 @@ def tails(files: Sequence[Location], most: int) -> Iterator[tuple[Status | None,
             scope.kept.add(file, status, status[0] - len(data), data)
         return status, bytes(data[-most:])
 
-    return fetch_each(fetch, files, 2 * MOST_REQUESTS)
+    alone = len(files) > MOST_REQUESTS and not scope.sizes  # the first tells how large they are
+    for some in (files[:alone], files[alone:]):
+        yield from fetch_each(fetch, some, 2 * MOST_REQUESTS)
 
 
 def fetch_each(

@@ -6,8 +6,7 @@ from typing import Any
 
 from streamclf.errors import DataError
 from streamclf.stores import file_operations as files
-from streamclf.stores.faults import is_absence
-from streamclf.stores.locations import Location, attempt
+from streamclf.stores.locations import Location
 
 Status = tuple[int, str]  # a size, and a stamp
 _STAMP_KEYS = (
@@ -61,23 +60,13 @@ def changed(location: Location) -> DataError:
 
 
 def fetch_range(file: Location, start: int, stop: int) -> bytes:
-    return fetch_ranges(file, [file.path], [start], [stop])[0]
+    """Read some bytes of a file, in whichever version. A missing file is reported as changed."""
+    data = files.unless_absent(lambda: cat(file, start, stop), file, "read")
+    if data is None:
+        raise changed(file)
+    return data
 
 
-def fetch_ranges(
-    location: Location, paths: list[str], starts: list[int], stops: list[int]
-) -> list[bytes]:
-    """Read byte ranges of files at or under `location`. A missing file is reported as changed."""
-
-    def fetch() -> list[bytes]:
-        parts = location.fs.cat_ranges(paths, starts, stops, on_error="return")
-        for part in parts:
-            if isinstance(part, BaseException):
-                raise changed(location) if is_absence(part) else part
-        # A plain web server ignores the range, and sends the whole file.
-        asked = zip(parts, starts, stops, strict=True)
-        return [
-            part[start:stop] if len(part) > stop - start else part for part, start, stop in asked
-        ]
-
-    return attempt(fetch, location, "read")
+def cat(file: Location, start: int, stop: int) -> bytes:
+    data: bytes = file.fs.cat_file(file.path, start=start, end=stop)
+    return data[start:stop] if len(data) > stop - start else data  # the range was ignored

@@ -55,11 +55,7 @@ class WebFileSystem(HTTPFileSystem):
         self._has_ranges = False
 
     async def set_session(self) -> Any:
-        is_new = self._shared._session is None
-        session = await self._shared.set_session()
-        if is_new and self.asynchronous:  # Zarr's copy of us, whose session nobody else closes
-            finalize(self._shared, self.close_session, asyncio.get_running_loop(), session)
-        return session
+        return await self._shared.set_session()
 
     def encode_url(self, url: str) -> Any:
         return super().encode_url(url.replace("://", f"://{self._user}", 1) + self._query)

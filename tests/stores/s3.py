@@ -4,18 +4,20 @@ import logging
 import os
 import threading
 import uuid
+from collections import deque
 from contextlib import contextmanager
 from urllib.parse import unquote
 
 import pytest
 
 SECRET = "dummy-secret-that-must-not-leak"
+CUT = "cut"
 
 
 class S3Server:
     """`fault(method, path)` may give an HTTP status and an S3 error code to answer with.
 
-    The path ends in the query, unescaped.
+    The path ends in the query, unescaped. The answer `CUT` breaks off the real response.
     """
 
     def __init__(self):
@@ -24,6 +26,7 @@ class S3Server:
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.fault = None
+        self.requests = deque(maxlen=1000)  # as WSGI gives them
         self._moto = create_backend_app("s3")
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
@@ -41,6 +44,9 @@ class S3Server:
     def _answer(self, request, respond):
         path = f"{request['PATH_INFO']}?{unquote(request['QUERY_STRING'])}"
         fault = self.fault and self.fault(request["REQUEST_METHOD"], path)
+        self.requests.append(request)
+        if fault == CUT:
+            return [b"".join(self._moto(request, respond))[:-10]]
         if not fault:
             return self._moto(request, respond)
         respond(f"{fault[0]} Fault", [("Content-Type", "application/xml")])

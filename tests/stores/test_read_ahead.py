@@ -1,25 +1,33 @@
 import itertools
 import os
+import re
+import signal
 import threading
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
+import dask
 import fsspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from distributed import LocalCluster, get_worker
 
 from streamclf.errors import DataError, TransientError
 from streamclf.rows.scan import Scan, batches_of
 from streamclf.rows.selection import Selection
-from streamclf.runtime.runtime import RunOptions, start
-from streamclf.stores import kept, ranges, read_ahead
+from streamclf.runtime.runtime import RunOptions, Runtime, start
+from streamclf.sources.parquet.opening import LIKELY_FOOTER
+from streamclf.stores import kept, ranges, read_ahead, stamps
 from streamclf.stores.in_flight import RequestPool
 from streamclf.stores.locations import Location
+from tests.faults.rig import wait_until
 from tests.sources.reading import write
-from tests.stores.s3 import running_s3
+from tests.stores.s3 import CUT, running_s3
 
 COLUMNS = ["a", "b", "c"]
 
@@ -46,21 +54,28 @@ def lake(server, folder, monkeypatch):
     monkeypatch.setattr(kept, "_room_in", lambda folder: 1 << 30)
     url = server.new_bucket() + "/lake"
     server.fs.put(f"{folder}/", url, recursive=True)
+    monkeypatch.setattr(kept, "_free_bytes", lambda: 1 << 40)
     yield url
     server.fault = None
 
 
 @pytest.fixture
 def fetched(monkeypatch):
-    """Each range that is fetched, but for the files' ends: its file's name, start and size."""
+    """Each range that is fetched, but for the files' ends: its file's path, start and size."""
     log, fetch = [], ranges.fetch_into
 
     def logging(view, file, status, start):
-        log.append((file.name, start, len(view)))
+        log.append((file.path, start, len(view)))
         fetch(view, file, status, start)
 
     monkeypatch.setattr(ranges, "fetch_into", logging)
     return log
+
+
+def assert_no_overlap(fetched):
+    assert len(fetched) >= 5
+    for (name, first, size), (other, second, _) in itertools.pairwise(sorted(fetched)):
+        assert name != other or first + size <= second
 
 
 def column_sums(shard):
@@ -86,13 +101,14 @@ def test_many_passes_fetch_each_byte_once_and_ask_for_no_status(server, lake, fo
     server.fault = lambda method, path: asked.append((method, path))
     assert passes(lake, *wanted) == passes(folder, *wanted)
     assert not [path for method, path in asked if method == "HEAD" and ".parquet" in path]
-    in_order = sorted(fetched)
-    assert len(in_order) > 9
-    for (name, first, size), (other, second, _) in itertools.pairwise(in_order):
-        assert name != other or first + size <= second
+    assert_no_overlap(fetched)
 
 
-def test_a_row_group_too_large_to_hold_goes_through_the_disk(lake, folder, fetched, monkeypatch):
+@pytest.mark.parametrize("room", [1 << 30, 1 << 20], ids=["kept", "a-group-at-a-time"])
+def test_a_row_group_too_large_to_hold_goes_through_the_disk(
+    lake, folder, fetched, monkeypatch, room
+):
+    monkeypatch.setattr(kept, "_room_in", lambda folder: room)
     monkeypatch.setattr(read_ahead, "_MOST_HELD_BYTES", 600_000)
     monkeypatch.setattr(
         read_ahead, "read_range", partial(from_disk, read_ahead.read_range, fetched)
@@ -175,7 +191,8 @@ def test_faults_of_requests_in_flight(server, lake, folder, monkeypatch):
         return lambda: setattr(server, "fault", fault)
 
     calls = itertools.count()
-    sometimes = failing(lambda method, path: (503, "SlowDown") if next(calls) % 4 == 1 else None)
+    faults = {1: (503, "SlowDown"), 3: CUT}
+    sometimes = failing(lambda method, path: faults.get(next(calls) % 6))
     assert passes(lake, COLUMNS, between=sometimes) == passes(folder, COLUMNS)
     monkeypatch.setenv("STREAMCLF_RETRY_SECONDS", "0.2")
     for error, answer in {TransientError: (503, "SlowDown"), DataError: (403, "Denied")}.items():
@@ -198,6 +215,30 @@ def test_a_failed_job_does_not_wait_for_a_stalled_request(server, lake):
     try:
         with pytest.raises(DataError, match="AccessDenied"):
             passes(lake, COLUMNS, between=lambda: setattr(server, "fault", fault), workers=3)
+        assert not answered.is_set()
+    finally:
+        released.set()
+
+
+@pytest.mark.parametrize("ending", [TransientError, KeyboardInterrupt])
+def test_stalled_requests_end_by_their_time_limit_or_by_ctrl_c(server, lake, monkeypatch, ending):
+    released, answered, once = threading.Event(), threading.Event(), threading.Lock()
+    if ending is TransientError:
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": {"read_timeout": 1}})
+
+    def stall(method, path):
+        if ending is KeyboardInterrupt and once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(10)
+        answered.set()
+
+    def start_stalling():
+        monkeypatch.setenv("STREAMCLF_RETRY_SECONDS", "0")
+        server.fault = stall
+
+    try:
+        with pytest.raises(ending):
+            passes(lake, COLUMNS, between=start_stalling)
         assert not answered.is_set()
     finally:
         released.set()
@@ -269,11 +310,107 @@ def test_a_part_is_uploaded_while_the_next_is_computed(server, lake, folder, cli
     assert pq.read_table(out[5:], filesystem=server.fs) == pq.read_table("out")
 
 
-def test_zarr_chunks_are_fetched_once_and_an_absent_one_is_filled(server, lake, tmp_path, fetched):
-    group, numbers = zarr.open_group(tmp_path / "g.zarr", mode="w"), np.arange(40.0)
-    group.create_array("a", data=np.where(numbers < 10, 7, numbers), chunks=(10,), fill_value=7)
-    group.create_array("b", data=numbers, chunks=(25,), compressors=None)
-    group.create_array("c", data=numbers, chunks=(10,), shards=(20,))
-    server.fs.put(f"{tmp_path}/g.zarr/", url := f"{lake}/g.zarr", recursive=True)
-    assert passes(url, COLUMNS, COLUMNS) == passes(tmp_path / "g.zarr", COLUMNS, COLUMNS)
-    assert len(fetched) == 3 + 2
+@pytest.fixture
+def arrays(server, lake, tmp_path):
+    """A group on the store and its copy on disk, with absent chunks, shards and text."""
+    group = zarr.open_group(folder := tmp_path / "g.zarr", mode="w")
+    numbers = np.random.default_rng(0).normal(size=60_000)
+    holed = np.where(np.arange(60_000) < 10_000, 7, numbers)
+    group.create_array("a", data=holed, chunks=(10_000,), fill_value=7)
+    group.create_array("b", data=numbers, chunks=(25_000,), compressors=None)
+    group.create_array("c", data=holed, chunks=(5000,), shards=(40_000,), fill_value=7)
+    group.create_array("d", shape=(60_000,), chunks=(20_000,), dtype=str)[:] = np.tile(
+        ["x", "yy"], 30_000
+    )
+    server.fs.put(f"{folder}/", url := f"{lake}/g.zarr", recursive=True)
+    return url, folder
+
+
+def test_every_kind_of_zarr_array_is_read_ahead_and_fetched_once(arrays, fetched, monkeypatch):
+    def tables(shard):
+        return pa.Table.from_batches([batch.table for batch in batches_of([shard])])
+
+    def read(place):
+        with start(RunOptions("threads", 2)) as runtime:
+            scan = Scan.open(Selection.of_paths([str(place)]), runtime)
+            shards = scan.shards([*COLUMNS, "d"], 4, shard_rows=25_000)
+            fetched.clear()
+            with monkeypatch.context() as patch:
+                patch.delattr(read_ahead, "request_range")  # which fetches what no plan lists
+                return [runtime.map(tables, shards, "Reading") for _ in range(2)]
+
+    assert read(arrays[1]) == read(arrays[0])
+    assert_no_overlap(fetched)
+
+
+def test_a_zarr_shard_that_changes_before_it_is_fetched_is_refused(server, arrays):
+    def spoil():
+        shard = f"{arrays[0]}/c/c/0"
+        server.fs.pipe_file(shard, b"?" + server.fs.cat_file(shard)[1:])
+
+    with pytest.raises(DataError, match=r"c/c/0 was changed or removed"):
+        passes(arrays[0], ["c"], between=spoil)
+
+
+def test_the_digest_of_a_zarr_group_is_that_of_the_version_that_was_read(server, arrays):
+    def digest(place, after_reading=lambda: None):
+        with start(RunOptions("threads", 2)) as runtime:
+            scan = Scan.open(Selection.of_paths([str(place)]), runtime)
+            runtime.map(column_sums, scan.shards(["b"], 4), "Summing")
+            after_reading()
+            return scan.catalog.range_digest(0, 60_000, ["b"])
+
+    rewrite = partial(server.fs.pipe_file, f"{arrays[0]}/b/c/0", bytes(200_000))
+    assert digest(arrays[0], rewrite) == digest(arrays[1]) != digest(arrays[0])
+
+
+def test_a_file_that_changes_after_it_was_kept_is_fitted_and_recorded_as_it_was(
+    server, lake, folder, cli, monkeypatch
+):
+    def fit(name):
+        cli("fit", f"{lake}/[3-7].parquet", "--label", "y", "-o", name)
+        cli("predict", name, folder / "3.parquet", "-o", f"{name}-out")
+        stamps = re.findall(r"\b[0-9a-f]{32}\b", next(Path(name).glob("*.json")).read_text())
+        return pq.read_table(f"{name}-out"), stamps
+
+    def changing(*arguments, **options):
+        result = reduce(*arguments, **options)
+        server.fs.pipe_file(f"{lake}/3.parquet", (folder / "4.parquet").read_bytes())
+        return result
+
+    old_stamp, reduce = stamps.status(Location.parse(f"{lake}/3.parquet"))[1], Runtime.reduce
+    unchanged = fit("before")
+    monkeypatch.setattr(Runtime, "reduce", changing)
+    assert fit("during") == unchanged
+    assert old_stamp in unchanged[1]
+    assert stamps.status(Location.parse(f"{lake}/3.parquet"))[1] != old_stamp
+
+
+def test_an_end_is_not_kept_under_the_stamp_of_another_version(tmp_path, monkeypatch):
+    file, cat = Location.parse(f"memory://{tmp_path}/a"), stamps.cat
+    file.fs.pipe_file(file.path, b"old")
+    monkeypatch.setattr(stamps, "cat", lambda *a: file.fs.pipe_file(file.path, b"new") or cat(*a))
+    with pytest.raises(DataError, match="was changed"):
+        ranges.fetch_tail(file, 10)
+
+
+def test_a_worker_gets_the_same_rows_in_each_pass_and_keeps_their_bytes(lake, fetched, monkeypatch):
+    def worker_of(shard):
+        column_sums(shard)
+        return get_worker().address
+
+    monkeypatch.setattr(kept, "_IDLE_SECONDS", 2)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    loopback["scheduler_kwargs"] = {"dashboard": False}
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster,
+        start(RunOptions(cluster.scheduler_address)) as runtime,
+    ):
+        scan = Scan.open(Selection.of_paths([f"{lake}/[012].parquet"]), runtime)
+        shards = scan.shards(COLUMNS, 4, shard_rows=30_000)
+        first, second = (runtime.map(worker_of, shards, "Summing") for _ in range(2))
+    assert first == second == sorted(first)
+    assert len(set(first)) == 2
+    assert_no_overlap([each for each in fetched if each[2] > LIKELY_FOOTER])
+    wait_until(lambda: not kept._by_job, "the kept bytes to expire")

@@ -21,6 +21,7 @@ from streamclf.sources.files.contract import DescribedInput, Keys, RowReader, Sp
 from streamclf.sources.files.reconciling import AlikeInputs, SchemaReconciler
 from streamclf.sources.files.shards import FileShard, RowRange, cut
 from streamclf.sources.schema import CAST_FAULTS, is_bytes, is_text, working_form
+from streamclf.stores.locations import Location
 
 T = TypeVar("T")
 
@@ -29,9 +30,10 @@ _MOST_FILES_A_TASK = 256
 _KEY_BYTES = 4
 
 
-def task_portions(items: Sequence[T]) -> list[Sequence[T]]:
-    """Split the items into runs that are each large enough to be worth a task."""
-    size = min(_MOST_FILES_A_TASK, max(4, len(items) // 32))
+def task_portions(items: Sequence[T], place: Location) -> list[Sequence[T]]:
+    """Split files into runs that are worth a task, and that keep a store's connections busy."""
+    least = 4 if place.is_local else 2 * place.most_requests
+    size = min(_MOST_FILES_A_TASK, max(least, len(items) // 32))
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
@@ -162,7 +164,7 @@ class FileCatalog(Catalog):
                 [len(self._inputs[n].row_groups(reader, Request(()))) for n in portion],
                 columns,
             )
-            for portion in task_portions(members)
+            for portion in task_portions(members, self._inputs[group.members[0]].location)
         ]
 
     def _readers(self, names: Sequence[str]) -> dict[int, RowReader]:

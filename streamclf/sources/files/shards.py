@@ -56,6 +56,11 @@ def cut(ranges: Iterable[RowRange], request: Request) -> Iterator[list[RowRange]
         yield shard
 
 
+def batch_rows(span: Span, request: Request) -> int:
+    """The most rows of a span that are read at a time."""
+    return max(1, min(request.batch_rows, int(request.batch_bytes / max(span.row_bytes, 1))))
+
+
 def even_size(total: int, most: int) -> int:
     """The size of the fewest equal parts that are each at most `most`."""
     return -(-total // -(-total // most))
@@ -122,9 +127,7 @@ class FileShard:
         pieces: list[_DecodedRows] = []
         fill = 0.0
         for span in self.spans:
-            fitting = int(self.request.batch_bytes / max(span.row_bytes, 1))
-            most = max(1, min(self.request.batch_rows, fitting))
-            row = span.start
+            most, row = batch_rows(span, self.request), span.start
             for table, size in self._measured(self._read(span, most)):
                 size += COLUMN_BYTES * table.num_columns
                 share = max(table.num_rows / most, size / self.request.text_bytes)

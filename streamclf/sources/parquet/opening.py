@@ -3,11 +3,10 @@
 import hashlib
 import io
 import os
-from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -15,6 +14,7 @@ from streamclf.errors import DataError, LimitError
 from streamclf.sources.contract import InputFile
 from streamclf.sources.files.refusals import CONVERT_CSV, check_web_folder
 from streamclf.stores import read_ahead, stamps
+from streamclf.stores.kept import KeptBytes
 from streamclf.stores.locations import Location, attempt
 from streamclf.stores.stamps import Status, fetch_range
 
@@ -59,7 +59,9 @@ def _whole_footer(location: Location, status: Status, tail: bytes) -> bytes:
 def read_tail(location: Location, status: Status, most: int) -> bytes:
     """The last bytes of a file, if it still has that status."""
     if not location.is_local:
-        return read_ahead.tail(location, status, most)
+        return read_ahead.read_metadata([(location, status, max(0, status[0] - most), status[0])])[
+            0
+        ]
     found, tail = _read_local(location, most)
     if found != status:
         raise stamps.changed(location)
@@ -101,6 +103,12 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, location: Location, status: Status) -> None:
         self._location, self._status, self._position = location, status, 0
         self._parts: read_ahead.Parts = []
+        self._downloaded: KeptBytes | None = None
+
+    def download(self, read: read_ahead.Read, room: int) -> None:
+        """Serve these ranges from the disk, in place of the last that were downloaded."""
+        self._downloaded = None
+        self._downloaded = read_ahead.download(read, room)
 
     @contextmanager
     def holding(self, read: read_ahead.Read) -> Iterator[None]:
@@ -130,11 +138,9 @@ class RemoteFile(io.RawIOBase):
         if not 0 <= start < stop:
             return memoryview(b"")
         self._position = stop
-        if count := bisect(self._parts, start, key=itemgetter(0)):
-            first, data = self._parts[count - 1]
-            if stop <= first + len(data):
-                return data[start - first : stop - first]
-        return read_ahead.read_range(self._location, self._status, start, stop)
+        if held := read_ahead.within(self._parts, start, stop):
+            return held
+        return read_ahead.read_range(self._location, self._status, start, stop, self._downloaded)
 
 
 def _local_tail(path: str, most: int) -> tuple[Status | None, bytes]:

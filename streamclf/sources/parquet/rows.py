@@ -21,7 +21,7 @@ from streamclf.sources.files.shards import even_size
 from streamclf.sources.parquet import opening, pages, statistics, wide_integers
 from streamclf.sources.schema import Path, is_bytes, is_text
 from streamclf.stores.locations import attempt
-from streamclf.stores.read_ahead import Read, download, joined, share_of, take
+from streamclf.stores.read_ahead import Read, joined, share_of, take
 
 _SMALL_LOCAL, _SMALL_REMOTE = 1 << 20, 2 << 20  # files that are read in one go
 _LEAST_ROWS_FOR_A_DICTIONARY = 2048
@@ -175,7 +175,7 @@ class ParquetRowReader:
             options: dict[str, Any] = {"read_dictionary": coded} if coded else {}
             read, room = self._read_of(group, span) if is_remote else None, share_of(request.memory)
             if read and read.size > room:
-                download(read, room)
+                source.download(read, room)
                 read, options["buffer_size"] = None, max(64 << 10, room // len(self.leaves))
             elif isinstance(source, pa.OSFile):
                 options["buffer_size"] = 16 << 10  # pages are larger, so they are not copied

@@ -55,4 +55,5 @@ def planned(snapshot: Snapshot, where: Expression | None) -> list[TableFiles]:
         files = [file for file, passes in passing if passes] or files[:1]
     ordered = sorted(files, key=lambda file: os.fsencode(file.location.path))
     about = snapshot.address, snapshot.id, snapshot.version, snapshot.schema
-    return [TableFiles(*about, snapshot.keys_come_first, each) for each in task_portions(ordered)]
+    portions = task_portions(ordered, snapshot.root)
+    return [TableFiles(*about, snapshot.keys_come_first, each) for each in portions]

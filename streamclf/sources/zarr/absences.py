@@ -4,7 +4,7 @@ Both look the same in the store, so the values in the stored chunks decide.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,8 +14,8 @@ from streamclf.errors import DataError
 from streamclf.features.values import is_missing
 from streamclf.sources.zarr.array import ZarrArray
 from streamclf.sources.zarr.chunks import ChunkReader
+from streamclf.sources.zarr.objects import Listed
 from streamclf.stores.locations import Location
-from streamclf.stores.stamps import Status
 
 COMPLETE = "streamclf_complete"  # the attribute by which a user vouches for absent chunks
 _SAMPLE_BYTES, _SAMPLE_CHUNKS, _MOST_CHUNK_BYTES = 4 << 20, 16, 256 << 20
@@ -35,7 +35,7 @@ class Absences:
 
 
 def find_absences(
-    group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status], in_cube: bool
+    group: Location, arrays: Sequence[ZarrArray], listed: Listed, in_cube: bool
 ) -> Absences:
     """Count each array's absent chunks, and judge whether its write was left unfinished.
 
@@ -53,7 +53,7 @@ def find_absences(
             continue
         lacking.append(f"{counted} in {array.name!r}")
         try:
-            in_any_use, as_label = _evidence(group, array, stored)
+            in_any_use, as_label = _evidence(ChunkReader(group, array, listed), stored)
         except DataError:  # a damaged chunk is reported if its array is used
             continue
         if in_any_use or as_label:
@@ -73,12 +73,13 @@ def _absent(group: Location, counts: str) -> str:
     return f"Chunks are absent from {group}, and read as the fill value: {counts}."
 
 
-def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, bool]:
+def _evidence(reader: ChunkReader, stored: Array) -> tuple[bool, bool]:
     """Whether the write looks unfinished: in any use of the array, and if it is the label.
 
     The sign is a gap of absent chunks that is far longer than any stored run of equal rows. A gap
     at the start is no sign, nor is one that continues a long stored run of the fill value.
     """
+    array = reader.array
     present, height = np.flatnonzero(stored), array.chunk_rows
     chunk_bytes = math.prod(array.metadata.chunks) * array.decoding.value_bytes
     if not len(present) or chunk_bytes > _MOST_CHUNK_BYTES or _fill_is_null(array):
@@ -88,7 +89,7 @@ def _evidence(group: Location, array: ZarrArray, stored: Array) -> tuple[bool, b
     if (gap := int(gaps[widest])) < _LEAST_GAP_ROWS:
         return False, False
     half = min(_SAMPLE_CHUNKS, max(1, _SAMPLE_BYTES // chunk_bytes)) // 2 or 1
-    reader, columns = ChunkReader(group, array), tuple(map(slice, array.metadata.chunks[1:]))
+    columns = tuple(map(slice, array.metadata.chunks[1:]))
     chunks = [
         reader.read(at * height, min((at + 1) * height, array.rows), columns)
         for at in present[max(widest + 1 - 2 * half, 0) : widest + 1 + half].tolist()

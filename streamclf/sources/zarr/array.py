@@ -1,25 +1,25 @@
 """One array of a Zarr group, and the stored objects (chunks, or shards of them) that hold it."""
 
-import asyncio
 import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.storage import MemoryStore, StorePath
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError
+from streamclf.sources.zarr.objects import Listed, read_ranges
 from streamclf.sources.zarr.values import CFDecoding, UnreadableArray, decoding_of
-from streamclf.stores.file_operations import describe
-from streamclf.stores.locations import Location
-from streamclf.stores.stamps import Status, fetch_ranges
+from streamclf.stores.locations import MOST_REQUESTS, Location
+from streamclf.stores.read_ahead import Read, joined
+from streamclf.stores.stamps import Status
 
 MOST_OBJECTS = 10_000_000
 _MEANING = (
@@ -75,59 +75,63 @@ class ZarrArray:
         text = repr([statuses(key) for key, _ in self.objects(band)])
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
-    def stored_chunks(self, group: Location, sizes: Mapping[str, Status]) -> tuple[Array, int]:
+    def stored_chunks(self, group: Location, listed: Listed) -> tuple[Array, int]:
         """How many chunks are stored at each place on the first axis, and how many should be.
 
         Zarr's `nchunks_initialized` counts every stored shard as full.
         """
         down, *across = _grid(self.metadata.shape, self.metadata.chunks)
         counts, step = np.zeros(down, np.int64), self.object_shape[0] // self.chunk_rows
-        for key, place in (each for band in range(self.grid[0]) for each in self.objects(band)):
-            if key in sizes and self.metadata.shards is None:
-                counts[place[0]] += 1
-            elif key in sizes:
+        objects = (each for band in range(self.grid[0]) for each in self.objects(band))
+        stored = ((key, place) for key, place in objects if key in listed)
+        while some := dict(islice(stored, MOST_REQUESTS)):
+            if self.metadata.shards is None:
+                np.add.at(counts, [place[0] for place in some.values()], 1)
+                continue
+            for place, index in zip(some.values(), self._indices(group, listed, some), strict=True):
+                left = np.subtract(self.metadata.shape, np.multiply(place, self.object_shape))
+                within = tuple(map(slice, _grid(tuple(left), self.metadata.chunks)))
+                is_stored = index[..., 0][within] != _NO_CHUNK
                 first = place[0] * step
-                counts[first : first + step] += self._chunks_in(group, key, place, sizes[key][0])
+                counts[first : first + step] += is_stored.reshape(len(is_stored), -1).sum(axis=1)
         return counts, math.prod(across)
 
-    def _chunks_in(self, group: Location, key: str, place: tuple[int, ...], size: int) -> Array:
-        """The chunks that a shard's index lists within the array, by place on the first axis."""
-        sharding, shape = self.metadata.codecs[0], self.object_shape
-        inner = _grid(shape, self.metadata.chunks)
-        length = 16 * math.prod(inner)
-        checksums = _CHECKSUM_BYTES * (len(sharding.index_codecs) - 1)
-        at_start = getattr(sharding.index_location, "value", sharding.index_location) == "start"
-        start = 0 if at_start else size - length - checksums
-        if size < length + checksums:
-            raise DataError(f"{group / key} is cut short. Restore it, or write the array again.")
-        (index,) = fetch_ranges(group, [(group / key).path], [start], [start + length])
-        offsets = np.frombuffer(index, np.uint64)[::2].reshape(inner)
-        left = [
-            n - at * step for n, at, step in zip(self.metadata.shape, place, shape, strict=True)
+    def reads(self, group: Location, listed: Listed, start: int, stop: int) -> dict[str, Read]:
+        """What these rows need of each stored object: all of a chunk, or some chunks of a shard."""
+        reads: dict[str, Read] = {}
+        height, step = self.chunk_rows, self.object_shape[0] // self.chunk_rows
+        for band in self.bands(start, stop):
+            low, high = band * step * height, min((band + 1) * step * height, self.rows)
+            # A chunk that holds other rows too is needed by the task before or after.
+            is_shared = bool((start > low and start % height) or (stop < high and stop % height))
+            keys = [key for key, _ in self.objects(band) if key in listed]
+            first, last = max(0, start // height - band * step), -(-stop // height) - band * step
+            if first == 0 and last >= step:
+                reads |= {key: Read.whole(group / key, listed[key], is_shared) for key in keys}
+                continue
+            for key, index in zip(keys, self._indices(group, listed, keys), strict=True):
+                size, chunks = listed[key][0], index[first:last].reshape(-1, 2).tolist()
+                extents = [(at, at + length) for at, length in chunks if at + length <= size]
+                extents.append(self._index_range(group / key, size))
+                reads[key] = Read(group / key, listed[key], joined(extents), is_shared)
+        return reads
+
+    def _indices(self, group: Location, listed: Listed, keys: Iterable[str]) -> list[Array]:
+        """For each shard, the offset and the length of each of its chunks."""
+        inner = _grid(self.object_shape, self.metadata.chunks)
+        ranges = [(key, *self._index_range(group / key, listed[key][0])) for key in keys]
+        return [
+            np.frombuffer(index, np.uint64, 2 * math.prod(inner)).reshape(*inner, 2)
+            for index in read_ranges(group, listed, ranges)
         ]
-        within = tuple(map(slice, _grid(tuple(left), self.metadata.chunks)))
-        is_stored = offsets[within] != _NO_CHUNK
-        return np.count_nonzero(is_stored.reshape(len(is_stored), -1), axis=1)
 
-
-class _RemoteStore(WrapperStore[FsspecStore]):
-    """A Zarr store that takes a denied chunk for absent if a listing lacks it, as S3 needs."""
-
-    def __init__(self, group: Location) -> None:
-        super().__init__(FsspecStore.from_mapper(group.fs.get_mapper(group.path), read_only=True))
-        self._group = group
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        try:
-            return await super().get(key, prototype, byte_range)
-        except PermissionError:
-            if await asyncio.to_thread(describe, self._group / key):
-                raise
-            return None
-
-
-def open_store(group: Location) -> Any:
-    return LocalStore(group.path, read_only=True) if group.is_local else _RemoteStore(group)
+    def _index_range(self, shard: Location, size: int) -> tuple[int, int]:
+        sharding, chunks = self.metadata.codecs[0], _grid(self.object_shape, self.metadata.chunks)
+        length = 16 * math.prod(chunks) + _CHECKSUM_BYTES * (len(sharding.index_codecs) - 1)
+        if size < length:
+            raise DataError(f"{shard} is cut short. Restore it, or write the array again.")
+        at_start = getattr(sharding.index_location, "value", sharding.index_location) == "start"
+        return (0, length) if at_start else (size - length, size)
 
 
 def dimension_names(document: dict[str, Any]) -> list[str | None]:
@@ -135,14 +139,14 @@ def dimension_names(document: dict[str, Any]) -> list[str | None]:
     return list(named or document.get("dimension_names") or ())
 
 
-def describe_array(name: str, document: dict[str, Any], store: Any, in_cube: bool) -> ZarrArray:
+def describe_array(name: str, document: dict[str, Any], in_cube: bool) -> ZarrArray:
     """Describe an array from its JSON metadata and attributes, or raise `UnreadableArray`."""
     attributes = dict(document.get("attributes") or {})
     form = {key: value for key, value in document.items() if key != "attributes"}
     if _PICKLE_CODEC.search(json.dumps(form)):
         raise UnreadableArray("it is pickled, and unpickling can run any code")
     try:
-        array = zarr.Array.from_dict(StorePath(store, name), {**form, "attributes": {}})
+        array = zarr.Array.from_dict(StorePath(MemoryStore(), name), {**form, "attributes": {}})
     except Exception as error:  # each codec and data type raises its own
         raise UnreadableArray(f"Zarr does not understand its metadata ({str(error)!r})") from error
     dimensions = dimension_names(document) or [None]

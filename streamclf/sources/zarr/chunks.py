@@ -7,7 +7,7 @@ the CPU time for 5 MB chunks of floats.
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ import numcodecs
 import numpy as np
 import pyarrow as pa
 import zarr
-from zarr.storage import StorePath
+from zarr.storage import LocalStore, StorePath
 
 from streamclf.arrays import Array
 from streamclf.errors import DataError, StreamclfError
@@ -24,14 +24,14 @@ from streamclf.expressions.conditions import Ranges
 from streamclf.sources.contract import Request
 from streamclf.sources.cubes import Box, places_in, shape_of
 from streamclf.sources.files.contract import Span
-from streamclf.sources.files.shards import even_size
+from streamclf.sources.files.shards import batch_rows, even_size
 from streamclf.sources.schema import Path
-from streamclf.sources.zarr.array import ZarrArray, open_store
+from streamclf.sources.zarr.array import ZarrArray
+from streamclf.sources.zarr.objects import Listed, ListedStore
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
 from streamclf.stores.read_ahead import Read, take
 
-Listed = Mapping[str, stamps.Status]  # stored objects, by key
 _Decompress = Callable[[Any, int], Any]  # from stored bytes, and the size that they should give
 _DECOMPRESSORS: dict[tuple[str, ...], _Decompress] = {
     (): lambda data, size: data,
@@ -51,50 +51,60 @@ class ZarrRowReader:
         return [path[0] for path in self.paths if path]
 
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
-        cursors = [_ArrayCursor(span, *each) for each in span.row_stamps]
+        cursors = [_ArrayCursor(span, rows, *each) for each in span.row_stamps]
         names, row = self.names, span.start
         while row < span.stop:
-            end = min(cursor.reach(row, rows) for cursor in cursors)
+            end = min(cursor.reach(row) for cursor in cursors)
             count = even_size(end - row, rows)
             yield pa.RecordBatch.from_arrays([cursor.take(row, count) for cursor in cursors], names)
             row += count
 
-    def reads(self, span: Span, request: Request) -> list[Read]:
+    def reads(self, span: Span, request: Request) -> Iterator[Read]:
         """The chunks that `read` will take from a store, in the order of their first rows."""
-        by_row = [
-            (band * array.chunk_rows, Read.whole(span.location / key, listed[key]))
-            for array, band_stamps, listed in span.row_stamps
-            if _decompressor(array.metadata)
-            for band in band_stamps
-            for key, _ in array.objects(band)
-            if key in listed
+        rows = batch_rows(span, request)
+        steps = [
+            (step, array, listed)
+            for array, _, listed in span.row_stamps
+            for step in _steps(array, span, rows)
         ]
-        return [read for _, read in sorted(by_row, key=lambda pair: pair[0])]
+        for step, array, listed in sorted(steps, key=lambda each: each[0][0]):
+            yield from array.reads(span.location, listed, *step).values()
 
     def ranges(self, spans: Sequence[Span]) -> list[Ranges | None]:
         return [None] * len(self.paths)
+
+
+def _steps(array: ZarrArray, span: Span, rows: int) -> Iterator[tuple[int, int]]:
+    """The runs of rows that are decoded together: whole chunks, of at most `rows` if they fit."""
+    start, height = span.start, array.chunk_rows
+    while start < span.stop:
+        stop = min(span.stop, max((start + rows) // height, start // height + 1) * height)
+        yield start, stop
+        start = stop
 
 
 class _ArrayCursor:
     """The decoded rows of one array. Arrays are chunked differently, so each moves by itself."""
 
     def __init__(
-        self, span: Span, array: ZarrArray, band_stamps: dict[int, int], listed: Listed
+        self, span: Span, rows: int, array: ZarrArray, band_stamps: dict[int, int], listed: Listed
     ) -> None:
         self.span, self.array, self.band_stamps = span, array, band_stamps
-        self.chunks = ChunkReader(span.location, array, listed)
+        self.chunks, self.steps = (
+            ChunkReader(span.location, array, listed),
+            _steps(array, span, rows),
+        )
         self.start = self.stop = span.start
         self.values: Any = None
 
-    def reach(self, row: int, wanted: int) -> int:
+    def reach(self, row: int) -> int:
         """Decode from `row` to the end of a chunk, unless that is held, and return the end."""
         if row >= self.stop:
-            height = self.array.chunk_rows
-            edge = max((row + wanted) // height, row // height + 1) * height
-            self.start, self.stop, self.values = row, min(edge, self.span.stop), None
+            step, self.values = next(self.steps), None
+            self.start, self.stop = step
             try:
-                with self.chunks.naming_faults((slice(self.start, self.stop),)):
-                    self.values = self.array.decoding.apply(self.chunks.read(self.start, self.stop))
+                with self.chunks.naming_faults((slice(*step),)), self.chunks.holding(*step):
+                    self.values = self.array.decoding.apply(self.chunks.read(*step))
             finally:  # a chunk that is being rewritten may also look damaged
                 self._check_unchanged()
         return self.stop
@@ -104,7 +114,7 @@ class _ArrayCursor:
 
     def _check_unchanged(self) -> None:
         group = self.span.location
-        if self.chunks.decompress and not group.is_local:  # each request has checked its chunk
+        if not group.is_local:  # each request has checked its chunk
             return
         for band in self.array.bands(self.start, self.stop):
             now = self.array.band_stamp(band, lambda key: stamps.status(group / key))
@@ -115,15 +125,29 @@ class _ArrayCursor:
 class ChunkReader:
     """Reads the stored values of one array, before any CF decoding.
 
-    On a store, chunks are decoded here only if they are `listed`, as they were when the job began.
+    On a store it reads the `listed` objects, as they were when the job began.
     """
 
-    def __init__(self, group: Location, array: ZarrArray, listed: Listed | None = None) -> None:
-        self.group, self.array, self.listed = group, array, listed or {}
-        path = StorePath(open_store(group), array.name)
+    def __init__(self, group: Location, array: ZarrArray, listed: Listed) -> None:
+        self.group, self.array, self.listed = group, array, listed
+        self.remote = ListedStore(group, listed)
+        store = LocalStore(group.path, read_only=True) if group.is_local else self.remote
+        path = StorePath(store, array.name)
         self.opened = zarr.Array(zarr.AsyncArray(array.metadata, path, config={"order": "C"}))
         self.dtype = self.opened.dtype
-        self.decompress = _decompressor(array.metadata) if group.is_local or listed else None
+        self.decompress = decompressor(array.metadata)
+
+    @contextmanager
+    def holding(self, start: int, stop: int) -> Iterator[None]:
+        """Take these rows' bytes from the task's reading ahead, for use within the block."""
+        if not self.group.is_local:
+            for key, read in self.array.reads(self.group, self.listed, start, stop).items():
+                with take(read) as parts:
+                    self.remote.held[key] = parts
+        try:
+            yield
+        finally:
+            self.remote.held.clear()
 
     def read(self, start: int, stop: int, columns: tuple[slice, ...] = ()) -> Array:
         """Read the rows from `start` to `stop`. `columns` may narrow the other axes."""
@@ -133,7 +157,8 @@ class ChunkReader:
 
     def read_box(self, box: Box) -> Array:
         """Read a range of each axis. Every slice has its start and stop, within the array."""
-        read = self._decode if self.decompress and box else self.opened.__getitem__
+        is_at_hand = self.group.is_local or self.remote.held  # else Zarr fetches many at once
+        read = self._decode if self.decompress and box and is_at_hand else self.opened.__getitem__
         with self.naming_faults(box):
             return np.asarray(attempt(lambda: read(box), self.group / self.array.name, "read"))
 
@@ -183,12 +208,11 @@ class ChunkReader:
             ):
                 return file.read_buffer()
         elif key in self.listed:
-            with take(Read.whole(self.group / key, self.listed[key])) as ((_, data),):
-                return pa.py_buffer(data)
+            return pa.py_buffer(self.remote.held[key][0][1])
         return None
 
 
-def _decompressor(metadata: Any) -> _Decompress | None:
+def decompressor(metadata: Any) -> _Decompress | None:
     dtype = metadata.dtype.to_native_dtype()
     if dtype.kind not in "biuf" or not dtype.isnative:
         return None

@@ -20,7 +20,8 @@ from streamclf.sources.files.contract import DescribedInput, FileLayout, Span
 from streamclf.sources.files.shards import even_size
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr.array import ZarrArray, dimension_names
-from streamclf.sources.zarr.chunks import ChunkReader
+from streamclf.sources.zarr.chunks import ChunkReader, decompressor
+from streamclf.sources.zarr.objects import Listed
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location
 
@@ -49,7 +50,7 @@ class _SpanStamps:
 
     grid: Grid
     columns: dict[str, _CubeColumn]
-    statuses: dict[str, stamps.Status | None]
+    listed: Listed
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class CubeRowReader:
     def read(self, span: Span, rows: int, request: Request) -> Iterator[pa.RecordBatch]:
         grid = span.row_stamps.grid
         readers = {
-            name: ChunkReader(span.location, column.array)
+            name: ChunkReader(span.location, column.array, span.row_stamps.listed)
             for name, column in span.row_stamps.columns.items()
         }
         for tile in grid.tiles(span.start, span.stop):
@@ -126,8 +127,8 @@ def _values(
             rows = grid.rows_of(tile, reader.read_box(box), column.dims, column.axes)
             return column.array.decoding.apply(rows)
     finally:  # a chunk that is being rewritten may also look damaged
-        for key in column.keys(grid, tile):
-            if stamps.status(reader.group / key) != source.statuses[key]:
+        for key in column.keys(grid, tile) if reader.group.is_local else ():
+            if stamps.status(reader.group / key) != source.listed.get(key):
                 raise stamps.changed(reader.group / name)
 
 
@@ -137,7 +138,7 @@ class CubeInput(DescribedInput):
 
     grid: Grid
     columns: dict[str, _CubeColumn]
-    listed: Mapping[str, stamps.Status]
+    listed: Listed
     label: str | None
 
     def reader(self, paths: tuple[Path | None, ...]) -> CubeRowReader:
@@ -165,7 +166,8 @@ class CubeInput(DescribedInput):
     def row_stamps(self, reader: CubeRowReader, start: int, stop: int) -> _SpanStamps:
         wanted, tiles = self._wanted(reader), self.grid.tiles(start, stop)
         keys = (key for each in wanted.values() for at in tiles for key in each.keys(self.grid, at))
-        return _SpanStamps(self.grid, wanted, {key: self.listed.get(key) for key in keys})
+        listed = {key: self.listed[key] for key in keys if key in self.listed}
+        return _SpanStamps(self.grid, wanted, listed)
 
     def _wanted(self, reader: CubeRowReader) -> dict[str, _CubeColumn]:
         return {name: self.columns[name] for name in reader.names if name in self.columns}
@@ -175,7 +177,7 @@ class CubeInput(DescribedInput):
         metadata = column.array.metadata
         box = self.grid.box_in(0, column.dims, metadata.shape)
         chunks = min(len(list(places_in(box, metadata.chunks))), _CHUNKS_AT_ONCE)
-        at_once = 1 if ChunkReader(self.location, column.array).decompress else chunks
+        at_once = 1 if self.location.is_local and decompressor(metadata) else chunks
         return 2 * at_once * int(math.prod(metadata.chunks)) * column.array.decoding.value_bytes
 
 
@@ -198,7 +200,7 @@ def describe_cube(
     dims: Sequence[str],
     arrays: Mapping[str, ZarrArray],
     documents: Mapping[str, Json],
-    listed: Mapping[str, stamps.Status],
+    listed: Listed,
     table: tuple[InputFile, FileLayout],
     fitted: AsFitted,
     warnings: tuple[str, ...],
@@ -213,7 +215,7 @@ def describe_cube(
             array.decoding.value_bytes,
             _attributes(array, documents[name]),
             name in layout.index,
-            partial(_read, group, array),
+            partial(_read, group, array, listed),
         )
         for name, array in arrays.items()
     }
@@ -258,5 +260,5 @@ def _attributes(array: ZarrArray, document: Json) -> Json:
     return attributes
 
 
-def _read(group: Location, array: ZarrArray, box: Box) -> Array:
-    return ChunkReader(group, array).read_box(box)
+def _read(group: Location, array: ZarrArray, listed: Listed, box: Box) -> Array:
+    return ChunkReader(group, array, listed).read_box(box)

@@ -3,11 +3,12 @@
 import hashlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from streamclf.arrays import Array
 from streamclf.sources.zarr.array import ZarrArray
 from streamclf.sources.zarr.chunks import ChunkReader
+from streamclf.sources.zarr.objects import Listed, read_ranges
 from streamclf.stores import stamps
 from streamclf.stores.locations import Location, attempt
 from streamclf.stores.stamps import Status
@@ -35,14 +36,14 @@ def list_objects(group: Location) -> dict[str, Status]:
     }
 
 
-def fingerprint(group: Location, arrays: Sequence[ZarrArray], listed: Mapping[str, Status]) -> str:
+def fingerprint(group: Location, arrays: Sequence[ZarrArray], listed: Listed) -> str:
     keys = [key for array in arrays for key in _keys(array, array.grid[0])]
     digest = hashlib.sha256(repr([(array.recipe, array.rows) for array in arrays]).encode())
     digest.update(_sample(group, keys, listed, _FINGERPRINT_BYTES))
     return digest.hexdigest()[:32]
 
 
-def range_digest(group: Location, arrays: Sequence[ZarrArray], rows: int) -> str:
+def range_digest(group: Location, arrays: Sequence[ZarrArray], listed: Listed, rows: int) -> str:
     """A digest of the first `rows`: whole objects as they are stored, and the rest by value.
 
     An append rewrites the object in which the old rows end, but not those rows' values.
@@ -54,14 +55,14 @@ def range_digest(group: Location, arrays: Sequence[ZarrArray], rows: int) -> str
         whole = stop // array.object_shape[0]
         keys += _keys(array, whole)
         chunks = max(1, _STEP_BYTES // (array.decoding.row_bytes * array.chunk_rows))
-        step, reader = chunks * array.chunk_rows, ChunkReader(group, array)
+        step, reader = chunks * array.chunk_rows, ChunkReader(group, array, listed)
         for start in range(whole * array.object_shape[0], stop, step):
             digest.update(_as_bytes(reader.read(start, min(start + step, stop))))
-    digest.update(_sample(group, keys, list_objects(group), _RANGE_BYTES))
+    digest.update(_sample(group, keys, listed, _RANGE_BYTES))
     return digest.hexdigest()[:32]
 
 
-def salt(group: Location, arrays: Sequence[ZarrArray]) -> int:
+def salt(group: Location, arrays: Sequence[ZarrArray], listed: Listed) -> int:
     """A hash of the widest arrays' first row, which tells groups apart and survives appends."""
     digest = hashlib.sha256()
     cheap = [
@@ -72,7 +73,7 @@ def salt(group: Location, arrays: Sequence[ZarrArray]) -> int:
     ]
     for array in sorted(cheap, key=lambda each: -each.decoding.row_bytes)[:_SALT_ARRAYS]:
         first_chunk = tuple(map(slice, array.metadata.chunks[1:]))
-        digest.update(_as_bytes(ChunkReader(group, array).read(0, 1, first_chunk)))
+        digest.update(_as_bytes(ChunkReader(group, array, listed).read(0, 1, first_chunk)))
     return int.from_bytes(digest.digest()[:8])
 
 
@@ -80,9 +81,7 @@ def _keys(array: ZarrArray, bands: int) -> list[str]:
     return [key for band in range(bands) for key, _ in array.objects(band)]
 
 
-def _sample(
-    group: Location, keys: Sequence[str], listed: Mapping[str, Status], budget: int
-) -> bytes:
+def _sample(group: Location, keys: Sequence[str], listed: Listed, budget: int) -> bytes:
     """Hash every object's size and bytes; past `budget`, only the ends of evenly spaced objects."""
     sizes = {key: listed[key][0] for key in keys if key in listed and listed[key][0]}
     digest = hashlib.sha256(repr(sizes).encode())
@@ -94,11 +93,8 @@ def _sample(
         end = budget // (2 * count)
         ranges = [(key, 0, min(end, sizes[key])) for key in spread]
         ranges += [(key, max(0, sizes[key] - end), sizes[key]) for key in spread]
-    if ranges:
-        names, starts, stops = map(list, zip(*ranges, strict=True))
-        paths = [f"{group.path}/{name}" for name in names]
-        for part in stamps.fetch_ranges(group, paths, starts, stops):
-            digest.update(part)
+    for part in read_ranges(group, listed, ranges):
+        digest.update(part)
     return digest.digest()
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,11 +18,11 @@ from streamclf.sources.files.shards import LEAST_ROW_BYTES
 from streamclf.sources.schema import Path
 from streamclf.sources.zarr import digests
 from streamclf.sources.zarr.absences import COMPLETE, find_absences
-from streamclf.sources.zarr.array import ZarrArray, describe_array, dimension_names, open_store
-from streamclf.sources.zarr.chunks import Listed, ZarrRowReader
+from streamclf.sources.zarr.array import ZarrArray, describe_array, dimension_names
+from streamclf.sources.zarr.chunks import ZarrRowReader
 from streamclf.sources.zarr.cube import cube_dimensions, describe_cube
+from streamclf.sources.zarr.objects import Listed, read_ranges
 from streamclf.sources.zarr.values import UnreadableArray
-from streamclf.stores import stamps
 from streamclf.stores.locations import Location
 
 _DOCUMENTS = (".zgroup", ".zarray", "zarr.json", ".zattrs")
@@ -72,7 +72,9 @@ class ZarrInput(DescribedInput):
 
     def range_digest(self, reader: ZarrRowReader, rows: int) -> str:
         arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
-        return digests.range_digest(self.location, arrays, rows)
+        # On a store, the rows that were read may be kept ones of objects that have since changed.
+        listed = self.remote or digests.list_objects(self.location)
+        return digests.range_digest(self.location, arrays, listed, rows)
 
     def _check_memory(self, arrays: Sequence[ZarrArray], memory: int | None) -> None:
         if memory is None or not arrays:
@@ -139,12 +141,12 @@ def _describe(group: Location, fitted: AsFitted) -> DescribedInput:
         name: np.array([array.band_stamp(at, listed.get) for at in range(array.grid[0])], np.uint64)
         for name, array in arrays.items()
     }
-    salt = digests.salt(group, usable)
+    salt = digests.salt(group, usable, listed)
     remote = {} if group.is_local else listed
     return ZarrInput(group, file, layout, salt, arrays, band_stamps, remote, warnings=warnings)
 
 
-def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Documents:
+def _read_documents(group: Location, listed: Listed) -> Documents:
     """Read each node's own metadata, since a consolidated copy may be stale after an append.
 
     Zarr's `members` would fail on the first array that it cannot parse, even an unused one.
@@ -152,8 +154,7 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
     keys = sorted(
         key for key in listed if key.count("/") < 2 and key.rpartition("/")[2] in _DOCUMENTS
     )
-    paths, sizes = [(group / key).path for key in keys], [listed[key][0] for key in keys]
-    texts = stamps.fetch_ranges(group, paths, [0] * len(keys), sizes)
+    texts = read_ranges(group, listed, [(key, 0, listed[key][0]) for key in keys])
     documents: Documents = {}
     for key, text in zip(keys, texts, strict=True):
         node, _, name = key.rpartition("/")
@@ -180,13 +181,12 @@ def _read_documents(group: Location, listed: Mapping[str, stamps.Status]) -> Doc
 def _open_arrays(
     group: Location, documents: Documents, in_cube: bool
 ) -> tuple[dict[str, ZarrArray], dict[str, str]]:
-    store = open_store(group)
     arrays, problems = {}, {}
     for name, document in sorted(documents.items()):
         # A scalar has no rows, but it may be a cube's grid mapping.
         if document.get("shape") or (in_cube and "shape" in document):
             try:
-                arrays[name] = describe_array(name, document, store, in_cube)
+                arrays[name] = describe_array(name, document, in_cube)
             except UnreadableArray as reason:
                 problems[name] = _problem(group, name, str(reason))
     if not arrays:
