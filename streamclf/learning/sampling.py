@@ -31,8 +31,9 @@ _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)
 FOR_A_LOOK = TableSample(most_rows=4096, most_bytes=4 << 20)
 
 
-def sample_keys(batch: Batch, seed: int) -> Array:
-    return batch.identities() ^ scramble(np.array([seed]), 0)
+def sample_keys(batch: Batch, target: Target | None) -> Array:
+    identities = target.identities(batch) if target else batch.identities()
+    return identities ^ scramble(np.array([target.seed if target else 0]), 0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _sampling(
     def tap(rows: LabelledBatch) -> None:
         nonlocal sample, sketches
         sketches = sketches and sketches.with_rows(rows.batch, rows.labels)
-        keys = sample_keys(rows.batch, reader.target.seed)
+        keys = sample_keys(rows.batch, reader.target)
         sample = sample.with_rows(rows.batch.table, keys, rows.weights)
 
     counted = task(replace(reader, tap=tap), *more, shards)
@@ -112,7 +113,7 @@ def _sample(
     for whole in batches_of(shards):
         usable = [(r.batch, r.weights) for r in target.read([whole], Counter())] if target else None
         for batch, weights in [(whole, None)] if usable is None else usable:
-            keys = sample_keys(batch, target.seed if target else 0)
+            keys = sample_keys(batch, target)
             sample = sample.with_rows(read.derive(batch.table).select(names), keys, weights)
     return sample.trimmed()
 

@@ -227,7 +227,11 @@ def survey_rows(
 
 def bind_target(scan: Scan, settings: RowOptions, split: Split | None = None) -> Target:
     refuse_derived(settings, scan)
-    return Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed, split)
+    target = Target.bind(
+        scan, settings.label, settings.weight, settings.group, settings.seed, split
+    )
+    # A contest magnifies a change of sample, and the same rows should give the same model.
+    return target.by_position(scan.catalog.files) if settings.choices and not split else target
 
 
 def survey_layout(

@@ -6,8 +6,9 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from streamclf.features.labels import spellings as label_spellings
 from streamclf.features.labels.classes import ClassMatcher
 from streamclf.models.examples import folds_of
 from streamclf.rows.scan import Scan
-from streamclf.sources.contract import Batch
+from streamclf.sources.contract import Batch, InputFile
 from streamclf.sources.hugging_face import refuse_pooled_splits
 from streamclf.sources.meanings import ClassLabel, only_value_of
 
@@ -82,6 +83,9 @@ class Target:
     spellings: Mapping[str, values.Spellings] = field(default_factory=dict)  # of padded hive keys
     classes: pa.Array | None = None  # a model's classes, if labels must be converted to them
     known: pa.Array | None = None  # a model's text classes, if other spellings of them are refused
+    # For each file, the rows in the files whose paths sort before it. If given, random draws follow
+    # a row's place in the data, and so do not depend on the format or on the other columns.
+    file_starts: tuple[int, ...] = ()
 
     @staticmethod
     def bind(
@@ -180,6 +184,22 @@ class Target:
             held = label_spellings.keys_by_file(rows.labels, rows.batch.file_indices())
             label_spellings.refuse_lookalikes(str(self.label), groups, held)
 
+    def by_position(self, files: Sequence[InputFile]) -> Target:
+        """The target with its `file_starts`."""
+        order = sorted(range(len(files)), key=lambda number: files[number].path)
+        starts = dict(
+            zip(order, accumulate((files[n].rows for n in order), initial=0), strict=False)
+        )
+        return replace(self, file_starts=tuple(starts[n] for n in range(len(files))))
+
+    def identities(self, batch: Batch) -> Array:
+        """A hash of each row, from which its random draws are made."""
+        if not self.file_starts:
+            return batch.identities()
+        starts = self.file_starts
+        runs = (replace(r, salt=0, first_row=starts[r.file] + r.first_row) for r in batch.runs)
+        return replace(batch, runs=tuple(runs)).identities()
+
     def keys(self, batch: Batch, by_group: bool = False) -> Array:
         """A hash of each row for random draws, or with `by_group` of its group, for folds."""
         keys = self._keys(batch, by_group)
@@ -188,7 +208,7 @@ class Target:
 
     def _keys(self, batch: Batch, by_group: bool = True) -> Array:
         if self.group is None or not by_group:
-            return scramble(batch.identities(), self.seed)
+            return scramble(self.identities(batch), self.seed)
         groups, indices = values.factorise(batch.table.column(self.group))
         texts = values.as_spelled(groups, self.spellings.get(self.group, ())).to_pylist()
         digests = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)

@@ -147,6 +147,21 @@ def test_the_choice_does_not_depend_on_the_workers(cli, tmp_path, cluster):
     assert (here["model"], here["candidates"]) == (there["model"], there["candidates"])
 
 
+def test_the_same_rows_give_the_same_model_however_they_are_stored(cli, tmp_path):
+    rows = curved(500).assign(order_id=range(500))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    rows[["order_id", "y"]][::-1].to_parquet(tmp_path / "labels.parquet", index=False)
+    for name, part in (("a", rows[:150]), ("b", rows[150:])):
+        part.drop(columns="y").to_parquet(tmp_path / f"{name}.parquet", index=False)
+    joined = "b.parquet", "a.parquet", "--labels", "labels.parquet", "--on", "order_id"
+    expected = BlendClassifier(folds=2).fit(rows, "y").predict_proba(rows)
+    for data in (["rows.csv"], joined):
+        cli(
+            "fit", *data, "--label", "y", "--model", "blend", "--folds", 2, "-o", "m", "--overwrite"
+        )
+        assert_allclose(load("m").predict_proba(rows), expected, atol=1e-6)
+
+
 def test_a_bounded_sample_keeps_a_rare_class_and_its_figures_stand_for_all_rows(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 1500)
     shares = 0.99, 0.01

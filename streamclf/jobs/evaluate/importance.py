@@ -63,7 +63,7 @@ class ImportanceTask:
     def _outputs_in_turn(self, batch: Batch) -> Iterator[Floats]:
         """Yield the outputs for the rows as they are, and then with each column swapped in turn."""
         encoder = self.scorer.encoder
-        keys, count = sample_keys(batch, self.target.seed), len(self.donors.keys)
+        keys, count = sample_keys(batch, self.target), len(self.donors.keys)
         places = (scramble(keys, 0) % np.uint64(count)).astype(np.int64)
         places = (places + (self.donors.keys[places] == keys)) % count  # never the row itself
         table, taken = batch.table, self.donors.table.take(places)

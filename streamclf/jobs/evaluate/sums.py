@@ -256,7 +256,7 @@ class EvaluationTask:
             rival_rows += self.rival.fitted_rows.rows_in(batch) if self.rival else 0
             if sample:
                 features = batch.table.select(self.scorer.encoder.layout.columns)
-                sample = sample.with_rows(features, sample_keys(batch, self.target.seed), None)
+                sample = sample.with_rows(features, sample_keys(batch, self.target), None)
         found = sums.finish()
         empty = dict.fromkeys(found.outcomes, empty_column_sums(self.scorer.encoder.layout))
         return replace(

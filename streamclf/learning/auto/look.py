@@ -48,7 +48,7 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
 
 def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> Look:
     """It reads every row's label, and the other columns of a bounded number of shards."""
-    target = bind_target(scan, settings) if settings.label else None
+    target = bind_target(scan, settings).by_position(scan.catalog.files) if settings.label else None
     layout, left_out = draft_features(scan, target, settings, [*skip, *id_columns(scan, settings)])
     holdout = None if settings.holdout is None else parse(settings.holdout)
     if holdout:
