@@ -14,6 +14,7 @@ from streamclf.blocks.strips import (
     LOW,
     NULLS,
     TOTAL,
+    fetch,
     read_adjacent,
     read_column,
     turned,
@@ -23,6 +24,7 @@ from streamclf.native.lanes import (
     LANES,
     greater,
     if_nan,
+    lane_sum,
     lesser,
     load,
     many_registers,
@@ -66,13 +68,14 @@ def add_moments(
         _sort(own, stratum_cells, ends, places)
         for i in range(rows):
             roots[places[i]] = np.sqrt(weights[i]) if len(w) else 1.0
-        _fill(sources, start, rows, places, strip, tile)
-        _mark(tile, rows, marked, len(sources))
-        for cell in range(len(origins)):
-            first, last = ends[cell], ends[cell + 1]
-            if first < last:
-                _place_origin(tile, first, last, roots, origins[cell])
-                _centre(tile, first, last, origins[cell], measures)
+        for panel in range(len(tile)):  # one at a time, so that it stays in the nearest cache
+            j, values = panel * LANES, tile[panel]
+            _fill(sources, marked, j, start, rows, places, strip, values)
+            for cell in range(len(origins)):
+                first, last = ends[cell], ends[cell + 1]
+                if first < last:
+                    _place_origin(values[first:last], roots[first:last], origins[cell, j:])
+                    _centre(values[first:last], origins[cell, j:], measures, j)
         unmarked = 0
         for j in range(len(sources)):
             unmarked += measures[NULLS, j] > 0
@@ -89,8 +92,9 @@ def add_moments(
             for i in range(rows):
                 store(tile, (panel, i, 0), load(tile, (panel, i, 0)) * roots[i])
         for cell in range(len(origins)):
-            if ends[cell] < ends[cell + 1]:
-                _add_products(tile, ends[cell], ends[cell + 1], width, products[cell])
+            first, last = ends[cell], ends[cell + 1]
+            if first < last:
+                _add_products(tile, first, last, width, products[cell], sources, start + rows)
         start += rows
     return start
 
@@ -116,68 +120,79 @@ def _sort(strata: Array, stratum_cells: Array, ends: Array, places: Array) -> No
 
 
 def _fill(
-    sources: Array, start: int, rows: int, places: Array, strip: Floats, tile: Floats
+    sources: Array,
+    marked: Array,
+    first: int,
+    start: int,
+    rows: int,
+    places: Array,
+    strip: Floats,
+    panel: Floats,
 ) -> None:
-    """Row `start + i` goes to the tile's row `places[i]`, with NaN for a null."""
-    for first in range(0, len(sources), LANES):
-        panel = pointer(tile[first // LANES].ctypes.data, np.float64)
-        if sources[first, ADJACENT] >= LANES:
-            values = read_adjacent(sources[first], start, rows, strip)
-            for i in range(rows):
-                store(panel, places[i] * LANES, load(values, i * LANES))
-            continue
-        for lane in range(LANES):
-            if first + lane < len(sources):
-                read_column(sources[first + lane], start, rows, strip[lane])
-            else:
-                for i in range(0, rows, LANES):
-                    store(strip, (lane, i), spread(0.0))
-        values = pointer(strip.ctypes.data, np.float64)
-        for i in range(0, rows, LANES):  # the rows past the last go to places that are never read
-            for k, row in enumerate(turned(values, i, strip.shape[1])):
-                store(panel, places[i + k] * LANES, row)
+    """Write eight columns of row `start + i` to `panel[places[i]]`, with NaN for a null.
 
-
-def _mark(tile: Floats, rows: int, marked: Array, first: int) -> None:
-    """From column `first` on, write a column for each marked number: 1 where it is present."""
-    for q in range(len(marked)):
-        values, out = tile[marked[q] // LANES], tile[(first + q) // LANES]
-        lane, own = marked[q] % LANES, (first + q) % LANES
+    After the sources comes a column for each marked number: 1 where it is present.
+    """
+    out = pointer(panel.ctypes.data, np.float64)
+    if first < len(sources) and sources[first, ADJACENT] >= LANES:
+        values = read_adjacent(sources[first], start, rows, strip)
         for i in range(rows):
-            out[i, own] = 0.0 if np.isnan(values[i, lane]) else 1.0
+            store(out, places[i] * LANES, load(values, i * LANES))
+        return
+    for lane in range(LANES):
+        j, own = first + lane, strip[lane]
+        if j < len(sources):
+            read_column(sources[j], start, rows, own)
+        elif j < len(sources) + len(marked):
+            read_column(sources[marked[j - len(sources)]], start, rows, own)
+            for i in range(0, rows, LANES):
+                store(own, i, if_nan(load(own, i), spread(0.0), spread(1.0)))
+        else:
+            for i in range(0, rows, LANES):
+                store(own, i, spread(0.0))
+    values = pointer(strip.ctypes.data, np.float64)
+    for i in range(0, rows, LANES):  # the rows past the last go to places that are never read
+        for k, row in enumerate(turned(values, i, strip.shape[1])):
+            store(out, places[i + k] * LANES, row)
 
 
-def _centre(tile: Floats, first: int, last: int, origin: Floats, measures: Floats) -> None:
-    """Update `measures` with these rows, subtract the origin, and set each null to 0."""
+def _centre(panel: Floats, origin: Floats, measures: Floats, j: int) -> None:
+    """Update `measures` from column j on, subtract the origin, and set each null to 0."""
     zero, one = spread(0.0), spread(1.0)
-    for panel in range(len(tile)):
-        j = panel * LANES
-        low, high = load(measures, (LOW, j)), load(measures, (HIGH, j))
-        middle, total, nulls = load(origin, j), zero, zero
-        for i in range(first, last):
-            values = load(tile, (panel, i, 0))
-            low, high = lesser(values, low), greater(values, high)
+    low, high = load(measures, (LOW, j)), load(measures, (HIGH, j))
+    middle, total, nulls = load(origin, 0), zero, zero
+    for i in range(len(panel)):
+        values = load(panel, (i, 0))
+        low, high = lesser(values, low), greater(values, high)
+        total += values
+    if np.isnan(lane_sum(total)):
+        total = zero
+        for i in range(len(panel)):
+            values = load(panel, (i, 0))
             total += if_nan(values, zero, values)
-            nulls = if_nan(values, nulls + one, nulls)
-            store(tile, (panel, i, 0), if_nan(values, zero, values - middle))
-        store(measures, (LOW, j), low)
-        store(measures, (HIGH, j), high)
-        store(measures, (TOTAL, j), load(measures, (TOTAL, j)) + total)
-        store(measures, (NULLS, j), load(measures, (NULLS, j)) + nulls)
+            nulls += if_nan(values, one, zero)
+            store(panel, (i, 0), if_nan(values, zero, values - middle))
+    else:
+        for i in range(len(panel)):
+            store(panel, (i, 0), load(panel, (i, 0)) - middle)
+    store(measures, (LOW, j), low)
+    store(measures, (HIGH, j), high)
+    store(measures, (TOTAL, j), load(measures, (TOTAL, j)) + total)
+    store(measures, (NULLS, j), load(measures, (NULLS, j)) + nulls)
 
 
-def _place_origin(tile: Floats, first: int, last: int, roots: Floats, origin: Floats) -> None:
+def _place_origin(panel: Floats, roots: Floats, origin: Floats) -> None:
     """Set each NaN origin to the mean of these rows, with no rounding if they are all equal."""
-    for j in range(len(origin)):
-        if np.isnan(origin[j]):
+    for lane in range(LANES):
+        if np.isnan(origin[lane]):
             base, total, weight = np.nan, 0.0, 0.0
-            for i in range(first, last):
-                value = tile[j // LANES, i, j % LANES]
+            for i in range(len(panel)):
+                value = panel[i, lane]
                 if not np.isnan(value):
                     base = value if np.isnan(base) else base
                     total += (value - base) * roots[i] ** 2
                     weight += roots[i] ** 2
-            origin[j] = base + (total / weight if weight else 0.0)
+            origin[lane] = base + (total / weight if weight else 0.0)
 
 
 def _add_sums(tile: Floats, places: Array, strata: Array, w: Floats, out: Floats) -> None:
@@ -213,14 +228,22 @@ def _add_levels(
                 stratum_levels[stratum, np.uint32(codes[column, row])] += weight
 
 
-def _add_products(tile: Floats, first: int, last: int, width: int, out: Floats) -> None:
-    """Add each row's outer product to `out`, in the 8 × 8 blocks on and below the diagonal."""
+def _add_products(
+    tile: Floats, first: int, last: int, width: int, out: Floats, sources: Array, later: int
+) -> None:
+    """Add each row's outer product to `out`, in the 8 × 8 blocks on and below the diagonal.
+
+    Meanwhile the next tile's values, from row `later` on, are fetched a few at a time.
+    """
     top = 0
     while top < width:
         left, lane = tile[top // LANES, first:last], top % LANES
         is_tall = many_registers() and width - top > LANES // 2
+        height = LANES if is_tall else LANES // 2
         for panel in range(top // LANES + 1):
             right = tile[panel, first:last]
+            for j in range(top + panel, min(top + height, len(sources)), top // LANES + 1):
+                fetch(sources[j], later + first, last - first)
             a = b = c = d = e = f = g = h = spread(0.0)  # separate variables stay in registers
             if is_tall:
                 for i in range(len(left)):
@@ -238,4 +261,4 @@ def _add_products(tile: Floats, first: int, last: int, width: int, out: Floats) 
                 if is_tall or k < LANES // 2:
                     at = (top + k, panel * LANES)
                     store(out, at, load(out, at) + sums)
-        top += LANES if is_tall else LANES // 2
+        top += height

@@ -35,15 +35,17 @@ ROWS = 256
 BY_ROW, BY_COLUMN, PRODUCT = range(3)
 
 
+def fetch(source: Array, start: int, rows: int) -> None:
+    """Start loading these values. The hardware prefetcher cannot follow many columns."""
+    if source[STRIDE] == 1:
+        for offset in range(0, rows * source[SIZE], _LINE_BYTES):
+            prefetch(source[ADDRESS] + start * source[SIZE] + offset)
+
+
 def read_column(source: Array, start: int, rows: int, into: Floats) -> None:
     """Read `rows` values of one source as float64, with NaN for a null."""
     out = pointer(into.ctypes.data, np.float64)
-    is_packed = source[STRIDE] == 1
-    if is_packed:  # the hardware prefetcher cannot follow this many columns
-        ahead = source[ADDRESS] + (start + rows) * source[SIZE]
-        for offset in range(0, rows * source[SIZE], _LINE_BYTES):
-            prefetch(ahead + offset)
-    _widen(source, start, rows // LANES if is_packed else 0, LANES, rows, out)
+    _widen(source, start, rows // LANES if source[STRIDE] == 1 else 0, LANES, rows, out)
     if source[VALIDITY]:
         valid = pointer(source[VALIDITY], np.uint8)
         for i in range(rows):
@@ -156,6 +158,7 @@ def read(
                     if _centre_plain(sources[j], start, rows, origin[j], measures[j], own):
                         continue
                     if not is_adjacent:
+                        fetch(sources[j], start + rows, rows)
                         read_column(sources[j], start, rows, own)
                     _centre(own, rows, origin[j], blank[j], measures[j])
                 elif j < width:

@@ -31,7 +31,7 @@ from streamclf.summaries.columns import ColumnProfile
 
 Cell = tuple[int, int]  # a fold, and a group of classes
 _WIDE = 1536  # with more numbers than this, a tile outgrows the cache and BLAS is used
-_TILE_ROWS, _TILE_VALUES = 256, 1 << 19  # the least rows, and the most values, of a tile
+_TILE_ROWS, _TILE_VALUES = 128, 1 << 19  # the least rows, and the most values, of a tile
 _CELL_ROWS = 64  # the rows of each cell that a tile should hold, to repay writing its products
 
 
