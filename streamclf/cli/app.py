@@ -4,17 +4,40 @@ import gc
 import os
 import sys
 from collections import Counter
+from functools import partial
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from streamclf.cli import commands
 from streamclf.cli.flags import expanded
 from streamclf.cli.running import LeanLightGBM, say
 from streamclf.version import __version__
 
+
+def _passing_text(params: list[Any]) -> list[Any]:
+    """Let text through as it is. Typer would load pydantic to check it, which takes 0.1 s."""
+
+    def process(param: Any, ctx: Any, value: Any) -> Any:
+        if value is None and not param.required:
+            return None
+        if value and isinstance(value, str | list | tuple) and param.metavar != "N":  # an integer
+            return value if isinstance(value, str) else list(value)
+        return type(param).process_value(param, ctx, value)
+
+    for param in params:
+        param.process_value = partial(process, param)
+    return params
+
+
+class _Program(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _passing_text(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Program,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -24,6 +47,9 @@ app = typer.Typer(
 
 
 class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _passing_text(super().get_params(ctx))
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [p for p in self.params if p.param_type_name == "argument"]
         return [*(str(argument.metavar) for argument in arguments), "[OPTIONS]"]

@@ -40,6 +40,8 @@ def holds_text(kind: pa.DataType) -> bool:
 
 def is_uneven(kind: pa.DataType) -> bool:
     """Whether rows of a type vary in size: it has text or variable-length lists, at any depth."""
+    if pa.types.is_primitive(kind):
+        return False
     if isinstance(kind, pa.BaseExtensionType):
         return is_uneven(kind.storage_type)
     return isinstance(kind, _LISTS) or holds_text(kind) or any(map(is_uneven, child_types(kind)))

@@ -1,6 +1,8 @@
+import inspect
 import json
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 from streamclf import LeastSquaresClassifier, load
+from streamclf.cli.app import app
 from streamclf.models.table import MODELS, options_class
 from streamclf.options import flag
 from tests.tables import mixed_frame, snapshot, write
@@ -78,6 +81,25 @@ def test_every_model_option_is_a_flag_of_fit_and_compare(cli):
 def test_help_imports_nothing_heavy():
     code = "import sys, streamclf.cli.app; print({'numpy', 'pyarrow', 'dask'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_plain_fit_loads_no_needless_library_and_collects_its_garbage(data, tmp_path):
+    code = (
+        "import atexit, gc, sys; from streamclf.cli.app import main; heavy = sys.argv.pop().split()"
+        "; atexit.register(lambda: print(gc.isenabled(), {*heavy} & {*sys.modules})); main()"
+    )
+    fit = ["fit", data, "--label", "y", "--model", "least-squares", "-q", "-o", tmp_path / "model"]
+    command = [sys.executable, "-c", code, *fit, "pandas jinja2 pydantic numba scipy"]
+    assert subprocess.check_output(command, text=True) == "True set()\n"
+
+
+def test_every_numeric_flag_is_converted():
+    """Only flags that show N are converted by Typer, and the rest are passed on as text."""
+    for command in app.registered_commands:
+        for parameter in inspect.signature(command.callback).parameters.values():
+            kind, shown = get_args(parameter.annotation)
+            is_plain = kind in (bool, str, list[str], bool | None, str | None, list[str] | None)
+            assert is_plain or shown.metavar == "N"
 
 
 def test_an_option_that_would_do_nothing_is_refused(cli, data, tmp_path):
