@@ -7,7 +7,6 @@ the cosine distance, with one more coordinate that is 1 for a zero vector and ot
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder
 
 LARGEST = 1e150  # sums of squares stay finite below it
-CHUNK_VALUES = 1 << 16
 
 
 def point_width(width: int, metric: str) -> int:
@@ -36,7 +34,7 @@ def points_of(x: FeatureBlock, metric: str) -> Floats:
     if metric != "cosine" and not x.levels:
         return np.ascontiguousarray(x.dense, np.float64)
     points = np.empty((len(x), point_width(x.width, metric)))
-    for rows in chunks(*points.shape):
+    for rows in kernels.chunks(*points.shape):
         chunk = x.take(rows).to_dense()
         points[rows] = _directions(chunk) if metric == "cosine" else chunk
     return points
@@ -72,7 +70,7 @@ class Space:
     def stored(self, x: FeatureBlock) -> Array:
         """float32 values if they give these rows' points to the last bit, else float64 points."""
         values, terms = np.empty((len(x), x.width), np.float32), self._terms
-        for rows in chunks(*values.shape):
+        for rows in kernels.chunks(*values.shape):
             chunk = read_only(x.take(rows).to_dense() if x.levels else x.dense[rows])
             _check_size(chunk)
             if not kernels.narrow(chunk, terms, values[rows]):
@@ -86,7 +84,7 @@ class Space:
             return stored
         points = np.empty((len(stored), point_width(len(self.gain), self.metric)))
         terms = self._terms
-        for rows in chunks(*points.shape):
+        for rows in kernels.chunks(*points.shape):
             chunk = np.empty(stored[rows].shape) if self.metric == "cosine" else points[rows]
             kernels.widen(read_only(stored[rows]), terms, chunk)
             if self.metric == "cosine":
@@ -102,12 +100,6 @@ def distances_of(gaps: Floats, metric: str) -> Floats:
     if metric == "euclidean":
         return np.sqrt(gaps)
     return gaps / 2 if metric == "cosine" else gaps
-
-
-def chunks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that fit in a core's cache."""
-    step = max(64, CHUNK_VALUES // max(1, width))
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _check_size(numbers: Floats) -> None:

@@ -12,7 +12,6 @@ from streamclf.models.knn.options import SearchEffort
 from streamclf.models.knn.search import kernels
 from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
 from streamclf.models.knn.search.index import checked, checked_starts, frame_of, framed
-from streamclf.models.knn.space import chunks
 
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
 SAMPLE_PER_CELL = 32
@@ -104,7 +103,7 @@ class CellIndex:
         cells, origin = self._starts.searchsorted(points, "right") - 1, self._centres[0]
         centres, needed = self._centres - origin, np.zeros(points.shape)
         sizes = np.square(centres).sum(axis=1)
-        for rows in chunks(len(places), len(centres)):
+        for rows in kernels.chunks(len(places), len(centres)):
             # Unlike BLAS, einsum rounds alike in any batch.
             gaps = sizes - 2 * np.einsum("qd,cd->qc", places[rows] - origin, centres)
             own = np.take_along_axis(gaps, cells[rows] % len(centres), axis=1)
@@ -119,8 +118,8 @@ class CellIndex:
         for first in range(0, len(scan.queries), step):
             cells = nearest_centres(scan.places[first : first + step], self._centres, effort.probes)
             scan.compared += len(cells) * len(self._centres)
-            # The neighbours in a query's nearest cell let a sketch rule out more in the others.
-            for some in np.hsplit(cells, [1]) if scan.sketch else [cells]:
+            # The neighbours in a query's nearest cell rule out most points of the others.
+            for some in np.hsplit(cells, [1]):
                 visits, bounds = kernels.group(some.ravel(), len(self._centres))
                 query_ids = visits // some.shape[1] + first
                 for cell in np.flatnonzero(np.diff(bounds)):

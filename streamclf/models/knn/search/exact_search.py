@@ -67,7 +67,12 @@ class ExactSearch:
         side = min(1024, max(16, TILE_VALUES // max(1, width)))
         self._point_tile, self._query_tile = np.empty((2, side, width), np.float32)
         self._closeness = np.empty(side * side, np.float32)
-        self._scratch = Packed(*np.empty((2, max(side, kernels.STRIDE)), np.float32))
+        self._origin = np.empty(width)
+        self._query_sizes, self._point_sizes = sizes = np.empty((2, side))
+        self._scratch = Packed(*sizes, *np.empty((2, max(side, kernels.STRIDE)), np.float32))
+        frame = self._origin, self._metric
+        self._to_point_tile = Packed(self._points, *frame, self._point_tile, self._point_sizes)
+        self._to_query_tile = Packed(self.queries, *frame, self._query_tile, self._query_sizes)
         self.sketch = sketch = points.sketch
         self.places = sketch.of(queries) if sketch else self.queries
         # Sketches stand in for whole points while they leave few enough pairs to be measured.
@@ -96,29 +101,30 @@ class ExactSearch:
     def _sweep_tile(self, first: int, stop: int, query_ids: Array) -> None:
         metric, sketch = self._metric, self.sketch if self._credit >= 0 else None
         if sketch:
-            tile, point_sizes = sketch.points[first:stop], sketch.sizes[first:stop]
+            tile = sketch.points[first:stop]
+            self._point_sizes[: len(tile)] = sketch.sizes[first:stop]
         else:
             # Centring on one of the tile's points keeps a large offset out of the float32 error.
-            origin, tile = self._points[first].astype(np.float64), self._point_tile[: stop - first]
-            point_sizes = kernels.shift(self._points, np.arange(first, stop), origin, metric, tile)
+            self._origin[:], tile = self._points[first], self._point_tile[: stop - first]
+            kernels.shift(np.arange(first, stop), self._to_point_tile)
         columns = tile.T.copy() if metric == kernels.MANHATTAN else tile.T
         # With few columns the product is limited by memory, so its result must fit the CPU cache.
         is_wide = tile.shape[1] > 128 and metric != kernels.MANHATTAN
-        step = min(len(self._query_tile), 1024 if is_wide else (1 << 17) // len(tile))
+        step = min(len(self._query_tile), 1024 if is_wide else 128 * (1024 // len(tile)))
         for start in range(0, len(query_ids), step):
             ids = query_ids[start : start + step]
             if sketch:
-                shifted, sizes = self._sketched[ids], self._sketched_sizes[ids]
+                shifted = self._sketched[ids]
+                self._query_sizes[: len(ids)] = self._sketched_sizes[ids]
             else:
                 shifted = self._query_tile[: len(ids)]
-                sizes = kernels.shift(self.queries, ids, origin, metric, shifted)
+                kernels.shift(ids, self._to_query_tile)
             closeness = self._closeness[: len(ids) * len(tile)].reshape(len(ids), len(tile))
             if metric == kernels.MANHATTAN:
                 closeness[:] = 0
                 kernels.manhattan_closeness(shifted, columns, closeness)
             else:
                 np.matmul(shifted, columns, out=closeness)
-            state = self._scratch, self._state
-            measured = kernels.sift(closeness, ids, sizes, first, point_sizes, *state)
+            measured = kernels.sift(closeness, ids, first, self._scratch, self._state)
             # Whole points earn a little credit too, so that the sketch is tried again.
             self._credit += closeness.size / 8 - measured if sketch else closeness.size / 64

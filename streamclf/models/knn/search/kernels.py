@@ -5,6 +5,8 @@ is its gap from the origin. A query that is itself a training row has a `barred`
 rows that have that tag.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from streamclf.arrays import Array, Floats
@@ -25,9 +27,16 @@ SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot over
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
 REACH = 1e12  # squares of coordinates up to this can be summed in float32
 LAST_DIGIT = 1.001 * 2.0**-53  # adding this share of a float64 to it gives the next one
+CHUNK_VALUES = 1 << 16
 STRIDE = 64  # estimates tested at once
 COPIES = -1  # as a query's barred tag, this makes it skip every row at its own point
 NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
+
+
+def chunks(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that fit in a core's cache."""
+    step = max(64, CHUNK_VALUES // max(1, width))
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _term(a: float, b: float, metric: int) -> float:
@@ -114,17 +123,11 @@ def offer(
                 _admit(gaps, rows, barred, first + i, gap, starts, members, tags, point)
 
 
-def shift(source: Array, chosen: Array, origin: Floats, metric: int, out: Array) -> Floats:
-    """out[i] = source[chosen[i]] − origin, in float32. Returns each one's gap from the origin."""
-    sizes = np.empty(len(chosen))
-    _shift(source, chosen, origin, metric, out, sizes)
-    return sizes
-
-
 @native
-def _shift(
-    source: Array, chosen: Array, origin: Floats, metric: int, out: Array, sizes: Floats
+def shift(
+    chosen: Array, source: Array, origin: Floats, metric: int, out: Array, sizes: Floats
 ) -> None:
+    """out[i] = source[chosen[i]] − origin, in float32, and sizes[i] = its gap from the origin."""
     width = len(origin)
     for i in range(len(chosen)):
         row, totals = chosen[i], spread(0.0)
@@ -179,7 +182,9 @@ def _allowance(size: float, width: int, metric: int) -> float:
     return (-slack if metric == MANHATTAN else 1 - slack) * size - UNDERFLOW
 
 
-def _near_bits(closeness: Array, i: int, handicaps: Array, start: int, bar: float) -> np.uint64:
+def _near_bits(
+    closeness: Array, i: int, handicaps: Array, start: int, bar: np.float32
+) -> np.uint64:
     """One bit for each of the next `STRIDE` points, set unless it is surely too far."""
     near = np.uint64(0)
     for lane in range(min(STRIDE, closeness.shape[1] - start)):
@@ -218,8 +223,8 @@ def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array)
 def sift(
     closeness: Array,
     query_ids: Array,
-    query_sizes: Floats,
     first: int,
+    query_sizes: Floats,
     point_sizes: Floats,
     handicaps: Array,
     bests: Array,
@@ -238,7 +243,7 @@ def sift(
     A point is skipped only if its float32 estimate proves it too far, so a NaN estimate keeps its
     point. `handicaps` and `bests` are scratch space. Returns the number of pairs measured.
     """
-    width, count, last = points.shape[1], len(point_sizes), gaps.shape[1] - 1
+    width, count, last = points.shape[1], closeness.shape[1], gaps.shape[1] - 1
     share, measured = 1.0 if metric == MANHATTAN else 0.5, 0
     for j in range(count):
         handicaps[j] = share * _allowance(point_sizes[j], width, metric)
@@ -335,7 +340,7 @@ def first_copies(
             other = table[slot]
             if hashes[other] == hashes[row] and _are_equal(words, other, row):
                 break
-            slot = slot + 1 if slot + 1 < len(table) else 0
+            slot = (slot + 1) % len(table)
         if table[slot] < 0:
             table[slot] = row
         firsts[row] = table[slot]

@@ -11,9 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streamclf.arrays import Array, Floats, read_only
+from streamclf.arrays import Array, Floats
 from streamclf.models.knn.search import kernels
-from streamclf.models.knn.space import chunks
 
 WIDTHS = (32, 64, 128, 256)  # those that are tried, up to a quarter of the points' width
 SAMPLE_POINTS = 4096  # a partition of fewer points gets no sketch
@@ -36,7 +35,7 @@ class Sketch:
 
         None if no sketch would halve the work of a search, or if float32 cannot hold one.
         """
-        width = points.shape[1]
+        points, width = np.ascontiguousarray(points), points.shape[1]
         widths = [each for each in WIDTHS if 4 * each <= width]
         if not widths or len(chosen) < SAMPLE_POINTS:
             return None
@@ -75,7 +74,7 @@ class Sketch:
     def of(self, queries: Floats) -> Floats:
         """The queries' sketches, in float64 so that their batch cannot sway a choice of cell."""
         sketches, axes = np.empty((len(queries), self.points.shape[1])), self.axes.astype(float)
-        for rows in chunks(*queries.shape):
+        for rows in kernels.chunks(*queries.shape):
             centred = queries[rows] - self.origin
             sizes = np.einsum("ij,ij->i", centred, centred)
             sketches[rows] = _with_rest(centred @ axes, sizes, len(axes))
@@ -83,7 +82,8 @@ class Sketch:
 
 
 def _shift(points: Array, rows: Array, origin: Floats, out: Array) -> Floats:
-    return kernels.shift(read_only(points), rows, origin, kernels.EUCLIDEAN, out)
+    kernels.shift(rows, points, origin, kernels.EUCLIDEAN, out, sizes := np.empty(len(rows)))
+    return sizes
 
 
 def _leading_axes(sample: Array, count: int) -> Array:
