@@ -103,34 +103,38 @@ def _fill(
 
 
 class _Fetch:
-    """A read that has been started."""
+    """A read that has been started. A range that is all on the disk is copied only when wanted."""
 
     def __init__(self, read: Read, scope: _Scope, urgent: bool, keep: bool) -> None:
-        self.read, self._kept = read, scope.kept
-        self._parts = [(start, ranges.new_buffer(stop - start)) for start, stop in read.ranges]
-        self._on_disk: Parts = []
+        self.read, self._kept, self._keep = read, scope.kept, keep or read.is_shared
         self._futures: list[Future[memoryview]] = []
-        pool, keep = pool_of(read.file), keep or read.is_shared
-        file, status = read.file, read.status
-        for start, view in self._parts:
-            count = max(1, -(-len(view) // _PIECE_BYTES))
-            for low, high in pairwise(len(view) * index // count for index in range(count + 1)):
-                if self._kept.lacks(file, status, start + low, start + high):
-                    request = partial(
-                        _fill, view[low:high], file, status, start + low, self._kept, keep
-                    )
-                    self._futures.append(pool.submit(request, file, urgent))
-                else:
-                    self._on_disk.append((start + low, view[low:high]))
+        self._started = {
+            start: self._start(start, stop, urgent)
+            for start, stop in read.ranges
+            if self._kept.lacks(read.file, read.status, start, stop)
+        }
+
+    def _start(self, start: int, stop: int, urgent: bool) -> memoryview:
+        file, status, view = self.read.file, self.read.status, ranges.new_buffer(stop - start)
+        count = -(-len(view) // _PIECE_BYTES)
+        for low, high in pairwise(len(view) * index // count for index in range(count + 1)):
+            piece = view[low:high], file, status, start + low
+            request = partial(_fill, *piece, self._kept, self._keep)
+            self._futures.append(pool_of(file).submit(request, file, urgent))
+        return view
+
+    def _from_disk(self, start: int, stop: int) -> memoryview:
+        view = ranges.new_buffer(stop - start)
+        has_failed = self._kept.fill(view, self.read.file, self.read.status, start)
+        return self._start(start, stop, urgent=True) if has_failed else view
 
     def result(self) -> Parts:
-        file, status = self.read.file, self.read.status
-        for start, view in self._on_disk:
-            if self._kept.fill(view, file, status, start):  # the disk failed
-                request = partial(_fill, view, file, status, start, self._kept, False)
-                self._futures.append(pool_of(file).submit(request, file))
+        parts = [
+            (start, self._started.get(start) or self._from_disk(start, stop))
+            for start, stop in self.read.ranges
+        ]
         _wait(self._futures)
-        return self._parts
+        return parts
 
     def close(self) -> None:
         for future in self._futures:
