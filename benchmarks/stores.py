@@ -101,7 +101,7 @@ def timed(title: str, arguments: list[str], environment: dict[str, str]) -> Samp
         line += f"{counts['requests']:7,} requests, {counts['most_at_once']} at once, "
         line += f"{counts.get('bytes', 0) / 1e6:,.0f} MB fetched"
     print(line, flush=True)
-    return sample
+    return sample | {"fetched_bytes": counts.get("bytes", 0)}
 
 
 def compare(name: str, root: Path, environment: dict[str, str]) -> list[tuple[str, float, float]]:
@@ -125,6 +125,10 @@ def compare(name: str, root: Path, environment: dict[str, str]) -> list[tuple[st
                 "predict": ["-m", "streamclf", *predict, "--json"],
             }.items():
                 runs[job, place] = timed(f"{job} from {place}", arguments, environment)
+        if name == "large":  # with too little memory to hold the rows between passes
+            fit = ["fit", data, "--label", "label", "--model", "logistic", "--max-passes", "5"]
+            fit += ["--memory-limit", "1GB", "-o", f"{out}/passes", "--json"]
+            many = timed("fit of 5 passes", ["-m", "streamclf", *fit], environment)
         parts = (sorted(Path(out, place).glob("*.parquet")) for place in places)
         differing = sum(pq.read_table(a) != pq.read_table(b) for a, b in zip(*parts, strict=True))
     seconds = {key: sample["seconds"] for key, sample in runs.items()}
@@ -137,6 +141,9 @@ def compare(name: str, root: Path, environment: dict[str, str]) -> list[tuple[st
             extra = seconds[job, "store"] - seconds[job, "disk"]
             figures.append((f"({job} - {job} from disk) / Polars' read", extra / read, 1.5))
         figures.append((f"{job}, peak GB", runs[job, "store"]["peak_bytes"] / MOST_BYTES, 1.0))
+    if name == "large":
+        size = sum(file.stat().st_size for file in (root / folder).iterdir())
+        figures.append(("fit of 5 passes, times fetched", many["fetched_bytes"] / size, 1.01))
     if name == "small":
         ratio = seconds["fit", "disk"] / seconds["Polars", "disk"]
         figures.append(("fit / Polars' read, both from disk", ratio, 4.0))

@@ -8,6 +8,7 @@ import fsspec
 import pytest
 
 from streamclf.stores import ranges, s3
+from streamclf.stores.in_flight import RequestPool
 from streamclf.stores.locations import Location
 from tests.stores.s3 import running_s3
 
@@ -99,3 +100,12 @@ def test_botocore_repeats_a_refused_copy_and_is_copied_again(server, bucket, mon
     read_all(bucket)
     are_copies = [request in copies(server) for request in server.requests]
     assert are_copies == [False, True, False, False, True, True]
+
+
+def test_a_throttled_copy_halves_the_requests_at_once(server, bucket):
+    read_all(bucket)
+    answers = iter([(503, "SlowDown")] * 2)  # to the copy, and to botocore's repeat of it
+    server.fault = lambda method, path: next(answers, None)
+    pool, file = RequestPool(8), Location.parse(f"{bucket}/first")
+    assert pool.submit(lambda: ranges.fetch_tail(file, 100), file).result()[1] == b"first"
+    assert int(pool._allowed) == 4
