@@ -55,7 +55,7 @@ def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floa
         members[np.arange(len(y)), y] = 1 if w is None else w
         return (values @ members).T
     sums = np.zeros((classes, len(values)))
-    by_row = np.multiply(values.T, 1 if w is None else w[:, None], order="C")
+    by_row = np.ascontiguousarray(values.T if w is None else values.T * w[:, None])
     kernels.add_level_sums(np.array(y[None, :], np.int32), by_row, sums)
     return sums
 
