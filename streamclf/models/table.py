@@ -1,4 +1,4 @@
-"""The models by name. Each is imported only when it is used."""
+"""The models by name. A predictor is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -7,23 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streamclf.errors import UsageError, suggestion
+from streamclf.models import options
+from streamclf.models.knn.options import KNNOptions
 from streamclf.options import ModelOptions, flag
 
 if TYPE_CHECKING:
     from streamclf.models.contract import Predictor
 
-# Each model's predictor, and the class in its folder's `options.py` that declares its options.
-MODELS = {
-    "least-squares": ("least_squares.model:LeastSquares", "LeastSquaresOptions"),
-    "logistic": ("logistic.model:Logistic", "LogisticOptions"),
-    "lda": ("gaussian.lda:LinearDiscriminant", "ShrinkageOptions"),
-    "qda": ("gaussian.qda:QuadraticDiscriminant", "ShrinkageOptions"),
-    "naive-bayes": ("gaussian.naive_bayes:NaiveBayes", "NaiveBayesOptions"),
-    "knn": ("knn.model:NearestNeighbours", "KNNOptions"),
-    "tree": ("tree.model:Tree", "TreeOptions"),
-    "boosting": ("boosting.model:Boosting", "BoostingOptions"),
-    "blend": ("blend.model:Blend", "BlendOptions"),
-    "network": ("network.model:Network", "NetworkOptions"),
+# Each model's predictor, and its options.
+MODELS: dict[str, tuple[str, type[ModelOptions]]] = {
+    "least-squares": ("least_squares.model:LeastSquares", options.LeastSquaresOptions),
+    "logistic": ("logistic.model:Logistic", options.LogisticOptions),
+    "lda": ("gaussian.lda:LinearDiscriminant", options.ShrinkageOptions),
+    "qda": ("gaussian.qda:QuadraticDiscriminant", options.ShrinkageOptions),
+    "naive-bayes": ("gaussian.naive_bayes:NaiveBayes", options.NaiveBayesOptions),
+    "knn": ("knn.model:NearestNeighbours", KNNOptions),
+    "tree": ("tree.model:Tree", options.TreeOptions),
+    "boosting": ("boosting.model:Boosting", options.BoostingOptions),
+    "blend": ("blend.model:Blend", options.BlendOptions),
+    "network": ("network.model:Network", options.NetworkOptions),
 }
 AUTO = "auto"  # not a model, but the choice among them that `learning/auto/` makes
 
@@ -34,10 +36,7 @@ def predictor_class(name: str) -> type[Predictor]:
 
 
 def options_class(name: str) -> type[ModelOptions]:
-    if name == AUTO:
-        return ModelOptions
-    predictor, member = _line(name)
-    return getattr(import_module(f"streamclf.models.{predictor.split('.')[0]}.options"), member)
+    return ModelOptions if name == AUTO else _line(name)[1]
 
 
 def model_options(name: str, given: Mapping[str, Any]) -> ModelOptions:
@@ -51,7 +50,7 @@ def model_options(name: str, given: Mapping[str, Any]) -> ModelOptions:
     return options_class(name)(**given)
 
 
-def _line(name: str) -> tuple[str, str]:
+def _line(name: str) -> tuple[str, type[ModelOptions]]:
     if name not in MODELS:
         raise UsageError(f"There is no model {name!r}. {suggestion(str(name), [AUTO, *MODELS])}")
     return MODELS[name]

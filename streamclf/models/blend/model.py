@@ -14,12 +14,10 @@ from streamclf.blocks.block import FeatureBlock
 from streamclf.features.encoder import Encoder, FeatureColumns
 from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import AdditiveForm, Explainer
-from streamclf.models.blend.options import BlendOptions
 from streamclf.models.boosting.model import Boosting
-from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.logistic.model import Logistic
-from streamclf.models.logistic.options import LogisticOptions
+from streamclf.models.options import BlendOptions, BoostingOptions, LogisticOptions
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
 

@@ -14,8 +14,8 @@ from streamclf.errors import DataError
 from streamclf.models.boosting.binning import MOST_BINS, SampleBins, most_telling
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import Forest
-from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.sampling import PrioritySample, SampledRows
+from streamclf.models.options import BoostingOptions
 
 LAYOUT_ROWS = 2000  # from which LightGBM sees which features are sparse
 # Each sampled row brings a gradient of about τ, so a leaf needs more of them to be believed.

@@ -8,8 +8,8 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.models.boosting.binning import MOST_BINS
 from streamclf.models.boosting.features import BoostingFeatures
-from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.stages import Boosted, boost
+from streamclf.models.options import BoostingOptions
 from streamclf.models.training import Training
 
 _FEW_ROWS = 10_000

@@ -18,9 +18,9 @@ from streamclf.models.additive import Explainer
 from streamclf.models.boosting.features import BoostingFeatures, rounded
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest
 from streamclf.models.boosting.members import TreeMember, boost_members
-from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.stages import boost
 from streamclf.models.contract import Predictor, ReportTable
+from streamclf.models.options import BoostingOptions
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys

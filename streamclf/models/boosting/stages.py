@@ -14,10 +14,10 @@ from streamclf.errors import DataError, UsageError, either
 from streamclf.models.boosting.features import BoostingFeatures
 from streamclf.models.boosting.forest import FOREST_KEYS, Forest
 from streamclf.models.boosting.growing import LAYOUT_ROWS, Grower, parameters
-from streamclf.models.boosting.options import BoostingOptions
 from streamclf.models.boosting.sampling import SLACK, SampledRows, Sampler, release_scores
 from streamclf.models.log_odds import NEVER
 from streamclf.models.losses import LogisticLoss
+from streamclf.models.options import BoostingOptions
 from streamclf.models.parts import Checkpoint
 from streamclf.models.sample import Holdout, too_rare
 from streamclf.models.training import Training

@@ -9,8 +9,8 @@ import numpy as np
 from streamclf.arrays import Floats, Json
 from streamclf.features.scatter import CentredMoments
 from streamclf.models.gaussian.covariance import FIRM_SHRINKAGE, Covariance, singular
-from streamclf.models.gaussian.options import ShrinkageOptions
 from streamclf.models.log_odds import LinearOdds, form_of_all
+from streamclf.models.options import ShrinkageOptions
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 

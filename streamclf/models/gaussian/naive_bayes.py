@@ -19,8 +19,8 @@ from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import AdditiveForm
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import ROUNDING
-from streamclf.models.gaussian.options import NaiveBayesOptions
 from streamclf.models.log_odds import with_priors
+from streamclf.models.options import NaiveBayesOptions
 from streamclf.models.parts import Part
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys

@@ -14,8 +14,8 @@ from streamclf.features.encoder import Encoder
 from streamclf.features.labels.classes import Classes
 from streamclf.models.contract import Predictor, ReportTable
 from streamclf.models.gaussian.covariance import FIRM_SHRINKAGE, Covariance, singular
-from streamclf.models.gaussian.options import ShrinkageOptions
 from streamclf.models.log_odds import with_priors
+from streamclf.models.options import ShrinkageOptions
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 

@@ -28,8 +28,8 @@ from streamclf.models.iterative.objective import (
     Penalty,
 )
 from streamclf.models.losses import Loss
+from streamclf.models.options import PenaltyOptions
 from streamclf.models.parts import Checkpoint
-from streamclf.models.shared_options import PenaltyOptions
 from streamclf.models.training import S, Training
 
 Stage = tuple[float, int]  # λ, and the fold that is held out or else -1

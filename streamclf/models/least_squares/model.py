@@ -13,7 +13,7 @@ from streamclf.decisions.nearest import nearness
 from streamclf.errors import DataError, LimitError, listing
 from streamclf.models.contract import Predictor
 from streamclf.models.least_squares import ridge
-from streamclf.models.least_squares.options import LeastSquaresOptions
+from streamclf.models.options import LeastSquaresOptions
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 

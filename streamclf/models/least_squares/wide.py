@@ -8,7 +8,7 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.models.iterative.path import cross_validate
 from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude, plan_solver
 from streamclf.models.losses import SquareLoss
-from streamclf.models.shared_options import PenaltyOptions
+from streamclf.models.options import PenaltyOptions
 from streamclf.models.training import Training
 
 

@@ -18,8 +18,8 @@ from streamclf.models.iterative.objective import EmpiricalLoss, Penalty
 from streamclf.models.iterative.path import cross_validate
 from streamclf.models.iterative.problem import Minimisation, SharedSetup, conclude, plan_solver
 from streamclf.models.log_odds import LinearOdds, form_of_all
-from streamclf.models.logistic.options import LogisticOptions
 from streamclf.models.losses import LogisticLoss
+from streamclf.models.options import LogisticOptions
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 

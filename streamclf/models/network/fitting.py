@@ -11,7 +11,6 @@ from streamclf.errors import DataError, either
 from streamclf.models.examples import Examples
 from streamclf.models.losses import Loss, SquareLoss
 from streamclf.models.network.layers import Adam, Layers, parameter_count
-from streamclf.models.network.options import NetworkOptions
 from streamclf.models.network.rounds import (
     EpochPlan,
     Objective,
@@ -21,6 +20,7 @@ from streamclf.models.network.rounds import (
     narrow,
     runs_in_a_buffer,
 )
+from streamclf.models.options import NetworkOptions
 from streamclf.models.sample import Holdout
 from streamclf.models.training import Training
 

@@ -16,7 +16,7 @@ from streamclf.models.contract import Predictor
 from streamclf.models.losses import LogisticLoss, SquareLoss
 from streamclf.models.network.fitting import fit_network, require_room
 from streamclf.models.network.layers import Layers
-from streamclf.models.network.options import NetworkOptions
+from streamclf.models.options import NetworkOptions
 from streamclf.models.training import Training
 from streamclf.stored_keys import StoredKeys
 

@@ -16,13 +16,13 @@ from streamclf.features.encoder import Encoder, FeatureColumns
 from streamclf.features.labels.classes import Classes
 from streamclf.models.additive import Explainer
 from streamclf.models.contract import Predictor, ReportTable
+from streamclf.models.options import TreeOptions
 from streamclf.models.parts import MemoryPart, Part
 from streamclf.models.training import Training
 from streamclf.models.tree.bins import Bins
 from streamclf.models.tree.columns import COLUMN_KEYS, TreeFeatures
 from streamclf.models.tree.growing import by_level, flatten, grow, tree_bytes
 from streamclf.models.tree.nodes import Nodes, descend, prior_rows_for, rules, shrunk
-from streamclf.models.tree.options import TreeOptions
 from streamclf.models.tree.splitter import Splitter
 from streamclf.stored_keys import StoredKeys
 
