@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import streamclf
 from streamclf import DataError, KNNClassifier
 from streamclf.models.knn.search import kernels, sketch
+from streamclf.models.knn.search.cells import CellIndex
 from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
 from streamclf.models.knn.search.sketch import Sketch
 from streamclf.models.knn.store.partition import Partition
@@ -104,6 +106,17 @@ def test_neither_workers_nor_batches_change_an_answer():
     in_pieces = [two.kneighbors(piece)[1] for piece in np.split(queries, [1, 8, 100])]
     np.testing.assert_array_equal(np.vstack(in_pieces), one.kneighbors(queries)[1])
     assert one.recall_ == two.recall_ < 0.9
+
+
+def test_an_index_is_the_same_to_the_bit_with_any_number_of_blas_threads():
+    points, chosen, built = embeddings(9000, 1), np.arange(9000), []
+    for threads in (1, 2, 3):
+        with threadpool_limits(threads, "blas"):
+            sketches = Sketch.learn(points, chosen).points
+            built.append((sketches, CellIndex.build(sketches, chosen, 0, 1)))
+            blas = [each for each in threadpool_info() if each["user_api"] == "blas"]
+            assert {each["num_threads"] for each in blas} == {threads}
+    np.testing.assert_equal(built[1:], built[:-1])
 
 
 def test_an_update_adds_rows_beside_a_sketch():

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from streamclf.arrays import Array, Floats
 from streamclf.models.knn.options import SearchEffort
-from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search import blas, kernels
 from streamclf.models.knn.search.exact_search import DistinctPoints, ExactSearch
 from streamclf.models.knn.search.index import checked, checked_starts, frame_of, framed
 
@@ -36,7 +37,9 @@ class Centres:
         centres = sample[:count].copy()
         for _ in range(ITERATIONS):
             sums = np.zeros((len(centres), sample.shape[1] + 1))
-            kernels.add_to_cells(sample, _nearest(sample, centres), sums)
+            runs = np.split(sample, range(4096, len(sample), 4096))
+            cells = blas.map_on_its_cores(partial(_nearest, centres=centres), runs)
+            kernels.add_to_cells(sample, np.concatenate(cells), sums)
             np.divide(sums[:, :-1], sums[:, -1:], out=centres, where=sums[:, -1:] > 0)
         return Centres(centres, origin, scale)
 
@@ -49,8 +52,11 @@ class Centres:
         chosen = np.arange(len(points)) if chosen is None else chosen
         step = max(1024, _FRAMED_VALUES // points.shape[1])
         runs = np.split(chosen, range(step, len(chosen), step))
-        tiles = (framed(points, run, self.origin, self.scale) for run in runs)
-        return np.concatenate([_nearest(tile, self.framed) for tile in tiles])
+
+        def of_run(run: Array) -> Array:
+            return _nearest(framed(points, run, self.origin, self.scale), self.framed)
+
+        return np.concatenate(blas.map_on_its_cores(of_run, runs))
 
 
 def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:

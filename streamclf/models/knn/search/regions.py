@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search import blas, kernels
 from streamclf.models.knn.search.cells import Centres, nearest_centres
 from streamclf.models.knn.search.index import checked, first_copies, require
 
@@ -27,6 +27,7 @@ def cell_count(partitions: int) -> int:
     return min(32 * partitions, max(1024, 4 * partitions), 8192)
 
 
+@blas.on_one_thread()
 def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
     """Centres ordered so that near ones are together; None if the sample is too small for two."""
     distinct = np.flatnonzero(first_copies(sample) == np.arange(len(sample)))

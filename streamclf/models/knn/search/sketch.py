@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from streamclf.arrays import Array, Floats
-from streamclf.models.knn.search import kernels
+from streamclf.models.knn.search import blas, kernels
 
 WIDTHS = (32, 64, 128, 256)  # those that are tried, up to a quarter of the points' width
 SAMPLE_POINTS = 4096  # a partition of fewer points gets no sketch
@@ -29,7 +29,7 @@ class Sketch:
     points: Array  # the float32 sketch of each point
 
     @staticmethod
-    @np.errstate(all="ignore")
+    @blas.on_one_thread()
     def learn(points: Array, chosen: Array) -> Sketch | None:
         """The cheapest sketch for a sample of the shuffled `chosen` points.
 
@@ -56,10 +56,14 @@ class Sketch:
         if least > width / 2:
             return None
         axes, sketches = axes[:, : count - 1].copy(), np.empty((len(points), count), np.float32)
-        for start in range(0, len(points), 512):
+
+        @np.errstate(all="ignore")
+        def project(start: int) -> None:
             rows = np.arange(start, min(start + 512, len(points)))
-            sizes = _shift(points, rows, origin, tile := sample[: len(rows)])
+            sizes = _shift(points, rows, origin, tile := np.empty((len(rows), width), np.float32))
             sketches[start : start + 512] = _with_rest(tile @ axes, sizes, width)
+
+        blas.map_on_its_cores(project, range(0, len(points), 512))
         return Sketch(origin, axes, sketches) if np.isfinite(sketches).all() else None
 
     @cached_property

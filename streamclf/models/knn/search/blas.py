@@ -1,0 +1,43 @@
+"""Products that round alike on any number of cores, so that an index does not depend on them."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+_limits: list[Any] = []
+_lock = threading.Lock()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def on_one_thread() -> Iterator[int]:
+    """Keep BLAS to one thread, as its rounding changes with their number. Gives the number it had.
+
+    The limit is global, so the first thread to enter sets it and the last to leave resets it.
+    """
+    with _lock:
+        cores = min((library["num_threads"] for library in _blas().info()), default=1)
+        cores, limit = _limits[0] if _limits else (cores, _blas().limit(limits=1))
+        _limits.append((cores, limit))
+    try:
+        yield cores
+    finally:
+        with _lock:
+            _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
+def map_on_its_cores(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`work` of each item, on the cores that BLAS would have used."""
+    with on_one_thread() as cores, ThreadPoolExecutor(min(cores, 8)) as pool:
+        return list((pool.map if min(cores, len(items)) > 1 else map)(work, items))
