@@ -132,12 +132,13 @@ def test_changed_levels_are_read_again_aloud(lake):
     assert_as_fresh(model, data)
 
 
-@pytest.mark.parametrize("kind", [s.LogisticClassifier, s.TreeClassifier])
-def test_other_models_read_everything_and_say_so(kind, lake):
+@pytest.mark.parametrize("kind", [s.LogisticClassifier, s.TreeClassifier, s.LDAClassifier])
+def test_without_summaries_all_is_read_with_a_warning_if_they_could_be_kept(kind, lake):
     model = kind(exclude="day").fit(lake, "y")
     result = model.update(data := s.read(lake).where("day > 0"), sync=True).result_
     assert (result.files_read, result.forgotten_rows, result.new_rows) == (4, usable(0), 0)
-    assert "all 4 files were read" in result.warnings[0]
+    advice = ["--model lda --keep-summaries" in warning for warning in result.warnings]
+    assert advice == [True] * (kind is s.LDAClassifier)
     assert_as_fresh(model, data)
 
 

@@ -68,10 +68,6 @@ class AddRows(ModelStart):
         if refit:
             scan = with_fitted_rows(old, scan)
             survey = take_survey(scan, self.bind(scan, log), layout, settings.max_levels)
-            log.warn(
-                f"This {settings.model} model keeps no summary, "
-                f"so all its {len(survey.files):,} files were read."
-            )
         fixed, self._closed_levels = self.keeps_encoder(), list(old.closed_levels)
         if refit and not fixed:
             layout = layout.learned(survey.of_steps, settings)[0]

@@ -134,7 +134,7 @@ class SyncRows(ModelStart):
         return self.with_old_rule(model, log)
 
     def _report_reading(self, partitions: PartitionSummaries | None, log: JobLog) -> int:
-        """Warn if unchanged files had to be read, and return the number of files that were read."""
+        """Return the number of files that were read, and warn if summaries could spare some."""
         if partitions:
             if again := len(partitions.read & partitions.unchanged):
                 log.warn(
@@ -145,12 +145,11 @@ class SyncRows(ModelStart):
             return len(partitions.read)
         settings, read = self.old.settings, len(self._rows.survey.files - {-1})
         could_keep = self.old.predictor.update_method == "summary" and not settings.keep_summaries
-        could_keep &= isinstance(self._rows.scan.catalog, FileCatalog)
-        remedy = " With fit --keep-summaries, only changed partitions are read."
-        log.warn(
-            f"This {settings.model} model has no summaries of partitions, so all {read:,} "
-            f"files were read.{remedy if could_keep else ''}"
-        )
+        if could_keep and isinstance(self._rows.scan.catalog, FileCatalog):
+            log.warn(
+                f"This model has no summaries of partitions, so all {read:,} files were read. With "
+                f"fit --model {settings.model} --keep-summaries, only changed partitions are read."
+            )
         return read
 
 

@@ -271,9 +271,7 @@ def test_a_rule_does_not_outlive_its_trees(tmp_path, monkeypatch):
     model = model.decide(frame[8000:], "y", max_false_alarm=0.1)
     with pytest.raises(UsageError, match="drop_rule"):
         model.update(path)
-    assert (
-        len(model.update(path, sync=True, drop_rule=True).result_.warnings) == 1
-    )  # that all files were read
+    assert not model.update(path, sync=True, drop_rule=True).result_.warnings
     monkeypatch.setattr(stages, "_sample_rows", lambda *_: 5000)  # as with less memory
     assert "lost its" in model.update(path, sync=True, drop_rule=True).result_.warnings[-1]
 

@@ -70,7 +70,7 @@ def test_an_update_of_a_fit_by_passes_equals_a_refit(cli, tmp_path):
     write(frame[:500], tmp_path / "d" / "0.parquet")
     assert "preconditioned passes" in cli("fit", "d", *FLAGS, "-o", "m").err
     write(frame[500:], tmp_path / "d" / "1.parquet")
-    assert "all its 2 files were read" in cli("update", "m", "d", "-o", "m").err
+    assert cli("update", "m", "d", "-o", "m", "--json").json["files_read"] == 2
     cli("fit", "d", *FLAGS, "-o", "fresh")
     assert_allclose(load("m").coef_, load("fresh").coef_, atol=1e-5)
 
