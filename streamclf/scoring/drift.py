@@ -191,7 +191,12 @@ class _Comparison:
             if not varies:
                 own = slice(*starts[column : column + 2])
                 old = np.bincount(self._monitor.level_cells[own], old_shares[own], LEVEL_CELLS)
-                shifts = _share_shifts(self._level_cells[[column]], old[None], self._training_rows)
+                # Many levels share cells by their counts in training, so the sampling errors of
+                # those counts add up within a cell.
+                noise = 0.4 * np.sqrt(levels / self._training_rows).sum()
+                noise *= len(levels) > LEVEL_CELLS
+                new = self._level_cells[[column]]
+                shifts = _share_shifts(new, old[None], self._training_rows, noise)
                 self._add_shift(*shifts, _NEW_MIX, figures, changes)
             unseen = {"unseen_share": max(unseen_share - pooled, 0.0), "share_shift": None}
             yield item.name, unseen | figures, changes
@@ -246,10 +251,13 @@ class _Comparison:
         return float(_STANDARD_ERRORS * math.sqrt(variance) + _STRAY_ROWS / rows)
 
 
-def _share_shifts(rows: Floats, old: Array, old_rows: Any) -> tuple[Floats, Array]:
+def _share_shifts(
+    rows: Floats, old: Array, old_rows: Any, noise: float = 0
+) -> tuple[Floats, Array]:
     """Compare new histograms with old ones. Each array has one histogram in each of its rows.
 
     Return the total variation distance of each pair, and whether it is large enough to report.
+    `noise` is a further distance that is expected without drift.
     """
     count, old_total = rows.sum(axis=1), old.sum(axis=1)
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
@@ -258,7 +266,7 @@ def _share_shifts(rows: Floats, old: Array, old_rows: Any) -> tuple[Floats, Arra
     # With no drift, the distance over √inverse_rows has about the first term as its mean, and a
     # standard deviation of at most 0.5. So the 2 allows four deviations.
     chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
-    return shifts, shifts > _SHARE_SHIFT + chance * np.sqrt(inverse_rows)
+    return shifts, shifts > _SHARE_SHIFT + noise + chance * np.sqrt(inverse_rows)
 
 
 def _percent(share: float) -> str:

@@ -41,6 +41,16 @@ def test_healthy_data_raises_no_alarm_at_any_size(training_rows):
         assert drift_warnings(clf.evaluate(awkward(count, seed))) == []
 
 
+@pytest.mark.parametrize("users", [1500, 20_000])
+def test_ids_with_few_rows_each_drift_only_if_their_mix_changes(users):
+    old, new = np.random.default_rng(0).integers(0, users, (2, 5000)).astype(str)
+    clf = NaiveBayesClassifier(categorical="user", max_levels=5000)
+    clf.fit(rows(5000, 0, user=old), "y")
+    assert drift_warnings(clf.evaluate(rows(5000, 1, user=new))) == []
+    (warning,) = drift_warnings(clf.evaluate(rows(5000, 2, user=np.resize(old[:3], 5000))))
+    assert "'user' has drifted from training: its mix" in warning
+
+
 def test_a_moved_mean_new_nulls_and_new_levels_are_measured_and_named():
     old = rows(2000, 0)
     clf = LeastSquaresClassifier().fit(old, "y")
