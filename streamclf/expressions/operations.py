@@ -175,6 +175,18 @@ def _length(array: pa.Array) -> Computed:
     raise Mismatch("length takes text or a list.")
 
 
+def _nulls(array: pa.Array) -> Computed:
+    """How many of each list's entries are null or NaN."""
+    if types.is_null(array.type):
+        return _length(array)
+    if not hasattr(array.type, "value_field"):
+        raise Mismatch("nulls takes a vector or a list. For one value, write `x is None`.")
+    sizes = pc.list_value_length(array).fill_null(0).to_numpy()
+    missing = pc.list_flatten(array).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    rows = sizes.cumsum().searchsorted(np.flatnonzero(missing), "right")
+    return _result(np.bincount(rows, minlength=len(array)), [array])
+
+
 def _lower(array: pa.Array) -> Computed:
     if array.type not in (pa.string(), pa.large_string(), pa.null()):
         raise Mismatch("lower takes text.")
@@ -261,6 +273,7 @@ FUNCTIONS: dict[str, Callable[..., Computed]] = {
     "max": partial(_pick, partial(_extreme, pc.greater), True),
     "coalesce": partial(_pick, pc.coalesce, False),
     "length": _length,
+    "nulls": _nulls,
     "lower": _lower_with_final_sigma,
     "digest": _digest,
     "date": partial(_date, _read_or_refuse),

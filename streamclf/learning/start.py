@@ -89,6 +89,7 @@ class FreshStart(Start):
 
 def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str]:
     """Warn of columns that the model makes poor use of, unless `--model auto` chose their uses."""
+    yield from _uneven_bands(passes)
     if passes.sample and not settings.choices:
         rows, table = passes.surveyed, passes.sample.table
         layout = rows.counts.layout
@@ -96,6 +97,20 @@ def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str
         own = layout.only(step for step in layout.steps if floats.isdisjoint(step.columns))
         uses = choose_uses(own, table, None, rows.counts.rows, settings)
         yield from unused_advice(layout, uses, tag_columns(rows.scan, rows.left_out))
+
+
+def _uneven_bands(passes: TrainingPasses) -> Iterator[str]:
+    """Warn of a cube's vectors whose entries are null in different cells."""
+    start = 0
+    for step in passes.encoder().layout.numeric if passes.surveyed.scan.cubes else ():
+        profile = passes.profile()
+        observed = profile.observed[start : (start := start + (step.length or 1))]
+        if (share := (observed.max() - observed.min()) / profile.total) > 0.01:
+            yield (
+                f"At least {share:.0%} of the cells lack only some entries of {step.column!r}, and "
+                "the model may class such cells by their gaps. To leave them out, add "
+                f"`nulls({step.column}) == 0` to --where, here and in predict."
+            )
 
 
 def _survey_partitions(rows: SurveyedRows, workspace: Workspace) -> PartitionSummaries | None:

@@ -67,6 +67,7 @@ def test_integers_are_exact_or_null(sign):
         ("max(x, 1.5)", [1, 3, N], [1.5, 3, N], 0),
         ("coalesce(x, 1 / x, 0)", [NAN, 2, N], [0, 2, 0], 0),
         ("coalesce(x, 'none')", ["a", N], ["a", "none"], 0),
+        ("nulls(x)", pa.array([[N], [1, NAN, N], N, [], [N], [2]])[1:], [2, N, 0, 1, 0], 0),
         ("coalesce(x, 7)", pa.nulls(2), [7, 7], 0),
         ("log(x) + length(lower(x))", pa.nulls(2), [N, N], 0),
         ("length(x)", ["né", "", N], [2, 0, N], 0),

@@ -99,6 +99,19 @@ def test_a_scene_and_its_map_on_a_store(cli, tmp_path):
     assert_is_map_of(scene, "map.zarr")
 
 
+def test_a_band_that_covers_less_ground_is_warned_of_and_can_be_masked(cli):
+    scene = make_scene()
+    scene.bands[2, :5] = np.nan
+    write(scene)
+    assert "`nulls(bands) == 0`" in cli("fit", "scene.zarr", *FIT).json["warnings"][0]
+    masked = ("--where", "label > 0 and nulls(bands) == 0", *FIT[4:], "--overwrite")
+    assert cli("fit", "scene.zarr", *FIT[:2], *masked).json["warnings"] == []
+    cli("predict", "m", "scene.zarr", "--where", "nulls(bands) == 0", "-o", "map.zarr")
+    found = xr.open_zarr("map.zarr").prediction
+    assert found[:5].isnull().all()
+    np.testing.assert_array_equal(found[5:], oracle(scene.isel(y=slice(5, None)))[0])
+
+
 def test_cells_without_data_or_outside_the_filter_are_null(cli):
     scene = make_scene()
     write(scene)
