@@ -106,7 +106,8 @@ def print_predict(result: Result, url: str) -> None:
 
 
 def print_export(result: Result, url: str) -> None:
-    print_facts({key: result.get(key) for key in ("outputs", "checked_rows", "largest_gap")})
+    facts = ("outputs", "checked_rows", "largest_gap")
+    print_facts({key.replace("_", " "): result.get(key) for key in facts})
     inputs = [(i["name"], i["type"], i["shape"], i["null"] or '""') for i in result.inputs]
     print_table(ReportTable("Inputs", ("name", "type", "shape", "null"), inputs))
     _print_ending(result, f"a graph of {byte_size(result.bytes)}", url)

@@ -193,7 +193,7 @@ def test_groups_are_held_out_whole_so_that_remembering_them_gains_nothing():
     result = AutoClassifier(group="user", folds=3).fit(frame, "y").result_
     assert result.held_out["accuracy"] < 0.65
     assert result.warnings[0].startswith("Column 'device' all but gives the label away")
-    assert "no better than the baseline" in result.warnings[1]
+    assert "not clearly better than the baseline" in result.warnings[1]
 
 
 def test_groups_stay_apart_in_the_latest_rows_too_and_are_no_feature(tmp_path):
@@ -237,7 +237,7 @@ def test_an_option_narrows_the_choice_and_the_model_still_has_probabilities(
         write(gaussian(300, seed=seed), tmp_path / name / "rows.parquet")
     fitted = cli("fit", "a", *AUTO, *options, "-o", "m").json
     assert {each["model"] for each in fitted["candidates"]} == models
-    assert not [warning for warning in fitted["warnings"] if "no better" in warning]
+    assert not [warning for warning in fitted["warnings"] if "not clearly better" in warning]
     updated = cli("update", "m", "b", "-o", "m", "--json").json
     assert updated["rows"] == 600
     assert updated["held_out"]["how"] == "5 folds, before the model was updated"
@@ -316,7 +316,7 @@ def test_noise_is_called_no_better_than_the_baseline():
     random = np.random.default_rng(1)
     frame = gaussian(600).assign(y=random.random(600) < 0.3, user_id=random.integers(0, 150, 600))
     result = AutoClassifier(folds=3).fit(frame, "y").result_
-    assert "no better than the baseline" in result.warnings[0]
+    assert "not clearly better than the baseline" in result.warnings[0]
 
 
 def test_class_weights_and_the_unit_of_weights_leave_the_figures_honest():

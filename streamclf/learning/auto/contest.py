@@ -320,7 +320,7 @@ def _without_options(error: StreamclfError) -> StreamclfError:
 
 def _no_better(figures: Mapping[str, float]) -> str:
     return (
-        f"The model is no better than the baseline, which ignores the features: on "
+        "The model is not clearly better than the baseline, which ignores the features: on "
         f"{figures['rows']:,} held-out rows its log loss is {figures['log_loss']:.4g}, against "
         f"{figures['baseline_log_loss']:.4g}. Give more rows, or more telling columns."
     )
