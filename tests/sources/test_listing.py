@@ -102,6 +102,7 @@ def test_a_finished_output_and_a_plain_metadata_folder_are_read(tmp_path):
         ("b.parquet", b"PAR1", "b.parquet is cut short"),
         ("b.parquet", b"PAR1" + b"\xff" * 9 + b"\x09\0\0\0PAR1", "b.parquet is damaged"),
         ("b.parquet", b"PARE" + bytes(9) + b"PARE", "encrypted"),
+        ("b.zarr.tar", b"b.zarr/\0", "b.zarr.tar is an archive. Unpack it"),
         ("b.png", b"\x89PNG\0", "b.png is not a Parquet file"),
     ],
 )

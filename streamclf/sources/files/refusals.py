@@ -13,14 +13,17 @@ from streamclf.stores.file_operations import FolderContents, describe, for_each,
 from streamclf.stores.locations import Location
 
 _OTHER_FORMAT = re.compile(
-    r"\.(csv|tsv|psv|json|jsonl|ndjson|xlsx?|orc|avro|feather|arrow)(\.(gz|bz2|xz|zst|zip))?$",
+    r"\.(csv|tsv|psv|json|jsonl|ndjson|xlsx?|orc|avro|feather|arrow)(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
+_ARCHIVE = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|zip|7z)$", re.IGNORECASE)
 _HIVE_WRITES = re.compile(r"/(?:base|delta_(\d{7,}))_(\d{7,})(?:_\d+)?(?:_v\d+)?/[^/]*$")
 CONVERT_CSV = "If it is, give it a name that ends in .csv."
 
 
 def check_suffix(location: Location) -> None:
+    if _ARCHIVE.search(location.name):
+        raise DataError(f"{location} is an archive. Unpack it, and give what it holds.")
     if found := _OTHER_FORMAT.search(location.name):
         raise DataError(
             f"{location} ends in {found[0]}, and cannot be read. Save it as Parquet, or as .csv, "
