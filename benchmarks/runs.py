@@ -226,7 +226,7 @@ RUNS: dict[str, Run] = {
         "test",
         {
             "embeddings/streamclf": "streamclf auto 0.98",
-            "embeddings/faiss-pca": "faiss_pca 0.98 64 1024 5",
+            "embeddings/faiss-pca": "faiss_pca 0.98 48 1024 10",
             "embeddings/faiss-ivf": "faiss_ivf 0.98 1024",
             "embeddings/faiss-hnsw": "faiss_hnsw 0.98 16 40",
         },
