@@ -229,7 +229,7 @@ def test_a_guarantee_goes_when_the_same_rows_give_other_scores(kind, tmp_path):
     pq.write_table(table := rows(0, 100), file := tmp_path / "a.parquet")
     y = table["y"].to_numpy()
     model = kind(features="x").fit(file, y).decide(rows(100, 100), max_alerts=0.5)
-    assert "lost" not in model.update(file, y, sync=True, drop_rule=True).result_.warnings[-1]
+    assert "lost" not in str(model.update(file, y, sync=True, drop_rule=True).result_.warnings)
     assert (
         "lost its max-alerts"
         in model.update(file, 1 - y, sync=True, drop_rule=True).result_.warnings[-1]
