@@ -35,7 +35,7 @@ T = TypeVar("T")
 # Large enough to hide Python's cost for each column, and small enough for malloc to reuse.
 _BATCH_VALUES = 3_600_000
 _BATCH_COPIES = 5  # copies of a batch held at once, from decoding to the model
-_BATCH_ROWS = (64, 2048, 1 << 16)  # least, least for BLAS to run well, and most
+_BATCH_ROWS = (64, 2048, 1 << 17)  # least, least for BLAS to run well, and most
 _SHARD_BYTES = (4 << 20, 256 << 20)
 _SHARDS_WANTED = 64
 # At its peak a merge holds two summaries, each moved to a common origin, and their sum.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -79,7 +80,7 @@ def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1)
 
 
 def _decoded_bytes(array: pa.Array, exactly: bool) -> int:
-    """Unless `exactly`, each value of a dictionary counts for as much as its longest."""
+    """Unless `exactly`, each string of a dictionary counts for as much as its longest."""
     if working_type(array.type) != array.type:
         return int(array.get_total_buffer_size())
     if isinstance(array.type, _LISTS) and len(array):
@@ -90,8 +91,8 @@ def _decoded_bytes(array: pa.Array, exactly: bool) -> int:
     values = array.dictionary
     if not holds_text(values.type) or values.type.num_fields or not len(values):
         return int(array.indices.nbytes)
-    kind = working_type(values.type)
-    lengths = pc.binary_length(values if kind == values.type else values.cast(kind))
-    if exactly:
-        return pc.sum(lengths.take(array.indices)).as_py() or 0
-    return (pc.max(lengths).as_py() or 0) * len(array)
+    if not exactly and values.type == pa.string():
+        starts = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+        return int(np.diff(starts).max()) * len(array)
+    lengths = pc.binary_length(values.cast(working_type(values.type)))
+    return pc.sum(lengths.take(array.indices)).as_py() or 0

@@ -127,7 +127,8 @@ class Categorical(ColumnStep):
 
     def add_to(self, raw: RawBuilder) -> None:
         texts, indices = self.texts(raw.table)
-        known = pc.index_in(texts, self._vocabulary).fill_null(-1).to_numpy()
+        found = pc.index_in(texts, self._vocabulary)
+        known = (found.fill_null(-1) if found.null_count else found).to_numpy()
         unseen, otherwise = known < 0, len(self.levels) if self.pooled else -1
         raw.add_category(np.where(unseen, otherwise, known), indices, self.width)
         if unseen.any() and (count := int(np.count_nonzero(unseen.take(indices)))):
