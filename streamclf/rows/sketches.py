@@ -152,7 +152,7 @@ def _mix_in_floats(columns: Sequence[pa.Array], hashes: Array) -> None:
 
 
 @native
-def _add_terms(first: Array, addresses: Array, factors: Array, hashes: Array) -> None:
+def _add_terms(first: Any, addresses: Array, factors: Array, hashes: Array) -> None:
     """Add each column's codes times its factor, four columns at a time. They are like `first`."""
     for j in range(0, len(addresses), 4):
         a, b = pointer(addresses[j], first.dtype), pointer(addresses[j + 1], first.dtype)
