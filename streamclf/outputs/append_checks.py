@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -9,8 +10,16 @@ from streamclf.errors import DataError, UsageError
 from streamclf.sources.files import hive
 from streamclf.stores.locations import Location
 
-# For each input file, by a digest: the parts of the filter that some of its rows may fail.
-SelectedRows = Mapping[str, Sequence[str]]
+
+class Selected(Protocol):
+    """The rows that a job scores; see `jobs/predict/selected.py`."""
+
+    by_file: dict[str, list[str]]
+
+    @property
+    def fixed_columns(self) -> set[str]: ...
+
+    def count_shared(self, others: Iterable[Mapping[str, Sequence[str]]]) -> int: ...
 
 
 def input_partition(folder: str) -> str:
@@ -18,16 +27,16 @@ def input_partition(folder: str) -> str:
     return "/".join(name for name in folder.split("/") if not name.startswith("prediction="))
 
 
-def check_no_overlap(output: Location, own: SelectedRows, earlier: Iterable[SelectedRows]) -> None:
+def check_no_overlap(
+    output: Location, own: Selected, earlier: Iterable[Mapping[str, Sequence[str]]]
+) -> None:
     """Refuse rows that an earlier job added, unless this job is that one with another model."""
-    for other in earlier:
-        pairs = [(set(own[file]), set(other[file])) for file in own.keys() & other.keys()]
-        if other != own and (shared := sum(a <= b or b <= a for a, b in pairs)):
-            raise UsageError(
-                f"{output} already holds rows of {shared:,} of this job's files, which --append "
-                "would repeat. Give only the new files, or a --where that selects only the new "
-                "rows. To score all the rows again, use --overwrite."
-            )
+    if shared := own.count_shared(other for other in earlier if other != own.by_file):
+        raise UsageError(
+            f"{output} already holds {shared:,} of this job's rows, which --append would repeat. "
+            "Give only the new files, or a --where that selects only the new rows. To score all "
+            "the rows again, use --overwrite."
+        )
 
 
 def check_spelling(output: Location, held: Collection[str], coming: Collection[str]) -> None:
@@ -47,26 +56,24 @@ def replacement_warnings(
     output: Location,
     going: Iterable[tuple[str, int]],
     coming: Iterable[tuple[str, int]],
-    filtered: Collection[str],
+    fixed: Collection[str],
 ) -> list[str]:
     """Compare the rows of each replaced partition, given as the folder and rows of each file.
 
-    Losing most of a partition is refused, unless the `filtered` columns single it out.
+    Losing most of a partition is refused, unless the filter has `fixed` one of its keys.
     """
     old, new = Counter[str](), Counter[str]()
     for counts, files in ((old, going), (new, coming)):
         for folder, rows in files:
             counts[input_partition(folder)] += rows
-    keys = (hive.keys_of(folder, "") for folder in new)
-    named = {tuple(text for name, text in each.items() if name in filtered) for each in keys}
-    changed = sorted(folder for folder in new if folder and old[folder] not in (0, new[folder]))
+    changed = sorted(folder for folder in new if folder and old[folder])
     for folder in changed:
-        if 2 * new[folder] < old[folder] and not (len(named) == 1 and all(named)):
+        if 2 * new[folder] < old[folder] and not hive.keys_of(folder, "").keys() & fixed:
             raise DataError(
                 f"--append would replace the {old[folder]:,} rows of {folder} in {output} with "
                 f"only {new[folder]:,}. If these came late, score them together with the rest of "
-                "that partition, or leave them out. To replace it as it is, give a --where that "
-                "selects it alone by its key."
+                "that partition, or leave them out. To replace it as it is, name it with == in "
+                "--where."
             )
     return [
         f"{folder} had {old[folder]:,} rows, which this job's {new[folder]:,} replaced."

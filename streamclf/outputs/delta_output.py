@@ -92,7 +92,7 @@ class DeltaOutput(SharedOutput):
         self._check_keys(table.metadata().partition_columns)
         if self.overwrite:
             self._check_removal(snapshot)
-        elif self.selected:
+        elif not self.keys:
             commits = table.history(snapshot.version - (replaced_at or 0) + 1)
             notes = (commit.get(_APPLICATION, {}) for commit in commits)
             self._check_no_overlap(n.get("result") for n in notes if n.get("key") != self.key)
@@ -142,7 +142,7 @@ class DeltaOutput(SharedOutput):
         prefix, now = f"part-v{version:06}-{files.unique_name()}", time.time_ns() // 10**6
         adds, sources, written = [], {}, Counter[str]()
         for name, (file, size) in ready.items():
-            if rows[file]:
+            if rows.get(file):
                 path = prefix.join(name.rsplit("part", 1))
                 values, partition = self._partition(folder_of(name))
                 stats = json.dumps({"numRecords": rows[file]})

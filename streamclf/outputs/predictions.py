@@ -1,8 +1,7 @@
 """Writes predictions: tasks stage parts, and one commit makes them the output."""
 
 import pkgutil
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow as pa
 from streamclf.arrays import Json
 from streamclf.errors import TransientError, UsageError
 from streamclf.outputs import guards, publishing
-from streamclf.outputs.append_checks import SelectedRows
+from streamclf.outputs.append_checks import Selected
 from streamclf.outputs.formats import OutputFormat, format_of
 from streamclf.outputs.manifest import MANIFEST_NAME, WORK_NAME
 from streamclf.outputs.parquet_writing import storable_schema
@@ -20,7 +19,7 @@ from streamclf.sources.contract import Mapper
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
 from streamclf.stores import file_operations as files
 
-SELECTED = "selected_rows"  # A stored result holds `PredictionOutput.selected` under this key.
+SELECTED = "selected_rows"  # A stored result holds `Selected.by_file` under this key.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,9 +33,7 @@ class PredictionOutput(FolderOutput[Json]):
     # Names the model, the options and the rows. Unlike `job`, it stays the same when streamclf is
     # upgraded or the data gains rows that are not selected.
     key: str | None = None
-    # A later --append compares these, if there are no partitions.
-    selected: SelectedRows = field(default_factory=dict)
-    filtered: Collection[str] = ()  # the columns of --where
+    selected: Selected | None = None
     format: OutputFormat | None = None  # by default, `format_of(url)`
 
     def __post_init__(self) -> None:
@@ -66,7 +63,8 @@ class PredictionOutput(FolderOutput[Json]):
                 f"Only {len(parts):,} of the {self._count:,} parts of {self.location} are in its "
                 "work folder. Run the same command again, and leave that folder alone meanwhile."
             )
-        result = result | ({SELECTED: self.selected} if self.selected else {})
+        if self.selected and self.selected.by_file and not self.keys:
+            result = result | {SELECTED: self.selected.by_file}
         self._publish(self._format.assemble(self.writer, parts, mapper), result)
         self.job = None  # The job is done, so its staged files need not be kept.
 

@@ -365,8 +365,8 @@ def test_a_grown_input_is_not_added_twice(cli, scoring, tmp_path, name):
     assert "selected_rows" not in cli(*whole, "--append", "--json").json
     scoring[1](3)
     before = snapshot(tmp_path)
-    assert "2 of this job's files" in cli(*whole, "--append", code=2).err
-    assert "1 of this job's files" in cli(*whole, "--append", "--where", "id > 15", code=2).err
+    assert "8 of this job's rows" in cli(*whole, "--append", code=2).err
+    assert "5 of this job's rows" in cli(*whole, "--append", "--where", "id > 12", code=2).err
     assert snapshot(tmp_path) == before
     scoring[0](3, "-o", name, "--append")
     assert ids(tmp_path / name) == ids_of(1) + ids_of(2) + ids_of(3)
@@ -382,7 +382,7 @@ def test_a_late_row_does_not_erase_its_day(cli, scoring, tmp_path, name):
     days = [dt.date(2026, 3, day) for day in (1, 3, 3)]
     pq.write_table(pa.table({"id": [15, 30, 31], "x": [0.0] * 3, "day": days}), "new.parquet")
     late = "predict", "m", "new.parquet", *options
-    for where in ((), ("--where", "day > '2026-01-01'")):
+    for where in ((), ("--where", "day < '2026-03-02'")):
         assert "4 rows of day=2026-03-01" in cli(*late, *where, code=3).err
     assert ids(tmp_path / name) == ids_of(1) + ids_of(2)
     result = cli(*late, "--where", "day == '2026-03-01'").json
@@ -409,3 +409,13 @@ def test_a_folder_refuses_a_key_that_is_written_another_way(tmp_path, first, sec
     with pytest.raises(UsageError, match="type that it had"):
         add(tmp_path / "out", pa.table({"id": [1], "day": [second]}), "second")
     assert snapshot(tmp_path) == before
+
+
+@both
+def test_filters_on_one_file_may_not_overlap_and_may_select_nothing(cli, scoring, tmp_path, name):
+    command = "predict", "m", "data/day=2026-03-01", "--keep", "id", "-o", name, "--append"
+    for where in ("id <= 10", "id == 12", "id > 99"):
+        cli(*command, "--where", where)
+    assert "2 of this job's rows" in cli(*command, "--where", "id <= 12", code=2).err
+    cli(*command, "--where", "id in [11, 13]")
+    assert ids(tmp_path / name) == ids_of(1)

@@ -20,6 +20,7 @@ from streamclf.jobs.predict.columns import (
     output_schema,
     with_keys,
 )
+from streamclf.jobs.predict.selected import SelectedRows
 from streamclf.outputs.formats import OutputFormat, format_of
 from streamclf.outputs.parquet_writing import most_file_rows
 from streamclf.outputs.predictions import SELECTED, output_for
@@ -35,7 +36,6 @@ from streamclf.scoring.drift_monitor import DriftMonitor, empty_column_sums
 from streamclf.scoring.list_columns import ListColumns
 from streamclf.scoring.scorer import Scorer, start_scoring
 from streamclf.sources.contract import Shard
-from streamclf.sources.files.catalog import FileCatalog
 from streamclf.stores.read_ahead import last_pass
 from streamclf.summaries.columns import ColumnSums
 
@@ -75,16 +75,15 @@ def predict(
         schema = pa.schema([*format.added, *output_schema(scorer, catalog, keep, wanted, lists)])
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         keys = tuple(dict.fromkeys(wanted.partition_by))
-        selected = _selected_rows(scan)
-        rows_key = digest([model.checksum, asdict(wanted), selected])
+        selected = SelectedRows(scan)
+        rows_key = digest([model.checksum, asdict(wanted), selected.by_file])
         with output_for(
             format,
             append,
             url=url,
             job=job,
             key=job and rows_key,
-            selected={} if keys else selected,
-            filtered=scan.where.columns if scan.where else (),
+            selected=selected,
             model_checksum=model.checksum,
             inputs=scan.inputs,
             overwrite=overwrite,
@@ -127,18 +126,6 @@ def predict(
                 values["partitions_replaced"] = output.replaced
                 log.warn_all(output.warnings)
     return log.result(values | verdicts)
-
-
-def _selected_rows(scan: Scan) -> dict[str, list[str]]:
-    """Identify the selected rows of each file, whatever other rows the data holds."""
-    if isinstance(catalog := scan.catalog, FileCatalog):
-        conditions = catalog.open_conditions(scan.where)
-    else:
-        conditions = dict.fromkeys(
-            range(len(catalog.files)), [scan.where.canonical] if scan.where else []
-        )
-    files = ((catalog.files[number], tests) for number, tests in conditions.items())
-    return {digest([file.path, file.fingerprint])[:16]: tests for file, tests in files}
 
 
 def _empty_result(model: FittedModel) -> Json:
