@@ -39,11 +39,12 @@ def read_only(array: Array) -> Array:
 def scramble(values: Array, seed: int) -> NDArray[np.uint64]:
     """Hash 64-bit integers with the SplitMix64 finaliser, alike on every machine."""
     mixed = values.astype(np.uint64)
+    spare = np.empty_like(mixed)
     mixed += np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
+        mixed ^= np.right_shift(mixed, np.uint64(shift), out=spare)
         mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
+    mixed ^= np.right_shift(mixed, np.uint64(31), out=spare)
     return mixed
 
 

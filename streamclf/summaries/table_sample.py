@@ -75,6 +75,8 @@ def _piece(table: pa.RecordBatch, weights: Floats, keys: Array) -> SampledRows:
     """The rows and their sizes. Dictionaries are decoded, since they differ between batches."""
     sizes = np.full(len(keys), 8 * table.num_columns)
     for place, kind in enumerate(table.schema.types):
+        if pa.types.is_primitive(kind):
+            continue
         if isinstance(kind, pa.DictionaryType):
             plain, kind = table.column(place).dictionary_decode(), kind.value_type
             table = table.set_column(place, table.schema.field(place).name, plain)
@@ -82,7 +84,7 @@ def _piece(table: pa.RecordBatch, weights: Floats, keys: Array) -> SampledRows:
             sizes += 16 * _lengths(pc.struct_field(table.column(place), "values"))
         elif isinstance(kind, _LISTS):
             sizes += 8 * _lengths(table.column(place))
-        elif not pa.types.is_primitive(kind) and kind in _STRINGS:
+        elif kind in _STRINGS:
             sizes += pc.binary_length(table.column(place)).fill_null(0).to_numpy()
     return SampledRows(table, weights, keys, sizes)
 
