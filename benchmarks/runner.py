@@ -50,7 +50,7 @@ def sample(run: Run, data: Workloads) -> Sample:
 
 def _arguments(command: str, places: dict[str, object]) -> list[str]:
     words = [PLACEHOLDER.sub(lambda name: str(places[name[1]]), word) for word in split(command)]
-    if words[0] == "first-release":  # the folder that follows holds its package
+    if words[0] == "last-release":  # the folder that follows holds its package
         start = "import runpy, sys; sys.path[0] = sys.argv.pop(1)\n"
         start += "runpy.run_module('streamclf', run_name='__main__')"
         return [sys.executable, "-c", start, *words[1:], "--json"]

@@ -36,8 +36,8 @@ def _predict(data: str, options: str = "") -> str:
     return f"streamclf predict {{out}}/model {data} -o {{out}}/predictions {options}"
 
 
-def _first(command: str) -> str:
-    return command.replace("streamclf", FIRST_RELEASE, 1)
+def _released(command: str) -> str:
+    return command.replace("streamclf", LAST_RELEASE, 1)
 
 
 def _update(folder: str, seen: str) -> Run:
@@ -120,7 +120,7 @@ def _routed(workload: str, index: str, partition_rows: int) -> Run:
     return Run(predict, answers.model_recall(workload), fit, at_least, timeout=1800)
 
 
-FIRST_RELEASE = "first-release {first-release}"
+LAST_RELEASE = "last-release {last-release}"
 LINEAR = _payments(f"{HASHED} --l2 1e-6").command  # the λ that auto chooses
 PROBE_LDA = _fit("{probe}/train.parquet", "--model lda")  # it predicts as logistic regression does
 SMALL_FIT = _fit("{thousand}", "--l2 0")
@@ -134,7 +134,7 @@ ONE_GROUP_A_SHARD = {"DASK_STREAMCLF__SHARD_BYTES": "1"}
 RUNS: dict[str, Run] = {
     "start/streamclf-help": Run("streamclf --help"),
     "start/streamclf-fit": Run(_fit("{thousand}")),
-    "start/first-release": Run(_first(_fit("{thousand}"))),
+    "start/last-release": Run(_released(_fit("{thousand}"))),
     "one-row/streamclf": Run("serving.streamclf"),
     "reasons/streamclf-plain": Run(_predict("{payments}"), before=LINEAR),
     "reasons/streamclf": Run(_predict("{payments}", "--reasons 3"), before=LINEAR),
@@ -146,7 +146,7 @@ RUNS: dict[str, Run] = {
     "sets/streamclf-banking77": _sets("banking77", "category", "--text text --l2 auto"),
     "sets/streamclf-satellite": _sets("satellite", "classes"),
     "dense/streamclf": Run(_fit("{dense}"), DENSE),
-    "dense/first-release": Run(_first(_fit("{dense}")), DENSE),
+    "dense/last-release": Run(_released(_fit("{dense}")), DENSE),
     "dense/sklearn": Run("linear.sklearn_ridge {dense}", needs="polars"),
     "dense/dask-array": Run("linear.dask_array {dense}"),
     "dense/floor": Run("floors.decode_and_gram {dense}"),
@@ -163,10 +163,10 @@ RUNS: dict[str, Run] = {
     ),
     "predict/floor": Run("floors.decode {dense}"),
     "large-fit/streamclf": Run(_fit("{dense-64}"), DENSE),
-    "large-fit/first-release": Run(_first(_fit("{dense-64}")), DENSE),
+    "large-fit/last-release": Run(_released(_fit("{dense-64}")), DENSE),
     "large-predict/streamclf": Run(_predict("{dense-64}"), answers.predictions, SMALL_FIT),
-    "large-predict/first-release": Run(
-        _first(_predict("{dense-64}")), answers.predictions, _first(SMALL_FIT)
+    "large-predict/last-release": Run(
+        _released(_predict("{dense-64}")), answers.predictions, _released(SMALL_FIT)
     ),
     "zarr/streamclf": Run(_fit("{dense.zarr}"), answers.scores("dense.zarr")),
     "zarr/floor": Run("floors.decode_zarr_and_gram {dense.zarr}"),

@@ -31,15 +31,15 @@ PREDICTIONS = ROWS | {"class_shares": 1e-4, "predictions": 0}
 ACCURACY = {"accuracy": 0.02}
 MEMORY, RUNNING = "peak_bytes", "build_and_query"
 JOBS = ("fit", "predict", "evaluate")
-FIRST = "the first release"
+RELEASED = "version 0.1.0"
 T = Target
 
 # fmt: off
 TARGETS: list[Target] = [
     T("--help", "start/streamclf-help", within=0.3),
     T("fit on 1,000 rows", "start/streamclf-fit", within=1.2),
-    T("fit on 1,000 rows", "start/streamclf-fit", "start/first-release", FIRST, ROWS, within=1),
-    T("fit on 1,000 rows, memory", "start/streamclf-fit", "start/first-release", FIRST, ROWS,
+    T("fit on 1,000 rows", "start/streamclf-fit", "start/last-release", RELEASED, ROWS, within=1),
+    T("fit on 1,000 rows, memory", "start/streamclf-fit", "start/last-release", RELEASED, ROWS,
       MEMORY, within=1),
     T("predict_one, 20 columns", "one-row/streamclf", figure="record_ms", within=0.2),
     *(T(f"predict of one row, {name}", "one-row/streamclf", figure=f"{name.lower()}_ms", within=0.3)
@@ -48,19 +48,18 @@ TARGETS: list[Target] = [
         faster=bound.get("faster"), within=bound.get("within"))
       for peer, name, agree, bound in [
         ("sklearn", "scikit-learn through Polars", SCORES, {"faster": 3.5}),
-        ("first-release", FIRST, SAME, {"faster": 1.4}),
+        ("last-release", RELEASED, SAME, {"within": 1}),
         ("dask-array", "dask.array", SCORES, {}),
         ("dask-ml", "dask-ml, one target", ONE_TARGET, {}),
         ("spark", "Spark, one target", ONE_TARGET, {}),
-        ("floor", "decode + XᵀX", ROWS, {"within": 1.6})]),
+        ("floor", "decode + XᵀX", ROWS, {"within": 1.3})]),
     T("dense least squares, memory", "dense/streamclf", figure=MEMORY, within=GIB),
-    T("dense least squares, memory", "dense/streamclf", "dense/first-release", FIRST, ROWS, MEMORY,
+    T("dense least squares, memory", "dense/streamclf", "dense/last-release", RELEASED, ROWS, MEMORY,
       within=1),
-    *(T(f"dense {job} at 12 GB{what}", f"large-{job}/streamclf", f"large-{job}/first-release",
-        FIRST, agree, figure, faster=faster, within=within)
+    *(T(f"dense {job} at 12 GB{what}", f"large-{job}/streamclf", f"large-{job}/last-release",
+        RELEASED, agree, figure, within=1)
       for job, agree in [("fit", SAME), ("predict", PREDICTIONS)]
-      for what, figure, faster, within in [
-        ("", "seconds", 1.8, None), (", memory", MEMORY, None, 1)]),
+      for what, figure in [("", "seconds"), (", memory", MEMORY)]),
     *(T(f"dense {model.upper()}", f"gaussian/streamclf-{model}", "dense/streamclf",
         "our least squares", ROWS, within=bound) for model, bound in [("lda", 1.5), ("qda", 1.3)]),
     T("dense --l2 auto", "auto/streamclf", "dense/streamclf", "our plain fit", SCORES, within=1.5),
@@ -68,7 +67,7 @@ TARGETS: list[Target] = [
       ROWS | {"scores": 0.02}),
     T("dense predict", "predict/streamclf", "predict/sklearn", "pandas and scikit-learn",
       PREDICTIONS, faster=2.5),
-    T("dense predict", "predict/streamclf", "predict/floor", "decode", ROWS, within=2.5),
+    T("dense predict", "predict/streamclf", "predict/floor", "decode", ROWS, within=2),
     T("dense from Zarr", "zarr/streamclf", "zarr/floor", "decode + XᵀX", ROWS, within=1.5),
     T("dense from Zarr", "zarr/streamclf", "dense/streamclf", "our Parquet fit", SAME),
     T("mixed least squares", "mixed/streamclf", "mixed/glum", "glum", SCORES, faster=7),

@@ -24,7 +24,7 @@ ROWS_PER_FILE = 500_000
 ROW_GROUP = 125_000
 LEVELS = (3, 5, 8, 12, 20, 30, 50, 100, 300, 1000)
 GIVEN_FILES = ("adult", "banking77", "satellite")
-FIRST_RELEASE = "371d801"
+LAST_RELEASE = "a743b6f"
 FASHION_SOURCE = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -181,17 +181,14 @@ def _more_clusters(rows: int, queries: int) -> Writer:
     return write
 
 
-def _first_release(_: Workloads, folder: Path) -> None:
+def _last_release(_: Workloads, folder: Path) -> None:
     root = Path(__file__).parents[1]
     archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, "streamclf"], cwd=root, capture_output=True, check=False
+        ["git", "archive", LAST_RELEASE, "streamclf"], cwd=root, capture_output=True, check=False
     )
     if archive.returncode:
-        raise UnavailableError(f"needs commit {FIRST_RELEASE} in this clone")
+        raise UnavailableError(f"needs commit {LAST_RELEASE} in this clone")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    # Its graphs cannot be searched on pynndescent 0.8.2, which wants one more attribute.
-    graph, metric = folder / "streamclf/models/knn/graph.py", '"metric": "euclidean",'
-    graph.write_text(graph.read_text().replace(metric, f'{metric} "metric_kwds": None,'))
     compileall.compile_dir(folder, quiet=1)
 
 
@@ -340,7 +337,7 @@ WRITERS: dict[str, Writer] = {
     "clusters-8m": _more_clusters(8_000_000, 1_000_000),
     "clusters-800k": _more_clusters(800_000, 1_000_000),
     "clusters-400k": _more_clusters(400_000, 200_000),
-    "first-release": _first_release,
+    "last-release": _last_release,
     "fashion": _fashion,
     "payments": lambda data, folder: write_payments(folder, data.scaled(ROWS_A_DAY)),
     "payments-10": lambda data, folder: write_payments(folder, data.scaled(10 * ROWS_A_DAY)),
