@@ -1,8 +1,8 @@
-"""The fit with no options: its time beside least squares', and the honesty of its figures.
+"""The fit with no options: its model of payments, and the honesty of its held-out figures.
 
-    python -m benchmarks.first_fit FOLDER [time | payments | honesty ...]
+    python -m benchmarks.first_fit FOLDER [payments | honesty]
 
-It writes its data into FOLDER: 16 GB for `time`.
+It writes its data into FOLDER.
 """
 
 import json
@@ -15,13 +15,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 from scipy.special import expit
 
 from benchmarks.payments import write_payments
-from benchmarks.workloads import dense_table
 
-_DENSE_FILES = {"1,000 rows": 0, "dense": 16, "12 GB": 64}
 _TRAIN = "day <= '2026-03-16'"
 _LIGHTGBM = """
 import sys, lightgbm, pandas as pd
@@ -45,22 +42,6 @@ def timed(*words: object) -> tuple[float, str]:
 def streamclf(*words: object) -> tuple[float, Any]:
     seconds, output = timed("-m", "streamclf", *words, "--json", "--quiet")
     return seconds, json.loads(output.splitlines()[-1])
-
-
-def measure_time(folder: Path) -> None:
-    for name, count in _DENSE_FILES.items():
-        files = [folder / f"dense-{n:02}.parquet" for n in range(count)] or [folder / "1k.parquet"]
-        for seed, file in enumerate(files):
-            if not file.exists():
-                rows = dense_table(seed, 500_000 if count else 1000)
-                pq.write_table(rows, file, 125_000, use_dictionary=False)
-        fit = "fit", *files, "--label", "label", "-o", folder / "model", "--overwrite"
-        plain = min(streamclf(*fit, "--model", "least-squares")[0] for _ in range(2))
-        seconds, result = streamclf(*fit)
-        print(
-            f"{name}: {result['model']} in {seconds:.1f} s, least squares in {plain:.2f} s: "
-            f"{seconds / plain:.1f} times, {seconds - plain:.1f} s more"
-        )
 
 
 def measure_payments(folder: Path) -> None:
@@ -115,7 +96,7 @@ def measure_honesty(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"time": measure_time, "payments": measure_payments, "honesty": measure_honesty}
+    parts = {"payments": measure_payments, "honesty": measure_honesty}
     (place := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     for part in sys.argv[2:] or parts:
         parts[part](place)

@@ -152,6 +152,10 @@ RUNS: dict[str, Run] = {
     "dense/floor": Run("floors.decode_and_gram {dense}"),
     "dense/dask-ml": Run("linear.dask_ml {dense}", needs="dask_ml", slow=True),
     "dense/spark": Run("linear.spark {dense}", needs="pyspark", slow=True),
+    **{
+        f"default/streamclf-{data}": Run(_fit(f"{{{data}}}", "--model auto"))
+        for data in ("thousand", "dense", "dense-64")
+    },
     "gaussian/streamclf-lda": Run(_fit("{dense}", "--model lda")),
     "gaussian/streamclf-qda": Run(_fit("{dense}", "--model qda")),
     "auto/streamclf": Run(_fit("{dense}", "--l2 auto"), DENSE),

@@ -48,20 +48,26 @@ TARGETS: list[Target] = [
         faster=bound.get("faster"), within=bound.get("within"))
       for peer, name, agree, bound in [
         ("sklearn", "scikit-learn through Polars", SCORES, {"faster": 3.5}),
-        ("last-release", RELEASED, SAME, {"within": 1}),
+        ("last-release", RELEASED, SAME, {"within": 1.0}),
         ("dask-array", "dask.array", SCORES, {}),
         ("dask-ml", "dask-ml, one target", ONE_TARGET, {}),
         ("spark", "Spark, one target", ONE_TARGET, {}),
         ("floor", "decode + XᵀX", ROWS, {"within": 1.3})]),
     T("dense least squares, memory", "dense/streamclf", figure=MEMORY, within=GIB),
-    T("dense least squares, memory", "dense/streamclf", "dense/last-release", RELEASED, ROWS, MEMORY,
-      within=1),
+    T("dense least squares, memory", "dense/streamclf", "dense/last-release", RELEASED, ROWS,
+      MEMORY, within=1),
     *(T(f"dense {job} at 12 GB{what}", f"large-{job}/streamclf", f"large-{job}/last-release",
         RELEASED, agree, figure, within=1)
       for job, agree in [("fit", SAME), ("predict", PREDICTIONS)]
       for what, figure in [("", "seconds"), (", memory", MEMORY)]),
     *(T(f"dense {model.upper()}", f"gaussian/streamclf-{model}", "dense/streamclf",
         "our least squares", ROWS, within=bound) for model, bound in [("lda", 1.5), ("qda", 1.3)]),
+    *(T(f"default fit on {name}", f"default/streamclf-{size}", plain, "our least squares", ROWS,
+        within=bound) for name, size, plain, bound in [
+        ("1,000 rows", "thousand", "start/streamclf-fit", 4),
+        ("dense", "dense", "dense/streamclf", 8), ("12 GB", "dense-64", "large-fit/streamclf", 8)]),
+    T("default fit on dense, passes", "default/streamclf-dense", "dense/streamclf",
+      "our least squares", ROWS, "passes", within=1),
     T("dense --l2 auto", "auto/streamclf", "dense/streamclf", "our plain fit", SCORES, within=1.5),
     T("--l2 auto on 500,000 rows", "auto/streamclf-small", "auto/sklearn", "RidgeClassifierCV",
       ROWS | {"scores": 0.02}),

@@ -59,7 +59,8 @@ def find_offsets(slots: Array, offsets: Array, first_row: int, rows: Array) -> N
     """
     for at in range(len(rows)):
         if at + 2 * _AHEAD < len(rows):
-            prefetch(slots.ctypes.data + np.int64(offsets[at + 2 * _AHEAD]) * slots.itemsize)
+            slot: Any = np.int64(offsets[at + 2 * _AHEAD])
+            prefetch(slots.ctypes.data + slot * slots.itemsize)
         if rows[at] < 0 or offsets[at] >= np.uint64(len(slots)):
             rows[at] = -1
             continue
