@@ -154,7 +154,7 @@ RUNS: dict[str, Run] = {
     "dense/spark": Run("linear.spark {dense}", needs="pyspark", slow=True),
     **{
         f"default/streamclf-{data}": Run(_fit(f"{{{data}}}", "--model auto"))
-        for data in ("thousand", "dense", "dense-64")
+        for data in ("thousand", "dense", "dense-12gb")
     },
     "gaussian/streamclf-lda": Run(_fit("{dense}", "--model lda")),
     "gaussian/streamclf-qda": Run(_fit("{dense}", "--model qda")),

@@ -65,7 +65,8 @@ TARGETS: list[Target] = [
     *(T(f"default fit on {name}", f"default/streamclf-{size}", plain, "our least squares", ROWS,
         within=bound) for name, size, plain, bound in [
         ("1,000 rows", "thousand", "start/streamclf-fit", 4),
-        ("dense", "dense", "dense/streamclf", 8), ("12 GB", "dense-64", "large-fit/streamclf", 8)]),
+        ("dense", "dense", "dense/streamclf", 8),
+        ("12 GB", "dense-12gb", "large-fit/streamclf", 8)]),
     T("default fit on dense, passes", "default/streamclf-dense", "dense/streamclf",
       "our least squares", ROWS, "passes", within=1),
     T("dense --l2 auto", "auto/streamclf", "dense/streamclf", "our plain fit", SCORES, within=1.5),

@@ -147,6 +147,11 @@ def _dense(data: Workloads, folder: Path) -> None:
     _write_files(folder, FILES, lambda i: dense_table(i, data.scaled(ROWS_PER_FILE)))
 
 
+def _dense_distinct(data: Workloads, folder: Path) -> None:
+    """Four times as many files, with no repeated rows, which a contest would learn by heart."""
+    _write_files(folder, 4 * FILES, lambda i: dense_table(i, data.scaled(ROWS_PER_FILE)))
+
+
 def _mixed(data: Workloads, folder: Path) -> None:
     _write_files(folder, FILES, lambda i: mixed_table(i, data.scaled(ROWS_PER_FILE)))
 
@@ -326,6 +331,7 @@ def _iceberg(data: Workloads, folder: Path) -> None:
 
 WRITERS: dict[str, Writer] = {
     "dense": _dense,
+    "dense-12gb": _dense_distinct,
     "dense.zarr": _dense_zarr,
     "dense-delta": _delta,
     "dense-iceberg": _iceberg,
