@@ -69,7 +69,7 @@ def _lock(file: Location, output: Location) -> FileLock | None:
     """Take a file lock, or return None on a file system that has no locks."""
     try:
         return FileLock(file.path)
-    except (TimeoutError, FileNotFoundError):  # The holder may be removing the folder.
+    except (TimeoutError, FileNotFoundError, FileExistsError):  # The holder may remove the folder.
         raise _busy(output, "") from None
     except OSError as error:
         if error.errno not in _NO_LOCKS:

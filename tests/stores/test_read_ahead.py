@@ -236,11 +236,14 @@ def test_stalled_requests_end_by_their_time_limit_or_by_ctrl_c(server, lake, mon
         monkeypatch.setenv("STREAMCLF_RETRY_SECONDS", "0")
         server.fault = stall
 
+    # A suite that was started in the background ignores SIGINT.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(ending):
             passes(lake, COLUMNS, between=start_stalling)
         assert not answered.is_set()
     finally:
+        signal.signal(signal.SIGINT, handler)
         released.set()
 
 
