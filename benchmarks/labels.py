@@ -13,9 +13,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from benchmarks.payments import write_payments
-from benchmarks.processes import measure
+from benchmarks.processes import Sample, measure
 
-ROWS, DAYS = 20_000_000, 20
+ROWS, DAYS, REPEATS = 20_000_000, 20, 3
 
 
 def main(scale: float, model: str, scheduler: str) -> None:
@@ -32,13 +32,14 @@ def main(scale: float, model: str, scheduler: str) -> None:
             "--labels": ["--label", "bad", "--exclude", "fraud", "--labels", str(labels)],
         }
         ways["--labels"] += ["--on", "txn_id"]
-        runs = []
-        for number, (way, options) in enumerate(2 * list(ways.items())):  # The first two warm up.
-            runs.append(run := measure([*fit, *options, "-o", f"{name}/{number}"], 3600, {}))
+        runs: dict[str, list[Sample]] = {way: [] for way in ways}
+        for way, options in (1 + REPEATS) * list(ways.items()):  # The first turn warms up.
+            run = measure([*fit, *options, "-o", f"{name}/{way}{len(runs[way])}"], 3600, {})
+            runs[way].append(run)
             peak = run["peak_bytes"] / 1e6
             print(f"{way:9} {run['seconds']:6.1f} s {run['cpu']:6.1f} CPU-s {peak:5.0f} MB")
-        ratios = [runs[3][key] / runs[2][key] for key in ("seconds", "cpu")]
-        print(f"{len(table):,} labels: {ratios[0]:.2f} times the time, {ratios[1]:.2f} the CPU")
+        plain, labelled = (np.median([run["seconds"] for run in own[1:]]) for own in runs.values())
+        print(f"{len(table):,} labels: {labelled / plain:.2f} times the time, by the medians")
 
 
 if __name__ == "__main__":

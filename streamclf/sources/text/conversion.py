@@ -113,13 +113,13 @@ def _convert(location: Location, options: ReadOptions) -> ConvertedInput:
     threads = max(1, min(options.threads, (memory or 1 << 40) // _THREAD_BYTES))
     within = scratch.folder.path if scratch.folder.is_local else None
     with opened(location, options.encoding, memory, threads, within) as text:
-        if status is None or stamps.status(location) != status:
-            raise stamps.changed(location)
         is_json = _JSON.search(location.name)
         cells = text.json_cells() if is_json else text.csv_cells(fitted.columns)
         cells = _named_as_fitted(cells, fitted)
         draft = text.path.with_name("rows.parquet")
         choices, empty_rows = _write_typed(text, cells, fitted, draft)
+        if status is None or stamps.status(location) != status:
+            raise stamps.changed(location)
         (copy,) = footers.describe([scratch.keep(draft)], options)
     problems: list[tuple[str, str]] = []
     strays: list[tuple[str, str]] = []

@@ -59,7 +59,7 @@ def identifier(name: str) -> str:
 
 
 class TextFile(NamedTuple):
-    """A local UTF-8 copy of an input, and a DuckDB connection to read it with."""
+    """An input as a local UTF-8 file, and a DuckDB connection to read it with."""
 
     location: Location  # of the original
     path: Path
@@ -214,24 +214,44 @@ def _previous_line(found: re.Match[str]) -> str:
 
 
 def _decode(location: Location, encoding: str | None, target: Path) -> str:
-    """Copy a file as UTF-8 with Unix line ends and no byte-order mark, and return its digest."""
-    digest, codec = hashlib.sha256(), _CODECS.get(location.name.lower().rpartition(".")[2])
+    """Put a file at `target` as UTF-8 with Unix line ends, and return its digest.
+
+    A local file that is like that already is linked, which spares the time and room of a copy.
+    """
+    digest = hashlib.sha256()
+    if location.is_local and not (encoding or _codec(location)):
+        for data, is_changed in _chunks(location, encoding):
+            if is_changed:
+                break
+            digest.update(data)
+        else:
+            target.symlink_to(location.path)
+            return digest.hexdigest()[:32]
+    digest = hashlib.sha256()
+    with target.open("wb") as copy:
+        for data, _ in _chunks(location, encoding):
+            digest.update(data)
+            copy.write(data)
+    return digest.hexdigest()[:32]
+
+
+def _codec(location: Location) -> str | None:
+    return _CODECS.get(location.name.lower().rpartition(".")[2])
+
+
+def _chunks(location: Location, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
+    """Runs of lines as DuckDB needs them, each with whether anything had to be changed."""
     # A web server may not serve ranges, so its file is streamed.
-    block = 0 if location.is_web else BLOCK_BYTES
-    with (
-        location.fs.open(location.path, "rb", block_size=block) as stored,
-        target.open("wb") as copy,
-    ):
+    block, codec = 0 if location.is_web else BLOCK_BYTES, _codec(location)
+    with location.fs.open(location.path, "rb", block_size=block) as stored:
         text = io.TextIOWrapper(
             pa.CompressedInputStream(stored, codec) if codec else stored, encoding or "utf-8"
         )
-        chunk = text.read(_CHUNK).removeprefix("\ufeff")
-        while chunk:
-            data = _SPACES_ONLY.sub("\n", chunk + text.readline(_CHUNK)).encode()
-            digest.update(data)
-            copy.write(data)
-            chunk = text.read(_CHUNK)
-    return digest.hexdigest()[:32]
+        mark = "\ufeff"
+        while chunk := text.read(_CHUNK) + text.readline(_CHUNK):
+            clean = _SPACES_ONLY.sub("\n", chunk.removeprefix(mark))
+            yield clean.encode(), len(clean) < len(chunk) or text.newlines not in (None, "\n")
+            mark = ""
 
 
 def _trimmed(column: str) -> str:
