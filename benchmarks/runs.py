@@ -156,6 +156,7 @@ RUNS: dict[str, Run] = {
         f"default/streamclf-{data}": Run(_fit(f"{{{data}}}", "--model auto"))
         for data in ("thousand", "dense", "dense-12gb")
     },
+    "default/streamclf-plain-12gb": Run(_fit("{dense-12gb}")),
     "gaussian/streamclf-lda": Run(_fit("{dense}", "--model lda")),
     "gaussian/streamclf-qda": Run(_fit("{dense}", "--model qda")),
     "auto/streamclf": Run(_fit("{dense}", "--l2 auto"), DENSE),

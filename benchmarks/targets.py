@@ -66,7 +66,7 @@ TARGETS: list[Target] = [
         within=bound) for name, size, plain, bound in [
         ("1,000 rows", "thousand", "start/streamclf-fit", 4),
         ("dense", "dense", "dense/streamclf", 8),
-        ("12 GB", "dense-12gb", "large-fit/streamclf", 8)]),
+        ("12 GB", "dense-12gb", "default/streamclf-plain-12gb", 8)]),
     T("default fit on dense, passes", "default/streamclf-dense", "dense/streamclf",
       "our least squares", ROWS, "passes", within=1),
     T("dense --l2 auto", "auto/streamclf", "dense/streamclf", "our plain fit", SCORES, within=1.5),
