@@ -72,7 +72,7 @@ class Classifier(Estimator):
     @available_if(_has_probabilities)
     @python_errors
     def predict_proba_one(self, record: Mapping[str, Any]) -> Array:
-        """The probabilities of one such row."""
+        """The class probabilities of one row, given as raw values by column name."""
         scorer, scored = self._score_record(record)
         return scorer.probabilities(scored.scores)[0]
 
@@ -286,7 +286,7 @@ class Classifier(Estimator):
         if is_unplanned and (row := only_row(X)) is not None:
             one = RowScorer.of(self._model, self.memory_limit)
             found = one.score_plain(row)
-            if found and not found[1]:  # If there are warnings, the full job words them.
+            if found and not found[1]:  # Rows with warnings take the full path, which reports them.
                 return np.concatenate([empty, of_rows(one.scorer, found[0])])
         data, log = self._checked_input(X).data, JobLog("predict")
         answer = answers.answer(self._model, data, of_rows, empty, self._execution(), log)

@@ -48,7 +48,7 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     count = len(codes)
     for first in range(count):
-        # Three blocks of `out` stay in cache, and the waits for their sums overlap.
+        # Taking three columns at once lets the CPU overlap their additions, and still fits cache.
         for second in range(first, count, 3):
             for row in range(codes.shape[1]):
                 if codes[first, row] >= 0:
@@ -60,7 +60,7 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
 
 @native
 def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> None:
-    """out[i] += table[start + a, start + b], for all levels a, b of row i. It is symmetric."""
+    """out[i] += table[start + a, start + b], for all levels a, b of row i (table symmetric)."""
     for first in range(codes.shape[0]):
         for row in range(codes.shape[1]):
             a = codes[first, row]
@@ -74,7 +74,7 @@ def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> No
 
 
 def counts_of(indices: Array, size: int) -> Array:
-    """`np.bincount` of indices under `size`, without its copy to int64 or its hold on the GIL."""
+    """`np.bincount` of indices under `size`, but with no int64 copy, and releasing the GIL."""
     if len(indices) < _MANY_ROWS:
         return np.bincount(indices, minlength=size)
     counts = np.zeros(size, np.int64)

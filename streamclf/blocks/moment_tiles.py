@@ -68,7 +68,7 @@ def add_moments(
         _sort(own, stratum_cells, ends, places)
         for i in range(rows):
             roots[places[i]] = np.sqrt(weights[i]) if len(w) else 1.0
-        for panel in range(len(tile)):  # one at a time, so that it stays in the nearest cache
+        for panel in range(len(tile)):  # a single panel fits in the L1 cache
             j, values = panel * LANES, tile[panel]
             _fill(sources, marked, j, start, rows, places, strip, values)
             for cell in range(len(origins)):
@@ -131,7 +131,7 @@ def _fill(
 ) -> None:
     """Write eight columns of row `start + i` to `panel[places[i]]`, with NaN for a null.
 
-    After the sources comes a column for each marked number: 1 where it is present.
+    The columns are the `sources`, then a 0/1 column for each `marked` one, with 0 for a null.
     """
     out = pointer(panel.ctypes.data, np.float64)
     if first < len(sources) and sources[first, ADJACENT] >= LANES:
@@ -151,7 +151,7 @@ def _fill(
             for i in range(0, rows, LANES):
                 store(own, i, spread(0.0))
     values = pointer(strip.ctypes.data, np.float64)
-    for i in range(0, rows, LANES):  # the rows past the last go to places that are never read
+    for i in range(0, rows, LANES):  # extra rows in the last group of 8 are written but never read
         for k, row in enumerate(turned(values, i, strip.shape[1])):
             store(out, places[i + k] * LANES, row)
 

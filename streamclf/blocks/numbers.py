@@ -76,7 +76,7 @@ class Numbers:
         return np.flatnonzero(self.nulls)
 
     def check(self) -> None:
-        """Refuse an infinity, if no reading has yet looked for one."""
+        """Raise if a value is infinite. An earlier read may have checked this already."""
         if self.are_many:
             self._measured()
         else:
@@ -164,7 +164,7 @@ class Numbers:
 
     @cached_property
     def sources(self) -> Array:
-        """Where each number's values lie: a row each, with the fields named in `strips.py`."""
+        """Each column's address, type and stride, as a row with the fields named in `strips.py`."""
         sources: list[Any] = [np.empty((0, strips.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))

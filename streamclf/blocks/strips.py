@@ -197,7 +197,7 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
 def _centre_plain(
     source: Array, start: int, rows: int, origin: float, measures: Floats, out: Floats
 ) -> bool:
-    """Do `read_column` and `_centre` in one loop, for floats with no nulls. Say if it was done."""
+    """Do `read_column` and `_centre` in one loop. Return False unless they are null-free floats."""
     if source[TYPE] > 1 or source[STRIDE] != 1 or source[VALIDITY] or rows % LANES:
         return False
     at = source[ADDRESS] + start * source[SIZE]

@@ -189,7 +189,7 @@ def _forest_odds(model: Boosting, x: Features) -> Tensor:
     for tree, count in enumerate(forest.split_counts.tolist()):
         first = firsts[tree]
         values = forest.values[first + tree : first + tree + count + 1].tolist()
-        # Going backwards, `branches` says what becomes of the rows that are in each leaf by then.
+        # The splits are undone last to first. `branches[i]` is the subtree that replaces leaf i.
         branches = [ensemble.leaf(tree % outputs, value) for value in values]
         for split in reversed(range(first, first + count)):
             feature, leaf = int(forest.feature[split]), forest.leaf[split]

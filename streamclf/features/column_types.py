@@ -19,7 +19,7 @@ OFFLINE: dict[str, Any] = {
     "autoload_known_extensions": False,
 }
 _MISSING = f"(lower({{v}}) IN {(*MISSING_WORDS, '#value!', '#ref!', '#num!')} OR {{v}} = '\\N')"
-_STRAY_SHARE = 0.05  # With more words than this, a column is text, as ticket numbers are.
+_STRAY_SHARE = 0.05  # If a larger share of values fits no reading, the column is plain text.
 
 
 class Reading(NamedTuple):
@@ -141,7 +141,7 @@ def census(
 def choose(
     tallies: Mapping[str, Sequence[Tally]], separator: str, not_text: Sequence[str] = ()
 ) -> dict[str, Choice]:
-    """The reading of each column. A model knows those in `not_text` as numbers or times."""
+    """Choose each column's reading. The `not_text` columns held numbers or times in training."""
     fitting = {
         column: [each for each in _READINGS if all(each in tally.fits for tally in found)]
         for column, found in tallies.items()
@@ -200,7 +200,7 @@ def _database() -> duckdb.DuckDBPyConnection:
 
 
 def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
-    """Name the first value that spoils a column in which nearly all fit one reading."""
+    """If nearly all of a column's values fit one reading, describe the first that does not."""
     fitting: dict[Reading, int] = defaultdict(int)
     for tally in tallies:
         for reading in tally.fits:

@@ -2,7 +2,7 @@
 
 The id 7 may come later as 7.0, as a decimal or as the text "7.0", and a flag as 1 or "True". Each
 gets the text that it would have had in training. Models of formats 1 and 2 recorded no form, and
-go by the text of the value as it comes.
+use the value's own text.
 """
 
 import re
@@ -46,7 +46,7 @@ def form_of(kind: pa.DataType) -> Form:
 
 
 def form_of_texts(texts: pa.Array) -> Form:
-    """The form of a text column: "boolean" or "digits" if all its texts are such, else "text"."""
+    """The texts' form: "boolean" if all are true or false, "digits" if all integers, or "text"."""
     texts = texts.drop_null().cast(TEXT)
     texts = texts.filter(pc.not_equal(texts, ""))
     if len(texts) and not _are(texts, _FLAG).false_count:
@@ -80,8 +80,8 @@ class TextLevels:
     def match(self, texts: pa.Array, indices: Array, were_numbers: bool) -> pa.Array:
         """The level that each text stands for, else the text. Row i has `texts[indices[i]]`.
 
-        Among other texts, "250" and "250.0" may be two codes, so these are matched only as they
-        stand, unless every level is plain.
+        The texts "250" and "250.0" may be different codes, so text is matched by its numeric value
+        only if every level is an integer or a boolean.
         """
         if not (were_numbers or self._are_plain):
             return texts

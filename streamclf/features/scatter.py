@@ -1,4 +1,4 @@
-"""Turns the merged moments of raw columns into those that solvers use: of x, about its mean."""
+"""Converts the raw columns' moments to centred moments of the features x, for the solvers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ class Scatter:
         mean = sums / total if total else sums
         matrix -= np.outer(sums, mean)
         marks = np.arange(p, width)
-        matrix[marks, marks] = mean[p:] * (total - sums[p:])  # exact where counts are
+        matrix[marks, marks] = mean[p:] * (total - sums[p:])  # exact for integer weights
         by_class -= np.outer(class_weights, mean)
 
         varies = self.moments.low < self.moments.high

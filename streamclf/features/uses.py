@@ -1,4 +1,4 @@
-"""What `--model auto` makes of a column, judged from a sample of its values."""
+"""Decides from a sample whether `--model auto` reads a column as number, category, text or time."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from streamclf.features.steps.bins import survives_float32
 from streamclf.features.steps.levels import ISO
 
 MOST_NAMED_IDS = 30_000  # an id with more values is hashed
-_FEW_VALUES = 16  # a number with no more gets a bin for each, so it needs no levels
+_FEW_VALUES = 16  # a numeric column with at most this many values gets a bin for each, not levels
 _MOST_CATEGORY_VALUES = 1000
-_TIME_SHARE = 0.98  # of the texts, which must read as times
+_TIME_SHARE = 0.98  # a text column holds times if this share of its values look like times
 _HEAVY_KURTOSIS = 10
 _SIGNIFICANT = 4  # standard errors; high, because every column of whole numbers is tested
 _TESTED_CLASSES = 5
@@ -67,7 +67,7 @@ class ColumnUse:
 
 
 def use_of_text(texts: pa.Array, rows: int, is_named: bool) -> ColumnUse:
-    """`texts` is a sample of that many rows. A column that the user named is never left out."""
+    """Choose a text column's use from a sample of its `rows` rows. A named one is not left out."""
     present = values.decoded(texts).cast(values.TEXT).drop_null()
     present = present.filter(pc.not_equal(present, ""))
     counts = pc.value_counts(present).field("counts").to_numpy()
@@ -89,7 +89,7 @@ def use_of_text(texts: pa.Array, rows: int, is_named: bool) -> ColumnUse:
 def use_of_number(
     name: str, column: pa.Array, rows: int, y: Array | None, is_named: bool
 ) -> ColumnUse:
-    """`column` is a sample of that many rows, and `y` has its class numbers if there is a label."""
+    """Choose a numeric column's use from a sample of its `rows` rows, whose classes are `y`."""
     numbers = values.numbers_of(column)
     known = np.isfinite(numbers)
     found, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
@@ -115,7 +115,7 @@ def use_of_number(
 
 
 def _use_of_codes(counts: Array, rows: float, is_named: bool) -> ColumnUse:
-    """For values whose order means nothing. `counts` has the sampled rows of each."""
+    """Choose the use of unordered values. `counts` says how often each occurs in the sample."""
     once, twice, sampled = np.sum(counts == 1), np.sum(counts == 2), max(counts.sum(), 1)
     # Chao and Lin's estimate of the values that a sample without replacement has missed.
     share = sampled / max(rows, sampled)
@@ -146,7 +146,7 @@ def _are_codes(codes: Array, counts: Array, y: Array) -> bool:
 
 
 def _compression(numbers: Floats, distinct: int) -> tuple[float, ...]:
-    """A centre and a scale if the numbers have a heavy tail."""
+    """The centre and scale for `Numeric.compression`, or () if the numbers have no heavy tail."""
     centre = float(np.median(numbers))
     gaps = np.abs(numbers - centre)
     squares = np.square(gaps / gaps.max())

@@ -1,4 +1,4 @@
-"""What a model keeps of its training rows, beyond their profile, to measure drift against."""
+"""Baselines for drift: the training rows' unweighted profile, and the sparse slots they use."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from streamclf.summaries.columns import ColumnProfile
 from streamclf.summaries.quantiles import CELLS as DECILE_CELLS
 from streamclf.summaries.quantiles import Deciles, cell_weights, cells_of
 
-# A column has four lines of cells: its entries by their slot's remainder and by their slot's range,
-# its rows by the logarithm of their sum, and a last line for the cells named below.
+# A sparse column has four lines of 32 cells. Three are histograms: of slot % 32, of the slot, and
+# of the log of each row's sum. The last holds the weights of all rows, empty rows and unseen slots.
 LINES, CELLS = 4, 32
 ROWS, EMPTY, UNSEEN = range(3)
 _MOST_BITS = 1 << 20
@@ -22,9 +22,9 @@ _MOST_BITS = 1 << 20
 
 @dataclass(frozen=True)
 class UnweightedProfile:
-    """The profile of a weighted fit's rows with each counted once, as new rows are.
+    """The profile of a weighted fit's rows without their weights, since new rows have none.
 
-    It is estimated from samples, in which a row counts for all the rows that it stands for.
+    It is estimated from samples. Each sampled row has the count (all rows) / (sampled rows).
     """
 
     totals: Floats  # (2,) the sum of those counts, and of their squares
@@ -68,7 +68,7 @@ class UnweightedProfile:
     def plus(
         self, old: UnweightedProfile, level_map: Array, same_edges: Array
     ) -> UnweightedProfile:
-        """A copy with an earlier model's rows, given its levels' new numbers and kept edges."""
+        """Merge with `old`. Its decile counts are added only for the numbers with `same_edges`."""
         observed, gap = self.observed + old.observed, old.mean - self.mean
         old_share = ratio(old.observed, observed)
         return UnweightedProfile(
@@ -106,7 +106,7 @@ class SlotUsage:
     """Which slots a sample of training rows uses in each of S hashed or sparse columns."""
 
     seen: Array  # (S, bits / 8) a bit for each slot in use; slots past the last bit wrap round
-    cells: Floats  # (2, S, LINES, CELLS) by the rows' weights, and with every row alike
+    cells: Floats  # (2, S, LINES, CELLS) with the rows' weights, and with equal weights
     squares: Floats  # (2,) the sum of the squared weights
 
     @staticmethod

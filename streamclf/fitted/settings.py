@@ -23,7 +23,7 @@ _USUAL_CANDIDATES = ("least-squares", "lda", "logistic", "boosting", "blend")
 @dataclass(frozen=True)
 class FitSettings(RowOptions):
     model: str = AUTO
-    options: Mapping[str, Any] = field(default_factory=dict)  # the model's own, as far as given
+    options: Mapping[str, Any] = field(default_factory=dict)  # the model options that were given
 
     @staticmethod
     def of(model: str, given: Mapping[str, Any]) -> FitSettings:
@@ -46,7 +46,7 @@ class FitSettings(RowOptions):
 
     @property
     def row_options(self) -> RowOptions:
-        """The options for φ. A model that only orders values gets no scaling, which rounds."""
+        """The options for φ. Scale-free models are not standardized, since that rounds values."""
         return replace(self, standardize=False) if self.scale_free else self
 
     @property
@@ -100,7 +100,7 @@ class FitSettings(RowOptions):
                     refusals[name] = refusal
             if takers := [name for name in names if name not in refusals]:
                 return takers
-        for name in MODELS:  # a model that has all the options says best what is wrong with them
+        for name in MODELS:  # prefer the error of a model that knows all the given options
             if self.options.keys() <= options_class(name).flags().keys():
                 raise refusals[name]
         raise UsageError(

@@ -146,5 +146,5 @@ def suggested_command(data: Selection, given: RowOptions) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Double quotes read better round a filter's single ones, where a shell leaves it alone."""
+    """Quote a word for the shell. One with single quotes gets double quotes, if that is safe."""
     return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)

@@ -1,4 +1,4 @@
-"""Puts a fitted predictor together with its φ, its provenance and its baselines for drift."""
+"""Builds a `FittedModel` from a predictor, its encoder, its file list and its drift baselines."""
 
 import math
 from collections.abc import Iterator
@@ -94,7 +94,7 @@ class ScoredSample:
 
     numbers: Floats  # (n, p + 1) the p numeric features, then the margin (NaN if not scored)
     weights: Floats  # scaled up to the weight of all the training rows
-    scores: Floats  # of only the first rows, to bound their memory
+    scores: Floats  # (m, K) for only the first m rows, to save memory
     y: Array
     raw: RawBlock | None = None
     total: int = 0  # the number of rows that the sample was drawn from
@@ -113,7 +113,7 @@ class ScoredSample:
         own = encoder.layout.extract(table, str)[0]
         numbers = np.vstack([own.numbers.matrix().T, np.full(len(table), np.nan)]).T
         table = table.slice(0, _MOST_SCORES // max(len(classes), encoder.dense_width, 512))
-        # A model that searches its stored rows is slow to start, and would find these among them.
+        # k-NN is not scored: it is slow to start, and each row would be its own nearest neighbour.
         if model.predictor.block_rows is None and len(table):
             scores = model.predictor.score(encoder.encode(encoder.layout.extract(table, str)[0]))
             numbers[: len(scores), -1] = score_margins(scores)
@@ -159,7 +159,7 @@ class ScoredSample:
     def masking_warnings(self, model: FittedModel) -> Iterator[str]:
         """Warn if the nearest class mean would do clearly better than this least-squares model.
 
-        Least squares gives class k the score π(1 + u), so u - var(u)/2 ranks the class means.
+        A class with prior π scores π(1 + u). The nearest mean has the greatest u - var(u)/2.
         """
         psi, (rows, classes) = model.predictor.constellation, self.scores.shape
         is_one_hot = psi is not None and is_identity(psi)

@@ -1,7 +1,7 @@
-"""Encoded rows that are set aside: cached between passes, or spilled so that runs can be sought.
+"""Keeps encoded rows in memory or on disk, for later passes or for reading ranges of rows.
 
-A cache is never the only copy. A process that is handed one without its file, as when Dask moves
-it, reads the shards again and writes a file of its own.
+If Dask moves a `CachedRun` to a process that lacks its file, that process reads the shards again
+and writes its own file.
 """
 
 import os
@@ -178,7 +178,7 @@ class CachedRun:
         return CachedRun, (self._plan, self._number, self._shards), {"_held": self._held}
 
     def __sizeof__(self) -> int:
-        """Report a run on disk as large too, since Dask runs a task where its largest input is."""
+        """Report a large size for rows on disk too, so that Dask runs their tasks here."""
         return self._plan.memory if self._held is None else sum(map(_size, self._held))
 
 

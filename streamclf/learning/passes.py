@@ -59,7 +59,7 @@ class RowPasses:
         columns = [*reader.layout.columns, *reader.target.columns]
         self._shards = self._scan.shards(columns, row_values)
         self.job = JobServices(self._runtime, workspace, self._scan.batch_bytes(row_values))
-        self.count = rows.survey.passes  # of the passes that have read the files
+        self.count = rows.survey.passes  # how many passes have read the files
         self._cached: list[Any] | None = None  # each shard's rows, while `packed` holds them
         self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # with row counts
         self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
@@ -72,7 +72,7 @@ class RowPasses:
     def map_pass(
         self, work: Callable[[Any], T], items: Sequence[Any], title: str, rows: Sequence[int | None]
     ) -> list[T]:
-        """One pass, as a task for each item. The items cover the rows once between them."""
+        """Make one pass, with a task for each item. Every row must be in exactly one item."""
         self.count += self._cached is None
         return self._runtime.map(work, items, title, rows)
 
@@ -156,10 +156,10 @@ class RowPasses:
         phi, job = self.encoder(), self.job
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
-        # Runs are only roughly even, and the entries in slots are not known beforehand.
+        # Allow a quarter more for uneven tasks. Sparse rows, of unknown size, get all the room.
         even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
         share = room if phi.slots else even
-        # A disk cache helps only with levels and slots: plain numbers decode as fast as it is read.
+        # A disk cache is no faster than the files for plain numbers, only for levels and slots.
         disk_pays = bool(phi.slots or phi.levels)
         # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
         pins_blocks = share >= room and any(map(is_computed, self._shards))
@@ -305,7 +305,7 @@ class RowParts:
 def _on_column(
     target: Target, name: str, work: Callable[[Iterator[Any]], T], shard: Shard
 ) -> tuple[T, int]:
-    """The result of `work` on one column of the shard's usable rows, and the number of those."""
+    """Apply `work` to one column of the shard's usable rows. Return its result and their count."""
     counts: list[int] = []
     batches = counting_rows(lambda own: target.read(batches_of([own]), Counter()), [shard], counts)
     return work(rows.batch.table.column(name) for rows in batches), sum(counts)

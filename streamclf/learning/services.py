@@ -13,7 +13,7 @@ from streamclf.results import JobLog
 from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime
 
-# These reach the same solution, up to rounding, within any limit that lets them run.
+# These models give the same fit, up to rounding, under any sufficient memory limit.
 _INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree")
 
 

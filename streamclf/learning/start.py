@@ -100,7 +100,7 @@ def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str
 
 
 def _uneven_bands(passes: TrainingPasses) -> Iterator[str]:
-    """Warn of a cube's vectors whose entries are null in different cells."""
+    """Warn if a Zarr cube's vector column is only partly null in over 1% of the cells."""
     start = 0
     for step in passes.encoder().layout.numeric if passes.surveyed.scan.cubes else ():
         profile = passes.profile()
@@ -145,7 +145,7 @@ def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]
 
 
 class SharedPasses(TrainingPasses):
-    """Takes the moments once, split as finely as any model needs them, if memory allows."""
+    """Sums the moments once for several models: by class and fold if needed and if they fit."""
 
     by_class = by_fold = False
     solved_by_scatter = ()  # no pass is known to be the last, since other models follow
@@ -167,7 +167,7 @@ class SharedStart(Start):
         self.passes = passes
 
     def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
-        """Refuse a model that cannot read the sparse columns of the shared φ."""
+        """Return the shared passes, or raise if the model cannot read their sparse columns."""
         use = predictor_class(settings.model).sparse_use
         for step in self.passes.surveyed.counts.layout.sparse:
             unfit = isinstance(step, SparseVector) and (

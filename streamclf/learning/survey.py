@@ -230,7 +230,7 @@ def bind_target(scan: Scan, settings: RowOptions, split: Split | None = None) ->
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    # A contest magnifies a change of sample, and the same rows should give the same model.
+    # `--model auto` is sensitive to its sample, so draw rows by position, whatever their format.
     return target.by_position(scan.catalog.files) if settings.choices and not split else target
 
 

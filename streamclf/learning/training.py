@@ -81,7 +81,7 @@ class TrainingPasses(RowPasses):
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
         self.summaries: dict[str, Any] = {}  # the moments by kind, which a model may store
-        self.sample: SampledRows | None = None  # of the rows that were read, once moments are taken
+        self.sample: SampledRows | None = None  # drawn by the pass that sums the moments
         per_file = hashes_per_file(len(rows.survey.files))
         self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
         self._grouped: dict[Any, GroupedMoments] = {}  # kept for other models on the same rows

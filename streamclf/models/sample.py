@@ -15,10 +15,10 @@ from streamclf.models.training import Passes
 _SAMPLE_SALT = 0x5A
 _HOLDOUT_SALT = 0x4E
 _HOLDOUT_SHARE = 0.1
-_LEAST_ROWS = 500  # a tenth of fewer is too noisy to stop by
+_LEAST_ROWS = 500  # with fewer rows, a held-out tenth is too noisy for early stopping
 _LEAST_CLASS_ROWS = 20  # a rarer class needs all its rows for training
-_ENOUGH_HELD_OUT = 30  # rows of a class
-_WATCHED_ROWS = 50  # of a class that has too few held out
+_ENOUGH_HELD_OUT = 30  # this many held-out rows are enough to measure a class's loss
+_WATCHED_ROWS = 50  # training rows that are also measured, for a class with too few held out
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def input_partition(folder: str) -> str:
 def check_no_overlap(
     output: Location, own: Selected, earlier: Iterable[Mapping[str, Sequence[str]]]
 ) -> None:
-    """Refuse rows that an earlier job added, unless this job is that one with another model."""
+    """Refuse rows that an earlier job added, unless that job selected exactly the same rows."""
     if shared := own.count_shared(other for other in earlier if other != own.by_file):
         raise UsageError(
             f"{output} already holds {shared:,} of this job's rows, which --append would repeat. "

@@ -27,7 +27,7 @@ _LEAST_FILE_HASHES = 8
 ROWS, CHECKSUM, LABEL_CHECKSUM = range(3)  # the places in `RowSketch.sums`
 _NUMBER_TEXT = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
 _BOOLEAN_TEXTS = pa.array(["false", "true", "False", "True", "FALSE", "TRUE"], values.TEXT)
-_MAY_BEGIN_A_VALUE = np.isin(np.arange(256), list(b"+-.0123456789ftFT"))  # of those two kinds
+_MAY_BEGIN_A_VALUE = np.isin(np.arange(256), list(b"+-.0123456789ftFT"))  # a number or boolean
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _MANY_ROWS = 4096  # fewer are not worth loading a kernel for
 _PLAIN_FLOATS = (pa.float32().id, pa.float64().id)
@@ -153,7 +153,7 @@ def _mix_in_floats(columns: Sequence[pa.Array], hashes: Array) -> None:
 
 @native
 def _add_terms(first: Any, addresses: Array, factors: Array, hashes: Array) -> None:
-    """Add each column's codes times its factor, four columns at a time. They are like `first`."""
+    """Add each column's codes times its factor to `hashes`. All columns have `first`'s dtype."""
     for j in range(0, len(addresses), 4):
         a, b = pointer(addresses[j], first.dtype), pointer(addresses[j + 1], first.dtype)
         c, d = pointer(addresses[j + 2], first.dtype), pointer(addresses[j + 3], first.dtype)

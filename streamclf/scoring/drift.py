@@ -179,7 +179,7 @@ class _Comparison:
             if isinstance(item, Binned) and item.column in numbers:  # `_numbers` compares it
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
-            # The share of levels that training saw once estimates that of new ones (Good-Turing).
+            # Good-Turing: new values should be as common as those seen once in training.
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
             allowance = self._sampling_error(usual) + usual / 4 if usual else 0
@@ -191,8 +191,8 @@ class _Comparison:
             if not varies:
                 own = slice(*starts[column : column + 2])
                 old = np.bincount(self._monitor.level_cells[own], old_shares[own], LEVEL_CELLS)
-                # Many levels share cells by their counts in training, so the sampling errors of
-                # those counts add up within a cell.
+                # With many levels, those of similar training frequency share a histogram cell.
+                # The sampling errors of their frequencies add up, and are allowed for as noise.
                 noise = 0.4 * np.sqrt(levels / self._training_rows).sum()
                 noise *= len(levels) > LEVEL_CELLS
                 new = self._level_cells[[column]]
@@ -223,7 +223,7 @@ class _Comparison:
     def _add_shift(
         shifts: Floats, significant: Array, what: str, figures: Json, changes: list[str]
     ) -> None:
-        """Add `share_shift` to `figures`, and `what` to `changes` if nothing else is in there."""
+        """Add `share_shift` to `figures`, and a large one to `changes` if that list is empty."""
         if not np.isnan(shifts).all():
             figures["share_shift"] = np.nanmax(shifts)
         if significant.any() and not changes:

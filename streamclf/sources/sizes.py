@@ -80,7 +80,7 @@ def varying_bytes(table: pa.RecordBatch, enough: int = 0, prose_weight: int = 1)
 
 
 def _decoded_bytes(array: pa.Array, exactly: bool) -> int:
-    """Unless `exactly`, each string of a dictionary counts for as much as its longest."""
+    """The decoded size. Unless `exactly`, every string of a dictionary counts as its longest."""
     if working_type(array.type) != array.type:
         return int(array.get_total_buffer_size())
     if isinstance(array.type, _LISTS) and len(array):

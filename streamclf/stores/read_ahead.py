@@ -325,7 +325,7 @@ def download(read: Read, room: int) -> KeptBytes | None:
 def read_range(
     file: Location, status: Status, start: int, stop: int, kept: KeptBytes | None = None
 ) -> memoryview:
-    """Bytes that no plan lists. They may be among those that `download` has `kept`."""
+    """Read a range that was not planned ahead, from the bytes `kept` by `download` if possible."""
     scope, read = _scope(), Read(file, status, ((start, stop),))
     scope = replace(scope, kept=kept) if kept else scope
     with closing(_Fetch(read, scope, urgent=True, keep=scope.keeps_rows)) as fetch:
@@ -364,7 +364,7 @@ def tails(files: Sequence[Location], most: int) -> Iterator[tuple[Status | None,
             scope.kept.add(file, status, status[0] - len(data), data)
         return status, bytes(data[-most:])
 
-    alone = len(files) > MOST_REQUESTS and not scope.sizes  # the first tells how large they are
+    alone = len(files) > MOST_REQUESTS and not scope.sizes  # fetch one first, to learn the size
     for some in (files[:alone], files[alone:]):
         yield from fetch_each(fetch, some, 2 * MOST_REQUESTS)
 

@@ -30,8 +30,8 @@ from streamclf.stores.stamps import Status
 
 _READ_BYTES = 1 << 20
 _RENEWAL_SECONDS = 60  # botocore renews credentials ten minutes before they expire
-_PAUSE_SECONDS = 5  # for which botocore makes every request after a failure
-_IDLE_SECONDS = 4  # after which a store may have closed a connection
+_PAUSE_SECONDS = 5  # after a failure, all requests go through botocore for this long
+_IDLE_SECONDS = 4  # a connection that is idle for longer may have been closed by the store
 _PARTIAL_CONTENT = 206
 
 Place = Callable[[Status], tuple[int, memoryview]]  # gives the first byte wanted, and its view
@@ -67,7 +67,7 @@ class _Host:
         self._idle.append((time.monotonic(), connection))
 
 
-_host = cache(_Host)  # by each client's own config, so that a fork shares no connection
+_host = cache(_Host)  # keyed by the client's config, so that a fork gets its own connections
 
 
 class _Template(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a model made of labelled rows, and the sums from which every metric follows."""
+"""A model's predictions for labelled rows, and the sums from which all metrics are computed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from streamclf.arrays import Array, Floats
 
 MAX_CONFUSION_CLASSES = 1000
 CALIBRATION_EDGES = np.linspace(0, 1, 11)
-# Even in log odds, so that both tails are resolved. They are joined into quantiles at the end.
+# Evenly spaced in log odds, to be narrow near 0 and 1. The bins are later merged into quantiles.
 FINE_EDGES = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-24, 24, 3073))), [1]])
 _TINY = np.finfo(np.float64).eps  # a probability is kept this far from 0 and 1 in the log loss
 
@@ -23,9 +23,9 @@ class Outcomes:
     truth: Array  # the true class; K or more for one that the model does not know
     decided: Array  # the predicted class; -1 where the model abstains
     weights: Floats
-    margins: Floats | None = None  # of two classes, the positive one's score less the other's
+    margins: Floats | None = None  # with two classes: positive score - negative score
     beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
-    lists: Array | None = None  # (n, 3): whether the top and the set hold the truth; the set's size
+    lists: Array | None = None  # (n, 3): true class in top k; in the prediction set; the set's size
     paired: Floats | None = None  # (n, 4): how a second model did on the row
     keys: Array | None = None  # a hash of each row, by which those rows are sampled
 
@@ -61,7 +61,7 @@ def of_truth(by_class: Array, truth: Array) -> Array:
 def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Floats:
     """Each row's log loss and Brier score, a forecast, and whether that came true.
 
-    The forecast is the positive class's probability, or among more classes the likeliest one's.
+    The forecast is the positive class's probability, or with more classes the highest probability.
     """
     squares = np.einsum("ij,ij->i", probabilities, probabilities)
     brier = (squares - 2 * of_truth(probabilities, truth) + 1) * (1 if positive is None else 0.5)

@@ -1,7 +1,7 @@
 """Scores of two classes in disjoint bins, which bound the AUC and the average precision.
 
-Only the order inside a bin is lost, and a bin of one value loses nothing. So the best and the
-worst order give bounds, and the bins that hold those apart can be cut finer for another pass.
+Only the order of the scores within a bin is unknown, so the best and worst orders give bounds.
+If the bounds are far apart, the bins that cause this are split for another pass.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def _flipped(bits: Array) -> Array:
 
 @dataclass(frozen=True)
 class BinGrid:
-    """Cells between `edges`; without those, the finest binary cells that fill at most `most`."""
+    """How to bin keys: between `edges`, or else by dropping low bits until `most` bins suffice."""
 
     most: int
     edges: Array | None = None
@@ -53,7 +53,7 @@ class ScoreBins:
     negative: Floats  # the weight in each bin
     positive: Floats
     grid: BinGrid
-    shift: int = 0  # the low bits that binary cells ignore
+    shift: int = 0  # how many low bits of a key are dropped, if the grid has no edges
 
     @staticmethod
     def of(scores: Floats, is_positive: Array, weights: Floats, grid: BinGrid) -> ScoreBins:
@@ -132,7 +132,7 @@ class ScoreBins:
 
     def finer(self, tolerance: float, most: int) -> BinGrid:
         """A grid with up to `most` more cuts, chosen to bring the slack within the tolerance."""
-        # Cutting a bin in m leaves about slack / m, so the fewest cuts go by the root of the slack.
+        # m cuts reduce a bin's slack to about slack / m, so cuts proportional to √slack are best.
         roots = np.sqrt(np.maximum(self.auc.slack, self.average_precision.slack))
         wanted = min(max(3 * roots.sum() ** 2 / tolerance, most / 16), most)
         cuts = np.diff(np.floor(roots.cumsum() * (wanted / roots.sum())), prepend=0).astype(int)
@@ -154,6 +154,6 @@ class ScoreBins:
             np.append(0, w[::-1].cumsum()) / w.sum() for w in (self.negative, self.positive)
         )
         reached = (false_alarm + hit).searchsorted(np.linspace(0, 2, points))
-        # With the point before each, so that a long straight run of ties keeps both its ends.
+        # Keep each point's predecessor too, so that a long straight segment keeps both ends.
         kept = np.unique(np.clip(np.concatenate([reached - 1, reached]), 0, len(hit) - 1))
         return false_alarm[kept].clip(0, 1), (1 - hit[kept]).clip(0, 1)

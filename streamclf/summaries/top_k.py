@@ -57,7 +57,7 @@ class TopK:
 def _merge_order(
     left: Floats, left_rows: Array, right: Floats, right_rows: Array, places: Array
 ) -> None:
-    """places[query] = the k first of two sorted lists, as flat places in their `hstack`."""
+    """Merge each query's two sorted lists. Write the k best as flat indices into their `hstack`."""
     k = left.shape[1]
     for query in range(len(left)):
         i = j = 0

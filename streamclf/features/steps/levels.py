@@ -47,14 +47,14 @@ class Categorical(ColumnStep):
     name: str  # unique among the steps
     time_part: str | None = None
     zone: str | None = None  # a zoned timestamp's zone in training
-    levels: tuple[str | None, ...] = ()  # by their text; None is the null level
+    levels: tuple[str | None, ...] = ()  # the text of each level; None is the null level
     pooled: bool = False  # whether a last level stands for all other values
     may_be_identifier: bool = False  # whether `learned` may leave it out as a row id
-    spellings: values.Spellings = ()  # of levels that are hive keys, such as 00501 for 501
+    spellings: values.Spellings = ()  # how folder names write a level, such as 00501 for 501
     literal: bool = False  # whether it follows format 1's rules for times and hive keys
     form: forms.Form | None = None  # how its values were written in training
     max_levels: int | None = None  # replaces --max-levels, for an id
-    time_format: str | None = None  # of times stored as text: `ISO`, or a pattern for strptime
+    time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
 
     kind = "levels"
     stored_values = StoredKeys("column name time_part zone levels pooled").or_else(
@@ -220,7 +220,7 @@ class Categorical(ColumnStep):
 
 
 class ValueCounter:
-    """The surveyor that tallies a category's texts, or what `convert` makes of them."""
+    """The surveyor that counts each text of a category, after applying `convert` to it."""
 
     def __init__(
         self, step: Categorical, room: int, convert: Callable[[pa.Array], pa.Array] = lambda x: x

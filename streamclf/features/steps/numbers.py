@@ -38,7 +38,7 @@ class Numeric(ColumnStep):
     # a logarithm for values far from the centre, and so shortens a heavy tail.
     compression: tuple[float, ...] = ()
     rounds: bool = False  # whether to round to float32, so that float64 input gives the same
-    decimal_mark: str | None = None  # of numbers that were stored as text in training
+    decimal_mark: str | None = None  # set if the numbers were stored as text in training
 
     kind = "numbers"
     stored_values = StoredKeys("column length").or_else(
@@ -65,7 +65,7 @@ class Numeric(ColumnStep):
         return numbers
 
     def read(self, table: pa.RecordBatch, locate: Locate = "row {} of a sample".format) -> pa.Array:
-        """The step's column, as numbers if it may be text."""
+        """The step's column. Text is parsed as numbers if the step has a `decimal_mark`."""
         array = table.column(self.column)
         if not self.decimal_mark or not values.is_string(array.type):
             return array

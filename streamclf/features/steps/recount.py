@@ -43,7 +43,7 @@ def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass)
     order = digests.values.to_numpy().argsort()
     keys, shares = digests.values.to_numpy()[order], frequencies(digests)[order]
     if not digests.overflowed and not step.is_identifier(digests, max_levels):
-        # One more than the levels, so that it shows whether any value is left to pool.
+        # Fetch one value more than `max_levels`, to learn whether an "(other)" level is needed.
         empty = _Shortlist(step.column, max_levels + 1, room, {})
         listed = list(one_pass(partial(_Shortlister, step, keys, shares, empty)).shares)
     texts = pa.array(listed, values.TEXT)

@@ -15,10 +15,10 @@ _ADDED_SETTINGS: Json = {
 
 
 def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping[str, Part]]:
-    """The summaries of partitions are left out, since they hold raw rows. A sync makes new ones."""
+    """Add format 3's settings. Drop the partition summaries, which hold raw rows in format 2."""
     parts = {name: part for name, part in parts.items() if not name.startswith("partition.")}
     group = description["settings"]["group"]
     if any(f"/{group}=0" in file["path"] for file in description["files"]):
-        # Its folds were drawn from the number in a padded hive key, and not from its text.
+        # Format 2 assigned folds by a zero-padded hive key's number (7), not its text ("007").
         description = description | {"literal_columns": [*description["literal_columns"], group]}
     return description | {"settings": _ADDED_SETTINGS | description["settings"]}, parts

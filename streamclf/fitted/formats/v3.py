@@ -1,4 +1,4 @@
-"""Format 3, key by key. A predictor and a step of φ each list their own keys."""
+"""Writes and reads models in format 3. Predictors and encoder steps list their own keys."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -46,7 +46,7 @@ _SKETCH = ("hashes", "counts", "labels")
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
 )
-# What drift is measured against, by the model's attribute and part. Any may be missing.
+# The optional baselines for drift. Each key names a model attribute and its stored part.
 _BASELINES: dict[str, tuple[type, StoredKeys]] = {
     "deciles": (Deciles, StoredKeys("edges weights squares")),
     "slot_usage": (SlotUsage, StoredKeys("seen cells squares")),
@@ -77,7 +77,7 @@ _POLICY: dict[str, dict[str, tuple[type, str, str]]] = {
     },
     "sets": {"conformal": (ConformalSets, "coverage per_class rows", "floors")},
 }
-# Only an update needs a summary, so a larger one is left in its folder until then.
+# Only an update needs a summary, so one larger than this is not loaded with the model.
 EAGER_SUMMARY_BYTES = 64 << 20
 
 

@@ -40,14 +40,14 @@ from streamclf.summaries.outcomes import log_losses
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums
 
-NEAREST = "1-NN"  # answers beside the candidates when k-NN is one of them
+NEAREST = "1-NN"  # this is also scored when k-NN is a candidate
 _Rows = tuple[FeatureBlock, Array, Floats]  # x, the true classes and the weights
 
 
 def judge(
     rows: SurveyedRows, models: Mapping[str, FittedModel], asked: CompareOptions, log: JobLog
 ) -> Json:
-    """`passes` counts only those made here."""
+    """Score the models on the held-out rows. The result's `passes` leaves out those of the fits."""
     (errors, passes), any_model = _score(rows, models, log), next(iter(models.values()))
     held_out, kappa = int(errors.totals[0].sum()), np.append(any_model.kappa, 1)
     if not errors.totals[1] @ kappa:

@@ -225,18 +225,18 @@ class PairedSums:
         return replace(self, margins=replace(self.margins, size=size, rows=rows))
 
     def accuracy_gain(self) -> Json:
-        """One imagined row favours each model, as in Bonett and Price's interval."""
+        """The gain in accuracy. Bonett and Price's interval adds a pseudo-row won by each model."""
         return _mean_gain("accuracy_gain", self.powers[0], 2, limit=1)
 
     def log_loss_gain(self) -> Json:
-        """Two imagined rows have classes drawn uniformly, so they are often of a rare one."""
+        """The gain in log loss. Its interval adds two pseudo-rows with uniformly drawn classes."""
         imagined = 2 * self.disagreement / self.powers[1, 1, 0]
         return _mean_gain("log_loss_gain", self.powers[1], imagined, limit=np.inf)
 
     def auc_gain(self, gain: float) -> Json:
         """Put DeLong's interval around the gain. Its spread is estimated from the sample.
 
-        Each class has one imagined row, which scores like a row of the other class.
+        Each class gets one pseudo-row, which scores like a row of the other class.
         """
         rows, totals = self.margins.rows, self.margins.class_totals
         sizes = totals**2 / self.class_squares
@@ -265,7 +265,7 @@ def _share_below(values: Floats, among: Floats, weights: Floats) -> Floats:
 
 
 def _mean_gain(name: str, powers: Floats, imagined: float, limit: float) -> Json:
-    """The mean of d, from `powers[i, j]` = Σ wⁱdʲ. `imagined` is Σ d² of the imagined rows."""
+    """The mean of d, from `powers[i, j]` = Σ wⁱdʲ. `imagined` is Σ d² of the pseudo-rows."""
     sums = powers / powers[1, 0] ** _POWERS[:, None]
     mean, size = sums[1, 1], 1 / sums[2, 0]
     variance = max(sums[2, :3] @ [mean**2, -2 * mean, 1], 0) + imagined / size**2

@@ -37,9 +37,9 @@ def tag_columns(scan: Scan, left_out: Mapping[str, str]) -> list[str]:
 def choose_uses(
     layout: Layout, table: pa.RecordBatch, y: Array | None, rows: int, settings: RowOptions
 ) -> dict[str, ColumnUse]:
-    """The uses of the layout's plain columns, from a sample of that many rows.
+    """The uses of the layout's plain columns, from a sample (`table`) of the `rows` rows.
 
-    A column whose use an option gives gets none here.
+    A column that an option such as --categorical names is skipped.
     """
     table, uses = layout.derive(table), {}
     named = {*(settings.features or ()), *(step.name for step in layout.derived)}
@@ -51,7 +51,7 @@ def choose_uses(
             continue
         column = table.column(name)
         if isinstance(step, Numeric) and step.decimal_mark:
-            # With no label it gets no levels beside its number, which would tell NA from a null.
+            # Pass no labels, so it gets no levels, which would treat "NA" and null differently.
             use = use_of_number(name, step.read(table), rows, None, name in named)
             uses[name] = replace(use, decimal_mark=step.decimal_mark)
         elif isinstance(step, Numeric) and step.length is None:

@@ -1,4 +1,4 @@
-"""Which rows of the sample are held out: a condition's, the latest by date, or folds."""
+"""Chooses the sampled rows to hold out: those of --holdout, the latest by date, or folds."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.sources.contract import InputFile
 
 ALWAYS_FITTED, UNUSED = -1, -2
-_ENOUGH_HELD_OUT = 16_000  # rows, past which further folds are not worth their time
+_ENOUGH_HELD_OUT = 16_000  # no more folds are used once this many rows have been held out
 _LATEST_SHARE = 0.2
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
@@ -32,7 +32,7 @@ class Splits:
 def split(
     sample: Sample, settings: RowOptions, files: Sequence[InputFile], file_rows: Counter[int]
 ) -> Splits:
-    """`file_rows` counts the usable rows of each file."""
+    """Choose the held-out rows. `file_rows` counts the usable rows of each file."""
     y = sample.numbers(CLASS)
     groups = sample.numbers(GROUP) if settings.group else None
     ending = f", with each {settings.group} on one side" if settings.group else ""
@@ -81,7 +81,7 @@ def _by_class(y: Array, count: int) -> Array:
 
 
 def _latest_files(files: Sequence[InputFile], rows: Counter[int]) -> tuple[list[int], str] | None:
-    """The files with the latest fifth of the rows and their first partition, if keys are dates."""
+    """For date partitions: the files with the latest fifth of the rows, and their earliest date."""
     texts = partition_values(files)
     if not (keys := [name for name in texts if name in date_keys(texts)]):
         return None

@@ -32,8 +32,8 @@ from streamclf.sources.memory import MemoryCatalog
 _FOLD, _NUMBERS = "(fold)", "(numbers)"
 _MANY_NUMBERS = 30
 _LEAST_PROBABILITY = 1e-15
-_SCORED_VALUES = 1 << 20  # at a time
-# These learn log odds, so they can fit the sample as it is and be corrected for its rates.
+_SCORED_VALUES = 1 << 20  # the most values that are scored at once
+# These models learn log odds, so they can be corrected for class sampling rates after the fit.
 _CORRECTABLE = ("logistic", "boosting")
 
 
@@ -47,22 +47,22 @@ class Entry:
 
 @dataclass(frozen=True)
 class Trial:
-    """What an entry made of one fold."""
+    """A candidate's predictions for one held-out fold."""
 
     log_probabilities: Array  # (held-out rows, K) float32
-    rounds: int = 0  # of boosting
-    sharpness: float = 0  # of least squares
+    rounds: int = 0  # the number of trees, for boosting
+    sharpness: float = 0  # for least squares: the factor on its scores before the softmax
 
 
 @dataclass(frozen=True)
 class Arena:
-    """The sample as every task gets it."""
+    """The sample that is sent to every task. Calling it runs one trial."""
 
     table: pa.RecordBatch
     classes: Classes
     kappa: Floats
     rates: Floats
-    memory: int  # that one task may use
+    memory: int  # the bytes that one task may use
 
     @staticmethod
     def of(sample: Sample, folds: Array, classes: Classes, kappa: Floats, memory: int) -> Arena:
@@ -72,7 +72,7 @@ class Arena:
         return Arena(table, classes, kappa, sample.rates, memory)
 
     def with_packed_numbers(self, layout: Layout) -> tuple[Arena, Layout]:
-        """Replace the layout's many numbers by one vector, since Arrow's work is by the column.
+        """Pack many numeric columns into one vector column, as Arrow has a cost for each column.
 
         The numbers are the same for every entry, so the vector is made once.
         """
@@ -96,7 +96,7 @@ class Arena:
         return Scan.open(Selection(catalog), within_task(self.memory))
 
     def __call__(self, item: tuple[Entry, int]) -> Trial | StreamclfError:
-        """A failure is returned, so that it ends only this entry."""
+        """Run a trial. An error is returned, not raised, so that the other entries go on."""
         try:
             return self._run(*item)
         except StreamclfError as error:

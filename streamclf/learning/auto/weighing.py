@@ -16,12 +16,12 @@ def log_softmax(scores: Floats) -> Floats:
 
 
 def best_weights(members: Floats, offset: Any, y: Array, w: Floats) -> Floats:
-    """Newton's method for the scores offset + Σ weights·members, of (m, n, K) members."""
+    """Minimise the log loss of offset + Σ weights·members. `members` is m models' (n, K) scores."""
     weights, rows, w = np.zeros(len(members)), np.arange(len(y)), w / (w.sum() or 1)
 
     def measure(weights: Floats) -> tuple[float, Floats]:
         logs = log_softmax(offset + np.tensordot(weights, members, 1))
-        # The ridge keeps the weights finite where the scores part the classes perfectly.
+        # The ridge keeps the weights finite where the scores separate the classes perfectly.
         return float(-w @ logs[rows, y] + _RIDGE * weights @ weights / 2), np.exp(logs)
 
     loss, p = measure(weights)
@@ -39,7 +39,7 @@ def best_weights(members: Floats, offset: Any, y: Array, w: Floats) -> Floats:
 
 
 def blend_weights(members: Floats, prior: Floats, y: Array, w: Floats, least: float) -> Floats:
-    """The best weights on the members' departures from the prior. Each is 0 or at least `least`."""
+    """The best weights for prior + Σ weights·(members - prior). Each is 0 or at least `least`."""
     for size in range(len(members), 0, -1):
         found = []
         for chosen in map(list, combinations(range(len(members)), size)):

@@ -48,7 +48,7 @@ class Baseline:
 
     quantiles: Quantiles
     unweighted_quantiles: Quantiles | None = None  # these two only for a weighted fit
-    unweighted: UnweightedProfile | None = None  # its `cells` stay empty until `given_to`
+    unweighted: UnweightedProfile | None = None  # `given_to` fills in its `cells`
     slot_usage: SlotUsage | None = None
 
     @staticmethod

@@ -189,7 +189,7 @@ def _refuse_edits(old: FittedModel, scan: Scan, known: Mapping[int, Sequence[Fit
 
 
 def _with_files(old: FittedModel, new: Scan, absent: Collection[FittedFile]) -> Scan:
-    """Open the data again with these files. A table's are found by opening it with no filter."""
+    """Open the data again with the `absent` files too. A table is opened without its filter."""
     paths = (*new.arguments, *sorted({entry.path for entry in absent if not entry.table}))
     data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
     scan = Scan.open(data, new.runtime, old.as_fitted)

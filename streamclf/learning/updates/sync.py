@@ -134,7 +134,7 @@ class SyncRows(ModelStart):
         return self.with_old_rule(model, log)
 
     def _report_reading(self, partitions: PartitionSummaries | None, log: JobLog) -> int:
-        """Return the number of files that were read, and warn if summaries could spare some."""
+        """Return the number of files that were read, and warn of reads that were avoidable."""
         if partitions:
             if again := len(partitions.read & partitions.unchanged):
                 log.warn(

@@ -24,7 +24,7 @@ _MOST_SPLIT_LEVELS = 32  # in a tuned fit, a category with more gets target stat
 _PROJECTED_NUMBERS, _ROWS_A_NUMBER = range(2, 65), 20
 _MOST_AXES, _PROJECTION_ROWS = 8, 10_000
 _FOLDS = 4
-_UNIT = 256  # weights are counted in whole parts of the mean one, so that sums are exact
+_UNIT = 256  # weights are rounded to multiples of 1/256 of their mean, so that sums are exact
 _PRIOR_ROWS = 2  # of each class, in every slot
 
 
@@ -192,9 +192,9 @@ def _count(
 
 @dataclass(frozen=True)
 class TargetStatistics:
-    """Hashed columns and ids as numbers that a tree can split: how each value leans to each class.
+    """Target encoding: turns hashed columns and ids into per-class numbers that a tree can split.
 
-    A training row's own label would give it away, so its numbers come from the other folds' rows.
+    A training row's numbers come from the other folds' rows, so that its own label does not leak.
     """
 
     columns: int

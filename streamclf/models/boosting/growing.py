@@ -64,7 +64,7 @@ class Grower:
     patience: int  # rounds without a gain, after which it stops
     least_gain: float
     least_rounds: int = 0  # that are kept whatever the held-out loss
-    screens: bool = False  # whether trees get only the most telling of very many numbers
+    screens: bool = False  # whether very wide data is cut to its most informative numbers
 
     def grow(
         self,

@@ -1,4 +1,4 @@
-"""The fit: choose an index, build the partitions, and find how hard they must be searched."""
+"""Fits k-NN: chooses an index, builds the partitions, and tunes the search to reach the recall."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from streamclf.models.training import Training
 LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
 AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200
 MOST_WITHHELD = 0.2  # the share of rows that may be kept out of the indexes, to measure recall
-MOST_SHRINKING = 3  # if forgetting shrinks the rows by more, too few withheld ones are left
+MOST_SHRINKING = 3  # if forgetting shrinks the data by a larger factor, more rows are withheld
 # `--index auto` expects as many queries as rows. It searches exactly if that takes no more than
 # this many multiply-adds, about ten CPU seconds. A pair costs `PAIR_WORK` besides its coordinates.
 MOST_EXACT_WORK, PAIR_WORK = 4e11, 32
-# Other work is counted in distances within a matrix product. To index a row and answer a query, a
-# graph of 30 neighbours takes some 3,000 between scattered points, and each costs 25 of those.
+# A graph's cost to index one row and answer one query, in units of one distance computed by a
+# matrix product. It computes about 3,000 distances one at a time, and each costs 25 units.
 GRAPH_WORK = 75_000
-MOST_WORK_SHARE = 0.5  # of its rival's work, which an index may take to be chosen
+MOST_WORK_SHARE = 0.5  # an index is chosen if it takes at most this share of the alternative's work
 
 
 def fit(training: Training, options: KNNOptions) -> IndexedRows:
@@ -199,7 +199,7 @@ def _audited(
     draws = _audit_draws(plan, model.partitions)
     found = trials.audit(plan.training, model.partitions, draws, model.k, target, efforts)
     if not found.met and plan.sketches and model.partitions.sets[-1].is_sketched_graph:
-        # The sketches may hide what tells near points apart, so try a graph of whole points.
+        # The sketches may drop coordinates that separate near points, so try again without them.
         plan, model = replace(plan, sketches=False), replace(model, partitions=plan.old)
         return _audited(plan, _model(plan, model.index, like=model), most_work)
     return replace(model, effort=found.effort, recall=found.recall, visited=found.visited), found

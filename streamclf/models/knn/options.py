@@ -1,4 +1,4 @@
-"""What a user chooses for k-NN, and how hard the fit found that it must search."""
+"""The user's options for k-NN, and the search settings that a fit chooses."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class KNNOptions(ModelOptions):
 class SearchEffort:
     """The settings that trade speed for recall."""
 
-    probes: int  # cells that are searched; on a sketch's graph, spare candidates for a neighbour
+    probes: int  # cells to search; for a graph of sketches, extra candidates per neighbour
     epsilon: float  # nndescent: how far past the k-th best distance the walk goes on
     leaves: int  # nndescent: how many leaves of the tree the walk starts from
     reach: int | None = None  # the nearest cells whose partitions are visited; None is all

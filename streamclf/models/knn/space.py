@@ -68,7 +68,7 @@ class Space:
         return self.metric != "cosine" and not changed
 
     def stored(self, x: FeatureBlock) -> Array:
-        """float32 values if they give these rows' points to the last bit, else float64 points."""
+        """The rows as float32 values if their points can be restored exactly, else as float64."""
         values, terms = np.empty((len(x), x.width), np.float32), self._terms
         for rows in kernels.chunks(*values.shape):
             chunk = read_only(x.take(rows).to_dense() if x.levels else x.dense[rows])
@@ -79,7 +79,7 @@ class Space:
         return values
 
     def points(self, stored: Array) -> Array:
-        """The points that the result of `stored` stands for."""
+        """Restore the points from the result of `stored`."""
         if stored.dtype == np.float64 or self.is_plain:
             return stored
         points = np.empty((len(stored), point_width(len(self.gain), self.metric)))

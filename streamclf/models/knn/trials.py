@@ -23,7 +23,7 @@ from streamclf.summaries.top_k import NO_ROW, TopK
 
 MOST_K = 101
 LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 500, 10_000
-MOST_TRIAL_BYTES = 320 << 20  # for the sample and its lists, which pass through the client
+MOST_TRIAL_BYTES = 320 << 20  # for the sample and its neighbours, which the client holds
 MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
 ROUTING_SHARE = 0.25  # the share of the allowed misses that routing may cause
@@ -56,7 +56,7 @@ class RecallAudit:
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
-    """The efforts to try for cells, with a graph's settings too for any older partitions."""
+    """The efforts to try for a cells index. Each has graph settings too, for older partitions."""
     probes = [1]
     while probes[-1] < most_probes:
         probes.append(probes[-1] + 1 + probes[-1] // 24)
@@ -105,7 +105,7 @@ def audit(
         found &= truth.weights <= effort.probes
         return all(_meets(found[group].mean(axis=1), target) for group in groups)
 
-    # Trials are costly, and more so at a high effort, so step up from a likely one and then bisect.
+    # High efforts are slow to try, so start at a likely effort, step up, and then bisect.
     short, level, top = -1, min(USUAL_EFFORT, len(efforts) - 1), len(efforts) - 1
     if all(each.index != "nndescent" for each in partitions.sets):
         level = bisect_left(efforts, True, hi=top, key=is_promising)

@@ -139,7 +139,7 @@ class ChunkReader:
 
     @contextmanager
     def holding(self, start: int, stop: int) -> Iterator[None]:
-        """Take these rows' bytes from the task's reading ahead, for use within the block."""
+        """Make these rows' prefetched bytes available to Zarr within the `with` block."""
         if not self.group.is_local:
             for key, read in self.array.reads(self.group, self.listed, start, stop).items():
                 with take(read) as parts:

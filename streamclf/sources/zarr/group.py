@@ -72,7 +72,7 @@ class ZarrInput(DescribedInput):
 
     def range_digest(self, reader: ZarrRowReader, rows: int) -> str:
         arrays = [self.arrays[name] for name in reader.names if name in self.arrays]
-        # On a store, the rows that were read may be kept ones of objects that have since changed.
+        # Use a remote store's first listing, since the rows may have come from a cache.
         listed = self.remote or digests.list_objects(self.location)
         return digests.range_digest(self.location, arrays, listed, rows)
 

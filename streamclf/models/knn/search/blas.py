@@ -1,4 +1,4 @@
-"""Products that round alike on any number of cores, so that an index does not depend on them."""
+"""Limits BLAS to one thread, so that a k-NN index is the same on any number of cores."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ def _blas() -> Any:
 
 @contextmanager
 def on_one_thread() -> Iterator[int]:
-    """Keep BLAS to one thread, as its rounding changes with their number. Gives the number it had.
+    """Limit BLAS to one thread, and yield its earlier thread count, which affects its rounding.
 
     The limit is global, so the first thread to enter sets it and the last to leave resets it.
     """
@@ -38,6 +38,6 @@ def on_one_thread() -> Iterator[int]:
 
 
 def map_on_its_cores(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`work` of each item, on the cores that BLAS would have used."""
+    """Apply `work` to each item, in as many threads as BLAS had before the limit (at most 8)."""
     with on_one_thread() as cores, ThreadPoolExecutor(min(cores, 8)) as pool:
         return list((pool.map if min(cores, len(items)) > 1 else map)(work, items))

@@ -75,7 +75,7 @@ class ExactSearch:
         self._to_query_tile = Packed(self.queries, *frame, self._query_tile, self._query_sizes)
         self.sketch = sketch = points.sketch
         self.places = sketch.of(queries) if sketch else self.queries
-        # Sketches stand in for whole points while they leave few enough pairs to be measured.
+        # Sketches are used while this is not negative. Each pair they fail to rule out costs 1.
         self._credit = 32.0 * (k + 3) * len(queries)
         if sketch:
             with np.errstate(over="ignore"):
@@ -126,5 +126,5 @@ class ExactSearch:
             else:
                 np.matmul(shifted, columns, out=closeness)
             measured = kernels.sift(closeness, ids, first, self._scratch, self._state)
-            # Whole points earn a little credit too, so that the sketch is tried again.
+            # The credit also rises slowly while sketches are off, so that they are tried again.
             self._credit += closeness.size / 8 - measured if sketch else closeness.size / 64

@@ -95,7 +95,7 @@ def _admit(
         row = members[member]
         allowed = len(tags) == 0 or tags[row] != barred[query]
         if allowed and not _insert(gaps, rows, query, gap, row):
-            break  # the point's other rows have higher numbers, so they would lose too
+            break  # the point's other rows have higher numbers, so they would be rejected too
 
 
 @native
@@ -170,7 +170,7 @@ def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
 
 
 def _allowance(size: float, width: int, metric: int) -> float:
-    """A point's share of the bound: gap ≥ allowance(a) + allowance(b) − factor · closeness.
+    """One point's term in the lower bound gap ≥ allowance(a) + allowance(b) − factor · closeness.
 
     The closeness is a·b with a factor of 2, or −‖a − b‖₁ with a factor of 1. With u = 2⁻²⁴,
     summing it in any order errs by at most about width · u · (size(a) + size(b)), and rounding
@@ -202,7 +202,7 @@ def _any_near(closeness: Array, i: int, handicaps: Array, bar: np.float32) -> bo
 
 
 def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
-    """A threshold that slightly more than k estimates reach, found from 64 group maxima."""
+    """A threshold that about the k best estimates reach: the (k + 1)-th largest of 64 maxima."""
     for lane in range(STRIDE):
         bests[lane] = -np.inf
     for start in range(0, closeness.shape[1] - STRIDE + 1, STRIDE):
@@ -368,7 +368,7 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
         for j in range(len(gain) if missed else 0):
             if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                 continue
-            # The quotient may be a last digit off, which shows in a value far below its offset.
+            # Try the adjacent floats, as the quotient's rounding matters if the offset is large.
             for step in (-LAST_DIGIT, LAST_DIGIT):
                 quotient = x[i, j] / gain[j]
                 out[i, j] = quotient + step * abs(quotient) + offset[j]

@@ -76,7 +76,7 @@ class Sketch:
         return squares * (1 - 2 * _slack(*self.axes.shape))
 
     def of(self, queries: Floats) -> Floats:
-        """The queries' sketches, in float64 so that their batch cannot sway a choice of cell."""
+        """The queries' sketches, in float64 so that their cells do not depend on the batch."""
         sketches, axes = np.empty((len(queries), self.points.shape[1])), self.axes.astype(float)
         for rows in kernels.chunks(*queries.shape):
             centred = queries[rows] - self.origin
@@ -91,7 +91,7 @@ def _shift(points: Array, rows: Array, origin: Floats, out: Array) -> Floats:
 
 
 def _leading_axes(sample: Array, count: int) -> Array:
-    """Nearly the principal axes, from one step of subspace iteration with some spare ones."""
+    """Approximate principal axes, from one step of subspace iteration with 32 extra vectors."""
     basis = np.linalg.qr(sample[: count + 32].T)[0]
     basis = np.linalg.qr((sample.T @ (sample @ basis)).astype(np.float64))[0]
     along = sample @ basis.astype(np.float32)
@@ -110,6 +110,6 @@ def _slack(width: int, axes: int) -> float:
 
 
 def _with_rest(along: Array, sizes: Floats, width: int) -> Array:
-    """The coordinates, and a length of the rest that rounding cannot have made too short."""
+    """Append to the coordinates an upper bound on the length of the part outside the axes."""
     rest = sizes * (1 + _slack(width, along.shape[1])) - np.einsum("ij,ij->i", along, along)
     return np.column_stack([along, np.sqrt(rest.clip(0)).astype(along.dtype)])

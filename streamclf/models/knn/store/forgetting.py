@@ -77,15 +77,15 @@ def _rebuilt(
 
 
 class _CellSums(NamedTuple):
-    cells: Array  # those that a partition's rows are in
+    cells: Array  # the cells that hold rows of this partition
     lost: Array  # whether each held a forgotten row
-    sums: Floats  # of the points that stay, and in the last column their number
+    sums: Floats  # each cell's sum of remaining points, with their count in the last column
 
 
 def _cell_sums(
     space: Space, forgotten: ForgottenRows, regions: Part, handle: PartitionHandle
 ) -> _CellSums | None:
-    """The sums from which centres are moved; None if the partition loses no row."""
+    """Sum a partition's remaining points by cell, to recompute centres. None if it loses no row."""
     cache.clear()
     if not forgotten.contains((rows := handle.rows()).numbers).any():
         return None
@@ -101,7 +101,7 @@ def _cell_sums(
 
 
 def _regions_of(regions: Part, staying: Array, found: Sequence[_CellSums | None]) -> Part | None:
-    """The regions, with each cell that lost a row moved to the mean of the rest, or removed."""
+    """The regions with a new centre for each cell that lost rows, and without emptied cells."""
     arrays, before = regions.load(), np.append(0, staying.cumsum())
     centres = arrays["centres"].copy()
     lost, sums = np.zeros(len(centres), bool), np.zeros((len(centres), centres.shape[1] + 1))

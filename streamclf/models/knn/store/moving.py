@@ -49,7 +49,7 @@ class Sources:
         task_rows: int,
         title: str,
     ) -> list[T]:
-        """What `work` makes of each partition, and of each run of about `task_rows` new rows."""
+        """Apply `work` to each old partition, and to each group of about `task_rows` new rows."""
         results = training.job.map(partial(_of_partition, space, work), self.partitions, title)
         firsts = self.starts[self.shards.start : self.shards.stop]
         breaks = np.flatnonzero(np.diff((firsts - firsts[0]) // task_rows)) + 1
@@ -66,7 +66,7 @@ class _Run:
 
     stored: RowFile
     tags: RowFile
-    starts: Array  # of each cell
+    starts: Array  # the position of each cell's first row
     digest: int  # a hash of which row is in which cell; the digests of runs can be added
 
 
