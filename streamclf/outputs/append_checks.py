@@ -6,6 +6,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from streamclf.arrays import Json
 from streamclf.errors import DataError, UsageError
 from streamclf.sources.files import hive
 from streamclf.stores.locations import Location
@@ -14,12 +15,13 @@ from streamclf.stores.locations import Location
 class Selected(Protocol):
     """The rows that a job scores; see `jobs/predict/selected.py`."""
 
-    by_file: dict[str, list[str]]
+    key: str  # a digest of the rows
+    filters: dict[str, str]  # the filter, by a digest of each path or table that is read
 
     @property
     def fixed_columns(self) -> set[str]: ...
 
-    def count_shared(self, others: Iterable[Mapping[str, Sequence[str]]]) -> int: ...
+    def count_shared(self, others: Iterable[Mapping[str, str]]) -> int: ...
 
 
 def input_partition(folder: str) -> str:
@@ -27,16 +29,24 @@ def input_partition(folder: str) -> str:
     return "/".join(name for name in folder.split("/") if not name.startswith("prediction="))
 
 
-def check_no_overlap(
-    output: Location, own: Selected, earlier: Iterable[Mapping[str, Sequence[str]]]
-) -> None:
-    """Refuse rows that an earlier job added, unless that job selected exactly the same rows."""
-    if shared := own.count_shared(other for other in earlier if other != own.by_file):
+def overlap_warnings(output: Location, own: Selected, earlier: Sequence[Json]) -> list[str]:
+    """Refuse rows that an earlier job may have added. Only warn if just the model differs."""
+    others = [other["filters"] for other in earlier if other["key"] != own.key]
+    try:
+        shared = own.count_shared(others)
+    except (UsageError, DataError) as error:
         raise UsageError(
-            f"{output} already holds {shared:,} of this job's rows, which --append would repeat. "
-            "Give only the new files, or a --where that selects only the new rows. To score all "
-            "the rows again, use --overwrite."
+            f"{output} holds rows from this job's files, and their --where cannot be tested on "
+            f"this data, so --append might repeat them. Choose another output. {error}"
+        ) from None
+    if shared:
+        raise UsageError(
+            f"{output} already holds rows from the same files, and --append could repeat "
+            f"{shared:,} of this job's rows. Give only new files, under new names, or a --where "
+            "that selects only new rows. Or write another output with --partition-by."
         )
+    twice = len(others) < len(earlier)
+    return [f"{output} also holds these rows as another model scored them."] if twice else []
 
 
 def check_spelling(output: Location, held: Collection[str], coming: Collection[str]) -> None:

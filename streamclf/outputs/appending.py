@@ -87,9 +87,9 @@ class SharedOutput(PredictionOutput):
 
     def _check_no_overlap(self, results: Iterable[Json | None]) -> None:
         """Check against the results of the other jobs whose rows the output holds."""
-        earlier = (result.get(SELECTED, {}) for result in results if result)
+        earlier = [result[SELECTED] for result in results if result and SELECTED in result]
         if self.selected and not self.keys:
-            append_checks.check_no_overlap(self.location, self.selected, earlier)
+            self.warnings = append_checks.overlap_warnings(self.location, self.selected, earlier)
 
     def _staged_rows(self) -> dict[str, int]:
         """The number of rows in each file of the run's folder."""
@@ -105,7 +105,8 @@ class SharedOutput(PredictionOutput):
         footers = files.for_each(footer, [file for _, file in going], self.location)
         old = [(folder, each.num_rows) for (folder, _), each in zip(going, footers, strict=True)]
         fixed = self.selected.fixed_columns if self.selected else ()
-        self.warnings = append_checks.replacement_warnings(self.location, old, coming, fixed)
+        if old:
+            self.warnings = append_checks.replacement_warnings(self.location, old, coming, fixed)
 
     def _check_keys(self, held: Sequence[str]) -> None:
         if tuple(held) != self.keys:

@@ -19,7 +19,7 @@ from streamclf.sources.contract import Mapper
 from streamclf.sources.files.record import RECORD_NAME, SUCCESS_NAME, PredictionsRecord, folder_of
 from streamclf.stores import file_operations as files
 
-SELECTED = "selected_rows"  # A stored result holds `Selected.by_file` under this key.
+SELECTED = "selected_rows"  # The key of a stored result that says which rows were scored.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -63,8 +63,10 @@ class PredictionOutput(FolderOutput[Json]):
                 f"Only {len(parts):,} of the {self._count:,} parts of {self.location} are in its "
                 "work folder. Run the same command again, and leave that folder alone meanwhile."
             )
-        if self.selected and self.selected.by_file and not self.keys:
-            result = result | {SELECTED: self.selected.by_file}
+        if self.selected and self.selected.filters and not self.keys:
+            result = result | {
+                SELECTED: {"key": self.selected.key, "filters": self.selected.filters}
+            }
         self._publish(self._format.assemble(self.writer, parts, mapper), result)
         self.job = None  # The job is done, so its staged files need not be kept.
 

@@ -419,3 +419,21 @@ def test_filters_on_one_file_may_not_overlap_and_may_select_nothing(cli, scoring
     assert "2 of this job's rows" in cli(*command, "--where", "id <= 12", code=2).err
     cli(*command, "--where", "id in [11, 13]")
     assert ids(tmp_path / name) == ids_of(1)
+
+
+@pytest.mark.parametrize("source", ["rows.csv", "table"])
+def test_a_file_that_grows_or_a_compacted_table_is_not_added_twice(cli, scoring, tmp_path, source):
+    def grow(day):
+        rows = rows_of(day).append_column("x", [[0.5] * 4]).to_pandas()
+        rows.to_csv("rows.csv", mode="a", header=day == 1, index=False)
+        deltalake.write_deltalake("table", rows, mode="append")
+        deltalake.DeltaTable("table").optimize.compact()
+
+    command = "predict", "m", source, "--keep", "id", "-o", "out", "--append"
+    for day in (1, 2):
+        grow(day)
+        cli(*command, "--where", f"day == 'd{day}'")
+    grow(3)
+    assert "8 of this job's rows" in cli(*command, code=2).err
+    assert "4 of this job's rows" in cli(*command, "--where", "day == 'd2'", code=2).err
+    assert ids(tmp_path / "out") == ids_of(1) + ids_of(2)

@@ -76,7 +76,7 @@ def predict(
         job = scan.job("predict", [model.checksum, asdict(wanted)]) if model.checksum else None
         keys = tuple(dict.fromkeys(wanted.partition_by))
         selected = SelectedRows(scan)
-        rows_key = digest([model.checksum, asdict(wanted), selected.by_file])
+        rows_key = digest([model.checksum, asdict(wanted), selected.key])
         with output_for(
             format,
             append,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from streamclf.expressions.expression import parse
 from streamclf.rows.scan import FilteredFiles, Scan, digest
@@ -17,12 +17,15 @@ class SelectedRows:
             tests = catalog.open_conditions(where)
         else:
             tests = {n: [where.canonical] if where else [] for n in range(len(catalog.files))}
-        self._numbers = {
-            digest([catalog.files[n].path, catalog.files[n].fingerprint])[:16]: n for n in tests
-        }
-        # For each file, by a digest: the parts of the filter that some of its rows may fail. This
-        # stays the same when the data gains rows that are not selected.
-        self.by_file = {name: tests[number] for name, number in self._numbers.items()}
+        files = {number: catalog.files[number] for number in tests}
+        # This stays the same when the data gains rows that are not selected.
+        self.key = digest(sorted((f.path, f.fingerprint, tests[n]) for n, f in files.items()))
+        # A source is a path or a table. Its files may grow or be rewritten and keep their rows.
+        self._numbers: dict[str, list[int]] = defaultdict(list)
+        self.filters: dict[str, str] = {}
+        for number, file in files.items():
+            self._numbers[source := digest(file.table or file.path)[:16]].append(number)
+            self.filters[source] = f"({where.canonical})" if where else ""
 
     @property
     def fixed_columns(self) -> set[str]:
@@ -31,12 +34,13 @@ class SelectedRows:
         equal = (p for p in parts if re.fullmatch(r"(`[^`]*`|\S+) == ('[^']*'|\S+)", p.canonical))
         return {part.columns[0] for part in equal if len(part.columns) == 1}
 
-    def count_shared(self, others: Iterable[Mapping[str, Sequence[str]]]) -> int:
-        """How many of these rows any other job selected too, given the `by_file` of each."""
+    def count_shared(self, others: Iterable[Mapping[str, str]]) -> int:
+        """How many of these rows any other job selected too, given the `filters` of each."""
         tests: dict[int, set[str]] = defaultdict(set)
         for other in others:
-            for name in other.keys() & self.by_file.keys():
-                tests[self._numbers[name]].add(" and ".join(f"({test})" for test in other[name]))
+            for source in other.keys() & self.filters.keys():
+                for number in self._numbers[source]:
+                    tests[number].add(other[source])
         alike: dict[str, dict[int, int]] = defaultdict(dict)
         for number, own in tests.items():
             alike["" if "" in own else " or ".join(sorted(own))][number] = 0
