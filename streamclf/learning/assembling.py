@@ -65,7 +65,7 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
         },
     )
     extended = passes.earlier.extended
-    if extended and extended.deciles is None:  # format 1 has no baseline to add to
+    if extended and extended.deciles is None:  # a model of stored format 1 has no drift baseline
         return model
     sample = ScoredSample.of(model, passes.sample, rows.target, rows.counts.rows)
     if not extended:
@@ -90,7 +90,7 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
 
 @dataclass(frozen=True)
 class ScoredSample:
-    """A new model's scores on some training rows, for drift baselines and the masking warning."""
+    """A new model's scores on sampled training rows, for drift baselines and accuracy checks."""
 
     numbers: Floats  # (n, p + 1) the p numeric features, then the margin (NaN if not scored)
     weights: Floats  # scaled up to the weight of all the training rows
@@ -133,7 +133,7 @@ class ScoredSample:
 
     def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
         earlier = old.slot_usage if old else None
-        # If the old model has no record, start none: the slots of its rows would count as unseen.
+        # If the old model recorded no slot usage, record none: its slots would count as unseen.
         if self.raw is None or self.raw.sparse is None or (old and not earlier):
             return earlier
         w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])
@@ -159,7 +159,7 @@ class ScoredSample:
     def masking_warnings(self, model: FittedModel) -> Iterator[str]:
         """Warn if the nearest class mean would do clearly better than this least-squares model.
 
-        A class with prior π scores π(1 + u). The nearest mean has the greatest u - var(u)/2.
+        Write the score of a class of prior π as π(1 + u). The nearest mean maximises u - var(u)/2.
         """
         psi, (rows, classes) = model.predictor.constellation, self.scores.shape
         is_one_hot = psi is not None and is_identity(psi)

@@ -34,7 +34,7 @@ _SPARE_DISK_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class SpilledRun:
-    pieces: tuple[Part, ...]  # each is at most a batch
+    pieces: tuple[Part, ...]  # each holds the arrays of at most one batch
     levels: int
     slots: int = 0
 
@@ -56,7 +56,7 @@ class SpilledRun:
 
 
 class ScratchFile:
-    """A temporary file of parts, shared by threads. It is unlinked, so a crash leaves nothing."""
+    """A temporary file of arrays, shared by threads. It is unlinked, so a crash leaves nothing."""
 
     def __init__(self) -> None:
         self._folder, self._lock = Location.parse(tempfile.gettempdir()), threading.Lock()
@@ -112,7 +112,7 @@ class _Disk:
     failed: bool = False
 
     def save(self, batch: Examples) -> Part | None:
-        """Write a batch. Return None if the disk is nearly full or fails: it is then read again."""
+        """Write a batch to the file, or return None if the disk is nearly full or has failed."""
         if self.failed or not ScratchFile.has_room(_SPARE_DISK_BYTES / 2):
             return None
         try:
@@ -128,7 +128,7 @@ _disks: WeakValueDictionary[str, _Disk] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class CachePlan:
-    memory: int  # the bytes that one run may hold
+    memory: int  # the bytes of memory that one `CachedRun` may hold
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 

@@ -20,7 +20,7 @@ from streamclf.outputs.stored_parts import tidying
 
 
 def fit_predictor(passes: TrainingPasses, settings: FitSettings) -> Predictor:
-    """Fit the predictor. It plans first, so that one pass takes the moments for it and for φ."""
+    """Fit the predictor. It plans first, so one pass sums the moments for both it and scaling."""
     kind, options = predictor_class(settings.model), settings.model_options
     training = Training(passes.facts, passes, passes.job, RowParts(passes))
     try:
@@ -69,4 +69,4 @@ def _plan(rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None, 
     kind = predictor_class(settings.model)
     kind.plan(training, settings.model_options)
     passes.reserve_planned_moments()
-    kind.plan(training, settings.model_options)  # again, now that the moments take up memory
+    kind.plan(training, settings.model_options)  # plan again, with the moments' memory reserved

@@ -15,16 +15,16 @@ from streamclf.models.training import Stream
 from streamclf.summaries.columns import ColumnProfile
 
 _TELLING = 0.05  # a leaking column makes at most this share of the majority guess's errors
-_LEAST_MINORITY_ROWS = 15  # with fewer outside the commonest class, a match may be chance
+_LEAST_MINORITY_ROWS = 15  # rows outside the commonest class; fewer may match by chance
 _MOST_SUSPECTS, _SAMPLE_ROWS, _MOST_WARNINGS = 16, 8192, 3
 _REMEDY = "If it is not known when a prediction is made, leave it out with --exclude."
 
-_Columns = tuple[Floats, Array, Floats]  # some entries of x, classes and weights
+_Columns = tuple[Floats, Array, Floats]  # the suspected features, classes and weights of some rows
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a tree's numbers may be too large to square
 def leak_warnings(passes: TrainingPasses) -> list[str]:
-    """Warn of leaking columns, judged by their moments and, if in doubt, by a few batches."""
+    """Warn of columns that leak the label, judged by their moments or else by sampled rows."""
     rows = passes.facts.class_rows
     if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
         return []
@@ -67,7 +67,7 @@ def _class_offsets(profile: ColumnProfile) -> Floats:
 
 
 def _copies(profile: ColumnProfile) -> list[int]:
-    """The numbers that vary so little within classes that Chebyshev's inequality proves a leak."""
+    """The numeric features with so little variance within classes that they must leak the label."""
     offsets, totals = _class_offsets(profile), profile.class_totals
     within = (profile.squares - totals[totals > 0] @ offsets**2) / profile.total
     gaps = np.diff(np.sort(offsets, axis=0), axis=0).min(axis=0)
@@ -137,7 +137,7 @@ def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> flo
         return least
     ranks = np.bincount(y, values.searchsorted(values))[present] / np.bincount(y)[present]
     between_values = np.concatenate([[True], values[1:] > values[:-1], [True]])
-    right = np.zeros(len(y) + 1)  # the most weight that can be right before each cut
+    right = np.zeros(len(y) + 1)  # the most weight that can be classified right below each cut
     for k in present[ranks.argsort()]:
         own = np.append(0, (w * (y == k)).cumsum())
         right = own + np.maximum.accumulate(np.where(between_values, right - own, -np.inf))

@@ -44,7 +44,7 @@ class _WithinStage(Progress):
 
 
 class RowPasses:
-    """The passes over rows that φ has encoded. `TrainingPasses` adds the passes that learn φ.
+    """Makes passes over encoded rows. `TrainingPasses` adds the passes that learn the encoder.
 
     `models.training.Passes` documents the methods that models call.
     """
@@ -63,7 +63,7 @@ class RowPasses:
         self._cached: list[Any] | None = None  # each shard's rows, while `packed` holds them
         self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # with row counts
         self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
-        self._runs: list[tuple[Any, int, int]] | None = None  # the ranges that `shard_rows` cut
+        self._runs: list[tuple[Any, int, int]] | None = None  # row ranges made by `shard_rows`
 
     def encoder(self) -> Encoder:
         assert self._reader.encoder is not None
@@ -108,7 +108,7 @@ class RowPasses:
         return counted.summary
 
     def even_runs(self, most: int) -> list[tuple[int, int, list[tasks.RowRange]]]:
-        """Cut the rows into runs of at most `most`. Each has its first row, length and ranges."""
+        """Split the rows into even groups of up to `most`, as (first row, length, ranges)."""
         count = -(-self._rows // most)
         edges = list(pairwise(self._rows * index // count for index in range(count + 1)))
         parts = [self._spans_between(start, stop) for start, stop in edges]
@@ -156,7 +156,7 @@ class RowPasses:
         phi, job = self.encoder(), self.job
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
-        # Allow a quarter more for uneven tasks. Sparse rows, of unknown size, get all the room.
+        # Allow a quarter more for uneven tasks. Sparse rows, of unknown size, get all of `room`.
         even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
         share = room if phi.slots else even
         # A disk cache is no faster than the files for plain numbers, only for levels and slots.
@@ -191,7 +191,7 @@ class RowPasses:
         # A cluster spreads the shards only roughly evenly.
         unevenness = 1.5 if self.job.distributed else 1
         share = row_bytes * self._rows // self.job.concurrency * unevenness
-        # While the rows are read in, the reader's pages need room too.
+        # A third of the memory is left for the file reader's buffers.
         if share + max(spare_bytes, self.job.task_memory // 3) > self.job.task_memory:
             return False
         rows = [shard.rows for shard in self._shards]

@@ -97,7 +97,7 @@ def sample_columns(
     most_shards: int | None = None,
 ) -> SampledRows | None:
     """Sample the named columns, derived ones too, from all shards or from `most_shards` of them."""
-    read = layout.only([Numeric(name) for name in names])  # of any type: they are only read
+    read = layout.only([Numeric(name) for name in names])  # only the names matter, not the kind
     columns = [*(target.columns if target else ()), *read.columns]
     shards = scan.shards(columns, len(columns))
     if most_shards and len(shards) > most_shards:
@@ -119,7 +119,7 @@ def _sample(
 
 
 def with_forms(scan: Scan, layout: Layout) -> Layout:
-    """Record the form of each column's values, so that later data of other types can be matched.
+    """Record how each column's values are written, so that other types can be matched later.
 
     Hashed text has no stored levels, so a sample shows whether its values are written as numbers.
     """

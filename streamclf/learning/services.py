@@ -19,7 +19,7 @@ _INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree"
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where a fit puts its large parts and checkpoints, and its warnings."""
+    """The store for a fit's large arrays and checkpoints, and the log for its warnings."""
 
     store: PartStore = field(default_factory=MemoryStore)
     log: JobLog = field(default_factory=lambda: JobLog("fit"))
@@ -39,7 +39,7 @@ class JobServices:
         self.local_cores = usable_cores() if runtime.distributed else runtime.concurrency
         self.warn: Callable[[str], None] = workspace.log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
-        self.reserved_bytes = reserved_bytes  # of each task, for its batch and any cached rows
+        self.reserved_bytes = reserved_bytes  # per task, for its batch and any cached rows
         self._lent = 0  # the part of `reserved_bytes` that `release` gives back
 
     @property

@@ -29,7 +29,7 @@ from streamclf.models.table import options_class, predictor_class
 from streamclf.models.training import Training
 from streamclf.rows.scan import Scan
 
-# These models ask for all their memory in `plan`, so it is known beforehand whether they fit.
+# These models request all their memory in `plan`, so `plan` alone shows if the limit is enough.
 _FULLY_PLANNED = ("least-squares", "lda", "logistic", "naive-bayes")
 
 
@@ -55,7 +55,7 @@ class Start(ABC):
 class FreshStart(Start):
     """A fit that builds on no earlier model."""
 
-    provisional: bool = False  # the first of many updates, which may not have met every class
+    provisional: bool = False  # true if later updates may bring classes not yet seen
 
     def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
         rows = survey_rows(scan, settings, workspace.log, provisional=self.provisional)
@@ -100,7 +100,7 @@ def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str
 
 
 def _uneven_bands(passes: TrainingPasses) -> Iterator[str]:
-    """Warn if a Zarr cube's vector column is only partly null in over 1% of the cells."""
+    """Warn if a Zarr cube's vector column is only partly null in over 1% of the grid cells."""
     start = 0
     for step in passes.encoder().layout.numeric if passes.surveyed.scan.cubes else ():
         profile = passes.profile()
@@ -145,7 +145,7 @@ def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]
 
 
 class SharedPasses(TrainingPasses):
-    """Sums the moments once for several models: by class and fold if needed and if they fit."""
+    """Passes that sum moments once for several models, by class and fold if memory allows."""
 
     by_class = by_fold = False
     solved_by_scatter = ()  # no pass is known to be the last, since other models follow
@@ -161,7 +161,7 @@ class SharedPasses(TrainingPasses):
 
 
 class SharedStart(Start):
-    """A start from rows that are surveyed already."""
+    """The start of a fit that reuses the survey and moments shared by `compare`."""
 
     def __init__(self, passes: SharedPasses) -> None:
         self.passes = passes

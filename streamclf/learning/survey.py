@@ -32,7 +32,7 @@ from streamclf.summaries.tally import Tally, TallyBuilder
 
 # A summary may take 1/16 of a task's memory, which leaves room for merges and for a batch.
 _SUMMARY_COPIES = 16
-_MOST_SUMMARY_BYTES = 64 << 20  # of one step, however much memory there is
+_MOST_SUMMARY_BYTES = 64 << 20  # the cap on one step's summary, however much memory there is
 _Makers = Mapping[int, Callable[[], Any]]  # by step number, a function that makes its surveyor
 
 
@@ -44,7 +44,7 @@ class Survey:
     dropped: Counter[str]
     files: frozenset[int]  # the numbers of the files with a row that passes the filter
     labels: Tally
-    of_steps: Mapping[int, Any]  # what each step of φ learns from, by its number
+    of_steps: Mapping[int, Any]  # each feature step's summary, by the step's position
     passes: int = 1  # one, plus any passes to recount a column or to choose bin edges
     file_rows: Counter[int] = field(default_factory=Counter)  # usable rows, by file number
 
@@ -175,7 +175,7 @@ class RowCounts:
 
     layout: Layout
     classes: Classes
-    class_rows: Array  # in an update, of the old rows and the new
+    class_rows: Array  # rows by class; an update counts both old and new rows
     class_totals: Floats
     rows: int  # the number of rows that a pass will read
 

@@ -45,7 +45,7 @@ class CachedShard:
     packed: bool = False
 
 
-# A source of rows, and a start and stop among its usable rows. A stop of None is the end.
+# A source of rows, and a start and a stop among its usable rows. A stop of None means all.
 RowRange = tuple[Shard | CachedShard | CachedRun | SpilledRun, int, int | None]
 
 
@@ -144,7 +144,7 @@ def grouped_moments(
     reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
 ) -> CountedSummary[GroupedMoments]:
     def require_room(nullable: int) -> None:
-        """Null indicators widen the matrix, and are only found as the rows are read."""
+        """Raise if the matrix exceeds the budget once it has this many null indicators."""
         wider = replace(grouping, numbers=grouping.numbers + nullable)
         what = f"A scatter matrix with indicators for the {nullable:,} numbers with nulls"
         remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
@@ -199,7 +199,7 @@ def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard
 def spill(
     reader: ExampleReader, store: PartStore | ScratchFile, item: tuple[str, Shard, Sequence[int]]
 ) -> list[SpilledRun]:
-    """Read a shard once, and store its rows as runs that end at the given row numbers."""
+    """Read a shard once, and store its rows in consecutive ranges that end at `stops`."""
     name, shard, stops = item
     runs: list[list[Part]] = [[] for _ in stops]
     end = levels = 0

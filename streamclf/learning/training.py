@@ -1,4 +1,4 @@
-"""The passes that take moments and finish φ, added to those of `RowPasses`."""
+"""The passes that sum moments and learn the scaling of φ. They extend `RowPasses`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -37,7 +37,7 @@ _CELL_BYTES = 6000  # Python's overhead for each scatter matrix, over all copies
 
 @dataclass(frozen=True)
 class WarmStart:
-    """What an update takes over from the model that it starts from."""
+    """The state that an update reuses from the model that it starts from."""
 
     predictor: Predictor | None = None
     encoder: Encoder | None = None
@@ -180,7 +180,7 @@ class TrainingPasses(RowPasses):
             if random:
                 encoder = self.encoder().then(self._random_features(random))
                 self._reader = replace(self._reader, encoder=encoder)
-        if random:  # these moments are of the random features, so they need the finished φ
+        if random:  # the scatter matrix is of the random features, so it needs the finished φ
             self._take_scatter()
 
     def _random_features(self, count: int) -> RandomFeatures:
@@ -201,7 +201,7 @@ class TrainingPasses(RowPasses):
         if self._planned_scatter is None:
             return None
         moments, scaling = self.summaries["scatter"], self.encoder().scaling
-        if self._options.random_features:  # these moments are of x itself, which needs no scaling
+        if self._options.random_features:  # the moments are of final features: skip scaling
             mean = moments.profile().mean
             scaling = Scaling(mean, np.ones_like(mean), mean, np.zeros(0, np.int64))
         return Scatter(moments, len(self.facts.classes), scaling)
@@ -233,7 +233,7 @@ class TrainingPasses(RowPasses):
     def _moments(self, reader: tasks.ExampleReader, grouping: Grouping | None, size: int) -> Any:
         """Sum scatter matrices in one pass, or each column's moments if `grouping` is None.
 
-        The same pass draws `sample` and hashes some rows of each file into `sketches`.
+        The same pass draws `self.sample`, and hashes some rows of each file into `self.sketches`.
         """
         sample = sample_for(self._rows, self._layout.numbers)
         sketches = replace(self.sketches, by_file={})
@@ -262,7 +262,7 @@ class TrainingPasses(RowPasses):
         return 8 * (by_class + layout.slots * len(layout.sparse[1:]))
 
     def take_over(self, other: "TrainingPasses") -> None:
-        """Use the moments, the sample and the count of passes of an object that read more rows."""
+        """Adopt the moments, sample and pass count of `other`, which has read all the rows."""
         self.summaries, self.sample, self.count = other.summaries, other.sample, other.count
 
 

@@ -37,7 +37,7 @@ def tag_columns(scan: Scan, left_out: Mapping[str, str]) -> list[str]:
 def choose_uses(
     layout: Layout, table: pa.RecordBatch, y: Array | None, rows: int, settings: RowOptions
 ) -> dict[str, ColumnUse]:
-    """The uses of the layout's plain columns, from a sample (`table`) of the `rows` rows.
+    """Choose each plain column's use, from `table`, a sample of the data's `rows` rows.
 
     A column that an option such as --categorical names is skipped.
     """
@@ -68,9 +68,9 @@ def choose_uses(
 
 
 def uses_for(settings: FitSettings, uses: Uses, is_alone: bool) -> dict[str, ColumnUse]:
-    """The uses as the settings' model can take them.
+    """Adapt the columns' uses to what the model in `settings` supports.
 
-    Least squares reads ids and text only by many passes, so it does that only if it `is_alone`.
+    Least squares needs many passes for ids and text, so it gets them only as the sole candidate.
     """
     model, adapted = settings.model, dict(uses)
     is_one_pass = model == "least-squares" and (settings.keep_summaries or not is_alone)
@@ -116,7 +116,7 @@ def reported_uses(layout: Layout, uses: Uses) -> dict[str, str]:
 
 
 def unused_advice(layout: Layout, uses: Uses, tags: Sequence[str]) -> Iterator[str]:
-    """For a model that the user named: the columns that --model auto would read in another way."""
+    """Warn a user who gave --model of the columns that --model auto would read differently."""
     numbers = {step.column for step in layout.numeric}
     ids = [name for name, use in uses.items() if name in numbers and use.use != "number"]
     findings = {

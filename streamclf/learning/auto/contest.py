@@ -1,4 +1,4 @@
-"""The contest: try the candidates on a sample, and return the settings of the winner."""
+"""The contest of `--model auto`: try models on a sample, and return the best one's settings."""
 
 import json
 import math
@@ -31,18 +31,18 @@ from streamclf.rows.scan import Scan
 _CHOICE = "choice"  # the name under which an interrupted job finds the contest's outcome
 _LEAST_COSTLY_WIDTH, _MOST_ONE_PASS_WIDTH = 500, 2500  # solving time grows with the cube
 _C_FIRST, _C_STEP, _C_POWERS = 0.2, 4, range(-4, 7)  # scikit-learn's C is 0.2 · 4^power
-_PATH_ROWS = 600  # held out, which is enough to choose C
+_PATH_ROWS = 600  # this many held-out rows are enough to choose C
 _TOLERANCE = 1e-5
 _MOST_TREE_CLASSES = 100
 _MOST_TUNED_CLASSES = 300  # above this, logistic is tried only on columns that LDA cannot take
 _CHEAP_ROUND = 2.5  # above this `round_cost`, a few quick trees must first show a gain
 _SCOUT = TreeMember(is_random=False, pace=4, rounds=30)
-_MORE_ROUNDS = 1.15  # for all the rows than for four fifths of them
+_MORE_ROUNDS = 1.15  # the final fit has more rows than a trial, so it gets more trees
 _LEAST_WEIGHT = 0.05
 
 
 def choose(scan: Scan, settings: FitSettings, workspace: Workspace) -> FitSettings:
-    """The winner's settings, with all that was chosen in their `choices`."""
+    """Run the contest. Return the best model's settings, with its tuning in their `choices`."""
     if (found := workspace.store.find(_CHOICE)) is not None:
         outcome = json.loads(found.load()["json"].tobytes())
     else:
@@ -133,7 +133,7 @@ class _Contest:
         self._entries[key] = Entry(replace(settings, choices={"tuning": tuning or {}}), layout)
 
     def _enter_plain(self, model: str) -> bool:
-        """Enter a model that needs no tuning, unless its φ is empty or too wide for it."""
+        """Add a candidate that needs no tuning. Return False if it has no features or too many."""
         layout = self._layout(model)
         if not layout.columns:
             return False
@@ -179,11 +179,11 @@ class _Contest:
         self._scores[name], self._tunings[name] = scores, tuning
 
     def _c_at(self, power: int) -> float:
-        """A value of the grid, which does not depend on the unit of the rows' weights."""
+        """The C at this position of the grid, divided by the mean row weight."""
         return _C_FIRST * float(_C_STEP) ** power / self._look.sample.weights.mean()
 
     def _choose_c(self) -> tuple[str, int] | None:
-        """The key of the logistic entry with the best C, found by steps on the first folds."""
+        """Search the grid of C on the first folds, and return the best logistic entry's key."""
         folds = self._first_folds
         held, losses = self._held_out(folds), dict[int, float]()
         # Words are scaled down to a norm of 1 for each row, so they need a weaker penalty.
@@ -203,7 +203,7 @@ class _Contest:
         return "C", best
 
     def _falls_behind(self, name: str, logistic: Hashable) -> bool:
-        """Whether a wide model is so much worse on the first folds that it needs no others."""
+        """Whether a wide model is so far behind logistic on the first folds that it is dropped."""
         folds = self._first_folds
         if self._layout(name).numbers < _LEAST_COSTLY_WIDTH:
             return False
@@ -219,7 +219,7 @@ class _Contest:
         return name in self._behind
 
     def _tree_members(self) -> list[TreeMember]:
-        """The shapes of trees to try: none if they would be of no use, or far too slow."""
+        """The boosting configurations to try: none if trees would be useless or far too slow."""
         layout, classes = self._layout("boosting"), len(self._classes)
         is_asked = self._names == ["blend"]
         if not is_asked and all(isinstance(step, Text) for step in layout.steps):
@@ -252,11 +252,11 @@ class _Contest:
         )
 
     def _add_trees(self, members: Sequence[TreeMember]) -> None:
-        """Add boosting, which has no linear member, and the blend, which has logistic as one."""
+        """Add two candidates: boosted trees alone, and their blend with logistic regression."""
         folds = self._splits.used
         for member in members:
             self._enter(member, "boosting", {"trees": [asdict(member)]})
-        self._run(members[::-1], folds)  # the slower first, so that the threads end together
+        self._run(members[::-1], folds)  # start the slower first, so threads end together
         if "boosting" in self._failed:
             return
         scores, tuned = [self._held_scores(member, folds) for member in members], []
@@ -288,7 +288,7 @@ class _Contest:
             raise next(iter(self._failed.values()))
         winner = held.choose(scores)
         settings = self._own_settings(winner, self._tunings[winner])
-        # It keeps its --group, whose column would otherwise become a feature.
+        # Only --folds is dropped if unused. Without --group, that column would become a feature.
         settings = replace(settings, folds=settings.without_unused_folds().folds)
         if winner == "logistic":
             settings = replace(settings, options={"tol": _TOLERANCE / 10, **settings.options})
@@ -312,7 +312,7 @@ class _Contest:
 
 
 def _without_options(error: StreamclfError) -> StreamclfError:
-    """A refusal for memory without its remedy, whose options would change the candidates."""
+    """Strip a memory error of its advice, since following it would change the candidates."""
     if isinstance(error, BudgetError):
         return LimitError(f"{error.args[0]}, which is more than --memory-limit leaves.")
     return error

@@ -1,4 +1,4 @@
-"""The candidates' figures on the held-out rows, and the choice between them."""
+"""Measures the candidate models on held-out rows, and chooses among them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from streamclf.scoring.quality import wilson
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
 _NEGLIGIBLE = 0.002  # a share of the best log loss that is not worth a costlier model
-_TUNED_VALUES = 3  # such as a blend's weights; each flatters the total held-out loss by about 1
+_TUNED_VALUES = 3  # values tuned on held-out rows; each lowers the summed loss by about 1
 _CLEAR_GAIN = 2  # standard errors, by which a model must beat the baseline
 
 
@@ -19,7 +19,7 @@ class HeldOut:
     """The held-out rows. Candidates are compared by their (n, K) log probabilities for these."""
 
     y: Array
-    weights: Floats  # these also undo the sample's rates
+    weights: Floats  # each row's weight, divided by its class's sampling rate
     kappa: Floats
     groups: Array  # numbers from 0; the rows of a group are not independent
 
@@ -41,12 +41,12 @@ class HeldOut:
         return mean, float(np.linalg.norm(np.bincount(self.groups, shares * (values - mean))))
 
     def is_as_good(self, logs: Array, best: Array, errors: float = 1, slack: float = 0) -> bool:
-        """Whether the loss is above the best by no more than noise, on the same rows."""
+        """Whether the loss of `logs` is within `errors` standard errors of that of `best`."""
         gap, error = self._mean(self.losses(logs) - self.losses(best), self.loss_weights)
         return gap <= slack + max(errors * error, _NEGLIGIBLE * self.loss(best))
 
     def choose(self, candidates: Mapping[str, Array]) -> str:
-        """The first candidate that is as good as the best."""
+        """The first candidate whose loss is within sampling error of the lowest."""
         best = min(candidates, key=lambda name: self.loss(candidates[name]))
         slack = _TUNED_VALUES / len(self.y) if best == "blend" else 0
         as_good = (
@@ -62,7 +62,7 @@ class HeldOut:
         return gain > 3 * error or not self.is_as_good(constant, logs, _CLEAR_GAIN, slack)
 
     def figures(self, logs: Array, prior: Floats, positive: int | None, fitted: int) -> Json:
-        """The result's `held_out`, for models that each learned from `fitted` rows.
+        """The `held_out` metrics of the fit's result. Each trial was fitted on `fitted` rows.
 
         As in `evaluate`, class weights do not count here.
         """

@@ -34,7 +34,7 @@ class Look:
 
 
 def task_memory(runtime: Runtime) -> tuple[int, int | None]:
-    """The bytes for one trial, and how many may run at once if not all that could.
+    """The memory for one trial fit, and how many may run at once (None if every thread can).
 
     The bytes depend on the limit alone, so that the number of workers cannot change the choice.
     """
@@ -47,7 +47,7 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
 
 
 def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> Look:
-    """It reads every row's label, and the other columns of a bounded number of shards."""
+    """Count the classes in all rows, draw a sample, and choose each column's use from it."""
     target = bind_target(scan, settings).by_position(scan.catalog.files) if settings.label else None
     layout, left_out = draft_features(scan, target, settings, [*skip, *id_columns(scan, settings)])
     holdout = None if settings.holdout is None else parse(settings.holdout)

@@ -1,4 +1,4 @@
-"""Draws the contest's sample. Its size is bounded, and a rare class gets more than its share."""
+"""Draws the bounded sample on which `--model auto` tries models. Rare classes are oversampled."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from streamclf.summaries.table_sample import ALL_KEYS, TableSample
 MOST_ROWS = 50_000
 _MOST_SCORES = 5_000_000  # rows times classes
 _LEAST_ROWS_A_CLASS = 10
-_ENOUGH_CLASS_ROWS = 200  # with this many, no more shards are read for a class
+_ENOUGH_CLASS_ROWS = 200  # once a class has this many sampled rows, no more are sought
 _READ_BYTES, _LEAST_SHARDS, _SHARD_ROWS = 400_000_000, 8, 1 << 17
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 # The columns that the sample has beside the data's.
@@ -34,7 +34,7 @@ CLASS, FILE, GROUP, SELECTED = "(class)", "(file)", "(group)", "(selected)"
 class Sample:
     table: pa.RecordBatch  # in random order
     weights: Floats
-    rates: Floats  # (K,) the share of each class's rows that it has
+    rates: Floats  # (K,) the share of each class's rows that is in the sample
 
     def numbers(self, column: str) -> Array:
         return self.table.column(column).to_numpy(zero_copy_only=False)
@@ -47,10 +47,10 @@ class Sampler:
     columns: Sequence[str]
     target: Target | None
     classes: Classes | None
-    condition: Expression | None  # of --holdout
+    condition: Expression | None  # the --holdout expression
 
     def draw(self, scan: Scan, class_rows: Array, most_bytes: int) -> Sample:
-        """It reads a bounded number of shards, and more only if those lack a class."""
+        """Sample a bounded number of shards, and more of them if a class has too few rows."""
         target, condition = self.target, self.condition
         read = [*self.columns, *(target.columns if target else ())]
         read += condition.columns if condition else ()
@@ -100,7 +100,7 @@ class Sampler:
 
 
 def _quotas(class_rows: Array) -> Floats:
-    """The rows wanted of each class. A quota may be above its rows, which then are all kept."""
+    """How many rows to sample from each class. A class with fewer rows is kept whole."""
     classes, rows = len(class_rows), class_rows.sum()
     most = max(min(MOST_ROWS, _MOST_SCORES // classes), _LEAST_ROWS_A_CLASS * classes)
     floor = min(most, rows) / (3 * classes)

@@ -26,7 +26,7 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 class Splits:
     folds: Array  # each sampled row's fold, or `ALWAYS_FITTED` or `UNUSED`
     used: Sequence[int]  # the folds that are held out in turn
-    how: str  # in words, for the result
+    how: str  # describes the held-out rows, for the fit's result
 
 
 def split(
@@ -98,7 +98,7 @@ def _latest_files(files: Sequence[InputFile], rows: Counter[int]) -> tuple[list[
 
 
 def _order(text: str) -> list[int]:
-    """Sorts the texts of a date key by time. A date that ends in its year is read day first."""
+    """A sort key for a partition's date text. A date that ends in its year is read day first."""
     for number, month in enumerate(_MONTHS, 1):
         text = re.sub(f"(?i){month}[a-z]*", f"-{number}-", text)
     parts = re.findall(r"\d+", text)

@@ -1,4 +1,4 @@
-"""One task of the contest: fit a candidate on the sample, and score the held-out fold."""
+"""One task of `--model auto`: fit a candidate on the sample, and score the held-out fold."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _CORRECTABLE = ("logistic", "boosting")
 
 @dataclass(frozen=True)
 class Entry:
-    """A model with fixed settings, and the layout of its φ before any level is known."""
+    """A candidate model: its settings, and its feature steps before their levels are learned."""
 
     settings: FitSettings
     layout: Layout

@@ -13,11 +13,11 @@ from streamclf.sources.contract import Column, InputFile, Shard
 from streamclf.sources.files.hive import keys_of
 
 _SAMPLED_SHARDS = 4
-_SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # the batches, and the work space of a test
+_SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # memory for the sampled batches and for testing them
 
 
 def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
-    """Those of the columns that are row ids or date keys, each with the reason."""
+    """The columns that are row ids or date keys, each with the reason to leave it out."""
     keys = partition_values(scan.catalog.files)
     dates = row_keys.date_keys(keys)
     found = {
@@ -36,7 +36,7 @@ def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
 
 
 def partition_of(file: InputFile) -> Mapping[str, str | None]:
-    """A file's partition keys. A table's log gives these, whatever its folders are called."""
+    """A file's partition values by key, from its table's log or else from its folder names."""
     return keys_of(_folder(file), "")
 
 

@@ -83,7 +83,7 @@ def draft_features(
     settled = named | categorical | uses.keys()
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
-    # A column stays text if a filter, an expression or a stored model reads it so.
+    # A column stays text if a filter, an expression or a stored model reads it as text.
     as_text = {*made, *in_crosses, *scan.fitted.text_keys, *categorical, *unwanted, *uses}
     as_text.update(*(each.columns for each in (scan.where, *derived) if each))
     marks = decimal_marks(scan, [c for c in columns if c.name not in as_text])
@@ -147,7 +147,7 @@ def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
 
 
 def refuse_derived(settings: RowOptions, scan: Scan) -> None:
-    """Refuse a derived column as label, weight or group: those are read before φ derives it."""
+    """Refuse a derived column as label, weight or group, which are read before deriving."""
     made = {definition(text)[0] for text in settings.derive} - set(scan.catalog.columns)
     for option in ("label", "weight", "group"):
         if (name := getattr(settings, option)) in made:

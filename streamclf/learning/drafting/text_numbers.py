@@ -24,7 +24,7 @@ _GLANCED_ROWS = 2000
 
 @dataclass(frozen=True)
 class _Census:
-    tallies: dict[str, list[Tally]]  # only of the columns that may hold numbers
+    tallies: dict[str, list[Tally]]  # by column, the counts of values that parse alike
     not_digits: frozenset[str] = frozenset()  # the columns with a value that is not an integer
 
     def merge(self, other: _Census) -> _Census:
@@ -41,8 +41,8 @@ class _Census:
 def decimal_marks(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
     """The decimal mark of each text column that holds numbers.
 
-    The first rows rule out most columns, and all the rows decide the others. A column of bare
-    integers stays text, since nothing but its writer's choice made it so.
+    The first rows rule out most columns, and all rows are read for the rest. A column of bare
+    integers stays text, since its writer chose to store them as text.
     """
     names = [
         c.name

@@ -20,14 +20,14 @@ from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MATRIX_COLUMN
 
 DENSE_LENGTH = 1024  # Spark vectors up to this length are read as dense, unless they are counts
-_SURVEY_BYTES = 160  # for each position of a vector: its moments, and the work space of a merge
+_SURVEY_BYTES = 160  # memory per vector entry, for its moments and their merging
 _MOST_SLOTS = 1 << 28
 _SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
-_MEAN_COUNT = 3  # stored entries that average more are measurements rather than counts
+_MEAN_COUNT = 3  # a vector whose stored entries have a greater mean does not hold counts
 
 
 def list_lengths(scan: Scan, column: str) -> set[int]:
-    """The lengths of a column's first lists."""
+    """The distinct lengths of a column's lists, in the first batch that has any."""
     return _first(scan, column, _lengths) or set()
 
 

@@ -1,6 +1,6 @@
 """What is stored for a partition: its survey, its moments and its baselines for drift.
 
-Each is packed as one array, as there may be many partitions.
+The survey is packed as one array and the rest as another, as there may be many partitions.
 """
 
 from __future__ import annotations
@@ -47,8 +47,8 @@ class Baseline:
     """The distribution of some training rows' features, against which drift is measured."""
 
     quantiles: Quantiles
-    unweighted_quantiles: Quantiles | None = None  # these two only for a weighted fit
-    unweighted: UnweightedProfile | None = None  # `given_to` fills in its `cells`
+    unweighted_quantiles: Quantiles | None = None  # None unless the fit has row weights
+    unweighted: UnweightedProfile | None = None  # likewise; `given_to` adds its decile counts
     slot_usage: SlotUsage | None = None
 
     @staticmethod
@@ -151,7 +151,7 @@ def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:
 
 
 def read_survey(part: Part, files: Sequence[int], empty: Survey) -> Survey:
-    """Read what `write_survey` wrote. The tallies get the size limits of the `empty` survey."""
+    """Read what `write_survey` wrote. The value counts get the size limits of `empty`."""
     arrays = _unpacked(part)
     facts = json.loads(arrays["facts"].tobytes())
 

@@ -1,4 +1,4 @@
-"""`--keep-summaries`: a survey and moments for each partition, which a later job need not read.
+"""`--keep-summaries`: stores each partition's counts and moments, so it need not be read again.
 
 A summary is named by a digest of all that it was made from, so a stale one is never found.
 A partition is forgotten by merging the other summaries, never by subtraction. No row is stored.
@@ -39,7 +39,7 @@ from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.moments import Grouping
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
-_MOST_TASKS_A_THREAD = 32  # in one wave, whose summaries the client holds until they are stored
+_MOST_TASKS_A_THREAD = 32  # submitted at once; the client holds all their results
 _SURVEY_BYTES = 1 << 20
 BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (
@@ -104,7 +104,7 @@ class PartitionSummaries:
     ) -> tuple[WithSample, Baseline]:
         """Merge all partitions' scatter matrices, or their column moments if `grouping` is None.
 
-        The sample and the sketches are of the partitions that had to be read.
+        The returned sample and row hashes cover only the partitions that had to be read.
         """
         plans = {name: self._plan(name, reader, grouping) for name, n in self._rows.items() if n}
         self._reuse(plan.key for plan in plans.values())
@@ -116,7 +116,7 @@ class PartitionSummaries:
             for name, plan in plans.items()
             if plan.key not in self.kept
         }
-        columns = [*self._layout.columns, *self._target.columns]  # the sample needs them all
+        columns = [*self._layout.columns, *self._target.columns]  # the sample needs every column
         sample = FOR_A_LOOK
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes
@@ -135,7 +135,7 @@ class PartitionSummaries:
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
         """Plan a partition's summary with only its own classes and levels.
 
-        Forgetting another partition then leaves none of that one's values in this summary.
+        Then the summary holds no value from another partition, which may later be forgotten.
         """
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)
@@ -173,7 +173,7 @@ class PartitionSummaries:
     ) -> Iterator[tuple[str, Any]]:
         """Run each partition's `work` on its shards, and yield its name and summary.
 
-        Tasks run in waves, so that the client holds few summaries at once.
+        Tasks are submitted in groups, so that the client holds few summaries at once.
         """
         if not work:
             return

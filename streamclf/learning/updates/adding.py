@@ -43,7 +43,7 @@ class AddRows(ModelStart):
     """The start of an update. The scan holds only the rows that the model has not seen."""
 
     def __init__(self, old: FittedModel, scan: Scan, provisional: bool) -> None:
-        """A `provisional` model may not have met every class that its options name."""
+        """With `provisional`, the options may name classes that no row has had yet."""
         super().__init__(old, scan)
         self._provisional = provisional
 
@@ -94,7 +94,7 @@ class AddRows(ModelStart):
             "new_files": len(self._new.files - {-1}),
             "files_read": len(rows.survey.files - {-1}),
         }
-        # Files with new stamps were found unchanged. Store the stamps, to avoid checking again.
+        # Rewritten files were found unchanged. Store their new stamps, to skip that check later.
         stamps = {file.path: file.stamp for file in rows.scan.catalog.files}
         old_files = [
             replace(file, stamp=stamps.get(file.path, file.stamp)) if file.sketch else file
@@ -114,7 +114,7 @@ class AddRows(ModelStart):
 
 
 def _widened(old: FittedModel, survey: Survey, log: JobLog) -> tuple[Layout, list[str]]:
-    """The layout with the new rows' levels, and the columns that can take no more."""
+    """The layout with the new rows' levels added, and the columns that are past --max-levels."""
     layout, most = old.encoder.layout, old.settings.max_levels
     steps, closed = list(layout.steps), list(old.closed_levels)
     for number, item in enumerate(layout.steps):
@@ -151,7 +151,7 @@ def _row_counts(
 
 
 def _all_labels(old: Classes, found: pa.Array) -> pa.Array:
-    """The old classes and the new, in the old type."""
+    """The old classes and any new labels in `found`, cast to the old classes' type."""
     kind = old.values.type
     if not len(found):
         return old.values

@@ -13,7 +13,7 @@ from streamclf.scoring.matching import check_columns, encoder_for
 
 
 class ModelStart(Start):
-    """A start from a fitted model."""
+    """The start of a fit that builds on the fitted model `old`."""
 
     def __init__(self, old: FittedModel, scan: Scan) -> None:
         self._stored_encoder = old.encoder
@@ -45,7 +45,7 @@ class ModelStart(Start):
         return replace(model, encoder=model.encoder.of_column(name))
 
     def with_old_rule(self, model: FittedModel, log: JobLog) -> FittedModel:
-        """The new model, with as much of the old decision rule as holds for new scores."""
+        """The new model, with the parts of the old decision rule that suit its new scores."""
         same_classes = model.classes.texts == self.old.classes.texts
         totals = model.profile.class_totals
         policy, warning = self.old.policy.after_update(model.kappa, totals, same_classes)
@@ -55,5 +55,5 @@ class ModelStart(Start):
 
 
 def with_spellings(layout: Layout, scan: Scan) -> Layout:
-    """Let new hive keys keep their folders' spelling, such as 00501, as they would in a fit."""
+    """Record how the scan's folder names write each partition value, such as 00501 for 501."""
     return layout.with_spellings(lambda name: scan.catalog.columns[name].spellings)

@@ -115,7 +115,7 @@ def _check_log(
     ]
     if not lost:
         return
-    since = lost[0].version or 0  # entries are in the order in which they were taken in
+    since = lost[0].version or 0  # the first entry is the oldest
     names = [basename(entry.path) for entry in lost]
     rewritten = table.rewrote(set(names), since) if new else False
     change = (
@@ -165,7 +165,7 @@ def _refuse_repeats(
 
 
 def _refuse_changed_labels(old: FittedModel, scan: Scan, absent: Sequence[FittedFile]) -> None:
-    """Check the table of `--labels` against the model's files that the update was not given."""
+    """Raise if the `--labels` table has changed the labels of the `absent` fitted files."""
     table_stamp = scan.catalog.files[0].stamp.partition(LABELS_STAMP)[2]
     stale = [entry for entry in absent if entry.sketch and table_stamp not in (entry.stamp or "")]
     gone = set(missing_files(stale, scan))
@@ -189,7 +189,7 @@ def _refuse_edits(old: FittedModel, scan: Scan, known: Mapping[int, Sequence[Fit
 
 
 def _with_files(old: FittedModel, new: Scan, absent: Collection[FittedFile]) -> Scan:
-    """Open the data again with the `absent` files too. A table is opened without its filter."""
+    """Open the data again, with no filter, and with the `absent` fitted files added."""
     paths = (*new.arguments, *sorted({entry.path for entry in absent if not entry.table}))
     data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
     scan = Scan.open(data, new.runtime, old.as_fitted)
@@ -264,7 +264,7 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
 
 
 def without_excluded_values(where: Expression, catalog: Catalog) -> Expression:
-    """The same filter, with each text or integer that it excludes replaced by its `digest`."""
+    """The same filter, with each excluded text or integer hashed, so that no model stores it."""
     types = {name: catalog.columns[name].type for name in where.columns}
 
     def hidden(term: Term, is_negated: bool) -> Term:

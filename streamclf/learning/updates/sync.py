@@ -45,9 +45,9 @@ _MOST_RESCALING = 10
 
 
 def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
-    """The data under the model's last filter, unless it has a filter of its own.
+    """Apply the model's last `--where` filter to the data, unless the data has its own filter.
 
-    The last filter may be that of one day's update, so it is refused if there were others.
+    Raise if the model was fitted under several filters, since the last may select just one day.
     """
     if (filtered := under_last_filter(old, data)) is not data:
         remedy = "Give --where for all the rows that it should hold: 'true' takes all the data."
@@ -84,7 +84,7 @@ class SyncRows(ModelStart):
     def _survey_all(
         self, scan: Scan, settings: FitSettings, workspace: Workspace
     ) -> tuple[SurveyedRows, PartitionSummaries | None]:
-        """Learn the edges, levels and classes anew, from stored summaries where there are any."""
+        """Learn the bin edges, levels and classes again, from stored summaries if any exist."""
         old, target = self.old, self.bind(scan, workspace.log)
         if not scan.shards([], 1):
             raise scan.no_rows({})
@@ -167,7 +167,7 @@ def _suits(old: FittedModel, profile: ColumnProfile) -> bool:
 
 
 def _with_old_sketches(model: FittedModel, old: FittedModel) -> FittedModel:
-    """The files of unchanged partitions were not read, and keep the sketches that they had."""
+    """Copy the old model's row hashes for the unchanged files, which were not read again."""
     sketches = {(e.path, e.stamp, e.first_row): e.sketch for e in old.files}
     files = [
         e if e.sketch else replace(e, sketch=sketches.get((e.path, e.stamp, e.first_row)))
@@ -185,7 +185,7 @@ def _unlearned(step: Any) -> Any:
 
 
 def _scores_alike(old: FittedModel, new: FittedModel, scan: Scan) -> bool:
-    """Whether two models of the same rows score alike. Other labels or memory can change that."""
+    """Whether two models fitted on the same rows would give the same scores."""
     if old.encoder.layout != new.encoder.layout:
         return False
     if old.predictor.updates == "append":  # stored rows are too many to compare
@@ -257,7 +257,7 @@ class RowEdit:
     def __init__(
         self, old: FittedModel, whole: TrainingPasses, known: Mapping[int, Sequence[FittedFile]]
     ) -> None:
-        """`whole` reads all the rows that the model should hold. `known` maps files to entries."""
+        """`whole` reads all the rows to keep. `known` has the model's entries by file number."""
         rows, self._old, self._whole = whole.surveyed, old, whole
         self._staying = _in_order(old, rows, _alike(rows.scan, known))
         self._file_of = {id(e): n for n, entries in self._staying.items() for e in entries}
@@ -294,7 +294,7 @@ class RowEdit:
             for entry in self._old.files
             if id(entry) in self._file_of and (file := catalog.files[self._file_of[id(entry)]])
         ]
-        # The sketch of a Zarr group that has grown is of all its rows, so it fits no single entry.
+        # A grown Zarr group's row hashes cover old and new rows, so its new entry gets none.
         sketches = {n: s for n, s in self._whole.sketches.by_file.items() if n not in self._staying}
         files += provenance.record(self._new, counts, model.columns, counts, sketches)
         return replace(model, files=files)
@@ -305,7 +305,7 @@ def _in_order(
 ) -> dict[int, Sequence[FittedFile]]:
     """The unchanged files up to the first that is new, grown or out of order.
 
-    Only those can stay, since the order of rows breaks ties and must be that of a fresh fit.
+    Only their rows can stay stored, since row order breaks k-NN ties and must match a fresh fit.
     """
     places, last = {id(entry): place for place, entry in enumerate(old.files)}, -1
     staying = {}
