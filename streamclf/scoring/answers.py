@@ -1,7 +1,7 @@
 """The arrays that the Python estimators return: predictions, scores and transformed features.
 
 Data in memory gives a NumPy array. Any other data gives a lazy Dask array, with a chunk for each
-shard. The functions `labels` to `embedded` are the kinds of `Answer` that can be asked for.
+shard. An `Answer`, such as `labels` or `scores`, makes the array for one scored batch.
 """
 
 import math
@@ -31,7 +31,7 @@ from streamclf.sources.cubes import in_c_order
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
-# A shard's answers, its count of unseen values by column, and the faults of its expressions.
+# A shard's answers, its unseen values by column, and the counts of failed expression values.
 _Part = tuple[Array, Counter[str], Faults]
 _UNSEEN = "{} rows have a value of {!r} that the fit never saw."
 _CHUNK_VALUES = 1 << 24

@@ -22,7 +22,7 @@ from streamclf.sources.contract import Catalog, Column
 class DerivedColumns:
     """Some of a model's derived columns, and the steps that add them to a batch."""
 
-    types: dict[str, pa.DataType]  # of the derived columns that were asked for
+    types: dict[str, pa.DataType]  # the type of each derived column that was asked for
     layout: Layout  # the steps that compute them
     in_features: frozenset[str]  # the derived columns that scoring computes too
 
@@ -56,7 +56,7 @@ class DerivedColumns:
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         wider = table
         for step in self.layout.derived:
-            # Scoring counts the faults of these columns, so this second count is thrown away.
+            # Scoring already counts these columns' failed values, so this count is thrown away.
             with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():

@@ -21,7 +21,7 @@ from streamclf.scoring.drift_monitor import LEVEL_CELLS, DriftMonitor
 from streamclf.sources.files.hive import keys_in
 from streamclf.summaries.columns import ColumnSums
 
-# A column is reported only if it has changed by this much more than sampling error explains.
+# A column is reported only if its change exceeds sampling error by one of these amounts.
 _MEAN_SHIFT = 0.25  # in standard deviations of the training rows
 _NULL_SHIFT = 0.05
 _SHARE_SHIFT = 0.15
@@ -122,7 +122,7 @@ class _Comparison:
 
     @cached_property
     def decile_shifts(self) -> tuple[Floats, Array]:
-        """The result of `_share_shifts` over the deciles of each number, and last of the scores."""
+        """How far each number's decile shares moved, and whether to report it. Scores are last."""
         if self._deciles is None:
             return _share_shifts(self._number_cells, 0 * self._number_cells, 0)
         return _share_shifts(self._number_cells, self._deciles.weights, self._deciles.rows)
@@ -263,8 +263,8 @@ def _share_shifts(
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
     shifts = np.where((count > 0) & (old_total > 0), np.abs(shares - old_shares).sum(1) / 2, np.nan)
     inverse_rows = 1 / np.maximum(count, 1) + 1 / np.maximum(old_rows, 1)
-    # With no drift, the distance over √inverse_rows has about the first term as its mean, and a
-    # standard deviation of at most 0.5. So the 2 allows four deviations.
+    # With no drift, distance / √inverse_rows has a mean of about the 0.4 · Σ term below, and a
+    # standard deviation of at most 0.5. Adding 2 therefore allows four deviations.
     chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
     return shifts, shifts > _SHARE_SHIFT + noise + chance * np.sqrt(inverse_rows)
 

@@ -24,7 +24,7 @@ from streamclf.sources.contract import Batch
 from streamclf.summaries.columns import NO_CODE, ColumnSums
 from streamclf.summaries.quantiles import CELLS, cell_weights, cells_of
 
-LEVEL_CELLS = 32  # in the histogram of a categorical column
+LEVEL_CELLS = 32  # the number of bins in the histogram of a categorical column
 # Histograms count all of a file's first 1,024 rows. Row n after those is sampled with a chance of
 # 1,024/n, but at least 1 in 512, and is weighted by the inverse of that chance.
 _WHOLE_ROWS, _THINNEST = 1024, 512
@@ -42,7 +42,7 @@ def score_margins(scores: Floats) -> Floats:
 
 
 class SampledCells(NamedTuple):
-    """The histogram cells in which the sampled rows of a batch fall."""
+    """The histogram bins in which the sampled rows of a batch fall."""
 
     places: Array  # for each row of the batch, its index in the sample, or -1
     numbers: Array  # (sampled rows, numeric features + 1), with the score's cell last
@@ -57,7 +57,7 @@ class DriftMonitor:
 
     numbers: int  # how many numeric features the model has
     codes: Array  # (2, categorical columns) each column's code for an unseen value, and for a null
-    edges: Floats | None  # the training deciles, which a model of format 1 lacks
+    edges: Floats | None  # the training deciles; None for a model of stored format 1
     level_cells: Array  # the cell of each level, and last that of an unseen value
     seen_slots: Array | None  # `SlotUsage.seen`: which hashed or sparse features occurred
 
@@ -81,7 +81,7 @@ class DriftMonitor:
         )
 
     def sample(self, batch: Batch, scored: ScoredBatch[Any]) -> SampledCells | None:
-        """Sample a batch by row number, and find the cells. Return None if there are none."""
+        """Sample a batch's rows and find their histogram bins. None if nothing is sampled."""
         if self.edges is None:
             return None
         numbers = batch.row_numbers()
@@ -133,7 +133,7 @@ class DriftMonitor:
 
 
 def _cells_of_levels(weights: Floats) -> Array:
-    """Give each level a cell. If they are too many, rare levels share cells of similar weight."""
+    """Give each level a histogram bin. If levels outnumber bins, they share bins by weight."""
     if len(weights) <= LEVEL_CELLS:
         return np.arange(len(weights))
     order = np.argsort(-weights, kind="stable")

@@ -126,7 +126,7 @@ class Reasons:
     def _compared_classes(
         self, scored: ScoredBatch[Batch], decided: Array
     ) -> tuple[Array | int, ...]:
-        """Return the two classes whose difference in score is explained, for all rows or each."""
+        """Return the two classes whose score gap is explained, as numbers or per-row arrays."""
         if self.positive is not None:
             return self.positive, 1 - self.positive
         best, second = largest_first(scored.scores, 2).T
@@ -150,7 +150,7 @@ class Reasons:
 
 
 def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
-    """Return the values of those rows as text. A list is shown as its first items in brackets."""
+    """Return the column's values at `rows` as text. A list shows its first items in brackets."""
     if pa.types.is_string_view(column.type):  # Arrow cannot `take` from a string view
         column = column.cast(values.TEXT)
     column = values.decoded(column.take(rows))

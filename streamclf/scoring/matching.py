@@ -62,7 +62,7 @@ def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
         try:
             return log.warn_all(layout.check(lambda name: catalog.columns[name].type, where))
         except ColumnTypeError as error:
-            # A column that is all null may have been written with any type, so that is forgiven.
+            # A column that is all null may have been written with any type, so it is accepted.
             name = error.column
             if name not in layout.columns or not scan.blank_if_null(name, name):
                 raise

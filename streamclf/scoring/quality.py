@@ -15,10 +15,10 @@ SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
 BINS, ALL_BINS = 1 << 17, 1 << 20  # the most score bins for one set of rows, and for all sets
 BIN_BYTES = 32
-TOLERANCE = 1e-4  # of the AUC and the average precision
+TOLERANCE = 1e-4  # the error allowed in the AUC and the average precision
 _MOST_REFINEMENTS = 12
 _GOOD_AUC = 0.6
-_GOOD_LOSS = 0.9  # as a share of the log loss of always predicting the class shares
+_GOOD_LOSS = 0.9  # a good log loss is under this share of that of predicting class shares
 
 
 def share(part: Any, whole: Any) -> Any:
@@ -66,7 +66,7 @@ def refined(
 
 
 def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
-    """The curve as the threshold falls, at even steps of recall and of log share flagged."""
+    """Precision and recall at thresholds evenly spaced in recall and in log share of alerts."""
     hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
     alerts = hits + alarms
     by_recall = hits.searchsorted(np.linspace(0, hits[-1], points))

@@ -1,4 +1,4 @@
-"""Compares rows with a model's sketches, and tests whether more match than chance explains."""
+"""Tests whether more rows match a model's sketches (hashes of training rows) than by chance."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Overlap:
     """What the scanned rows have in common with the rows of one sketch, by their features."""
 
     is_found: bool  # whether more rows match than chance explains
-    is_mostly: bool  # whether it is found, and at least half of the sketched rows match
+    is_mostly: bool  # `is_found`, and at least half of the sketched rows match
     may_be_whole: bool  # whether each sketched row occurs at least as often as it did in training
     rows: float  # an estimate of how many of the training rows match
     relabelled: float  # the share of the matches that lack their training label
@@ -35,8 +35,8 @@ class Overlap:
 @dataclass(frozen=True)
 class Matches:
     counts: Array  # for each of the model's hashes, how many scanned rows have it
-    labelled: Array  # the same, for each pair of a hash and a label
-    sketch: RowSketch  # of the scanned rows
+    labelled: Array  # for each pair of a hash and a label, how many scanned rows have it
+    sketch: RowSketch  # the lowest hashes of the scanned rows
     rows: int
 
     def merge(self, other: Matches) -> Matches:
@@ -80,7 +80,7 @@ class Comparison:
             unique = hits[at[is_unique[at]]]
             implied = counts_agree or (in_all and bool(unique.any()))
             is_found = implied or _is_significant(chance, unique, len(sketches))
-            # Where training held a row several times, its matches are shared among them.
+            # A row that training held n times needs n matches to count in full.
             share = np.minimum(seen.counts[at] / whole.counts[at], 1)
             labelled = seen.labelled[self._pairs.searchsorted(sketch.hashes + sketch.labels)] > 0
             yield Overlap(
@@ -150,7 +150,7 @@ def _counts_agree(old: RowSketch, counts: Array) -> bool:
 
 
 def _label_hashes(target: Target | None, batch: Batch) -> Array:
-    """Zeros if the fit's label column holds other things now. The job may be using another."""
+    """Hash each row's label. Return zeros if the fit's label column is absent or unreadable."""
     with suppress(DataError):
         if target:
             return label_hashes(target.labels_in(batch.table))

@@ -86,8 +86,8 @@ class Scorer:
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
         if block is not None and any(rows):
-            # Scoring in blocks costs far more than reading, so the rows are dealt out evenly, in
-            # shards of at most four blocks.
+            # k-NN scoring costs far more than reading, so the rows are divided evenly among tasks,
+            # in shards of at most 4 · `block_rows` rows.
             total, at_once = sum(rows), scan.runtime.concurrency
             rounds = math.ceil(total / (4 * at_once * block))
             share = math.ceil(total / (at_once * rounds))

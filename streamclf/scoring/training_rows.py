@@ -30,8 +30,8 @@ from streamclf.sources.contract import LABELS_STAMP, Shard
 from streamclf.stores.file_operations import describe
 from streamclf.stores.locations import Location
 
-IN_MEMORY = "the rows in memory"  # stands for a path, for training rows that were in no file
-_LEAST_RELABELLED = 0.1  # Where fewer labels differ, they are taken for corrections.
+IN_MEMORY = "the rows in memory"  # the path shown for training rows that were in no file
+_LEAST_RELABELLED = 0.1  # if a smaller share of labels differs, the rows are corrected copies
 
 
 def fitted_rows_in(
@@ -39,7 +39,7 @@ def fitted_rows_in(
 ) -> FittedRowFinder:
     """Return a finder of the scan's training rows, with an estimate of those in other files.
 
-    With `refuses_copies`, raise a `DataError` if there may be any in other files.
+    With `refuses_copies`, raise a `DataError` if other files may hold copies of training rows.
     """
     known, files = (
         FittedRowFinder.find(model.files, scan.catalog, model.columns),
@@ -105,7 +105,7 @@ def _count_rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder
 
 
 def _find_rewritten(scan: Scan, model: FittedModel, known: FittedRowFinder) -> FittedRowFinder:
-    """Find the rows that pass the fit's filter, in new files of a partition that lost old ones."""
+    """Find the rows that pass the fit's filter in new files of table partitions that lost files."""
     live = live_files(scan)
     lost: dict[tuple[str | None, str | None], dict[str | None, FittedFile]] = defaultdict(dict)
     for entry in model.files:
@@ -130,11 +130,11 @@ class Repeat:
 
     path: str
     overlap: Overlap
-    is_other_partition: bool  # whether each scanned file differs from it in a hive key
+    is_other_partition: bool  # whether every scanned file is in another hive partition
 
     @property
     def is_relabelled(self) -> bool:
-        """Whether the labels show the rows to be new observations of the same things."""
+        """Whether so many labels differ that the rows are new observations, not copies."""
         return self.overlap.relabelled > (0 if self.is_other_partition else _LEAST_RELABELLED)
 
 
@@ -142,8 +142,8 @@ class Repeat:
 class Repeats:
     found: Sequence[Repeat] = ()
     # Training files that are gone, and whose rows the scan may hold although no match proves it.
-    replaced: Sequence[str] = ()  # the scan has files in their folder, or of their name
-    moved: Sequence[str] = ()  # the scan may hold all their rows, in any folder
+    replaced: Sequence[str] = ()  # the scan has a file in the same folder, or of the same name
+    moved: Sequence[str] = ()  # the scan may hold all the rows of these files, in any folder
 
 
 def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) -> Repeats:
@@ -179,7 +179,7 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
             if gone and comparison.may_hold(_sketches([e for e in near if e.path in gone])):
                 moved = sorted(gone)
     # A fitted file may have been replaced if the scan reads its folder, or a file with the same
-    # folder name and file name elsewhere. A table's file with no sketch is left to the table's log.
+    # folder name and file name elsewhere. A table's unsketched files are checked by its log.
     endings = {_folder_and_name(file.path): file.path for file in files}
     replaced = [
         entry
