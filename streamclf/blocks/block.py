@@ -17,7 +17,7 @@ _THIN = 32
 
 
 class Block(Protocol):
-    """Some columns of X, seen through the products that solvers need. `Gram` sums XᵀDX."""
+    """Some columns of X, with the matrix products that solvers need. `Gram` computes XᵀDX."""
 
     def __len__(self) -> int: ...
 
@@ -50,7 +50,7 @@ class Dense:
 
     @property
     def values(self) -> Floats:
-        """(n, p), in either memory order."""
+        """The (n, p) array, in C or Fortran order."""
         return self._values
 
     def __len__(self) -> int:

@@ -56,7 +56,7 @@ def add_moments(
     stratum_sums: Floats,
     stratum_levels: Floats,
 ) -> int:
-    """Add the rows from `start` on, and return the number of the first row not added.
+    """Add rows from `start` on to the sums, and return the number of the first row not added.
 
     It stops early at a null in a number that `marked` does not list. `w` is empty if all weights
     are 1. `places`, `strip`, `ends` and `roots` are scratch space.

@@ -83,11 +83,11 @@ class Numbers:
             self._stacked  # noqa: B018
 
     def matrix(self) -> Floats:
-        """The values as they are, in a new array."""
+        """The (n, p) values in a new float64 array, with NaN for a null."""
         return self.read(Centring(np.zeros(self.width), np.full(self.width, np.nan)))
 
     def of_rows(self, rows: Array) -> Floats:
-        """`matrix()[rows]`, without reading the others."""
+        """`matrix()[rows]`, without reading the other rows."""
         if not self.are_many:
             return self._stacked[rows]
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
@@ -97,7 +97,7 @@ class Numbers:
         return out.T
 
     def read(self, centring: Centring, gain: Floats | None = None) -> Floats:
-        """(n, p + marks), the numbers times `gain`: a new array, in the input's memory order."""
+        """A new array of the centred numbers times `gain`, and then their null indicators."""
         p, width = self.width, self.width + len(centring.marked)
         first = self._parts[0] if len(self._parts) == 1 else None
         by_row = isinstance(first, np.ndarray) and p > 1 and first.strides[1] < first.strides[0]

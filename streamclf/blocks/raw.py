@@ -20,8 +20,8 @@ class RawBlock:
     """The numbers, category codes and sparse entries of a batch."""
 
     numbers: Numbers
-    codes: Array  # (columns, n) int32, as in a feature block
-    sparse: Sparse | None = None  # as in a feature block
+    codes: Array  # (columns, n) int32: each row's level in each category, or -1
+    sparse: Sparse | None = None  # the entries of hashed and sparse columns
 
     @staticmethod
     def of(numbers: Floats, codes: Array) -> RawBlock:
@@ -49,7 +49,7 @@ def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
 
 
 def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floats:
-    """(K, p) weighted sums of (p, n) values."""
+    """The (K, p) weighted sums by class of (p, n) values."""
     if classes <= _FEW_CLASSES:
         members = np.zeros((len(y), classes))
         members[np.arange(len(y)), y] = 1 if w is None else w

@@ -39,7 +39,7 @@ class Sparse:
 
     @staticmethod
     def beside(blocks: Sequence[Sparse], first_slots: Sequence[int], width: int) -> Sparse:
-        """Blocks of the same rows side by side, each moved to begin at its first slot."""
+        """Stack blocks horizontally, adding `first_slots[i]` to the slots of block i."""
         if len(blocks) == 1:
             return blocks[0]
         starts = np.sum([block.starts for block in blocks], axis=0)
@@ -94,7 +94,7 @@ class Sparse:
         return extents
 
     def _totals(self) -> Floats:
-        """For each entry, the sum of those in its row and slot."""
+        """For each entry, the sum of all the values that share its row and slot."""
         totals = np.empty(len(self.slots))
         _fill_totals(*self._entries, np.zeros(self.width), totals)
         return totals
@@ -124,7 +124,7 @@ class Sparse:
         return replace(self, values=np.where(self.slots < slots, 1, self.values))
 
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
-        """out[slot, class] += w·value, for sums in C order.
+        """out[slot, class] += w·value, for each entry. `out` must be in C order.
 
         Any further columns of `out` get the sums over all classes for origins 1, 2 and so on.
         """
@@ -149,7 +149,7 @@ def _starts(counts: Array) -> Array:
 
 
 def _places(firsts: Array, starts: Array) -> Array:
-    """Runs of consecutive numbers, from each of `firsts`, as long as the rows of `starts`."""
+    """Concatenate a range for each row i: from `firsts[i]`, as long as row i of `starts`."""
     return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
 
 
@@ -206,7 +206,7 @@ def _add_slot_sums(starts: Array, slots: Array, values: Array, by_row: Floats, o
 
 @native
 def _fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out: Floats) -> None:
-    """out[entry] = the sum of the values in its row and slot. `zeros` has one for each slot."""
+    """out[entry] = the sum of the values in its row and slot. `zeros` is scratch space."""
     for row in range(len(starts) - 1):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
         if end - first <= _SHORT_ROW:  # comparing all pairs is quicker than missing the cache
@@ -237,7 +237,7 @@ def _add_pairs(
     totals: Floats,
     out: Floats,
 ) -> None:
-    """out[slot] += weights[i] * value * (row i's levels, then its slots), for its entries.
+    """Add XᵀD[C | X] to `out`, for sparse rows X, one-hot `codes` C and D = diag(weights).
 
     `zeros`, `distinct` and `totals` are work space, with a place for each slot.
     """

@@ -1,7 +1,7 @@
 """Kernels that read numbers of any type straight from their buffers, visiting each once.
 
-A source is a row of integers that says where one number's values lie. A strip is a small float64
-array that stays in cache, with a row for each of eight numbers.
+A source is a row of integers that locates one column's values in memory. A strip is a small
+float64 array that stays in cache, with a row for each of eight columns.
 """
 
 import numpy as np
@@ -24,8 +24,8 @@ from streamclf.native.lanes import (
     transposed,
 )
 
-# A source's fields. STRIDE is in values, ADJACENT counts the numbers from this one on that lie side
-# by side, and VALIDITY is the address of Arrow's bits for the values that are not null, or 0.
+# A source's fields. STRIDE is in values. ADJACENT counts the columns from this one on that are
+# contiguous within a row. VALIDITY is the address of Arrow's validity bitmap, or 0.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 # The "measures" that every read takes of each number: minimum, maximum, sum and count of nulls.
@@ -36,7 +36,7 @@ BY_ROW, BY_COLUMN, PRODUCT = range(3)
 
 
 def fetch(source: Array, start: int, rows: int) -> None:
-    """Start loading these values. The hardware prefetcher cannot follow many columns."""
+    """Prefetch `rows` values of a column, since the CPU cannot follow many columns by itself."""
     if source[STRIDE] == 1:
         for offset in range(0, rows * source[SIZE], _LINE_BYTES):
             prefetch(source[ADDRESS] + start * source[SIZE] + offset)
@@ -70,7 +70,7 @@ def turned(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
 
 
 def _widen(source: Array, start: int, blocks: int, step: int, count: int, out: Pointer) -> None:
-    """Copy `count` values to float64: `blocks` runs of eight, `step` apart, the rest singly."""
+    """Copy `count` values to float64: `blocks` groups of eight, `step` apart, the rest singly."""
     kind, at = source[TYPE], source[ADDRESS] + start * source[STRIDE] * source[SIZE]
     plan = (blocks, step, count, source[STRIDE])
     if kind == 0:
@@ -112,7 +112,7 @@ def value_at(source: Array, row: int) -> float:
     at = source[ADDRESS] + row * source[STRIDE] * size
     if kind < 2:
         return np.float64(pointer(at, np.float32)[0]) if kind == 0 else pointer(at, np.float64)[0]
-    # An integer's bytes go to the top of a word, whose shift back then extends any sign.
+    # Put the integer's bytes at the top of a 64-bit word, so that shifting right extends its sign.
     word, spare = np.uint64(0), np.uint64(64 - 8 * size)
     for byte in range(size):
         word |= np.uint64(pointer(at, np.uint8)[byte]) << (spare + np.uint64(8 * byte))
@@ -188,7 +188,7 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
     """Write the values of the given rows to `out`, which is (numbers, rows)."""
     for j in range(len(sources)):
         source, step = sources[j], sources[j, STRIDE] * sources[j, SIZE]
-        for row in rows:  # so that the waits for memory overlap
+        for row in rows:  # prefetch every row first, so that the cache misses overlap
             prefetch(source[ADDRESS] + row * step)
         for i in range(len(rows)):
             out[j, i] = value_at(source, rows[i])
@@ -197,7 +197,7 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
 def _centre_plain(
     source: Array, start: int, rows: int, origin: float, measures: Floats, out: Floats
 ) -> bool:
-    """Do `read_column` and `_centre` in one loop. Return False unless they are null-free floats."""
+    """Read and centre a column of null-free floats in one loop. Return False for any other."""
     if source[TYPE] > 1 or source[STRIDE] != 1 or source[VALIDITY] or rows % LANES:
         return False
     at = source[ADDRESS] + start * source[SIZE]
@@ -224,8 +224,8 @@ def _centre_floats(
 
 
 def _centre(values: Floats, rows: int, origin: float, blank: float, measures: Floats) -> None:
-    """Measure the values, subtract the origin, and replace each null by `blank`."""
-    for i in range(rows, rows + -rows % LANES):  # the last lanes are filled up with nulls
+    """Update `measures` with the values, subtract the origin, and replace nulls by `blank`."""
+    for i in range(rows, rows + -rows % LANES):  # pad with NaN to a multiple of 8
         values[i] = np.nan
         measures[NULLS, 0] -= 1
     low, high = load(measures, (LOW, 0)), load(measures, (HIGH, 0))
