@@ -27,12 +27,12 @@ class UnweightedProfile:
     It is estimated from samples. Each sampled row has the count (all rows) / (sampled rows).
     """
 
-    totals: Floats  # (2,) the sum of those counts, and of their squares
-    observed: Floats  # (p,) these three as in `ColumnProfile`
+    totals: Floats  # (2,) the sum of the sampled rows' counts, and of their squares
+    observed: Floats  # (p,) `observed`, `mean` and `squares` are as in `ColumnProfile`
     mean: Floats
     squares: Floats
     level_rows: Floats  # (L,)
-    cells: Floats  # (p + 1, DECILE_CELLS) between the edges of the model's deciles
+    cells: Floats  # (p + 1, DECILE_CELLS) the rows in each of the model's decile bins
 
     @staticmethod
     def of(
@@ -105,13 +105,13 @@ class UnweightedProfile:
 class SlotUsage:
     """Which slots a sample of training rows uses in each of S hashed or sparse columns."""
 
-    seen: Array  # (S, bits / 8) a bit for each slot in use; slots past the last bit wrap round
+    seen: Array  # (S, bits / 8) bit (slot % bits) is set for each slot in use
     cells: Floats  # (2, S, LINES, CELLS) with the rows' weights, and with equal weights
     squares: Floats  # (2,) the sum of the squared weights
 
     @staticmethod
     def of(block: Sparse, columns: int, w: Floats, earlier: SlotUsage | None) -> SlotUsage:
-        """The usage in a block, added to `earlier`. `w` is (2, n): weights, and equal weights.
+        """Add a block's slot usage to `earlier`. `w` is (2, n): row weights, and equal weights.
 
         An entry counts as unseen if no other row has its slot, which estimates that rate for new
         rows.
@@ -134,7 +134,7 @@ class SlotUsage:
 
 
 def slot_cells(block: Sparse, seen: Array, w: Floats) -> Floats:
-    """The (S, LINES, CELLS) sums. A row's weight is shared among its entries in each column."""
+    """The (S, LINES, CELLS) histograms. In a column, a row's entries share its weight."""
     columns, slots, origins = len(seen), block.slots.astype(np.int64), block.origins.astype(int)
     owners = np.repeat(np.arange(len(block)), block.counts) * columns + origins
     counts = np.bincount(owners, minlength=len(block) * columns)

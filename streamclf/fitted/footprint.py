@@ -10,11 +10,11 @@ from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.runtime import Runtime
 
 _REMEDY = "Fit one with fewer classes, features or levels."
-_LEVEL_COPIES = 3  # of a level's text: as it is, in its feature's name, and to match by
+_LEVEL_COPIES = 3  # a level's text is held in its step, its feature's name and a lookup array
 
 
 def hold_model(model: FittedModel, runtime: Runtime, updating: bool = False) -> None:
-    """Take the model's bytes from the job's budget, or refuse. An update loads every summary."""
+    """Reserve the model's memory in the job's budget, or raise. An update loads summaries too."""
     predictor, layout = model.predictor, model.encoder.layout
     parts = [
         MemoryPart(vars(model.profile)),
@@ -34,7 +34,7 @@ def hold_model(model: FittedModel, runtime: Runtime, updating: bool = False) -> 
 
 
 def require_room_to_load(kind: type[Predictor], parts: Mapping[str, Part], limit: int) -> None:
-    """Refuse a stored model that would pass the limit merely by being opened."""
+    """Raise if merely opening the stored model would exceed the memory limit."""
 
     def is_loaded(name: str) -> bool:
         if name.startswith("partition."):

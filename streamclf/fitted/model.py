@@ -34,24 +34,24 @@ class FittedModel:
     policy: Policy
     kappa: Floats  # the weight κ of each class
     class_rows: Array
-    profile: ColumnProfile  # of the training rows; it holds each class's total weight too
-    summaries: Mapping[str, Part]  # by kind, for updates
+    profile: ColumnProfile  # the training rows' column statistics and total weight by class
+    summaries: Mapping[str, Part]  # the moments that an update adds to, by kind
     files: Sequence[FittedFile]
-    columns: Sequence[str]  # all that the fit read, label included
+    columns: Sequence[str]  # every column that the fit read, including the label
     text_columns: Sequence[str]  # columns that held text, so a hive key of that name is text too
     where: str | None  # the last filter, which an update takes by default
     closed_levels: Sequence[str]  # categories that an update found past --max-levels
-    result: Json  # of the job that made it
-    checksum: str | None = None  # once stored
+    result: Json  # the result of the job that made the model
+    checksum: str | None = None  # set, like `folder`, once the model is stored
     folder: str | None = None
-    memory_rows: RowSketch | None = None  # of the training rows that were in no file
-    partitions: Mapping[str, Part] = field(default_factory=dict)  # of --keep-summaries
-    literal_columns: Sequence[str] = ()  # see `AsFitted`
-    deciles: Deciles | None = None  # of the numbers and then the scores; format 1 has none
-    slot_usage: SlotUsage | None = None  # of hashed and sparse columns, for drift
-    unweighted: UnweightedProfile | None = None  # for drift, where the rows had weights
-    sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # see `FeatureColumns`
-    cube: Json | None = None  # from `Cube.to_json`, if its rows were cells
+    memory_rows: RowSketch | None = None  # hashes of training rows that were in no file
+    partitions: Mapping[str, Part] = field(default_factory=dict)  # what --keep-summaries stored
+    literal_columns: Sequence[str] = ()  # columns to read as stored, as release 0.1 did
+    deciles: Deciles | None = None  # for drift: the deciles of each number, then of the scores
+    slot_usage: SlotUsage | None = None  # for drift: the hashed and sparse features in use
+    unweighted: UnweightedProfile | None = None  # for drift: statistics without row weights
+    sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # for --reasons
+    cube: Json | None = None  # from `Cube.to_json`, if the rows were points of a Zarr grid
 
     @property
     def as_fitted(self) -> AsFitted:
@@ -59,13 +59,13 @@ class FittedModel:
         return AsFitted(texts, literal, tuple(self.columns), self.classes.values, cube=self.cube)
 
     def label(self, given: str | None, remedy: str = "Name the column with --label.") -> str:
-        """The label that was given, else the fit's own."""
+        """The label column to use: `given`, or else that of the fit."""
         if given is None and self.settings.label == LABEL_COLUMN:
             raise UsageError(f"The model was fitted on an array of labels. {remedy}")
         return self.settings.label if given is None else given
 
     def facts(self) -> Json:
-        """The keys that `fit`, `update` and `show` share."""
+        """The description of the model that `fit`, `update` and `show` all report."""
         classes, random = self.classes, self.encoder.random_features
         positive = classes.positive
         return {
@@ -82,7 +82,7 @@ class FittedModel:
         }
 
     def _contest_report(self) -> Json:
-        """What `--model auto` found. An update holds no new contest, and its figures say so."""
+        """The report of `--model auto`. After an update, it notes that its metrics are older."""
         report = self.settings.choices.get("report", {})
         if report and "new_rows" in self.result:
             how = f"{report['held_out']['how']}, before the model was updated"

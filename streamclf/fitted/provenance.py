@@ -22,16 +22,16 @@ class FittedFile:
     """A file, or a range of a Zarr group's rows, that gave the fit at least one row."""
 
     path: str
-    fingerprint: str  # for Zarr, of the fit's columns up to `end_row`
+    fingerprint: str  # a digest of the file; for Zarr, of the fit's columns up to `end_row`
     where: str | None
     first_row: int
     end_row: int
     table: str | None = None  # the id of its table, if it is in one
-    version: int | None = None  # of that table
-    partition: str | None = None  # in that table
-    rows: int | None = None  # how many it gave, for a model that stores its rows in file order
+    version: int | None = None  # the table's version when the file was read
+    partition: str | None = None  # the file's partition in the table
+    rows: int | None = None  # the rows used from the file; set only if the model stores rows
     stamp: str | None = None  # its `InputFile.stamp` when its rows were last read
-    sketch: RowSketch | None = field(default=None, compare=False)  # formats 1 and 2 have none
+    sketch: RowSketch | None = field(default=None, compare=False)  # hashes of some of its rows
 
 
 def record(
@@ -64,9 +64,9 @@ def record(
 def recognise(
     seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
 ) -> tuple[dict[int, list[FittedFile]], list[str]]:
-    """The entries of each of the catalog's files, and the paths of those that have changed.
+    """Match the catalog's files to `seen`: their entries by file number, and changed paths.
 
-    A file is known by its path; or else, as a copy, by its fingerprint.
+    A file is matched by its path, or else by its fingerprint if it is a copy.
     """
     by_path: dict[str, list[FittedFile]] = defaultdict(list)
     for entry in seen:
@@ -94,7 +94,7 @@ def recognise(
 
 
 def _real_path(resolve: Callable[[str], str], path: str) -> str:
-    """The path with links among its folders resolved. A linked file is a file of its own."""
+    """The path with symbolic links resolved in its folders, but not in the file's own name."""
     folder, _, name = path.rpartition("/")
     return path if "://" in path else f"{resolve(folder)}/{name}"
 
@@ -156,7 +156,7 @@ class FittedRowFinder:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What a batch must hold for `rows_in`."""
+        """The columns that a batch must have for `rows_in`."""
         filters = {where for ranges in self.ranges.values() for _, _, where in ranges if where}
         return tuple(sorted({name for where in filters for name in where.columns}))
 

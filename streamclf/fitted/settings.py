@@ -87,7 +87,7 @@ class FitSettings(RowOptions):
         return FitSettings.from_json(tidied.to_json())
 
     def candidates(self) -> list[str]:
-        """The models that a contest tries, cheapest first: those that take all the options."""
+        """The models that `--model auto` tries, cheapest first. Each accepts all the options."""
         if self.model != AUTO:
             return [self.model]
         refusals = {}

@@ -1,4 +1,4 @@
-"""From a model to its folder, and back from any version of the format."""
+"""Saves a model to its folder, and loads one from any version of the stored format."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from streamclf.results import JobLog, Result, plain
 from streamclf.runtime.budget import parse_limit
 
 Contents = tuple[Json, Mapping[str, Part]]
-# From each earlier version to the next.
+# By format version, the function that converts a stored model to the next version.
 _MIGRATIONS = {1: v1.migrate, 2: v2.migrate}
 
 
@@ -26,7 +26,7 @@ def commit(model: FittedModel, output: ModelOutput) -> FittedModel:
     """Store the model, and return it as it now stands in its folder."""
     description, parts = current.write(model)
     stored = output.commit(plain(description), parts)
-    # These parts are kept and not read back, which would put them in memory twice.
+    # Reuse the parts that are already in memory, since reading them back would duplicate them.
     held: dict[str, Any] = {
         name: part
         for name, part in parts.items()

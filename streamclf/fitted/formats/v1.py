@@ -8,7 +8,7 @@ from streamclf.models.parts import MemoryPart, Part
 
 
 def migrate(description: Json, parts: Mapping[str, Part]) -> tuple[Json, Mapping[str, Part]]:
-    """Rewrite φ as steps. Format 1 had a `layout` of two lists, and one part for all arrays."""
+    """Convert format 1's lists of numeric and categorical columns to a list of encoder steps."""
     layout, old = description["layout"], parts["encoder"].load()
     steps = [
         {"kind": "numbers", "column": item["column"], "length": item["length"]}

@@ -41,7 +41,7 @@ _SETTINGS = StoredKeys(
     "derive bins cross hash text hash_bits keep_summaries holdout choices"
 )
 _FILE = StoredKeys("path fingerprint where first_row end_row")
-_FILE_EXTRAS = ("table", "version", "partition", "rows", "stamp")  # each only where it is known
+_FILE_EXTRAS = ("table", "version", "partition", "rows", "stamp")  # omitted when None
 _SKETCH = ("hashes", "counts", "labels")
 _PROFILE = StoredKeys(
     "class_totals observed mean squares low high nullable class_offsets level_weights"
@@ -77,7 +77,7 @@ _POLICY: dict[str, dict[str, tuple[type, str, str]]] = {
     },
     "sets": {"conformal": (ConformalSets, "coverage per_class rows", "floors")},
 }
-# Only an update needs a summary, so one larger than this is not loaded with the model.
+# Only an update needs the stored moments, so larger ones than this are loaded on demand.
 EAGER_SUMMARY_BYTES = 64 << 20
 
 
