@@ -1,1 +1,1 @@
-"""Small values with a `merge` that never changes its inputs."""
+"""Summaries of rows. Each has a `merge` that combines two, and never changes its inputs."""

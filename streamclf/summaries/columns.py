@@ -11,7 +11,7 @@ from streamclf.blocks.numbers import Centring
 from streamclf.blocks.raw import RawBlock, class_sums, level_class_weights, ratio
 from streamclf.blocks.sparse import Sparse
 
-_ROUNDING = 1e-12  # a deviation this small beside the mean is a constant's
+_ROUNDING = 1e-12  # a column is constant if its deviation is under this share of its mean
 NO_CODE = -2  # a code that no row has, for when there is nothing to count
 
 
@@ -24,9 +24,9 @@ class ColumnProfile:
 
     class_totals: Floats  # (K,)
     observed: Floats  # (p,) weight of the rows where the number is not null
-    mean: Floats  # (p,) over those rows; 0 where there are none
-    squares: Floats  # (p,) Σ w (value - mean)² over those rows
-    low: Floats  # (p,) NaN where there are none
+    mean: Floats  # (p,) mean of the values that are not null; 0 if all are null
+    squares: Floats  # (p,) Σ w (value - mean)² over the values that are not null
+    low: Floats  # (p,) the minimum; NaN if all values are null
     high: Floats
     nullable: Array  # the numbers that have a null
     class_offsets: Floats  # (K, p) Σ w (value - mean) in each class
@@ -51,16 +51,16 @@ class ColumnMoments:
     """Each column's moments by class, weighted by w, over the values that are not null."""
 
     class_totals: Floats  # (K,)
-    observed: Floats  # (K, p) weight
-    # The mean is origin + offset: two numbers, so that an offset of 1e9 costs no digits.
+    observed: Floats  # (K, p) weight of the rows where the number is not null
+    # The mean is held as origin + offset, so that a large mean such as 1e9 loses no precision.
     origin: Floats  # (p,)
     offset: Floats  # (K, p)
-    squares: Floats  # (K, p) about each class's mean
+    squares: Floats  # (K, p) Σ w (value - class mean)²
     low: Floats  # (p,)
     high: Floats
     nullable: Array
     level_weights: Floats  # (L, K)
-    # (S, K + origins - 1) Σ w·value by class, and by origin but the first. S is 0 unless asked for.
+    # Σ w·value for each slot (if requested): by class, then by sparse column except the first.
     slot_sums: Floats
 
     @staticmethod
@@ -209,9 +209,9 @@ class ColumnSums:
 
     rows: Floats  # (1,)
     numbers: Floats  # (2, p) the sum of the values, and the count of nulls
-    codes: Floats  # (2, C) the rows with each watched code
+    codes: Floats  # (2, C) the count of rows with an unseen value, and with a null
     reach: Floats  # (2, p) the greatest -value and value; -inf where there is none
-    # Sampled rows by decile, level and slot, in the layout of the drift monitor; or just a 0.
+    # The histograms of sampled rows, flattened by `DriftMonitor.sums`; a single 0 if none.
     cells: Floats = field(default_factory=lambda: np.zeros(1))
 
     @staticmethod

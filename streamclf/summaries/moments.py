@@ -32,7 +32,7 @@ from streamclf.summaries.columns import ColumnProfile
 Cell = tuple[int, int]  # a fold, and a group of classes
 _WIDE = 1536  # with more numbers than this, a tile outgrows the cache and BLAS is used
 _TILE_ROWS, _TILE_VALUES = 128, 1 << 19  # the least rows, and the most values, of a tile
-_CELL_ROWS = 64  # the rows of each cell that a tile should hold, to repay writing its products
+_CELL_ROWS = 64  # the rows that a tile should hold per cell, to amortise writing its products
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Moments:
     """The sums of products of one group of rows, with p numbers, L levels and k classes."""
 
     origin: Floats  # (p,)
-    nullable: Array  # (q,) sorted
+    nullable: Array  # (q,) the sorted indices of the numbers that have nulls
     classes: Array  # (k,) sorted class numbers
     dense: Floats  # Σ w u uᵀ
     cross: Floats  # (L, p + q + k) Σ w u in each level
@@ -92,7 +92,7 @@ class Moments:
         order = np.concatenate([np.arange(self.class_start), self.class_start + classes.argsort()])
         cross, pairs = np.zeros((levels, len(order))), np.zeros((levels, levels))
         cross[level_map] = self.cross[:, order]
-        # Two levels of one column never meet and columns keep their order, so this stays upper.
+        # `pairs` stays upper triangular: columns keep their order, and a row has one level in each.
         pairs[np.ix_(level_map, level_map)] = self.pairs
         dense = self.dense[np.ix_(order, order)]
         return Moments(self.origin, self.nullable, np.sort(classes), dense, cross, pairs)
@@ -139,7 +139,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class GroupedMoments:
-    """Moments kept apart by cell, so that classes can be reweighted and folds held out."""
+    """Moments by cell (fold and class group), so classes can be reweighted and folds held out."""
 
     cells: Mapping[Cell, Moments]
     low: Floats
@@ -189,7 +189,7 @@ class MomentsBuilder:
     def __init__(
         self, grouping: Grouping, before_marking: Callable[[int], None] = lambda count: None
     ) -> None:
-        """`before_marking` gets the count of nullable numbers before memory for them is taken."""
+        """`before_marking(n)` is called before memory is allocated for n null indicators."""
         self._grouping, self._before_marking = grouping, before_marking
         self._classes = np.argsort(grouping.class_groups, kind="stable")
         self._stratum_of = self._classes.argsort().astype(np.int32)
@@ -235,7 +235,7 @@ class MomentsBuilder:
             measures[LOW], measures[HIGH] = np.inf, -np.inf
             # The spare rows keep lanes and panels from falling on the same sets of the cache.
             strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
-            sums = aligned(*self._stratum_sums.shape)  # a short sum rounds less than a long one
+            sums = aligned(*self._stratum_sums.shape)  # per-batch sums lose less precision
             stop = add_moments(
                 *(numbers.sources, count, np.arange(rows), strip, tile, measures, start),
                 *(self._nullable, codes, strata, weights, self._stratum_cells),
@@ -277,7 +277,7 @@ class MomentsBuilder:
             yield 0, slice(None)
             return
         cells = self._stratum_cells.astype(np.min_scalar_type(self._cells)).take(strata)
-        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)  # sorted by radix
+        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)  # a radix sort
         ends = counts.cumsum()
         for cell in np.flatnonzero(counts).tolist():
             yield cell, order[ends[cell] - counts[cell] : ends[cell]]
@@ -289,7 +289,7 @@ class MomentsBuilder:
         observed = np.repeat(sums[:, -1:], p, axis=1)
         observed[:, self._nullable] = sums[:, p : p + len(self._nullable)]
         offsets = ratio(sums[:, :p], observed)
-        with np.errstate(over="ignore", invalid="ignore"):  # the scaling refuses an overflow
+        with np.errstate(over="ignore", invalid="ignore"):  # `require_squarable` reports overflow
             far = 2 * offsets * sums[:, :p] > self._products.diagonal(0, 1, 2)[:, :p]
             far &= np.abs(offsets) > np.spacing(np.abs(self._origins[:, :p]))
         for cell in np.flatnonzero(far.any(axis=1)).tolist():
@@ -297,7 +297,7 @@ class MomentsBuilder:
             self._set(cell, moments.moved(*common_frame([moments])))
 
     def _mark(self, nullable: Array) -> None:
-        """Make sure that each of these numbers has a column that marks where it is present."""
+        """Give each of the `nullable` numbers a column that is 1 where it is not null."""
         if not np.isin(nullable, self._nullable).all():
             nullable = np.union1d(self._nullable, nullable)
             self._before_marking(len(nullable))
@@ -307,7 +307,7 @@ class MomentsBuilder:
                 self._set(cell, moments.moved(moments.origin, nullable, moments.classes))
 
     def _make_room(self, nullable: Array) -> None:
-        """Allocate empty sums for u without its class marks, padded to whole vector lanes."""
+        """Allocate zeroed sums for the numbers and their indicators, padded to multiples of 8."""
         cells, p = self._cells, self._grouping.numbers
         self._nullable, width = nullable, padded(p + len(nullable))
         self._origins = np.zeros((cells, width))

@@ -1,7 +1,7 @@
 """An exact order statistic of any number of values, in bounded memory.
 
-One pass keeps the largest values and a histogram of the rest, by the leading bits of each. Where
-the wanted one is not among those kept, the next pass looks only inside its bin. That ends within
+One pass keeps the largest values, and a histogram of all values by their leading bits. If the
+wanted value was not kept, the next pass looks only inside its bin. This takes at most
 four passes, since a float has 64 bits and a pass settles 16.
 """
 
@@ -70,7 +70,7 @@ class TopValues:
 @dataclass(frozen=True)
 class OrderStatistic:
     value: float
-    above: int  # values strictly greater
+    above: int  # how many values are strictly greater
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class NextPrefix:
 
 
 def _sortable(values: Floats) -> Array:
-    """Unsigned integers in the order of the floats."""
+    """Map floats to unsigned integers that sort in the same order."""
     return sortable_keys(values).view(np.uint64) ^ _SIGN
 
 

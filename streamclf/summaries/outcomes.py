@@ -27,7 +27,7 @@ class Outcomes:
     beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
     lists: Array | None = None  # (n, 3): true class in top k; in the prediction set; the set's size
     paired: Floats | None = None  # (n, 4): how a second model did on the row
-    keys: Array | None = None  # a hash of each row, by which those rows are sampled
+    keys: Array | None = None  # a hash of each row, used to sample rows
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -80,7 +80,7 @@ class OutcomeSums:
     predicted: Floats  # (K, 3): Σw, Σw², rows
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
     calibration: Floats  # (bins, 6): rows, Σw, and Σw times each of the four beliefs
-    fine_calibration: Floats | None = None  # the same, between the `FINE_EDGES`
+    fine_calibration: Floats | None = None  # as `calibration`, in the bins of `FINE_EDGES`
 
     @staticmethod
     def of(
@@ -109,7 +109,7 @@ class OutcomeSums:
         return OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), classes)
 
     def over(self, unknown_classes: Sequence[str]) -> OutcomeSums:
-        """The same sums with a row for each of these unknown classes, which include its own."""
+        """The same sums, with a row for each of `unknown_classes`, a superset of the present."""
         if tuple(unknown_classes) == self.unknown_classes:
             return self
         classes = len(self.predicted)

@@ -1,4 +1,4 @@
-"""Each number's distribution, as a sketch that merges and holds no row, and as deciles."""
+"""The distribution of each numeric feature: its deciles, and mergeable approximate quantiles."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ CELLS = 10
 _SETTLED_ROWS = 500  # an update with more rows may replace edges that came from fewer than this
 _RUNS, _MERGED_RUNS = 64, 256
 _LEAST_RUN_ROWS = 4
-_ROUNDING = 2.0**-23  # raises an edge, so that 0.1 is in one cell as float32 and as float64
+_ROUNDING = 2.0**-23  # raises an edge, so that float32 and float64 0.1 share a bin
 
 
 @dataclass(frozen=True)
 class Deciles:
     """The deciles of p numbers in a sample of training rows, and the weight between them."""
 
-    edges: Floats  # (p, CELLS - 1) the top of each cell but the last
-    weights: Floats  # (p, CELLS) of the rows that the sample stands for, less nulls
-    squares: Floats  # (p,) the sum of its rows' squared weights
+    edges: Floats  # (p, CELLS - 1) the upper edge of each decile bin but the last
+    weights: Floats  # (p, CELLS) each bin's weight, scaled up to all the training rows
+    squares: Floats  # (p,) the sum of the sampled rows' squared weights
 
     @staticmethod
     def of(numbers: Floats, w: Floats) -> Deciles:
@@ -57,7 +57,7 @@ class Deciles:
 
 
 def cells_of(numbers: Floats, edges: Floats) -> Array:
-    """The (n, p) cell of each number. A null is in the extra cell `CELLS`."""
+    """The (n, p) decile bin of each value. A null is in the extra bin numbered `CELLS`."""
     cells = np.isnan(numbers) * np.uint8(CELLS)
     for edge in np.ascontiguousarray(edges.T):
         cells += (numbers > edge).view(np.uint8)
@@ -65,7 +65,7 @@ def cells_of(numbers: Floats, edges: Floats) -> Array:
 
 
 def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
-    """The (p, count) weight in each cell, given each value's cell as (n, p)."""
+    """The (p, count) weight in each histogram bin, given each value's bin in (n, p) `cells`."""
     width = cells.shape[1]
     places = (cells.T + count * np.arange(width)[:, None]).ravel()
     return np.bincount(places, np.tile(w, width), width * count).astype(float).reshape(width, count)
@@ -73,7 +73,7 @@ def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Each number's sorted values, cut into runs of which only mean and weight are kept."""
+    """Each number's sorted values, in groups ("runs") of which only mean and weight are kept."""
 
     means: Floats  # (runs, p), where a run of no weight is padding
     weights: Floats  # (runs, p)
@@ -81,7 +81,7 @@ class Quantiles:
 
     @staticmethod
     def of(numbers: Floats, w: Floats) -> Quantiles:
-        """The sketch of (n, p) numbers, with NaN for a null."""
+        """Summarise (n, p) numbers, with NaN for a null."""
         present = ~np.isnan(numbers)
         weights = present * w[:, None]
         runs = int(np.clip(len(numbers) // _LEAST_RUN_ROWS, 1, _RUNS))
@@ -104,13 +104,13 @@ class Quantiles:
         return Deciles(edges, self.between(edges), self.squares)
 
     def between(self, edges: Floats) -> Floats:
-        """(p, CELLS) the weight in each cell."""
+        """The (p, CELLS) weight in each bin between these edges."""
         cells = cells_of(self.means, edges)
         return np.column_stack([(self.weights * (cells == n)).sum(axis=0) for n in range(CELLS)])
 
 
 def _runs(numbers: Floats, weights: Floats, sizes: Floats, runs: int) -> tuple[Floats, Floats]:
-    """The mean and weight of runs of equal size. A value that fills a run has one to itself."""
+    """The mean and weight of even groups of sorted values. A frequent value gets its own group."""
     order, width = numbers.argsort(axis=0), numbers.shape[1]
     numbers, weights, sizes = (np.take_along_axis(a, order, 0) for a in (numbers, weights, sizes))
     ends = ratio(sizes.cumsum(axis=0) * runs, np.broadcast_to(sizes.sum(axis=0), sizes.shape))

@@ -16,7 +16,7 @@ from streamclf.blocks.raw import ratio
 
 
 def sortable_keys(scores: Floats) -> Array:
-    """Integers in the order of the floats."""
+    """Map floats to integers that sort in the same order."""
     return _flipped((np.asarray(scores, np.float64) + 0.0).view(np.int64))  # -0 + 0 is 0
 
 
@@ -81,7 +81,7 @@ class ScoreBins:
         return replace(self, grid=BinGrid(most))._joined()
 
     def _joined(self) -> ScoreBins:
-        """A copy in which the bins that share a cell of the grid are one bin."""
+        """A copy in which the bins that lie in the same interval of `grid` are merged."""
         if not len(self.low):
             return self
         shift = self.shift
@@ -116,7 +116,7 @@ class ScoreBins:
         hits, alarms = positive[::-1].cumsum()[::-1], negative[::-1].cumsum()[::-1]
         hits_above, alarms_above = np.append(hits[1:], 0), np.append(alarms[1:], 0)
         tied = positive * hits / (hits + alarms)
-        # At best a bin's positives come first, tied; at worst last, in infinitely many steps.
+        # At best a bin's positives tie above its negatives. At worst they rank singly below them.
         best = positive * ratio(hits, hits + alarms_above)
         worst = positive - alarms * np.log1p(ratio(positive, hits_above + alarms))
         spread = self.low < self.high
@@ -125,7 +125,7 @@ class ScoreBins:
 
     @property
     def slack(self) -> float:
-        """How far either figure can be from the exact one."""
+        """The most by which the AUC or the average precision can differ from its exact value."""
         if not self.has_both_classes:
             return 0.0
         return float(max(self.auc.slack.sum(), self.average_precision.slack.sum()))

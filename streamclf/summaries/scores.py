@@ -81,7 +81,7 @@ class ScoreSample:
         return len(self.rows) == self.class_rows.sum()
 
     def standing_for_all(self) -> ScoredRows:
-        """The rows, weighted so that each class has its true total."""
+        """The sampled rows, reweighted so that each class has its total weight in all rows."""
         rows = self.rows
         scale = self.class_totals[rows.y] / rows.class_totals()[rows.y]
         return ScoredRows(rows.scores, rows.y, rows.weights * scale, rows.keys)

@@ -1,4 +1,4 @@
-"""A uniform sample of rows as they were read, the same however they are cut into batches."""
+"""A uniform sample of raw rows, which does not depend on how the rows are cut into batches."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from streamclf.arrays import Array, Floats
 
 ALL_KEYS = 2**64 - 1
-_MOST_ARRAYS = 16_000  # each takes about 600 bytes, however few its rows
+_MOST_ARRAYS = 16_000  # the most Arrow arrays to hold; each has about 600 bytes of overhead
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -21,12 +21,12 @@ class SampledRows(NamedTuple):
     table: pa.RecordBatch
     weights: Floats
     keys: Array
-    sizes: Array  # about each row's bytes
+    sizes: Array  # an estimate of each row's bytes
 
 
 @dataclass(frozen=True)
 class TableSample:
-    """The rows with the least keys, as many as stay within both limits."""
+    """The rows with the lowest random keys, up to `most_rows` rows and `most_bytes` bytes."""
 
     most_rows: int
     most_bytes: int

@@ -25,15 +25,15 @@ class Unlisted(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally:
-    """Exact counts of values. Past `limit` values or `room` bytes, it records only that fact."""
+    """Exact counts of values. Past `limit` values or `room` bytes, it is emptied and flagged."""
 
-    values: pa.Array  # distinct; null may be one
+    values: pa.Array  # the distinct values, which may include null
     rows: Array
     weights: Floats
     limit: int
     overflowed: bool = False  # whether there were more than `limit` values
     room: float = math.inf
-    crowded: bool = False  # whether they took more than `room` bytes
+    crowded: bool = False  # whether the tally took more than `room` bytes
     unlisted: Unlisted = Unlisted()  # noqa: RUF009
 
     @staticmethod

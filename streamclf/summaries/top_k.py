@@ -15,7 +15,7 @@ NO_ROW = np.iinfo(np.int64).max
 
 @dataclass(frozen=True)
 class TopK:
-    """Lists of shape (queries, k), by distance and then by row. Empty places come last."""
+    """Each query's neighbours, as (queries, k) arrays sorted by distance and then by row."""
 
     distances: Floats  # inf in an empty place
     rows: Array  # int64 positions among the training rows; NO_ROW in an empty place
@@ -30,7 +30,7 @@ class TopK:
 
     @staticmethod
     def stack(lists: Sequence[TopK]) -> TopK:
-        """The lists of several runs of queries, one after another."""
+        """Concatenate the neighbours of consecutive groups of queries."""
         return TopK(*map(np.concatenate, zip(*(each.columns for each in lists), strict=True)))
 
     @property
@@ -38,7 +38,7 @@ class TopK:
         return self.distances, self.rows, self.classes, self.weights
 
     def merge(self, other: TopK) -> TopK:
-        """The best k of both, which must have seen different rows. Their order plays no part."""
+        """The k nearest of both lists, which must come from different training rows."""
         if self.rows.shape != other.rows.shape:
             raise ValueError(f"Cannot merge lists of {self.rows.shape} and {other.rows.shape}.")
         places = np.empty(self.rows.shape, np.int64)
@@ -47,7 +47,7 @@ class TopK:
         return TopK(*(np.hstack(pair).take(places) for pair in pairs))
 
     def absorb(self, queries: Array | slice, other: TopK) -> None:
-        """Merge in place, where the other has lists for only these queries."""
+        """Merge `other` in place. It holds neighbours for only the given `queries`."""
         merged = TopK(*(column[queries] for column in self.columns)).merge(other)
         for column, better in zip(self.columns, merged.columns, strict=True):
             column[queries] = better
