@@ -41,10 +41,10 @@ class CandidateColumn:
     type: pa.DataType
     named: bool  # asked for by its own name, and so never left out
     categorical: bool  # asked for with --categorical
-    unwanted: str | None  # why it is no feature by default, as for a row id
+    unwanted: str | None  # the reason to leave it out by default, such as being a row id
     is_category: bool = False  # whether the file's metadata declares it a category
-    use: ColumnUse | None = None  # as --model auto chose it
-    decimal_mark: str | None = None  # if it is text that holds numbers
+    use: ColumnUse | None = None  # the use that --model auto chose for it
+    decimal_mark: str | None = None  # set if the column is text that holds numbers
 
 
 def hashing_steps(

@@ -23,14 +23,14 @@ _STRAY_SHARE = 0.05  # If a larger share of values fits no reading, the column i
 
 
 class Reading(NamedTuple):
-    holds: str  # for messages
+    holds: str  # what the column holds, as messages name it
     sql: str  # the value of the text `{v}`, or null if the text does not fit
 
     def of(self, text: str) -> str:
         return self.sql.replace("{v}", text)
 
     def checked(self, text: str) -> str:
-        """The value, in an expression that fails on a text that neither fits nor means null."""
+        """SQL that parses `text`, and fails on a value that neither fits nor means null."""
         if self == TEXT:
             return text
         misfit = f"CASE WHEN NOT {_MISSING.replace('{v}', text)} THEN error('{MISFIT}') END"
@@ -75,7 +75,7 @@ BLANK = Reading("nulls", "NULL")
 INTEGER = Reading(
     "numbers", "CASE WHEN try_cast({v} AS BIGINT)::VARCHAR = {v} THEN try_cast({v} AS BIGINT) END"
 )
-CODE = Reading("numbers", _matching(r"\d+|-[1-9]\d*", "{v}"))  # zero-padded, or past 64 bits
+CODE = Reading("numbers", _matching(r"\d+|-[1-9]\d*", "{v}"))  # integers of any length, as text
 POINT = Reading("numbers", _number("{v}"))
 COMMA = Reading("numbers", _number("translate({v}, '.,', ',.')"))
 MARKS = {INTEGER: ".", POINT: ".", COMMA: ","}
@@ -104,7 +104,7 @@ class Tally(NamedTuple):
     rows: int
     first_row: int  # counted from 1
     example: str
-    place: str | None = None  # names the first row, where its number alone would not
+    place: str | None = None  # describes where the first row is, if its number is not enough
 
 
 class Choice(NamedTuple):
@@ -115,7 +115,7 @@ class Choice(NamedTuple):
 def census(
     database: duckdb.DuckDBPyConnection, rows: str, columns: Sequence[str]
 ) -> dict[str, list[Tally]]:
-    """Tally the values that are not null in some text columns of the query `rows`."""
+    """Count each text column's non-null values by the readings they fit. `rows` is a query."""
     tallies: dict[str, list[Tally]] = {column: [] for column in columns}
     if not columns:
         return tallies

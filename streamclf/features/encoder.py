@@ -90,14 +90,14 @@ class Encoder:
         return distinct(feature.name for feature in self.features)
 
     def encode(self, raw: RawBlock, deferred: bool = False) -> FeatureBlock:
-        """The raw block's features. `deferred` delays scaling, which Xθ alone never needs."""
+        """Encode a raw block. `deferred` scales the numbers only if more than Xθ is computed."""
         scaling, random = self.scaling, self.random_features
         numbers = DeferredScaling(scaling, raw) if deferred else Dense(scaling.scaled(raw))
         block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels), raw.sparse)
         return random.transform(block) if random else block
 
     def translate(self, theta: Floats, intercept: Floats, old: Encoder) -> tuple[Floats, Floats]:
-        """A linear form in the old φ, rewritten in this one. New features get the weight 0."""
+        """Convert a linear model from the encoder `old` to this one. New features get weight 0."""
         if self.random_features:
             return theta, intercept
         by_key = {feature.key: row for feature, row in zip(old.features, theta, strict=False)}
@@ -127,7 +127,7 @@ class FeatureColumns:
     of_sparse: Array  # the column of each value of `Sparse.origins`
     means: Floats  # the training mean of each number, null indicator and level
     variances: Floats  # the training variance of each number
-    sparse_means: Floats  # (origins, K) what each adds to each class's score, on average
+    sparse_means: Floats  # (sparse columns, K) each column's mean contribution to each score
 
     @staticmethod
     def of(encoder: Encoder, profile: ColumnProfile, sparse_means: Floats) -> FeatureColumns:

@@ -26,7 +26,7 @@ Form = Literal["number", "float32", "float64", "boolean", "digits", "text", "tim
 
 _WHOLE = r"(0|-?[1-9][0-9]*)(?:\.0)?"
 _FLAG = r"(?i:true|false)"
-PLAIN = re.compile(f"{_WHOLE}|{_FLAG}")  # as writers turn an integer or a boolean into text
+PLAIN = re.compile(f"{_WHOLE}|{_FLAG}")  # matches an integer or a boolean written as text
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?$"
 _COMBINING = r"[\pM\x{1160}-\x{11FF}]"  # accents, and the later parts of a Hangul syllable
 _FLOATS = {"float32": pa.float32(), "float64": pa.float64()}

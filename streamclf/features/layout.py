@@ -1,4 +1,4 @@
-"""The column steps of φ together: which columns they read, and the raw block that they make."""
+"""The steps of the feature map φ that read columns, and turn a batch into unscaled features."""
 
 from __future__ import annotations
 
@@ -188,7 +188,7 @@ class Layout:
         return raw, builder.unseen
 
     def infinity(self, locate: Locate, number: int, row: int) -> DataError:
-        """The error for an infinite value in that number and row."""
+        """The error for an infinite value of numeric feature `number` in row `row`."""
         return DataError(
             f"Column {self.number_names[number]!r} holds an infinity at {locate(row)}, "
             "where a finite number or a null is expected. Replace it, or leave such rows out "

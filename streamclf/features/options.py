@@ -1,4 +1,4 @@
-"""The options of φ."""
+"""The options that choose the feature columns, and how they are encoded and scaled."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,8 +12,8 @@ from streamclf.options import Options, check_choice, count, number, option, swit
 TIME_PARTS = ("month", "weekday", "hour")
 CROSS_BINS = 16  # the bins of a number in a cross, unless --bins is given
 Names = tuple[str, ...]
-# What a model wants in the slots of x, if it takes them: weighted entries, or plain counts.
-# "hashed" is the weighted entries of hashed columns alone.
+# The sparse features that a model takes: weighted entries, plain counts, or None for none.
+# "hashed" means weighted entries from hashed columns only, with sparse vectors made dense.
 SparseUse = Literal["weights", "counts", "hashed"] | None
 
 
@@ -40,7 +40,7 @@ def definition(text: Any) -> tuple[str, str]:
 
 
 def crosses(texts: Names) -> list[Names]:
-    """The names in each cross, as in a:b,c:d:e. Backticks keep colons and commas."""
+    """Parse --cross texts such as a:b,c:d:e. A name in backticks may hold colons and commas."""
     found: dict[frozenset[str], Names] = {}
     for text in texts:
         listed = re.findall(r"(?:`[^`]*`|[^,])+", text) if isinstance(text, str) else []
@@ -111,7 +111,7 @@ class ColumnOptions(Options):
 
     @property
     def sparse_use(self) -> SparseUse:
-        """What the model takes in the slots of x, or None if it takes no slots."""
+        """The kind of sparse features that the model takes, or None if it takes none."""
         return None
 
     @property

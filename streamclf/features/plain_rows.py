@@ -29,7 +29,7 @@ _NUMBERS = frozenset({float, bool, np.float64, np.float32, np.bool_, *_WHOLE})
 
 
 class _NotPlainError(Exception):
-    """A value needs the general path."""
+    """Raised for a value that only `Layout.extract` can read."""
 
     pass
 
@@ -116,13 +116,13 @@ def _level(
         if step.form != "text" or PLAIN.fullmatch(value) or not is_normalized("NFC", value):
             raise _NotPlainError
         return str(value)
-    # pandas makes a row's integers floats, which may have been rounded from 2^24 on.
+    # pandas may turn a row's integers into floats, which are safe to trust only below 2^24.
     is_whole = kind in _WHOLE or (kind is float and value.is_integer() and abs(value) < 2**24)
     if held_text or not (is_whole or kind is bool):
         raise _NotPlainError
     text = str(int(value)) if is_whole else str(value).lower()
     text = spellings.get(text, text)
-    if step.form and text not in levels:  # it may be a level in another form
+    if step.form and text not in levels:  # it may be a known level, written differently
         raise _NotPlainError
     return text
 
@@ -142,7 +142,7 @@ def _time_part(step: Categorical, row: Row) -> str | None:
 
 
 def _bin(step: Binned, row: Row) -> str | None:
-    value = row[step.column]  # a vector has been checked as a step of its own
+    value = row[step.column]  # a vector's length was checked by its `Numeric` step
     number = _number(value if step.entry is None else value[step.entry])
     number = float(to_float32(np.array(number))) if step.rounds else number
     return str(bisect_left(step.edges, number)) if number == number else None

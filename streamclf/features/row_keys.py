@@ -1,6 +1,6 @@
 """Recognises columns that only tell rows apart: row ids, and keys that are times.
 
-Later rows have values that training never saw, so what a model learns from these misleads it.
+Later rows have values that training never saw, so these columns only mislead a model.
 """
 
 import re
@@ -15,12 +15,12 @@ from streamclf.features import values
 
 ROW_ID = "it is a row id (name it in --features to use it)"
 DATE_KEY = "it is a key that is a date or a time (name it in --features to use it)"
-# With fewer distinct values than these, all may differ by chance, so a column is not called an id.
+# A column with fewer distinct values than this is not called an id: all may differ by chance.
 _FEWEST_NAMED_IDS, _FEWEST_TEXT_IDS, _FEWEST_IDS = 20, 50, 100
 _DISTINCT_SHARE = 0.9
 _LONG_NUMBER = 1e10
 
-# These match a name's words in lower case, joined by underscores.
+# The next patterns match a column's name, as lower-case words joined by underscores.
 _SAVED_INDEX = re.compile(r"unnamed_0|index_level_\d+")
 _ROW_NUMBER = re.compile(r"row_?(id|idx|index|no|num|number)")
 _ID = re.compile(
@@ -74,7 +74,7 @@ def date_keys(keys: Mapping[str, Collection[str]]) -> set[str]:
             is_time = False
         elif _TIME.fullmatch(words) or is_initial:
             is_time = all_match(_TIME_PART) or any(_DATE.fullmatch(t.lower()) for t in texts)
-        elif all_match(_YEAR + _MONTH):  # codes look like these too, but lie far apart
+        elif all_match(_YEAR + _MONTH):  # accept YYYYMM only if the months are close
             months = [12 * int(text[:4]) + int(text[4:]) for text in texts]
             is_time = max(months) - min(months) < 3 * len(months) and not _ID.fullmatch(words)
         else:
@@ -104,7 +104,7 @@ def may_be_row_id(name: str, kind: pa.DataType) -> bool:
 
 
 def why_left_out(name: str, sample: pa.Array, rows: int) -> str | None:
-    """`ROW_ID`, `DATE_KEY` or None, judged by runs of neighbouring rows out of about `rows`."""
+    """`ROW_ID`, `DATE_KEY` or None, judged from sampled batches of a column of `rows` rows."""
     sample = sample.filter(pc.invert(pc.is_null(sample, nan_is_null=True)))
     words, numbers = _words(name), values.numbers_of(sample)
     if not len(sample) or not np.array_equal(numbers, numbers.round()):
@@ -116,13 +116,13 @@ def why_left_out(name: str, sample: pa.Array, rows: int) -> str | None:
 
 
 def _in_order(ids: Array) -> bool:
-    """Whether the values nearly always move one way. They may start again in each file."""
+    """Whether the values nearly always rise, or nearly always fall, from one row to the next."""
     steps = np.diff(ids)
     return bool(max(np.sum(steps >= 0), np.sum(steps <= 0)) >= _DISTINCT_SHARE * len(steps))
 
 
 def _is_date_key(words: str, ids: Array) -> bool:
-    """Whether numbers such as 20260301 date the rows, as a customer's birth date does not."""
+    """Whether numbers such as 20260301 are the rows' own dates, and not, say, birth dates."""
     found, is_named = np.unique(ids), bool(_TIME.fullmatch(words))
     if not is_named and (len(found) < 2 or not _in_order(ids)):
         return False
@@ -145,13 +145,13 @@ def _is_row_id(words: str, ids: Array, numbers: Array, rows: int) -> bool:
     share, is_counting = distinct / len(ids), np.mean(np.diff(ids) > 0) > _DISTINCT_SHARE
     if _SAVED_INDEX.fullmatch(words) or (_ROW_NUMBER.fullmatch(words) and is_counting):
         return True
-    # A row may be repeated, but an id that recurs out of order is that of a user or the like.
+    # A row id may repeat in adjacent rows. An id that recurs out of order is a user's or the like.
     if _ID.fullmatch(words) and share > (0.3 if in_order else 0.99):
         return True
     if distinct < _FEWEST_IDS or share < _DISTINCT_SHARE:
         return False
     span, is_time = np.ptp(numbers), _TIME.fullmatch(words) or _EVENT.fullmatch(words)
-    # Out of order, numbers that start alike may be times or measurements, unless they are longer.
+    # Unsorted numbers with the same leading digits may be measurements, so they must be longer.
     least = _LONG_NUMBER if in_order else 2.0**53
     if not is_time and (span > 2.0**60 or numbers.min() > max(10 * span, least)):
         return True

@@ -92,7 +92,7 @@ class Scatter:
         return CentredMoments(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
-        """The cell's sums with nulls set to `fill`, and with indicators that mark nulls."""
+        """One group's sums, with nulls set to `fill`, and with indicators that are 1 at nulls."""
         moved = cell.moved(self.scaling.fill, self.scaling.nullable, cell.classes)
         marks = slice(len(self.scaling.fill), moved.class_start)
         for rows in (moved.dense, moved.dense.T, moved.cross):

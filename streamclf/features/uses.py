@@ -46,15 +46,15 @@ class ColumnUse:
 
     use: str  # number, category, id, text or time, as the result reports it
     number: bool = False  # whether its value is a feature
-    levels: int = 0  # the most levels, or 0 for none, or -1 for as many as --max-levels allows
+    levels: int = 0  # the limit on one-hot levels: 0 for none, -1 for that of --max-levels
     hashed: bool = False
     bins: int = 0
-    compression: tuple[float, ...] = ()  # these two as in `Numeric`
+    compression: tuple[float, ...] = ()  # `compression` and `rounds` are as in `Numeric`
     rounds: bool = False
     decimal_mark: str | None = None  # as in `Numeric`
     time_format: str | None = None  # as in `Categorical`
     has_clock: bool = True  # false for dates
-    distinct: int = 0  # an estimate, over all the rows
+    distinct: int = 0  # the estimated number of distinct values in all the rows
     reason: str | None = None  # why it is left out, if it is
 
     def to_json(self) -> Json:
@@ -131,7 +131,7 @@ def _use_of_codes(counts: Array, rows: float, is_named: bool) -> ColumnUse:
 
 
 def _are_codes(codes: Array, counts: Array, y: Array) -> bool:
-    """Whether rows of one value tend to share their class, and those of nearby values do not."""
+    """Whether numbers act as codes: equal values share a class, but nearby values do not."""
     bins = ((counts.cumsum() - counts) * _FEW_VALUES // len(codes))[codes]
     for k in np.argsort(-np.bincount(y), kind="stable")[:_TESTED_CLASSES]:
         is_class = (y == k).astype(float)
@@ -152,7 +152,7 @@ def _compression(numbers: Floats, distinct: int) -> tuple[float, ...]:
     squares = np.square(gaps / gaps.max())
     if distinct <= 10 or np.mean(squares**2) < _HEAVY_KURTOSIS * squares.mean() ** 2:
         return ()
-    # They are rounded so that the model does not store any row's own value.
+    # The centre and scale are rounded, so that the model stores no row's exact value.
     scale = float(f"{np.median(gaps[gaps > 0]):.2g}")
     return round(centre / scale, 1) * scale, scale
 

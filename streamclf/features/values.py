@@ -152,7 +152,7 @@ def as_spelled(values: pa.Array, spellings: Spellings) -> pa.Array:
 
 
 def replace_texts(texts: pa.Array, spellings: Spellings) -> pa.Array:
-    """The texts, with the first of each pair replaced by the second."""
+    """Replace each text that is the first of a pair in `spellings` by that pair's second."""
     if not spellings:
         return texts
     plain, written = (pa.array(side, TEXT) for side in zip(*spellings, strict=True))

@@ -37,7 +37,7 @@ class Classes:
     """The distinct values of a label, in sorted order. A class's number is its position."""
 
     values: pa.Array  # sorted, in a type that Arrow's kernels take
-    type: pa.DataType  # the label's own, in which predictions are written
+    type: pa.DataType  # the label column's type, in which predictions are written
     positive: int | None = None  # the number of the positive class, if there are two classes
     provisional: bool = False  # whether more classes may come, so an unknown name is no error
 
@@ -67,7 +67,7 @@ class Classes:
         return ordered
 
     def keeping_positive(self, old: Classes) -> Classes:
-        """A copy that keeps the positive class of `old`, if that is still one of two."""
+        """A copy with the positive class of `old`, if there are two classes and it is one."""
         if self.positive is None or old.positive is None:
             return self
         found = int(self.encode(old.values)[old.positive])
@@ -84,7 +84,7 @@ class Classes:
         return list(texts_of(self.values).to_pylist())
 
     def to_json(self) -> list[Any]:
-        """The values where JSON has their type, else their texts."""
+        """The classes as JSON numbers or booleans where possible, and otherwise as text."""
         if not is_number(self.values.type):
             return list(self.texts)
         return [
@@ -228,9 +228,9 @@ class ClassMatcher:
         return () if number is None else self._by_number.get(number, ())
 
     def convert(self, labels: pa.Array, name: str) -> pa.Array:
-        """The labels in the type of the classes, or an error that names the label.
+        """Convert labels to the type of the classes, or raise. `name` is their column's name.
 
-        A label that is no class is kept, as a new one, if it can be written as the classes are.
+        A label that matches no class is kept as a new value, if it can be cast to that type.
         """
         distinct, indices = values.factorise(labels)
         texts = values.texts_of(distinct).to_pylist()
@@ -251,7 +251,7 @@ class ClassMatcher:
         return pa.concat_arrays(matched).take(indices)
 
     def _other(self, text: str, kind: pa.DataType) -> pa.Array | None:
-        """A value that is no class, cast to the classes' type; None if that is ambiguous."""
+        """Cast a label that matches no class to the classes' type. None if that is ambiguous."""
         own = self._classes.type
         if pa.types.is_boolean(own):
             return pa.array([_number(text) == 1]) if _number(text) in (0, 1) else None

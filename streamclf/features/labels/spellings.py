@@ -44,7 +44,7 @@ def joined(labels: Tally) -> Tally:
 
 
 def lookalikes(texts: Iterable[str], known: Collection[str]) -> list[set[str]]:
-    """The groups of class keys that may be one class, except groups that are all `known`."""
+    """Group the class keys that are lookalikes. Groups with only `known` classes are skipped."""
     groups, old = defaultdict(set), set(map(class_key, known))
     for key in {*map(class_key, texts), *old}:
         groups[_WHOLE_DECIMAL.sub(r"\1", key).casefold()].add(key)
@@ -59,7 +59,7 @@ def keys_by_file(labels: pa.Array, files: Array) -> set[tuple[int, str]]:
 
 
 def refuse_lookalikes(name: str, groups: list[set[str]], held: set[tuple[int, str]]) -> None:
-    """Raise unless, for each group, one file holds two of its keys. See `keys_by_file`."""
+    """Raise unless one file holds two keys of each group. `held` comes from `keys_by_file`."""
     for group in groups:
         files = [file for file, key in held if key in group]
         if len(files) == len(set(files)):

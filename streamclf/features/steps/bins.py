@@ -32,9 +32,9 @@ class Binned(Categorical):
     edges: tuple[float, ...] = ()
     entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
-    bins: int | None = None  # replaces --bins
+    bins: int | None = None  # the number of bins, if it differs from --bins
     rounds: bool = False  # whether to round to float32, so that float64 input bins the same
-    decimal_mark: str | None = None  # as in `Numeric`
+    decimal_mark: str | None = None  # set if the numbers were stored as text in training
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels").or_else(
@@ -94,7 +94,7 @@ def _shown(value: float) -> str:
 
 
 def _boundary(edge: float) -> tuple[str, bool]:
-    """The edge, or the float just above it (and then True) where that is shorter to write."""
+    """The shorter text of the edge and of the next float up, and whether it is the latter."""
     own, above = _shown(edge), _shown(math.nextafter(edge, math.inf))
     return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
 
@@ -114,7 +114,7 @@ def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[fl
 
 
 def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float, ...]:
-    """The edges of up to `count` bins of equal weight. A heavy value gets a bin of its own."""
+    """The edges of up to `count` bins of equal weight. A frequent value gets its own bin."""
     finite = np.isfinite(numbers)
     found, indices = np.unique(numbers[finite] + 0.0, return_inverse=True)
     if len(found) <= count:
@@ -136,7 +136,7 @@ def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float,
 
 
 def _filling_values(weights: Floats, count: int) -> list[int]:
-    """The positions of the values that are heavy enough to get a bin of their own."""
+    """The positions of the values that have enough weight to fill a bin of their own."""
     chosen: list[int] = []
     rest = weights.sum()
     for place in np.argsort(-weights, kind="stable")[: count - 1].tolist():

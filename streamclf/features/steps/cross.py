@@ -116,5 +116,5 @@ def _pieces(level: str | None) -> list[str | None]:
 
 
 def joined(texts: list[str | None]) -> str:
-    """The text of one row's level, from those of its parts."""
+    """The text of a cross's level: its parts' texts, escaped and joined by colons."""
     return ":".join(_NULL if text is None else re.sub(r"[\\:]", r"\\\g<0>", text) for text in texts)

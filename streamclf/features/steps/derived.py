@@ -64,7 +64,7 @@ class Derived(ColumnStep):
         return self.expression.columns
 
     def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
-        """A copy that records its inputs' zones and float widths, to convert later data to."""
+        """A copy that records its inputs' types and time zones, so later data can be converted."""
         zones = tuple(_zone(type_of(name)) for name in self.columns)
         narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
         kinds = tuple(_kind(type_of(name)) for name in self.columns)

@@ -51,7 +51,7 @@ def default_bits(classes: int) -> int:
 
 @dataclass(frozen=True)
 class HashingStep(SparseStep):
-    """A step that hashes a column. All those of one φ have the same `bits`, and share slots."""
+    """A step that hashes a column. An encoder's hashing steps share `bits` and slots."""
 
     bits: int = 0  # 0 until the classes are counted, since the default depends on them
 
@@ -69,8 +69,8 @@ class HashingStep(SparseStep):
 class Hashed(HashingStep):
     """Hashes each value, or each item of a list, by its text. A null counts as a value."""
 
-    spellings: Spellings = ()  # of a hive key, such as 00501 for 501
-    form: forms.Form | None = None  # the form that its values had in training
+    spellings: Spellings = ()  # how folder names write a value, such as 00501 for 501
+    form: forms.Form | None = None  # how its values were written in training
 
     kind = "hash"
     stored_values = StoredKeys("column bits").or_else(spellings=(), form=None)
@@ -170,7 +170,7 @@ class Text(HashingStep):
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
         texts = values.decoded(table.column(self.column)).cast(values.TEXT).fill_null("")
         is_ascii = pc.all(pc.string_is_ascii(texts)).as_py()
-        # Decomposition makes the different encodings of an accent or a width into one word.
+        # NFKD makes words equal that differ only in how accents or character widths are encoded.
         texts = texts if is_ascii else pc.utf8_normalize(texts, "NFKD")
         # ASCII goes through `utf8_lower` too: `ascii_lower` gives wrong offsets for a cast slice.
         texts = _folded(texts) if self.folds_case and not is_ascii else pc.utf8_lower(texts)
@@ -200,7 +200,7 @@ def _character_kinds(last: int) -> Array:
     by_category = {"L": LETTER, "N": LETTER, "Cn": LETTER, "Pc": LETTER, "M": MARK, "So": ALONE}
     categories = (unicodedata.category(chr(point)) for point in range(last + 1))
     kinds = np.array([by_category.get(c, by_category.get(c[0], GAP)) for c in categories], np.uint8)
-    for first, final in (*_WITHOUT_SPACES, (0x1F000, 0x1FAFF)):  # and emoji, old and new
+    for first, final in (*_WITHOUT_SPACES, (0x1F000, 0x1FAFF)):  # the last range is emoji
         script = kinds[first : final + 1]
         script[script == LETTER] = ALONE
     return kinds

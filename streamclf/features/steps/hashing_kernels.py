@@ -1,8 +1,8 @@
 """Kernels that hash UTF-8 text to slots. Stored models depend on their exact results.
 
 A token's hash is 64-bit FNV-1a over its bytes, started from its column's seed, and then mixed by
-the SplitMix64 finaliser. A pair's is the mix of its first word's hash times FNV's prime, plus its
-second's. The slot is the hash's low bits.
+the SplitMix64 finaliser. A word pair's hash is mix(first word's hash · FNV's prime + second word's
+hash). The slot is the hash's low bits.
 """
 
 from typing import Any
@@ -83,7 +83,7 @@ def hash_words(
 
 @native
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
-    """Give a slot that a row has c times the total 1 + ln c, then scale each row to norm 1.
+    """Weight a slot that occurs c times in a row by 1 + ln c, then scale each row to norm 1.
 
     The total is split evenly among the c entries in `values`. `zeros` is scratch space.
     """

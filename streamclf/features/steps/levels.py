@@ -53,7 +53,7 @@ class Categorical(ColumnStep):
     spellings: values.Spellings = ()  # how folder names write a level, such as 00501 for 501
     literal: bool = False  # whether it follows format 1's rules for times and hive keys
     form: forms.Form | None = None  # how its values were written in training
-    max_levels: int | None = None  # replaces --max-levels, for an id
+    max_levels: int | None = None  # overrides --max-levels, for a column of ids
     time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
 
     kind = "levels"

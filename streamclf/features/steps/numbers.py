@@ -37,7 +37,7 @@ class Numeric(ColumnStep):
     # With a centre and a scale here, the number is arcsinh((value - centre) / scale). That is like
     # a logarithm for values far from the centre, and so shortens a heavy tail.
     compression: tuple[float, ...] = ()
-    rounds: bool = False  # whether to round to float32, so that float64 input gives the same
+    rounds: bool = False  # whether to round to float32, so that both float types agree
     decimal_mark: str | None = None  # set if the numbers were stored as text in training
 
     kind = "numbers"

@@ -30,7 +30,7 @@ Pass = Callable[[Callable[[], Surveyor]], Any]  # runs surveyors, and merges the
 
 
 def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass) -> Tally:
-    """A tally that lists only the values that may become levels."""
+    """Count a column's values in up to two passes, keeping only those that may become levels."""
     room = task_bytes // _COPIES
     digests: Tally = one_pass(partial(ValueCounter, step, room, _digest_array))
     if digests.crowded:

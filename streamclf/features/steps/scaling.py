@@ -34,8 +34,8 @@ def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
 def sparse_gain(mean: Floats, deviation: Floats) -> Floats:
     """The factors that standardise a sparse vector's columns without magnifying the rare ones.
 
-    A rare column has a small deviation only because it is mostly 0, and dividing by that would free
-    it from any penalty. A mean above the deviation proves that most rows fill the column.
+    A mostly zero column has a small deviation, and dividing by it would let the column escape
+    the penalty. So a deviation under 1 is used only if the mean is larger, as in a dense column.
     """
     scaled = (deviation > 1) | ((deviation > 0) & (np.abs(mean) > deviation))
     return 1 / np.where(scaled, deviation, 1)
@@ -88,7 +88,7 @@ class Scaling(Step):
         return raw.numbers.read(self.centring, self.gain)
 
     def unscaled(self, scaled: Floats) -> Floats:
-        """The columns' values that these (..., p) numbers of x stand for."""
+        """Undo the scaling of (..., p) numeric features."""
         return self.fill + ratio(scaled - self.rest, self.gain)
 
 

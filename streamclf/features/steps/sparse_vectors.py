@@ -1,4 +1,4 @@
-"""The step that gives a wide, sparse vector slots of its own: scaled, and never centred."""
+"""The step for a column of wide, sparse vectors. It may scale them, but never centres them."""
 
 from __future__ import annotations
 

@@ -75,7 +75,7 @@ class Feature(NamedTuple):
 class Step(ABC):
     """One stage of φ, which can name its features and be stored."""
 
-    # These three say how the step is stored.
+    # A stored step has its `kind`, the JSON values and the arrays that these attributes name.
     kind: ClassVar[str]
     stored_values: ClassVar[StoredKeys] = StoredKeys()
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
@@ -107,7 +107,7 @@ class Surveyor(Protocol):
 
 
 class LeftOut(NamedTuple):
-    """A column that the survey showed to give no feature."""
+    """A column that the survey pass found unusable as a feature, and the reason."""
 
     column: str
     reason: str
@@ -155,7 +155,7 @@ class ColumnStep(Step):
 
 @dataclass(frozen=True)
 class SparseStep(ColumnStep):
-    """Makes one column into entries of x's slots, which are too many to be listed as features."""
+    """A step that turns one column into sparse features ("slots"), too many to name singly."""
 
     column: str
 
