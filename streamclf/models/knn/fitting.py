@@ -82,7 +82,7 @@ def _graph_pays(rows: int) -> bool:
 
 
 def _approximate(plan: PartitionPlan) -> IndexedRows:
-    """Choose the index by its work. Cells are tried first, as they are far cheaper to build."""
+    """Choose the index that computes fewest distances. k-means cells, cheap to build, go first."""
     warn, rows = plan.training.job.warn, plan.training.facts.rows
     if _graph_pays(rows) and plan.affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
         reason = "--memory-limit leaves too little for nndescent"
@@ -144,7 +144,7 @@ def _old_partitions(training: Training, options: KNNOptions) -> Partitions:
 
 
 def _model(plan: PartitionPlan, index: str, like: IndexedRows | None = None) -> IndexedRows:
-    """Build a model that searches exactly until it is audited, with the k of `like` if given."""
+    """Build a model with this index, not yet tuned for recall. `like`, if given, supplies k."""
     training, options, seed = plan.training, plan.options, plan.withheld.seed
     partitions = plan.build(index)
     if like is not None:
@@ -168,7 +168,7 @@ def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[SeededDra
     If the data drifts, new queries resemble the latest rows more than the rest.
     """
     job, point_bytes = plan.training.job, 8 * partitions.width
-    # The rows are held whole, and twice while they are gathered, so wide points must be fewer.
+    # The sampled rows are held twice while they are gathered, so fewer are drawn if they are wide.
     rows = min(AUDIT_ROWS, max(LEAST_AUDIT_ROWS, job.task_memory // 8 // point_bytes))
     job.require_memory(
         2 * min(rows, MOST_WITHHELD * partitions.rows) * point_bytes + partitions.largest,
@@ -190,7 +190,7 @@ def _audited(
         return model, RecallAudit()
     efforts = list(trials.GRAPH_EFFORTS)
     if model.index == "cells":
-        # Probing most of the cells is slower than the exact search, which auto may turn to.
+        # --index auto probes at most 30% of the cells, since past that an exact search is faster.
         share = 0.3 if plan.options.index == "auto" else 1
         efforts = trials.cell_efforts(
             round(min(share * _cell_count(model), most_work / _cell_count(model)))

@@ -15,7 +15,7 @@ class IndexedRows:
     partitions: Partitions
     k: int
     vote: str
-    classes: tuple[str, ...]  # their texts, by which an update renumbers them
+    classes: tuple[str, ...]  # the text of each class, by which an update renumbers classes
     kappa: Floats
     index: str
     seed: int
@@ -25,4 +25,4 @@ class IndexedRows:
     visited: float | None = None  # the mean number of partitions that a query visits; None is all
     reason: str | None = None  # why `--index auto` chose this index
     ids: Ids | None = None
-    withheld: float | None = None  # the share of rows that every index leaves out, at the least
+    withheld: float | None = None  # the share of rows kept out of the indexes, to measure recall

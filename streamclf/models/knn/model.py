@@ -37,7 +37,7 @@ _EFFORT_KEYS = StoredKeys("probes epsilon leaves").or_else(reach=None)
 
 @dataclass(frozen=True)
 class NearestNeighbours(IndexedRows, Predictor):
-    """Scores a class by its share of the votes w·κ (over the distance, if asked) of the k nearest.
+    """Scores a class by its share of the k nearest rows' votes, with row and class weights.
 
     With the exact index this is `KNeighborsClassifier(algorithm="brute")` on φ.
     """
@@ -76,14 +76,14 @@ class NearestNeighbours(IndexedRows, Predictor):
         return self.tally(found), details
 
     def ids_of(self, rows: Array) -> pa.Array:
-        """The ids of these training rows, flat; without ids, their numbers."""
+        """The `--id` values of these training rows as a flat array, or else their row numbers."""
         if self.ids is None:
             return pa.array(rows.ravel())
         capacity = self._cached(self.block_rows, self.k).capacity
         return self.ids.take(rows.ravel(), self.partitions.owner, capacity)
 
     def tally(self, found: TopK) -> Floats:
-        """The scores that these neighbours give."""
+        """Each class's share of the votes of the `found` neighbours."""
         ballots = votes.ballots(found.distances, found.weights, self.vote)
         return votes.shares(found.classes, ballots, self.kappa)
 
@@ -209,7 +209,7 @@ class NearestNeighbours(IndexedRows, Predictor):
         else:
             found = visits.search(k, self.effort)[0]
         visited = visits.wanted.sum(axis=0)
-        # Small cells or a disconnected graph may give fewer than k rows, so search those exactly.
+        # An approximate index may find fewer than k rows for a query, which is then redone exactly.
         short = np.flatnonzero(np.isinf(found.distances[:, -1]))
         if len(short):
             exact = partitions.visits(visits.queries.take(short), None).search(k, None)[0]

@@ -54,7 +54,7 @@ class KNNOptions(ModelOptions):
 class SearchEffort:
     """The settings that trade speed for recall."""
 
-    probes: int  # cells to search; for a graph of sketches, extra candidates per neighbour
+    probes: int  # k-means cells to search; for a graph of PCA sketches, extra candidates
     epsilon: float  # nndescent: how far past the k-th best distance the walk goes on
     leaves: int  # nndescent: how many leaves of the tree the walk starts from
-    reach: int | None = None  # the nearest cells whose partitions are visited; None is all
+    reach: int | None = None  # visit the partitions of this many nearest cells; None is all

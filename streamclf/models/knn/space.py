@@ -21,7 +21,7 @@ from streamclf.native.function import Packed
 if TYPE_CHECKING:
     from streamclf.features.encoder import Encoder
 
-LARGEST = 1e150  # sums of squares stay finite below it
+LARGEST = 1e150  # the largest coordinate allowed, so that sums of squares stay finite
 
 
 def point_width(width: int, metric: str) -> int:
@@ -63,7 +63,7 @@ class Space:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the values are the points themselves."""
+        """Whether the stored values equal the points, with no scaling to apply."""
         changed = self.offset.any() or self.null.any() or (self.gain != 1).any()
         return self.metric != "cosine" and not changed
 

@@ -26,7 +26,7 @@ LEAST_TRIAL_ROWS, MOST_TRIAL_ROWS = 500, 10_000
 MOST_TRIAL_BYTES = 320 << 20  # for the sample and its neighbours, which the client holds
 MOST_TRIAL_TASKS = 64
 RECALL_MARGIN = 0.01
-ROUTING_SHARE = 0.25  # the share of the allowed misses that routing may cause
+ROUTING_SHARE = 0.25  # the share of the allowed recall loss that skipping partitions may cause
 
 GRAPH_EFFORTS = (
     SearchEffort(1, 0.02, 1),
@@ -72,9 +72,9 @@ def audit(
     target: float,
     efforts: Sequence[SearchEffort],
 ) -> RecallAudit:
-    """Find the least effort at which every draw's rows reach the target recall.
+    """Find the least search effort at which each sample in `draws` reaches the target recall.
 
-    If none does, the result is that of the greatest effort. The recall is the worst draw's.
+    If no effort does, the greatest is used. The reported recall is that of the worst sample.
     """
     sample = _sample(training, partitions, draws)
     groups = [group for draw in draws if (group := draw.among(sample.rows)).any()]
@@ -100,7 +100,7 @@ def audit(
         return RecallAudit(effort, recall, met, visited, compared / len(recalls))
 
     def is_promising(effort: SearchEffort) -> bool:
-        """Whether enough true neighbours lie in the partitions and cells that it would search."""
+        """Whether the partitions and cells that `effort` searches hold enough true neighbours."""
         found = _reached(partitions, queries, truth, effort.reach)
         found &= truth.weights <= effort.probes
         return all(_meets(found[group].mean(axis=1), target) for group in groups)

@@ -6,16 +6,16 @@ from streamclf.arrays import Array, Floats
 
 
 def ballots(distances: Floats, weights: Floats, vote: str) -> Floats:
-    """The weight of each neighbour's vote. By distance, only those at 0 vote if there are any."""
+    """Each neighbour's vote. When voting by distance, any exact matches get all the votes."""
     if vote == "uniform":
         return weights
-    # The nearest distance over each one's is proportional to 1/d, and cannot overflow.
+    # (nearest distance) / d is proportional to 1/d, and cannot overflow.
     ratios = np.divide(distances[:, :1], distances, np.ones(distances.shape), where=distances > 0)
     return weights * ratios
 
 
 def shares(classes: Array, votes: Floats, kappa: Floats) -> Floats:
-    """(n, K) shares of the κ-weighted votes. κ is ignored where it would make all of them 0."""
+    """Each class's (n, K) share of the votes, with class weights `kappa` unless those give 0."""
     count = len(classes)
     cells = classes + len(kappa) * np.arange(count)[:, None]
     totals = np.bincount(cells.ravel(), votes.ravel(), count * len(kappa)).reshape(-1, len(kappa))
@@ -26,7 +26,7 @@ def shares(classes: Array, votes: Floats, kappa: Floats) -> Floats:
 
 def winners(classes: Array, votes: Floats, kappa: Floats) -> Array:
     """(n, k): the class that the nearest 1, 2, ..., k neighbours elect, by the rule of `shares`."""
-    totals = np.zeros(votes.shape)  # so far, for the class of the neighbour in that place
+    totals = np.zeros(votes.shape)  # the votes so far for each neighbour's class
     elected = np.empty(classes.shape, classes.dtype)
     for place in range(classes.shape[1]):
         totals += votes[:, place, None] * (classes == classes[:, place, None])

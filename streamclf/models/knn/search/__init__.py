@@ -1,1 +1,1 @@
-"""Finding the nearest of some points that are in memory: exactly, by cells or by a graph."""
+"""Nearest-neighbour search in memory: exact, by k-means cells, or by a neighbour graph."""

@@ -17,7 +17,7 @@ from streamclf.models.knn.search.index import checked, checked_starts, frame_of,
 MOST_VISITS = 1 << 19  # pairs of a query and a cell that are planned at once
 SAMPLE_PER_CELL = 32
 ITERATIONS = 5
-_TILE_VALUES = 1 << 17  # the size of one product, which should stay in a core's cache
+_TILE_VALUES = 1 << 17  # the entries in one matrix product, which should stay in cache
 _FRAMED_VALUES = 1 << 19
 
 
@@ -60,7 +60,7 @@ class Centres:
 
 
 def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
-    """Each query's `count` nearest centres in order. It is exact, so batching cannot change it."""
+    """Each query's `count` nearest centres in order, found exactly so batching has no effect."""
     scan = ExactSearch(queries, DistinctPoints.one_row_each(centres), count, "euclidean")
     scan.sweep(0, len(centres))
     return scan.rows
@@ -69,7 +69,7 @@ def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
 def _nearest(points: Array, centres: Array) -> Array:
     halves = np.einsum("ij,ij->i", centres, centres) / 2
     step, width = max(256, _TILE_VALUES // len(centres)), points.shape[1]
-    # With many centres, one more column costs less than a subtraction over the whole product.
+    # With many centres, it is cheaper to subtract `halves` within the product, as one more column.
     if adds_column := width < len(centres):
         points = np.column_stack([points, np.ones(len(points), np.float32)])
         centres = np.column_stack([centres, -halves])
@@ -105,7 +105,7 @@ class CellIndex:
         }
 
     def probes_needed(self, places: Floats, points: Array) -> Array:
-        """How many cells each query must probe to find each of its points; 0 if one is in none."""
+        """How many cells each query must search to reach each of its `points`; 0 if not indexed."""
         cells, origin = self._starts.searchsorted(points, "right") - 1, self._centres[0]
         centres, needed = self._centres - origin, np.zeros(points.shape)
         sizes = np.square(centres).sum(axis=1)
@@ -124,7 +124,7 @@ class CellIndex:
         for first in range(0, len(scan.queries), step):
             cells = nearest_centres(scan.places[first : first + step], self._centres, effort.probes)
             scan.compared += len(cells) * len(self._centres)
-            # The neighbours in a query's nearest cell rule out most points of the others.
+            # Search each query's nearest cell first, since its points rule out most other points.
             for some in np.hsplit(cells, [1]):
                 visits, bounds = kernels.group(some.ravel(), len(self._centres))
                 query_ids = visits // some.shape[1] + first

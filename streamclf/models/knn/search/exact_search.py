@@ -14,7 +14,7 @@ from streamclf.native.function import Packed
 from streamclf.summaries.top_k import NO_ROW
 
 NO_TAGS = np.empty(0, np.int64)
-TILE_VALUES = 1 << 20  # the most that a tile of points or of queries holds
+TILE_VALUES = 1 << 20  # the most coordinates in one tile (block) of points or of queries
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class ExactSearch:
 
     Rows farther than a query's entry in `limits` are ignored. With `tags`, one for each row, a
     query skips the rows that have its `barred` tag. Without `tags`, `barred` may hold
-    `kernels.COPIES`. `places` are the queries as an index sees them: their sketches, if the points
-    have any.
+    `kernels.COPIES`. `places` are the queries as an index sees them: their PCA sketches, if the
+    points have sketches.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class ExactSearch:
         tags: Array = NO_TAGS,
     ) -> None:
         self.queries, self.k = np.ascontiguousarray(queries), k
-        self.compared = 0  # pairs of a query and a point that went through a product
+        self.compared = 0  # the (query, point) pairs compared by matrix products
         self.bars_copies = bool((barred == kernels.COPIES).any())
         self.gaps = np.empty((len(queries), k))
         self.gaps[:] = np.inf if limits is None else limits[:, None]
@@ -75,7 +75,7 @@ class ExactSearch:
         self._to_query_tile = Packed(self.queries, *frame, self._query_tile, self._query_sizes)
         self.sketch = sketch = points.sketch
         self.places = sketch.of(queries) if sketch else self.queries
-        # Sketches are used while this is not negative. Each pair they fail to rule out costs 1.
+        # PCA sketches are used while this is ≥ 0. Each pair that they fail to rule out costs 1.
         self._credit = 32.0 * (k + 3) * len(queries)
         if sketch:
             with np.errstate(over="ignore"):

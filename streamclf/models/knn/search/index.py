@@ -46,7 +46,7 @@ class ExactIndex:
 
 
 def frame_of(points: Array, chosen: Array) -> tuple[Floats, float]:
-    """An origin and a scale under which most of these shuffled points fit float32 well."""
+    """An origin and a scale that make most of `points[chosen]` precise in float32."""
     sample = points[chosen[:FRAME_SAMPLE]].astype(np.float64)
     origin = np.median(sample, axis=0)
     spread = float(np.median(np.abs(sample - origin).max(axis=1, initial=0)))
@@ -75,7 +75,7 @@ def checked(
     shape: tuple[int | None, ...],
     within: tuple[int, int] | None = None,
 ) -> Array:
-    """The named array, checked to have that shape and integers `within` a range, or finite floats.
+    """Return the named array after checking its shape, and its values: `within`, or finite.
 
     The kernels check no bounds, so every stored array must pass through here before it reaches
     them.
@@ -95,7 +95,7 @@ def checked(
 
 
 def checked_starts(arrays: Mapping[str, Array], name: str, runs: int, total: int) -> Array:
-    """The named array, checked to hold the bounds of `runs` runs that cover `total` items."""
+    """Return the named array, checked to split `total` items into `runs` consecutive ranges."""
     starts = checked(arrays, name, (runs + 1,), (0, total))
     covers = starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all()
     require(covers, f"{name!r} does not rise from 0 to {total}")

@@ -26,15 +26,15 @@ EUCLIDEAN, COSINE, MANHATTAN = range(3)
 SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
 REACH = 1e12  # squares of coordinates up to this can be summed in float32
-LAST_DIGIT = 1.001 * 2.0**-53  # adding this share of a float64 to it gives the next one
+LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 after x
 CHUNK_VALUES = 1 << 16
-STRIDE = 64  # estimates tested at once
+STRIDE = 64  # how many float32 distance estimates are tested at once
 COPIES = -1  # as a query's barred tag, this makes it skip every row at its own point
 NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that fit in a core's cache."""
+    """Slices of the rows, each small enough for a core's cache."""
     step = max(64, CHUNK_VALUES // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))
 
@@ -88,7 +88,7 @@ def _admit(
     tags: Array,
     point: int,
 ) -> None:
-    """Insert the rows at a point, except those that the query bars."""
+    """Insert a point's rows among a query's neighbours, except rows with its `barred` tag."""
     if gap == 0 and len(barred) > 0 and barred[query] == COPIES:
         return
     for member in range(starts[point], starts[point + 1]):
@@ -185,7 +185,7 @@ def _allowance(size: float, width: int, metric: int) -> float:
 def _near_bits(
     closeness: Array, i: int, handicaps: Array, start: int, bar: np.float32
 ) -> np.uint64:
-    """One bit for each of the next `STRIDE` points, set unless it is surely too far."""
+    """A bit for each of the next `STRIDE` points, set unless it is surely too far from query i."""
     near = np.uint64(0)
     for lane in range(min(STRIDE, closeness.shape[1] - start)):
         j = np.uint64(start + lane)
@@ -194,7 +194,7 @@ def _near_bits(
 
 
 def _any_near(closeness: Array, i: int, handicaps: Array, bar: np.float32) -> bool:
-    """A quicker test than `_near_bits`, for the usual case that a whole tile is too far."""
+    """Whether any point of the tile may be near query i. This is quicker than `_near_bits`."""
     near = np.int32(0)
     for j in range(closeness.shape[1]):
         near = np.int32(near + np.int32(not closeness[i, j] - handicaps[j] < bar))
@@ -359,7 +359,7 @@ def _widens_to(value: np.float32, offset: float, gain: float, feature: float) ->
 
 @native
 def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) -> bool:
-    """Write to `out` float32 values that `widen` turns back into x. False if there are none."""
+    """Write to `out` float32 values that `widen` turns back into x. Return False if impossible."""
     for i in range(len(x)):
         missed = False
         for j in range(len(gain)):

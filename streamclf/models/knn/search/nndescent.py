@@ -1,6 +1,6 @@
 """pynndescent's search graph, stored as plain arrays.
 
-It is given only distinct, centred, writable float32 points under the euclidean metric: copies
+pynndescent gets only distinct, centred, writable float32 points and the euclidean metric. Copies
 and offsets ruin its recall, and any other kind of input makes it compile again.
 """
 
@@ -77,7 +77,7 @@ class NNDescentIndex:
         }
 
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
-        # A sketch misjudges the order of near points, so more of them are ranked exactly.
+        # A PCA sketch may misorder near points, so more candidates are ranked exactly.
         wanted = max(scan.k, LEAST_CANDIDATES) * (min(1 + effort.probes, 8) if scan.sketch else 1)
         if wanted >= len(self._vertices):
             scan.sweep(0, len(self._vertices))
@@ -97,8 +97,8 @@ class NNDescentIndex:
     ) -> Array:
         """Search again for each query that is itself a vertex, with that vertex's edges removed.
 
-        A withheld row may have a copy in this partition, whose edges would make the recall look too
-        high.
+        A row that is held out to measure recall may have a copy in this partition, whose edges
+        would make the recall look too high.
         """
         found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # room for the query's own copy
         again = np.flatnonzero(at_vertex)
@@ -109,7 +109,7 @@ class NNDescentIndex:
                 _without_edges_from(self._arrays, found[some, 0]), self._vertices, effort.leaves
             )
             found[some] = _walk(cut, queries[some], found.shape[1], effort)
-            del cut  # the memory is planned for one index
+            del cut  # the memory budget allows only one restored index at a time
         return found
 
     def _index(self, leaves: int) -> Any:
@@ -137,7 +137,7 @@ def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
     import numba
 
     with _BUILDING, warnings.catch_warnings():
-        # The recall audit measures the effect of the missing neighbours.
+        # The fit measures recall itself, so this warning adds nothing.
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
         index = _imported("pynndescent").NNDescent(
             vertices,
@@ -242,7 +242,7 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
 
 
 def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
-    """An index from the private state that this version's `__setstate__` reads."""
+    """Restore an `NNDescent` index from stored arrays, through its private `__setstate__`."""
     from scipy.sparse import csr_array
 
     def own(name: str, dtype: type) -> Array:

@@ -1,8 +1,8 @@
-"""Which partitions hold which parts of the space.
+"""Assigns regions of the feature space to partitions, and routes each query to the near ones.
 
-The space is cut into k-means cells, put in an order that keeps near ones together. The rows, sorted
-by cell, are cut into equal runs. So a partition is a few whole cells, and a cell at a cut, or one
-too full for a partition, spans several.
+The space is cut into k-means cells, ordered so that near cells are adjacent. The rows, sorted by
+cell, are split into partitions of equal size. So a partition holds a few cells, and a cell on a
+boundary, or one too large for a partition, spans several partitions.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from streamclf.models.knn.search.cells import Centres, nearest_centres
 from streamclf.models.knn.search.index import checked, first_copies, require
 
 _LEAST_SAMPLE_PER_CELL = 8
-_MOST_PAIRS = 1 << 18  # of a query and a cell, at once
+_MOST_PAIRS = 1 << 18  # the most (query, cell) pairs that are routed at once
 _SMOOTHING_CELLS, _SMOOTHING_STEPS = 4, 3
 
 
@@ -29,14 +29,14 @@ def cell_count(partitions: int) -> int:
 
 @blas.on_one_thread()
 def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
-    """Centres ordered so that near ones are together; None if the sample is too small for two."""
+    """Fit k-means, and order the centres so near ones are adjacent. None for a tiny sample."""
     distinct = np.flatnonzero(first_copies(sample) == np.arange(len(sample)))
     count = min(cell_count(partitions), len(distinct) // _LEAST_SAMPLE_PER_CELL)
     if count < 2:
         return None
     centres = Centres.learn(sample, np.random.default_rng(seed).permutation(distinct), count)
     weights = np.bincount(centres.cells_of(sample), minlength=count).astype(np.float64) + 0.5
-    # Each cell is drawn toward its neighbours, so that the cuts tend to pass between clusters.
+    # Average each centre with its neighbours, so that partitions tend to end between clusters.
     places = centres.framed.astype(np.float64)
     near = nearest_centres(places, places, min(_SMOOTHING_CELLS, count))
     for _ in range(_SMOOTHING_STEPS):
@@ -46,7 +46,7 @@ def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
 
 
 def _halved(places: Floats, weights: Floats, cells: Array, partitions: int) -> Array:
-    """The cells in order: sorted along their main axis, cut in two, and so on in each half."""
+    """Order the cells by sorting along their principal axis, and recursing on each half."""
     if partitions < 2 or len(cells) < 2:
         return cells
     centred = places[cells] - np.average(places[cells], axis=0, weights=weights[cells])

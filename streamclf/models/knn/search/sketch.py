@@ -14,10 +14,10 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.models.knn.search import blas, kernels
 
-WIDTHS = (32, 64, 128, 256)  # those that are tried, up to a quarter of the points' width
+WIDTHS = (32, 64, 128, 256)  # the sketch widths to try, up to a quarter of the points' width
 SAMPLE_POINTS = 4096  # a partition of fewer points gets no sketch
 _PROBES, _NEIGHBOURS = 64, 10
-# Measuring one pair costs as much as 6 pairs within a product, and a whole partition has about 4
+# One exact distance costs as much as 6 within a matrix product, and a whole partition has about 4
 # times as many near points as the sample.
 _NEAR_POINT_COST = 24
 
@@ -31,7 +31,7 @@ class Sketch:
     @staticmethod
     @blas.on_one_thread()
     def learn(points: Array, chosen: Array) -> Sketch | None:
-        """The cheapest sketch for a sample of the shuffled `chosen` points.
+        """Sketch the points, at the width that makes searching a sample of `chosen` cheapest.
 
         None if no sketch would halve the work of a search, or if float32 cannot hold one.
         """
@@ -76,7 +76,7 @@ class Sketch:
         return squares * (1 - 2 * _slack(*self.axes.shape))
 
     def of(self, queries: Floats) -> Floats:
-        """The queries' sketches, in float64 so that their cells do not depend on the batch."""
+        """The queries' sketches, in float64 so that search results do not depend on the batch."""
         sketches, axes = np.empty((len(queries), self.points.shape[1])), self.axes.astype(float)
         for rows in kernels.chunks(*queries.shape):
             centred = queries[rows] - self.origin
@@ -100,7 +100,7 @@ def _leading_axes(sample: Array, count: int) -> Array:
 
 
 def _probed(sample: Array, sizes: Floats) -> Floats:
-    """The gaps from the first few rows of the sample to all of them."""
+    """The squared distances from the first few rows of the sample to all of its rows."""
     return sizes[:_PROBES, None] + sizes - 2 * sample[:_PROBES] @ sample.T
 
 

@@ -4,7 +4,7 @@ SCAN_BYTES = 16 << 20  # the tiles of one search
 DEFAULT_TASK_MEMORY = 2 << 30
 LEAST_BLOCK_ROWS = 64
 MOST_BLOCK_ROWS = 1 << 18
-MOST_SENT_BLOCKS = 3  # blocks of queries that a task sends to other workers or serves for them
+MOST_SENT_BLOCKS = 3  # the most query blocks that a task exchanges with other workers
 
 
 def library_bytes(index: str) -> int:

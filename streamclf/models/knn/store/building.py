@@ -1,4 +1,4 @@
-"""Sizing a fit's partitions to the memory, and building them in input order or by content."""
+"""Sizes a fit's partitions to the memory, and fills them in input order or by region."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from streamclf.models.training import Training
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
 MOST_PARTITIONS = 100_000
 MOST_IN_A_SET = 2048  # partitions built together; each reads a piece of every sorted file
-# An update rebuilds the last set with its new rows, unless that set is over this many times
+# An update rebuilds the last `PartitionSet` with its new rows, unless it is over this many times
 # larger. This keeps the sets few and the later ones small, while a row is seldom moved.
 SET_RATIO = 8
 
@@ -79,7 +79,7 @@ class PartitionPlan:
         return readable and last.rows <= min(SET_RATIO * rows, room)
 
     def _split_into_sets(self, sources: Sources, index: str) -> list[Sources]:
-        """The sources, cut between shards if their rows are too many for one set."""
+        """Split `sources` between shards, if the rows are too many for one `PartitionSet`."""
         starts, count = sources.starts, -(-sources.rows // (MOST_IN_A_SET * self._most_rows(index)))
         if count == 1:
             return [sources]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Key = tuple[str, str]  # an owner's name, and its part's
+Key = tuple[str, str]  # the name of a `CacheOwner`, and the name of a stored part
 
 
 class CacheOwner:

@@ -40,12 +40,12 @@ class ForgottenRows:
         return np.ravel(self.ranges).searchsorted(numbers, "right") % 2 == 1
 
     def renumbered(self, numbers: Array) -> Array:
-        """Row numbers as partitions store them, turned into those of ids and search results."""
+        """Convert stored row numbers to positions among the rows that remain."""
         stops, before = self._stops_and_totals()
         return numbers - before[stops.searchsorted(numbers, "right")]
 
     def extended(self, counted: ForgottenRows) -> ForgottenRows:
-        """These ranges and `counted`, whose rows are numbered as in ids and search results."""
+        """Add the ranges in `counted`, which are positions among the rows that remain."""
         stops, before = self._stops_and_totals()
         ends = np.reshape(counted.ranges, (-1, 2)) - [0, 1]
         ends = ends + before[(stops - before[1:]).searchsorted(ends, "right")] + [0, 1]
@@ -73,9 +73,9 @@ class PartitionSet:
     parts: tuple[Part, ...]
     index: str
     rows: int
-    partition_rows: int  # the most in any of them
-    class_numbers: Array  # maps the class numbers that they store to the model's present ones
-    regions: Part | None = None  # without them, a query goes to every partition
+    partition_rows: int  # the rows in the largest partition
+    class_numbers: Array  # maps the partitions' stored class numbers to the model's present ones
+    regions: Part | None = None  # maps k-means cells to partitions; if None, all are searched
 
     @property
     def is_sketched_graph(self) -> bool:
@@ -87,7 +87,7 @@ class Partitions:
     """All the partitions of a model, with the memory that a process may use to cache them."""
 
     sets: tuple[PartitionSet, ...]
-    width: int  # of a point
+    width: int  # the number of coordinates of a point
     metric: str
     capacity: int = budget.DEFAULT_TASK_MEMORY  # bytes of open partitions in a process
     owner: cache.CacheOwner = field(default_factory=cache.CacheOwner, compare=False)
@@ -110,7 +110,7 @@ class Partitions:
 
     @property
     def are_stored(self) -> bool:
-        """Whether all are in a folder, so that their handles are small."""
+        """Whether all partitions are in files, so that their handles are cheap to send."""
         return not any(isinstance(part, MemoryPart) for _, part in self._parts_with_sets)
 
     @cached_property
@@ -126,7 +126,7 @@ class Partitions:
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
         """How many queries fit in half of the memory that is left beside the largest partition."""
         room = task_memory - self.largest - budget.SCAN_BYTES
-        # A process's tasks share the libraries, so these must not shrink a block to nothing.
+        # Tasks share the libraries' memory, so subtracting it must not leave a task no room.
         room = max(room - self._library_bytes, min(room, self.largest))
         row_bytes += len(self) * self.by_content  # routing marks a byte for each partition
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))

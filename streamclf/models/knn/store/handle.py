@@ -27,11 +27,11 @@ class PartitionHandle:
 
     width: int
     metric: str
-    capacity: int  # of the cache, in bytes
+    capacity: int  # the cache's size limit, in bytes
     key: cache.Key
     part: Part
     class_numbers: Array
-    size: int  # in bytes, while it is open
+    size: int  # the partition's bytes in memory while it is open
 
     def open(self) -> Partition:
         return cache.fetch(self.key, self.size, self.capacity, partial(self._read, Partition))
@@ -53,7 +53,7 @@ class Visits:
     wanted: Array  # (partitions, queries) bool
 
     def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
-        """Each query's k nearest rows by gap, and the count of pairs that were compared.
+        """Each query's k nearest rows, and the number of (query, point) pairs compared.
 
         Each partition is opened once, and searched for `step` queries at a time, by default all.
         """
@@ -75,7 +75,7 @@ class Visits:
         return best, compared
 
     def narrowed(self, partitions: Array) -> tuple[Array, Visits]:
-        """The queries that go to any of these partitions, and their visits there."""
+        """The ids of the queries that visit any of these partitions, and only those visits."""
         wanted = self.wanted[partitions]
         query_ids = np.flatnonzero(wanted.any(axis=0))
         handles = [self.partitions[number] for number in partitions]

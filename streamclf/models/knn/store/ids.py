@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from streamclf.models.training import Training
 
 MOST_ID_BYTES = 1024
-_PART_BYTES = 4 << 20  # a few queries should not load many ids
+_PART_BYTES = 4 << 20  # parts are small, so that a few queries load few ids
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Ids:
 
     type: pa.DataType
     parts: tuple[Part, ...] = ()
-    rows: tuple[int, ...] = ()  # in each part
-    longest: int = 0  # in bytes
+    rows: tuple[int, ...] = ()  # the number of ids in each part
+    longest: int = 0  # the length of the longest id, in bytes
     nulls: int = 0
 
     @staticmethod

@@ -1,7 +1,7 @@
-"""Moving rows to the partitions of their regions, through the work folder.
+"""Shuffles rows through the work folder, so that each partition holds one region of the space.
 
-Tasks sort their rows by cell and write them to files, called runs. The client sees only how many
-rows each run has in each cell, and works out which range of every run each partition takes. Other
+Tasks sort their rows by k-means cell and write them to files, called runs. The client sees only
+each run's row count by cell, and works out which range of every run each partition takes. Other
 tasks then read those ranges. Each attempt at a task writes its own files, so it may run twice.
 """
 
@@ -129,7 +129,7 @@ def _of_streams(
 def _sample(
     space: Space, draw: SeededDraw, withheld: SeededDraw, source: Iterable[Records]
 ) -> list[Array]:
-    """The points to learn regions from. Withheld rows stay out, as they stand for new queries."""
+    """The points to learn regions from. Rows withheld to measure recall are skipped."""
     points = []
     for records in source:
         drawn = np.flatnonzero(draw.among(records.rows))

@@ -75,12 +75,12 @@ _PIECE_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. Those that are training rows skip their copies or fold."""
+    """Points to find neighbours for. A training row as a query skips its own copies or fold."""
 
     points: Floats
     barred: Array | None = None  # for each query: `kernels.COPIES`, or its fold if `folds` is set
     folds: int | None = None
-    weighed_by_probes: bool = False  # a neighbour's weight is then the probes needed to find it
+    weighed_by_probes: bool = False  # report the cells searched to find a neighbour as its weight
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
@@ -110,7 +110,7 @@ class PartitionBuilder:
         return self.of(RecordBuffer(self.space, count).finish(pieces))
 
     def of(self, records: Records) -> dict[str, Array]:
-        """Build the arrays from records in training order, which breaks ties. Overwrites them."""
+        """Build a partition's arrays. `records` must be in training order, and is overwritten."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
         # A withheld row's copies are withheld too, or the index would find it too easily.
@@ -192,7 +192,7 @@ class PartitionRows:
         for start in range(0, count, step):
             piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                # `Space.points` would take float32 points for values that are still to be scaled.
+                # Widen the points, or `Space.points` would scale them as if they were raw values.
                 piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
             yield piece
 

@@ -1,4 +1,4 @@
-"""Training rows on their way into or out of a partition, and seeded samples of them."""
+"""Training rows with their numbers, weights and classes, and seeded samples of such rows."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class RecordBuffer:
         stored, earlier = records.stored, self._stored
         if earlier is None or earlier.itemsize < stored.itemsize:
             self._stored = returnable((self.room, stored.shape[1]), stored.dtype.type)
-            if earlier is not None:  # one row that float32 cannot hold widens them all
+            if earlier is not None:  # one float64 row makes the whole buffer float64
                 self._stored[: self.rows] = self._space.points(earlier[: self.rows])
         elif earlier.itemsize > stored.itemsize:
             stored = self._space.points(stored)
