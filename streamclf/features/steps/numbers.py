@@ -82,7 +82,7 @@ class Numeric(ColumnStep):
 
     def add_to(self, raw: RawBuilder) -> None:
         column = self.read(raw.table, raw.locate)
-        if self.compression or self.rounds:
+        if self.compression or (self.rounds and column.type != pa.float32()):
             raw.add_number(pa.array(self.converted(values.numbers_of(column))))
         elif self.length is None:
             raw.add_number(column)
