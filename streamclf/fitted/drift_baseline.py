@@ -13,7 +13,7 @@ from streamclf.summaries.columns import ColumnProfile
 from streamclf.summaries.quantiles import CELLS as DECILE_CELLS
 from streamclf.summaries.quantiles import Deciles, cell_weights, cells_of
 
-# A sparse column has four lines of 32 cells. Three are histograms: of slot % 32, of the slot, and
+# A sparse column has a 4 × 32 table. Three lines are histograms: of slot % 32, of slot ranges, and
 # of the log of each row's sum. The last holds the weights of all rows, empty rows and unseen slots.
 LINES, CELLS = 4, 32
 ROWS, EMPTY, UNSEEN = range(3)
@@ -24,7 +24,7 @@ _MOST_BITS = 1 << 20
 class UnweightedProfile:
     """The profile of a weighted fit's rows without their weights, since new rows have none.
 
-    It is estimated from samples. Each sampled row has the count (all rows) / (sampled rows).
+    It is estimated from samples. Each sampled row counts as (all rows) / (sampled rows) rows.
     """
 
     totals: Floats  # (2,) the sum of the sampled rows' counts, and of their squares

@@ -60,7 +60,7 @@ class ColumnMoments:
     high: Floats
     nullable: Array
     level_weights: Floats  # (L, K)
-    # Σ w·value for each slot (if requested): by class, then by sparse column except the first.
+    # Σ w·value, if requested: a row a slot; a column a class, then a sparse input but the first.
     slot_sums: Floats
 
     @staticmethod
@@ -100,7 +100,7 @@ class ColumnMoments:
         return self.origin + self.offset
 
     def origin_sums(self) -> Floats:
-        """(S, origins) Σ w·value of the entries that each sparse step made."""
+        """(slots, sparse columns) Σ w·value in each slot, by the column that made the entry."""
         by_class, others = np.split(self.slot_sums, [len(self.class_totals)], axis=1)
         return np.column_stack([by_class.sum(axis=1) - others.sum(axis=1), others])
 
@@ -210,7 +210,7 @@ class ColumnSums:
     rows: Floats  # (1,)
     numbers: Floats  # (2, p) the sum of the values, and the count of nulls
     codes: Floats  # (2, C) the count of rows with an unseen value, and with a null
-    reach: Floats  # (2, p) the greatest -value and value; -inf where there is none
+    reach: Floats  # (2, p) the negated minimum, and the maximum; -inf if all are null
     # The histograms of sampled rows, flattened by `DriftMonitor.sums`; a single 0 if none.
     cells: Floats = field(default_factory=lambda: np.zeros(1))
 

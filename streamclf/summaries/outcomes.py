@@ -75,7 +75,7 @@ class OutcomeSums:
     """Weighted sums of outcomes. The true classes are the model's K, then the unknown ones."""
 
     unknown_classes: tuple[str, ...]
-    # (true classes, 8): rows, Σw, Σw², Σw where wrong, rows that abstained, Σw times the `lists`
+    # (true classes, 8): rows, Σw, Σw², Σw wrong, abstentions, Σw in top k, Σw in set, Σw·set size
     actual: Floats
     predicted: Floats  # (K, 3): Σw, Σw², rows
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
@@ -109,7 +109,7 @@ class OutcomeSums:
         return OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), classes)
 
     def over(self, unknown_classes: Sequence[str]) -> OutcomeSums:
-        """The same sums, with a row for each of `unknown_classes`, a superset of the present."""
+        """The same sums, with a row for each of `unknown_classes`, the current ones among them."""
         if tuple(unknown_classes) == self.unknown_classes:
             return self
         classes = len(self.predicted)

@@ -1,4 +1,4 @@
-"""Finds the weights with which a sum of scores has the least log loss."""
+"""Finds the weights that blend several models' scores with the least log loss."""
 
 from itertools import combinations
 from typing import Any

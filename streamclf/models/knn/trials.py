@@ -56,7 +56,7 @@ class RecallAudit:
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
-    """The efforts to try for a cells index. Each has graph settings too, for older partitions."""
+    """Search settings to try for a k-means index. Each also suits earlier graph partitions."""
     probes = [1]
     while probes[-1] < most_probes:
         probes.append(probes[-1] + 1 + probes[-1] // 24)
@@ -121,7 +121,7 @@ def audit(
 def _least_reach(
     partitions: Partitions, queries: Queries, truth: TopK, groups: Sequence[Array], target: float
 ) -> int:
-    """The fewest cells whose partitions hold the `target` share of the true neighbours."""
+    """How many routing cells a query needs, to reach the `target` share of its neighbours."""
     reach = 1
     while True:
         reached = _reached(partitions, queries, truth, reach)

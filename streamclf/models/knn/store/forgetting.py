@@ -23,7 +23,7 @@ def without(
 ) -> Partitions:
     """The partitions without the `removed` rows.
 
-    With `every`, all approximate indexes are rebuilt, to withhold more rows for measuring recall.
+    With `every`, all approximate indexes are rebuilt without the `withheld` rows.
     """
     job, forgotten = training.job, old.forgotten.extended(removed)
     space, store = Space.of(training.passes.encoder(), old.metric), training.parts.store()
@@ -101,7 +101,7 @@ def _cell_sums(
 
 
 def _regions_of(regions: Part, staying: Array, found: Sequence[_CellSums | None]) -> Part | None:
-    """The regions with a new centre for each cell that lost rows, and without emptied cells."""
+    """Recentre the k-means cells that route queries if they lost rows, and drop the empty ones."""
     arrays, before = regions.load(), np.append(0, staying.cumsum())
     centres = arrays["centres"].copy()
     lost, sums = np.zeros(len(centres), bool), np.zeros((len(centres), centres.shape[1] + 1))
