@@ -113,8 +113,8 @@ class SlotUsage:
     def of(block: Sparse, columns: int, w: Floats, earlier: SlotUsage | None) -> SlotUsage:
         """Add a block's slot usage to `earlier`. `w` is (2, n): row weights, and equal weights.
 
-        An entry counts as unseen if no other row has its slot, which estimates that rate for new
-        rows.
+        A slot that only one row uses counts as unseen, to estimate how often new rows use new
+        slots.
         """
         bits = min(_MOST_BITS, 8 * -(-block.width // 8))
         places = block.origins.astype(np.int64) * bits + block.slots % bits
