@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -19,8 +20,9 @@ from streamclf.stores.locations import Location
 def resolve(url: str | os.PathLike[str]) -> Location:
     """Return an output's real location. A symbolic link is followed, and never replaced."""
     location = Location.parse(url)
-    if location.is_web:
-        raise UsageError(f"Cannot write {location}: HTTP is for reading. Choose another output.")
+    if location.is_web or location.protocol == "ftp":  # fsspec's FTP makes no folders
+        kind = "HTTP" if location.is_web else "FTP"
+        raise UsageError(f"Cannot write {location}: {kind} is for reading. Choose another output.")
     return location.at(location.real_path)
 
 
@@ -121,7 +123,9 @@ def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, 
     for given in inputs:
         if given.startswith(CATALOG_SCHEME):  # its folder is among the inputs too
             continue
-        shown = given if given.startswith("/") else str(Location.parse(given))
+        # A file's path on a server such as FTP's is shown without its host, and cannot be opened.
+        is_shown = re.match(r"/|(?!file:|local:)\w+:///", given)
+        shown = given if is_shown else str(Location.parse(given))
         if not (output.is_local and shown.startswith("/")):
             yield shown, shown
             continue

@@ -88,6 +88,14 @@ class KeptBytes:
         with self._lock:
             return any(at is None for _, _, at in self._cover(file, status, start, stop))
 
+    def discard(self) -> None:
+        """Free the disk now. The file stays open, as a request in flight may still write to it."""
+        with self._lock, suppress(OSError):
+            self._room = 0
+            self._ranges.clear()
+            if self._file:
+                self._file.truncate(0)
+
     def _read(self, view: memoryview, place: int) -> bool:
         assert self._file
         with suppress(OSError):

@@ -40,10 +40,7 @@ def fetch_into(view: memoryview, file: Location, status: Status, start: int) -> 
 def fetch_tail(file: Location, most: int) -> Tail:
     """A file's status and its last bytes, as many as `most`."""
     if not file.is_s3:
-        if not (status := stamps.status(file)) or not status[0]:
-            return status, b""
-        fetch_into(view := new_buffer(min(most, status[0])), file, status, status[0] - len(view))
-        return status, view
+        return _tail_by_status(file, most)
 
     def place(found: Status) -> tuple[int, memoryview]:
         count = min(most, found[0])
@@ -54,12 +51,19 @@ def fetch_tail(file: Location, most: int) -> Tail:
     except OSError as error:
         if is_absence(error):
             return None, b""
-        if http_status(error.__cause__ or error) == _BAD_RANGE:  # the file is empty
-            return stamps.status(file), b""
+        if http_status(error.__cause__ or error) == _BAD_RANGE:  # the file is under `most` bytes
+            return _tail_by_status(file, most)
         # With narrow rights, S3 denies a key that is missing.
         if isinstance(error, PermissionError) and stamps.status(file) is None:
             return None, b""
         raise
+
+
+def _tail_by_status(file: Location, most: int) -> Tail:
+    if not (status := stamps.status(file)) or not status[0]:
+        return status, b""
+    fetch_into(view := new_buffer(min(most, status[0])), file, status, status[0] - len(view))
+    return status, view
 
 
 def new_buffer(size: int) -> memoryview:

@@ -213,9 +213,15 @@ def _within(scope: _Scope) -> Iterator[None]:
         _scopes.reset(token)
 
 
-def for_job() -> AbstractContextManager[None]:
+@contextmanager
+def for_job() -> Iterator[None]:
     """Keep what this process fetches until the block ends, where there is disk for it."""
-    return _within(_Scope(job=uuid.uuid4().hex, keeps_rows=True))
+    scope = _Scope(job=uuid.uuid4().hex, keeps_rows=True)
+    try:
+        with _within(scope):
+            yield
+    finally:  # a notebook keeps a failed job's traceback, which refers to the scope
+        scope.kept.discard()
 
 
 def current_job() -> tuple[str, bool]:

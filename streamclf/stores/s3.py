@@ -80,14 +80,15 @@ class _Template(NamedTuple):
 
 
 # By file system and bucket, each with the time at which to replace it.
-_templates: dict[tuple[Any, str], tuple[float, _Template | None]] = {}
+_templates: dict[tuple[Any, int, str], tuple[float, _Template | None]] = {}
 _signed: ContextVar[dict[str, Any]] = ContextVar("signed")
 
 
 def get_range(file: Location, span: str, place: Place) -> tuple[Status, memoryview]:
     """Fetch a span such as `0-9`, or `-10` for the last ten bytes, into the view from `place`."""
     bucket, key, version = file.fs.split_path(file.path)
-    store, now = (file.fs, bucket), time.monotonic()
+    # Equal file systems may have found different endpoints and keys in the environment.
+    store, now = (file.fs, id(file.fs), bucket), time.monotonic()
     due, template = _templates.get(store, (now, None))
     if renews := now >= due and not version:
         _templates[store] = now + _PAUSE_SECONDS, template
@@ -105,7 +106,7 @@ def get_range(file: Location, span: str, place: Place) -> tuple[Status, memoryvi
         client.meta.events.register("before-sign.s3.GetObject", _note_signing, __name__)
         _signed.set(signed := dict[str, Any]())
         asked = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
-        asked = file.fs._get_s3_method_kwargs(client.get_object, asked)
+        asked = file.fs._get_s3_method_kwargs(client.get_object, file.fs.req_kw, asked)
         result = await _receive(await client.get_object(**asked, Range=f"bytes={span}"), place)
         if renews:
             _templates[store] = now + _RENEWAL_SECONDS, await _template(file, client, key, **signed)
@@ -141,7 +142,8 @@ async def _receive(response: dict[str, Any], place: Place) -> tuple[Status, memo
     try:
         status, first = _extent(response["ResponseMetadata"]["HTTPHeaders"])
         start, view = place(status)
-        at = first - start
+        if (at := first - start) > 0:
+            raise ConnectionResetError("the store sent another range")
         while at < len(view):
             if not (chunk := memoryview(await response["Body"].read(_READ_BYTES))):
                 raise ConnectionResetError("the response was cut short")
@@ -172,6 +174,8 @@ async def _template(
     is_plain = not (config.proxies or config.client_cert or get_environ_proxies(url))
     if not is_plain or url == request.url or signature_version not in ("s3v4", UNSIGNED):
         return None
+    if signature_version == UNSIGNED and "Authorization" in request.headers:
+        return None  # an Iceberg catalog signs each request itself
     signing, signer = request.context.get("signing", {}), None
     if signature_version != UNSIGNED:
         name = signing.get("signing_name") or event["signing_name"]

@@ -11,13 +11,14 @@ from urllib.parse import unquote
 import pytest
 
 SECRET = "dummy-secret-that-must-not-leak"
-CUT = "cut"
+CUT, LATE = "cut", "late"
 
 
 class S3Server:
     """`fault(method, path)` may give an HTTP status and an S3 error code to answer with.
 
-    The path ends in the query, unescaped. The answer `CUT` breaks off the real response.
+    The path ends in the query, unescaped. The answer `CUT` breaks off the real response, and
+    `LATE` sends the object from its second byte on, whatever range was asked for.
     """
 
     def __init__(self):
@@ -47,6 +48,8 @@ class S3Server:
         self.requests.append(request)
         if fault == CUT:
             return [b"".join(self._moto(request, respond))[:-10]]
+        if fault == LATE:
+            return self._moto(request | {"HTTP_RANGE": "bytes=1-"}, respond)
         if not fault:
             return self._moto(request, respond)
         respond(f"{fault[0]} Fault", [("Content-Type", "application/xml")])

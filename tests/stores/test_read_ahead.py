@@ -16,6 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from distributed import LocalCluster, get_worker
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.handlers import FTPHandler
+from pyftpdlib.servers import ThreadedFTPServer
 
 from streamclf.errors import DataError, TransientError
 from streamclf.rows.scan import Scan, batches_of
@@ -94,6 +97,22 @@ def test_a_store_gives_the_bits_that_the_disk_does(lake, folder, cli):
         cli("fit", data, "--label", "y", "--model", "least-squares", "-o", f"{name}-model")
         cli("predict", f"{name}-model", data, "-o", name)
     assert pq.read_table("disk") == pq.read_table("store")
+
+
+def test_ftp_gives_the_bits_that_the_disk_does_and_is_not_written(folder, cli):
+    class Handler(FTPHandler):
+        authorizer = DummyAuthorizer()
+
+    Handler.authorizer.add_anonymous(str(folder.parent))
+    with ThreadedFTPServer(("127.0.0.1", 0), Handler) as ftp:
+        threading.Thread(target=ftp.serve_forever, args=[0.02], daemon=True).start()
+        url = f"ftp://127.0.0.1:{ftp.address[1]}/{folder.name}"
+        for name, data in {"disk": folder, "ftp": url}.items():
+            cli("fit", data, "--label", "y", "-o", f"{name}-model")
+            cli("predict", f"{name}-model", data, "-o", name)
+        refusal = cli("predict", "ftp-model", folder, "-o", f"{url}-scores", code=2)
+    assert pq.read_table("disk") == pq.read_table("ftp")
+    assert "FTP is for reading" in refusal.err
 
 
 def test_many_passes_fetch_each_byte_once_and_ask_for_no_status(server, lake, folder, fetched):
@@ -291,6 +310,16 @@ def test_kept_bytes_are_those_of_the_file():
         store.add(file, status, first, view)
         is_kept[first:stop] = True
     assert store.lacks(file, (1000, "b"), 500, 501)
+
+
+def test_kept_bytes_are_freed_when_a_job_ends_though_its_scope_is_still_held():
+    file, status = Location.parse("memory://a"), (4, "a")
+    with read_ahead.for_job():
+        held = read_ahead._scope().kept
+        held.add(file, status, 0, b"rows")
+        assert os.fstat(held._file.fileno()).st_size == 4
+    assert os.fstat(held._file.fileno()).st_size == 0
+    assert held.lacks(file, status, 0, 4)
 
 
 def test_a_part_is_uploaded_while_the_next_is_computed(server, lake, folder, cli):

@@ -10,7 +10,7 @@ import pytest
 from streamclf.stores import ranges, s3
 from streamclf.stores.in_flight import RequestPool
 from streamclf.stores.locations import Location
-from tests.stores.s3 import running_s3
+from tests.stores.s3 import LATE, running_s3
 
 KEYS = ["first", "day=1/a b+c%41.parquet", "é/~x&y#z", "a/../b", "a//b"]
 
@@ -109,3 +109,34 @@ def test_a_throttled_copy_halves_the_requests_at_once(server, bucket):
     pool, file = RequestPool(8), Location.parse(f"{bucket}/first")
     assert pool.submit(lambda: ranges.fetch_tail(file, 100), file).result()[1] == b"first"
     assert int(pool._allowed) == 4
+
+
+def test_a_new_file_system_does_not_copy_the_requests_of_an_old_one(server, bucket):
+    read_all(bucket)
+    with running_s3() as other:
+        read_all(bucket)  # moto's servers share their buckets
+        assert len(server.requests) == len(other.requests) == len(KEYS)
+
+
+def test_a_signature_that_a_hook_adds_is_not_copied(server, bucket, monkeypatch):
+    def sign(request, **event):  # as an Iceberg catalog's signer does
+        request.headers["Authorization"] = f"For {request.url}"
+
+    configure(monkeypatch, anon=True, skip_instance_cache=True)
+    first = Location.parse(f"{bucket}/first")
+    first.fs.s3.meta.events.register_last("before-sign.s3", sign)
+    for key in KEYS[:3]:
+        ranges.fetch_tail(first.parent / key, 100)
+    assert len({request["HTTP_AUTHORIZATION"] for request in server.requests}) == 3
+
+
+def test_a_range_that_starts_late_is_refused(server, bucket):
+    server.fault = lambda method, path: LATE
+    with pytest.raises(ConnectionResetError, match="another range"):
+        ranges.fetch_tail(Location.parse(f"{bucket}/first"), 100)
+
+
+def test_a_short_file_is_read_from_a_store_that_refuses_a_longer_suffix(server, bucket):
+    answers = iter([(416, "InvalidRange")])
+    server.fault = lambda method, path: next(answers, None)
+    assert ranges.fetch_tail(Location.parse(f"{bucket}/first"), 100)[1] == b"first"
