@@ -55,10 +55,10 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
         if not audit.met:
             advice = "Use --index cells or --index exact."
             training.job.warn(f"{_shortfall(model, options)}. {advice}")
-    elif previous and (previous.index != "exact" or _graph_pays(previous.partitions.rows)):
-        model = _or_exact(plan, *_audited(plan, _model(plan, previous.index)), previous.reason)
     elif reason := _why_exact(options, rows, old.width):
         model = replace(_model(plan, "exact"), reason=reason)
+    elif previous and (previous.index != "exact" or _graph_pays(previous.partitions.rows)):
+        model = _or_exact(plan, *_audited(plan, _model(plan, previous.index)), previous.reason)
     else:
         model = _approximate(plan)
     return replace(model, ids=ids, withheld=withheld.share)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -103,6 +104,17 @@ def test_auto_drops_cells_that_would_search_much_of_the_data(graph_work, index, 
     model = KNNClassifier().fit(points, np.arange(2000) % 2)
     assert model.index_ == index
     assert "cells do not reach the recall" in model.index_reason_
+
+
+@pytest.mark.usefixtures("small_is_large")
+def test_auto_searches_exactly_once_a_sync_leaves_few_rows(cli):
+    for name, rows in {"many": 3000, "few": 800}.items():
+        points, labels = blobs(rows, rows, 4)
+        pq.write_table(pa.table([*points.T, labels], list("abcdy")), f"{name}.parquet")
+    fit = ["--label", "y", "--model", "knn", "--no-standardize", "-o", "model", "--json"]
+    assert cli("fit", "many.parquet", "few.parquet", *fit).json["index"] == "cells"
+    synced = cli("update", "model", "few.parquet", "--sync", "-o", "model", "--json")
+    assert synced.json["index"] == "exact"
 
 
 def blurred_in_float32(rows):

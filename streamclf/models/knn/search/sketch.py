@@ -92,7 +92,8 @@ def _shift(points: Array, rows: Array, origin: Floats, out: Array) -> Floats:
 
 def _leading_axes(sample: Array, count: int) -> Array:
     """Approximate principal axes, from one step of subspace iteration with 32 extra vectors."""
-    basis = np.linalg.qr(sample[: count + 32].T)[0]
+    # It starts from the last rows, since the first are those on which the sketch is judged.
+    basis = np.linalg.qr(sample[-(count + 32) :].T)[0]
     basis = np.linalg.qr((sample.T @ (sample @ basis)).astype(np.float64))[0]
     along = sample @ basis.astype(np.float32)
     turn = np.linalg.eigh((along.T @ along).astype(np.float64))[1]

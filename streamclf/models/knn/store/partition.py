@@ -252,7 +252,9 @@ class Partition(PartitionRows):
         rows = np.where(empty, NO_ROW, self._numbers(own))
         weights = np.zeros(own.shape) if queries.weighed_by_probes else self._weights_of(own)
         if queries.weighed_by_probes and isinstance(self._index, CellIndex):
-            points = self._points.starts.searchsorted(self._points.members.argsort()[own], "right")
+            places = np.empty_like(members := self._points.members)
+            places[members] = np.arange(len(members))
+            points = self._points.starts.searchsorted(places[own], "right")
             weights = self._index.probes_needed(scan.places, points - 1) * ~empty
         return TopK(scan.gaps, rows, class_numbers[self._classes[own]], weights), scan.compared
 
