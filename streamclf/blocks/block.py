@@ -1,4 +1,4 @@
-"""A batch of feature vectors: a matrix X that is held in parts, and never built whole."""
+"""A batch of feature vectors: a matrix X of n rows, held as dense, one-hot and sparse blocks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from streamclf.arrays import Array, Floats, read_only
 from streamclf.blocks import level_kernels as kernels
 from streamclf.blocks.sparse import Sparse
 
-# Up to this many columns, BLAS is about twice as fast on the transpose of a product.
+# If a product has at most this many columns, BLAS computes its transpose about twice as fast.
 _THIN = 32
 
 
@@ -28,7 +28,7 @@ class Block(Protocol):
     def nbytes(self) -> int: ...
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
-        """Xθ + `plus`, for θ of shape (width, m). It may write into `plus`."""
+        """Xθ + `plus`, for θ of shape (width, m). The result may overwrite `plus`."""
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
         """Add Xᵀr to `out`, which is in C order, for r of shape (n, m)."""
@@ -85,7 +85,7 @@ class Dense:
 
 @dataclass(frozen=True)
 class OneHot:
-    """`codes[c, i]` is the level that category c sets to 1 in row i, or -1 for none.
+    """One-hot columns held as codes: `codes[c, i]` is row i's level in category c, or -1 for none.
 
     The levels of all the categories are numbered in one sequence, category after category.
     """
@@ -236,7 +236,7 @@ class FeatureBlock:
 
 
 class Gram:
-    """XᵀDX, added up block by block, for a diagonal D ≥ 0."""
+    """Sums XᵀDX over batches, where D is a diagonal matrix of non-negative row weights."""
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -281,10 +281,10 @@ def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
     product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))
     form = np.einsum("ij,ij->i", product, dense)
     if x.levels:
-        pull = matrix[:, split:] @ centre[split:]
-        gathered = x.categories.dot(np.column_stack([matrix[split:, :split], -pull[split:]]))
-        form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - pull[:split], dense)
-        form += 2 * gathered[:, split] + centre[split:] @ pull[split:]
+        offset = matrix[:, split:] @ centre[split:]
+        gathered = x.categories.dot(np.column_stack([matrix[split:, :split], -offset[split:]]))
+        form += 2 * np.einsum("ij,ij->i", gathered[:, :split] - offset[:split], dense)
+        form += 2 * gathered[:, split] + centre[split:] @ offset[split:]
         kernels.add_pair_entries(x.codes, matrix, split, form)
     return form
 

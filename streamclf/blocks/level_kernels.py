@@ -1,4 +1,7 @@
-"""Products with one-hot columns, taken straight from their codes. A code of -1 adds nothing."""
+"""Kernels that multiply by one-hot columns without building them, and that count or gather indices.
+
+`codes[c, i]` is the level (one-hot column) that row i has in category c, or -1 for none.
+"""
 
 import numpy as np
 
@@ -48,7 +51,7 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     count = len(codes)
     for first in range(count):
-        # Taking three columns at once lets the CPU overlap their additions, and still fits cache.
+        # With three categories at once, the CPU overlaps the additions and the sums stay in cache.
         for second in range(first, count, 3):
             for row in range(codes.shape[1]):
                 if codes[first, row] >= 0:

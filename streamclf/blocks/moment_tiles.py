@@ -1,8 +1,8 @@
-"""The kernel that adds a batch to the sums of `MomentsBuilder`, visiting each number once.
+"""The kernel that adds a batch to the XᵀX and XᵀY of `MomentsBuilder`, reading each number once.
 
-A cell is a set of rows with its own scatter matrix, and a stratum is one class within one fold.
-Rows are copied to a tile that stays in cache, sorted by cell. `tile[panel, i]` holds eight numbers
-of row i.
+A stratum is the rows of one class in one fold. A cell is a group of strata that share one scatter
+matrix. Rows are copied, sorted by cell, to a tile: a buffer that stays in cache. A panel is eight
+of the tile's columns, so `tile[panel, i]` holds eight numbers of row i.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from streamclf.blocks.strips import (
     fetch,
     read_adjacent,
     read_column,
-    turned,
+    transposed_square,
 )
 from streamclf.native.function import native
 from streamclf.native.lanes import (
@@ -58,8 +58,10 @@ def add_moments(
 ) -> int:
     """Add rows from `start` on to the sums, and return the number of the first row not added.
 
-    It stops early at a null in a number that `marked` does not list. `w` is empty if all weights
-    are 1. `places`, `strip`, `ends` and `roots` are scratch space.
+    Each row of `sources` locates a column in memory. `marked` lists the columns that have a null
+    indicator, and a null in any other stops the kernel early. `w` is empty if all weights are 1.
+    `measures` gets each column's minimum, maximum, sum and null count. The sums are the last four
+    arguments. `places`, `strip`, `tile`, `ends` and `roots` are scratch space.
     """
     width = len(sources) + len(marked)
     while start < count:
@@ -100,7 +102,7 @@ def add_moments(
 
 
 def _sort(strata: Array, stratum_cells: Array, ends: Array, places: Array) -> None:
-    """Fill `places` so that the rows of cell c lie in `ends[c]:ends[c + 1]`."""
+    """Set `places[i]` to row i's position in the tile, with cell c at `ends[c]:ends[c + 1]`."""
     for i in range(len(places)):
         places[i] = i
     for cell in range(len(ends)):
@@ -152,7 +154,7 @@ def _fill(
                 store(own, i, spread(0.0))
     values = pointer(strip.ctypes.data, np.float64)
     for i in range(0, rows, LANES):  # extra rows in the last group of 8 are written but never read
-        for k, row in enumerate(turned(values, i, strip.shape[1])):
+        for k, row in enumerate(transposed_square(values, i, strip.shape[1])):
             store(out, places[i + k] * LANES, row)
 
 
@@ -233,7 +235,7 @@ def _add_products(
 ) -> None:
     """Add each row's outer product to `out`, in the 8 × 8 blocks on and below the diagonal.
 
-    Meanwhile the next tile's values, from row `later` on, are fetched a few at a time.
+    Meanwhile the next tile's values, from row `later` on, are prefetched a few at a time.
     """
     top = 0
     while top < width:

@@ -1,8 +1,8 @@
 """Reads a batch's numbers from the buffers that they came in, without first copying them.
 
-Every read also takes each column's "measures" (minimum, maximum, sum and count of nulls), and
-refuses an infinity. Large batches use compiled kernels. Small ones use NumPy, so that a small job
-loads no compiled code.
+A column's "measures" are its minimum, maximum, sum and count of nulls. Large batches are read by
+compiled kernels, which compute the measures in the same pass. Small ones use NumPy, so that a small
+job loads no compiled code. Either way, an infinity raises the error that `refusal` makes, if given.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ Refusal = Callable[[int, int], Exception]  # makes the error for an infinity at 
 
 
 class Centring(NamedTuple):
-    """Number j is read as value - origin[j], and its nulls as blank[j].
+    """How to read column j: `origin[j]` is subtracted from a value, and a null becomes `blank[j]`.
 
-    Each of the `marked` numbers then adds a column that is 1 at its nulls.
+    For each column whose index is in `marked`, an indicator column is appended: 1 at the nulls.
     """
 
     origin: Floats
@@ -55,7 +55,7 @@ class Numbers:
 
     @property
     def low(self) -> Floats:
-        """(p,) the least value that is not null; NaN where there is none."""
+        """Each column's minimum, ignoring nulls. It is NaN for a column of only nulls."""
         return self._unless_all_null(strips.LOW)
 
     @property
@@ -118,7 +118,7 @@ class Numbers:
         return out
 
     def dot(self, centring: Centring, theta: Floats) -> Floats:
-        """`read(centring) @ theta` by the kernels, which never build the matrix."""
+        """Compute `read(centring) @ theta` without building the matrix that `read` returns."""
         factors = np.zeros((theta.shape[1], padded(len(theta))))
         factors[:, : len(theta)] = theta.T
         out = np.empty((theta.shape[1], self.rows))
@@ -136,10 +136,10 @@ class Numbers:
         origin, blank = np.array(centring[:2], np.float64)
         marked, measures = np.array(centring.marked, np.int64), aligned(self.width, 4, LANES)
         measures[:, strips.LOW], measures[:, strips.HIGH] = np.inf, -np.inf
-        # The padding keeps the rows from competing for the same sets of the CPU cache.
-        room = aligned(2 * LANES + len(factors), strips.ROWS + LANES)
+        # Each row of `scratch` is padded, so that the rows map to different sets of the CPU cache.
+        scratch = aligned(2 * LANES + len(factors), strips.ROWS + LANES)
         strips.read(
-            self.sources, self.rows, origin, blank, marked, factors, form, room, measures, out
+            self.sources, self.rows, origin, blank, marked, factors, form, scratch, measures, out
         )
         low, high, totals, nulls = measures.transpose(1, 2, 0)
         with np.errstate(over="ignore", invalid="ignore"):

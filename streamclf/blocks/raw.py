@@ -1,4 +1,4 @@
-"""A batch's feature columns before they are filled and scaled."""
+"""A batch's features before nulls are filled and numbers are scaled, and their sums by class."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
 
 
 def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floats:
-    """The (K, p) weighted sums by class of (p, n) values."""
+    """Sum (p, n) values over the rows of each class, weighted by `w`. Returns (classes, p)."""
     if classes <= _FEW_CLASSES:
         members = np.zeros((len(y), classes))
         members[np.arange(len(y)), y] = 1 if w is None else w
@@ -63,11 +63,11 @@ def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floa
 def level_class_weights(
     codes: Array, y: Array, w: Floats | None, levels: int, classes: int
 ) -> Floats:
-    """(levels, K) weight of each level in each class."""
-    cells = np.zeros((levels + 1) * classes)
+    """The total weight of the rows that have each level and class, as (levels, classes)."""
+    sums = np.zeros((levels + 1) * classes)
     for column in codes:
-        cells += np.bincount((column + np.int64(1)) * classes + y, w, len(cells))
-    return cells.reshape(levels + 1, classes)[1:]
+        sums += np.bincount((column + np.int64(1)) * classes + y, w, len(sums))
+    return sums.reshape(levels + 1, classes)[1:]
 
 
 def ratio(top: Array, bottom: Array) -> Floats:

@@ -17,19 +17,18 @@ from streamclf.native.function import native
 from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
-_AHEAD = 48  # how many entries ahead to prefetch
-_ROWS_AHEAD = 6
+_AHEAD, _ROWS_AHEAD = 48, 6  # how many entries ahead to prefetch one value, and a whole table row
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Row i has the entries `starts[i]:starts[i + 1]`. Entries in the same slot add up."""
+    """A sparse matrix whose columns are slots. A row's entries in the same slot add up."""
 
-    starts: Array  # (n + 1,) int64, from 0
+    starts: Array  # (n + 1,) int64, from 0; row i has the entries `starts[i]:starts[i + 1]`
     slots: Array  # (entries,) int32, each below `width`
     values: Array  # (entries,) float32 or float64
     width: int
-    # (entries,) the position of each entry's block in the list that `beside` joined.
+    # (entries,) which input each entry came from: the index of its block in the call to `beside`.
     origins: Array
 
     @staticmethod
@@ -82,7 +81,6 @@ class Sparse:
         return out
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
-        """Add Xᵀr to `out`, which is in C order."""
         _add_slot_sums(*self._entries, read_only(residuals), out)
 
     def squared(self) -> Sparse:
@@ -115,7 +113,7 @@ class Sparse:
         return Sparse(starts, slots, self.values[kept], width, self.origins[kept])
 
     def add_pairs(self, codes: Array, weights: Floats, out: Floats) -> None:
-        """Add XᵀD[C | X] to `out`, where C is the one-hot matrix of these rows' codes."""
+        """Add XᵀD[C | X] to `out`. X is this block, C the one-hot `codes`, and D diag(weights)."""
         scratch = np.zeros(self.width), np.empty(self.width, np.uint32), np.empty(self.width)
         _add_pairs(*self._entries, read_only(codes), read_only(weights), *scratch, out)
 
@@ -126,14 +124,14 @@ class Sparse:
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
         """out[slot, class] += w·value, for each entry. `out` must be in C order.
 
-        Any further columns of `out` get the sums over all classes for origins 1, 2 and so on.
+        If `out` has more columns, they get the same sums split by `origins` 1, 2, …, not by class.
         """
-        cells = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
+        places = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))
-        np.add.at(out.reshape(-1), cells, weighted)
+        np.add.at(out.reshape(-1), places, weighted)
         if out.shape[1] > classes:
-            cells = self.slots * np.int64(out.shape[1]) + (classes - 1) + self.origins
-            np.add.at(out.reshape(-1), cells, weighted * (self.origins > 0))
+            places = self.slots * np.int64(out.shape[1]) + (classes - 1) + self.origins
+            np.add.at(out.reshape(-1), places, weighted * (self.origins > 0))
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_matrix
@@ -149,12 +147,12 @@ def _starts(counts: Array) -> Array:
 
 
 def _places(firsts: Array, starts: Array) -> Array:
-    """Concatenate a range for each row i: from `firsts[i]`, as long as row i of `starts`."""
+    """Concatenate, for each i, `starts[i + 1] - starts[i]` integers counted from `firsts[i]`."""
     return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
 
 
 def _fetch_ahead(table: Floats, slots: Array, entry: Any) -> None:
-    """Prefetch a later entry's row of the table, which is too large for the cache."""
+    """Prefetch `table[slot]` for a later entry's slot, as the table is too large for the cache."""
     later: Any = min(np.int64(entry) + _AHEAD, len(slots) - 1)
     prefetch(np.int64(table.ctypes.data) + slots[np.uint64(later)] * table.strides[0])
 
@@ -243,7 +241,7 @@ def _add_pairs(
     """
     levels = out.shape[1] - len(out)
     for row in range(len(weights)):
-        # Summing each slot's entries first bounds the pairs by the width, however long the row.
+        # Entries in the same slot are summed first, so that a long row has at most width² pairs.
         for entry in range(starts[row], starts[row + 1]):
             zeros[np.uint32(slots[entry])] += values[entry]
         count = 0

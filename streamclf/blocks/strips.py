@@ -24,8 +24,9 @@ from streamclf.native.lanes import (
     transposed,
 )
 
-# A source's fields. STRIDE is in values. ADJACENT counts the columns from this one on that are
-# contiguous within a row. VALIDITY is the address of Arrow's validity bitmap, or 0.
+# A source's fields. TYPE indexes `TYPES`. SIZE is a value's bytes, and STRIDE the values between
+# rows. ADJACENT counts the columns from this one on that are contiguous within a row. VALIDITY is
+# the address of Arrow's validity bitmap, or 0, and FIRST_BIT is the first row's bit in it.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 # The "measures" that every read takes of each number: minimum, maximum, sum and count of nulls.
@@ -36,7 +37,7 @@ BY_ROW, BY_COLUMN, PRODUCT = range(3)
 
 
 def fetch(source: Array, start: int, rows: int) -> None:
-    """Prefetch `rows` values of a column, since the CPU cannot follow many columns by itself."""
+    """Prefetch `rows` values of a column. The CPU's own prefetcher cannot track many columns."""
     if source[STRIDE] == 1:
         for offset in range(0, rows * source[SIZE], _LINE_BYTES):
             prefetch(source[ADDRESS] + start * source[SIZE] + offset)
@@ -60,7 +61,7 @@ def read_adjacent(source: Array, start: int, rows: int, into: Floats) -> Pointer
     return out
 
 
-def turned(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
+def transposed_square(values: Pointer, first: int, step: int) -> tuple[Lanes, ...]:
     """Transpose an 8 by 8 square of values whose rows begin `step` apart."""
     a, b = load(values, first), load(values, first + step)
     c, d = load(values, first + 2 * step), load(values, first + 3 * step)
@@ -128,16 +129,17 @@ def read(
     marked: Array,
     factors: Floats,
     form: int,
-    room: Floats,
+    scratch: Floats,
     measures: Floats,
     out: Floats,
 ) -> None:
-    """Write x, the centred numbers and their null indicators, to `out` in the given `form`.
+    """Read `count` rows as a matrix x, and write it to `out` in the given `form`.
 
-    BY_ROW writes x times `factors[0]`, BY_COLUMN its transpose, and PRODUCT `factors` @ xᵀ.
-    `room` is scratch space: two strips, and a row for each factor. `measures` is (p, 4, lanes).
+    x is the columns less `origin`, with `blank` for nulls, then a null indicator for each `marked`
+    column. BY_ROW writes x * `factors[0]`, BY_COLUMN its transpose, and PRODUCT `factors` @ xᵀ.
+    `scratch` holds two strips and a row for each row of `factors`. `measures` is (columns, 4, 8).
     """
-    strip, spare, sums = room[:LANES], room[LANES], room[2 * LANES :]
+    strip, spare, sums = scratch[:LANES], scratch[LANES], scratch[2 * LANES :]
     width = len(sources) + len(marked)
     for start in range(0, count, ROWS):
         rows = min(ROWS, count - start)
@@ -150,7 +152,7 @@ def read(
             if is_adjacent:
                 values = read_adjacent(sources[first], start, rows, spare)
                 for i in range(0, rows, LANES):
-                    for lane, column in enumerate(turned(values, i * LANES, LANES)):
+                    for lane, column in enumerate(transposed_square(values, i * LANES, LANES)):
                         store(strip, (lane, i), column)
             for lane in range(LANES):
                 j, own = first + lane, strip[lane]

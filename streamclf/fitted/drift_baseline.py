@@ -1,4 +1,4 @@
-"""Baselines for drift: the training rows' unweighted profile, and the sparse slots they use."""
+"""Statistics of the training rows, with which new rows are compared to detect drift."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from streamclf.summaries.columns import ColumnProfile
 from streamclf.summaries.quantiles import CELLS as DECILE_CELLS
 from streamclf.summaries.quantiles import Deciles, cell_weights, cells_of
 
-# A sparse column has a 4 × 32 table. Three lines are histograms: of slot % 32, of slot ranges, and
-# of the log of each row's sum. The last holds the weights of all rows, empty rows and unseen slots.
+# Each hashed or sparse column is summarised in 4 lines of 32 bins. Three lines are histograms: of
+# slot % 32, of 32 equal ranges of slots, and of log₂ of each row's sum of absolute values. The last
+# line has three totals: the weight of all ROWS, of EMPTY rows, and of entries in UNSEEN slots.
 LINES, CELLS = 4, 32
 ROWS, EMPTY, UNSEEN = range(3)
 _MOST_BITS = 1 << 20
@@ -22,23 +23,23 @@ _MOST_BITS = 1 << 20
 
 @dataclass(frozen=True)
 class UnweightedProfile:
-    """The profile of a weighted fit's rows without their weights, since new rows have none.
+    """Column statistics of a weighted fit's rows that ignore the weights, as new rows have none.
 
-    It is estimated from samples. Each sampled row counts as (all rows) / (sampled rows) rows.
+    They are estimated from samples. Each sampled row counts as c = all rows / sampled rows.
     """
 
-    totals: Floats  # (2,) the sum of the sampled rows' counts, and of their squares
-    observed: Floats  # (p,) `observed`, `mean` and `squares` are as in `ColumnProfile`
+    totals: Floats  # (2,) Σ c and Σ c² over the sampled rows
+    observed: Floats  # (p,) for each of p numbers, the rows in which it is not null
     mean: Floats
-    squares: Floats
-    level_rows: Floats  # (L,)
-    cells: Floats  # (p + 1, DECILE_CELLS) the rows in each of the model's decile bins
+    squares: Floats  # (p,) Σ c (value - mean)²
+    level_rows: Floats  # (levels,) the rows that have each level
+    cells: Floats  # (p + 1, 10) the rows in each decile bin of each number, then of the score
 
     @staticmethod
     def of(
         numbers: Floats, codes: Array, levels: int, edges: Floats, rows: float
     ) -> UnweightedProfile:
-        """The estimate for `rows` rows, from a sample's numbers, scores and (C, n) codes."""
+        """Estimate for `rows` rows from a sample. The last column of `numbers` is the score."""
         count, own = rows / max(len(numbers), 1), numbers[:, :-1]
         observed = (~np.isnan(own)).sum(axis=0)
         mean = ratio(np.nansum(own, axis=0), observed)
@@ -86,7 +87,7 @@ class UnweightedProfile:
         return float(self.totals[0] ** 2 / self.totals[1])
 
     def as_profile(self, weighted: ColumnProfile) -> ColumnProfile:
-        """The weighted profile with these figures instead, as if all rows had one class."""
+        """A copy of `weighted` that holds the unweighted statistics, with all rows in one class."""
         return replace(
             weighted,
             class_totals=self.totals[:1],
@@ -105,9 +106,9 @@ class UnweightedProfile:
 class SlotUsage:
     """Which slots a sample of training rows uses in each of S hashed or sparse columns."""
 
-    seen: Array  # (S, bits / 8) bit (slot % bits) is set for each slot in use
-    cells: Floats  # (2, S, LINES, CELLS) with the rows' weights, and with equal weights
-    squares: Floats  # (2,) the sum of the squared weights
+    seen: Array  # (S, bits / 8) bitmaps, in which bit (slot % bits) is set for each slot in use
+    cells: Floats  # (2, S, LINES, CELLS) histograms with the rows' weights, then with equal weights
+    squares: Floats  # (2,) the sum of the squared row weights, for the same two weightings
 
     @staticmethod
     def of(block: Sparse, columns: int, w: Floats, earlier: SlotUsage | None) -> SlotUsage:
@@ -134,7 +135,7 @@ class SlotUsage:
 
 
 def slot_cells(block: Sparse, seen: Array, w: Floats) -> Floats:
-    """The (S, LINES, CELLS) histograms. In a column, a row's entries share its weight."""
+    """The (S, LINES, CELLS) histograms. Each column splits a row's weight among its entries."""
     columns, slots, origins = len(seen), block.slots.astype(np.int64), block.origins.astype(int)
     owners = np.repeat(np.arange(len(block)), block.counts) * columns + origins
     counts = np.bincount(owners, minlength=len(block) * columns)

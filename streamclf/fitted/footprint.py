@@ -1,4 +1,4 @@
-"""What a model takes in memory, which a job sets aside before it sizes its batches."""
+"""Estimates the memory that a model needs, so that a job can reserve it before sizing batches."""
 
 from collections.abc import Mapping
 
@@ -10,11 +10,11 @@ from streamclf.runtime.budget import MemoryBudget
 from streamclf.runtime.runtime import Runtime
 
 _REMEDY = "Fit one with fewer classes, features or levels."
-_LEVEL_COPIES = 3  # a level's text is held in its step, its feature's name and a lookup array
+_LEVEL_COPIES = 3  # a level's text is held in the encoder, in a feature name and in a lookup array
 
 
 def hold_model(model: FittedModel, runtime: Runtime, updating: bool = False) -> None:
-    """Reserve the model's memory in the job's budget, or raise. An update loads summaries too."""
+    """Reserve the model's memory in the budget, or raise. An update also loads stored moments."""
     predictor, layout = model.predictor, model.encoder.layout
     parts = [
         MemoryPart(vars(model.profile)),

@@ -31,16 +31,16 @@ class FittedModel:
     classes: Classes
     encoder: Encoder
     predictor: Predictor
-    policy: Policy
-    kappa: Floats  # the weight κ of each class
-    class_rows: Array
+    policy: Policy  # the calibration and the decision rule
+    kappa: Floats  # the weight of each class, from `class_weight`
+    class_rows: Array  # the count of training rows in each class
     profile: ColumnProfile  # the training rows' column statistics and total weight by class
     summaries: Mapping[str, Part]  # the moments that an update adds to, by kind
     files: Sequence[FittedFile]
     columns: Sequence[str]  # every column that the fit read, including the label
     text_columns: Sequence[str]  # columns that held text, so a hive key of that name is text too
-    where: str | None  # the last filter, which an update takes by default
-    closed_levels: Sequence[str]  # categories that an update found past --max-levels
+    where: str | None  # the --where of the last fit or update, and the next update's default
+    closed_levels: Sequence[str]  # categories that exceeded --max-levels, so updates add no levels
     result: Json  # the result of the job that made the model
     checksum: str | None = None  # set, like `folder`, once the model is stored
     folder: str | None = None
@@ -50,7 +50,8 @@ class FittedModel:
     deciles: Deciles | None = None  # for drift: the deciles of each number, then of the scores
     slot_usage: SlotUsage | None = None  # for drift: the hashed and sparse features in use
     unweighted: UnweightedProfile | None = None  # for drift: statistics without row weights
-    sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # for --reasons
+    # For --reasons: the mean contribution of each hashed or sparse column to each class's score.
+    sparse_means: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     cube: Json | None = None  # from `Cube.to_json`, if the rows were points of a Zarr grid
 
     @property
@@ -82,7 +83,7 @@ class FittedModel:
         }
 
     def _contest_report(self) -> Json:
-        """The report of `--model auto`. After an update, it notes that its metrics are older."""
+        """The report of `--model auto`. If its metrics predate an update, the report says so."""
         report = self.settings.choices.get("report", {})
         if report and "new_rows" in self.result:
             how = f"{report['held_out']['how']}, before the model was updated"

@@ -23,14 +23,14 @@ class FittedFile:
 
     path: str
     fingerprint: str  # a digest of the file; for Zarr, of the fit's columns up to `end_row`
-    where: str | None
+    where: str | None  # the filter that the rows were read with
     first_row: int
     end_row: int
-    table: str | None = None  # the id of its table, if it is in one
+    table: str | None = None  # the id of the Delta or Iceberg table that holds the file, if any
     version: int | None = None  # the table's version when the file was read
     partition: str | None = None  # the file's partition in the table
     rows: int | None = None  # the rows used from the file; set only if the model stores rows
-    stamp: str | None = None  # its `InputFile.stamp` when its rows were last read
+    stamp: str | None = None  # the file's modification time or ETag when it was last read
     sketch: RowSketch | None = field(default=None, compare=False)  # hashes of some of its rows
 
 
@@ -41,7 +41,7 @@ def record(
     rows: Mapping[int, int] | None = None,
     sketches: Mapping[int, RowSketch] | None = None,
 ) -> list[FittedFile]:
-    """An entry for each used file, under the filter that it was read with."""
+    """An entry for each file whose number is in `used`, and each filter that it was read with."""
     files, entries = scan.catalog.files, []
     versions = {table.id: table.version for table in scan.catalog.tables}
     for segment in scan.segments:
@@ -64,9 +64,9 @@ def record(
 def recognise(
     seen: Iterable[FittedFile], catalog: Catalog, columns: Sequence[str]
 ) -> tuple[dict[int, list[FittedFile]], list[str]]:
-    """Match the catalog's files to `seen`: their entries by file number, and changed paths.
+    """Match the catalog's files to the entries in `seen`: by path, or for a copy by fingerprint.
 
-    A file is matched by its path, or else by its fingerprint if it is a copy.
+    Returns each matched file's entries by file number, and the known paths whose content changed.
     """
     by_path: dict[str, list[FittedFile]] = defaultdict(list)
     for entry in seen:

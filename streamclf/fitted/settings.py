@@ -46,7 +46,7 @@ class FitSettings(RowOptions):
 
     @property
     def row_options(self) -> RowOptions:
-        """The options for φ. Scale-free models are not standardized, since that rounds values."""
+        """The options for φ. A model that uses only the order of values skips standardizing."""
         return replace(self, standardize=False) if self.scale_free else self
 
     @property
@@ -65,7 +65,7 @@ class FitSettings(RowOptions):
         return replace(self, folds=folds, group=self.group if own.uses_groups else None)
 
     def checked(self) -> FitSettings:
-        """The settings as plain JSON values, with any table file read. Raises if they clash."""
+        """Raise if options conflict. Return a copy of JSON values, with any embedding file read."""
         if self.holdout is not None:
             parse(self.holdout)
             if self.folds:

@@ -17,7 +17,7 @@ from streamclf.outputs.model_folder import ModelOutput
 from streamclf.results import JobLog, Result, plain
 from streamclf.runtime.budget import parse_limit
 
-Contents = tuple[Json, Mapping[str, Part]]
+Contents = tuple[Json, Mapping[str, Part]]  # a stored model's description, and its parts by name
 # By format version, the function that converts a stored model to the next version.
 _MIGRATIONS = {1: v1.migrate, 2: v2.migrate}
 
@@ -76,7 +76,7 @@ def restore(stored: StoredModel, limit: int | None = None) -> FittedModel:
 def conclude(
     model: FittedModel, log: JobLog, output: ModelOutput | None
 ) -> tuple[FittedModel, Result]:
-    """Give a new model its job's result, and store it if there is an output."""
+    """Record the job's result in a new model, and store the model if there is an output."""
     values = model.facts() | model.result | {"reused": False}
     model = model.with_result(log.result(values))
     return commit(model, output) if output else model, log.result(values)

@@ -22,15 +22,15 @@ class ColumnProfile:
     Sums use the row weights w, and never the class weights.
     """
 
-    class_totals: Floats  # (K,)
+    class_totals: Floats  # (K,) Σ w in each class
     observed: Floats  # (p,) weight of the rows where the number is not null
     mean: Floats  # (p,) mean of the values that are not null; 0 if all are null
     squares: Floats  # (p,) Σ w (value - mean)² over the values that are not null
     low: Floats  # (p,) the minimum; NaN if all values are null
     high: Floats
-    nullable: Array  # the numbers that have a null
+    nullable: Array  # the indices of the numbers that have a null
     class_offsets: Floats  # (K, p) Σ w (value - mean) in each class
-    level_weights: Floats  # (L, K)
+    level_weights: Floats  # (L, K) Σ w of the rows that have each level and class
 
     @property
     def total(self) -> float:
@@ -60,7 +60,8 @@ class ColumnMoments:
     high: Floats
     nullable: Array
     level_weights: Floats  # (L, K)
-    # Σ w·value, if requested: a row a slot; a column a class, then a sparse input but the first.
+    # Σ w·value in each slot, or no rows if not requested. The first K columns split the sum by
+    # class. The others split it by the hashed or sparse input column, leaving out the first input.
     slot_sums: Floats
 
     @staticmethod
@@ -74,7 +75,7 @@ class ColumnMoments:
         )
 
     @staticmethod
-    @np.errstate(over="ignore", invalid="ignore")  # the models that need the squares check them
+    @np.errstate(over="ignore", invalid="ignore")  # models that use `squares` check for overflow
     def of(raw: RawBlock, y: Array, w: Floats | None, levels: int, classes: int) -> ColumnMoments:
         totals = np.bincount(y, w, classes).astype(np.float64)
         numbers, origin = raw.numbers, np.zeros(raw.numbers.width)
@@ -205,7 +206,7 @@ class SlotMoments:
 
 @dataclass(frozen=True)
 class ColumnSums:
-    """Unweighted sums over p numbers and C categories, as `predict` has no weights."""
+    """Unweighted statistics of scored rows, for measuring drift: p numbers and C categories."""
 
     rows: Floats  # (1,)
     numbers: Floats  # (2, p) the sum of the values, and the count of nulls
@@ -220,13 +221,13 @@ class ColumnSums:
         return ColumnSums(np.zeros(1), np.zeros((2, numbers)), np.zeros((2, categories)), reach)
 
     @staticmethod
-    def of(raw: RawBlock, watched: Array) -> ColumnSums:
-        """The sums of a batch. `watched` is (2, C): the two codes to count in each category."""
+    def of(raw: RawBlock, counted_codes: Array) -> ColumnSums:
+        """`counted_codes` is (2, C): each category's code for an unseen value, and for a null."""
         own = raw.numbers
         rows, numbers = np.array([len(raw)], np.float64), np.array([own.totals, own.nulls])
-        codes = np.zeros(watched.shape)
-        for kind, column in zip(*np.nonzero(watched != NO_CODE), strict=True):
-            found = raw.codes[column] == int(watched[kind, column])
+        codes = np.zeros(counted_codes.shape)
+        for kind, column in zip(*np.nonzero(counted_codes != NO_CODE), strict=True):
+            found = raw.codes[column] == int(counted_codes[kind, column])
             codes[kind, column] = np.count_nonzero(found)
         return ColumnSums(rows, numbers, codes, np.fmax([-own.low, own.high], -np.inf))
 

@@ -1,10 +1,11 @@
 """XᵀX and XᵀY of one group of rows, centred, in a form that merges exactly.
 
-Each row is written as u = [z, o, c] plus its levels. z is the numbers less an origin near their
-mean, and 0 for a null; o is 1 where a nullable number is present; c marks the class. Moving the
-origin by δ adds δ·o to z (δ·1 for a number with no nulls), which is linear. So sums of products
-can be moved to any origin later: that merges two groups as in Chan, Golub and LeVeque, and fills
-the nulls with a mean that was not known when they were read. Counts need no centring.
+A row of weight w is written as u = [z, o, c] plus its levels. z is the numbers less an origin near
+their mean, and 0 for a null; o is 1 where a nullable number is present; c is the one-hot class.
+Lowering the origin by δ adds δ·o to z (δ·1 for a number with no nulls), which is linear in u. So
+sums of products can be moved to any origin later. That is how two groups merge (as in Chan, Golub
+and LeVeque), and how nulls are filled with a mean that was not known when they were read. The
+one-hot levels are only counted, so they are not centred.
 """
 
 from __future__ import annotations
@@ -29,7 +30,8 @@ from streamclf.blocks.strips import HIGH, LOW
 from streamclf.native.lanes import LANES, aligned, padded
 from streamclf.summaries.columns import ColumnProfile
 
-Cell = tuple[int, int]  # a fold, and a group of classes
+Cell = tuple[int, int]  # (fold, group of classes): the rows that share one `Moments`
+# A tile is the buffer of rows that the kernel `add_moments` keeps in the CPU cache.
 _WIDE = 1536  # with more numbers than this, a tile outgrows the cache and BLAS is used
 _TILE_ROWS, _TILE_VALUES = 128, 1 << 19  # the least rows, and the most values, of a tile
 _CELL_ROWS = 64  # the rows that a tile should hold per cell, to amortise writing its products
@@ -42,9 +44,9 @@ class Moments:
     origin: Floats  # (p,)
     nullable: Array  # (q,) the sorted indices of the numbers that have nulls
     classes: Array  # (k,) sorted class numbers
-    dense: Floats  # Σ w u uᵀ
-    cross: Floats  # (L, p + q + k) Σ w u in each level
-    pairs: Floats  # (L, L) weight of each two levels together, upper triangle only
+    dense: Floats  # (p + q + k, p + q + k) Σ w u uᵀ
+    cross: Floats  # (L, p + q + k) Σ w u over the rows that have each level
+    pairs: Floats  # (L, L) Σ w over the rows that have both levels; upper triangle only
 
     @property
     def class_start(self) -> int:
@@ -62,7 +64,7 @@ class Moments:
         return weights
 
     def moved(self, origin: Floats, nullable: Array, classes: Array) -> Moments:
-        """The same rows about another origin, with room for more nullable numbers and classes."""
+        """These moments about another origin, widened to the given nullable numbers and classes."""
         p, start = len(origin), len(origin) + len(nullable)
         shift = self.origin - origin
         presence = p + np.searchsorted(nullable, self.nullable)
@@ -92,7 +94,7 @@ class Moments:
         order = np.concatenate([np.arange(self.class_start), self.class_start + classes.argsort()])
         cross, pairs = np.zeros((levels, len(order))), np.zeros((levels, levels))
         cross[level_map] = self.cross[:, order]
-        # `pairs` stays upper triangular: columns keep their order, and a row has one level in each.
+        # `pairs` stays triangular: categories keep their order, and a row has one level in each.
         pairs[np.ix_(level_map, level_map)] = self.pairs
         dense = self.dense[np.ix_(order, order)]
         return Moments(self.origin, self.nullable, np.sort(classes), dense, cross, pairs)
@@ -171,7 +173,7 @@ class GroupedMoments:
         )
 
     def renumbered(self, class_map: Array, level_map: Array, grouping: Grouping) -> GroupedMoments:
-        """The same rows under the class and level numbers of a later, wider fit."""
+        """These moments, renumbered for a later fit that may have more classes and levels."""
         result = GroupedMoments({}, self.low, self.high)
         for (fold, _), old in self.cells.items():
             moments = old.renumbered(class_map, level_map, grouping.levels)
@@ -233,7 +235,7 @@ class MomentsBuilder:
             wanted = max(_TILE_ROWS, min(_CELL_ROWS * self._cells, _TILE_VALUES // max(width, 1)))
             rows, measures = padded(min(wanted, count)), np.zeros((4, width))
             measures[LOW], measures[HIGH] = np.inf, -np.inf
-            # The spare rows keep lanes and panels from falling on the same sets of the cache.
+            # Both buffers are padded, so that their slices map to different sets of the CPU cache.
             strip, tile = aligned(LANES, rows + LANES), aligned(width // LANES, rows + 1, LANES)
             sums = aligned(*self._stratum_sums.shape)  # per-batch sums lose less precision
             stop = add_moments(
@@ -283,7 +285,7 @@ class MomentsBuilder:
             yield cell, order[ends[cell] - counts[cell] : ends[cell]]
 
     def _recentre(self) -> None:
-        """Move each origin that is over a deviation from its mean, to limit cancellation."""
+        """Limit rounding error: re-centre a cell if an origin is over one σ from the mean."""
         p = self._grouping.numbers
         sums = np.add.reduceat(self._stratum_sums, self._first_strata[:-1])
         observed = np.repeat(sums[:, -1:], p, axis=1)
@@ -314,7 +316,7 @@ class MomentsBuilder:
         self._origins[:, :p] = np.nan  # NaN until a value is seen
         self._products = aligned(cells, width, width)  # valid only on and below the diagonal
         self._cross = aligned(cells, self._grouping.levels, width)
-        self._stratum_sums = np.zeros((len(self._stratum_cells), width + LANES))  # the last is Σ w
+        self._stratum_sums = np.zeros((len(self._stratum_cells), width + LANES))  # [:, -1] is Σ w
 
     def _strata(self, cell: int) -> slice:
         return slice(*self._first_strata[cell : cell + 2].tolist())

@@ -1,8 +1,8 @@
 """An exact order statistic of any number of values, in bounded memory.
 
 One pass keeps the largest values, and a histogram of all values by their leading bits. If the
-wanted value was not kept, the next pass looks only inside its bin. This takes at most
-four passes, since a float has 64 bits and a pass settles 16.
+wanted value was not kept, the next pass counts only the values in its bin. This takes at most four
+passes, since each pass finds 16 of the 64 bits. A "key" is an integer that sorts as its float does.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ BYTES = 8 * (KEPT + (1 << _BITS))
 
 @dataclass(frozen=True)
 class BitPrefix:
-    """Selects the values whose first `bits` sortable bits are `prefix`."""
+    """Selects the values whose keys have `prefix` as their first `bits` bits."""
 
     prefix: int = 0
     bits: int = 0
-    kept: int = KEPT
+    kept: int = KEPT  # how many of the largest values a pass keeps
 
     def summarise(self, values: Floats) -> TopValues:
         keys = _sortable(values)
@@ -39,12 +39,12 @@ class BitPrefix:
 
 @dataclass(frozen=True)
 class TopValues:
-    """The largest values under a prefix, and a histogram of all of them."""
+    """A histogram of the values that a prefix selects, and the largest of those values."""
 
     within: BitPrefix
-    counts: Array  # the number of values for each setting of the next 16 bits
-    keys: Array  # the largest values as sortable integers, in no order
-    least: int
+    counts: Array  # the number of values for each setting of the 16 bits after the prefix
+    keys: Array  # the keys of the largest values, in no order
+    least: int  # the smallest key of all the selected values, whether kept or not
 
     def merge(self, other: TopValues) -> TopValues:
         keys = _top(np.concatenate([self.keys, other.keys]), self.within.kept)
@@ -75,7 +75,7 @@ class OrderStatistic:
 
 @dataclass(frozen=True)
 class NextPrefix:
-    """Where the next pass must look, and how many values lie above it and inside it."""
+    """The bin for the next pass, and how many of this pass's values are above and in that bin."""
 
     within: BitPrefix
     above: int

@@ -11,22 +11,26 @@ from streamclf.arrays import Array, Floats
 
 MAX_CONFUSION_CLASSES = 1000
 CALIBRATION_EDGES = np.linspace(0, 1, 11)
-# Evenly spaced in log odds, to be narrow near 0 and 1. The bins are later merged into quantiles.
+# Calibration bins of equal width in log odds, so narrow near 0 and 1; later merged into quantiles.
 FINE_EDGES = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-24, 24, 3073))), [1]])
 _TINY = np.finfo(np.float64).eps  # a probability is kept this far from 0 and 1 in the log loss
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """A model's results on labelled rows, with one entry for each row."""
+    """The results of a model of K classes on n labelled rows, with one entry for each row."""
 
     truth: Array  # the true class; K or more for one that the model does not know
     decided: Array  # the predicted class; -1 where the model abstains
     weights: Floats
     margins: Floats | None = None  # with two classes: positive score - negative score
-    beliefs: Floats | None = None  # (n, 4): see `beliefs_of`
-    lists: Array | None = None  # (n, 3): true class in top k; in the prediction set; the set's size
-    paired: Floats | None = None  # (n, 4): how a second model did on the row
+    # (n, 4): log loss, Brier score, one class's probability, and 1 if that is the true class.
+    beliefs: Floats | None = None
+    # (n, 3): 1 if the true class is in the top k, 1 if it is in the prediction set, the set's size.
+    lists: Array | None = None
+    # (n, 4), against a second model: this model's gain in accuracy (1, 0 or -1), its reduction in
+    # log loss, the mean squared gap between their log probabilities, and the second model's margin.
+    paired: Floats | None = None
     keys: Array | None = None  # a hash of each row, used to sample rows
 
     def __len__(self) -> int:
@@ -59,10 +63,7 @@ def of_truth(by_class: Array, truth: Array) -> Array:
 
 
 def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Floats:
-    """Each row's log loss and Brier score, a forecast, and whether that came true.
-
-    The forecast is the positive class's probability, or with more classes the highest probability.
-    """
+    """`Outcomes.beliefs`, for the `positive` class, or else for each row's most probable class."""
     squares = np.einsum("ij,ij->i", probabilities, probabilities)
     brier = (squares - 2 * of_truth(probabilities, truth) + 1) * (1 if positive is None else 0.5)
     named = probabilities.argmax(axis=1) if positive is None else positive
@@ -72,14 +73,16 @@ def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Flo
 
 @dataclass(frozen=True)
 class OutcomeSums:
-    """Weighted sums of outcomes. The true classes are the model's K, then the unknown ones."""
+    """Outcomes summed with row weights w. The true classes are the model's K, then unknown ones."""
 
-    unknown_classes: tuple[str, ...]
-    # (true classes, 8): rows, Σw, Σw², Σw wrong, abstentions, Σw in top k, Σw in set, Σw·set size
+    unknown_classes: tuple[str, ...]  # labels in the data that the model does not know
+    # (true classes, 8): the row count, Σw, Σw², Σw of wrong rows, the count of abstentions, and
+    # the weighted sums of the three columns of `Outcomes.lists`.
     actual: Floats
-    predicted: Floats  # (K, 3): Σw, Σw², rows
+    predicted: Floats  # (K, 3) by predicted class: Σw, Σw² and the row count
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
-    calibration: Floats  # (bins, 6): rows, Σw, and Σw times each of the four beliefs
+    # (probability bins, 6): the row count, Σw, and the four weighted sums of `Outcomes.beliefs`.
+    calibration: Floats
     fine_calibration: Floats | None = None  # as `calibration`, in the bins of `FINE_EDGES`
 
     @staticmethod
@@ -109,7 +112,7 @@ class OutcomeSums:
         return OutcomeSums.of(Outcomes(nothing, nothing, np.zeros(0)), classes)
 
     def over(self, unknown_classes: Sequence[str]) -> OutcomeSums:
-        """The same sums, with a row for each of `unknown_classes`, the current ones among them."""
+        """The same sums, widened to `unknown_classes`, which must include the current ones."""
         if tuple(unknown_classes) == self.unknown_classes:
             return self
         classes = len(self.predicted)

@@ -9,16 +9,16 @@ import numpy as np
 from streamclf.arrays import Array, Floats
 from streamclf.blocks.raw import ratio
 
-CELLS = 10
-_SETTLED_ROWS = 500  # an update with more rows may replace edges that came from fewer than this
-_RUNS, _MERGED_RUNS = 64, 256
-_LEAST_RUN_ROWS = 4
-_ROUNDING = 2.0**-23  # raises an edge, so that float32 and float64 0.1 share a bin
+CELLS = 10  # a "cell" is one of the ten bins that the deciles bound
+_SETTLED_ROWS = 500  # edges estimated from at least this many rows are never replaced by an update
+_GROUPS, _MERGED_GROUPS = 64, 256
+_LEAST_GROUP_ROWS = 4
+_ROUNDING = 2.0**-23  # edges rise by this fraction, so that float32 and float64 0.1 share a bin
 
 
 @dataclass(frozen=True)
 class Deciles:
-    """The deciles of p numbers in a sample of training rows, and the weight between them."""
+    """The deciles of p numbers in a sample of training rows, and the row weight in each bin."""
 
     edges: Floats  # (p, CELLS - 1) the upper edge of each decile bin but the last
     weights: Floats  # (p, CELLS) each bin's weight, scaled up to all the training rows
@@ -73,10 +73,10 @@ def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Each number's sorted values, in groups ("runs") of which only mean and weight are kept."""
+    """Approximate quantiles of p numbers: the mean and weight of each group of sorted values."""
 
-    means: Floats  # (runs, p), where a run of no weight is padding
-    weights: Floats  # (runs, p)
+    means: Floats  # (groups, p), where a group of no weight is padding
+    weights: Floats  # (groups, p)
     squares: Floats  # (p,) the sum of the sampled rows' squared weights
 
     @staticmethod
@@ -84,14 +84,14 @@ class Quantiles:
         """Summarise (n, p) numbers, with NaN for a null."""
         present = ~np.isnan(numbers)
         weights = present * w[:, None]
-        runs = int(np.clip(len(numbers) // _LEAST_RUN_ROWS, 1, _RUNS))
-        return Quantiles(*_runs(numbers, weights, present * 1.0, runs), w @ weights)
+        groups = int(np.clip(len(numbers) // _LEAST_GROUP_ROWS, 1, _GROUPS))
+        return Quantiles(*_grouped(numbers, weights, present * 1.0, groups), w @ weights)
 
     def merge(self, other: Quantiles) -> Quantiles:
         means = np.vstack([self.means, other.means])
         weights = np.vstack([self.weights, other.weights])
-        if len(means) > 4 * _MERGED_RUNS:
-            means, weights = _runs(means, weights, weights, _MERGED_RUNS)
+        if len(means) > 4 * _MERGED_GROUPS:
+            means, weights = _grouped(means, weights, weights, _MERGED_GROUPS)
         return Quantiles(means, weights, self.squares + other.squares)
 
     def deciles(self) -> Deciles:
@@ -109,19 +109,22 @@ class Quantiles:
         return np.column_stack([(self.weights * (cells == n)).sum(axis=0) for n in range(CELLS)])
 
 
-def _runs(numbers: Floats, weights: Floats, sizes: Floats, runs: int) -> tuple[Floats, Floats]:
-    """The mean and weight of even groups of sorted values. A frequent value gets its own group."""
+def _grouped(numbers: Floats, weights: Floats, sizes: Floats, groups: int) -> tuple[Floats, Floats]:
+    """Cut each sorted column into groups of about equal total size; return their means and weights.
+
+    A value that is frequent enough to fill a group gets an extra group of its own.
+    """
     order, width = numbers.argsort(axis=0), numbers.shape[1]
     numbers, weights, sizes = (np.take_along_axis(a, order, 0) for a in (numbers, weights, sizes))
-    ends = ratio(sizes.cumsum(axis=0) * runs, np.broadcast_to(sizes.sum(axis=0), sizes.shape))
+    ends = ratio(sizes.cumsum(axis=0) * groups, np.broadcast_to(sizes.sum(axis=0), sizes.shape))
     starts = np.vstack([np.zeros(width), ends[:-1]])
-    # Equal values share the start of the first of them and the end of the last.
+    # Equal values must fall in one group, so all get the first one's start and the last one's end.
     is_tied = numbers[1:] == numbers[:-1]
     starts[1:][is_tied], ends[:-1][is_tied] = 0, np.inf
     starts, ends = np.maximum.accumulate(starts), np.minimum.accumulate(ends[::-1])[::-1]
-    run = 2 * np.minimum(starts.astype(np.int64), runs - 1) + (ends - starts >= 1)
-    places, count = (run * width + np.arange(width)).ravel(), 2 * runs * width
-    totals = np.bincount(places, weights.ravel(), count).reshape(2 * runs, width)
+    group = 2 * np.minimum(starts.astype(np.int64), groups - 1) + (ends - starts >= 1)
+    places, count = (group * width + np.arange(width)).ravel(), 2 * groups * width
+    totals = np.bincount(places, weights.ravel(), count).reshape(2 * groups, width)
     sums = np.bincount(places, (weights * np.nan_to_num(numbers)).ravel(), count)
-    used = totals.any(axis=1) | (np.arange(2 * runs) == 0)
+    used = totals.any(axis=1) | (np.arange(2 * groups) == 0)
     return ratio(sums.reshape(totals.shape), totals)[used], totals[used]

@@ -30,7 +30,7 @@ def _flipped(bits: Array) -> Array:
 
 @dataclass(frozen=True)
 class BinGrid:
-    """How to bin keys: between `edges`, or else by dropping low bits until `most` bins suffice."""
+    """How to bin `sortable_keys`: at `edges`, or by dropping low bits until `most` bins suffice."""
 
     most: int
     edges: Array | None = None
@@ -41,16 +41,16 @@ class BoundedSum:
     """A sum over the bins, known to lie within `slack.sum()` of `value`."""
 
     value: float
-    slack: Floats
+    slack: Floats  # the most error that each bin can contribute
 
 
 @dataclass(frozen=True)
 class ScoreBins:
     """Bins of scores in rising order. Their bounds are `sortable_keys`, so any scale works."""
 
-    low: Array
+    low: Array  # the lowest key in each bin
     high: Array
-    negative: Floats  # the weight in each bin
+    negative: Floats  # the weight of the negative rows in each bin
     positive: Floats
     grid: BinGrid
     shift: int = 0  # how many low bits of a key are dropped, if the grid has no edges
@@ -149,7 +149,7 @@ class ScoreBins:
         return BinGrid(len(edges), edges)
 
     def error_curve(self, points: int) -> tuple[Floats, Floats]:
-        """False alarm and miss as the threshold falls, at points spread evenly along the curve."""
+        """False positive and false negative rates, at evenly spread points of the ROC curve."""
         false_alarm, hit = (
             np.append(0, w[::-1].cumsum()) / w.sum() for w in (self.negative, self.positive)
         )

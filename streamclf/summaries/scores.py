@@ -22,10 +22,10 @@ class ArraySums:
 
 @dataclass(frozen=True)
 class ScoredRows:
-    scores: Floats  # (n, K)
-    y: Array
+    scores: Floats  # (rows, classes)
+    y: Array  # each row's true class number, or -1 if it has none
     weights: Floats
-    keys: Array  # a hash of each row
+    keys: Array  # a hash of each row; a sample keeps the rows with the lowest keys
 
     @staticmethod
     def empty(classes: int) -> ScoredRows:
@@ -45,7 +45,6 @@ class ScoredRows:
         return ScoredRows(*(values[rows] for values in vars(self).values()))
 
     def labelled(self) -> ScoredRows:
-        """The rows that have a class, which is all but those whose y is -1."""
         return self if self.y.min(initial=0) >= 0 else self.take(self.y >= 0)
 
     def class_rows(self) -> Array:
@@ -57,7 +56,7 @@ class ScoredRows:
 
 @dataclass(frozen=True)
 class ScoreSample:
-    """Totals of all rows, and a uniform sample of up to `size` rows of each class."""
+    """Each class's row count and total weight, and a uniform sample of up to `size` of its rows."""
 
     size: int
     class_rows: Array
@@ -66,14 +65,14 @@ class ScoreSample:
 
     @staticmethod
     def of(size: int, rows: ScoredRows) -> ScoreSample:
-        return ScoreSample(size, rows.class_rows(), rows.class_totals(), _least(size, rows))
+        return ScoreSample(size, rows.class_rows(), rows.class_totals(), _sampled(size, rows))
 
     def merge(self, other: ScoreSample) -> ScoreSample:
         return ScoreSample(
             self.size,
             self.class_rows + other.class_rows,
             self.class_totals + other.class_totals,
-            _least(self.size, ScoredRows.join([self.rows, other.rows])),
+            _sampled(self.size, ScoredRows.join([self.rows, other.rows])),
         )
 
     @property
@@ -87,7 +86,7 @@ class ScoreSample:
         return ScoredRows(rows.scores, rows.y, rows.weights * scale, rows.keys)
 
 
-def _least(size: int, rows: ScoredRows) -> ScoredRows:
+def _sampled(size: int, rows: ScoredRows) -> ScoredRows:
     if not size:
         return ScoredRows.empty(rows.scores.shape[1])
     crowded = np.flatnonzero(rows.class_rows() > size)

@@ -20,7 +20,7 @@ _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 class SampledRows(NamedTuple):
     table: pa.RecordBatch
     weights: Floats
-    keys: Array
+    keys: Array  # a random uint64 for each row
     sizes: Array  # an estimate of each row's bytes
 
 
@@ -30,8 +30,8 @@ class TableSample:
 
     most_rows: int
     most_bytes: int
-    bound: int = ALL_KEYS  # every row with a lower key is among the pieces
-    pieces: tuple[SampledRows, ...] = ()
+    bound: int = ALL_KEYS  # every row seen whose key is below this is in `pieces`
+    pieces: tuple[SampledRows, ...] = ()  # the rows kept, which may exceed the limits until trimmed
 
     def with_rows(self, table: pa.RecordBatch, keys: Array, w: Floats | None) -> TableSample:
         rows = np.flatnonzero(keys < np.uint64(self.bound))

@@ -1,4 +1,4 @@
-"""The distinct values of a column, with the rows and the weight of each."""
+"""The distinct values of a column, with the row count and the total row weight of each."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from streamclf.blocks.level_kernels import counts_of
 
 
 class Unlisted(NamedTuple):
-    """Values that were counted, and whose texts were not kept."""
+    """How many distinct values a tally counted but does not list, and their rows and weight."""
 
     values: int = 0
     rows: int = 0

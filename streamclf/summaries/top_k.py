@@ -1,4 +1,4 @@
-"""The k nearest training rows seen so far, for each of some queries."""
+"""For k-NN: the k nearest training rows found so far for each query row."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class TopK:
         return TopK(*(np.hstack(pair).take(places) for pair in pairs))
 
     def absorb(self, queries: Array | slice, other: TopK) -> None:
-        """Merge `other` in place. It holds neighbours for only the given `queries`."""
+        """Merge `other`, which has neighbours for only the given `queries`, into these arrays."""
         merged = TopK(*(column[queries] for column in self.columns)).merge(other)
         for column, better in zip(self.columns, merged.columns, strict=True):
             column[queries] = better
@@ -57,7 +57,7 @@ class TopK:
 def _merge_order(
     left: Floats, left_rows: Array, right: Floats, right_rows: Array, places: Array
 ) -> None:
-    """Merge each query's two sorted lists. Write the k best as flat indices into their `hstack`."""
+    """Set `places` to each query's k nearest, as flat indices into `hstack([left, right])`."""
     k = left.shape[1]
     for query in range(len(left)):
         i = j = 0

@@ -1,4 +1,4 @@
-"""Migrates format 1 to format 2."""
+"""Converts a model that was stored in format 1 to format 2, in memory, as it is loaded."""
 
 from collections.abc import Mapping
 

@@ -1,11 +1,11 @@
-"""Migrates format 2 to format 3."""
+"""Converts a model that was stored in format 2 to format 3, in memory, as it is loaded."""
 
 from collections.abc import Mapping
 
 from streamclf.arrays import Json
 from streamclf.models.parts import Part
 
-# Settings that an older model may lack, with the value that it was fitted under.
+# Settings that an older model may lack, each with the value that describes how it was fitted.
 _ADDED_SETTINGS: Json = {
     "keep_summaries": False,
     **dict.fromkeys(("derive", "cross", "hash", "text"), ()),

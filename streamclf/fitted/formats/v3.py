@@ -1,4 +1,7 @@
-"""Writes and reads models in format 3. Predictors and encoder steps list their own keys."""
+"""Converts a fitted model to and from stored format 3: a JSON description, and parts of arrays.
+
+The stored keys are listed here, except those of predictors and encoder steps, which list their own.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -56,7 +59,8 @@ _COLUMN_MOMENTS = StoredKeys(
     "class_totals observed origin offset squares low high nullable level_weights slot_sums"
 )
 _MOMENTS = StoredKeys("origin nullable classes dense cross pairs")
-# For each piece of a policy, by its stored kind: its type, its JSON keys and its arrays' keys.
+# How a `Policy` (calibration and decision rule) is stored. For each of its attributes, this maps
+# the stored "kind" to the attribute's class, its JSON keys and its arrays' keys.
 _POLICY: dict[str, dict[str, tuple[type, str, str]]] = {
     "fitted": {"fit": (FittedClasses, "classes has_probabilities", "kappa class_totals")},
     "calibration": {
