@@ -1,4 +1,8 @@
-"""Fits k-NN: chooses an index, builds the partitions, and tunes the search to reach the recall."""
+"""Fits k-NN: chooses an index, builds the partitions, and tunes the search to reach `--recall`.
+
+Recall is the share of the true neighbours that a search finds. It is measured by querying with
+"withheld" training rows, which are stored but not indexed. A "graph" is the nndescent index.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +22,12 @@ from streamclf.models.knn.store.records import SeededDraw
 from streamclf.models.knn.trials import RecallAudit
 from streamclf.models.training import Training
 
-LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than a scan
-AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200
+LEAST_GRAPH_ROWS = 5_000  # under --index auto: a smaller graph is no faster than exact search
+AUDIT_ROWS, LEAST_AUDIT_ROWS = 800, 200  # the usual and the least size of the sample for recall
 MOST_WITHHELD = 0.2  # the share of rows that may be kept out of the indexes, to measure recall
-MOST_SHRINKING = 3  # if forgetting shrinks the data by a larger factor, more rows are withheld
-# `--index auto` expects as many queries as rows. It searches exactly if that takes no more than
-# this many multiply-adds, about ten CPU seconds. A pair costs `PAIR_WORK` besides its coordinates.
+MOST_SHRINKING = 3  # if removing rows shrinks the data by a larger factor, more rows are withheld
+# `--index auto` searches exactly if one query for each row would take at most `MOST_EXACT_WORK`
+# multiply-adds, about ten CPU seconds. One distance costs the number of coordinates + `PAIR_WORK`.
 MOST_EXACT_WORK, PAIR_WORK = 4e11, 32
 # A graph's cost to index one row and answer one query, in units of one distance computed by a
 # matrix product. It computes about 3,000 distances one at a time, and each costs 25 units.
@@ -43,7 +47,7 @@ def fit(training: Training, options: KNNOptions) -> IndexedRows:
     seed = int(training.facts.seed) if previous is None else previous.seed
     withheld, old = SeededDraw(_withheld_share(rows), seed), _old_partitions(training, options)
     if previous:
-        # A smaller share is a subset of the rows already withheld; a larger one needs new indexes.
+        # The old indexes still suit a smaller withheld share, but must be rebuilt for a larger one.
         held = previous.withheld or _withheld_share(previous.partitions.rows)
         too_few = bool(forgotten) and held * MOST_SHRINKING < withheld.share
         withheld = withheld if too_few else replace(withheld, share=min(held, withheld.share))
@@ -78,11 +82,12 @@ def _why_exact(options: KNNOptions, rows: int, width: int) -> str | None:
 
 
 def _graph_pays(rows: int) -> bool:
+    """Whether a graph takes much less work than an exact search of this many rows."""
     return MOST_WORK_SHARE * rows > GRAPH_WORK
 
 
 def _approximate(plan: PartitionPlan) -> IndexedRows:
-    """Choose the index that computes fewest distances. k-means cells, cheap to build, go first."""
+    """Choose the index that takes least work. Cells are tried first, being cheap to build."""
     warn, rows = plan.training.job.warn, plan.training.facts.rows
     if _graph_pays(rows) and plan.affordable_rows("nndescent") < LEAST_GRAPH_ROWS:
         reason = "--memory-limit leaves too little for nndescent"
@@ -136,7 +141,7 @@ def _old_partitions(training: Training, options: KNNOptions) -> Partitions:
         width = point_width(training.passes.encoder().width, options.metric)
         return Partitions((), width, options.metric)
     numbers = {text: number for number, text in enumerate(training.facts.classes.texts)}
-    # A class that has no number now is being forgotten, with all its rows.
+    # A class missing from `numbers` is being removed with all its rows, so any number will do.
     renumbered = np.array([numbers.get(text, 0) for text in previous.classes], np.int32)
     old = previous.partitions
     sets = tuple(replace(each, class_numbers=renumbered[each.class_numbers]) for each in old.sets)
@@ -158,14 +163,14 @@ def _model(plan: PartitionPlan, index: str, like: IndexedRows | None = None) -> 
 
 
 def _cell_count(model: IndexedRows) -> float:
-    """The cells in the largest partition, which is also about the number of points in a cell."""
+    """The number of cells in the largest partition, which is also about the rows in one cell."""
     return max(each.partition_rows for each in model.partitions.sets) ** 0.5
 
 
 def _audit_draws(plan: PartitionPlan, partitions: Partitions) -> tuple[SeededDraw, ...]:
     """The samples on which recall is measured: one of all rows, and one of an update's rows.
 
-    If the data drifts, new queries resemble the latest rows more than the rest.
+    The second is needed because, if the data drifts, queries resemble the latest rows most.
     """
     job, point_bytes = plan.training.job, 8 * partitions.width
     # The sampled rows are held twice while they are gathered, so fewer are drawn if they are wide.

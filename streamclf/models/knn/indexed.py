@@ -16,12 +16,12 @@ class IndexedRows:
     k: int
     vote: str
     classes: tuple[str, ...]  # the text of each class, by which an update renumbers classes
-    kappa: Floats
+    kappa: Floats  # the weight of each class
     index: str
     seed: int
-    curve: list[Json] | None = None
+    curve: list[Json] | None = None  # under `--k auto`, the cross-validated error of each k
     effort: SearchEffort | None = None  # None searches every partition exactly
-    recall: float = 1.0
+    recall: float = 1.0  # the measured share of the true neighbours that a search finds
     visited: float | None = None  # the mean number of partitions that a query visits; None is all
     reason: str | None = None  # why `--index auto` chose this index
     ids: Ids | None = None

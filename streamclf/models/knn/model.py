@@ -43,7 +43,7 @@ class NearestNeighbours(IndexedRows, Predictor):
     """
 
     task_memory: int = budget.DEFAULT_TASK_MEMORY
-    peers: Peers | None = None
+    peers: Peers | None = None  # a cluster's workers, if the search is divided among them
 
     updates = "append"
     loads_on_demand = True
@@ -76,7 +76,7 @@ class NearestNeighbours(IndexedRows, Predictor):
         return self.tally(found), details
 
     def ids_of(self, rows: Array) -> pa.Array:
-        """The `--id` values of these training rows as a flat array, or else their row numbers."""
+        """A flat array of these training rows' `--id` values, or without `--id`, their numbers."""
         if self.ids is None:
             return pa.array(rows.ravel())
         capacity = self._cached(self.block_rows, self.k).capacity
@@ -187,7 +187,7 @@ class NearestNeighbours(IndexedRows, Predictor):
         return self.partitions.with_cache_limit(queries * self._query_bytes(k), self.task_memory)
 
     def _search(self, x: FeatureBlock, k: int) -> tuple[TopK, Array]:
-        """The neighbours, and the number of partitions that each row visited."""
+        """Each row's neighbours, and how many partitions were searched for each row."""
         self._check_width(x)
         self._check_count(k)
         step = self._block_rows(k)
@@ -222,7 +222,7 @@ class NearestNeighbours(IndexedRows, Predictor):
 
 
 class NeighbourLookup(NearestNeighbours):
-    """A model whose scores are the k distances and then the k row numbers, all as float64."""
+    """Returns neighbours in place of class scores: k distances, then k row numbers, as float64."""
 
     @staticmethod
     def of(model: Predictor, k: int) -> NeighbourLookup:

@@ -52,9 +52,9 @@ class KNNOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class SearchEffort:
-    """The settings that trade speed for recall."""
+    """The settings that trade speed for recall, the share of the true neighbours that are found."""
 
-    probes: int  # k-means cells to search; for a graph of PCA sketches, extra candidates
-    epsilon: float  # nndescent: how far past the k-th best distance the walk goes on
-    leaves: int  # nndescent: how many leaves of the tree the walk starts from
-    reach: int | None = None  # visit the partitions of this many nearest cells; None is all
+    probes: int  # how many cells to search; nndescent on PCA sketches: more gives more candidates
+    epsilon: float  # nndescent: how far past the k-th best distance the graph search continues
+    leaves: int  # nndescent: how many leaves of pynndescent's tree the graph search starts from
+    reach: int | None = None  # search the partitions of this many nearest cells; None searches all

@@ -1,4 +1,4 @@
-"""From feature vectors to the points that are searched, and from their gaps to distances.
+"""Converts feature vectors to the points that k-NN stores and searches.
 
 Searches rank by a *gap* that grows with the distance: the squared euclidean distance between
 points, or their manhattan distance. For cosine the points are unit vectors, whose gap is twice
@@ -42,9 +42,9 @@ def points_of(x: FeatureBlock, metric: str) -> Floats:
 
 @dataclass(frozen=True)
 class Space:
-    """Stores points as the float32 values that they were made from, where that loses nothing.
+    """Undoes φ's scaling so that points can be stored as float32 values, if that loses nothing.
 
-    Feature j is (value - offset[j])·gain[j], or null[j] in place of a null.
+    Feature j is restored as (value - offset[j])·gain[j], or as null[j] if the value was null.
     """
 
     metric: str
@@ -68,7 +68,7 @@ class Space:
         return self.metric != "cosine" and not changed
 
     def stored(self, x: FeatureBlock) -> Array:
-        """The rows as float32 values if their points can be restored exactly, else as float64."""
+        """Unscaled float32 values if they restore the points exactly, else the float64 points."""
         values, terms = np.empty((len(x), x.width), np.float32), self._terms
         for rows in kernels.chunks(*values.shape):
             chunk = read_only(x.take(rows).to_dense() if x.levels else x.dense[rows])

@@ -1,4 +1,7 @@
-"""Searches of the fit's own partitions with its own rows, to measure recall and to choose k."""
+"""Uses samples of the training rows as queries, to choose k and the search effort during a fit.
+
+An effort is judged by its recall: the share of the true neighbours that the search finds.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -56,7 +59,7 @@ class RecallAudit:
 
 
 def cell_efforts(most_probes: int) -> list[SearchEffort]:
-    """Search settings to try for a k-means index. Each also suits earlier graph partitions."""
+    """The efforts to try for a k-means index, with nndescent settings for any older partitions."""
     probes = [1]
     while probes[-1] < most_probes:
         probes.append(probes[-1] + 1 + probes[-1] // 24)
@@ -80,8 +83,9 @@ def audit(
     groups = [group for draw in draws if (group := draw.among(sample.rows)).any()]
     if not groups:
         return RecallAudit()
-    # Any effort finds a query's own copies, so counting them would overstate the recall.
+    # Rows equal to a query are always found, so counting them would overstate the recall.
     queries, k = Queries.as_if_new(sample.stored), max(1, min(k, partitions.rows - 1))
+    # In `truth`, a neighbour's class is its partition, and its weight the probes that reach it.
     title, exact = "Finding true neighbours", replace(queries, weighed_by_probes=True)
     truth = _search(training, partitions, exact, k, None, title, classed_by_partition=True)[0]
     if partitions.by_content:
@@ -121,7 +125,7 @@ def audit(
 def _least_reach(
     partitions: Partitions, queries: Queries, truth: TopK, groups: Sequence[Array], target: float
 ) -> int:
-    """How many routing cells a query needs, to reach the `target` share of its neighbours."""
+    """How many nearest cells' partitions to search to cover a `target` share of the neighbours."""
     reach = 1
     while True:
         reached = _reached(partitions, queries, truth, reach)
@@ -138,14 +142,14 @@ def _reached(partitions: Partitions, queries: Queries, truth: TopK, reach: int |
 
 def _meets(recalls: Floats, target: float) -> bool:
     """Whether the mean recall reaches the target, and its standard error is small enough."""
-    doubt = 2.5 * recalls.std() / np.sqrt(len(recalls))
-    return bool(recalls.mean() >= max(target, target - RECALL_MARGIN + doubt))
+    sampling_error = 2.5 * recalls.std() / np.sqrt(len(recalls))
+    return bool(recalls.mean() >= max(target, target - RECALL_MARGIN + sampling_error))
 
 
 def choose_k(
     training: Training, partitions: Partitions, vote: str, seed: int
 ) -> tuple[int, list[Json]]:
-    """The k with the least cross-validated error, and the error of each, from one exact search."""
+    """The k with the least cross-validated error, and a list of the error at every k tried."""
     row_bytes = budget.query_bytes(partitions.width, MOST_K, 0)
     room = min(MOST_TRIAL_BYTES, training.job.task_memory // 2)
     size = min(MOST_TRIAL_ROWS, max(LEAST_TRIAL_ROWS, room // row_bytes))
@@ -191,7 +195,7 @@ def _search(
     title: str,
     classed_by_partition: bool = False,
 ) -> tuple[TopK, int]:
-    """Search in parallel: tasks divide the partitions, and also the queries if partitions are few.
+    """Search in parallel tasks. Returns the neighbours, and how many comparisons were made.
 
     With `classed_by_partition`, each neighbour's class is replaced by the number of its partition.
     """

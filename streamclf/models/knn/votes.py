@@ -1,4 +1,4 @@
-"""From neighbours to a share of the vote for each class."""
+"""Counts neighbours' votes by class. The neighbours' arrays are (queries, k), nearest first."""
 
 import numpy as np
 
@@ -15,17 +15,20 @@ def ballots(distances: Floats, weights: Floats, vote: str) -> Floats:
 
 
 def shares(classes: Array, votes: Floats, kappa: Floats) -> Floats:
-    """Each class's (n, K) share of the votes, with class weights `kappa` unless those give 0."""
+    """The shares of the vote, as (queries, classes).
+
+    The class weights `kappa` scale the votes, unless that would make all of a query's votes 0.
+    """
     count = len(classes)
-    cells = classes + len(kappa) * np.arange(count)[:, None]
-    totals = np.bincount(cells.ravel(), votes.ravel(), count * len(kappa)).reshape(-1, len(kappa))
+    bins = classes + len(kappa) * np.arange(count)[:, None]
+    totals = np.bincount(bins.ravel(), votes.ravel(), count * len(kappa)).reshape(-1, len(kappa))
     totals = totals.astype(np.float64, copy=False)  # bincount gives integers for no rows
     np.multiply(totals, kappa, out=totals, where=(totals @ kappa > 0)[:, None])
     return totals / totals.sum(axis=1, keepdims=True)
 
 
 def winners(classes: Array, votes: Floats, kappa: Floats) -> Array:
-    """(n, k): the class that the nearest 1, 2, ..., k neighbours elect, by the rule of `shares`."""
+    """(queries, k): the class with the largest share among the nearest 1, 2, ..., k neighbours."""
     totals = np.zeros(votes.shape)  # the votes so far for each neighbour's class
     elected = np.empty(classes.shape, classes.dtype)
     for place in range(classes.shape[1]):

@@ -20,7 +20,7 @@ def _blas() -> Any:
 
 @contextmanager
 def on_one_thread() -> Iterator[int]:
-    """Limit BLAS to one thread, and yield its earlier thread count, which affects its rounding.
+    """Limit BLAS to one thread, as its rounding varies with the count. Yields the earlier count.
 
     The limit is global, so the first thread to enter sets it and the last to leave resets it.
     """
@@ -37,7 +37,7 @@ def on_one_thread() -> Iterator[int]:
                 limit.restore_original_limits()
 
 
-def map_on_its_cores(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def map_in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Apply `work` to each item, in as many threads as BLAS had before the limit (at most 8)."""
     with on_one_thread() as cores, ThreadPoolExecutor(min(cores, 8)) as pool:
         return list((pool.map if min(cores, len(items)) > 1 else map)(work, items))

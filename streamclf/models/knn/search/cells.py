@@ -31,14 +31,14 @@ class Centres:
 
     @staticmethod
     def learn(points: Array, chosen: Array, count: int) -> Centres:
-        """Run a few k-means iterations on a leading sample of the shuffled `chosen` points."""
+        """Fit `count` centres to a sample of points[chosen]. `chosen` must be in random order."""
         origin, scale = frame_of(points, chosen)
         sample = framed(points, chosen[: SAMPLE_PER_CELL * count], origin, scale)
         centres = sample[:count].copy()
         for _ in range(ITERATIONS):
             sums = np.zeros((len(centres), sample.shape[1] + 1))
-            runs = np.split(sample, range(4096, len(sample), 4096))
-            cells = blas.map_on_its_cores(partial(_nearest, centres=centres), runs)
+            chunks = np.split(sample, range(4096, len(sample), 4096))
+            cells = blas.map_in_threads(partial(_nearest, centres=centres), chunks)
             kernels.add_to_cells(sample, np.concatenate(cells), sums)
             np.divide(sums[:, :-1], sums[:, -1:], out=centres, where=sums[:, -1:] > 0)
         return Centres(centres, origin, scale)
@@ -51,12 +51,12 @@ class Centres:
         """The centre nearest to each point, as far as float32 can tell."""
         chosen = np.arange(len(points)) if chosen is None else chosen
         step = max(1024, _FRAMED_VALUES // points.shape[1])
-        runs = np.split(chosen, range(step, len(chosen), step))
+        chunks = np.split(chosen, range(step, len(chosen), step))
 
-        def of_run(run: Array) -> Array:
-            return _nearest(framed(points, run, self.origin, self.scale), self.framed)
+        def of_chunk(chunk: Array) -> Array:
+            return _nearest(framed(points, chunk, self.origin, self.scale), self.framed)
 
-        return np.concatenate(blas.map_on_its_cores(of_run, runs))
+        return np.concatenate(blas.map_in_threads(of_chunk, chunks))
 
 
 def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
@@ -69,7 +69,7 @@ def nearest_centres(queries: Floats, centres: Floats, count: int) -> Array:
 def _nearest(points: Array, centres: Array) -> Array:
     halves = np.einsum("ij,ij->i", centres, centres) / 2
     step, width = max(256, _TILE_VALUES // len(centres)), points.shape[1]
-    # With many centres, it is cheaper to subtract `halves` within the product, as one more column.
+    # The nearest centre c maximises x·c − ‖c‖²/2. With many centres, the product subtracts too.
     if adds_column := width < len(centres):
         points = np.column_stack([points, np.ones(len(points), np.float32)])
         centres = np.column_stack([centres, -halves])
@@ -105,12 +105,15 @@ class CellIndex:
         }
 
     def probes_needed(self, places: Floats, points: Array) -> Array:
-        """How many cells each query must search to reach each of its `points`; 0 if not indexed."""
+        """How many cells the query at places[q] must search to reach point number points[q, j].
+
+        The count is 0 for a point that is not indexed.
+        """
         cells, origin = self._starts.searchsorted(points, "right") - 1, self._centres[0]
         centres, needed = self._centres - origin, np.zeros(points.shape)
         sizes = np.square(centres).sum(axis=1)
         for rows in kernels.chunks(len(places), len(centres)):
-            # Unlike BLAS, einsum rounds alike in any batch.
+            # Unlike BLAS, einsum rounds the same way whatever the number of queries.
             gaps = sizes - 2 * np.einsum("qd,cd->qc", places[rows] - origin, centres)
             own = np.take_along_axis(gaps, cells[rows] % len(centres), axis=1)
             needed[rows] = np.transpose([(gaps <= gap[:, None]).sum(axis=1) for gap in own.T])

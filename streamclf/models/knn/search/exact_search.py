@@ -19,7 +19,7 @@ TILE_VALUES = 1 << 20  # the most coordinates in one tile (block) of points or o
 
 @dataclass(frozen=True)
 class DistinctPoints:
-    """Distinct points. The rows at point i are members[starts[i]:starts[i + 1]], ascending."""
+    """Vectors without duplicates. Rows members[starts[i]:starts[i + 1]], sorted, equal point i."""
 
     values: Array
     starts: Array
@@ -33,12 +33,12 @@ class DistinctPoints:
 
 
 class ExactSearch:
-    """Keeps each query's k nearest rows while an index offers it points, each at most once.
+    """Keeps each query's k nearest rows among the points passed to `offer` and `sweep`.
 
-    Rows farther than a query's entry in `limits` are ignored. With `tags`, one for each row, a
-    query skips the rows that have its `barred` tag. Without `tags`, `barred` may hold
-    `kernels.COPIES`. `places` are the queries as an index sees them: their PCA sketches, if the
-    points have sketches.
+    No point may be passed twice for one query. The results are `rows` and `gaps` (squared euclidean
+    or manhattan distances), both (queries, k). Query q skips a row r if their gap exceeds
+    limits[q], if tags[r] == barred[q], or if the gap is 0 and barred[q] is `kernels.COPIES`.
+    `places` holds the queries' PCA sketches if the points have sketches, and else the queries.
     """
 
     def __init__(
@@ -75,23 +75,23 @@ class ExactSearch:
         self._to_query_tile = Packed(self.queries, *frame, self._query_tile, self._query_sizes)
         self.sketch = sketch = points.sketch
         self.places = sketch.of(queries) if sketch else self.queries
-        # PCA sketches are used while this is ≥ 0. Each pair that they fail to rule out costs 1.
-        self._credit = 32.0 * (k + 3) * len(queries)
+        # Sketches are used while this budget is ≥ 0. Each point that they fail to rule out costs 1.
+        self._sketch_budget = 32.0 * (k + 3) * len(queries)
         if sketch:
             with np.errstate(over="ignore"):
                 self._sketched = self.places.astype(np.float32)
             self._sketched_sizes = sketch.sizes_of(self.places)
 
     def offer(self, candidates: Array, first: int) -> None:
-        """Offer each query, from `first` on, its row of candidate points. −1 is no candidate."""
+        """Compare query `first + i` with the points numbered in candidates[i]. −1 is padding."""
         kernels.offer(np.ascontiguousarray(candidates, np.int32), first, self._state)
 
     def is_at(self, query_ids: Array, points: Array) -> Array:
-        """Whether each of these queries equals its point. −1 is no point."""
+        """Whether query query_ids[i] equals point points[i]. False where points[i] is −1."""
         return (self.queries[query_ids] == self._points[points]).all(axis=1) & (points >= 0)
 
     def sweep(self, start: int, stop: int, query_ids: Array | None = None) -> None:
-        """Offer all the points from `start` to `stop` to these queries, by default to all."""
+        """Compare these queries, by default all, with every point from `start` up to `stop`."""
         query_ids = np.arange(len(self.queries)) if query_ids is None else query_ids
         self.compared += len(query_ids) * (stop - start)
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
@@ -99,7 +99,7 @@ class ExactSearch:
                 self._sweep_tile(first, min(stop, first + step), query_ids)
 
     def _sweep_tile(self, first: int, stop: int, query_ids: Array) -> None:
-        metric, sketch = self._metric, self.sketch if self._credit >= 0 else None
+        metric, sketch = self._metric, self.sketch if self._sketch_budget >= 0 else None
         if sketch:
             tile = sketch.points[first:stop]
             self._point_sizes[: len(tile)] = sketch.sizes[first:stop]
@@ -126,5 +126,5 @@ class ExactSearch:
             else:
                 np.matmul(shifted, columns, out=closeness)
             measured = kernels.sift(closeness, ids, first, self._scratch, self._state)
-            # The credit also rises slowly while sketches are off, so that they are tried again.
-            self._credit += closeness.size / 8 - measured if sketch else closeness.size / 64
+            # The budget also rises slowly while sketches are off, so that they are tried again.
+            self._sketch_budget += closeness.size / 8 - measured if sketch else closeness.size / 64

@@ -1,4 +1,4 @@
-"""The protocol of an index, the exact index, and the checks of stored arrays that all share."""
+"""The interface of a k-NN index, the exact index, and helpers that convert and check arrays."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -24,13 +24,13 @@ class Index(Protocol):
     def build(
         points: Array, chosen: Array, seed: int, threads: int
     ) -> tuple[Array, dict[str, Array]]:
-        """Index points[chosen]. Returns `chosen` in the order to store them, and the arrays."""
+        """Index points[chosen]. Returns `chosen` in storage order, and the index's arrays."""
 
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None: ...
 
 
 class ExactIndex:
-    """The index that offers every point to every query."""
+    """The index that compares every query with every point."""
 
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
         self._count = len(points)
@@ -75,10 +75,10 @@ def checked(
     shape: tuple[int | None, ...],
     within: tuple[int, int] | None = None,
 ) -> Array:
-    """Return the named array after checking its shape, and its values: `within`, or finite.
+    """Return the named array after checking it, since the compiled kernels check no bounds.
 
-    The kernels check no bounds, so every stored array must pass through here before it reaches
-    them.
+    None in `shape` allows any length. The values must be integers in the inclusive range `within`,
+    or without `within`, finite floats.
     """
     require(name in arrays, f"it has no array {name!r}")
     array = arrays[name]

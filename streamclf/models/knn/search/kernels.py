@@ -1,8 +1,10 @@
-"""The kernels of k-NN: the inner loops of a search, and of building a partition.
+"""The compiled inner loops of k-NN, for searching a partition and for building one.
 
-A gap is a squared euclidean or a manhattan distance (see `models/knn/space.py`), and a point's size
-is its gap from the origin. A query that is itself a training row has a `barred` tag, and skips the
-rows that have that tag.
+A gap is a squared euclidean or a manhattan distance, and a point's size is its gap from the origin.
+Equal training rows share one point: those of point p are members[starts[p]:starts[p + 1]].
+`gaps` and `rows` are (queries, k), and hold the neighbours found so far, nearest first. Query q
+skips row r if tags[r] == barred[q], such as the rows of q's fold. A tile is a block of points, and
+closeness[i, j] is a float32 measure of how near query i is to its point j (see `_bound_term`).
 """
 
 from collections.abc import Iterator
@@ -25,11 +27,11 @@ from streamclf.native.lanes import (
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
 SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
 UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
-REACH = 1e12  # squares of coordinates up to this can be summed in float32
+SAFE_COORDINATE = 1e12  # squares of coordinates up to this can be summed in float32
 LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 after x
 CHUNK_VALUES = 1 << 16
 STRIDE = 64  # how many float32 distance estimates are tested at once
-COPIES = -1  # as a query's barred tag, this makes it skip every row at its own point
+COPIES = -1  # if barred[q] is this, query q skips every row at a distance of 0
 NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
 
@@ -88,7 +90,7 @@ def _admit(
     tags: Array,
     point: int,
 ) -> None:
-    """Insert a point's rows among a query's neighbours, except rows with its `barred` tag."""
+    """Insert a point's rows among a query's neighbours, except those that `barred` excludes."""
     if gap == 0 and len(barred) > 0 and barred[query] == COPIES:
         return
     for member in range(starts[point], starts[point + 1]):
@@ -143,12 +145,12 @@ def shift(
 
 @native
 def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Array) -> None:
-    """out[i] = (source[chosen[i]] − origin) · scale, with outliers clipped to ±REACH."""
+    """out[i] = (source[chosen[i]] − origin) · scale, with outliers clipped to ±SAFE_COORDINATE."""
     for i in range(len(chosen)):
         row = chosen[i]
         for column in range(len(origin)):
             value = (source[row, column] - origin[column]) * scale
-            out[i, column] = min(max(value, -REACH), REACH)
+            out[i, column] = min(max(value, -SAFE_COORDINATE), SAFE_COORDINATE)
 
 
 @native
@@ -169,12 +171,12 @@ def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
                 out[i, j] -= abs(queries[i, column] - columns[column, j])
 
 
-def _allowance(size: float, width: int, metric: int) -> float:
-    """One point's term in the lower bound gap ≥ allowance(a) + allowance(b) − factor · closeness.
+def _bound_term(size: float, width: int, metric: int) -> float:
+    """One point's term in the lower bound gap(a, b) ≥ term(a) + term(b) − factor · closeness.
 
-    The closeness is a·b with a factor of 2, or −‖a − b‖₁ with a factor of 1. With u = 2⁻²⁴,
-    summing it in any order errs by at most about width · u · (size(a) + size(b)), and rounding
-    the points and the test itself by under 16 u times the same. The slack is twice all that.
+    The closeness is a·b with a factor of 2, or for manhattan −‖a − b‖₁ with a factor of 1. In units
+    of 2⁻²⁴ · (size(a) + size(b)), its float32 sum errs by at most about `width`, and rounding the
+    points and the comparison adds under 16. `slack` allows for twice that total.
     """
     if size > SAFE_SIZE or width > 1 << 22:
         return -np.inf
@@ -182,40 +184,38 @@ def _allowance(size: float, width: int, metric: int) -> float:
     return (-slack if metric == MANHATTAN else 1 - slack) * size - UNDERFLOW
 
 
-def _near_bits(
-    closeness: Array, i: int, handicaps: Array, start: int, bar: np.float32
-) -> np.uint64:
-    """A bit for each of the next `STRIDE` points, set unless it is surely too far from query i."""
+def _near_bits(closeness: Array, i: int, terms: Array, start: int, cutoff: np.float32) -> np.uint64:
+    """A bit for each of `STRIDE` points from `start`, set if the point may be near query i."""
     near = np.uint64(0)
     for lane in range(min(STRIDE, closeness.shape[1] - start)):
         j = np.uint64(start + lane)
-        near |= np.uint64(not closeness[i, j] - handicaps[j] < bar) << np.uint64(lane)
+        near |= np.uint64(not closeness[i, j] - terms[j] < cutoff) << np.uint64(lane)
     return near
 
 
-def _any_near(closeness: Array, i: int, handicaps: Array, bar: np.float32) -> bool:
+def _any_near(closeness: Array, i: int, terms: Array, cutoff: np.float32) -> bool:
     """Whether any point of the tile may be near query i. This is quicker than `_near_bits`."""
     near = np.int32(0)
     for j in range(closeness.shape[1]):
-        near = np.int32(near + np.int32(not closeness[i, j] - handicaps[j] < bar))
+        near = np.int32(near + np.int32(not closeness[i, j] - terms[j] < cutoff))
     return bool(near)
 
 
-def _promising(closeness: Array, i: int, handicaps: Array, k: int, bests: Array) -> np.float32:
-    """A threshold that about the k best estimates reach: the (k + 1)-th largest of 64 maxima."""
+def _top_k_cutoff(closeness: Array, i: int, terms: Array, k: int, maxima: Array) -> np.float32:
+    """A cutoff that about k points pass: the (k + 1)-th largest of 64 groups' best estimates."""
     for lane in range(STRIDE):
-        bests[lane] = -np.inf
+        maxima[lane] = -np.inf
     for start in range(0, closeness.shape[1] - STRIDE + 1, STRIDE):
         for lane in range(STRIDE):
             j = np.uint64(start + lane)
-            estimate = closeness[i, j] - handicaps[j]
-            bests[lane] = estimate if estimate > bests[lane] else bests[lane]
+            estimate = closeness[i, j] - terms[j]
+            maxima[lane] = estimate if estimate > maxima[lane] else maxima[lane]
     found = np.float32(-np.inf)
     for lane in range(STRIDE):
         better = np.int32(0)
         for other in range(STRIDE):
-            better = np.int32(better + (bests[other] > bests[lane]))
-        found = max(found, bests[lane] if better >= k else found)
+            better = np.int32(better + (maxima[other] > maxima[lane]))
+        found = max(found, maxima[lane] if better >= k else found)
     return found
 
 
@@ -226,8 +226,8 @@ def sift(
     first: int,
     query_sizes: Floats,
     point_sizes: Floats,
-    handicaps: Array,
-    bests: Array,
+    terms: Array,
+    maxima: Array,
     metric: int,
     queries: Floats,
     barred: Array,
@@ -240,36 +240,37 @@ def sift(
 ) -> int:
     """Measure each query exactly against the points of a tile that may be near enough to it.
 
-    A point is skipped only if its float32 estimate proves it too far, so a NaN estimate keeps its
-    point. `handicaps` and `bests` are scratch space. Returns the number of pairs measured.
+    Point j is skipped only if its estimate, closeness[i, j] − terms[j], is below a cutoff that
+    proves it too far; a NaN is never skipped. `terms` and `maxima` are scratch space. Returns the
+    number of pairs measured.
     """
     width, count, last = points.shape[1], closeness.shape[1], gaps.shape[1] - 1
     share, measured = 1.0 if metric == MANHATTAN else 0.5, 0
     for j in range(count):
-        handicaps[j] = share * _allowance(point_sizes[j], width, metric)
+        terms[j] = share * _bound_term(point_sizes[j], width, metric)
     for i in range(len(query_ids)):
-        query, allowance = query_ids[i], _allowance(query_sizes[i], width, metric)
-        bar = np.float32(share * (allowance - gaps[query, last]))
-        if not _any_near(closeness, i, handicaps, bar):
+        query, query_term = query_ids[i], _bound_term(query_sizes[i], width, metric)
+        cutoff = np.float32(share * (query_term - gaps[query, last]))
+        if not _any_near(closeness, i, terms, cutoff):
             continue
         # Until a query has k neighbours no point can be skipped, so try the likely nearest first.
         floor, ceiling = np.float32(-np.inf), np.float32(np.nan)
         if gaps[query, last] == np.inf and count >= STRIDE and last < STRIDE // 2:
-            floor = _promising(closeness, i, handicaps, last + 1, bests)
+            floor = _top_k_cutoff(closeness, i, terms, last + 1, maxima)
         while True:
             for start in range(0, count, STRIDE):
-                near = _near_bits(closeness, i, handicaps, start, floor if floor > bar else bar)
+                near = _near_bits(closeness, i, terms, start, floor if floor > cutoff else cutoff)
                 while near:
                     j = start + trailing_zeros(near)
                     near &= near - np.uint64(1)
-                    estimate = closeness[i, j] - handicaps[j]
-                    if estimate < bar or not (np.isnan(ceiling) or estimate < ceiling):
+                    estimate = closeness[i, j] - terms[j]
+                    if estimate < cutoff or not (np.isnan(ceiling) or estimate < ceiling):
                         continue  # a nearer point was since found, or this one was measured already
                     gap, measured = _gap(queries, query, points, first + j, metric), measured + 1
                     if gap <= gaps[query, last]:
                         _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
-                        bar = np.float32(share * (allowance - gaps[query, last]))
-            if not floor > bar:
+                        cutoff = np.float32(share * (query_term - gaps[query, last]))
+            if not floor > cutoff:
                 break
             floor, ceiling = np.float32(-np.inf), floor
     return measured
@@ -316,7 +317,7 @@ def add_to_cells(points: Array, cells: Array, sums: Floats) -> None:
 
 @native
 def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
-    """Set out[p, i] for each partition p in the span of one of query i's cells."""
+    """Set out[p, i] if spans[c, 0] ≤ partition p ≤ spans[c, 1] for any cell c in cells[i]."""
     for query in range(len(cells)):
         for cell in cells[query]:
             for partition in range(spans[cell, 0], spans[cell, 1] + 1):

@@ -1,7 +1,7 @@
-"""pynndescent's search graph, stored as plain arrays.
+"""The approximate k-NN index that uses pynndescent's neighbour graph, stored as plain arrays.
 
-pynndescent gets only distinct, centred, writable float32 points and the euclidean metric. Copies
-and offsets ruin its recall, and any other kind of input makes it compile again.
+pynndescent gets only distinct, centred, writable float32 points and the euclidean metric. Duplicate
+or uncentred points make it miss neighbours, and another array type or metric makes it recompile.
 """
 
 import threading
@@ -27,8 +27,8 @@ COMPILING = (
 )
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # with fewer, the graph search stops at its first local minimum
-QUERY_BATCH = 512  # a query holds the GIL, and a worker must go on answering its scheduler
-LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # vertices disconnected at once to measure recall
+QUERY_BATCH = 512  # small, as a search holds the GIL and a worker must answer its scheduler
+LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # how many vertices `_walk_without_own_edges` cuts at once
 _TRIAL_QUERIES = 4
 
 # Under numba's workqueue layer, two parallel kernels at once abort the process.
@@ -52,7 +52,7 @@ class NNDescentIndex:
         self._arrays = _checked(arrays, *points.shape)
         self._frame = (self._arrays["graph_origin"], float(self._arrays["graph_scale"][0]))
         self._vertices = framed(points, self._arrays["graph_order"], *self._frame)
-        self._lock = threading.Lock()  # queries share buffers: two at once get wrong rows
+        self._lock = threading.Lock()  # pynndescent's searches share buffers, so must not overlap
         self._restored: Any = None
 
     @staticmethod
@@ -97,8 +97,8 @@ class NNDescentIndex:
     ) -> Array:
         """Search again for each query that is itself a vertex, with that vertex's edges removed.
 
-        A row that is held out to measure recall may have a copy in this partition, whose edges
-        would make the recall look too high.
+        A row that is held out to measure recall may have a duplicate in this graph. The duplicate's
+        edges lead straight to the row's neighbours, which would make the recall look too high.
         """
         found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # room for the query's own copy
         again = np.flatnonzero(at_vertex)
@@ -160,7 +160,7 @@ def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> An
         return index
     except MemoryError:
         raise
-    except Exception as error:  # a change to the private state may fail in any way
+    except Exception as error:  # a change to pynndescent's private state may fail in any way
         warnings.warn(
             f"pynndescent {_version()} cannot use this model's stored graphs "
             f"({type(error).__name__}), so each is rebuilt as it is loaded, which is slow. "
@@ -183,7 +183,7 @@ def _check_distances(index: Any, order: Array, vertices: Array) -> None:
 
 
 def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> Array:
-    """The points that each query finds, nearest first; −1 is none."""
+    """The numbers of the points found, as (queries, wanted), nearest first and padded with −1."""
     found, distances = index.query(queries, wanted, effort.epsilon)
     # pynndescent fills an empty place with a real point's number, at an infinite distance.
     return np.where(np.isfinite(distances), found, -1)
@@ -212,7 +212,7 @@ def is_compiled() -> bool:
 
 
 def _imported(name: str) -> Any:
-    """The module, imported after our changes to numba's cache."""
+    """Import a module after `streamclf.compiling` has made numba tolerate an unwritable cache."""
     import_module("streamclf.compiling")
     return import_module(name)
 

@@ -1,4 +1,4 @@
-"""Assigns regions of the feature space to partitions, and routes each query to the near ones.
+"""Assigns regions of the feature space to partitions, and finds the partitions near a query.
 
 The space is cut into k-means cells, ordered so that near cells are adjacent. The rows, sorted by
 cell, are split into partitions of equal size. So a partition holds a few cells, and a cell on a
@@ -71,7 +71,7 @@ class Regions:
 
     @staticmethod
     def arrays(centres: Centres, cell_starts: Array, edges: Array) -> dict[str, Array]:
-        """The arrays to store, given where each cell and each partition starts in the rows."""
+        """Each cell's centre, and its first and last partition. Partition p starts at edges[p]."""
         used = np.diff(cell_starts) > 0
         ends = np.column_stack([cell_starts[:-1], cell_starts[1:] - 1])[used]
         return {"centres": centres.points[used], "spans": edges.searchsorted(ends, "right") - 1}

@@ -1,7 +1,8 @@
 """A PCA sketch: a few coordinates for each wide point, which a search compares first.
 
-A point's sketch is its coordinates along the leading axes, and then the length of what those leave
-out. Two sketches are never farther apart than their points, so they can rule a point out.
+A point's sketch is its coordinates along the leading principal axes, and then the length of the
+residual. Two sketches are never farther apart than their points, so they can rule a point out.
+A point's "size" is its squared distance from `Sketch.origin`.
 """
 
 from __future__ import annotations
@@ -16,9 +17,9 @@ from streamclf.models.knn.search import blas, kernels
 
 WIDTHS = (32, 64, 128, 256)  # the sketch widths to try, up to a quarter of the points' width
 SAMPLE_POINTS = 4096  # a partition of fewer points gets no sketch
-_PROBES, _NEIGHBOURS = 64, 10
-# One exact distance costs as much as 6 within a matrix product, and a whole partition has about 4
-# times as many near points as the sample.
+_TRIAL_QUERIES, _NEIGHBOURS = 64, 10
+# The cost of a sample point that a sketch fails to rule out. Its exact distance costs as much as 6
+# distances in a matrix product, and a partition has about 4 times as many such points as a sample.
 _NEAR_POINT_COST = 24
 
 
@@ -45,10 +46,10 @@ class Sketch:
         if not 1e-12 < sizes.max() < 1e24:
             return None
         axes = _leading_axes(sample, widths[-1] - 1)
-        along, radii = sample @ axes, np.partition(_probed(sample, sizes), _NEIGHBOURS)
+        along, radii = sample @ axes, np.partition(_trial_distances(sample, sizes), _NEIGHBOURS)
 
         def work(count: int) -> float:
-            bounds = _probed(_with_rest(along[:, : count - 1], sizes, width), sizes)
+            bounds = _trial_distances(_with_rest(along[:, : count - 1], sizes, width), sizes)
             near = (bounds <= radii[:, _NEIGHBOURS, None]).mean()
             return float(count + _NEAR_POINT_COST * near * width)
 
@@ -63,7 +64,7 @@ class Sketch:
             sizes = _shift(points, rows, origin, tile := np.empty((len(rows), width), np.float32))
             sketches[start : start + 512] = _with_rest(tile @ axes, sizes, width)
 
-        blas.map_on_its_cores(project, range(0, len(points), 512))
+        blas.map_in_threads(project, range(0, len(points), 512))
         return Sketch(origin, axes, sketches) if np.isfinite(sketches).all() else None
 
     @cached_property
@@ -71,7 +72,7 @@ class Sketch:
         return self.sizes_of(self.points)
 
     def sizes_of(self, sketches: Array) -> Floats:
-        """Sizes such that the gap of two points is at least size(a) + size(b) − 2·a·b."""
+        """Sizes, lowered so size(a) + size(b) − 2·a·b is at most the points' squared distance."""
         squares = np.einsum("ij,ij->i", sketches, sketches, dtype=np.float64)
         return squares * (1 - 2 * _slack(*self.axes.shape))
 
@@ -92,7 +93,7 @@ def _shift(points: Array, rows: Array, origin: Floats, out: Array) -> Floats:
 
 def _leading_axes(sample: Array, count: int) -> Array:
     """Approximate principal axes, from one step of subspace iteration with 32 extra vectors."""
-    # It starts from the last rows, since the first are those on which the sketch is judged.
+    # Start from the sample's last rows, since its first rows are the queries that test the sketch.
     basis = np.linalg.qr(sample[-(count + 32) :].T)[0]
     basis = np.linalg.qr((sample.T @ (sample @ basis)).astype(np.float64))[0]
     along = sample @ basis.astype(np.float32)
@@ -100,9 +101,9 @@ def _leading_axes(sample: Array, count: int) -> Array:
     return (basis @ turn[:, ::-1][:, :count]).astype(np.float32)
 
 
-def _probed(sample: Array, sizes: Floats) -> Floats:
+def _trial_distances(sample: Array, sizes: Floats) -> Floats:
     """The squared distances from the first few rows of the sample to all of its rows."""
-    return sizes[:_PROBES, None] + sizes - 2 * sample[:_PROBES] @ sample.T
+    return sizes[:_TRIAL_QUERIES, None] + sizes - 2 * sample[:_TRIAL_QUERIES] @ sample.T
 
 
 def _slack(width: int, axes: int) -> float:

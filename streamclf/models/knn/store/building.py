@@ -21,9 +21,9 @@ from streamclf.models.training import Training
 
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
 MOST_PARTITIONS = 100_000
-MOST_IN_A_SET = 2048  # partitions built together; each reads a piece of every sorted file
-# An update rebuilds the last `PartitionSet` with its new rows, unless it is over this many times
-# larger. This keeps the sets few and the later ones small, while a row is seldom moved.
+MOST_IN_A_SET = 2048  # limits partitions built together, as each reads from every shuffle file
+# An update by region rebuilds the last `PartitionSet` together with the new rows, unless that set
+# has over this many times as many rows. So the sets stay few, and a row is seldom moved.
 SET_RATIO = 8
 
 
@@ -33,8 +33,8 @@ class PartitionPlan:
 
     training: Training
     options: KNNOptions
-    old: Partitions  # with the present class numbers; empty in a first fit
-    withheld: SeededDraw
+    old: Partitions  # those of the model being updated, with its classes renumbered; or empty
+    withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
     sketches: bool = True  # whether wide points may get a sketch
 
     def build(self, index: str) -> Partitions:
@@ -70,16 +70,16 @@ class PartitionPlan:
         return room // budget.build_row_bytes(self.old.width, index)
 
     def _absorbs(self, last: PartitionSet, rows: int, index: str) -> bool:
-        """Whether the set `last` should be built again together with that many new rows."""
+        """Whether the set `last` should be built again together with `rows` more rows."""
         if self.training.facts.forgotten and last.regions is not None:
-            return False  # forgetting keeps the regions
-        # Reading a partition takes under half of what building it did.
+            return False  # an update that removes rows keeps the existing regions
+        # Reading a partition takes under half the memory that building it did.
         readable = last.partition_rows <= 2 * self.affordable_rows(last.index)
         room = MOST_IN_A_SET * self._most_rows(index) - rows
         return readable and last.rows <= min(SET_RATIO * rows, room)
 
     def _split_into_sets(self, sources: Sources, index: str) -> list[Sources]:
-        """Split `sources` between shards, if the rows are too many for one `PartitionSet`."""
+        """Split `sources` at shard boundaries, if it has too many rows for one `PartitionSet`."""
         starts, count = sources.starts, -(-sources.rows // (MOST_IN_A_SET * self._most_rows(index)))
         if count == 1:
             return [sources]

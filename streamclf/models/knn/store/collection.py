@@ -1,4 +1,4 @@
-"""All of a model's partitions, and which of them a query goes to."""
+"""Lists all of a k-NN model's partitions, and chooses those that each query must search."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _SET_KEYS = StoredKeys("index rows partition_rows")
 
 @dataclass(frozen=True)
 class ForgottenRows:
-    """The ranges of row numbers that a model has forgotten.
+    """The ranges of training row numbers that updates have removed from a model.
 
-    Partitions keep their original row numbers, so that forgetting need not rewrite them all. Ids
-    and search results number only the rows that remain.
+    Partitions keep their original row numbers, so that a removal need not rewrite every partition.
+    Stored `--id` values and search results count only the rows that remain.
     """
 
     ranges: tuple[tuple[int, int], ...] = ()  # (start, stop), sorted and not touching
@@ -89,7 +89,7 @@ class Partitions:
     sets: tuple[PartitionSet, ...]
     width: int  # the number of coordinates of a point
     metric: str
-    capacity: int = budget.DEFAULT_TASK_MEMORY  # bytes of open partitions in a process
+    capacity: int = budget.DEFAULT_TASK_MEMORY  # the most bytes that a process may cache
     owner: cache.CacheOwner = field(default_factory=cache.CacheOwner, compare=False)
     forgotten: ForgottenRows = field(default_factory=ForgottenRows)
 
@@ -110,7 +110,7 @@ class Partitions:
 
     @property
     def are_stored(self) -> bool:
-        """Whether all partitions are in files, so that their handles are cheap to send."""
+        """Whether all partitions are in files, and so are cheap to pass to another worker."""
         return not any(isinstance(part, MemoryPart) for _, part in self._parts_with_sets)
 
     @cached_property
@@ -126,9 +126,9 @@ class Partitions:
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
         """How many queries fit in half of the memory that is left beside the largest partition."""
         room = task_memory - self.largest - budget.SCAN_BYTES
-        # Tasks share the libraries' memory, so subtracting it must not leave a task no room.
+        # Imported libraries use memory once for all tasks, so limit what one task gives up for it.
         room = max(room - self._library_bytes, min(room, self.largest))
-        row_bytes += len(self) * self.by_content  # routing marks a byte for each partition
+        row_bytes += len(self) * self.by_content  # `route` needs a byte for each partition
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
 
     def handles(self) -> list[PartitionHandle]:
@@ -165,7 +165,7 @@ class Partitions:
         return Visits(queries, self.handles(), wanted)
 
     def sample(self, draws: Sequence[SeededDraw], group: Sequence[int]) -> list[Records]:
-        """The drawn rows of each partition in `group`, starting with those that are cached."""
+        """The sampled rows of each partition numbered in `group`. Cached partitions come first."""
         handles = self.handles()
         own = sorted((handles[number] for number in group), key=lambda h: not cache.holds(h.key))
         return [handle.open().sample(draws, handle.class_numbers) for handle in own]

@@ -23,7 +23,8 @@ def without(
 ) -> Partitions:
     """The partitions without the `removed` rows.
 
-    With `every`, all approximate indexes are rebuilt without the `withheld` rows.
+    A rebuilt partition stores the `withheld` rows but does not index them, so that they can test
+    the index. With `every`, each approximate index is rebuilt even if it lost no row.
     """
     job, forgotten = training.job, old.forgotten.extended(removed)
     space, store = Space.of(training.passes.encoder(), old.metric), training.parts.store()
@@ -78,14 +79,14 @@ def _rebuilt(
 
 class _CellSums(NamedTuple):
     cells: Array  # the cells that hold rows of this partition
-    lost: Array  # whether each held a forgotten row
+    lost: Array  # whether each of those cells held a removed row
     sums: Floats  # each cell's sum of remaining points, with their count in the last column
 
 
 def _cell_sums(
     space: Space, forgotten: ForgottenRows, regions: Part, handle: PartitionHandle
 ) -> _CellSums | None:
-    """Sum a partition's remaining points by cell, to recompute centres. None if it loses no row."""
+    """Sum a partition's remaining points by cell. None if the partition loses no row."""
     cache.clear()
     if not forgotten.contains((rows := handle.rows()).numbers).any():
         return None
@@ -101,7 +102,7 @@ def _cell_sums(
 
 
 def _regions_of(regions: Part, staying: Array, found: Sequence[_CellSums | None]) -> Part | None:
-    """Recentre the k-means cells that route queries if they lost rows, and drop the empty ones."""
+    """Update the map from cells to partitions: recentre cells that lost rows, drop empty cells."""
     arrays, before = regions.load(), np.append(0, staying.cumsum())
     centres = arrays["centres"].copy()
     lost, sums = np.zeros(len(centres), bool), np.zeros((len(centres), centres.shape[1] + 1))

@@ -46,11 +46,11 @@ class PartitionHandle:
 
 @dataclass(frozen=True)
 class Visits:
-    """Some queries, and the partitions that each of them goes to."""
+    """Some queries, and the partitions that each query must search ("visit")."""
 
     queries: Queries
     partitions: Sequence[PartitionHandle]
-    wanted: Array  # (partitions, queries) bool
+    wanted: Array  # (partitions, queries): whether that query visits that partition
 
     def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
         """Each query's k nearest rows, and the number of (query, point) pairs compared.
@@ -59,7 +59,7 @@ class Visits:
         """
         step = step or max(len(self.queries.points), 1)
         best, compared = TopK.empty(len(self.queries.points), k), 0
-        # Cached partitions go first, or each search would evict those that it needs later.
+        # Search the cached partitions first, before loading the others evicts them.
         visits = zip(self.partitions, self.wanted, strict=True)
         for handle, wanted in sorted(visits, key=lambda visit: not cache.holds(visit[0].key)):
             every = np.flatnonzero(wanted)
@@ -75,7 +75,7 @@ class Visits:
         return best, compared
 
     def narrowed(self, partitions: Array) -> tuple[Array, Visits]:
-        """The ids of the queries that visit any of these partitions, and only those visits."""
+        """The positions of the queries that visit these partitions, and only those visits."""
         wanted = self.wanted[partitions]
         query_ids = np.flatnonzero(wanted.any(axis=0))
         handles = [self.partitions[number] for number in partitions]
@@ -87,9 +87,9 @@ def search_among(
 ) -> TopK:
     """Search on a cluster, where each worker keeps its own share of the partitions open.
 
-    Queries are sent to the workers of their partitions. If too many would go to one worker, this
-    task searches those partitions itself: that many queries repay the loading, and the other
-    workers would otherwise be idle.
+    A query is sent to the workers that hold the partitions it visits. If too many would go to one
+    worker, the calling task searches that worker's partitions itself: loading them is worthwhile
+    for so many queries, and the other workers would otherwise be idle.
     """
     count, most = len(peers), MOST_SENT_BLOCKS * block_rows // len(peers)
     numbers = np.flatnonzero(visits.wanted.any(axis=1))

@@ -1,4 +1,4 @@
-"""The values of `--id`, kept in training order apart from the partitions, and found by row."""
+"""Stores the training rows' `--id` values, so that a neighbour's row number can give its id."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Ids:
 
     @staticmethod
     def gather(training: Training, column: str, earlier: Ids | None) -> Ids:
-        """The earlier ids, followed by those of the new rows."""
+        """Store the new rows' ids, appended to the `earlier` ids of a model being updated."""
         kind = values.value_type(training.parts.column_type(column, "--id"))
         kind = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
         whole = earlier or Ids(kind)
@@ -136,7 +136,7 @@ def _store(
 
 
 def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
-    """The ids cast to `kind`, if that changes none. Even Arrow's safe cast may round a value."""
+    """Cast the ids to `kind`, or raise if a value changes. Even Arrow's safe cast may round."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cast = ids.cast(kind)
         may_lose = ids.type != kind and (values.is_number(kind) or values.is_moment(kind))

@@ -2,7 +2,7 @@
 
 Tasks sort their rows by k-means cell and write them to files, called runs. The client sees only
 each run's row count by cell, and works out which range of every run each partition takes. Other
-tasks then read those ranges. Each attempt at a task writes its own files, so it may run twice.
+tasks then read those ranges. A task can safely be retried, as each attempt writes new files.
 """
 
 from __future__ import annotations
@@ -64,8 +64,8 @@ class Sources:
 class _Run:
     """The files of some rows that are sorted by cell."""
 
-    stored: RowFile
-    tags: RowFile
+    stored: RowFile  # the rows' coordinates
+    tags: RowFile  # each row's number, weight, class, and the hash that gives its fold
     starts: Array  # the position of each cell's first row
     digest: int  # a hash of which row is in which cell; the digests of runs can be added
 
@@ -129,7 +129,7 @@ def _of_streams(
 def _sample(
     space: Space, draw: SeededDraw, withheld: SeededDraw, source: Iterable[Records]
 ) -> list[Array]:
-    """The points to learn regions from. Rows withheld to measure recall are skipped."""
+    """Sample points for k-means, except the `withheld` rows, which later test the index."""
     points = []
     for records in source:
         drawn = np.flatnonzero(draw.among(records.rows))
@@ -172,7 +172,11 @@ def _sorted_runs(
 
 
 def _cuts(starts: Array, edges: Array) -> Array:
-    """Where to cut each run, so that all rows, sorted by cell and then run, split at `edges`."""
+    """Where each partition starts in each run, as (runs, partitions + 1).
+
+    Cell c starts at starts[r, c] in run r. Partition p starts at edges[p] among all the rows,
+    sorted by cell and then by run.
+    """
     totals = starts.sum(axis=0)
     cells = np.minimum(totals.searchsorted(edges, "right") - 1, len(totals) - 2)
     counts = starts[:, cells + 1] - starts[:, cells]

@@ -1,30 +1,27 @@
-"""A partition holds some of the training rows. This builds its arrays, and searches them.
+"""Builds and searches the arrays of one partition, which holds some of the training rows.
 
-The arrays are a stored format, so they may only be added to. For n rows at m distinct points of
-width d, a part `partition-N` has:
+The arrays are a stored format, so new ones may be added but none changed. Rows with equal features
+share one "point". With m points of d coordinates, a part `partition-N` has these arrays:
 
 header                 The index (0 exact, 1 cells, 2 nndescent); the number of the first row; how
-                       many points are indexed. The rest are always searched exactly.
+                       many points are indexed. The other points are always searched exactly.
 points                 m × d. For cosine, unit vectors and a last coordinate, 1 for a zero vector.
-values, offset,        In place of `points`, where float32 values give them to the last bit: a
-  gain, null           feature is (value − offset)·gain, or `null` for the least float32.
-rows                   Each row's number, counted from the first; absent if they are consecutive.
+values, offset,        Replace `points` if float32 values restore the points exactly. A feature is
+  gain, null           (value − offset)·gain, or `null` if the value is the lowest float32.
+rows                   Each row's number minus the first row's; absent if the rows are consecutive.
 starts, members        The rows at point i are `members[starts[i]:starts[i + 1]]`.
-classes, keys, weights By row: class number, the hash that gives its fold, and its weight (absent
-                       if all are 1).
-sketch_origin,         The points' PCA sketch, if they have one. The index is then of the sketches.
-  sketch_axes,
-  sketch_points
-cell_centres,          Each cell's centre and its run of points.
+classes, keys, weights Each row's class number, the hash that gives its fold, and its weight.
+                       `weights` is absent if all are 1.
+sketch_*               The points' PCA sketches, if any, which are indexed in place of the points.
+cell_centres,          Each cell's centre, and the position of its first point.
   cell_starts
-graph_*, tree_*        pynndescent's graph and tree, and in `graph_version` the release that built
-                       them.
+graph_*, tree_*        pynndescent's graph and tree; `graph_version` is the release that built them.
 
-The model's state lists its sets of partitions as `intakes`. Each gives its count of `partitions`,
-and `class_numbers`: the present number of each class as its partitions store it. `holes` are the
-ranges of row numbers that were forgotten, which answers and ids skip. A part `regions-N` has set
-N's `centres`, and in `spans` each one's first and last partition. The parts `ids-N` are Arrow
-record batches, in input order.
+In the model's JSON state, `intakes` lists the sets of partitions that were built together. Each set
+has a count of `partitions`, and `class_numbers`, which maps its stored class numbers to the present
+ones. `holes` lists the ranges of row numbers that were removed, which results and ids skip. The
+part `regions-N` has the `centres` of set N's cells, and in `spans` each cell's first and last
+partition. The parts `ids-N` hold the `--id` values as Arrow record batches, in input order.
 """
 
 from __future__ import annotations
@@ -75,12 +72,14 @@ _PIECE_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. A training row as a query skips its own copies or fold."""
+    """Points to find neighbours for. `barred` lets training rows serve as fair test queries."""
 
     points: Floats
-    barred: Array | None = None  # for each query: `kernels.COPIES`, or its fold if `folds` is set
+    # What each query skips: the rows equal to it (`kernels.COPIES`), or with `folds`, this fold.
+    barred: Array | None = None
     folds: int | None = None
-    weighed_by_probes: bool = False  # report the cells searched to find a neighbour as its weight
+    # If set, a neighbour's weight is replaced by how many cells must be searched to find it.
+    weighed_by_probes: bool = False
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
@@ -98,7 +97,7 @@ class PartitionBuilder:
 
     space: Space
     index: str
-    withheld: SeededDraw  # the rows left out of the index, on which its recall is measured
+    withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
     threads: int
     sketches: bool = True  # whether wide points may get a sketch
 
@@ -116,7 +115,7 @@ class PartitionBuilder:
         # A withheld row's copies are withheld too, or the index would find it too easily.
         is_withheld = np.zeros(count, bool)
         is_withheld[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
-        # Shuffle, since in sorted data each point could be the nearest so far and need measuring.
+        # Shuffle, as a search of sorted points may find each nearer than the last, and skip none.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~is_withheld[distinct]]
@@ -192,7 +191,7 @@ class PartitionRows:
         for start in range(0, count, step):
             piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                # Widen the points, or `Space.points` would scale them as if they were raw values.
+                # Cast to float64, since `Space.points` takes float32 to mean unscaled values.
                 piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
             yield piece
 
@@ -236,9 +235,9 @@ class Partition(PartitionRows):
         limits: Floats | None,
         class_numbers: Array,
     ) -> tuple[TopK, int]:
-        """Each query's k nearest rows within its limit, and the count of pairs compared.
+        """Each query's k nearest rows, and the number of (query, point) pairs compared.
 
-        With no `effort` the search is exact.
+        Query q ignores rows farther than limits[q]. With no `effort` the search is exact.
         """
         barred = NO_TAGS if queries.barred is None else queries.barred
         tags = NO_TAGS if queries.folds is None else folds_of(whole_keys(self._keys), queries.folds)

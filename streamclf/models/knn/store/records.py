@@ -17,11 +17,11 @@ TAGS = np.dtype([("row", "<i8"), ("weight", "<f8"), ("class", "<i4"), ("key", "<
 
 @dataclass(frozen=True)
 class SeededDraw:
-    """A seeded sample of the training rows. A smaller share draws a subset of a larger one's."""
+    """A seeded sample of the training rows. Lowering `share` gives a subset of the same rows."""
 
     share: float
     seed: int
-    first: int = 0  # earlier rows are never drawn
+    first: int = 0  # rows numbered below this are never drawn
 
     def among(self, rows: Array) -> Array:
         """Whether each of these row numbers is drawn."""
@@ -31,10 +31,10 @@ class SeededDraw:
 
 @dataclass(frozen=True)
 class Records:
-    """Training rows: their coordinates, and each one's number, weight, class and fold key."""
+    """Training rows: their coordinates, and what else k-NN keeps about each."""
 
-    stored: Array  # as `Space.stored` gives them
-    tags: Array  # of the type `TAGS`
+    stored: Array  # (rows, width): unscaled float32 values, or float64 points; see `Space.stored`
+    tags: Array  # `TAGS`: a row's number, weight, class, and the hash ("key") that picks its fold
 
     def __len__(self) -> int:
         return len(self.tags)
