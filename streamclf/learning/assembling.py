@@ -23,8 +23,8 @@ from streamclf.scoring.drift_monitor import score_margins
 from streamclf.summaries.quantiles import Deciles
 from streamclf.summaries.table_sample import SampledRows
 
-_MOST_SCORES = 1 << 20
-_MASKING_LOSS = 0.05  # the loss of accuracy, beyond sampling error, that earns a warning
+_MOST_SCORES = 1 << 20  # the most scores, or dense feature values, computed for sampled rows
+_MASKING_LOSS = 0.05  # `masking_warnings` needs this loss of accuracy, beyond sampling error
 
 
 def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings) -> FittedModel:
@@ -92,11 +92,12 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
 class ScoredSample:
     """A new model's scores on sampled training rows, for drift baselines and accuracy checks."""
 
-    numbers: Floats  # (n, p + 1) the p numeric features, then the margin (NaN if not scored)
-    weights: Floats  # scaled up to the weight of all the training rows
-    scores: Floats  # (m, K) for only the first m rows, to save memory
-    y: Array
-    raw: RawBlock | None = None
+    # (n, p + 1) p numeric features, then the margin between the top two scores (NaN if unscored)
+    numbers: Floats
+    weights: Floats  # (n,) row weights, scaled up to stand for all the training rows
+    scores: Floats  # (m, classes) for only the first m rows, to save memory
+    y: Array  # (m,) the true class numbers of those rows
+    raw: RawBlock | None = None  # the n rows' features before scaling
     total: int = 0  # the number of rows that the sample was drawn from
 
     @staticmethod
@@ -133,7 +134,7 @@ class ScoredSample:
 
     def _slot_usage(self, columns: int, old: FittedModel | None) -> SlotUsage | None:
         earlier = old.slot_usage if old else None
-        # If the old model recorded no slot usage, record none: its slots would count as unseen.
+        # If `old` has no record of the slots in use, start none: it would lack the old rows' slots.
         if self.raw is None or self.raw.sparse is None or (old and not earlier):
             return earlier
         w = np.array([self.weights, np.full(len(self.raw), self.total / len(self.raw))])
@@ -157,9 +158,10 @@ class ScoredSample:
         return found if found.totals[0] else None
 
     def masking_warnings(self, model: FittedModel) -> Iterator[str]:
-        """Warn if the nearest class mean would do clearly better than this least-squares model.
+        """Warn if least squares seldom predicts ("masks") some classes, and so loses accuracy.
 
-        Write the score of a class of prior π as π(1 + u). The nearest mean maximises u - var(u)/2.
+        The model is compared with predicting the nearest class mean. If a class with prior π has
+        the score π(1 + u), that rule picks the class with the highest u - var(u)/2.
         """
         psi, (rows, classes) = model.predictor.constellation, self.scores.shape
         is_one_hot = psi is not None and is_identity(psi)

@@ -1,7 +1,7 @@
 """Keeps encoded rows in memory or on disk, for later passes or for reading ranges of rows.
 
-If Dask moves a `CachedRun` to a process that lacks its file, that process reads the shards again
-and writes its own file.
+A `CachedRun` holds one task's rows in memory, or in a temporary file if they do not fit. If Dask
+moves it to a process without that file, the process reads the shards again and writes a new file.
 """
 
 import os
@@ -34,9 +34,11 @@ _SPARE_DISK_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class SpilledRun:
+    """Consecutive encoded rows that have been written to disk."""
+
     pieces: tuple[Part, ...]  # each holds the arrays of at most one batch
-    levels: int
-    slots: int = 0
+    levels: int  # the number of one-hot features
+    slots: int = 0  # the number of hashed or sparse features
 
     @staticmethod
     def arrays(batch: Examples) -> dict[str, Array]:
@@ -108,7 +110,7 @@ class _Disk:
     """One process's file for a cache. It is deleted once no `CachedRun` refers to it."""
 
     file: ScratchFile | None = None
-    runs: dict[int, SpilledRun] = field(default_factory=dict)
+    runs: dict[int, SpilledRun] = field(default_factory=dict)  # by the `CachedRun`'s number
     failed: bool = False
 
     def save(self, batch: Examples) -> Part | None:
@@ -129,7 +131,7 @@ _disks: WeakValueDictionary[str, _Disk] = WeakValueDictionary()
 @dataclass(frozen=True)
 class CachePlan:
     memory: int  # the bytes of memory that one `CachedRun` may hold
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # the cache's key in `_disks`
 
 
 class CachedRun:
@@ -178,12 +180,12 @@ class CachedRun:
         return CachedRun, (self._plan, self._number, self._shards), {"_held": self._held}
 
     def __sizeof__(self) -> int:
-        """Report a large size for rows on disk too, so that Dask runs their tasks here."""
+        """Report a large size for rows on disk too, so Dask keeps their tasks on this worker."""
         return self._plan.memory if self._held is None else sum(map(_size, self._held))
 
 
 def _size(batch: Examples) -> int:
-    return batch.x.nbytes + 28 * len(batch)
+    return batch.x.nbytes + 28 * len(batch)  # a row's class, weight and two keys take 28 bytes
 
 
 def _draining(held: list[Examples], rest: Iterator[Examples]) -> Iterator[Examples]:

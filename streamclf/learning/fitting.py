@@ -20,7 +20,7 @@ from streamclf.outputs.stored_parts import tidying
 
 
 def fit_predictor(passes: TrainingPasses, settings: FitSettings) -> Predictor:
-    """Fit the predictor. It plans first, so one pass sums the moments for both it and scaling."""
+    """Fit the predictor. The model asks for moments first, so φ's scaling can share their pass."""
     kind, options = predictor_class(settings.model), settings.model_options
     training = Training(passes.facts, passes, passes.job, RowParts(passes))
     try:
@@ -38,7 +38,7 @@ def fit_predictor(passes: TrainingPasses, settings: FitSettings) -> Predictor:
 
 
 @contextmanager
-def naming_enough(
+def suggesting_memory_limit(
     rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None = None
 ) -> Iterator[None]:
     """Make a `BudgetError` suggest a memory limit that is enough for the whole fit.
@@ -61,6 +61,7 @@ def naming_enough(
 
 
 def _plan(rows: SurveyedRows, settings: FitSettings, earlier: WarmStart | None, limit: int) -> None:
+    """Run the model's memory checks under `limit` bytes, without fitting it."""
     runtime = copy(rows.scan.runtime)
     runtime.budget = replace(runtime.budget, limit=limit)
     rows = replace(rows, scan=replace(rows.scan, runtime=runtime))

@@ -14,27 +14,28 @@ from streamclf.learning.training import TrainingPasses
 from streamclf.models.training import Stream
 from streamclf.summaries.columns import ColumnProfile
 
-_TELLING = 0.05  # a leaking column makes at most this share of the majority guess's errors
-_LEAST_MINORITY_ROWS = 15  # rows outside the commonest class; fewer may match by chance
+# A column leaks if it makes at most this share of the errors of predicting the commonest class.
+_LEAK_ERROR_RATIO = 0.05
+_LEAST_MINORITY_ROWS = 15  # with fewer rows outside the commonest class, a match may be chance
 _MOST_SUSPECTS, _SAMPLE_ROWS, _MOST_WARNINGS = 16, 8192, 3
 _REMEDY = "If it is not known when a prediction is made, leave it out with --exclude."
 
-_Columns = tuple[Floats, Array, Floats]  # the suspected features, classes and weights of some rows
+_Columns = tuple[Floats, Array, Floats]  # (rows, suspected features) values, classes, row weights
 
 
-@np.errstate(over="ignore", invalid="ignore")  # a tree's numbers may be too large to square
+@np.errstate(over="ignore", invalid="ignore")  # tree models accept values too large to square
 def leak_warnings(passes: TrainingPasses) -> list[str]:
     """Warn of columns that leak the label, judged by their moments or else by sampled rows."""
     rows = passes.facts.class_rows
     if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
         return []
     profile, encoder = passes.profile(), passes.encoder()
-    found = dict(_telling_categories(profile, encoder, int(rows.sum())))
-    copies = _copies(profile)
+    found = dict(_leaking_categories(profile, encoder, int(rows.sum())))
+    copies = _label_copies(profile)
     found |= {encoder.layout.number_names[j]: "its value tells the class" for j in copies}
     if not encoder.random_features:
         suspects = [j for j in _suspects(profile, encoder) if j not in copies]
-        found = dict(_telling_numbers(passes, suspects[:_MOST_SUSPECTS])) | found
+        found = dict(_leaking_numbers(passes, suspects[:_MOST_SUSPECTS])) | found
     messages = [
         f"Column {name!r} all but gives the label away: {how}. {_REMEDY}"
         for name, how in list(found.items())[:_MOST_WARNINGS]
@@ -45,10 +46,10 @@ def leak_warnings(passes: TrainingPasses) -> list[str]:
 
 
 def _allowed_error(class_totals: Floats) -> float:
-    return float(_TELLING * (1 - class_totals.max() / class_totals.sum()))
+    return float(_LEAK_ERROR_RATIO * (1 - class_totals.max() / class_totals.sum()))
 
 
-def _telling_categories(
+def _leaking_categories(
     profile: ColumnProfile, phi: Encoder, rows: int
 ) -> Iterator[tuple[str, str]]:
     shares = profile.level_weights / profile.total
@@ -66,7 +67,7 @@ def _class_offsets(profile: ColumnProfile) -> Floats:
     return profile.class_offsets[present] / profile.class_totals[present, None]
 
 
-def _copies(profile: ColumnProfile) -> list[int]:
+def _label_copies(profile: ColumnProfile) -> list[int]:
     """The numeric features with so little variance within classes that they must leak the label."""
     offsets, totals = _class_offsets(profile), profile.class_totals
     within = (profile.squares - totals[totals > 0] @ offsets**2) / profile.total
@@ -82,11 +83,11 @@ def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
     gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
     apart = ratio(gap, profile.deviation)
     # A long tail inflates the deviation, so also look for a class mean near the minimum or maximum.
-    pressed = np.maximum(
+    near_extreme = np.maximum(
         ratio(-offsets.min(axis=0), np.nan_to_num(profile.mean - profile.low)),
         ratio(offsets.max(axis=0), np.nan_to_num(profile.high - profile.mean)),
     )
-    strength = np.where(profile.constant, 0, np.maximum(apart, 1.5 * pressed))
+    strength = np.where(profile.constant, 0, np.maximum(apart, 1.5 * near_extreme))
     suspects = [j for j in np.argsort(-strength).tolist() if strength[j] >= 0.9]
     allowed = _allowed_error(profile.class_totals)
     nulls = 1 - profile.observed[phi.scaling.nullable] / profile.total
@@ -94,7 +95,7 @@ def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
     return [*(len(phi.scaling.fill) + like_a_class).tolist(), *suspects]
 
 
-def _telling_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tuple[str, str]]:
+def _leaking_numbers(passes: TrainingPasses, suspects: list[int]) -> Iterator[tuple[str, str]]:
     if not suspects or not (shards := len(passes.shard_rows())):
         return
     # Read the first, middle and last shards, since files are often sorted.

@@ -6,7 +6,7 @@
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.assembling import assemble
-from streamclf.learning.fitting import fit_predictor, naming_enough
+from streamclf.learning.fitting import fit_predictor, suggesting_memory_limit
 from streamclf.learning.services import Workspace
 from streamclf.learning.start import FreshStart, Start
 from streamclf.rows.scan import Scan
@@ -24,7 +24,7 @@ def learn(
     passes = start.survey(scan, settings, workspace)
     with (
         start.explaining_refusals(passes, settings),
-        naming_enough(passes.surveyed, settings, passes.earlier),
+        suggesting_memory_limit(passes.surveyed, settings, passes.earlier),
     ):
         predictor = fit_predictor(passes, settings)
         model = assemble(passes, predictor, settings)

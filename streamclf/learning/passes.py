@@ -27,9 +27,9 @@ from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
 from streamclf.sources.contract import AS_WRITTEN, Shard
 
-_MOST_RUNS_IN_PLACE = 3  # a shard that is cut into more ranges than this may be spilled to disk
+_MOST_UNSPILLED_RANGES = 3  # a shard that is cut into more row ranges may be spilled to disk
 _LEAST_CACHE_BYTES = 8 << 20
-_LEAST_SKIPPED_BYTES = 256 << 20
+_LEAST_SKIPPED_BYTES = 256 << 20  # spill only if this much would be decoded just to be skipped
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RowPasses:
     def __init__(
         self, rows: SurveyedRows, reader: tasks.ExampleReader, row_values: int, workspace: Workspace
     ) -> None:
-        """`row_values` is how many numbers a row takes while it is worked on."""
+        """`row_values` is the number of floats that a task holds per row. It sizes the batches."""
         self.surveyed, self.workspace, self._reader = rows, workspace, reader
         self._scan, self._runtime = rows.scan, rows.scan.runtime
         self._rows, self._row_values = rows.counts.rows, row_values
@@ -60,10 +60,12 @@ class RowPasses:
         self._shards = self._scan.shards(columns, row_values)
         self.job = JobServices(self._runtime, workspace, self._scan.batch_bytes(row_values))
         self.count = rows.survey.passes  # how many passes have read the files
-        self._cached: list[Any] | None = None  # each shard's rows, while `packed` holds them
-        self._cached_runs: tuple[list[Any], list[int | None]] | None = None  # with row counts
-        self._shard_rows: Sequence[int] | None = None  # usable rows; known after the first pass
-        self._runs: list[tuple[Any, int, int]] | None = None  # row ranges made by `shard_rows`
+        self._cached: list[Any] | None = None  # each shard's rows in memory, set by `packed`
+        # Set by `cache`: the cached rows of each task, and each task's number of rows.
+        self._cached_runs: tuple[list[Any], list[int | None]] | None = None
+        self._shard_rows: Sequence[int] | None = None  # each shard's usable rows, once counted
+        # The row ranges into which `shard_rows` has cut the shards, as (source, start, stop).
+        self._runs: list[tuple[Any, int, int]] | None = None
 
     def encoder(self) -> Encoder:
         assert self._reader.encoder is not None
@@ -134,10 +136,10 @@ class RowPasses:
         title: str,
     ) -> list[T]:
         reader = replace(self.encoding_reader(), layout=self._reader.layout.without_slots())
-        play, spans = partial(tasks.run_on_streams, reader, work), self._spans()
-        dealt = [(index, [spans[shard] for shard in group]) for index, group in enumerate(groups)]
-        rows = [sum(stop - start for _, start, stop in group) for _, group in dealt]
-        return self._runtime.map(play, dealt, title, rows)
+        task, spans = partial(tasks.run_on_streams, reader, work), self._spans()
+        items = [(index, [spans[shard] for shard in group]) for index, group in enumerate(groups)]
+        rows = [sum(stop - start for _, start, stop in group) for _, group in items]
+        return self._runtime.map(task, items, title, rows)
 
     @contextmanager
     def stage(self, title: str) -> Iterator[None]:
@@ -159,7 +161,7 @@ class RowPasses:
         # Allow a quarter more for uneven tasks. Sparse rows, of unknown size, get all of `room`.
         even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
         share = room if phi.slots else even
-        # A disk cache is no faster than the files for plain numbers, only for levels and slots.
+        # A disk cache beats rereading the files only if there are one-hot or sparse features.
         disk_pays = bool(phi.slots or phi.levels)
         # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
         pins_blocks = share >= room and any(map(is_computed, self._shards))
@@ -188,7 +190,7 @@ class RowPasses:
 
     def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
         reader, row_bytes = self.encoding_reader(), x_bytes + 20
-        # A cluster spreads the shards only roughly evenly.
+        # On a cluster, some workers get more than an even share of the shards.
         unevenness = 1.5 if self.job.distributed else 1
         share = row_bytes * self._rows // self.job.concurrency * unevenness
         # A third of the memory is left for the file reader's buffers.
@@ -219,10 +221,11 @@ class RowPasses:
     def _seekable(self, spans: Sequence[Any]) -> list[Any]:
         """The same ranges of rows, spilled to disk if a shard is cut into many of them.
 
-        Parquet is decoded from the start of a row group, so n ranges of one would cost n²/2 reads.
+        A Parquet row group is decoded from its start, so reading it as n separate ranges would
+        decode it about n/2 times over.
         """
         shards = [list(own) for _, own in groupby(spans, lambda span: id(span[0]))]
-        cut_fine = [own for own in shards if len(own) > _MOST_RUNS_IN_PLACE]
+        cut_fine = [own for own in shards if len(own) > _MOST_UNSPILLED_RANGES]
         row_bytes = 8 * (self.encoder().dense_width + len(self._reader.layout.categorical) + 4)
         skipped = row_bytes * sum(start for own in cut_fine for _, start, _ in own)
         if self._cached is not None or skipped < _LEAST_SKIPPED_BYTES:
@@ -267,7 +270,7 @@ class RowPasses:
 
 
 class RowParts:
-    """Implements `models.training.Parts`."""
+    """Lets a model such as k-NN store its training rows. Implements `models.training.Parts`."""
 
     def __init__(self, passes: RowPasses) -> None:
         self._passes, self._scan = passes, passes.surveyed.scan
@@ -305,7 +308,7 @@ class RowParts:
 def _on_column(
     target: Target, name: str, work: Callable[[Iterator[Any]], T], shard: Shard
 ) -> tuple[T, int]:
-    """Apply `work` to one column of the shard's usable rows. Return its result and their count."""
+    """Apply `work` to one column of the shard's usable rows. Return (result, number of rows)."""
     counts: list[int] = []
     batches = counting_rows(lambda own: target.read(batches_of([own]), Counter()), [shard], counts)
     return work(rows.batch.table.column(name) for rows in batches), sum(counts)

@@ -1,4 +1,4 @@
-"""Samples a scan's rows, to choose the edges of bins and to see how values are written."""
+"""Samples a scan's rows: for bin edges, to see how values are written, or while summing moments."""
 
 from __future__ import annotations
 
@@ -28,10 +28,11 @@ from streamclf.summaries.moments import Grouping
 from streamclf.summaries.table_sample import ALL_KEYS, SampledRows, TableSample
 
 _FOR_EDGES = TableSample(most_rows=1 << 16, most_bytes=8 << 20)
-FOR_A_LOOK = TableSample(most_rows=4096, most_bytes=4 << 20)
+SMALL_SAMPLE = TableSample(most_rows=4096, most_bytes=4 << 20)
 
 
 def sample_keys(batch: Batch, target: Target | None) -> Array:
+    """A seeded random key for each row. A `TableSample` keeps the rows with the lowest keys."""
     identities = target.identities(batch) if target else batch.identities()
     return identities ^ scramble(np.array([target.seed if target else 0]), 0)
 
@@ -51,9 +52,10 @@ class WithSample:
 
 
 def sample_for(rows: int, numbers: int) -> TableSample:
-    """An empty sample for a pass over `rows` rows, which skips rows too unlikely to be kept."""
-    most = min(FOR_A_LOOK.most_rows, FOR_A_LOOK.most_bytes // (8 * max(numbers, 1)))
-    return replace(FOR_A_LOOK, bound=min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS))
+    """An empty sample that skips keys too high to be likely among the lowest of `rows` keys."""
+    most = min(SMALL_SAMPLE.most_rows, SMALL_SAMPLE.most_bytes // (8 * max(numbers, 1)))
+    bound = min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS)
+    return replace(SMALL_SAMPLE, bound=bound)
 
 
 def moments_task(
@@ -119,9 +121,9 @@ def _sample(
 
 
 def with_forms(scan: Scan, layout: Layout) -> Layout:
-    """Record how each column's values are written, so that other types can be matched later.
+    """Record how each column's values are written, to match them if they later have another type.
 
-    Hashed text has no stored levels, so a sample shows whether its values are written as numbers.
+    A hashed text column stores no values, so it is sampled to see whether its texts are numbers.
     """
     types = {name: scan.catalog.columns[name].type for name in layout.columns}
     for derived in layout.derived:
@@ -130,7 +132,7 @@ def with_forms(scan: Scan, layout: Layout) -> Layout:
     hashed = [step.column for step in layout.sparse if isinstance(step, Hashed)]
     of_hashed = dict(forms)
     if texts := [name for name in hashed if Text.takes(item_type(types[name]))]:
-        rows = sample_columns(scan, None, layout, texts, FOR_A_LOOK, most_shards=2)
+        rows = sample_columns(scan, None, layout, texts, SMALL_SAMPLE, most_shards=2)
         for name in texts:
             of_hashed[name] = form_of_texts(items_of(rows.table[name]) if rows else pa.nulls(0))
     steps = (s.with_forms(of_hashed if isinstance(s, Hashed) else forms) for s in layout.steps)

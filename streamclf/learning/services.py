@@ -14,7 +14,7 @@ from streamclf.runtime.machine import usable_cores
 from streamclf.runtime.runtime import Runtime
 
 # These models give the same fit, up to rounding, under any sufficient memory limit.
-_INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree")
+_MEMORY_INDEPENDENT = ("least-squares", "logistic", "lda", "qda", "naive-bayes", "tree")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class PlanError(BudgetError):
 
 
 class JobServices:
-    """Implements `models.training.Services`."""
+    """Reserves memory and runs tasks for a model. `models.training.Services` documents it."""
 
     def __init__(self, runtime: Runtime, workspace: Workspace, reserved_bytes: int) -> None:
         self.checkpoint, self.threads = workspace.store.checkpoint(), runtime.budget.threads
@@ -40,7 +40,7 @@ class JobServices:
         self.warn: Callable[[str], None] = workspace.log.warn
         self.tell: Callable[[str], None] = runtime.progress.tell
         self.reserved_bytes = reserved_bytes  # per task, for its batch and any cached rows
-        self._lent = 0  # the part of `reserved_bytes` that `release` gives back
+        self._releasable = 0  # the part of `reserved_bytes` that `release` gives back
 
     @property
     def task_memory(self) -> int:
@@ -59,30 +59,31 @@ class JobServices:
         share = size // self._runtime.budget.threads
         self.require_memory(share, what, remedy)
         self.reserved_bytes += share
-        self._lent += share
+        self._releasable += share
 
     def keep(self, size: int) -> None:
-        self._lent = max(self._lent - size // self._runtime.budget.threads, 0)
+        self._releasable = max(self._releasable - size // self._runtime.budget.threads, 0)
 
     def release(self) -> None:
         """Give back the memory that a finished fit held, for the next fit on the same rows."""
-        self.reserved_bytes, self._lent = self.reserved_bytes - self._lent, 0
+        self.reserved_bytes, self._releasable = self.reserved_bytes - self._releasable, 0
 
     @contextmanager
     def member(self, name: str) -> Iterator[None]:
-        whole, lent = self.checkpoint, self._lent
-        self.checkpoint, self._lent = CheckpointSection(whole, name), 0
+        whole, releasable = self.checkpoint, self._releasable
+        self.checkpoint, self._releasable = CheckpointSection(whole, name), 0
         try:
             yield
         finally:
             self.release()
-            self.checkpoint, self._lent = whole, lent
+            self.checkpoint, self._releasable = whole, releasable
 
 
 def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
-    """The memory limit and task counts, which decide the size of samples and partitions."""
+    """The memory limit and task counts, on which the sizes of samples and k-NN parts depend."""
     where = "a cluster" if runtime.distributed else "threads"
-    # Only a network depends on the number of workers, which changes whenever one is lost.
+    # The total number of tasks changes whenever a worker is lost, so it is recorded only for a
+    # neural network, the one model whose result depends on it.
     has_network = any(fit.model == "network" for fit in fits)
     in_all = f", {runtime.concurrency} in all" if has_network else ""
     return Plan(runtime.budget.limit, f"{runtime.budget.threads} tasks on {where}{in_all}")
@@ -90,5 +91,5 @@ def memory_plan(runtime: Runtime, *fits: FitSettings) -> Plan:
 
 def fit_plan(runtime: Runtime, fit: FitSettings) -> Plan | None:
     """The memory plan, or None if the fitted model does not depend on it."""
-    is_independent = fit.model in _INDEPENDENT and not fit.keep_summaries
+    is_independent = fit.model in _MEMORY_INDEPENDENT and not fit.keep_summaries
     return None if is_independent else memory_plan(runtime, fit)

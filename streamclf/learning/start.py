@@ -1,4 +1,4 @@
-"""What a fit starts from: fresh rows, or rows that `compare` has surveyed for several models."""
+"""`Start`, the first and last steps of `learn`, with its subclasses for `fit` and `compare`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from streamclf.features.steps.sparse_vectors import SparseVector
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import choose_uses, tag_columns, unused_advice
-from streamclf.learning.fitting import naming_enough
+from streamclf.learning.fitting import suggesting_memory_limit
 from streamclf.learning.kept_summaries.summaries import (
     BY_PASSES,
     TOO_MANY_VALUES,
@@ -62,7 +62,7 @@ class FreshStart(Start):
         if settings.keep_summaries and (partitions := _survey_partitions(rows, workspace)):
             rows = rows.after_passes(1)
             return PartitionPasses(rows, settings.row_options, workspace, None, partitions)
-        with naming_enough(rows, settings):
+        with suggesting_memory_limit(rows, settings):
             return TrainingPasses(rows, settings.row_options, workspace)
 
     @contextmanager
@@ -100,7 +100,7 @@ def column_advice(passes: TrainingPasses, settings: FitSettings) -> Iterator[str
 
 
 def _uneven_bands(passes: TrainingPasses) -> Iterator[str]:
-    """Warn if a Zarr cube's vector column is only partly null in over 1% of the grid cells."""
+    """Warn if, in over 1% of a Zarr grid's cells, a vector column has some entries but not all."""
     start = 0
     for step in passes.encoder().layout.numeric if passes.surveyed.scan.cubes else ():
         profile = passes.profile()
@@ -114,7 +114,7 @@ def _uneven_bands(passes: TrainingPasses) -> Iterator[str]:
 
 
 def _survey_partitions(rows: SurveyedRows, workspace: Workspace) -> PartitionSummaries | None:
-    """Survey again, by partition. The first survey was needed to choose the feature columns."""
+    """For `--keep-summaries`, survey each partition, now that the feature columns are chosen."""
     layout = rows.counts.layout
     if any(step.surveyor(0) for step in layout.sparse):
         workspace.log.warn(BY_PASSES)
@@ -147,8 +147,8 @@ def _models_that_fit(rows: SurveyedRows, settings: FitSettings) -> Iterator[str]
 class SharedPasses(TrainingPasses):
     """Passes that sum moments once for several models, by class and fold if memory allows."""
 
-    by_class = by_fold = False
-    solved_by_scatter = ()  # no pass is known to be the last, since other models follow
+    by_class = by_fold = False  # whether any of the models needs its moments split that way
+    solved_by_scatter = ()  # no model's pass may be marked as the job's last, as others follow
 
     def plan_scatter(
         self, *, by_class: bool = False, by_fold: bool = False, optional: bool = False

@@ -33,15 +33,16 @@ from streamclf.summaries.tally import Tally, TallyBuilder
 # A summary may take 1/16 of a task's memory, which leaves room for merges and for a batch.
 _SUMMARY_COPIES = 16
 _MOST_SUMMARY_BYTES = 64 << 20  # the cap on one step's summary, however much memory there is
-_Makers = Mapping[int, Callable[[], Any]]  # by step number, a function that makes its surveyor
+# For each step of φ, by position: a function that makes a `Surveyor` to count its column's values.
+_Makers = Mapping[int, Callable[[], Any]]
 
 
 @dataclass(frozen=True)
 class Survey:
     """The summary that the survey pass merges."""
 
-    rows: int
-    dropped: Counter[str]
+    rows: int  # the usable rows: those that pass the filter and are not dropped
+    dropped: Counter[str]  # the rows dropped for their label or weight, by reason
     files: frozenset[int]  # the numbers of the files with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # each feature step's summary, by the step's position
@@ -176,7 +177,7 @@ class RowCounts:
     layout: Layout
     classes: Classes
     class_rows: Array  # rows by class; an update counts both old and new rows
-    class_totals: Floats
+    class_totals: Floats  # the sum of those rows' weights, by class
     rows: int  # the number of rows that a pass will read
 
     @staticmethod
@@ -230,7 +231,7 @@ def bind_target(scan: Scan, settings: RowOptions, split: Split | None = None) ->
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    # `--model auto` is sensitive to its sample, so draw rows by position, whatever their format.
+    # `--model auto` draws rows by position in the data, so the file format cannot sway its choice.
     return target.by_position(scan.catalog.files) if settings.choices and not split else target
 
 
@@ -282,7 +283,7 @@ def classes_found(
 
 
 def refuse_ambiguous_labels(scan: Scan, target: Target, labels: pa.Array) -> None:
-    """If labels resemble each other or a class, see which files hold them, and raise if unclear."""
+    """Raise if text labels may be one class that different files write in different ways."""
     if not values.is_string(labels.type):
         return
     old = scan.fitted.classes

@@ -42,10 +42,10 @@ class CachedShard:
     """A shard's rows, encoded and kept in memory."""
 
     batches: list[Examples]
-    packed: bool = False
+    packed: bool = False  # whether `ExampleReader.pack` has been applied to them
 
 
-# A source of rows, and a start and a stop among its usable rows. A stop of None means all.
+# (source, start, stop), counted in the source's usable rows. A stop of None means to the end.
 RowRange = tuple[Shard | CachedShard | CachedRun | SpilledRun, int, int | None]
 
 
@@ -68,7 +68,7 @@ class ExampleReader:
     classes: Classes
     layout: Layout
     encoder: Encoder | None = None
-    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # makes x compact for a model
+    pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # compacts encoded features
     tap: Callable[[LabelledBatch], None] | None = None  # called with each batch that is read
 
     def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
@@ -78,6 +78,7 @@ class ExampleReader:
             yield rows
 
     def raw(self, rows: LabelledBatch) -> tuple[RawBlock, Array]:
+        """The rows' features before scaling, and their class numbers."""
         y = self.classes.encode(rows.labels)
         if y.min() < 0:
             raise DataError(f"{CHANGED} A new class is at {rows.batch.locate(int(y.argmin()))}.")
@@ -144,7 +145,7 @@ def grouped_moments(
     reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
 ) -> CountedSummary[GroupedMoments]:
     def require_room(nullable: int) -> None:
-        """Raise if the matrix exceeds the budget once it has this many null indicators."""
+        """Raise if the scatter matrix exceeds the budget with `nullable` is-null features added."""
         wider = replace(grouping, numbers=grouping.numbers + nullable)
         what = f"A scatter matrix with indicators for the {nullable:,} numbers with nulls"
         remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
@@ -199,7 +200,7 @@ def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard
 def spill(
     reader: ExampleReader, store: PartStore | ScratchFile, item: tuple[str, Shard, Sequence[int]]
 ) -> list[SpilledRun]:
-    """Read a shard once, and store its rows in consecutive ranges that end at `stops`."""
+    """Store a shard's rows as consecutive ranges. `item` is (name, shard, each range's end row)."""
     name, shard, stops = item
     runs: list[list[Part]] = [[] for _ in stops]
     end = levels = 0

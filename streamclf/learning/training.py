@@ -32,7 +32,7 @@ from streamclf.summaries.columns import ColumnMoments, ColumnProfile
 from streamclf.summaries.moments import GroupedMoments, Grouping
 from streamclf.summaries.table_sample import SampledRows
 
-_CELL_BYTES = 6000  # Python's overhead for each scatter matrix, over all copies of a summary
+_MATRIX_OVERHEAD = 6000  # bytes of Python objects per scatter matrix, counting all its copies
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,19 @@ class WarmStart:
     predictor: Predictor | None = None
     encoder: Encoder | None = None
     fixed: bool = False  # whether φ must stay as it is
-    summaries: Mapping[str, Any] | None = None
+    summaries: Mapping[str, Any] | None = None  # the old moments, under "scatter" or "columns"
     # The new number of each old class, and of each old level.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
-    forgotten: Sequence[tuple[int, int]] = ()  # ranges of stored rows to drop
-    extended: FittedModel | None = None  # the old model, if its own rows are not read again
+    forgotten: Sequence[tuple[int, int]] = ()  # (start, stop) of stored k-NN rows to drop
+    extended: FittedModel | None = None  # the old model, if the passes read only the new rows
 
 
 class TrainingPasses(RowPasses):
-    """Implements `models.training.Passes`."""
+    """Sums the moments that a model asks for. `models.training.Passes` documents the methods."""
 
-    solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")  # need no later pass
+    # The models that make no further pass once the scatter matrix is summed.
+    solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class TrainingPasses(RowPasses):
             tuning=options.choices.get("tuning", {}),
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
-        self.summaries: dict[str, Any] = {}  # the moments by kind, which a model may store
+        self.summaries: dict[str, Any] = {}  # the moments so far, under "scatter" or "columns"
         self.sample: SampledRows | None = None  # drawn by the pass that sums the moments
         per_file = hashes_per_file(len(rows.survey.files))
         self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
@@ -139,7 +140,7 @@ class TrainingPasses(RowPasses):
             if grouping.folds > 1:
                 fixed_l2 = "Give --l2 a number, since auto keeps a matrix for each fold."
                 remedy = either(fixed_l2, remedy)
-            self.job.require_memory(grouping.peak_bytes + _CELL_BYTES * cells, what, remedy)
+            self.job.require_memory(grouping.peak_bytes + _MATRIX_OVERHEAD * cells, what, remedy)
         self._planned_scatter = grouping
 
     def plan_column_moments(self, *, of_slots: bool = False) -> None:
@@ -158,7 +159,7 @@ class TrainingPasses(RowPasses):
         self.job.reserved_bytes += size // self._runtime.budget.threads
 
     def finish_encoder(self) -> None:
-        """Complete φ, from the moments that the model planned or else from those of the columns."""
+        """Learn φ's scaling, from the planned scatter matrix or else from per-column moments."""
         random = self._options.random_features
         try:
             if not random:
@@ -173,7 +174,8 @@ class TrainingPasses(RowPasses):
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
             sparse = sparse_numbers(self._scan, layout)
-            if options.choices:  # scaling would magnify a rare flag or count, which then overfits
+            # `--model auto` treats flags and counts as sparse: standardising a rare one overfits.
+            if options.choices:
                 sparse |= (profile.low == 0) & (profile.high >= 1)
             scaling = Scaling.learn(profile, options.standardize, sparse)
             self._reader = replace(self._reader, encoder=Encoder((*layout.steps, scaling)))

@@ -1,6 +1,6 @@
-"""What is stored for a partition: its survey, its moments and its baselines for drift.
+"""Writes and reads a partition's survey, moments and drift baseline, for `--keep-summaries`.
 
-The survey is packed as one array and the rest as another, as there may be many partitions.
+A model may have many partitions, so each gets just two packed arrays: its survey, and the rest.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _BASELINE: dict[str, tuple[type, StoredKeys]] = {
     "unweighted": (UnweightedProfile, StoredKeys("totals observed mean squares level_rows cells")),
     "slot_usage": (SlotUsage, StoredKeys("seen cells squares")),
 }
-_BY_SLOT = ("slot_sums", "slot_usage.seen")  # A partition uses few slots, so zeros are left out.
+_BY_SLOT = ("slot_sums", "slot_usage.seen")  # arrays that are mostly zeros, so stored sparsely
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Baseline:
 
     quantiles: Quantiles
     unweighted_quantiles: Quantiles | None = None  # None unless the fit has row weights
-    unweighted: UnweightedProfile | None = None  # likewise; `given_to` adds its decile counts
+    unweighted: UnweightedProfile | None = None  # None likewise, and has no decile counts yet
     slot_usage: SlotUsage | None = None
 
     @staticmethod
@@ -133,7 +133,7 @@ def read_moments(part: Part) -> tuple[Any, Baseline]:
 
 
 def write_survey(survey: Survey, files: Sequence[int]) -> Arrays:
-    """Pack a partition's survey. `files` are its file numbers, which are valid for one job only."""
+    """Pack a partition's survey. File numbers vary by job, so places in `files` are stored."""
     tallies = {"labels": survey.labels, **{str(n): each for n, each in survey.of_steps.items()}}
     facts = {
         "rows": survey.rows,

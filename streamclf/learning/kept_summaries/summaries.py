@@ -26,7 +26,7 @@ from streamclf.fitted.model import FittedModel
 from streamclf.learning import tasks
 from streamclf.learning.kept_summaries import storing as stored
 from streamclf.learning.kept_summaries.storing import Baseline
-from streamclf.learning.sampling import FOR_A_LOOK, WithSample, moments_task, sample_for
+from streamclf.learning.sampling import SMALL_SAMPLE, WithSample, moments_task, sample_for
 from streamclf.learning.services import Workspace
 from streamclf.learning.survey import Survey, SurveyedRows, surveying
 from streamclf.learning.training import TrainingPasses, WarmStart
@@ -39,7 +39,7 @@ from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.moments import Grouping
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
-_MOST_TASKS_A_THREAD = 32  # submitted at once; the client holds all their results
+_MOST_TASKS_A_THREAD = 32  # caps the tasks submitted at once, whose results the client holds
 _SURVEY_BYTES = 1 << 20
 BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (
@@ -49,7 +49,7 @@ TOO_MANY_VALUES = (
 
 
 class PartitionSummaries:
-    """The summaries of a scan's partitions, reused from `earlier` or else computed."""
+    """The summaries of a scan's partitions, reused from an old model (`earlier`) or computed."""
 
     def __init__(
         self,
@@ -69,8 +69,8 @@ class PartitionSummaries:
         self._files = _partitions(scan, scan.catalog, layout, target)
         self._surveyed, self._survey = surveying(scan, target, layout)
         self._empty: Survey = self._survey([])
-        self._rows: dict[str, int] = {}
-        self.kept: dict[str, Part] = {}
+        self._rows: dict[str, int] = {}  # each partition's number of usable rows
+        self.kept: dict[str, Part] = {}  # the surveys and moments for the new model, by digest
         self.read: set[int] = set()  # the files that this job has read
         self.unchanged: set[int] = set()  # the files of partitions that `earlier` has
 
@@ -117,7 +117,7 @@ class PartitionSummaries:
             if plan.key not in self.kept
         }
         columns = [*self._layout.columns, *self._target.columns]  # the sample needs every column
-        sample = FOR_A_LOOK
+        sample = SMALL_SAMPLE
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes
         ):
@@ -211,6 +211,8 @@ class PartitionSummaries:
 
 
 class _Plan(NamedTuple):
+    """How to sum one partition's moments, and the digest (`key`) under which they are stored."""
+
     key: str
     reader: tasks.ExampleReader
     grouping: Grouping | None
@@ -244,7 +246,7 @@ def _partitions(
 def _widened(
     part: Part, own: tasks.ExampleReader, whole: tasks.ExampleReader, grouping: Grouping | None
 ) -> Any:
-    """A partition's moments and baseline, under the class and level numbers of all the rows."""
+    """A partition's (moments, drift baseline), renumbered to the whole fit's classes and levels."""
     found, baseline = stored.read_moments(part)
     classes, levels = whole.classes.encode(own.classes.values), own.layout.places_in(whole.layout)
     if grouping is None:

@@ -40,7 +40,7 @@ class NothingNewError(Exception):
 
 
 class AddRows(ModelStart):
-    """The start of an update. The scan holds only the rows that the model has not seen."""
+    """The `Start` that `learn` uses for an update. The scan holds only rows new to the model."""
 
     def __init__(self, old: FittedModel, scan: Scan, provisional: bool) -> None:
         """With `provisional`, the options may name classes that no row has had yet."""
@@ -94,7 +94,8 @@ class AddRows(ModelStart):
             "new_files": len(self._new.files - {-1}),
             "files_read": len(rows.survey.files - {-1}),
         }
-        # Rewritten files were found unchanged. Store their new stamps, to skip that check later.
+        # Old files with new stamps were found to hold the same rows. Storing the stamps saves
+        # the next update from checking them again.
         stamps = {file.path: file.stamp for file in rows.scan.catalog.files}
         old_files = [
             replace(file, stamp=stamps.get(file.path, file.stamp)) if file.sketch else file

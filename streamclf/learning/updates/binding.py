@@ -13,7 +13,7 @@ from streamclf.scoring.matching import check_columns, encoder_for
 
 
 class ModelStart(Start):
-    """The start of a fit that builds on the fitted model `old`."""
+    """The base of the `Start`s with which `learn` builds on the fitted model `old`."""
 
     def __init__(self, old: FittedModel, scan: Scan) -> None:
         self._stored_encoder = old.encoder
@@ -31,7 +31,8 @@ class ModelStart(Start):
             )
         check_columns(self.old.encoder.layout, scan, log)
         target = Target.bind(scan, settings.label, settings.weight, settings.group, settings.seed)
-        return replace(target, known=None)  # `refuse_ambiguous_labels` checks after the survey
+        # Labels are checked against the old classes after the survey, not while they are read.
+        return replace(target, known=None)
 
     def keeps_encoder(self) -> bool:
         """Whether φ should stay as it is: stored rows and random features are costly to remake."""

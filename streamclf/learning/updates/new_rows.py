@@ -1,4 +1,8 @@
-"""Finds the rows that an update must read, and refuses any that the model would count twice."""
+"""Finds the rows that an update must read, and refuses any that the model would count twice.
+
+An "entry" is a `FittedFile`: the model's record of a file that it has read, and under which filter.
+A "table" is a Delta or Iceberg table, except for the table of `--labels`.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -38,7 +42,7 @@ _ALLOW = "If they are new observations, give --allow-repeats."
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
-    """Apply the model's last filter to files that were given with no filter and no arrays."""
+    """Reuse the model's last `--where` for files given with no filter or label or weight array."""
     if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
         return data
     return replace(data, where=parse(old.where))
@@ -136,7 +140,10 @@ def _check_log(
 def _refuse_repeats(
     old: FittedModel, new: Scan, accounted: Collection[str], again: Collection[str]
 ) -> None:
-    """Refuse new files that hold the model's rows. The `accounted` files are known to exist."""
+    """Raise if the new files hold rows that the model already has.
+
+    `accounted` are the paths known to exist. `again` are fitted paths that are being read as new.
+    """
     # If a table still lists a fitted file, its new files cannot be rewrites of that one.
     live = live_files(new)
     entries = [entry for entry in old.files if (entry.table, basename(entry.path)) not in live]
@@ -146,7 +153,7 @@ def _refuse_repeats(
 
     def counts_twice(repeat: Repeat) -> bool:
         signs = [repeat.path in gone, repeat.overlap.is_mostly]
-        # Another partition needs more evidence, since daily snapshots often repeat rows.
+        # A match in another hive partition needs both signs, as daily snapshots often repeat rows.
         if repeat.is_other_partition:
             return all(signs) and not repeat.is_relabelled
         return all(signs) if repeat.is_relabelled else any(signs)
@@ -165,7 +172,7 @@ def _refuse_repeats(
 
 
 def _refuse_changed_labels(old: FittedModel, scan: Scan, absent: Sequence[FittedFile]) -> None:
-    """Raise if the `--labels` table has changed the labels of the `absent` fitted files."""
+    """Raise if `--labels` now gives other labels to fitted files that are not in the scan."""
     table_stamp = scan.catalog.files[0].stamp.partition(LABELS_STAMP)[2]
     stale = [entry for entry in absent if entry.sketch and table_stamp not in (entry.stamp or "")]
     gone = set(missing_files(stale, scan))
@@ -264,7 +271,10 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
 
 
 def without_excluded_values(where: Expression, catalog: Catalog) -> Expression:
-    """The same filter, with each excluded text or integer hashed, so that no model stores it."""
+    """The same filter, with each text or integer that it excludes replaced by a hash.
+
+    A model stores its filter, and must not keep the value in a filter such as `user != 'ann'`.
+    """
     types = {name: catalog.columns[name].type for name in where.columns}
 
     def hidden(term: Term, is_negated: bool) -> Term:

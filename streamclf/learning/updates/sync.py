@@ -1,4 +1,8 @@
-"""`update --sync`: makes a model equal to a fresh fit on the given rows, with the same columns."""
+"""`update --sync`: makes a model equal to a fresh fit on the given rows, with the same columns.
+
+An "entry" is a `FittedFile`: the model's record of a file that it has read. "Stored rows" are the
+training rows that a k-NN model keeps.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -41,13 +45,13 @@ from streamclf.sources.contract import Shard
 from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.columns import ColumnProfile
 
-_MOST_RESCALING = 10
+_MOST_RESCALING = 10  # rescale if a mean moves this many deviations, or a spread by this factor
 
 
 def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
     """Apply the model's last `--where` filter to the data, unless the data has its own filter.
 
-    Raise if the model was fitted under several filters, since the last may select just one day.
+    Raise if the model was fitted under several filters: the earlier ones' rows would be forgotten.
     """
     if (filtered := under_last_filter(old, data)) is not data:
         remedy = "Give --where for all the rows that it should hold: 'true' takes all the data."
@@ -61,7 +65,7 @@ def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
 
 
 class SyncRows(ModelStart):
-    """The start of a sync. The scan holds all the rows that the model should have."""
+    """The `Start` that `learn` uses for a sync. The scan holds every row the model should have."""
 
     def survey(self, scan: Scan, settings: FitSettings, workspace: Workspace) -> TrainingPasses:
         old = self.old
@@ -75,7 +79,7 @@ class SyncRows(ModelStart):
 
         fixed = self.keeps_encoder() and self._rows.counts.layout == old.encoder.layout
         passes = passes_with(fixed)
-        if fixed and not _suits(old, passes.profile()):
+        if fixed and not _scaling_suits(old, passes.profile()):
             fixed, passes = False, passes_with(False)
         self._known = _known_files(old, scan)
         self._edit = RowEdit(old, passes, self._known) if fixed and can_edit(old, scan) else None
@@ -153,7 +157,7 @@ class SyncRows(ModelStart):
         return read
 
 
-def _suits(old: FittedModel, profile: ColumnProfile) -> bool:
+def _scaling_suits(old: FittedModel, profile: ColumnProfile) -> bool:
     """Whether the model's centres and scales are still near those of the rows."""
     scaling, spread = old.encoder.scaling, profile.deviation
     if not np.isin(scaling.nullable, profile.nullable).all():
@@ -217,7 +221,7 @@ def _known_files(old: FittedModel, scan: Scan) -> dict[int, list[FittedFile]]:
     known = {number: known[number] for number in holders.values()}
     changed = edited_files(old, scan, known)
     if old.predictor.updates == "append":
-        # No checksum covers the ids, or the files of an older model.
+        # Checksums omit the id column, and older models have none, so rely on the stamp there.
         has_ids = old.settings.id_column is not None
         changed |= {
             number
@@ -259,7 +263,7 @@ class RowEdit:
     ) -> None:
         """`whole` reads all the rows to keep. `known` has the model's entries by file number."""
         rows, self._old, self._whole = whole.surveyed, old, whole
-        self._staying = _in_order(old, rows, _alike(rows.scan, known))
+        self._staying = _unchanged_prefix(old, rows, _files_with_same_rows(rows.scan, known))
         self._file_of = {id(e): n for n, entries in self._staying.items() for e in entries}
         first_rows, self._new_rows = {}, {}
         for number in sorted(rows.survey.files):
@@ -282,7 +286,7 @@ class RowEdit:
         added = replace(rows, scan=self._new, counts=counts)
         earlier = WarmStart(old.predictor, old.encoder, fixed=True, forgotten=forgotten)
         passes = TrainingPasses(added, old.settings.row_options, whole.workspace, earlier)
-        # The columns' moments come from all the rows, since nothing can be subtracted from them.
+        # Use the moments of all the rows, as dropped rows cannot be subtracted from the old ones.
         passes.take_over(whole)
         return passes
 
@@ -300,7 +304,7 @@ class RowEdit:
         return replace(model, files=files)
 
 
-def _in_order(
+def _unchanged_prefix(
     old: FittedModel, rows: SurveyedRows, alike: Mapping[int, Sequence[FittedFile]]
 ) -> dict[int, Sequence[FittedFile]]:
     """The unchanged files up to the first that is new, grown or out of order.
@@ -318,7 +322,7 @@ def _in_order(
     return staying
 
 
-def _alike(
+def _files_with_same_rows(
     scan: Scan, known: Mapping[int, Sequence[FittedFile]]
 ) -> dict[int, Sequence[FittedFile]]:
     """The files from which the scan's filter selects exactly the rows that the model has."""
