@@ -39,18 +39,18 @@ class CandidateColumn:
 
     name: str
     type: pa.DataType
-    named: bool  # asked for by its own name, and so never left out
-    categorical: bool  # asked for with --categorical
+    named: bool  # whether the user gave its exact name, in which case it is never left out
+    categorical: bool  # whether --categorical includes it
     unwanted: str | None  # the reason to leave it out by default, such as being a row id
     is_category: bool = False  # whether the file's metadata declares it a category
-    use: ColumnUse | None = None  # the use that --model auto chose for it
+    use: ColumnUse | None = None  # the kinds of feature that --model auto chose for it
     decimal_mark: str | None = None  # set if the column is text that holds numbers
 
 
 def hashing_steps(
     hashed: Mapping[str, pa.DataType], texts: Mapping[str, pa.DataType], use: SparseUse
 ) -> list[HashingStep]:
-    """The steps for the columns of --hash and --text, whose types are given by name."""
+    """The steps for --hash and --text. `hashed` and `texts` map column names to types."""
     for name, kind in hashed.items():
         if not Hashed.takes(kind):
             raise DataError(
@@ -72,15 +72,15 @@ def draft_layout(
     lengths_of: Callable[[str], Collection[int]],
     is_matrix: bool = False,
 ) -> tuple[Layout, dict[str, str]]:
-    """A layout whose steps have not learned yet, and the reason for each column left out.
+    """A layout that has no levels or bin edges yet, and the reason for each column left out.
 
-    `lengths_of` gives the lengths of a list column's first rows. `is_matrix` says that the input is
-    an array, held as one column of vectors; --bins then applies to each entry.
+    `lengths_of` gives the lengths of the lists in a column's first rows. `is_matrix` says that the
+    input is an array, held as one column of vectors; --bins then applies to each entry.
     """
     items: list[Numeric | Categorical] = []
     left_out: dict[str, str] = {}
     for column in candidates:
-        use = _use_of(column, options.time_parts, lengths_of)
+        use = _steps_or_reason(column, options.time_parts, lengths_of)
         if not isinstance(use, str):
             items += use
         elif column.named or column.categorical:
@@ -101,7 +101,7 @@ def draft_layout(
                 for entry, name in enumerate(names)
             ]
     categorical += crosses
-    # If names clash, a real column keeps its own, and a time part, bin or cross gets a number.
+    # If names clash, a column of the data keeps its name, and the other step gets a suffix.
     columns_first = sorted(categorical, key=lambda item: item.columns != (item.name,))
     names = distinct([*(item.column for item in numeric), *(item.name for item in columns_first)])
     name_of = dict(zip(columns_first, names[len(numeric) :], strict=True))
@@ -115,13 +115,13 @@ def _binned(column: str, decimal_mark: str | None = None) -> Binned:
 def cross_of(
     names: Sequence[str], types: Mapping[str, pa.DataType], by_value: Collection[str]
 ) -> Cross:
-    """The step that crosses these columns. Numbers are binned, unless they are in `by_value`."""
+    """One category that combines these columns. Numeric ones not in `by_value` are binned."""
     name = ":".join(names)
     return Cross(name, name, crossed=tuple(_crossed(part, types, by_value) for part in names))
 
 
 def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[str]) -> Categorical:
-    """The category that one name in --cross stands for: a column, or a part of a time."""
+    """The category that one name in --cross stands for: a column, or a part such as t.hour."""
     column, _, part = name.rpartition(".")
     if name not in types and part in TIME_PARTS and column in types:
         kind = values.value_type(types[column])
@@ -144,7 +144,7 @@ def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[s
 def _chosen_steps(
     name: str, use: ColumnUse, time_parts: Sequence[str]
 ) -> Sequence[Numeric | Categorical] | str:
-    """The steps for a use that --model auto chose, apart from hashing."""
+    """The steps that --model auto chose for a column, except hashing, or why there are none."""
     if use.time_format:
         parts = [part for part in time_parts if part != "hour" or use.has_clock]
         times = [
@@ -162,7 +162,7 @@ def _chosen_steps(
     return steps
 
 
-def _use_of(
+def _steps_or_reason(
     column: CandidateColumn, time_parts: Sequence[str], lengths_of: Callable[[str], Collection[int]]
 ) -> Sequence[Numeric | Categorical] | str:
     """The column's steps, or the reason why it has none."""

@@ -1,7 +1,8 @@
 """Decides from a column's texts whether it holds numbers, times, booleans or text.
 
-Each `Reading` is a DuckDB expression. A census counts the values of a column by the readings that
-they fit, and the column gets the first reading that fits them all.
+A `Reading` is one way to parse a text, as a DuckDB expression. A text "fits" the readings that can
+parse it. `census` counts a column's values by the readings that they fit, and `choose` gives the
+column the first reading that all its values fit.
 """
 
 from collections import defaultdict
@@ -19,12 +20,12 @@ OFFLINE: dict[str, Any] = {
     "autoload_known_extensions": False,
 }
 _MISSING = f"(lower({{v}}) IN {(*MISSING_WORDS, '#value!', '#ref!', '#num!')} OR {{v}} = '\\N')"
-_STRAY_SHARE = 0.05  # If a larger share of values fits no reading, the column is plain text.
+_MISFIT_SHARE = 0.05  # up to this share of unparsable values is reported as likely mistakes
 
 
 class Reading(NamedTuple):
-    holds: str  # what the column holds, as messages name it
-    sql: str  # the value of the text `{v}`, or null if the text does not fit
+    holds: str  # the word for such values in messages, such as "numbers" or "dates"
+    sql: str  # SQL that parses the placeholder `{v}`, and gives null if the text does not fit
 
     def of(self, text: str) -> str:
         return self.sql.replace("{v}", text)
@@ -42,7 +43,7 @@ def _matching(pattern: str, value: str, text: str = "{v}") -> str:
 
 
 def _number(text: str) -> str:
-    """A number with a decimal point, and perhaps a currency sign and grouped thousands."""
+    """SQL that parses a number with a decimal point, such as 1234.5 or $1,234.50."""
     bare = rf"regexp_replace(replace({text}, '−', '-'), '\pZ*\p{{Sc}}\pZ*', '')"
     bare = rf"regexp_replace({bare}, '^\((.*)\)$', '-\1')"  # Accountants write -5 as (5).
     digits = rf"try_cast(regexp_replace({bare}, '[,''’\pZ]', '', 'g') AS DOUBLE)"
@@ -52,7 +53,7 @@ def _number(text: str) -> str:
 
 
 def _local_times(order: str, marks: str) -> list[Reading]:
-    """Dates such as 31/01/2024, without and with a time of day."""
+    """Two readings of dates such as 31/01/2024. The second also allows a time of day."""
     date = rf"\d\d?(/\d\d?/\d\d|[{marks}]\d\d?[{marks}]\d{{4}})"
     days = [f"{order}/%y", f"{order}/%Y"]
     clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
@@ -78,7 +79,7 @@ INTEGER = Reading(
 CODE = Reading("numbers", _matching(r"\d+|-[1-9]\d*", "{v}"))  # integers of any length, as text
 POINT = Reading("numbers", _number("{v}"))
 COMMA = Reading("numbers", _number("translate({v}, '.,', ',.')"))
-MARKS = {INTEGER: ".", POINT: ".", COMMA: ","}
+MARKS = {INTEGER: ".", POINT: ".", COMMA: ","}  # the decimal mark of each reading of numbers
 _DAY_FIRST, _MONTH_FIRST = _local_times("%d/%m", "-/."), _local_times("%m/%d", "-/")
 _NAMED_MONTHS = ["%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"]
 _READINGS = [
@@ -97,10 +98,10 @@ _READINGS = [
 
 
 class Tally(NamedTuple):
-    """The values of a column that fit the same readings."""
+    """A count of the rows whose values in one column fit the same set of readings."""
 
     fits: frozenset[Reading]
-    is_ambiguous: bool  # two of the readings give different values
+    is_ambiguous: bool  # whether two readings parse them differently, as for 1,234 or 01/02/2024
     rows: int
     first_row: int  # counted from 1
     example: str
@@ -122,7 +123,8 @@ def census(
     bits = [f"(({each.of('v')}) IS NOT NULL)::INT * {1 << n}" for n, each in enumerate(_READINGS)]
     rivals = ((POINT, COMMA), (_DAY_FIRST[1], _MONTH_FIRST[1]))
     differ = " OR ".join(f"{one.of('v')} <> {other.of('v')}" for one, other in rivals)
-    # The first two cases only save time: integers fit the four readings of numbers, and no others.
+    # Bit n of the CASE says that the value fits `_READINGS[n]`. Its first two branches only save
+    # time: an integer fits the first four readings (15), and a text such as 1.25 only POINT (4).
     query = f"""
         SELECT name,
             CASE WHEN {INTEGER.of("v")} IS NOT NULL THEN 15
@@ -155,7 +157,7 @@ def choose(
         if not found:
             choices[column] = Choice(BLANK)
         elif not fits:
-            choices[column] = Choice(TEXT, _stray(found, column in not_text))
+            choices[column] = Choice(TEXT, _describe_misfit(found, column in not_text))
         elif unclear and fits == [POINT, COMMA] and len(marks) == 1:
             choices[column] = Choice(next(iter(marks)))
         elif unclear and fits == [POINT, COMMA] and ("," in unclear.example or separator == ";"):
@@ -170,7 +172,7 @@ def choose(
 
 
 def with_point_and_comma(texts: Sequence[str]) -> tuple[list[float | None], list[float | None]]:
-    """The numbers that the texts stand for under each decimal mark; None where there is none."""
+    """The texts parsed with a decimal point, and with a decimal comma. None marks a failure."""
     query = f"SELECT {POINT.of('v')}, {COMMA.of('v')} FROM unnest(?::VARCHAR[]) AS texts(v)"
     with duckdb.connect(config=OFFLINE) as database:
         rows = database.execute(query, [texts]).fetchall()
@@ -178,7 +180,7 @@ def with_point_and_comma(texts: Sequence[str]) -> tuple[list[float | None], list
 
 
 def read_numbers(texts: pa.Array, mark: str) -> tuple[pa.Array, pa.Array]:
-    """The number of each text, and whether the text is neither a number nor a word for null."""
+    """The texts parsed as numbers, and a mask of those that mean neither a number nor null."""
     value = (COMMA if mark == "," else POINT).of("v")
     query = f"""SELECT x, coalesce(x IS NULL AND NOT {_MISSING.replace("{v}", "v")}, false)
         FROM (SELECT v, {value} AS x FROM texts)"""
@@ -194,13 +196,13 @@ def connected(texts: pa.Table) -> duckdb.DuckDBPyConnection:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    # The optimiser would compute the slow branches of a `Reading` for every value.
+    # Sharing subexpressions would make DuckDB run the slow branches of a `Reading` on every value.
     settings: dict[str, Any] = {"threads": 1, "disabled_optimizers": "common_subexpressions"}
     return duckdb.connect(config=OFFLINE | settings)
 
 
-def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
-    """If nearly all of a column's values fit one reading, describe the first that does not."""
+def _describe_misfit(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
+    """Describe the first value that the best reading cannot parse. None if the column is text."""
     fitting: dict[Reading, int] = defaultdict(int)
     for tally in tallies:
         for reading in tally.fits:
@@ -211,7 +213,7 @@ def _stray(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
     more = f" (and {strays - 1:,} more like it)" if strays > 1 else ""
     if is_not_text:
         return f"{_cite(odd[0])}{more}, but held no text in training. Correct or empty such cells"
-    if strays < fitting[best] and strays <= max(1, _STRAY_SHARE * (strays + fitting[best])):
+    if strays < fitting[best] and strays <= max(1, _MISFIT_SHARE * (strays + fitting[best])):
         return f"{_cite(odd[0])}{more}, among {best.holds}. Correct or empty such cells"
     return None
 

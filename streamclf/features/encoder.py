@@ -42,7 +42,7 @@ class Encoder:
         return Encoder((*self.steps, step))
 
     def of_column(self, name: str) -> Encoder:
-        """The same map, reading the column `name`. The encoder must read only one column."""
+        """A copy that reads the column `name` instead. The encoder must read only one column."""
         own: Any = self.layout.steps
         return Encoder((*(replace(step, column=name) for step in own), *self.steps[len(own) :]))
 
@@ -78,7 +78,7 @@ class Encoder:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """The entries of x before the slots, which are too many to list."""
+        """A description of each entry of x, except the slots, which are too many to list."""
         features: list[Feature] = []
         for step in self.steps:
             features = step.features(features)
@@ -90,7 +90,10 @@ class Encoder:
         return distinct(feature.name for feature in self.features)
 
     def encode(self, raw: RawBlock, deferred: bool = False) -> FeatureBlock:
-        """Encode a raw block. `deferred` scales the numbers only if more than Xθ is computed."""
+        """Turn the unscaled output of `Layout.extract` into the batch's features X.
+
+        With `deferred`, the numbers are scaled on first use, which a product Xθ can often avoid.
+        """
         scaling, random = self.scaling, self.random_features
         numbers = DeferredScaling(scaling, raw) if deferred else Dense(scaling.scaled(raw))
         block = FeatureBlock(numbers, OneHot(raw.codes, self.layout.levels), raw.sparse)
@@ -111,20 +114,20 @@ class Encoder:
 
 
 def steps_by_column(layout: Layout) -> dict[str, ColumnStep]:
-    """One step for each column that gives features. Crosses and derived columns count too."""
+    """One step for each column that gives features. A --cross or --derive counts as a column."""
     by_kind = (layout.numeric, layout.categorical, layout.sparse)
     return {step.column: step for steps in by_kind for step in steps}
 
 
 @dataclass(frozen=True)
 class FeatureColumns:
-    """The column of each entry of x, as an index into `names`, and x's training averages."""
+    """Each feature's input column and training mean, for attributing a score to the columns."""
 
-    names: list[str]
+    names: list[str]  # the input columns; the `of_` arrays hold indices into this list
     of_dense: Array  # the column of each number of x, and then of each null indicator
-    of_categories: Array  # the column of each row of `FeatureBlock.codes`
+    of_categories: Array  # the column of each step in `Layout.categorical`
     of_levels: Array  # the column of each level
-    of_sparse: Array  # the column of each value of `Sparse.origins`
+    of_sparse: Array  # the column of each step in `Layout.sparse`
     means: Floats  # the training mean of each number, null indicator and level
     variances: Floats  # the training variance of each number
     sparse_means: Floats  # (sparse columns, K) each column's mean contribution to each score

@@ -1,8 +1,8 @@
-"""Matches an id or a category to the form that its column had in training.
+"""Rewrites ids and category values as their column wrote them in training, so that they match.
 
-The id 7 may come later as 7.0, as a decimal or as the text "7.0", and a flag as 1 or "True". Each
-gets the text that it would have had in training. Models of formats 1 and 2 recorded no form, and
-use the value's own text.
+A column's "form" is how it wrote its values. The id 7 may come later as 7.0 or as the text "7.0",
+and a boolean as 1 or "True". Each gets the text that it would have had in training. Models stored
+in format versions 1 and 2 recorded no form, and use the value's text as it is.
 """
 
 import re
@@ -70,7 +70,7 @@ def texts_in(form: Form | None, found: pa.Array, column: str, spellings: Spellin
 
 
 class TextLevels:
-    """Finds the levels of a text column by the numbers that they stand for: "007" for 7."""
+    """Matches values to a text column's levels by numeric value: 7 matches the level "007"."""
 
     def __init__(self, column: str, levels: Sequence[str | None]) -> None:
         self._column = column
@@ -78,10 +78,10 @@ class TextLevels:
         self._are_plain = len(self._levels) and not _are(self._levels, PLAIN.pattern).false_count
 
     def match(self, texts: pa.Array, indices: Array, were_numbers: bool) -> pa.Array:
-        """The level that each text stands for, else the text. Row i has `texts[indices[i]]`.
+        """Replace each text that equals a level as a number by it. Row i has `texts[indices[i]]`.
 
-        The texts "250" and "250.0" may be different codes, so text is matched by its numeric value
-        only if every level is an integer or a boolean.
+        `were_numbers` says that the batch's column is numeric. A text column is matched like this
+        only if every level is an integer or a boolean, as "250" and "250.0" may be different codes.
         """
         if not (were_numbers or self._are_plain):
             return texts
@@ -106,7 +106,7 @@ class TextLevels:
 
 
 def _of_numbers(found: pa.Array, form: Form, column: str | None) -> pa.Array:
-    """The numbers' texts in that form. If `column` is given, rounded ids are refused."""
+    """The numbers' texts in `form`. Given `column`, raises for floats too big to be exact ids."""
     if pa.types.is_boolean(found.type):
         found = found.cast(pa.int8())
     if column and pa.types.is_floating(found.type) and form not in ("float32", form_of(found.type)):
@@ -142,7 +142,7 @@ def _of_texts(found: pa.Array, form: Form, column: str | None) -> pa.Array:
 
 
 def _composed(texts: pa.Array) -> pa.Array:
-    """The texts in Unicode's form NFC, since é has two encodings. Arrow cannot compose."""
+    """The texts in Unicode NFC, so both encodings of é match. Arrow's kernel cannot do this."""
     if not pc.string_is_ascii(texts).false_count:
         return texts
     marked = pc.match_substring_regex(texts, _COMBINING).fill_null(False)

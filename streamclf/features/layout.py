@@ -32,9 +32,9 @@ from streamclf.features.values import Spellings
 
 @dataclass(frozen=True)
 class Layout:
-    """The steps of φ that read columns. They turn a batch into a `RawBlock`."""
+    """Turns a batch into a `RawBlock`: unscaled numbers, category codes and sparse entries."""
 
-    steps: tuple[ColumnStep, ...]  # derived columns first, and then numbers, levels and slots
+    steps: tuple[ColumnStep, ...]  # in this order: derived (--derive), numeric, categorical, sparse
 
     @cached_property
     def derived(self) -> list[Derived]:
@@ -50,7 +50,7 @@ class Layout:
 
     @property
     def column_spellings(self) -> dict[str, Spellings]:
-        """The columns that are matched by their text, each with its known hive spellings."""
+        """The known hive spellings of each column whose values are compared or hashed as text."""
         found: dict[str, Spellings] = {}
         for name, spellings in (
             each for step in self.steps for each in step.column_spellings.items()
@@ -59,7 +59,7 @@ class Layout:
         return {name: found[name] for name in found if name in self.columns}
 
     def with_spellings(self, spellings_of: Callable[[str], Spellings]) -> Layout:
-        """A copy whose steps also know how the given data's hive folders spell their values."""
+        """A copy whose steps also use the hive spellings that `spellings_of(column)` gives."""
         spellings = {name: spellings_of(name) for name in self.column_spellings}
         return Layout(tuple(step.with_spellings(spellings) for step in self.steps))
 
@@ -98,7 +98,7 @@ class Layout:
 
     @cached_property
     def level_starts(self) -> Array:
-        """Category c has the levels from `level_starts[c]` up to the next."""
+        """The index of each category's first level, followed by the total number of levels."""
         return np.cumsum([0] + [step.width for step in self.categorical])
 
     @property
@@ -144,7 +144,7 @@ class Layout:
         return self.only(step for step in self.steps if not isinstance(step, SparseStep))
 
     def row_values(self, classes: int, random_features: int | None = None) -> int:
-        """How many numbers a pass holds for each row, which sizes its batches."""
+        """An estimate of the memory that one row takes, counted in numbers, for sizing batches."""
         sparse = sum(step.row_values for step in self.sparse)
         made = len(self.derived) + classes + (random_features or 0)
         return self.numbers + len(self.categorical) + sparse + made
@@ -163,20 +163,20 @@ class Layout:
     ) -> tuple[Layout, dict[str, str]]:
         """The layout after the survey, and the reason for each column that it leaves out.
 
-        `summaries` holds the merged summary of each step's surveyors, by the step's position.
+        `summaries` maps a step's position to what the survey counted for it, such as a tally.
         """
         steps = [step.learned(summaries.get(n), options) for n, step in enumerate(self.steps)]
         kept = tuple(step for step in steps if not isinstance(step, LeftOut))
         return self.only(kept), dict(step for step in steps if isinstance(step, LeftOut))
 
     def hashing_for(self, classes: int, options: ColumnOptions) -> Layout:
-        """A copy with as many hashed slots as the options ask for, or as suit the classes."""
+        """A copy that hashes with --hash-bits, or else with the default for this many classes."""
         bits = options.hash_bits or default_bits(classes)
         steps = (replace(s, bits=bits) if isinstance(s, HashingStep) else s for s in self.steps)
         return Layout(tuple(steps))
 
     def extract(self, table: pa.RecordBatch, locate: Locate) -> tuple[RawBlock, dict[str, int]]:
-        """The batch's raw block, and how many rows of each category have an unseen value."""
+        """The batch's `RawBlock`, and for each category the count of rows that match no level."""
         table = self.derive(table)
         builder = RawBuilder(table, locate, len(self.categorical))
         for step in self.steps:

@@ -23,7 +23,7 @@ def _check_time_parts(flag: str, parts: Names) -> None:
 
 
 def several(given: Any) -> Any:
-    """Parse a text, some texts, or a mapping of names to expressions, into a tuple of texts."""
+    """Make a tuple of strings from a string, an iterable, or a mapping of names to expressions."""
     if isinstance(given, Mapping):
         return tuple(f"`{name}` = {text}" for name, text in given.items())
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
@@ -141,7 +141,7 @@ class FeatureOptions(ColumnOptions):
 
 
 def is_table(embedding: object) -> bool:
-    """Whether an embedding is the path of a table, rather than a built-in one or none."""
+    """Whether --embedding gives a table of class vectors, rather than a built-in name or None."""
     if not isinstance(embedding, str):
         return embedding is not None
     takes_classes = embedding.partition(":")[0] in ("reduced-one-hot", "ordinal")

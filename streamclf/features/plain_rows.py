@@ -1,6 +1,6 @@
-"""A fast path from one row of Python values to its raw block, which avoids Arrow's overhead.
+"""A fast path from one row of Python values to its unscaled features, without Arrow's overhead.
 
-It handles only the common steps and values, and leaves all others to `Layout.extract`.
+It handles only common ("plain") steps and values, and leaves all others to `Layout.extract`.
 """
 
 from bisect import bisect_left
@@ -49,7 +49,10 @@ class PlainRows:
             self._categories.append((step.name, self._reader(step), codes, otherwise))
 
     def extract(self, row: Row) -> tuple[RawBlock, dict[str, int]] | None:
-        """The row's raw block and unseen values, or None if it needs `Layout.extract`."""
+        """The row's `RawBlock`, and a count of 1 for each category where it matches no level.
+
+        Returns None if the row needs `Layout.extract`.
+        """
         if not self._is_supported:
             return None
         numbers: list[float] = []
@@ -71,7 +74,7 @@ class PlainRows:
         return RawBlock.of(np.array([numbers]), np.array(codes, np.int32).reshape(-1, 1)), unseen
 
     def _reader(self, step: Categorical) -> Callable[[Row], str | None]:
-        """A function that gives a row the same text as `step.texts` would."""
+        """A function from a row to the text of its value in this category, as in `step.texts`."""
         if isinstance(step, Cross):
             return partial(_cross, [self._reader(part) for part in step.parts_with_levels])
         if isinstance(step, Binned):

@@ -15,7 +15,8 @@ from streamclf.features import values
 
 ROW_ID = "it is a row id (name it in --features to use it)"
 DATE_KEY = "it is a key that is a date or a time (name it in --features to use it)"
-# A column with fewer distinct values than this is not called an id: all may differ by chance.
+# The distinct values that a row id needs, since a few may all differ by chance. The limits are for
+# numbers in a column named like an id, for text, and for other numbers.
 _FEWEST_NAMED_IDS, _FEWEST_TEXT_IDS, _FEWEST_IDS = 20, 50, 100
 _DISTINCT_SHARE = 0.9
 _LONG_NUMBER = 1e10
@@ -61,7 +62,7 @@ def _words(name: str) -> str:
 
 
 def date_keys(keys: Mapping[str, Collection[str]]) -> set[str]:
-    """The partition keys that are dates or times. `keys` has their texts, outermost first."""
+    """The partition keys that are dates or times. `keys` maps each, outermost first, to values."""
     found, below_year = set(), False
     for name, texts in keys.items():
         words = _words(name)
@@ -104,7 +105,7 @@ def may_be_row_id(name: str, kind: pa.DataType) -> bool:
 
 
 def why_left_out(name: str, sample: pa.Array, rows: int) -> str | None:
-    """`ROW_ID`, `DATE_KEY` or None, judged from sampled batches of a column of `rows` rows."""
+    """The reason to leave out a numeric column of `rows` rows, judged from a sample, or None."""
     sample = sample.filter(pc.invert(pc.is_null(sample, nan_is_null=True)))
     words, numbers = _words(name), values.numbers_of(sample)
     if not len(sample) or not np.array_equal(numbers, numbers.round()):
@@ -122,7 +123,7 @@ def _in_order(ids: Array) -> bool:
 
 
 def _is_date_key(words: str, ids: Array) -> bool:
-    """Whether numbers such as 20260301 are the rows' own dates, and not, say, birth dates."""
+    """Whether numbers such as 20260301 say when rows were recorded, unlike birth dates, say."""
     found, is_named = np.unique(ids), bool(_TIME.fullmatch(words))
     if not is_named and (len(found) < 2 or not _in_order(ids)):
         return False
@@ -134,9 +135,9 @@ def _is_date_key(words: str, ids: Array) -> bool:
 def _is_row_id(words: str, ids: Array, numbers: Array, rows: int) -> bool:
     """Whether the whole numbers only tell rows apart.
 
-    Distinct values are not enough, since a measurement may have them too. The name must also be
-    an id's, or the values must be 64-bit hashes, long numbers that start alike, or too close
-    together to differ by chance.
+    Distinct values are not enough, since a measurement may have them too. The column must also be
+    named like an id, or its values must be 64-bit hashes, long numbers with the same leading
+    digits, or so closely spaced that random draws would have repeated.
     """
     gaps = np.diff(np.unique(ids))
     distinct, in_order = len(gaps) + 1, _in_order(ids)
@@ -145,7 +146,7 @@ def _is_row_id(words: str, ids: Array, numbers: Array, rows: int) -> bool:
     share, is_counting = distinct / len(ids), np.mean(np.diff(ids) > 0) > _DISTINCT_SHARE
     if _SAVED_INDEX.fullmatch(words) or (_ROW_NUMBER.fullmatch(words) and is_counting):
         return True
-    # A row id may repeat in adjacent rows. An id that recurs out of order is a user's or the like.
+    # A row id may repeat in adjacent rows. An id that recurs out of order, like a user id, is kept.
     if _ID.fullmatch(words) and share > (0.3 if in_order else 0.99):
         return True
     if distinct < _FEWEST_IDS or share < _DISTINCT_SHARE:

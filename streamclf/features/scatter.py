@@ -1,4 +1,4 @@
-"""Converts the raw columns' moments to centred moments of the features x, for the solvers."""
+"""Converts the unscaled columns' moments to centred moments of the features x, for the solvers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ _ALL_ROWS = 1 - 1e-13
 
 @dataclass(frozen=True)
 class CentredMoments:
-    """Moments of some rows, each weighted by v = w·κ(class)."""
+    """Moments of d features and K classes. A row counts as v = its weight w × its class weight."""
 
     row_weight: float  # Σ w
-    class_weights: Floats  # (K,) Σ v
+    class_weights: Floats  # (K,) Σ v in each class
     mean: Floats  # (d,)
     matrix: Floats  # (d, d) Σ v (x - mean)(x - mean)ᵀ
     class_offsets: Floats  # (K, d) Σ v (x - mean) in each class
@@ -30,7 +30,7 @@ class CentredMoments:
 
 @dataclass(frozen=True)
 class Scatter:
-    """The moments of the raw block, and the scaling that maps them to moments of x."""
+    """The unscaled columns' moments by fold and group of classes, and the scaling that gives x."""
 
     moments: GroupedMoments
     classes: int
@@ -46,15 +46,15 @@ class Scatter:
     ) -> CentredMoments:
         """The moments of all classes together, in the given folds or in all.
 
-        `kappa` holds the class weights. It must be that of the fit, unless moments were kept by
-        class.
+        `kappa` holds the class weights. Classes whose moments were summed as one group must have
+        equal weights.
         """
         cells = self.moments.cells.items()
         chosen = [cell for (fold, _), cell in cells if folds is None or fold in folds]
         return self._centre(chosen, np.ones(self.classes) if kappa is None else kappa)
 
     def of_class(self, number: int) -> CentredMoments:
-        """The moments of one class, weighted by w. They must have been kept by class."""
+        """One class's moments, without class weights. The class must have been summed alone."""
         cells = self.moments.cells.values()
         chosen = [cell for cell in cells if cell.classes.tolist() == [number]]
         return self._centre(chosen, np.ones(self.classes))
@@ -92,7 +92,7 @@ class Scatter:
         return CentredMoments(row_weight, class_weights, mean, matrix, by_class * gain)
 
     def _filled(self, cell: Moments) -> tuple[Floats, Floats]:
-        """One group's sums, with nulls set to `fill`, and with indicators that are 1 at nulls."""
+        """A group's `dense` and `cross` sums, with nulls filled and indicators of 1 at nulls."""
         moved = cell.moved(self.scaling.fill, self.scaling.nullable, cell.classes)
         marks = slice(len(self.scaling.fill), moved.class_start)
         for rows in (moved.dense, moved.dense.T, moved.cross):

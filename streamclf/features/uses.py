@@ -16,11 +16,11 @@ from streamclf.features.steps.bins import survives_float32
 from streamclf.features.steps.levels import ISO
 
 MOST_NAMED_IDS = 30_000  # an id with more values is hashed
-_FEW_VALUES = 16  # a numeric column with at most this many values gets a bin for each, not levels
+_FEW_VALUES = 16  # numbers with more distinct values than this are tested for being category codes
 _MOST_CATEGORY_VALUES = 1000
 _TIME_SHARE = 0.98  # a text column holds times if this share of its values look like times
 _HEAVY_KURTOSIS = 10
-_SIGNIFICANT = 4  # standard errors; high, because every column of whole numbers is tested
+_SIGNIFICANT = 4  # the z-score that `_are_codes` requires; high because it tests many columns
 _TESTED_CLASSES = 5
 
 _ID_NAME = re.compile(
@@ -42,20 +42,20 @@ _UNCLEAR_TIMES = (
 
 @dataclass(frozen=True)
 class ColumnUse:
-    """The features that one column gets. A fit stores these, so that an update makes the same."""
+    """Which features a column gets. The model stores this, so an update builds the same ones."""
 
-    use: str  # number, category, id, text or time, as the result reports it
-    number: bool = False  # whether its value is a feature
-    levels: int = 0  # the limit on one-hot levels: 0 for none, -1 for that of --max-levels
+    use: str  # "number", "category", "id", "text" or "time", as shown in the fit's report
+    number: bool = False  # whether the column gives a numeric feature
+    levels: int = 0  # the most one-hot levels: 0 for no levels, -1 to follow --max-levels
     hashed: bool = False
     bins: int = 0
-    compression: tuple[float, ...] = ()  # `compression` and `rounds` are as in `Numeric`
-    rounds: bool = False
-    decimal_mark: str | None = None  # as in `Numeric`
-    time_format: str | None = None  # as in `Categorical`
-    has_clock: bool = True  # false for dates
+    compression: tuple[float, ...] = ()  # (centre, scale) of an arcsinh that shortens heavy tails
+    rounds: bool = False  # whether numbers are rounded to float32
+    decimal_mark: str | None = None  # set if the column is text that holds numbers
+    time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
+    has_clock: bool = True  # whether the times include a time of day
     distinct: int = 0  # the estimated number of distinct values in all the rows
-    reason: str | None = None  # why it is left out, if it is
+    reason: str | None = None  # set if the column is left out, and says why
 
     def to_json(self) -> Json:
         own = ((item.name, getattr(self, item.name), item.default) for item in fields(self))
@@ -67,7 +67,10 @@ class ColumnUse:
 
 
 def use_of_text(texts: pa.Array, rows: int, is_named: bool) -> ColumnUse:
-    """Choose a text column's use from a sample of its `rows` rows. A named one is not left out."""
+    """Choose the features of a text column of `rows` rows, from the sample `texts`.
+
+    `is_named` says that the user asked for the column by name, so it is never left out.
+    """
     present = values.decoded(texts).cast(values.TEXT).drop_null()
     present = present.filter(pc.not_equal(present, ""))
     counts = pc.value_counts(present).field("counts").to_numpy()
@@ -89,14 +92,14 @@ def use_of_text(texts: pa.Array, rows: int, is_named: bool) -> ColumnUse:
 def use_of_number(
     name: str, column: pa.Array, rows: int, y: Array | None, is_named: bool
 ) -> ColumnUse:
-    """Choose a numeric column's use from a sample of its `rows` rows, whose classes are `y`."""
+    """Like `use_of_text`, for the numeric sample `column`. `y` has each sampled row's class."""
     numbers = values.numbers_of(column)
     known = np.isfinite(numbers)
     found, codes, counts = np.unique(numbers[known], return_inverse=True, return_counts=True)
     use = ColumnUse("number", number=True, distinct=len(found))
     if len(found) <= 2:
         return use
-    # A float past 2^24 may have been rounded, so its values are not taken for codes.
+    # A float past 2^24 may have been rounded, so such a column is not treated as ids.
     is_whole = pa.types.is_integer(column.type) or (
         np.array_equal(found, found.round()) and np.abs(found).max() < 2**24
     )
@@ -115,7 +118,7 @@ def use_of_number(
 
 
 def _use_of_codes(counts: Array, rows: float, is_named: bool) -> ColumnUse:
-    """Choose the use of unordered values. `counts` says how often each occurs in the sample."""
+    """Choose levels, hashing or no features for unordered values, given their sample counts."""
     once, twice, sampled = np.sum(counts == 1), np.sum(counts == 2), max(counts.sum(), 1)
     # Chao and Lin's estimate of the values that a sample without replacement has missed.
     share = sampled / max(rows, sampled)
@@ -131,13 +134,17 @@ def _use_of_codes(counts: Array, rows: float, is_named: bool) -> ColumnUse:
 
 
 def _are_codes(codes: Array, counts: Array, y: Array) -> bool:
-    """Whether numbers act as codes: equal values share a class, but nearby values do not."""
+    """Whether numbers act as category codes: equal values tend to share a class, close ones do not.
+
+    `codes` gives each row's index among the sorted distinct values, and `counts` each value's rows.
+    """
     bins = ((counts.cumsum() - counts) * _FEW_VALUES // len(codes))[codes]
     for k in np.argsort(-np.bincount(y), kind="stable")[:_TESTED_CLASSES]:
         is_class = (y == k).astype(float)
         residuals = is_class - (np.bincount(bins, is_class) / np.bincount(bins).clip(1))[bins]
         first, second, fourth = (np.bincount(codes, residuals**power) for power in (1, 2, 4))
-        # The sum over pairs of rows with the same value, and its variance if values do not matter.
+        # `pairs` sums the products of residuals over pairs of rows with equal values. `variance`
+        # is the variance of that sum if the exact value says nothing more about the class.
         pairs, variance = np.sum(first**2 - second), 2 * np.sum(second**2 - fourth)
         if variance > 0 and pairs > _SIGNIFICANT * np.sqrt(variance):
             rates = (np.bincount(codes, is_class) / counts - is_class.mean())[counts >= 4]

@@ -1,6 +1,6 @@
-"""Arrow values as numbers, or as the texts by which levels and classes are matched.
+"""Tests of Arrow types, and conversions of Arrow values to numbers or to text.
 
-Matching by text makes 1, 1.0, a decimal 1.00 and a hive key "1" one value, whoever wrote the file.
+Levels and classes are matched by this text, so 1, 1.0, a decimal 1.00 and a hive key "1" are equal.
 """
 
 from decimal import Decimal, InvalidOperation
@@ -15,8 +15,9 @@ from streamclf.arrays import Array
 TEXT = pa.large_string()
 types = pa.types
 MISSING_WORDS = ("na", "n/a", "<na>", "nan", "null", "none", "?", "-", ".", "#n/a", "#div/0!")
-_DENSE_RANGE = 256
-Spellings = tuple[tuple[str, str], ...]  # a value's text, and how a folder spells it: 501, 00501
+_DENSE_RANGE = 256  # `factorise` encodes integers that span less than this without hashing them
+# Pairs of a value's text and its text in a hive folder's name, such as ("501", "00501").
+Spellings = tuple[tuple[str, str], ...]
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -45,7 +46,7 @@ def is_moment(kind: pa.DataType) -> bool:
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:
-    """Whether the type has a Spark ML vector's fields. Other writers drop its metadata."""
+    """Whether the type is a Spark ML vector, judged by its fields, as metadata may be lost."""
     return (
         types.is_struct(kind)
         and sorted(kind.names) == ["indices", "size", "type", "values"]
@@ -68,7 +69,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 
 def is_discrete(kind: pa.DataType) -> bool:
-    """Whether values of this type can be classes, levels, groups or slices."""
+    """Whether values of this type can be classes or levels, or be used to group rows."""
     return is_number(kind) or is_string(kind) or is_bytes(kind) or is_moment(kind)
 
 

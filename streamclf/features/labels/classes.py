@@ -49,7 +49,7 @@ class Classes:
         kind: pa.DataType | None = None,
         rows: Array | None = None,
     ) -> Classes:
-        """The classes with these values. `rows` counts each, to choose a default positive class."""
+        """Sort the values into classes. Their row counts, `rows`, help pick the positive class."""
         order = pc.sort_indices(values).to_numpy()
         ordered = Classes(values.take(order), kind or values.type, None, provisional)
         if len(values) == 1:
@@ -67,7 +67,7 @@ class Classes:
         return ordered
 
     def keeping_positive(self, old: Classes) -> Classes:
-        """A copy with the positive class of `old`, if there are two classes and it is one."""
+        """A copy that keeps the positive class of `old`, if that is one of two classes here."""
         if self.positive is None or old.positive is None:
             return self
         found = int(self.encode(old.values)[old.positive])
@@ -108,7 +108,10 @@ class Classes:
         return self.values.take(pa.array(numbers, mask=abstained if abstained.any() else None))
 
     def find(self, name: Any) -> int | None:
-        """The class that a user's name means: by exact text, else by an unambiguous loose match."""
+        """The number of the class that the user calls `name`, or None if none or several match.
+
+        Failing an exact match, letter case and spacing are ignored, and then 7 may match 7.0.
+        """
         text = text_of(name) or ""
         if text in self._numbers:
             return self._numbers[text]
@@ -129,7 +132,7 @@ class Classes:
         return number
 
     def arrange(self, by_name: Mapping[Any, Any], source: str, default: Any = None) -> Floats:
-        """Values given by class name, in class order. Without a default, each class needs one."""
+        """The values of `by_name` in class order. A missing class gets `default`, or raises."""
         by_number: dict[int, Any] = {}
         for name, value in by_name.items():
             if self.provisional and self.find(name) is None:
@@ -171,7 +174,7 @@ class Classes:
 
 
 def _default_positive(texts: list[str], rows: Array | None) -> int:
-    """The "yes" of a yes/no pair; else a class with under a third of the rows; else the last."""
+    """Of two classes, choose a "yes", else one with under a third of the rows, else the second."""
     words = [_loose(text).removesuffix(".0") for text in texts]
     for yes, no in _YES_AND_NO:
         if {*words} == {yes, no}:
@@ -201,7 +204,7 @@ def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
 class ClassMatcher:
     """Matches labels stored as another type to classes: `7`, `7.0` and `007` are one number.
 
-    `true` and `false` are 1 and 0, but only where every class is one of those.
+    The labels `true` and `false` match 1 and 0 only if every class is a boolean, 0 or 1.
     """
 
     def __init__(self, classes: pa.Array) -> None:
@@ -209,7 +212,7 @@ class ClassMatcher:
         self._texts: list[str] = values.texts_of(classes).to_pylist()
 
     def applies_to(self, kind: pa.DataType) -> bool:
-        """Whether a label of this type may write one of the classes in another way."""
+        """Whether labels of this type need `convert`, as they may spell a class differently."""
         own = self._classes.type
         if pa.types.is_null(kind) or not self._texts:
             return False
@@ -220,7 +223,7 @@ class ClassMatcher:
         return any(is_of(kind) != is_of(own) for is_of in _FAMILIES)
 
     def same_value(self, text: str) -> Sequence[int]:
-        """The numbers of the classes that have the value of `text`."""
+        """The positions of the classes that equal `text`, exactly or else as a number."""
         if text in self._by_text:
             return [self._by_text[text]]
         is_binary = self._by_number.keys() <= {0, 1}

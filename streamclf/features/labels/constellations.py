@@ -1,4 +1,7 @@
-"""ψ: the vector that represents each class."""
+"""Builds ψ, the target vector of each class, from --embedding. The default is one-hot.
+
+The matrix of all the classes' vectors is called a "constellation".
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -43,7 +46,7 @@ def constellation(embedding: Embedding, classes: Classes) -> Floats:
 
 
 def vectors_of(table: Mapping[Any, Any]) -> dict[Any, list[float]]:
-    """The table with each entry as a list of numbers."""
+    """Check a mapping of class names to vectors, and make each vector a list of floats."""
     try:
         vectors = {name: np.asarray(row, np.float64).ravel() for name, row in table.items()}
     except (TypeError, ValueError) as error:

@@ -22,14 +22,14 @@ _WHOLE_FLOAT, _WHOLE_DECIMAL = re.compile(r"^(-?\d+)\.0$"), re.compile(r"^(-?\d+
 
 
 def class_key(text: str) -> str:
-    """The text that all the spellings of one class share."""
+    """A label's class key: the normalised text that all the spellings of its class share."""
     if text.lower() in ("true", "false"):
         return text.lower()
     return _WHOLE_FLOAT.sub(r"\1", unicodedata.normalize("NFC", text))
 
 
 def joined(labels: Tally) -> Tally:
-    """The tally with each class once, in its shortest spelling."""
+    """The tally with the counts of each class's spellings added up under the shortest one."""
     if not values.is_string(labels.values.type):
         return labels
     texts = labels.values.to_pylist()
@@ -52,7 +52,7 @@ def lookalikes(texts: Iterable[str], known: Collection[str]) -> list[set[str]]:
 
 
 def keys_by_file(labels: pa.Array, files: Array) -> set[tuple[int, str]]:
-    """Each file's number, with the key of each label that it holds."""
+    """The distinct (file number, class key) pairs. `files` has each row's file number."""
     rows = pa.table({"file": files, "label": values.decoded(labels).cast(values.TEXT)})
     pairs = rows.group_by(["file", "label"], use_threads=False).aggregate([]).to_pylist()
     return {(pair["file"], class_key(pair["label"])) for pair in pairs}

@@ -1,4 +1,4 @@
-"""The step that makes a number a category of quantile bins."""
+"""The step that cuts a numeric column into quantile bins, and one-hot encodes the bins."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Binned(Categorical):
     entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
     bins: int | None = None  # the number of bins, if it differs from --bins
-    rounds: bool = False  # whether to round to float32, so that float64 input bins the same
+    rounds: bool = False  # whether to round to float32, so both float types get the same bin
     decimal_mark: str | None = None  # set if the numbers were stored as text in training
 
     kind = "bins"
@@ -94,7 +94,7 @@ def _shown(value: float) -> str:
 
 
 def _boundary(edge: float) -> tuple[str, bool]:
-    """The shorter text of the edge and of the next float up, and whether it is the latter."""
+    """The text for an edge, and whether it shows the next float up because that is shorter."""
     own, above = _shown(edge), _shown(math.nextafter(edge, math.inf))
     return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
 
@@ -120,7 +120,7 @@ def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float,
     if len(found) <= count:
         return tuple(found[:-1].tolist())
     below = np.append(0, np.bincount(indices, weights[finite]).cumsum())
-    alone = _filling_values(np.diff(below), count)
+    alone = _frequent_values(np.diff(below), count)
     runs = _runs_between(alone, len(found))
     sizes, shares = np.array([below[stop] - below[start] for start, stop in runs]), [1] * len(runs)
     for _ in range(count - len(alone) - len(runs)):
@@ -135,7 +135,7 @@ def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float,
     return tuple(every[every < found[-1]].tolist())
 
 
-def _filling_values(weights: Floats, count: int) -> list[int]:
+def _frequent_values(weights: Floats, count: int) -> list[int]:
     """The positions of the values that have enough weight to fill a bin of their own."""
     chosen: list[int] = []
     rest = weights.sum()
@@ -149,7 +149,7 @@ def _filling_values(weights: Floats, count: int) -> list[int]:
 
 
 def _runs_between(places: list[int], end: int) -> list[tuple[int, int]]:
-    """The ranges of positions below `end` that lie between the given ones."""
+    """The (start, stop) ranges that remain of `range(end)` once `places` are taken out."""
     stops = [*sorted(places), end]
     starts = [0, *(stop + 1 for stop in stops)]
     return [(start, stop) for start, stop in zip(starts, stops, strict=False) if start < stop]

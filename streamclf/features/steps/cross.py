@@ -1,4 +1,4 @@
-"""The step that makes the combination of some columns' values one more category."""
+"""The step for --cross, which one-hot encodes the combinations of several columns' values."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ _BINNED_PART = StoredKeys("column name edges").or_else(rounds=False)
 
 @dataclass(frozen=True)
 class Cross(Categorical):
-    """A category whose values are the combinations of its parts' values.
+    """A category that combines the values of several single-column categories, its "parts".
 
     A level's text is the parts' texts, escaped and joined by colons. `column` holds the name of the
-    cross, since it belongs to no single column.
+    cross, such as "a:b", since no single column is its source.
     """
 
-    crossed: tuple[Categorical, ...] = ()  # the parts, which have no levels of their own
+    crossed: tuple[Categorical, ...] = ()  # the parts, each with empty `levels`
 
     kind = "cross"
     stored_values = StoredKeys("column name levels pooled", crossed="_stored_parts")
@@ -65,7 +65,7 @@ class Cross(Categorical):
 
     @cached_property
     def parts_with_levels(self) -> list[Categorical]:
-        """Each part, with the values that it has in the cross's levels."""
+        """Copies of the parts, whose `levels` hold that part's text in each level of the cross."""
         pieces = [_pieces(level) for level in self.levels]
         return [
             replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed)

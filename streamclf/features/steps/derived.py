@@ -24,8 +24,8 @@ class Derived(ColumnStep):
     text: str  # its expression, in canonical form
     zones: tuple[str | None, ...] = ()  # the time zone that each input had in training
     float32_columns: tuple[str, ...] = ()  # the inputs that were float32 in training
-    as_format_2: bool = False  # whether to evaluate it by the rules of stored format 2
-    # For export, what each input held in training: number, text, time, date or other.
+    as_format_2: bool = False  # whether to evaluate as models stored in format version 2 did
+    # What each input held in training, for ONNX export: number, text, time, date or other.
     kinds: tuple[str, ...] = field(default=(), compare=False)
 
     kind = "derived"
@@ -76,7 +76,7 @@ class Derived(ColumnStep):
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         try:
             self.type(type_of)
-        except UsageError as error:  # the expression suited the training data
+        except UsageError as error:  # it worked in training, so a column's type has changed
             message = f"The model cannot derive {self.name!r}{where}. {error}"
             suspects = (name for name in self.columns if self._works_without(name, type_of))
             raise ColumnTypeError(message, next(suspects, self.name)) from None

@@ -15,12 +15,12 @@ from streamclf.blocks.block import FeatureBlock
 from streamclf.features.steps.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
 
-BANDWIDTH_ROWS = 1000
+BANDWIDTH_ROWS = 1000  # the size of the sample from which the default σ is estimated
 
 
 @dataclass(frozen=True)
 class RandomFeatures(Step):
-    """Maps x to √2·cos(Ωᵀx + b). The √2 gives the scale of a standardised number."""
+    """Maps d features x to N features √2·cos(Ωᵀx + b). The √2 makes their mean square about 1."""
 
     frequencies: Floats  # Ω, (d, N)
     phases: Floats  # b, (N,)

@@ -22,11 +22,11 @@ from streamclf.features.values import Spellings
 from streamclf.stored_keys import StoredKeys
 
 _BITS = (12, 20)  # the least and the most hash bits by default
-_PARAMETER_BITS = 23  # the default keeps slots × classes under this power of 2, if `_BITS` allows
-_NULL = pa.scalar(b"\xff", pa.large_binary())  # no UTF-8 text has this byte
+_PARAMETER_BITS = 23  # by default, slots × classes is at most 2 to this power, if `_BITS` allows
+_NULL = pa.scalar(b"\xff", pa.large_binary())  # hashed in place of a null; not valid UTF-8
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
-UNIT, COUNTS = "unit", "counts"
+UNIT, COUNTS = "unit", "counts"  # word weights: 1 + ln(count) scaled to norm 1, or plain counts
 _ASCII, _LAST_POINT = 0x7F, 0x20000  # code points from 0x20000 on are treated as ideographs
 # Soft hyphens, joiners, marks of direction, variation selectors and the Arabic stretching stroke.
 _INVISIBLE = (
@@ -51,7 +51,7 @@ def default_bits(classes: int) -> int:
 
 @dataclass(frozen=True)
 class HashingStep(SparseStep):
-    """A step that hashes a column. An encoder's hashing steps share `bits` and slots."""
+    """A step that hashes a column. All of a model's hashed columns share the same 2^bits slots."""
 
     bits: int = 0  # 0 until the classes are counted, since the default depends on them
 
@@ -145,11 +145,11 @@ def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
 class Text(HashingStep):
     """Hashes a text's case-folded words, and its pairs of adjacent words.
 
-    Each occurrence is an entry of its own, so counts can be recovered under any weighting.
+    A repeated word gets a sparse entry each time, so its count is known under any weighting.
     """
 
     weighting: str = UNIT
-    folds_case: bool = True  # false in models of format 2, which only make text lower case
+    folds_case: bool = True  # false in models stored in format version 2, which only lower the case
 
     kind = "text"
     stored_values = StoredKeys("column bits weighting").or_else(folds_case=False)
@@ -187,7 +187,7 @@ class Text(HashingStep):
 
 
 def _folded(texts: pa.Array) -> pa.Array:
-    """The decomposed texts with their case folded and invisible characters removed."""
+    """Fold the case of texts that are in Unicode NFKD, and remove invisible characters."""
     # Going through upper case unites the letters that share a capital, such as the two sigmas.
     texts = pc.utf8_lower(pc.utf8_upper(texts))
     texts = pc.replace_substring_regex(texts, _INVISIBLE, "")
@@ -196,7 +196,7 @@ def _folded(texts: pa.Array) -> pa.Array:
 
 @cache
 def _character_kinds(last: int) -> Array:
-    """The kind of each code point up to `last`. An unassigned one counts as a letter."""
+    """Each code point's role in word splitting, up to `last`. Unassigned ones count as letters."""
     by_category = {"L": LETTER, "N": LETTER, "Cn": LETTER, "Pc": LETTER, "M": MARK, "So": ALONE}
     categories = (unicodedata.category(chr(point)) for point in range(last + 1))
     kinds = np.array([by_category.get(c, by_category.get(c[0], GAP)) for c in categories], np.uint8)

@@ -2,7 +2,8 @@
 
 A token's hash is 64-bit FNV-1a over its bytes, started from its column's seed, and then mixed by
 the SplitMix64 finaliser. A word pair's hash is mix(first word's hash · FNV's prime + second word's
-hash). The slot is the hash's low bits.
+hash). The slot is the hash's low bits, and `width`, a power of 2, is the number of slots.
+Text i is the bytes `data[offsets[i] : offsets[i + 1]]`, as in Arrow.
 """
 
 from typing import Any
@@ -44,10 +45,10 @@ def hash_words(
     counts: Array,
     slots: Array,
 ) -> int:
-    """Write the slots of each text's words and word pairs, and their count. Returns the total.
+    """Write the slots of the texts' words and word pairs into `slots`, and return how many.
 
-    `kinds` is indexed by code point, and its last entry stands for all later ones. `slots` must
-    have room for two entries for each byte.
+    `counts[i]` gets the number written for text i. `kinds` gives each code point's kind, and its
+    last entry stands for all later ones. `slots` must have room for two entries for each byte.
     """
     end, seed, mask = 0, np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(counts)):
@@ -83,9 +84,10 @@ def hash_words(
 
 @native
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
-    """Weight a slot that occurs c times in a row by 1 + ln c, then scale each row to norm 1.
+    """Weight a slot that occurs c times in one row by 1 + ln c, then scale each row to norm 1.
 
-    The total is split evenly among the c entries in `values`. `zeros` is scratch space.
+    Row i has the entries from `starts[i]` to `starts[i + 1]`. A slot's weight is split evenly among
+    its c entries in `values`. `zeros` is scratch space, with a 0 for each slot.
     """
     for row in range(len(starts) - 1):
         squares = 0.0

@@ -45,13 +45,13 @@ class Categorical(ColumnStep):
 
     column: str
     name: str  # unique among the steps
-    time_part: str | None = None
-    zone: str | None = None  # a zoned timestamp's zone in training
+    time_part: str | None = None  # "month", "weekday" or "hour", for a column of times
+    zone: str | None = None  # the column's time zone in training, if it had one
     levels: tuple[str | None, ...] = ()  # the text of each level; None is the null level
-    pooled: bool = False  # whether a last level stands for all other values
-    may_be_identifier: bool = False  # whether `learned` may leave it out as a row id
+    pooled: bool = False  # whether one more level, "(other)", stands for all other values
+    may_be_identifier: bool = False  # whether the survey may drop the column as a row id
     spellings: values.Spellings = ()  # how folder names write a level, such as 00501 for 501
-    literal: bool = False  # whether it follows format 1's rules for times and hive keys
+    literal: bool = False  # whether to read times and hive keys as stored format version 1 did
     form: forms.Form | None = None  # how its values were written in training
     max_levels: int | None = None  # overrides --max-levels, for a column of ids
     time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
@@ -64,7 +64,7 @@ class Categorical(ColumnStep):
 
     @property
     def parts(self) -> tuple[Categorical, ...]:
-        """The single-column categories that make up this one. Only a cross has several."""
+        """The single-column categories that make up this one. Only a --cross has several."""
         return (self,)
 
     @property
@@ -210,7 +210,7 @@ class Categorical(ColumnStep):
         return replace(self, levels=levels, pooled=self.pooled and len(levels) < len(found))
 
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
-        """A copy with the tally's new values as levels too, or None if they do not all fit."""
+        """A copy with the tally's new values as levels too. None if pooled or over the limit."""
         texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))
         if len(texts) == len(self.levels) and not tally.overflowed and not self.pooled:
             return self
@@ -220,7 +220,7 @@ class Categorical(ColumnStep):
 
 
 class ValueCounter:
-    """The surveyor that counts each text of a category, after applying `convert` to it."""
+    """Tallies a category's texts, mapped by `convert`, in one task, in at most `room` bytes."""
 
     def __init__(
         self, step: Categorical, room: int, convert: Callable[[pa.Array], pa.Array] = lambda x: x
@@ -257,7 +257,7 @@ def _is_timestamp(kind: pa.DataType) -> bool:
 
 
 def times_in_text(texts: pa.Array, column: str, time_format: str) -> pa.Array:
-    """The times that the texts spell. Any other text becomes null, and a warning counts it."""
+    """Parse the texts as times. Texts that do not parse become null, and a warning counts them."""
     texts = values.decoded(texts).cast(values.TEXT)
     if time_format != ISO:
         times = pc.strptime(texts, time_format, "s", error_is_null=True)

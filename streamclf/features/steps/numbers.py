@@ -1,4 +1,4 @@
-"""The step that takes a column of numbers or vectors, and the reading of vectors.
+"""The step that makes numeric features from a column of numbers or of vectors.
 
 A vector is a list of numbers, or a Spark ML struct, which in each row is either dense (`values`) or
 sparse (`size`, `indices` and `values`).
@@ -30,11 +30,11 @@ _SPARSE = 0  # the value of a Spark vector's field `type` that marks it as spars
 
 @dataclass(frozen=True)
 class Numeric(ColumnStep):
-    """A column that gives one number of x, or `length` of them."""
+    """A column that gives one numeric feature, or `length` of them if it holds vectors."""
 
     column: str
-    length: int | None = None  # the length of its vectors; None for single numbers
-    # With a centre and a scale here, the number is arcsinh((value - centre) / scale). That is like
+    length: int | None = None
+    # If this holds (centre, scale), the feature is arcsinh((value - centre) / scale). That is like
     # a logarithm for values far from the centre, and so shortens a heavy tail.
     compression: tuple[float, ...] = ()
     rounds: bool = False  # whether to round to float32, so that both float types agree
@@ -55,7 +55,7 @@ class Numeric(ColumnStep):
         return [*earlier, *(Feature((self.kind, name, e), shown + e, name) for e in ends or [""])]
 
     def converted(self, numbers: Floats) -> Floats:
-        """The numbers, rounded and compressed as this step asks."""
+        """The numbers after the float32 rounding and the arcsinh, if the step uses them."""
         if self.rounds:
             narrow = to_float32(numbers)
             numbers = np.where(np.isinf(narrow), numbers, narrow)

@@ -1,7 +1,7 @@
 """Finds the levels of a column whose distinct values are too many or too long to hold.
 
-One pass counts digests of the values, which tells an identifier from a category. For a category,
-a second pass fetches the commonest values. The levels are those that a full tally would give.
+One pass counts 8-byte hashes ("digests") of the values, which shows whether the column is a row id.
+If not, a second pass fetches the commonest values. The levels are those a full tally would give.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from streamclf.summaries.tally import Tally, Unlisted
 _COPIES = 8  # how many copies of a tally may be held while it is merged or stored
 _MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
 
-Pass = Callable[[Callable[[], Surveyor]], Any]  # runs surveyors, and merges their summaries
+# Reads the data once, feeding each task's batches to a new `Surveyor`, and merges their summaries.
+Pass = Callable[[Callable[[], Surveyor]], Any]
 
 
 def recount(step: Categorical, max_levels: int, task_bytes: int, one_pass: Pass) -> Tally:
@@ -71,18 +72,18 @@ def _digest_array(texts: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class _Shortlist:
-    """The commonest values so far, with the share of all the rows that each has."""
+    """The commonest values found so far, each with its share of the total row weight."""
 
     column: str
-    size: int
-    room: int
+    size: int  # how many values are wanted
+    room: int  # the limit on the total length of their texts
     shares: Mapping[str | None, float]
 
     def merge(self, other: _Shortlist) -> _Shortlist:
         shares = {**self.shares, **other.shares}
         # Ties are broken in numeric order if every value is a number, and else in text order.
-        # Which applies is known only at the end, so the winners of both orders are kept, along
-        # with one value that is no number, if there is any.
+        # Which applies is known only at the end, so the top values in both orders are kept. One
+        # non-numeric value, if there is any, is kept as well, to record that text order applies.
         word = next(filter(_is_word, shares), None)
         kept: set[str | None] = set() if word is None else {word}
         for numeric in {False, word is None}:
@@ -102,7 +103,7 @@ def _is_word(text: str | None) -> bool:
 
 
 class _Shortlister:
-    """The surveyor that collects the texts of the values whose digests were commonest."""
+    """Collects, in the second pass, the texts of the values whose digests were commonest."""
 
     def __init__(self, step: Categorical, keys: Array, shares: Floats, empty: _Shortlist) -> None:
         self._step, self._keys, self._shares, self._found = step, keys, shares, empty

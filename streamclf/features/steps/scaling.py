@@ -1,4 +1,4 @@
-"""The step that fills nulls and scales numbers, and so makes a raw block a feature block."""
+"""The step that fills nulls with the mean, standardises numbers and adds null indicators."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from streamclf.features.steps.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnProfile
 
-_THIN = 32  # with more columns in θ, it is faster to build X and use BLAS
+_MOST_THETA_COLUMNS = 32  # with more columns in the coefficients θ, BLAS on the scaled X is faster
 
 
 def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
@@ -48,10 +48,10 @@ class Scaling(Step):
     Each of the `nullable` numbers then adds an indicator of its nulls.
     """
 
-    fill: Floats
-    gain: Floats
-    rest: Floats
-    nullable: Array
+    fill: Floats  # (p,) the training mean of each of the p numbers
+    gain: Floats  # (p,) the scale factor, usually 1 / standard deviation; 1 if not standardising
+    rest: Floats  # (p,) the mean after scaling: 0, or `fill` if not standardising
+    nullable: Array  # the indices of the numbers that had nulls in training
 
     kind = "scaling"
     stored_arrays = StoredKeys("fill gain rest nullable")
@@ -93,7 +93,7 @@ class Scaling(Step):
 
 
 class DeferredScaling(Dense):
-    """Numbers that are scaled on first use. Xθ avoids that by scaling θ instead."""
+    """A batch's numbers X, scaled on first use. For a large batch, `dot` may scale θ instead."""
 
     def __init__(self, scaling: Scaling, raw: RawBlock) -> None:
         self._scaling, self._raw = scaling, raw
@@ -108,7 +108,7 @@ class DeferredScaling(Dense):
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
         scaling, numbers = self._scaling, self._raw.numbers
-        if not numbers.are_many or plus is not None or theta.shape[1] > _THIN:
+        if not numbers.are_many or plus is not None or theta.shape[1] > _MOST_THETA_COLUMNS:
             return super().dot(theta, plus)
         gain = np.concatenate([scaling.gain, np.ones(len(scaling.nullable))])
         return numbers.dot(scaling.centring, theta * gain[:, None])

@@ -25,12 +25,13 @@ SCALED, PLAIN, COUNTS = "scaled", "plain", "counts"
 
 @dataclass(frozen=True)
 class SparseVector(SparseStep):
-    """A column of vectors with one slot for each position. Centring would make it dense."""
+    """Gives each position of a vector a slot. It is not centred, which would make it dense."""
 
     length: int
-    treatment: str  # SCALED, PLAIN, or COUNTS, which is unscaled and may not be negative
+    treatment: str  # SCALED, PLAIN (unscaled), or COUNTS (unscaled, and negatives are an error)
     usual_entries: int  # the typical number of stored entries in a row
-    gain: Floats = field(default_factory=lambda: np.zeros(0), compare=False)  # empty if unscaled
+    # The (length,) factors by which the positions are scaled; empty if they are not scaled.
+    gain: Floats = field(default_factory=lambda: np.zeros(0), compare=False)
 
     kind = "sparse"
     stored_values = StoredKeys("column length treatment usual_entries")
@@ -97,6 +98,8 @@ class SparseVector(SparseStep):
 
 
 class _MomentsSurveyor:
+    """Accumulates each position's mean and deviation during the survey, to set `gain`."""
+
     def __init__(self, step: SparseVector) -> None:
         self._step, self._moments = step, SlotMoments.empty(step.length)
 

@@ -1,7 +1,8 @@
 """The interfaces of φ's steps. A new kind of feature is a step, listed in `encoder.STEPS`.
 
-Column steps read a batch's columns into a raw block. `Scaling` makes that a feature block, and
-later steps map one feature block to another. Each step learns from a summary of the rows.
+Column steps read a batch into a `RawBlock`: unscaled numbers, category codes and sparse entries.
+`Scaling` turns that into a `FeatureBlock`, which holds each row's feature vector x, and later steps
+map one `FeatureBlock` to another. A step that needs fitting learns from a summary of the rows.
 """
 
 from __future__ import annotations
@@ -25,8 +26,8 @@ from streamclf.features.options import ColumnOptions
 from streamclf.features.values import Spellings, as_floats
 from streamclf.stored_keys import StoredKeys
 
-Locate = Callable[[int], str]  # says where a row of the batch came from
-# For each binned step's `source`: its edges, and whether its numbers are rounded to float32.
+Locate = Callable[[int], str]  # describes where row i of a batch came from, for error messages
+# Maps `Binned.source` to (bin edges, whether numbers are rounded to float32 before binning).
 Edges = Mapping[Hashable, tuple[tuple[float, ...], bool]]
 
 
@@ -35,7 +36,7 @@ class RawBuilder:
 
     def __init__(self, table: pa.RecordBatch, locate: Locate, categories: int) -> None:
         self.table, self.locate = table, locate
-        self.unseen: dict[str, int] = {}  # by category, the rows whose value has no level
+        self.unseen: dict[str, int] = {}  # for each category, the count of rows that match no level
         self._numbers: list[Part] = []
         self._codes = np.empty((categories, table.num_rows), np.int32)
         self._category = self._first_level = 0
@@ -75,13 +76,13 @@ class Feature(NamedTuple):
 class Step(ABC):
     """One stage of φ, which can name its features and be stored."""
 
-    # A stored step has its `kind`, the JSON values and the arrays that these attributes name.
+    # A step is stored as its `kind`, with the attributes listed here as JSON values and as arrays.
     kind: ClassVar[str]
     stored_values: ClassVar[StoredKeys] = StoredKeys()
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
-        """The numbers and levels of x after this step, given those before it."""
+        """The features of x after this step, given those before it. Slots are not listed."""
         return list(earlier)
 
     @classmethod
@@ -132,16 +133,16 @@ class ColumnStep(Step):
         return self
 
     def with_forms(self, by_column: Mapping[str, Form]) -> ColumnStep:
-        """A copy that records the form of each column whose values it matches by text."""
+        """A copy that records how its columns wrote their values in training, if it needs to."""
         return self
 
     @property
     def column_spellings(self) -> Mapping[str, Spellings]:
-        """The columns that the step matches by text, each with its known hive spellings."""
+        """The known hive spellings of each column that the step compares or hashes as text."""
         return {}
 
     def with_spellings(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
-        """A copy that also uses these hive spellings, for values that are new to it."""
+        """A copy that adds these hive spellings. Those that the step already has are kept."""
         return self
 
     def surveyor(self, room: int) -> Surveyor | None:
@@ -159,7 +160,7 @@ class SparseStep(ColumnStep):
 
     column: str
 
-    use: ClassVar[str]  # what `inspect` calls this use of a column
+    use: ClassVar[str]  # how `streamclf inspect` describes such a column, such as "hashed"
 
     @property
     def columns(self) -> tuple[str, ...]:
