@@ -31,7 +31,8 @@ from streamclf.sources.cubes import in_c_order
 from streamclf.sources.memory import MemoryCatalog
 
 Answer = Callable[[Scorer, ScoredBatch[Batch]], Array]
-# A shard's answers, its unseen values by column, and the counts of failed expression values.
+# For one shard: the result array, the count of rows with an unseen category value by column, and
+# the counts of values on which an expression failed.
 _Part = tuple[Array, Counter[str], Faults]
 _UNSEEN = "{} rows have a value of {!r} that the fit never saw."
 _CHUNK_VALUES = 1 << 24
@@ -88,7 +89,7 @@ def _lazy_chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
 
 
 def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
-    """Return the predicted labels. `values` holds each class's label, then an abstention's."""
+    """Look up predicted labels in `values`, by class number. An abstention takes the last one."""
     return values[scorer.decide(scored.scores)]
 
 

@@ -1,4 +1,4 @@
-"""Computes the columns that a fit made with `--derive`, for `--keep` or `--by` to name."""
+"""Recomputes a fit's `--derive` columns, so `predict --keep` and `evaluate --by` can use them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class DerivedColumns:
 
     types: dict[str, pa.DataType]  # the type of each derived column that was asked for
     layout: Layout  # the steps that compute them
-    in_features: frozenset[str]  # the derived columns that scoring computes too
+    in_features: frozenset[str]  # the derived columns that the model's features also need
 
     @staticmethod
     def names(model: FittedModel) -> list[str]:
@@ -37,7 +37,7 @@ class DerivedColumns:
         every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
-        layout = every.only(map(Numeric, wanted))  # only the names matter, not the kind
+        layout = every.only(map(Numeric, wanted))  # `Numeric` only carries a name, of any type
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
         return DerivedColumns(
             {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
@@ -56,7 +56,7 @@ class DerivedColumns:
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         wider = table
         for step in self.layout.derived:
-            # Scoring already counts these columns' failed values, so this count is thrown away.
+            # If scoring computes the column too, do not count the expression's failures twice.
             with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():

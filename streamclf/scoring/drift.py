@@ -23,12 +23,12 @@ from streamclf.summaries.columns import ColumnSums
 
 # A column is reported only if its change exceeds sampling error by one of these amounts.
 _MEAN_SHIFT = 0.25  # in standard deviations of the training rows
-_NULL_SHIFT = 0.05
-_SHARE_SHIFT = 0.15
-_UNSEEN_SHARE = 0.01
-_UNSEEN_SLOTS = 0.15  # as a share of the sparse entries that were expected to be known
-_ROUNDING = 1e-12  # the relative error of a mean, since the sums are not centred
-_STANDARD_ERRORS, _STRAY_ROWS = 5, 3  # the allowance for sampling error
+_NULL_SHIFT = 0.05  # in the share of rows that are null
+_SHARE_SHIFT = 0.15  # in total variation distance between the new and the training histogram
+_UNSEEN_SHARE = 0.01  # in the share of rows with a category value that training lacked
+_UNSEEN_SLOTS = 0.15  # in the share of sparse entries that are unseen, of those usually seen
+_ROUNDING = 1e-12  # the relative rounding error that is allowed for in a mean
+_STANDARD_ERRORS, _STRAY_ROWS = 5, 3  # sampling error is 5 standard errors plus 3 outlying rows
 _MOST_WARNINGS = 5
 _NEW_MIX, _NEW_SPREAD = "its mix of values has changed", "its values are spread differently"
 _KEYS = ("mean_shift", "null_shift", "unseen_share", "share_shift")
@@ -122,7 +122,10 @@ class _Comparison:
 
     @cached_property
     def decile_shifts(self) -> tuple[Floats, Array]:
-        """How far each number's decile shares moved, and whether to report it. Scores are last."""
+        """Return how far each decile histogram has moved, and whether to report that.
+
+        Both arrays have an entry for each numeric feature, and a last one for the model's scores.
+        """
         if self._deciles is None:
             return _share_shifts(self._number_cells, 0 * self._number_cells, 0)
         return _share_shifts(self._number_cells, self._deciles.weights, self._deciles.rows)
@@ -179,7 +182,7 @@ class _Comparison:
             if isinstance(item, Binned) and item.column in numbers:  # `_numbers` compares it
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
-            # Good-Turing: new values should be as common as those seen once in training.
+            # Expect unseen values to be as common as those seen once in training (Good-Turing).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
             allowance = self._sampling_error(usual) + usual / 4 if usual else 0
@@ -223,7 +226,7 @@ class _Comparison:
     def _add_shift(
         shifts: Floats, significant: Array, what: str, figures: Json, changes: list[str]
     ) -> None:
-        """Add `share_shift` to `figures`, and a large one to `changes` if that list is empty."""
+        """Put the largest shift in `figures`. Describe a significant one if `changes` is empty."""
         if not np.isnan(shifts).all():
             figures["share_shift"] = np.nanmax(shifts)
         if significant.any() and not changes:
@@ -242,7 +245,7 @@ class _Comparison:
     def _sampling_error(self, share: float, sizes: Floats | None = None) -> float:
         """Return how far a share may differ between the new and the training rows by chance.
 
-        `sizes` are the two numbers of rows, if the shares were measured on samples.
+        `sizes` is (new rows, training rows), if the shares were measured on samples.
         """
         rows, old_rows = np.maximum(
             [self._rows, self._training_rows] if sizes is None else sizes, 1
@@ -254,7 +257,7 @@ class _Comparison:
 def _share_shifts(
     rows: Floats, old: Array, old_rows: Any, noise: float = 0
 ) -> tuple[Floats, Array]:
-    """Compare new histograms with old ones. Each array has one histogram in each of its rows.
+    """Compare the new histograms in `rows` with those in `old`. Both are (histograms, bins).
 
     Return the total variation distance of each pair, and whether it is large enough to report.
     `noise` is a further distance that is expected without drift.

@@ -1,7 +1,8 @@
 """Summarises each scored batch into the column sums from which `drift.py` measures drift.
 
 Means and null counts cover every row. Histograms cost more, so they cover a sample. A "cell" is one
-bin of a histogram: a training decile of a number, or a group of a column's levels.
+bin of a histogram: a training decile of a numeric feature, or a group of a column's levels. The
+rows' score margins get a histogram too, which follows those of the numeric features.
 """
 
 from __future__ import annotations
@@ -27,13 +28,13 @@ from streamclf.summaries.quantiles import CELLS, cell_weights, cells_of
 LEVEL_CELLS = 32  # the number of bins in the histogram of a categorical column
 # Histograms count all of a file's first 1,024 rows. Row n after those is sampled with a chance of
 # 1,024/n, but at least 1 in 512, and is weighted by the inverse of that chance.
-_WHOLE_ROWS, _THINNEST = 1024, 512
+_FIRST_ROWS, _MOST_WEIGHT = 1024, 512
 # 2^32 over the golden ratio. Its multiples are evenly spread, so periodic data is sampled fairly.
 _GOLDEN = np.uint32(2654435769)
 
 
 def score_margins(scores: Floats) -> Floats:
-    """Return each row's margin: class 1's score less class 0's, or the best less the next best."""
+    """Return class 1's score minus class 0's or, with more classes, the best minus the second."""
     if scores.shape[1] < 2:
         return np.full(len(scores), np.nan)
     last = scores if scores.shape[1] == 2 else np.partition(scores, -2, axis=1)[:, -2:]
@@ -58,8 +59,8 @@ class DriftMonitor:
     numbers: int  # how many numeric features the model has
     codes: Array  # (2, categorical columns) each column's code for an unseen value, and for a null
     edges: Floats | None  # the training deciles; None for a model of stored format 1
-    level_cells: Array  # the cell of each level, and last that of an unseen value
-    seen_slots: Array | None  # `SlotUsage.seen`: which hashed or sparse features occurred
+    level_cells: Array  # each level's cell; a last entry gives the cell for unseen values
+    seen_slots: Array | None  # a bitmap of the hashed or sparse features that occurred in training
 
     @staticmethod
     def of(model: FittedModel) -> DriftMonitor:
@@ -85,15 +86,15 @@ class DriftMonitor:
         if self.edges is None:
             return None
         numbers = batch.row_numbers()
-        capped = numbers.astype(np.float32).clip(_WHOLE_ROWS, _WHOLE_ROWS * _THINNEST)
+        capped = numbers.astype(np.float32).clip(_FIRST_ROWS, _FIRST_ROWS * _MOST_WEIGHT)
         draws = (numbers.astype(np.uint32) * _GOLDEN).astype(np.float32)
-        rows = np.flatnonzero(draws * capped <= np.float32(_WHOLE_ROWS * 2**32))
+        rows = np.flatnonzero(draws * capped <= np.float32(_FIRST_ROWS * 2**32))
         if not len(rows):
             return None
         values = np.vstack(
             [scored.raw.numbers.of_rows(rows).T, score_margins(scored.scores[rows])]
         ).T
-        weights = capped[rows].astype(float) / _WHOLE_ROWS
+        weights = capped[rows].astype(float) / _FIRST_ROWS
         places = np.full(len(batch), -1, np.int32)
         places[rows] = np.arange(len(rows))
         levels = self.level_cells[scored.raw.codes[:, rows].T]
@@ -119,7 +120,7 @@ class DriftMonitor:
         return replace(sums, cells=np.concatenate(cells, axis=None))
 
     def cells_in(self, sums: ColumnSums) -> list[Floats]:
-        """Unpack the numeric, categorical and sparse histograms, in effective numbers of rows."""
+        """Return the numeric, categorical and sparse histograms, with counts scaled by Σw / Σw²."""
         sparse = 0 if self.seen_slots is None else len(self.seen_slots)
         shapes = [
             (self.numbers + 1, CELLS),
@@ -133,7 +134,7 @@ class DriftMonitor:
 
 
 def _cells_of_levels(weights: Floats) -> Array:
-    """Give each level a histogram bin. If levels outnumber bins, they share bins by weight."""
+    """Give each level a cell. If there are too many, levels of similar frequency share one."""
     if len(weights) <= LEVEL_CELLS:
         return np.arange(len(weights))
     order = np.argsort(-weights, kind="stable")
@@ -144,5 +145,4 @@ def _cells_of_levels(weights: Floats) -> Array:
 
 
 def empty_column_sums(layout: Layout) -> ColumnSums:
-    """Return the column sums of no rows, into which others can be merged."""
     return ColumnSums.empty(layout.numbers, len(layout.categorical))

@@ -78,16 +78,17 @@ class ListColumns:
 
 @dataclass(frozen=True)
 class Reasons:
-    """Explains each prediction by the `count` columns that add most to its margin.
+    """Explains each prediction by the `count` input columns that add most to the row's margin.
 
-    A reason holds a column's name, the row's value in it, and its contribution. The contributions
-    of all the columns and `reasons_base` add up to the margin.
+    The margin is the gap between two classes' scores: the positive and the negative class, or else
+    the decided class and the best other one. A reason holds a column's name, value and
+    contribution. The contributions of all the columns and `reasons_base` add up to the margin.
     """
 
     count: int
     explain: Explainer
     layout: Layout
-    positive: int | None
+    positive: int | None  # the positive class's number, if there are two classes
 
     fields = (("reasons", pa.list_(_REASON)), ("reasons_base", pa.float64()))
 
@@ -134,8 +135,8 @@ class Reasons:
         return np.where(is_best, best, decided), np.where(is_best, second, best)
 
     def _values(self, table: pa.RecordBatch, chosen: Array) -> pa.Array:
-        """Return as text the row's value in each chosen column. No other value is converted."""
-        with counting_faults():  # this count is thrown away, since scoring has made its own
+        """Return each reason's value as text. `chosen` has `count` column numbers per row."""
+        with counting_faults():  # scoring has already counted the values that --derive fails on
             table = self.layout.derive(table)
         steps, counts = list(steps_by_column(self.layout).values()), np.bincount(chosen)
         order = chosen.astype(np.min_scalar_type(len(steps))).argsort(kind="stable")
@@ -183,7 +184,7 @@ def _plain_texts(column: pa.Array) -> pa.Array:
 
 
 def _joined(texts: list[pa.Array]) -> pa.Array:
-    """Join the values of a feature that reads several columns, such as a cross."""
+    """Join the values of a feature that reads several columns, such as one from --cross."""
     return pc.binary_join_element_wise(*(t.fill_null("(null)") for t in texts), _text(":"))
 
 

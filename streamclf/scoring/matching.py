@@ -1,4 +1,4 @@
-"""Matches the columns that a model was fitted on to those of the data that it is given."""
+"""Matches the columns that a model was fitted on to the columns of new data."""
 
 from streamclf.errors import DataError, listing
 from streamclf.features.encoder import Encoder

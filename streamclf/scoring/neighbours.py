@@ -11,7 +11,7 @@ from streamclf.scoring.scorer import ScoredBatch
 
 
 def check(model: FittedModel, log: JobLog) -> None:
-    """Refuse `--neighbors` for any other model, and warn if the row numbers could mislead."""
+    """Require a k-NN model. Without `--id`, neighbours get row numbers: warn if those mislead."""
     if model.settings.model != "knn":
         raise UsageError(f"--neighbors needs a knn model, and this is {model.settings.model}.")
     if model.settings.id_column is None:
@@ -37,7 +37,7 @@ def neighbour_columns(knn: Any, scored: ScoredBatch[Any]) -> list[pa.Array]:
 
 
 def numbering_warnings(model: FittedModel) -> list[str]:
-    """Warn if the fit left rows out, so that a neighbour's number is not its input position."""
+    """Warn if the fit skipped rows, as neighbours' row numbers then differ from the input's."""
     causes = []
     if dropped := sum(model.result["dropped"].values()):
         causes.append(f"dropped {dropped:,} rows")

@@ -1,7 +1,7 @@
 """Scores a single row in the caller's thread, without the cost of planning a Dask job.
 
-Rows of ordinary Python values take a fast path through `PlainRows`. Any other row is converted to
-an Arrow batch, and scored as a row of a file would be.
+The fast path, `PlainRows`, makes features directly from ordinary Python values. A row that it
+cannot read is converted to an Arrow batch, and scored as a row of a file would be.
 """
 
 from __future__ import annotations
@@ -115,7 +115,7 @@ class RowScorer:
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             raise DataError(f"{name!r} of the record cannot be read: {error}.") from error
         if (zone := self._zones.get(name)) and getattr(array.type, "tz", None):
-            # A time parsed from text has only an offset, and time parts need the fit's own zone.
+            # Month, weekday and hour features must be computed in the training data's time zone.
             return array.cast(pa.timestamp(array.type.unit, zone))
         return array
 
@@ -128,7 +128,7 @@ class RowScorer:
 
 
 def _nested_value(record: Any, name: str) -> Any:
-    """Look up a dotted name such as "a.b" in nested dicts. It is None if its parent is None."""
+    """Look up a dotted name such as "a.b" in nested dicts. Return None if "a" holds None."""
     for key, inner in record.items() if isinstance(record, Mapping) else ():
         if name.startswith(f"{key}."):
             rest = name[len(f"{key}.") :]

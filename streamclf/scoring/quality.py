@@ -13,12 +13,12 @@ from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
 SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
-BINS, ALL_BINS = 1 << 17, 1 << 20  # the most score bins for one set of rows, and for all sets
+BINS, ALL_BINS = 1 << 17, 1 << 20  # the most bins in one histogram of scores, and in all of them
 BIN_BYTES = 32
 TOLERANCE = 1e-4  # the error allowed in the AUC and the average precision
 _MOST_REFINEMENTS = 12
 _GOOD_AUC = 0.6
-_GOOD_LOSS = 0.9  # a good log loss is under this share of that of predicting class shares
+_GOOD_LOSS = 0.9  # a good log loss is under this times the loss of always predicting class shares
 
 
 def share(part: Any, whole: Any) -> Any:
@@ -27,11 +27,11 @@ def share(part: Any, whole: Any) -> Any:
 
 
 def wilson(rate: Any, weight: Any, squares: Any, risk: float = SIGNIFICANCE) -> tuple[Any, Any]:
-    """Wilson's score interval, on the effective number of rows (Σw)² / Σw²."""
-    pull = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)
+    """Return Wilson's interval for a rate. `weight` is the rows' Σw, and `squares` their Σw²."""
+    z2_n = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)  # z² / n
     rate = np.clip(rate, 0, 1)
-    centre, half = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull * pull / 4)
-    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+    centre, half = rate + z2_n / 2, np.sqrt(z2_n * rate * (1 - rate) + z2_n * z2_n / 4)
+    low, high = (centre - half) / (1 + z2_n), (centre + half) / (1 + z2_n)
     return np.clip(low, 0, rate), np.clip(high, rate, 1)
 
 
@@ -42,14 +42,15 @@ def refined(
     task_bytes: int,
     warn: Callable[[str], None],
 ) -> Iterator[tuple[Key, ScoreBins]]:
-    """Yield each set of score bins that has both classes, refined to within `TOLERANCE`.
+    """Refine histograms of scores until their AUC and average precision are within `TOLERANCE`.
 
-    `bin_again` makes another pass over the rows, with finer grids.
+    `first` and `rows` give the initial histogram and the row count of each set of rows. A set with
+    only one class is skipped. `bin_again` makes another pass over the rows, with finer bins.
     """
     queue = [(key, bins, 0) for key, bins in first.items() if bins.has_both_classes]
     while queue:
         grids: dict[Key, BinGrid] = {}
-        # One pass refines as many sets of bins as the memory allows.
+        # One pass refines as many histograms as the memory allows.
         tries, room = {}, min(task_bytes // (8 * BIN_BYTES), 2 * ALL_BINS)
         while queue and room > 0:
             key, bins, tried = queue.pop()
@@ -66,7 +67,7 @@ def refined(
 
 
 def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
-    """Precision and recall at thresholds evenly spaced in recall and in log share of alerts."""
+    """Return the curve at thresholds spaced evenly in recall and in log(rows called positive)."""
     hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
     alerts = hits + alarms
     by_recall = hits.searchsorted(np.linspace(0, hits[-1], points))

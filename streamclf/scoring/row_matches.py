@@ -1,4 +1,8 @@
-"""Tests whether more rows match a model's sketches (hashes of training rows) than by chance."""
+"""Tests whether a scan holds more of a model's training rows than chance would explain.
+
+A model stores a sketch of each training file: the lowest hashes of the rows' features, with how
+many rows have each. A scanned row matches if its hash is in a sketch.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from streamclf.rows.target import Target
 from streamclf.sources.contract import Batch, Shard
 
 _FALSE_ALARM = 1e-6  # the accepted chance of mistaking new rows for training rows
-_MOST_REPEATS = 4  # a cap on each row's count, so that a very common row does not hide rare ones
+_MOST_REPEATS = 4  # caps a row's count, so one common row cannot inflate the chance of a repeat
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Matches:
+    """A task's summary of the scanned rows that match the model's sketches."""
+
     counts: Array  # for each of the model's hashes, how many scanned rows have it
     labelled: Array  # for each pair of a hash and a label, how many scanned rows have it
     sketch: RowSketch  # the lowest hashes of the scanned rows
@@ -46,7 +52,7 @@ class Matches:
 
 
 class Comparison:
-    """One pass that looks for the rows of all of a model's sketches. Labels are optional."""
+    """Reads a scan once, and counts matches with every sketch. A `target` compares labels too."""
 
     def __init__(
         self,
@@ -71,8 +77,8 @@ class Comparison:
         whole, seen, own = self._whole, self._seen, RowSketch.union(sketches)
         chance = _repeat_chance(whole, int(whole.sums[ROWS]), seen)
         hits, is_unique, every = seen.counts > 0, whole.counts == 1, self._places(own)
-        # Only a row that training held once is evidence. The sketches are tested together first,
-        # and if that test finds rows, any sketch with one match counts as found.
+        # Only rows that occurred once in training are tested, as common rows recur by chance. If
+        # the sketches together have too many matches, any sketch with one match counts as found.
         in_all = _is_significant(chance, hits[every[is_unique[every]]], 1)
         counts_agree = _counts_agree(own, seen.counts[every])
         for sketch in sketches:
@@ -123,7 +129,7 @@ def _counts_of(wanted: Array, hashes: Array) -> Array:
 def _repeat_chance(old: RowSketch, old_rows: int, new: Matches) -> float:
     """Return an upper bound on the chance that independent rows repeat a unique training row.
 
-    By the Good-Turing argument, two samples share values about as often as each repeats its own.
+    Rows repeat between two samples about as often as they repeat within one (Good-Turing).
     """
 
     def repeated(sketch: RowSketch) -> float:

@@ -79,7 +79,7 @@ class Scorer:
         """Split the scan into shards that a task can score within its memory.
 
         `more_columns` are read besides the model's own. `more_values` is the memory that a row's
-        answer takes beyond its scores, in units of 8 bytes.
+        output takes beyond its scores, in units of 8 bytes.
         """
         columns = [*self.encoder.layout.columns, *more_columns]
         row_values = _row_values(self.encoder, self.classes) + len(more_columns) + more_values
@@ -100,7 +100,7 @@ class Scorer:
     def score(
         self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
     ) -> Iterator[ScoredBatch[Rows]]:
-        """Score each item's batch, gathering several first if the predictor wants large blocks."""
+        """Score each item's batch. For k-NN, batches are joined into larger blocks first."""
         pending: list[_Encoded[Rows]] = []
         held = 0
         for item in items:
@@ -135,11 +135,11 @@ class Scorer:
         return self.predictor.has_probabilities or self.policy.calibrated
 
     def decide(self, scores: Floats) -> Array:
-        """Return each row's class number under the model's rule, or -1 where it abstains."""
+        """Return each row's predicted class number, or -1 where the decision rule abstains."""
         return self.policy.decide(scores, self.predictor.link)
 
     def top(self, scores: Floats, count: int) -> tuple[Array, Floats]:
-        """Return each row's best classes with their probabilities, or scores if it has none."""
+        """Return each row's `count` best classes, and their probabilities or else scores."""
         best, values = np.empty((len(scores), count), np.intp), np.empty((len(scores), count))
         for rows in tiles(scores):
             tile = np.ascontiguousarray(scores[rows])
@@ -192,7 +192,7 @@ def start_scoring(
 ) -> AbstractContextManager[Runtime]:
     """Start the runtime of a job that scores the data.
 
-    Small data in memory is normally scored in the caller's thread. That is ruled out for a
-    predictor that scores in blocks (k-NN), whose work grows with its own stored rows.
+    Small data in memory is scored in the caller's thread, except by k-NN, which has to search its
+    stored training rows however small the data is.
     """
     return start(execution, None if model.predictor.block_rows else data.source)

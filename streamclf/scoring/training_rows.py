@@ -1,9 +1,9 @@
 """Finds a model's training rows in other data, so that they are not taken for new rows.
 
 Files that the fit read are recognised by `fitted/provenance.py`. This module also finds rows that
-have been copied or rewritten into other files. For that, a model stores a sketch of each training
-file and of its rows in memory, which holds the lowest hashes of its rows. `row_matches.py`
-compares them with the data.
+have been copied or rewritten into other files. For that, a model stores sketches: samples of row
+hashes, one for each training file and one for any training rows that were given in memory.
+`row_matches.py` compares the sketches with the data. A "table" here is a Delta or Iceberg table.
 """
 
 from __future__ import annotations
@@ -31,13 +31,13 @@ from streamclf.stores.file_operations import describe
 from streamclf.stores.locations import Location
 
 IN_MEMORY = "the rows in memory"  # the path shown for training rows that were in no file
-_LEAST_RELABELLED = 0.1  # if a smaller share of labels differs, the rows are corrected copies
+_LEAST_RELABELLED = 0.1  # matched rows are copies unless over this share have a different label
 
 
 def fitted_rows_in(
     scan: Scan, model: FittedModel, log: JobLog, refuses_copies: bool = False
 ) -> FittedRowFinder:
-    """Return a finder of the scan's training rows, with an estimate of those in other files.
+    """Locate the scan's rows that the fit read, and estimate how many more are copies of such rows.
 
     With `refuses_copies`, raise a `DataError` if other files may hold copies of training rows.
     """
@@ -105,7 +105,7 @@ def _count_rewritten_rows(scan: Scan, model: FittedModel, known: FittedRowFinder
 
 
 def _find_rewritten(scan: Scan, model: FittedModel, known: FittedRowFinder) -> FittedRowFinder:
-    """Find the rows that pass the fit's filter in new files of table partitions that lost files."""
+    """In partitions that lost training files, find new files' rows that pass the fit's filter."""
     live = live_files(scan)
     lost: dict[tuple[str | None, str | None], dict[str | None, FittedFile]] = defaultdict(dict)
     for entry in model.files:
@@ -140,14 +140,16 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Repeats:
+    """The training files whose rows a scan holds again, or may hold."""
+
     found: Sequence[Repeat] = ()
-    # Training files that are gone, and whose rows the scan may hold although no match proves it.
+    # The next two list training files that are gone, and whose rows no match has proved present.
     replaced: Sequence[str] = ()  # the scan has a file in the same folder, or of the same name
     moved: Sequence[str] = ()  # the scan may hold all the rows of these files, in any folder
 
 
 def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) -> Repeats:
-    """Look for the rows of these training files, and for those that were in memory, in one pass."""
+    """Search the scan once for the rows of these training files, and those fitted from memory."""
     first_rows = scan.segments[0].first_rows
     files = [f for n, f in enumerate(scan.catalog.files) if first_rows is None or n in first_rows]
     memory = [FittedFile(IN_MEMORY, "", None, 0, 0, sketch=s) for s in [model.memory_rows] if s]
@@ -179,7 +181,8 @@ def repeats_in(model: FittedModel, scan: Scan, entries: Sequence[FittedFile]) ->
             if gone and comparison.may_hold(_sketches([e for e in near if e.path in gone])):
                 moved = sorted(gone)
     # A fitted file may have been replaced if the scan reads its folder, or a file with the same
-    # folder name and file name elsewhere. A table's unsketched files are checked by its log.
+    # folder name and file name elsewhere. A table's files with no sketch are skipped here, since
+    # the table's own list of files shows whether they were rewritten.
     endings = {_folder_and_name(file.path): file.path for file in files}
     replaced = [
         entry
@@ -195,7 +198,7 @@ def _sketches(entries: Sequence[FittedFile]) -> list[RowSketch]:
 
 
 def _own_target(model: FittedModel, scan: Scan) -> Target | None:
-    """The fit's label, if the scan has it."""
+    """Return a reader of the label that the fit used, or None if the scan lacks that label."""
     try:
         return Target.bind(scan, model.settings.label)
     except (DataError, UsageError):
@@ -223,8 +226,8 @@ def edited_files(
 ) -> set[int]:
     """Return the numbers of the scan's files whose rows have changed since the fit read them.
 
-    `known` gives the model's entries by file number. Only files with a new stamp are read, and
-    only their labels are compared if just the table of `--labels` has changed.
+    `known` gives the model's records of each file, by file number. Only files with a new stamp are
+    read. If a stamp changed only through the `--labels` data, the features are not compared.
     """
     settings, files = model.settings, scan.catalog.files
     touched: dict[tuple[str | None, int, int], dict[int, FittedFile]] = defaultdict(dict)

@@ -1,1 +1,1 @@
-"""`--model auto`: choosing the use of each column, and a model, on a bounded sample."""
+"""`--model auto`: uses a sample to choose how each column is read, and which model to fit."""

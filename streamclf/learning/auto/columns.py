@@ -1,4 +1,4 @@
-"""Chooses each column's use, and adapts those uses to each kind of model."""
+"""Chooses each column's "use" for `--model auto`: as a number, category, id, text or time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,12 +22,12 @@ from streamclf.rows.scan import Scan
 Uses = Mapping[str, ColumnUse]
 
 _BINS, _MOST_BINNED = 16, 64
-_MOST_ONE_PASS_LEVELS = 1000  # over all columns, since a scatter matrix grows with their square
+_MOST_ONE_PASS_LEVELS = 1000  # in all columns together, since XᵀX grows with the total squared
 _NOT_NEEDED = "the model cannot read its ids or text, as --model logistic or blend can"
 
 
 def tag_columns(scan: Scan, left_out: Mapping[str, str]) -> list[str]:
-    """The lists of texts or integers among the columns that would be left out."""
+    """Return the columns in `left_out` that hold lists of texts or integers, such as tags."""
     kinds = {name: scan.catalog.columns[name].type for name in left_out.keys() & scan.selected}
     items = {n: kind.value_type for n, kind in kinds.items() if hasattr(kind, "value_field")}
     is_code = values.is_string, pa.types.is_integer
@@ -37,9 +37,9 @@ def tag_columns(scan: Scan, left_out: Mapping[str, str]) -> list[str]:
 def choose_uses(
     layout: Layout, table: pa.RecordBatch, y: Array | None, rows: int, settings: RowOptions
 ) -> dict[str, ColumnUse]:
-    """Choose each plain column's use, from `table`, a sample of the data's `rows` rows.
+    """Choose the use of each column of scalar numbers or text that --categorical does not name.
 
-    A column that an option such as --categorical names is skipped.
+    `table` is a sample, `y` is its rows' classes, and `rows` is the row count of all the data.
     """
     table, uses = layout.derive(table), {}
     named = {*(settings.features or ()), *(step.name for step in layout.derived)}
@@ -51,7 +51,8 @@ def choose_uses(
             continue
         column = table.column(name)
         if isinstance(step, Numeric) and step.decimal_mark:
-            # Pass no labels, so it gets no levels, which would treat "NA" and null differently.
+            # These numbers are stored as text, and one-hot levels would tell "NA" from null.
+            # So `y` is withheld, which skips the test of whether the numbers act as categories.
             use = use_of_number(name, step.read(table), rows, None, name in named)
             uses[name] = replace(use, decimal_mark=step.decimal_mark)
         elif isinstance(step, Numeric) and step.length is None:
@@ -70,7 +71,8 @@ def choose_uses(
 def uses_for(settings: FitSettings, uses: Uses, is_alone: bool) -> dict[str, ColumnUse]:
     """Adapt the columns' uses to what the model in `settings` supports.
 
-    Least squares needs many passes for ids and text, so it gets them only as the sole candidate.
+    `is_alone` means that neither logistic regression nor a blend is being tried. Only then may
+    least squares read hashed ids and text, for which it needs many passes.
     """
     model, adapted = settings.model, dict(uses)
     is_one_pass = model == "least-squares" and (settings.keep_summaries or not is_alone)
@@ -99,7 +101,7 @@ def _without_codes(use: ColumnUse) -> ColumnUse:
 
 
 def reported_uses(layout: Layout, uses: Uses) -> dict[str, str]:
-    """The result's `column_uses`, for each column that gives features."""
+    """Return the name of each feature column's use, for `column_uses` in a job's result."""
     found: dict[str, str] = {}
     steps: list[Any] = [*layout.numeric, *layout.categorical, *layout.sparse]
     for step in steps:

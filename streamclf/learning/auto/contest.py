@@ -15,10 +15,10 @@ from streamclf.features.steps.hashing import Text
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import reported_uses, uses_for
 from streamclf.learning.auto.judging import HeldOut
-from streamclf.learning.auto.look import Look, look_at, task_memory, with_uses
+from streamclf.learning.auto.look import DataOverview, look_at, task_memory, with_uses
 from streamclf.learning.auto.sample import CLASS, GROUP
 from streamclf.learning.auto.splits import UNUSED, split
-from streamclf.learning.auto.trials import Arena, Entry, Trial
+from streamclf.learning.auto.trials import Trial, TrialConfig, TrialRunner
 from streamclf.learning.auto.weighing import blend_weights, blended
 from streamclf.learning.drafting.layout import draft_features
 from streamclf.learning.sampling import with_edges, with_forms
@@ -29,16 +29,16 @@ from streamclf.results import plain
 from streamclf.rows.scan import Scan
 
 _CHOICE = "choice"  # the name under which an interrupted job finds the contest's outcome
-_LEAST_COSTLY_WIDTH, _MOST_ONE_PASS_WIDTH = 500, 2500  # solving time grows with the cube
+_LEAST_COSTLY_WIDTH, _MOST_ONE_PASS_WIDTH = 500, 2500  # numeric features; a solve costs their cube
 _C_FIRST, _C_STEP, _C_POWERS = 0.2, 4, range(-4, 7)  # scikit-learn's C is 0.2 · 4^power
-_PATH_ROWS = 600  # this many held-out rows are enough to choose C
+_ROWS_TO_CHOOSE_C = 600  # the "first folds" are the fewest that hold out this many rows
 _TOLERANCE = 1e-5
 _MOST_TREE_CLASSES = 100
-_MOST_TUNED_CLASSES = 300  # above this, logistic is tried only on columns that LDA cannot take
-_CHEAP_ROUND = 2.5  # above this `round_cost`, a few quick trees must first show a gain
-_SCOUT = TreeMember(is_random=False, pace=4, rounds=30)
+_MOST_TUNED_CLASSES = 300  # with more classes, logistic regression is skipped if LDA can be tried
+_CHEAP_ROUND = 2.5  # if a boosting round costs more (`round_cost`), `_QUICK_TREES` is tried first
+_QUICK_TREES = TreeMember(is_random=False, pace=4, rounds=30)
 _MORE_ROUNDS = 1.15  # the final fit has more rows than a trial, so it gets more trees
-_LEAST_WEIGHT = 0.05
+_LEAST_WEIGHT = 0.05  # the smallest weight that a model may have in a blend
 
 
 def choose(scan: Scan, settings: FitSettings, workspace: Workspace) -> FitSettings:
@@ -54,24 +54,26 @@ def choose(scan: Scan, settings: FitSettings, workspace: Workspace) -> FitSettin
 
 
 class _Contest:
-    def __init__(self, scan: Scan, settings: FitSettings, look: Look) -> None:
-        assert look.target is not None
-        assert look.classes is not None
-        self._scan, self._settings, self._look = scan, settings, look
-        self._target, self._classes, sample = look.target, look.classes, look.sample
+    """Compares candidate models. A trial fits one configuration, and scores one held-out fold."""
+
+    def __init__(self, scan: Scan, settings: FitSettings, data: DataOverview) -> None:
+        assert data.target is not None
+        assert data.classes is not None
+        self._scan, self._settings, self._data = scan, settings, data
+        self._target, self._classes, sample = data.target, data.classes, data.sample
         self._names = settings.candidates()
-        self._kappa = class_weights(settings.class_weight, look.classes, look.class_totals)
-        totals = self._kappa * look.class_totals
+        self._kappa = class_weights(settings.class_weight, data.classes, data.class_totals)
+        totals = self._kappa * data.class_totals
         self._prior = np.log(np.maximum(totals / totals.sum(), 1e-15))
-        self._splits = split(sample, settings, scan.catalog.files, look.file_rows)
+        self._splits = split(sample, settings, scan.catalog.files, data.file_rows)
         memory, self._at_once = task_memory(scan.runtime)
-        self._arena = Arena.of(sample, self._splits.folds, look.classes, self._kappa, memory)
+        self._runner = TrialRunner.of(sample, self._splits.folds, data.classes, self._kappa, memory)
         sizes = np.cumsum([np.sum(self._splits.folds == fold) for fold in self._splits.used])
-        self._first_folds = self._splits.used[: 1 + int(sizes.searchsorted(_PATH_ROWS))]
+        self._first_folds = self._splits.used[: 1 + int(sizes.searchsorted(_ROWS_TO_CHOOSE_C))]
         self._behind: dict[str, float] = {}  # how far a dropped model's loss is above logistic's
         self._layouts: dict[str, Layout] = {}
-        self._entries: dict[Hashable, Entry] = {}
-        self._trials: dict[tuple[Hashable, int], Trial] = {}
+        self._configs: dict[Hashable, TrialConfig] = {}  # by model name, ("C", power) or TreeMember
+        self._trials: dict[tuple[Hashable, int], Trial] = {}  # by key of `_configs`, and fold
         self._failed: dict[str, StreamclfError] = {}
         self._scores: dict[str, Array] = {}  # each candidate's held-out log probabilities
         self._tunings: dict[str, Json] = {}
@@ -82,39 +84,35 @@ class _Contest:
         tuned = {"logistic", "boosting", "blend"} if is_blended else set()
         if "logistic" in self._names and "l2" not in self._settings.options:
             tuned.add("logistic")
-        plain_names = [n for n in self._names if n not in tuned and self._enter_plain(n)]
-        if (
-            "logistic" in tuned
-            and "lda" in plain_names
-            and len(self._classes) > _MOST_TUNED_CLASSES
-        ):
+        untuned = [n for n in self._names if n not in tuned and self._register_untuned(n)]
+        if "logistic" in tuned and "lda" in untuned and len(self._classes) > _MOST_TUNED_CLASSES:
             tuned.remove("logistic")
             self._failed["logistic"] = LimitError(f"{len(self._classes):,} classes make it slow.")
-        path = self._choose_c() if "logistic" in tuned else None
-        if path:
-            plain_names = [name for name in plain_names if not self._falls_behind(name, path)]
-        self._run([*plain_names, *([path] if path else [])], folds)
-        for name in plain_names:
+        c_key = self._choose_c() if "logistic" in tuned else None
+        if c_key:
+            untuned = [name for name in untuned if not self._falls_behind(name, c_key)]
+        self._run([*untuned, *([c_key] if c_key else [])], folds)
+        for name in untuned:
             if name not in self._failed:
                 found = [self._trials[name, fold].sharpness for fold in folds]
                 sharpness = {"sharpness": np.median(found)} if all(found) else {}
                 self._add(name, self._held_scores(name, folds), sharpness)
-        if path and "logistic" not in self._failed:
-            self._add("logistic", self._held_scores(path, folds), {"C": self._c_at(path[1])})
+        if c_key and "logistic" not in self._failed:
+            self._add("logistic", self._held_scores(c_key, folds), {"C": self._c_at(c_key[1])})
         if is_blended and not own_options and (members := self._tree_members()):
             self._add_trees(members)
         return self._outcome()
 
     def _own_settings(self, model: str, tuning: Json | None = None) -> FitSettings:
-        """The settings of one candidate, with the uses of the columns that it can take."""
+        """Return one model's settings, with each column read in a way that the model supports."""
         settings = replace(self._settings, model=model, holdout=None)
         is_alone = "logistic" not in self._names and "blend" not in self._names
-        settings = with_uses(settings, uses_for(settings, self._look.uses, is_alone))
+        settings = with_uses(settings, uses_for(settings, self._data.uses, is_alone))
         return replace(settings, choices=settings.choices | {"tuning": tuning or {}})
 
     def _layout(self, model: str) -> Layout:
         if model not in self._layouts:
-            settings, sample = self._own_settings(model), self._arena.scan()
+            settings, sample = self._own_settings(model), self._runner.scan()
             skipped = [settings.id_column] if settings.id_column else []
             layout, left_out = draft_features(self._scan, self._target, settings, skipped)
             if not layout.columns and model in ("logistic", self._names[-1]):
@@ -123,16 +121,18 @@ class _Contest:
             self._layouts[model] = layout
         return self._layouts[model]
 
-    def _enter(
+    def _register(
         self, key: Hashable, model: str, tuning: Json | None = None, **options: float
     ) -> None:
         settings = self._own_settings(model, tuning)
         own = {name: value for name, value in settings.options.items() if name != "id"}
         settings = replace(settings, options=options | own, keep_summaries=False)
-        self._arena, layout = self._arena.with_packed_numbers(self._layout(model))
-        self._entries[key] = Entry(replace(settings, choices={"tuning": tuning or {}}), layout)
+        self._runner, layout = self._runner.with_packed_numbers(self._layout(model))
+        self._configs[key] = TrialConfig(
+            replace(settings, choices={"tuning": tuning or {}}), layout
+        )
 
-    def _enter_plain(self, model: str) -> bool:
+    def _register_untuned(self, model: str) -> bool:
         """Add a candidate that needs no tuning. Return False if it has no features or too many."""
         layout = self._layout(model)
         if not layout.columns:
@@ -143,7 +143,7 @@ class _Contest:
             if layout.numbers > _MOST_ONE_PASS_WIDTH:
                 self._failed[model] = LimitError(f"{layout.numbers:,} numbers make it too slow.")
                 return False
-        self._enter(model, model, {"contest": True} if model == "boosting" else None)
+        self._register(model, model, {"contest": True} if model == "boosting" else None)
         return True
 
     def _run(self, keys: Sequence[Hashable], folds: Sequence[int]) -> None:
@@ -153,19 +153,19 @@ class _Contest:
         for some in (todo[start : start + wave] for start in range(0, len(todo), wave)):
             some = [pair for pair in some if self._model(pair[0]) not in self._failed]
             names = ", ".join(dict.fromkeys(self._model(key) for key, _ in some))
-            items = [(self._entries[key], fold) for key, fold in some]
-            trials = self._scan.runtime.map(self._arena, items, f"Trying {names}")
+            items = [(self._configs[key], fold) for key, fold in some]
+            trials = self._scan.runtime.map(self._runner, items, f"Trying {names}")
             for pair, trial in zip(some, trials, strict=True):
                 if isinstance(trial, Trial):
                     self._trials[pair] = trial
                 else:
-                    self._failed.setdefault(self._model(pair[0]), _without_options(trial))
+                    self._failed.setdefault(self._model(pair[0]), _without_advice(trial))
 
     def _model(self, key: Hashable) -> str:
-        return self._entries[key].settings.model
+        return self._configs[key].settings.model
 
     def _held_out(self, folds: Sequence[int]) -> HeldOut:
-        sample = self._look.sample
+        sample = self._data.sample
         rows = np.concatenate([np.flatnonzero(self._splits.folds == fold) for fold in folds])
         y, groups = sample.numbers(CLASS)[rows], np.arange(len(rows))
         if self._settings.group:
@@ -179,19 +179,19 @@ class _Contest:
         self._scores[name], self._tunings[name] = scores, tuning
 
     def _c_at(self, power: int) -> float:
-        """The C at this position of the grid, divided by the mean row weight."""
-        return _C_FIRST * float(_C_STEP) ** power / self._look.sample.weights.mean()
+        """Return logistic regression's C for this power, divided by the mean row weight."""
+        return _C_FIRST * float(_C_STEP) ** power / self._data.sample.weights.mean()
 
     def _choose_c(self) -> tuple[str, int] | None:
-        """Search the grid of C on the first folds, and return the best logistic entry's key."""
+        """Tune logistic's C on the first folds. Return ("C", best power), or None on failure."""
         folds = self._first_folds
         held, losses = self._held_out(folds), dict[int, float]()
-        # Words are scaled down to a norm of 1 for each row, so they need a weaker penalty.
+        # Text features are scaled to a norm of 1 in each row, so they need a weaker penalty.
         best = 2 if any(isinstance(step, Text) for step in self._layout("logistic").sparse) else 0
         untried = [best - 1, best]
         while untried:
             for power in untried:
-                self._enter(("C", power), "logistic", {"C": self._c_at(power)}, tol=_TOLERANCE)
+                self._register(("C", power), "logistic", {"C": self._c_at(power)}, tol=_TOLERANCE)
             self._run([("C", power) for power in untried], folds)
             if "logistic" in self._failed:
                 return None
@@ -203,7 +203,7 @@ class _Contest:
         return "C", best
 
     def _falls_behind(self, name: str, logistic: Hashable) -> bool:
-        """Whether a wide model is so far behind logistic on the first folds that it is dropped."""
+        """Whether to drop a model with many features, as it fails or clearly loses to logistic."""
         folds = self._first_folds
         if self._layout(name).numbers < _LEAST_COSTLY_WIDTH:
             return False
@@ -229,21 +229,21 @@ class _Contest:
             return []
         width = layout.numbers + len(layout.categorical) + len(layout.sparse) * classes
         cost = round_cost(len(self._splits.folds), width, classes)
-        if cost > _CHEAP_ROUND and self._scores and not is_asked and not self._scout_gains():
+        if cost > _CHEAP_ROUND and self._scores and not is_asked and not self._quick_trees_help():
             return []
         pace = float(np.clip(math.sqrt(cost), 1, 2))
         return [TreeMember(is_random, pace=pace) for is_random in (False, True)]
 
-    def _scout_gains(self) -> bool:
-        """Whether a few quick trees improve on the best linear model, on the first fold."""
+    def _quick_trees_help(self) -> bool:
+        """Whether a few trees, alone or blended in, beat the best linear model on one fold."""
         folds = self._splits.used[:1]
-        self._enter(_SCOUT, "boosting", {"trees": [asdict(_SCOUT)]})
-        self._run([_SCOUT], folds)
+        self._register(_QUICK_TREES, "boosting", {"trees": [asdict(_QUICK_TREES)]})
+        self._run([_QUICK_TREES], folds)
         if "boosting" in self._failed:
             return False
         held = self._held_out(folds)
         linear = min((scores[: len(held.y)] for scores in self._scores.values()), key=held.loss)
-        members = np.array([linear, self._held_scores(_SCOUT, folds)], float)
+        members = np.array([linear, self._held_scores(_QUICK_TREES, folds)], float)
         if held.loss(members[1]) < held.loss(linear):
             return True
         weights = blend_weights(members, self._prior, held.y, held.loss_weights, _LEAST_WEIGHT)
@@ -255,8 +255,8 @@ class _Contest:
         """Add two candidates: boosted trees alone, and their blend with logistic regression."""
         folds = self._splits.used
         for member in members:
-            self._enter(member, "boosting", {"trees": [asdict(member)]})
-        self._run(members[::-1], folds)  # start the slower first, so threads end together
+            self._register(member, "boosting", {"trees": [asdict(member)]})
+        self._run(members[::-1], folds)  # start the slower trials first, so threads end together
         if "boosting" in self._failed:
             return
         scores, tuned = [self._held_scores(member, folds) for member in members], []
@@ -269,7 +269,7 @@ class _Contest:
             return
         held, stacked = self._held_out(folds), np.array([self._scores["logistic"], *scores], float)
         weights = blend_weights(stacked, self._prior, held.y, held.loss_weights, _LEAST_WEIGHT)
-        if self._names == ["blend"]:  # a blend that was asked for keeps a member of each kind
+        if self._names == ["blend"]:  # --model blend always keeps both logistic and trees
             weights[0] = weights[0] or _LEAST_WEIGHT
             weights[1] = weights[1] if weights[1:].any() else _LEAST_WEIGHT
         weights = weights.round(3)
@@ -288,7 +288,7 @@ class _Contest:
             raise next(iter(self._failed.values()))
         winner = held.choose(scores)
         settings = self._own_settings(winner, self._tunings[winner])
-        # Only --folds is dropped if unused. Without --group, that column would become a feature.
+        # Drop --folds if the winner ignores it. Keep --group, or its column would become a feature.
         settings = replace(settings, folds=settings.without_unused_folds().folds)
         if winner == "logistic":
             settings = replace(settings, options={"tol": _TOLERANCE / 10, **settings.options})
@@ -296,7 +296,7 @@ class _Contest:
         if "logistic" in losses:
             losses |= {name: losses["logistic"] + gap for name, gap in self._behind.items()}
         ranking = sorted(losses, key=lambda name: losses[name])
-        shares = self._look.class_totals / self._look.class_totals.sum()
+        shares = self._data.class_totals / self._data.class_totals.sum()
         fitted = np.count_nonzero(~np.isin(self._splits.folds, [self._splits.used[0], UNUSED]))
         figures = held.figures(scores[winner], np.log(shares), self._classes.positive, int(fitted))
         report = {
@@ -311,8 +311,8 @@ class _Contest:
         return {"settings": replace(settings, choices=choices).to_json(), "warnings": warnings}
 
 
-def _without_options(error: StreamclfError) -> StreamclfError:
-    """Strip a memory error of its advice, since following it would change the candidates."""
+def _without_advice(error: StreamclfError) -> StreamclfError:
+    """Drop the options that a memory error suggests, as they would change the models tried."""
     if isinstance(error, BudgetError):
         return LimitError(f"{error.args[0]}, which is more than --memory-limit leaves.")
     return error

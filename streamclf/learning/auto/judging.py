@@ -1,4 +1,4 @@
-"""Measures the candidate models on held-out rows, and chooses among them."""
+"""Measures the candidate models of `--model auto` on held-out rows, and chooses among them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ from streamclf.arrays import Array, Floats, Json
 from streamclf.scoring.quality import wilson
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 
-_NEGLIGIBLE = 0.002  # a share of the best log loss that is not worth a costlier model
-_TUNED_VALUES = 3  # values tuned on held-out rows; each lowers the summed loss by about 1
-_CLEAR_GAIN = 2  # standard errors, by which a model must beat the baseline
+_NEGLIGIBLE = 0.002  # log losses count as equal if they differ by under this share of the best
+_TUNED_VALUES = 3  # allows for tuning on held-out rows: each value lowers their total loss by ~1
+_CLEAR_GAIN = 2  # a model's log loss must beat the baseline's by this many standard errors
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The held-out rows. Candidates are compared by their (n, K) log probabilities for these."""
+    """The held-out rows. `logs` is always a model's (rows, classes) log probabilities for them."""
 
     y: Array
     weights: Floats  # each row's weight, divided by its class's sampling rate
-    kappa: Floats
-    groups: Array  # numbers from 0; the rows of a group are not independent
+    kappa: Floats  # each class's weight under --class-weight
+    groups: Array  # each row's group number; standard errors allow for correlation within a group
 
     @property
     def loss_weights(self) -> Floats:
@@ -46,7 +46,7 @@ class HeldOut:
         return gap <= slack + max(errors * error, _NEGLIGIBLE * self.loss(best))
 
     def choose(self, candidates: Mapping[str, Array]) -> str:
-        """The first candidate whose loss is within sampling error of the lowest."""
+        """Return the first (cheapest) candidate whose loss is within sampling error of the best."""
         best = min(candidates, key=lambda name: self.loss(candidates[name]))
         slack = _TUNED_VALUES / len(self.y) if best == "blend" else 0
         as_good = (
@@ -55,14 +55,14 @@ class HeldOut:
         return next(name for name, is_good in zip(candidates, as_good, strict=True) if is_good)
 
     def beats(self, logs: Array, prior: Floats) -> bool:
-        """Whether the model is clearly better than giving every row the classes' shares."""
+        """Whether the model clearly beats always predicting `prior`, the log class shares."""
         right = (logs.argmax(axis=1) == self.y).astype(float)
         gain, error = self._mean(right - (self.y == prior.argmax()), self.loss_weights)
         constant, slack = np.broadcast_to(prior, logs.shape), _TUNED_VALUES / len(self.y)
         return gain > 3 * error or not self.is_as_good(constant, logs, _CLEAR_GAIN, slack)
 
     def figures(self, logs: Array, prior: Floats, positive: int | None, fitted: int) -> Json:
-        """The `held_out` metrics of the fit's result. Each trial was fitted on `fitted` rows.
+        """Return the `held_out` metrics of a fit's result. One fold's model saw `fitted` rows.
 
         As in `evaluate`, class weights do not count here.
         """

@@ -1,4 +1,4 @@
-"""A first look at the data: its classes, a sample, and each column's use. `inspect` shows it."""
+"""Counts classes, draws a sample and chooses how to read each column, for `auto` and `inspect`."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -24,19 +24,19 @@ _SAMPLE_COPIES, _MOST_SAMPLE_BYTES = 7, 80_000_000
 
 
 @dataclass(frozen=True)
-class Look:
+class DataOverview:
     sample: Sample
-    uses: Uses
-    target: Target | None
+    uses: Uses  # how each column is read: as a number, category, id, text or time
+    target: Target | None  # reads labels and weights; None if no label was given
     classes: Classes | None
-    class_totals: Floats
-    file_rows: Counter[int]
+    class_totals: Floats  # (K,) each class's total row weight in all the data
+    file_rows: Counter[int]  # the number of usable rows, by file number
 
 
 def task_memory(runtime: Runtime) -> tuple[int, int | None]:
-    """The memory for one trial fit, and how many may run at once (None if every thread can).
+    """Return the bytes for one fit on the sample, and the most such fits at once (None: no cap).
 
-    The bytes depend on the limit alone, so that the number of workers cannot change the choice.
+    The bytes depend only on the memory limit, so the number of workers cannot change the winner.
     """
     budget = runtime.budget
     room = budget.limit - budget.process_bytes
@@ -46,8 +46,8 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
     return memory, room // memory * max(runtime.concurrency // budget.threads, 1)
 
 
-def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> Look:
-    """Count the classes in all rows, draw a sample, and choose each column's use from it."""
+def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> DataOverview:
+    """Count the classes in all rows, and use a sample to choose how each column is read."""
     target = bind_target(scan, settings).by_position(scan.catalog.files) if settings.label else None
     layout, left_out = draft_features(scan, target, settings, [*skip, *id_columns(scan, settings)])
     holdout = None if settings.holdout is None else parse(settings.holdout)
@@ -71,7 +71,7 @@ def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> Lo
     uses = choose_uses(layout, sample.table, y, survey.rows, settings)
     uses |= {name: ColumnUse("id", reason=why) for name, why in left_out.items()}
     uses |= dict.fromkeys(tags, ColumnUse("id", hashed=True))
-    return Look(sample, uses, target, classes, totals, survey.file_rows)
+    return DataOverview(sample, uses, target, classes, totals, survey.file_rows)
 
 
 def with_uses(settings: FitSettings, uses: Uses) -> FitSettings:

@@ -26,7 +26,7 @@ _LEAST_ROWS_A_CLASS = 10
 _ENOUGH_CLASS_ROWS = 200  # once a class has this many sampled rows, no more are sought
 _READ_BYTES, _LEAST_SHARDS, _SHARD_ROWS = 400_000_000, 8, 1 << 17
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-# The columns that the sample has beside the data's.
+# Added columns: a row's class number, file number, --group hash, and whether --holdout selects it.
 CLASS, FILE, GROUP, SELECTED = "(class)", "(file)", "(group)", "(selected)"
 
 
@@ -42,7 +42,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Sampler:
-    """The task that samples some shards. Without a target, all rows are of one class."""
+    """Samples rows at a rate for each class. With no label (`target`), all rows form one class."""
 
     columns: Sequence[str]
     target: Target | None
@@ -83,7 +83,7 @@ class Sampler:
         for rows in target.read(batches, Counter()) if target else unlabelled:
             batch = rows.batch
             y = self.classes.encode(rows.labels) if self.classes else np.zeros(len(batch), np.int32)
-            # A class with a higher rate gets lower keys, and the sample keeps the lowest.
+            # The rows with the lowest random keys are kept, so each key is divided by a class rate.
             draws = (target.keys(batch) if target else batch.identities()) / 2.0**64 / rates[y]
             keys = (draws.clip(max=1) * 2.0**63).astype(np.uint64)
             keys[draws >= 1] = ALL_KEYS
@@ -100,7 +100,7 @@ class Sampler:
 
 
 def _quotas(class_rows: Array) -> Floats:
-    """How many rows to sample from each class. A class with fewer rows is kept whole."""
+    """Return how many rows to sample from each class. A class under its quota is kept whole."""
     classes, rows = len(class_rows), class_rows.sum()
     most = max(min(MOST_ROWS, _MOST_SCORES // classes), _LEAST_ROWS_A_CLASS * classes)
     floor = min(most, rows) / (3 * classes)

@@ -1,4 +1,4 @@
-"""Chooses the sampled rows to hold out: those of --holdout, the latest by date, or folds."""
+"""Chooses the sampled rows that `--model auto` holds out: by --holdout, by date, or in folds."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from streamclf.models.examples import folds_of
 from streamclf.rows.options import DEFAULT_FOLDS, RowOptions
 from streamclf.sources.contract import InputFile
 
-ALWAYS_FITTED, UNUSED = -1, -2
+ALWAYS_FITTED, UNUSED = -1, -2  # in place of a fold: never held out; neither fitted nor held out
 _ENOUGH_HELD_OUT = 16_000  # no more folds are used once this many rows have been held out
 _LATEST_SHARE = 0.2
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -68,20 +68,23 @@ def split(
 
 
 def _apart(held: Array, groups: Array | None) -> Array:
-    """Fold 0 for the held-out rows. Other rows of their groups are not fitted on either."""
+    """Put the `held` rows in fold 0, and mark the other rows of their groups as `UNUSED`."""
     shared = np.zeros(len(held), bool) if groups is None else np.isin(groups, groups[held])
     return np.select([held, shared], [0, UNUSED], ALWAYS_FITTED)
 
 
 def _by_class(y: Array, count: int) -> Array:
-    """Deals each class's rows to the folds in turn. The only row of a class is never held out."""
+    """Return each row's fold, stratified by class. The only row of a class is never held out."""
     folds = np.empty(len(y), np.int32)
     folds[np.argsort(y, kind="stable")] = np.arange(len(y)) % count
     return np.where(np.bincount(y)[y] > 1, folds, ALWAYS_FITTED)
 
 
 def _latest_files(files: Sequence[InputFile], rows: Counter[int]) -> tuple[list[int], str] | None:
-    """For date partitions: the files with the latest fifth of the rows, and their earliest date."""
+    """Return the files with about the latest fifth of the rows, and their earliest partition.
+
+    Return None unless the data is partitioned by date, and has more than one date.
+    """
     texts = partition_values(files)
     if not (keys := [name for name in texts if name in date_keys(texts)]):
         return None

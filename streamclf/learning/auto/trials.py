@@ -33,12 +33,13 @@ _FOLD, _NUMBERS = "(fold)", "(numbers)"
 _MANY_NUMBERS = 30
 _LEAST_PROBABILITY = 1e-15
 _SCORED_VALUES = 1 << 20  # the most values that are scored at once
-# These models learn log odds, so they can be corrected for class sampling rates after the fit.
+# Classes are sampled at unequal rates. These models learn log odds, so their probabilities are
+# corrected for that after the fit. Other models are corrected through their class weights.
 _CORRECTABLE = ("logistic", "boosting")
 
 
 @dataclass(frozen=True)
-class Entry:
+class TrialConfig:
     """A candidate model: its settings, and its feature steps before their levels are learned."""
 
     settings: FitSettings
@@ -55,64 +56,66 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Arena:
-    """The sample that is sent to every task. Calling it runs one trial."""
+class TrialRunner:
+    """Holds the sample. A task calls it with (config, fold) to fit a model and score that fold."""
 
-    table: pa.RecordBatch
+    table: pa.RecordBatch  # the sampled rows, with their labels, weights and folds
     classes: Classes
-    kappa: Floats
-    rates: Floats
+    kappa: Floats  # (K,) the weights of --class-weight
+    rates: Floats  # (K,) the share of each class's rows that is in the sample
     memory: int  # the bytes that one task may use
 
     @staticmethod
-    def of(sample: Sample, folds: Array, classes: Classes, kappa: Floats, memory: int) -> Arena:
+    def of(
+        sample: Sample, folds: Array, classes: Classes, kappa: Floats, memory: int
+    ) -> TrialRunner:
         table = sample.table.append_column(LABEL_COLUMN, classes.values.take(sample.numbers(CLASS)))
         table = table.append_column(WEIGHT_COLUMN, pa.array(sample.weights))
         table = table.append_column(_FOLD, pa.array(folds))
-        return Arena(table, classes, kappa, sample.rates, memory)
+        return TrialRunner(table, classes, kappa, sample.rates, memory)
 
-    def with_packed_numbers(self, layout: Layout) -> tuple[Arena, Layout]:
+    def with_packed_numbers(self, layout: Layout) -> tuple[TrialRunner, Layout]:
         """Pack many numeric columns into one vector column, as Arrow has a cost for each column.
 
-        The numbers are the same for every entry, so the vector is made once.
+        Every candidate reads the same numeric columns, so the vector is made once.
         """
         names = self.table.schema.names
         plain = [step for step in layout.numeric if step.length is None and step.column in names]
         if len(plain) < _MANY_NUMBERS:
             return self, layout
-        arena = self
+        runner = self
         if _NUMBERS not in names:
             columns = [s.converted(values.numbers_of(s.read(self.table))) for s in plain]
             vectors = pa.FixedSizeListArray.from_arrays(
                 np.column_stack(columns).ravel(), len(plain)
             )
-            arena = replace(self, table=self.table.append_column(_NUMBERS, vectors))
+            runner = replace(self, table=self.table.append_column(_NUMBERS, vectors))
         packed = set(plain)
         others = [step for step in layout.steps if step not in packed]
-        return arena, layout.only([Numeric(_NUMBERS, len(plain)), *others])
+        return runner, layout.only([Numeric(_NUMBERS, len(plain)), *others])
 
     def scan(self) -> Scan:
         catalog = MemoryCatalog.of(pa.Table.from_batches([self.table]))
         return Scan.open(Selection(catalog), within_task(self.memory))
 
-    def __call__(self, item: tuple[Entry, int]) -> Trial | StreamclfError:
-        """Run a trial. An error is returned, not raised, so that the other entries go on."""
+    def __call__(self, item: tuple[TrialConfig, int]) -> Trial | StreamclfError:
+        """Run a trial. An error is returned, not raised, so that the other trials go on."""
         try:
             return self._run(*item)
         except StreamclfError as error:
             return error
 
-    def _run(self, entry: Entry, fold: int) -> Trial:
-        settings, is_corrected = entry.settings, entry.settings.model in _CORRECTABLE
+    def _run(self, config: TrialConfig, fold: int) -> Trial:
+        settings, is_corrected = config.settings, config.settings.model in _CORRECTABLE
         kappa = self.kappa if is_corrected else self.kappa * self.rates.mean() / self.rates
         settings = replace(settings, class_weight=dict(zip(self.classes.texts, kappa, strict=True)))
         split = HeldOutRows(parse(f"`{_FOLD}` in [{fold}, {UNUSED}]"), held_out=False)
         weight, group = settings.weight and WEIGHT_COLUMN, settings.group and GROUP
-        used = [*entry.layout.columns, LABEL_COLUMN, WEIGHT_COLUMN, _FOLD, *filter(None, [group])]
+        used = [*config.layout.columns, LABEL_COLUMN, WEIGHT_COLUMN, _FOLD, *filter(None, [group])]
         table = self.table.select(used)
         scan = replace(self, table=table).scan()
         target = Target.bind(scan, LABEL_COLUMN, weight, group, settings.seed, split)
-        rows = survey_layout(scan, target, entry.layout, {}, settings, provisional=True)
+        rows = survey_layout(scan, target, config.layout, {}, settings, provisional=True)
         passes = TrainingPasses(rows, settings.row_options, Workspace())
         held = table.filter(table.column(_FOLD).to_numpy() == fold)
 
@@ -136,7 +139,7 @@ class Arena:
             probabilities = np.exp(log_softmax(sharpness * scores))
         else:
             raise UsageError(f"It has no probabilities. To use it, give --model {settings.model}.")
-        # A class that only this fold has is taken to be as likely as half a training row.
+        # A class that the fitted rows lack gets the probability 0.5 / (number of fitted rows).
         full = np.full((len(held), len(kappa)), 0.5 / rows.counts.rows)
         full[:, known] = probabilities
         full /= self.rates if is_corrected else 1

@@ -1,4 +1,8 @@
-"""Finds the weights that blend several models' scores with the least log loss."""
+"""Finds the weights that blend several models' scores with the least log loss.
+
+`members` is the (models, rows, classes) array of scores, and `prior` is the log of each class's
+share. `y` and `w` are the rows' class numbers and weights.
+"""
 
 from itertools import combinations
 from typing import Any
@@ -16,7 +20,7 @@ def log_softmax(scores: Floats) -> Floats:
 
 
 def best_weights(members: Floats, offset: Any, y: Array, w: Floats) -> Floats:
-    """Minimise the log loss of offset + Σ weights·members. `members` is m models' (n, K) scores."""
+    """Minimise the log loss of softmax(offset + Σ weights·members) by Newton's method."""
     weights, rows, w = np.zeros(len(members)), np.arange(len(y)), w / (w.sum() or 1)
 
     def measure(weights: Floats) -> tuple[float, Floats]:

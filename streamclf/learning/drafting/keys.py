@@ -1,4 +1,4 @@
-"""Finds the columns that only identify or date a row, from paths and a few sampled batches."""
+"""Finds row ids and date partition keys, which a fit leaves out of its features by default."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from streamclf.sources.contract import Column, InputFile, Shard
 from streamclf.sources.files.hive import keys_of
 
 _SAMPLED_SHARDS = 4
-_SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # memory for the sampled batches and for testing them
+_SAMPLE_COPIES = 4 * _SAMPLED_SHARDS  # batches are sized as if each value were held this many times
 
 
 def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
@@ -36,12 +36,12 @@ def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
 
 
 def partition_of(file: InputFile) -> Mapping[str, str | None]:
-    """A file's partition values by key, from its table's log or else from its folder names."""
+    """Return a file's partition values by key, from table metadata or else from hive folders."""
     return keys_of(_folder(file), "")
 
 
 def partition_values(files: Iterable[InputFile]) -> dict[str, set[str]]:
-    """The texts of each partition key, outermost key first."""
+    """Return the distinct values of each partition key, as text, with the outermost key first."""
     texts: dict[str, set[str]] = defaultdict(set)
     for folder in sorted(set(map(_folder, files))):
         for name, text in keys_of(folder, "").items():
@@ -66,7 +66,7 @@ def _stored_keys(scan: Scan, names: Sequence[str]) -> dict[str, str]:
 
 
 def _keys_in(names: Sequence[str], rows: int, shards: Sequence[Shard]) -> dict[str, str] | None:
-    """The row ids among `names`, judged by each shard's first batch. None if there are no rows."""
+    """Return {column: reason to leave it out}, from each shard's first batch. None if no rows."""
     tables = [b.table for shard in shards for b in islice(filter(len, shard.batches()), 1)]
     if not tables:
         return None

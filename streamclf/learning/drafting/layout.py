@@ -1,4 +1,4 @@
-"""Which of a scan's columns may become features."""
+"""Chooses the feature columns from a fit's options, and builds the steps of φ that read them."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -27,7 +27,7 @@ _INDEX = "it is an index, not data (name it in --features to use it)"
 def draft_features(
     scan: Scan, target: Target | None, settings: RowOptions, skip: Collection[str] = ()
 ) -> tuple[Layout, dict[str, str]]:
-    """Return the steps of φ for the chosen columns, and the reason for each that is left out."""
+    """Return the layout, with no levels learned yet, and {column: why it is not a feature}."""
     derived = Derived.of(settings.derive, scan.catalog.columns)
     made = [step.name for step in derived]
     catalog, selected = with_derived(scan.catalog, derived), [*scan.selected, *made]
@@ -57,7 +57,7 @@ def draft_features(
     excluded |= {*hashed, *texts}
     kinds = {name: catalog.columns[name].type for name in [*wanted, *made]}
     structs = {name for name, kind in kinds.items() if _has_parts(kind)}
-    # A vector or an interval is one value, whose fields are features only when they are named.
+    # A struct that stores one value, such as a Spark vector, has its fields left out unless named.
     stored = {name for name in kinds if pa.types.is_struct(catalog.columns[name].stored_type)}
     wholes = tuple(f"{name}." for name in stored - structs)
     inner = {name for name in kinds if catalog.columns[name].parent and name.startswith(wholes)}
@@ -73,7 +73,7 @@ def draft_features(
     in_crosses = {catalog.column(name, "--cross").name for c in crossed for name in c.columns}
     if idle := (set(settings.categorical) & set(catalog.columns)) - {*names, *in_crosses}:
         raise UsageError(f"--categorical names {listing(sorted(idle))}, which is not a feature.")
-    # An index is left out anyway, so it does not matter if some files lack it.
+    # A pandas or xarray index is left out, so it does not matter if some files lack that column.
     unused = {name for name in names if catalog.columns[name].is_index} - named
     columns = [catalog.columns[n] if n in unused else catalog.column(n, "a feature") for n in names]
     for column in columns:
@@ -83,7 +83,7 @@ def draft_features(
     settled = named | categorical | uses.keys()
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
-    # A column stays text if a filter, an expression or a stored model reads it as text.
+    # Text is not parsed as numbers if a filter, an expression or a stored model reads it as text.
     as_text = {*made, *in_crosses, *scan.fitted.text_keys, *categorical, *unwanted, *uses}
     as_text.update(*(each.columns for each in (scan.where, *derived) if each))
     marks = decimal_marks(scan, [c for c in columns if c.name not in as_text])
@@ -147,7 +147,7 @@ def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
 
 
 def refuse_derived(settings: RowOptions, scan: Scan) -> None:
-    """Refuse a derived column as label, weight or group, which are read before deriving."""
+    """Refuse a --derive column as label, weight or group, since those are read before it exists."""
     made = {definition(text)[0] for text in settings.derive} - set(scan.catalog.columns)
     for option in ("label", "weight", "group"):
         if (name := getattr(settings, option)) in made:

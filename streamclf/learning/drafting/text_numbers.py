@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from streamclf.features.column_types import Tally
 
 _NUMBER_LIKE = r"^[\pZ\p{Sc}(+−-]*[.,]?\d[\d.,'’\pZ]*([eE][+-]?\d+)?[\pZ\p{Sc})]*$"
-_GLANCED_ROWS = 2000
+_FIRST_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class _Census:
-    tallies: dict[str, list[Tally]]  # by column, the counts of values that parse alike
+    """Counts the values of some text columns, grouped by the formats in which they parse."""
+
+    tallies: dict[str, list[Tally]]  # by column, a count for each group of values
     not_digits: frozenset[str] = frozenset()  # the columns with a value that is not an integer
 
     def merge(self, other: _Census) -> _Census:
@@ -39,10 +41,10 @@ class _Census:
 
 
 def decimal_marks(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
-    """The decimal mark of each text column that holds numbers.
+    """Return the decimal mark ("." or ",") of each text column that holds numbers.
 
-    The first rows rule out most columns, and all rows are read for the rest. A column of bare
-    integers stays text, since its writer chose to store them as text.
+    The first rows rule out most columns, and the other columns are read in full. A column of only
+    integers stays text, since whoever wrote the data chose to store them that way.
     """
     names = [
         c.name
@@ -69,9 +71,9 @@ def decimal_marks(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
 
 
 def _candidates(names: Sequence[str], shard: Shard) -> list[str]:
-    """The columns that the shard's first rows do not show to be words or zero-padded codes."""
+    """Keep the columns whose first values mostly look like numbers, with no codes such as 007."""
     for batch in islice(shard.batches(), 1):
-        table = batch.table.slice(0, _GLANCED_ROWS)
+        table = batch.table.slice(0, _FIRST_ROWS)
         names = [name for name in names if _may_be_numbers(_texts(table, name))]
     return list(names)
 

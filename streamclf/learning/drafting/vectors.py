@@ -20,10 +20,10 @@ from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MATRIX_COLUMN
 
 DENSE_LENGTH = 1024  # Spark vectors up to this length are read as dense, unless they are counts
-_SURVEY_BYTES = 160  # memory per vector entry, for its moments and their merging
+_SURVEY_BYTES = 160  # the memory to compute and merge the statistics of one position in a vector
 _MOST_SLOTS = 1 << 28
 _SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
-_MEAN_COUNT = 3  # a vector whose stored entries have a greater mean does not hold counts
+_MEAN_COUNT = 3  # stored entries are taken for counts only if their mean is at most this
 
 
 def list_lengths(scan: Scan, column: str) -> set[int]:
@@ -55,7 +55,7 @@ def as_sparse(scan: Scan, step: Numeric, options: FeatureOptions) -> SparseVecto
 
 
 def sparse_numbers(scan: Scan, layout: Layout) -> Array:
-    """For each number of x, whether it is an entry of a sparse vector that is read as dense."""
+    """Return a mask of the numeric features that come from a sparse vector read as dense."""
     sparse = np.array([_is_sparse(scan, step) for step in layout.numeric], bool)
     return sparse.repeat([step.length or 1 for step in layout.numeric])
 
@@ -82,14 +82,14 @@ def _first(scan: Scan, column: str, measure: Callable[[pa.Array], Any]) -> Any:
     """Apply `measure` to the first batch in which the column has a value."""
     shards, step = scan.shards([column], 1024), 1
     while shards:
-        for found in scan.runtime.map(partial(_look, measure), shards[:step], "Measuring vectors"):
+        for found in scan.runtime.map(partial(_apply, measure), shards[:step], "Measuring vectors"):
             if found:
                 return found
         shards, step = shards[step:], step * 8
     return None
 
 
-def _look(measure: Callable[[pa.Array], Any], shard: Shard) -> Any:
+def _apply(measure: Callable[[pa.Array], Any], shard: Shard) -> Any:
     for batch in shard.batches():
         if batch.table.column(0).null_count < len(batch):
             return measure(batch.table.column(0))
