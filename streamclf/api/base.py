@@ -24,7 +24,7 @@ from streamclf.api.wording import issue_warnings, python_errors
 from streamclf.arrays import Array, Json
 from streamclf.errors import DataError, UsageError
 from streamclf.expressions.names import names
-from streamclf.features.options import several
+from streamclf.features.options import as_strings
 from streamclf.fitted.model import FittedModel
 from streamclf.fitted.settings import FitSettings
 from streamclf.fitted.storing import save_model
@@ -213,7 +213,7 @@ class Estimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             is_default = type(value) is type(default) and value == default
             if not (is_default or (value is None and declared.none_is_default)):
                 value = as_names(value) if declared.parse is names else value
-                options[name] = several(value) if declared.parse is several else value
+                options[name] = as_strings(value) if declared.parse is as_strings else value
         return FitSettings.of(self._name, options)
 
     def _checked_input(self, X: Any, y: Any = None, sample_weight: Any = None) -> EstimatorInput:

@@ -120,7 +120,7 @@ def hessian_bytes(classes: int) -> int:
 
 def solve(sample: ScoreSample, terms_of_all: Callable[[Calibration], ArraySums]) -> Calibration:
     """Fit the sample first, so that few passes over all the rows are left to make."""
-    rows = sample.standing_for_all()
+    rows = sample.reweighted_rows()
     on_sample = partial(Calibration.terms, class_rows=sample.class_rows, rows=rows)
     fitted = _newton(_flat(sample, _reach(rows.scores)), on_sample)
     return fitted if sample.is_whole else _newton(fitted, terms_of_all)

@@ -55,7 +55,7 @@ def wrong_weight(rows: ScoredRows, offsets: Floats) -> Floats:
 
 def solve(sample: ScoreSample, wrong_in_all: Callable[[Floats], Floats]) -> MinimaxOffsets:
     """Search on the sample. Each pass over all rows measures its bias, for the next search."""
-    rows, totals = sample.standing_for_all(), sample.class_totals
+    rows, totals = sample.reweighted_rows(), sample.class_totals
     bias, tried = np.zeros(len(totals)), []
     for _ in range(_MOST_CHECKS):
         offsets = _search(rows, bias)

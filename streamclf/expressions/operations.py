@@ -38,7 +38,7 @@ class UnreadableTime(Exception):
     """The message is a text that is no time."""
 
 
-def is_moment(kind: pa.DataType) -> bool:
+def is_date_or_timestamp(kind: pa.DataType) -> bool:
     return bool(types.is_timestamp(kind) or types.is_date(kind))
 
 
@@ -47,7 +47,7 @@ def combine(left: pa.Array, sign: str, right: pa.Array) -> Computed:
     operands, cause = (left, right), _BY_ZERO if sign in "/%" else _TOO_LARGE
     if any(types.is_null(side.type) for side in operands):
         return Computed(pa.nulls(len(left)))
-    if sign == "-" and is_moment(left.type) and is_moment(right.type):
+    if sign == "-" and is_date_or_timestamp(left.type) and is_date_or_timestamp(right.type):
         return _result(_seconds_between(left, right), operands)
     first, second = _floats(left), _floats(right)
     with np.errstate(all="ignore"):
@@ -149,7 +149,7 @@ def _pick(function: Callable[..., pa.Array], passes_nulls: bool, *arrays: pa.Arr
     elif all(map(is_text, kinds)):
         is_utf8 = all(kind in (pa.string(), pa.large_string()) for kind in kinds)
         typed = [array.cast(pa.large_string() if is_utf8 else pa.large_binary()) for array in typed]
-    elif all(map(is_moment, kinds)) and len(set(map(is_zoned, kinds))) == 1:
+    elif all(map(is_date_or_timestamp, kinds)) and len(set(map(is_zoned, kinds))) == 1:
         zone = getattr(kinds[0], "tz", None)
         kind = pa.date32() if all(map(types.is_date, kinds)) else pa.timestamp("us", zone)
         typed = [array.cast(kind, safe=False) for array in typed]
@@ -216,7 +216,7 @@ def _timestamp(read: Reader, array: pa.Array) -> Computed:
     """The values as zoned timestamps. Those without a zone are taken to be in UTC."""
     if is_zoned(array.type):
         return Computed(array)
-    if is_moment(array.type):
+    if is_date_or_timestamp(array.type):
         return Computed(wall_clock(array).cast(_INSTANT, safe=False))
     if not is_number(array.type):
         return _parsed(read, array, _INSTANT, lambda moment: moment)
@@ -229,7 +229,7 @@ def _timestamp(read: Reader, array: pa.Array) -> Computed:
 
 def _date(read: Reader, array: pa.Array) -> Computed:
     """The date of each time, in the time's own zone."""
-    if is_moment(array.type):
+    if is_date_or_timestamp(array.type):
         return Computed(wall_clock(array).cast(pa.date32(), safe=False))
     if is_number(array.type):
         raise Mismatch("For seconds from 1970, write date(timestamp(…)).")

@@ -182,7 +182,9 @@ class Call(Term):
 def _with_times(terms: Sequence[Term], arrays: list[pa.Array], rows: Rows) -> list[pa.Array]:
     """The operands in plain types. Beside a time, text in quotes is a time of the same type."""
     arrays = [rows.operand(array) for array in arrays]
-    kind = next((array.type for array in arrays if operations.is_moment(array.type)), None)
+    kind = next(
+        (array.type for array in arrays if operations.is_date_or_timestamp(array.type)), None
+    )
     return [
         pa.repeat(comparisons.moment_of(term.literal, kind), len(array))
         if kind and isinstance(term, Value) and isinstance(term.literal, str)

@@ -125,7 +125,9 @@ def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[s
     column, _, part = name.rpartition(".")
     if name not in types and part in TIME_PARTS and column in types:
         kind = values.value_type(types[column])
-        if not (pa.types.is_timestamp(kind) if part == "hour" else values.is_moment(kind)):
+        if not (
+            pa.types.is_timestamp(kind) if part == "hour" else values.is_date_or_timestamp(kind)
+        ):
             raise DataError(
                 f"--cross names {name!r}, but {column!r} holds {kind}: it has no {part}."
             )
@@ -133,7 +135,7 @@ def _crossed(name: str, types: Mapping[str, pa.DataType], by_value: Collection[s
     if name not in types:
         raise DataError(f"There is no column {name!r} (--cross). {suggestion(name, types)}")
     kind = types[name]
-    if values.is_moment(kind) and name not in by_value:
+    if values.is_date_or_timestamp(kind) and name not in by_value:
         raise DataError(f"--cross takes a part of a time, such as {name}.weekday, not {name!r}.")
     if not values.is_discrete(kind):
         raise DataError(f"--cross takes categories and numbers, but {name!r} holds {kind}.")
@@ -182,7 +184,7 @@ def _steps_or_reason(
         return [Categorical(name, name)]
     if values.is_number(kind):
         return [Categorical(name, name) if pa.types.is_dictionary(column.type) else Numeric(name)]
-    if values.is_moment(kind):
+    if values.is_date_or_timestamp(kind):
         parts = [part for part in time_parts if part != "hour" or pa.types.is_timestamp(kind)]
         zone = getattr(kind, "tz", None)
         steps = [Categorical(name, f"{name}.{part}", part, zone) for part in parts]

@@ -1,8 +1,8 @@
 """Decides from a column's texts whether it holds numbers, times, booleans or text.
 
 A `Reading` is one way to parse a text, as a DuckDB expression. A text "fits" the readings that can
-parse it. `census` counts a column's values by the readings that they fit, and `choose` gives the
-column the first reading that all its values fit.
+parse it. `count_readings` counts a column's values by the readings that they fit, and `choose`
+gives the column the first reading that all its values fit.
 """
 
 from collections import defaultdict
@@ -97,7 +97,7 @@ _READINGS = [
 ]
 
 
-class Tally(NamedTuple):
+class ReadingCount(NamedTuple):
     """A count of the rows whose values in one column fit the same set of readings."""
 
     fits: frozenset[Reading]
@@ -113,11 +113,11 @@ class Choice(NamedTuple):
     doubt: str | None = None  # why a column that looks like numbers or times is left as text
 
 
-def census(
+def count_readings(
     database: duckdb.DuckDBPyConnection, rows: str, columns: Sequence[str]
-) -> dict[str, list[Tally]]:
+) -> dict[str, list[ReadingCount]]:
     """Count each text column's non-null values by the readings they fit. `rows` is a query."""
-    tallies: dict[str, list[Tally]] = {column: [] for column in columns}
+    tallies: dict[str, list[ReadingCount]] = {column: [] for column in columns}
     if not columns:
         return tallies
     bits = [f"(({each.of('v')}) IS NOT NULL)::INT * {1 << n}" for n, each in enumerate(_READINGS)]
@@ -136,12 +136,12 @@ def census(
         WHERE NOT {_MISSING.replace("{v}", "v")} GROUP BY ALL ORDER BY 4"""
     for column, mask, *found in database.execute(query).fetchall():
         fits = frozenset(each for n, each in enumerate(_READINGS) if mask >> n & 1)
-        tallies[column].append(Tally(fits, bool(mask >> len(bits)), *found))
+        tallies[column].append(ReadingCount(fits, bool(mask >> len(bits)), *found))
     return tallies
 
 
 def choose(
-    tallies: Mapping[str, Sequence[Tally]], separator: str, not_text: Sequence[str] = ()
+    tallies: Mapping[str, Sequence[ReadingCount]], separator: str, not_text: Sequence[str] = ()
 ) -> dict[str, Choice]:
     """Choose each column's reading. The `not_text` columns held numbers or times in training."""
     fitting = {
@@ -201,7 +201,7 @@ def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=OFFLINE | settings)
 
 
-def _describe_misfit(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
+def _describe_misfit(tallies: Sequence[ReadingCount], is_not_text: bool) -> str | None:
     """Describe the first value that the best reading cannot parse. None if the column is text."""
     fitting: dict[Reading, int] = defaultdict(int)
     for tally in tallies:
@@ -218,5 +218,5 @@ def _describe_misfit(tallies: Sequence[Tally], is_not_text: bool) -> str | None:
     return None
 
 
-def _cite(tally: Tally) -> str:
+def _cite(tally: ReadingCount) -> str:
     return f"holds {tally.example[:60]!r} in {tally.place or f'data row {tally.first_row:,}'}"

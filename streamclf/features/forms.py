@@ -40,7 +40,7 @@ def form_of(kind: pa.DataType) -> Form:
         return "float64" if pa.types.is_float64(kind) else "float32"
     if pa.types.is_boolean(kind):
         return "boolean"
-    if values.is_moment(kind):
+    if values.is_date_or_timestamp(kind):
         return "time"
     return "number" if values.is_number(kind) else "text"
 

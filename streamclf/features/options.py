@@ -22,7 +22,7 @@ def _check_time_parts(flag: str, parts: Names) -> None:
         check_choice(flag, part, TIME_PARTS)
 
 
-def several(given: Any) -> Any:
+def as_strings(given: Any) -> Any:
     """Make a tuple of strings from a string, an iterable, or a mapping of names to expressions."""
     if isinstance(given, Mapping):
         return tuple(f"`{name}` = {text}" for name, text in given.items())
@@ -85,7 +85,7 @@ class ColumnOptions(Options):
         names,
     )
     derive: Names = option(
-        (), "'NAME = EXPR'", "Add a computed column.", _check_derive, several, repeats=True
+        (), "'NAME = EXPR'", "Add a computed column.", _check_derive, as_strings, repeats=True
     )
     bins: int | None = count(None, "Also cut each number into N quantile bins.", low=2, high=1000)
     cross: Names = option(
@@ -93,7 +93,7 @@ class ColumnOptions(Options):
         "A:B",
         "Add these columns' combination as a category.",
         _check_cross,
-        several,
+        as_strings,
         repeats=True,
     )
     hash: Names = option(

@@ -31,8 +31,6 @@ _NUMBERS = frozenset({float, bool, np.float64, np.float32, np.bool_, *_WHOLE})
 class _NotPlainError(Exception):
     """Raised for a value that only `Layout.extract` can read."""
 
-    pass
-
 
 class PlainRows:
     """Does the work of `Layout.extract` for single rows given as mappings."""

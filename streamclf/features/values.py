@@ -40,8 +40,7 @@ def is_bytes(kind: pa.DataType) -> bool:
     return any(check(value_type(kind)) for check in (*checks, types.is_fixed_size_binary))
 
 
-def is_moment(kind: pa.DataType) -> bool:
-    """Whether the type is a date or a timestamp."""
+def is_date_or_timestamp(kind: pa.DataType) -> bool:
     return bool(types.is_timestamp(value_type(kind)) or types.is_date(value_type(kind)))
 
 
@@ -70,7 +69,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 def is_discrete(kind: pa.DataType) -> bool:
     """Whether values of this type can be classes or levels, or be used to group rows."""
-    return is_number(kind) or is_string(kind) or is_bytes(kind) or is_moment(kind)
+    return is_number(kind) or is_string(kind) or is_bytes(kind) or is_date_or_timestamp(kind)
 
 
 def decoded(array: pa.Array) -> pa.Array:

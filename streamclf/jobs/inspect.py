@@ -17,7 +17,7 @@ from streamclf.features.options import ColumnOptions
 from streamclf.features.steps.bins import Binned
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import reported_uses
-from streamclf.learning.auto.look import look_at, with_uses
+from streamclf.learning.auto.overview import overview_of, with_uses
 from streamclf.learning.drafting.layout import draft_features, refuse_derived
 from streamclf.learning.sampling import with_edges
 from streamclf.learning.survey import take_survey
@@ -47,7 +47,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         log.warn_all([*catalog.warnings, *unreadable.values()])
         given = settings
         with suppress(DataError):  # as with no rows or one class, which are worth showing too
-            settings = with_uses(settings, look_at(scan, settings, tuple(unreadable)).uses)
+            settings = with_uses(settings, overview_of(scan, settings, tuple(unreadable)).uses)
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
         layout = with_edges(scan, target, layout, settings.bins)
         survey = take_survey(scan, target, layout, settings.max_levels)

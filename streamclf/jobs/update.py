@@ -7,7 +7,7 @@ from streamclf.learning.learn import learn
 from streamclf.learning.services import Workspace, fit_plan
 from streamclf.learning.updates.adding import AddRows, NothingNewError
 from streamclf.learning.updates.new_rows import new_rows
-from streamclf.learning.updates.sync import SyncRows, rows_to_hold
+from streamclf.learning.updates.sync import SyncRows, with_sync_filter
 from streamclf.outputs.model_folder import ModelDestination, ModelOutput
 from streamclf.results import JobLog, Result
 from streamclf.rows.scan import Scan
@@ -36,7 +36,7 @@ def update(
     is_summed = old.predictor.update_method == "summary"
     with start(execution, data.source if is_summed else None) as runtime:
         if sync:
-            scan = Scan.open(rows_to_hold(old, data, log), runtime, old.as_fitted)
+            scan = Scan.open(with_sync_filter(old, data, log), runtime, old.as_fitted)
         else:
             scan = new_rows(old, data, runtime, log, allow_repeats)
         log.table_versions = scan.catalog.table_versions

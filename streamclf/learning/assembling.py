@@ -41,7 +41,7 @@ def assemble(passes: TrainingPasses, predictor: Predictor, settings: FitSettings
     sketches = passes.sketches.by_file
     model = FittedModel(
         settings=settings,
-        classes=facts.classes.settled(),
+        classes=facts.classes.without_provisional(),
         encoder=encoder,
         predictor=predictor,
         policy=Policy(),
@@ -83,7 +83,7 @@ def _sparse_means(predictor: Predictor, passes: TrainingPasses, total: float) ->
     if not layout.sparse or (form := predictor.additive_part()) is None:
         return np.zeros((0, 0))
     if predictor.sparse_use == "counts":
-        return passes.column_moments().origin_sums().T @ form.theta[-layout.slots :] / total
+        return passes.column_moments().sums_by_input().T @ form.theta[-layout.slots :] / total
     work = partial(form.sparse_sums, len(layout.sparse))
     return passes.reduce(work, "Averaging").arrays[0] / total
 

@@ -97,11 +97,14 @@ class RowPasses:
     ) -> S:
         from_memory = self._cached is not None and items is not self._shards
         rows = self._shard_rows if from_memory else [shard.rows for shard in self._shards]
-        shard_bytes = 8 * self._row_values * self._rows / len(items)
-        counted = self._scan.reduce(work, items, title, size, rows, shard_bytes)
+        counted = self._scan.reduce(work, items, title, size, rows, self._dense_bytes / len(items))
         self._shard_rows = counted.rows
         self.count += not from_memory
         return self._checked(counted)
+
+    @property
+    def _dense_bytes(self) -> float:
+        return 8 * self._row_values * self._rows
 
     def _checked(self, counted: tasks.CountedSummary[S]) -> S:
         if sum(counted.rows) != self._rows:
@@ -168,7 +171,7 @@ class RowPasses:
         if (share > room and not disk_pays) or pins_blocks:
             return
         share = max(min(share, room), _LEAST_CACHE_BYTES)
-        shard_bytes = 8 * self._row_values * self._rows / len(self._shards)
+        shard_bytes = self._dense_bytes / len(self._shards)
         runs, rows = self._scan.runs(self._shards, None, summary_bytes, shard_bytes)
         plan = CachePlan(share // -(-len(runs) // job.concurrency))
         work = partial(tasks.cache, self.encoding_reader(), plan)

@@ -80,13 +80,13 @@ def _sampling(
 ) -> CountedSummary[WithSample]:
     """Run `task(reader, *more, shards)`, and sample and sketch the rows that it reads."""
 
-    def tap(rows: LabelledBatch) -> None:
+    def on_batch(rows: LabelledBatch) -> None:
         nonlocal sample, sketches
         sketches = sketches and sketches.with_rows(rows.batch, rows.labels)
         keys = sample_keys(rows.batch, reader.target)
         sample = sample.with_rows(rows.batch.table, keys, rows.weights)
 
-    counted = task(replace(reader, tap=tap), *more, shards)
+    counted = task(replace(reader, on_batch=on_batch), *more, shards)
     return CountedSummary(WithSample(counted.summary, sample.trimmed(), sketches), counted.rows)
 
 

@@ -69,12 +69,12 @@ class ExampleReader:
     layout: Layout
     encoder: Encoder | None = None
     pack: Callable[[FeatureBlock], FeatureBlock] | None = None  # compacts encoded features
-    tap: Callable[[LabelledBatch], None] | None = None  # called with each batch that is read
+    on_batch: Callable[[LabelledBatch], None] | None = None  # called with each batch that is read
 
     def labelled(self, shard: Shard) -> Iterator[LabelledBatch]:
         for rows in self.target.read(batches_of([shard]), Counter()):
-            if self.tap:
-                self.tap(rows)
+            if self.on_batch:
+                self.on_batch(rows)
             yield rows
 
     def raw(self, rows: LabelledBatch) -> tuple[RawBlock, Array]:

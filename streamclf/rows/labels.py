@@ -64,7 +64,7 @@ def _key_kinds(scan: Scan, table: Scan, keys: Sequence[str]) -> dict[str, KeyKin
         typed = [kind for kind in typed if not pa.types.is_null(kind)]
         if all(map(values.is_number, typed)):
             kinds[name] = "whole number" if typed else "text"
-        elif all(map(values.is_moment, typed)):
+        elif all(map(values.is_date_or_timestamp, typed)):
             kinds[name] = "time"
         else:
             raise DataError(

@@ -178,7 +178,7 @@ def _codes(array: pa.Array) -> Array:
             narrow = array.to_numpy(zero_copy_only=False).astype(np.float32)
             narrow += 0  # This makes -0.0 into 0.0.
         return narrow.view(np.uint32)
-    if values.is_moment(kind):
+    if values.is_date_or_timestamp(kind):
         unit = pa.timestamp("s", getattr(kind, "tz", None))
         moments = values.decoded(array).cast(unit, safe=False).cast(pa.int64())
         return moments.fill_null(int(_NULL)).to_numpy().view(np.uint64)

@@ -43,7 +43,7 @@ class DerivedColumns:
             {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
         )
 
-    def beside(self, catalog: Catalog) -> Catalog:
+    def added_to_catalog(self, catalog: Catalog) -> Catalog:
         """Return the catalog with these columns added. It serves to look up types, not to read."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
         return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog

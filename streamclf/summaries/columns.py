@@ -100,7 +100,7 @@ class ColumnMoments:
         """The (K, p) class means. An entry is meaningless if its class has only nulls."""
         return self.origin + self.offset
 
-    def origin_sums(self) -> Floats:
+    def sums_by_input(self) -> Floats:
         """(slots, sparse columns) Σ w·value in each slot, by the column that made the entry."""
         by_class, others = np.split(self.slot_sums, [len(self.class_totals)], axis=1)
         return np.column_stack([by_class.sum(axis=1) - others.sum(axis=1), others])

@@ -25,7 +25,7 @@ class Outcomes:
     weights: Floats
     margins: Floats | None = None  # with two classes: positive score - negative score
     # (n, 4): log loss, Brier score, one class's probability, and 1 if that is the true class.
-    beliefs: Floats | None = None
+    soft_metrics: Floats | None = None
     # (n, 3): 1 if the true class is in the top k, 1 if it is in the prediction set, the set's size.
     lists: Array | None = None
     # (n, 4), against a second model: this model's gain in accuracy (1, 0 or -1), its reduction in
@@ -62,8 +62,8 @@ def of_truth(by_class: Array, truth: Array) -> Array:
     return by_class[np.arange(len(truth)), np.minimum(truth, classes - 1)] * (truth < classes)
 
 
-def beliefs_of(probabilities: Floats, truth: Array, positive: int | None) -> Floats:
-    """`Outcomes.beliefs`, for the `positive` class, or else for each row's most probable class."""
+def soft_metrics_of(probabilities: Floats, truth: Array, positive: int | None) -> Floats:
+    """`Outcomes.soft_metrics`, for the `positive` class or else each row's most probable class."""
     squares = np.einsum("ij,ij->i", probabilities, probabilities)
     brier = (squares - 2 * of_truth(probabilities, truth) + 1) * (1 if positive is None else 0.5)
     named = probabilities.argmax(axis=1) if positive is None else positive
@@ -81,7 +81,7 @@ class OutcomeSums:
     actual: Floats
     predicted: Floats  # (K, 3) by predicted class: Σw, Σw² and the row count
     confusion: Floats | None  # (true classes, K); None past MAX_CONFUSION_CLASSES
-    # (probability bins, 6): the row count, Σw, and the four weighted sums of `Outcomes.beliefs`.
+    # (probability bins, 6): the row count, Σw, and the 4 weighted sums of `Outcomes.soft_metrics`.
     calibration: Floats
     fine_calibration: Floats | None = None  # as `calibration`, in the bins of `FINE_EDGES`
 
@@ -101,7 +101,7 @@ class OutcomeSums:
             cells = truth.astype(np.int64) * (classes + 1) + column
             confusion = _sums(cells, count * (classes + 1), [w]).reshape(count, -1)[:, 1:]
         calibration = _calibration(rows, CALIBRATION_EDGES)
-        finely = _calibration(rows, FINE_EDGES) if fine and rows.beliefs is not None else None
+        finely = _calibration(rows, FINE_EDGES) if fine and rows.soft_metrics is not None else None
         return OutcomeSums(
             tuple(unknown_classes), actual, predicted, confusion, calibration, finely
         )
@@ -150,10 +150,10 @@ def _added(one: Floats | None, other: Floats | None) -> Floats | None:
 
 
 def _calibration(rows: Outcomes, edges: Floats) -> Floats:
-    if rows.beliefs is None:
+    if rows.soft_metrics is None:
         return np.zeros((len(edges) - 1, 6))
-    bins, w = edges[1:-1].searchsorted(rows.beliefs[:, 2]), rows.weights
-    return _sums(bins, len(edges) - 1, [None, w, *(rows.beliefs.T * w)])
+    bins, w = edges[1:-1].searchsorted(rows.soft_metrics[:, 2]), rows.weights
+    return _sums(bins, len(edges) - 1, [None, w, *(rows.soft_metrics.T * w)])
 
 
 def _sums(groups: Array, count: int, values: Iterable[Array | None]) -> Floats:

@@ -79,7 +79,7 @@ class ScoreSample:
     def is_whole(self) -> bool:
         return len(self.rows) == self.class_rows.sum()
 
-    def standing_for_all(self) -> ScoredRows:
+    def reweighted_rows(self) -> ScoredRows:
         """The sampled rows, reweighted so that each class has its total weight in all rows."""
         rows = self.rows
         scale = self.class_totals[rows.y] / rows.class_totals()[rows.y]

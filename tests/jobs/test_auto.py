@@ -288,7 +288,7 @@ def test_an_interrupted_fit_holds_no_second_contest(cli, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(blend, "Blend", type("Blend", (blend.Blend,), {"__init__": interrupt}))
         cli(*fit, "cut", code=130)
-    monkeypatch.setattr(contest, "look_at", interrupt)
+    monkeypatch.setattr(contest, "overview_of", interrupt)
     assert "Growing" not in cli(*fit, "cut").err
     fresh = curved(100, seed=1)
     assert_allclose(load("cut").predict_proba(fresh), load("whole").predict_proba(fresh), atol=1e-3)

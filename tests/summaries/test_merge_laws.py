@@ -55,7 +55,7 @@ from streamclf.sources.contract import Batch, RowOrigin
 from streamclf.summaries.columns import ColumnMoments, ColumnSums, SlotMoments
 from streamclf.summaries.moments import Grouping, MomentsBuilder
 from streamclf.summaries.order import BitPrefix
-from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums, soft_metrics_of
 from streamclf.summaries.quantiles import Quantiles
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ArraySums, ScoredRows, ScoreSample
@@ -171,8 +171,8 @@ def outcome_sums(rows):
     """Of a model that knows one class, so that each part meets other unknown ones."""
     unknown = [k for k in np.unique(Y[rows]) if k]
     truth = np.searchsorted([0, *unknown], Y[rows])
-    beliefs = beliefs_of(W[rows, None] / 2, truth, None)
-    outcomes = Outcomes(truth, -(CODES[0, rows] % 2), W[rows], None, beliefs, SCORES[rows] > 0)
+    soft_metrics = soft_metrics_of(W[rows, None] / 2, truth, None)
+    outcomes = Outcomes(truth, -(CODES[0, rows] % 2), W[rows], None, soft_metrics, SCORES[rows] > 0)
     return OutcomeSums.of(outcomes, 1, list(map(str, unknown)), fine=True)
 
 

@@ -73,7 +73,7 @@ class Classes:
         found = int(self.encode(old.values)[old.positive])
         return replace(self, positive=self.positive if found < 0 else found)
 
-    def settled(self) -> Classes:
+    def without_provisional(self) -> Classes:
         return replace(self, provisional=False)
 
     def __len__(self) -> int:

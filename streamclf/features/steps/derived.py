@@ -12,7 +12,13 @@ from streamclf.errors import UsageError
 from streamclf.expressions.expression import Expression, parse_value
 from streamclf.features.options import definition
 from streamclf.features.steps.step import ColumnStep, ColumnTypeError, refuse_unknown_zone
-from streamclf.features.values import decoded, is_moment, is_number, is_string, value_type
+from streamclf.features.values import (
+    decoded,
+    is_date_or_timestamp,
+    is_number,
+    is_string,
+    value_type,
+)
 from streamclf.stored_keys import StoredKeys
 
 
@@ -63,7 +69,7 @@ class Derived(ColumnStep):
     def columns(self) -> tuple[str, ...]:
         return self.expression.columns
 
-    def zoned(self, type_of: Callable[[str], pa.DataType]) -> Derived:
+    def with_input_types(self, type_of: Callable[[str], pa.DataType]) -> Derived:
         """A copy that records its inputs' types and time zones, so later data can be converted."""
         zones = tuple(_zone(type_of(name)) for name in self.columns)
         narrow = tuple(name for name in self.columns if type_of(name) == pa.float32())
@@ -117,7 +123,7 @@ class Derived(ColumnStep):
 
 
 def _kind(kind: pa.DataType) -> str:
-    if is_moment(kind):
+    if is_date_or_timestamp(kind):
         return "date" if pa.types.is_date(value_type(kind)) else "time"
     return "number" if is_number(kind) else "text" if is_string(kind) else "other"
 

@@ -145,7 +145,7 @@ class Categorical(ColumnStep):
             return
         if self.time_format and values.is_string(kind):
             return
-        fits = _is_timestamp if self.time_part == "hour" else values.is_moment
+        fits = _is_timestamp if self.time_part == "hour" else values.is_date_or_timestamp
         require_type(self.column, kind, fits, "timestamps or dates", where)
         if _is_timestamp(kind) and bool(self.zone) != bool(values.value_type(kind).tz):
             if self.form:

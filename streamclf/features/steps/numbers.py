@@ -98,10 +98,8 @@ class Numeric(ColumnStep):
         return []
 
 
-def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
-    """The vectors as an (n, length) matrix. A null vector is a row of NaN."""
-    if array.null_count == len(array):
-        return np.full((len(array), length), np.nan)
+def checked_lengths(array: pa.Array, column: str, length: int, locate: Locate) -> pa.Array:
+    """Each vector's length, which must be `length` unless the vector is null."""
     lengths = vector_lengths(array)
     if (row := pc.index(pc.not_equal(lengths, length), True).as_py()) >= 0:
         raise DataError(
@@ -109,6 +107,14 @@ def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
             f"where {length} are expected. Give every vector that length, or fit without the "
             "column (--exclude)."
         )
+    return lengths
+
+
+def vectors(array: pa.Array, column: str, length: int, locate: Locate) -> Array:
+    """The vectors as an (n, length) matrix. A null vector is a row of NaN."""
+    if array.null_count == len(array):
+        return np.full((len(array), length), np.nan)
+    lengths = checked_lengths(array, column, length, locate)
     if values.is_spark_vector(array.type):
         rows, places, numbers = spark_entries(array, column, locate)
         matrix = np.zeros((len(array), length))

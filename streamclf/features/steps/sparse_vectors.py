@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamclf.arrays import Floats
 from streamclf.blocks.sparse import Sparse
 from streamclf.errors import DataError
 from streamclf.features import values
 from streamclf.features.options import ColumnOptions
-from streamclf.features.steps.numbers import spark_entries, vector_lengths
+from streamclf.features.steps.numbers import checked_lengths, spark_entries
 from streamclf.features.steps.scaling import sparse_gain
 from streamclf.features.steps.step import Locate, SparseStep, Surveyor, require_type
 from streamclf.stored_keys import StoredKeys
@@ -56,12 +55,7 @@ class SparseVector(SparseStep):
         array = table.column(self.column)
         if array.null_count == len(array):
             return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)
-        lengths = vector_lengths(array)
-        if (row := pc.index(pc.not_equal(lengths, self.length), True).as_py()) >= 0:
-            raise DataError(
-                f"Column {self.column!r} holds a vector of {lengths[row]} numbers at "
-                f"{locate(row)}, where {self.length} are expected. Give every vector that length."
-            )
+        lengths = checked_lengths(array, self.column, self.length, locate)
         if values.is_spark_vector(array.type):
             rows, slots, numbers = spark_entries(array, self.column, locate)
         else:

@@ -48,7 +48,9 @@ class Slicing:
         derived = DerivedColumns({}, Layout(()), frozenset())
         if model:
             derived = DerivedColumns.of(model, scan.catalog, _named(by))
-        types = {n: derived.beside(scan.catalog).column(n, "--by").type for n in _named(by)}
+        types = {
+            n: derived.added_to_catalog(scan.catalog).column(n, "--by").type for n in _named(by)
+        }
         kind = types[by] if isinstance(by, str) else by.check(types)
         if not (values.is_discrete(kind) or pa.types.is_null(kind)):
             raise DataError(f"--by needs plain values, but {text!r} holds {kind}. Choose another.")

@@ -33,7 +33,7 @@ from streamclf.rows.target import Target, as_spelt
 from streamclf.runtime.runtime import RunOptions, Runtime, start
 from streamclf.scoring import quality
 from streamclf.sources.contract import AsFitted, Batch, Shard
-from streamclf.summaries.outcomes import Outcomes, beliefs_of
+from streamclf.summaries.outcomes import Outcomes, soft_metrics_of
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.tally import Tally, TallyBuilder
 
@@ -131,15 +131,18 @@ class _StoredTask:
         for rows in sums.labelled(shards):
             batch, (truth, weights) = rows.batch, sums.truth_and_weights(rows)
             decided = self.classes.encode(_predictions(self.spellings, batch))
-            beliefs, scores = None, _numbers(batch, self.scores) if self.scores else None
+            soft_metrics, scores = (
+                None,
+                _numbers(batch, self.scores) if self.scores else None,
+            )
             if self.probabilities:
                 probabilities = self._probabilities(batch)
-                beliefs = beliefs_of(probabilities, truth, positive)
+                soft_metrics = soft_metrics_of(probabilities, truth, positive)
                 if scores is None and self.ranks:
                     with np.errstate(divide="ignore"):
                         scores = np.log(probabilities)
             ranked = None if scores is None or positive is None else margins(scores, positive)
-            sums.add(batch, Outcomes(truth, decided, weights, ranked, beliefs))
+            sums.add(batch, Outcomes(truth, decided, weights, ranked, soft_metrics))
         return sums.finish()
 
     def _probabilities(self, batch: Batch) -> Floats:

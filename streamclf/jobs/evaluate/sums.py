@@ -30,7 +30,7 @@ from streamclf.scoring.quality import ALL_BINS, BINS
 from streamclf.scoring.scorer import ScoredBatch, Scorer
 from streamclf.sources.contract import Batch, Shard
 from streamclf.summaries.columns import ColumnSums
-from streamclf.summaries.outcomes import Outcomes, OutcomeSums, beliefs_of, of_truth
+from streamclf.summaries.outcomes import Outcomes, OutcomeSums, of_truth, soft_metrics_of
 from streamclf.summaries.score_bins import BinGrid, ScoreBins
 from streamclf.summaries.scores import ScoredRows
 from streamclf.summaries.table_sample import TableSample
@@ -295,9 +295,11 @@ class EvaluationTask:
         truth, weights = sums.truth_and_weights(scored.rows)
         margins = None if positive is None else margins_of(scores, positive)
         probabilities = scorer.probabilities(scores) if scorer.has_probabilities else None
-        beliefs = None if probabilities is None else beliefs_of(probabilities, truth, positive)
+        soft_metrics = (
+            None if probabilities is None else soft_metrics_of(probabilities, truth, positive)
+        )
         lists = self._lists(scores, truth)
-        own = Outcomes(truth, scorer.decide(scores), weights, margins, beliefs, lists)
+        own = Outcomes(truth, scorer.decide(scores), weights, margins, soft_metrics, lists)
         if self.rival is None or rival_scores is None:
             return own
         paired = self.rival.compare(rival_scores, own, probabilities, list(sums.unknown_classes))

@@ -62,7 +62,7 @@ def predict(
         log.table_versions = scan.catalog.table_versions
         scorer = Scorer.bind(model, scan, log)
         derived = DerivedColumns.of(model, scan.catalog, [*wanted.keep, *wanted.partition_by])
-        catalog = derived.beside(scan.catalog)
+        catalog = derived.added_to_catalog(scan.catalog)
         keep = with_keys(kept_columns(wanted.keep, catalog, model), wanted.partition_by, catalog)
         if scan.cubes:
             format = format.for_cubes(

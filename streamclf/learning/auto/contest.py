@@ -15,7 +15,7 @@ from streamclf.features.steps.hashing import Text
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import reported_uses, uses_for
 from streamclf.learning.auto.judging import HeldOut
-from streamclf.learning.auto.look import DataOverview, look_at, task_memory, with_uses
+from streamclf.learning.auto.overview import DataOverview, overview_of, task_memory, with_uses
 from streamclf.learning.auto.sample import CLASS, GROUP
 from streamclf.learning.auto.splits import UNUSED, split
 from streamclf.learning.auto.trials import Trial, TrialConfig, TrialRunner
@@ -46,7 +46,7 @@ def choose(scan: Scan, settings: FitSettings, workspace: Workspace) -> FitSettin
     if (found := workspace.store.find(_CHOICE)) is not None:
         outcome = json.loads(found.load()["json"].tobytes())
     else:
-        outcome = plain(_Contest(scan, settings, look_at(scan, settings)).run())
+        outcome = plain(_Contest(scan, settings, overview_of(scan, settings)).run())
         text = json.dumps(outcome).encode()
         workspace.store.save(_CHOICE, {"json": np.frombuffer(text, np.uint8)})
     workspace.log.warn_all(outcome["warnings"])

@@ -23,7 +23,8 @@ def key_columns(scan: Scan, columns: Sequence[Column]) -> dict[str, str]:
     found = {
         column.name: row_keys.DATE_KEY
         for column in columns
-        if column.name in dates or (column.name in keys and values.is_moment(column.type))
+        if column.name in dates
+        or (column.name in keys and values.is_date_or_timestamp(column.type))
     }
     names = [
         column.name

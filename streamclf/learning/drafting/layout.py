@@ -120,7 +120,7 @@ def draft_features(
         name: kinds[name] for name, use in uses.items() if use.use == "text" and not use.reason
     }
     steps += [*hashing_steps(hashed, texts, settings.sparse_use), *sparse.values()]
-    derived = [step.zoned(lambda name: catalog.columns[name].type) for step in derived]
+    derived = [step.with_input_types(lambda name: catalog.columns[name].type) for step in derived]
     layout = Layout(tuple(derived)).only(steps)
     layout = layout.with_spellings(lambda name: catalog.columns[name].spellings)
     if leaked := reserved.intersection(layout.columns) - {target.group if target else None}:

@@ -16,7 +16,7 @@ from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Batch, Column, Shard
 
 if TYPE_CHECKING:
-    from streamclf.features.column_types import Tally
+    from streamclf.features.column_types import ReadingCount
 
 _NUMBER_LIKE = r"^[\pZ\p{Sc}(+−-]*[.,]?\d[\d.,'’\pZ]*([eE][+-]?\d+)?[\pZ\p{Sc})]*$"
 _FIRST_ROWS = 2000
@@ -26,13 +26,13 @@ _FIRST_ROWS = 2000
 class _Census:
     """Counts the values of some text columns, grouped by the formats in which they parse."""
 
-    tallies: dict[str, list[Tally]]  # by column, a count for each group of values
+    tallies: dict[str, list[ReadingCount]]  # by column, a count for each group of values
     not_digits: frozenset[str] = frozenset()  # the columns with a value that is not an integer
 
     def merge(self, other: _Census) -> _Census:
         tallies = {}
         for name in filter(other.tallies.__contains__, self.tallies):
-            kinds: dict[object, Tally] = {}
+            kinds: dict[object, ReadingCount] = {}
             for tally in [*self.tallies[name], *other.tallies[name]]:
                 first = kinds.setdefault(tally[:2], tally._replace(rows=0))
                 kinds[tally[:2]] = first._replace(rows=first.rows + tally.rows)
@@ -94,11 +94,11 @@ def _census(names: Sequence[str], shards: Iterable[Shard]) -> _Census:
 
 
 def _of_batch(names: Sequence[str], batch: Batch) -> _Census:
-    from streamclf.features.column_types import census, connected
+    from streamclf.features.column_types import connected, count_readings
 
     texts = {f"c{n}": _texts(batch.table, name) for n, name in enumerate(names)}
     with connected(pa.table(texts)) as database:
-        found = census(database, "FROM texts", list(texts))
+        found = count_readings(database, "FROM texts", list(texts))
     tallies = {
         name: [each._replace(place=batch.locate(each.first_row - 1)) for each in own]
         for name, own in zip(names, found.values(), strict=True)

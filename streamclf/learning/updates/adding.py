@@ -156,7 +156,7 @@ def _all_labels(old: Classes, found: pa.Array) -> pa.Array:
     kind = old.values.type
     if not len(found):
         return old.values
-    kinds = (values.is_string, values.is_bytes, values.is_moment, pa.types.is_boolean)
+    kinds = (values.is_string, values.is_bytes, values.is_date_or_timestamp, pa.types.is_boolean)
     try:
         if any(is_kind(kind) != is_kind(found.type) for is_kind in kinds):
             raise pa.ArrowInvalid("they are of another kind")

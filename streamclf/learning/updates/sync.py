@@ -48,7 +48,7 @@ from streamclf.summaries.columns import ColumnProfile
 _MOST_RESCALING = 10  # rescale if a mean moves this many deviations, or a spread by this factor
 
 
-def rows_to_hold(old: FittedModel, data: Selection, log: JobLog) -> Selection:
+def with_sync_filter(old: FittedModel, data: Selection, log: JobLog) -> Selection:
     """Apply the model's last `--where` filter to the data, unless the data has its own filter.
 
     Raise if the model was fitted under several filters: the earlier ones' rows would be forgotten.

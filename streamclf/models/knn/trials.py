@@ -86,7 +86,7 @@ def audit(
     # Rows equal to a query are always found, so counting them would overstate the recall.
     queries, k = Queries.as_if_new(sample.stored), max(1, min(k, partitions.rows - 1))
     # In `truth`, a neighbour's class is its partition, and its weight the probes that reach it.
-    title, exact = "Finding true neighbours", replace(queries, weighed_by_probes=True)
+    title, exact = "Finding true neighbours", replace(queries, counts_probes=True)
     truth = _search(training, partitions, exact, k, None, title, classed_by_partition=True)[0]
     if partitions.by_content:
         reach = _least_reach(partitions, queries, truth, groups, 1 - ROUTING_SHARE * (1 - target))

@@ -11,7 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges, truth
-from streamclf.features.values import Spellings, is_moment, is_number, texts_of, value_type
+from streamclf.features.values import (
+    Spellings,
+    is_date_or_timestamp,
+    is_number,
+    texts_of,
+    value_type,
+)
 from streamclf.sources.contract import Column
 from streamclf.sources.files.contract import Keys, KeyType
 from streamclf.sources.schema import CAST_FAULTS, is_text, working_type
@@ -63,7 +69,7 @@ def folder_of(keys: Keys) -> str:
 
 def is_key_type(kind: pa.DataType) -> bool:
     """Whether values of a type can be read back from their text in a folder's name."""
-    return is_number(kind) or is_moment(kind) or is_text(kind)
+    return is_number(kind) or is_date_or_timestamp(kind) or is_text(kind)
 
 
 def keys_in(paths: Iterable[str]) -> set[str]:

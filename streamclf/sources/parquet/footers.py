@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamclf.errors import TaskMemoryError, byte_size
-from streamclf.features.values import is_bytes, is_moment, is_string, value_type
+from streamclf.features.values import is_bytes, is_date_or_timestamp, is_string, value_type
 from streamclf.sources import hugging_face
 from streamclf.sources.contract import InputFile, Request
 from streamclf.sources.files.contract import DescribedInput, FileLayout, KeyType, ReadOptions
@@ -195,7 +195,7 @@ def _layout_of(reader: pq.ParquetReader, footer: bytes) -> FileLayout:
         categories=frozenset(
             path
             for path, kind, _ in columns
-            if path in coded and not (is_string(kind) or is_moment(kind))
+            if path in coded and not (is_string(kind) or is_date_or_timestamp(kind))
         ),
         key_types=tuple((n, kind) for n, kind in described.items() if n not in schema.names),
     )

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from streamclf.expressions.conditions import Ranges
-from streamclf.features.column_types import MISFIT, TEXT, Choice, census, choose
+from streamclf.features.column_types import MISFIT, TEXT, Choice, choose, count_readings
 from streamclf.features.values import is_string
 from streamclf.sources.contract import AsFitted, InputFile, Mapper, Request
 from streamclf.sources.files.contract import DescribedInput, ReadOptions, RowReader, Span
@@ -156,7 +156,7 @@ def _write_typed(
     untyped = [c for c in names if c not in cells.nested and names[c] not in fitted.text_keys]
     not_text = [column for column in untyped if names[column] in fitted.columns]
     sample = f"{cells.query} LIMIT {max(200, _SAMPLE_CELLS // len(names))}"
-    tallies = census(database, sample, untyped)
+    tallies = count_readings(database, sample, untyped)
     choices = choose(tallies, cells.separator, not_text)
     # In a file of one column, an empty line is a null.
     is_empty = " AND ".join(f"{c} IS NULL" for c in names) if len(names) > 1 else "false"
@@ -181,7 +181,7 @@ def _write_typed(
             if MISFIT not in str(error):
                 raise
     unsettled = [column for column in untyped if choices[column] != Choice(TEXT)]
-    tallies |= census(database, cells.query, unsettled)
+    tallies |= count_readings(database, cells.query, unsettled)
     choices = choose(tallies, cells.separator, not_text)
     write(choices, f"NOT ({is_empty})")
     count = f"SELECT count(*) FROM ({cells.query}) WHERE {is_empty}"

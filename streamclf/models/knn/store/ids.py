@@ -42,7 +42,7 @@ class Ids:
         kind = values.value_type(training.parts.column_type(column, "--id"))
         kind = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
         whole = earlier or Ids(kind)
-        sorts = (values.is_number, values.is_string, values.is_moment)
+        sorts = (values.is_number, values.is_string, values.is_date_or_timestamp)
         if not pa.types.is_null(kind) and any(sort(kind) != sort(whole.type) for sort in sorts):
             raise _wrong_type(column, kind, whole.type)
         work = partial(_store, column, whole.type, training.parts.store())
@@ -139,7 +139,9 @@ def _unchanged_as(kind: pa.DataType, ids: pa.Array, column: str) -> pa.Array:
     """Cast the ids to `kind`, or raise if a value changes. Even Arrow's safe cast may round."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cast = ids.cast(kind)
-        may_lose = ids.type != kind and (values.is_number(kind) or values.is_moment(kind))
+        may_lose = ids.type != kind and (
+            values.is_number(kind) or values.is_date_or_timestamp(kind)
+        )
         if not may_lose or ids.null_count == len(ids):
             return cast
         same = pc.equal(cast.cast(ids.type), ids)

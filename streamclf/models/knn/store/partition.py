@@ -79,7 +79,7 @@ class Queries:
     barred: Array | None = None
     folds: int | None = None
     # If set, a neighbour's weight is replaced by how many cells must be searched to find it.
-    weighed_by_probes: bool = False
+    counts_probes: bool = False
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
@@ -249,8 +249,8 @@ class Partition(PartitionRows):
         scan.gaps[empty] = np.inf
         own = np.where(empty, 0, scan.rows)
         rows = np.where(empty, NO_ROW, self._numbers(own))
-        weights = np.zeros(own.shape) if queries.weighed_by_probes else self._weights_of(own)
-        if queries.weighed_by_probes and isinstance(self._index, CellIndex):
+        weights = np.zeros(own.shape) if queries.counts_probes else self._weights_of(own)
+        if queries.counts_probes and isinstance(self._index, CellIndex):
             places = np.empty_like(members := self._points.members)
             places[members] = np.arange(len(members))
             points = self._points.starts.searchsorted(places[own], "right")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamclf.arrays import Array, returnable, scramble
-from streamclf.models.examples import Examples
+from streamclf.arrays import Array, returnable
+from streamclf.models.examples import Examples, draws_of
 from streamclf.models.knn.search import kernels
 from streamclf.models.knn.space import Space
 
@@ -25,8 +25,7 @@ class SeededDraw:
 
     def among(self, rows: Array) -> Array:
         """Whether each of these row numbers is drawn."""
-        uniform = (scramble(rows, self.seed) >> np.uint64(11)) * 2.0**-53
-        return (uniform < self.share) & (rows >= self.first)
+        return (draws_of(rows, self.seed) < self.share) & (rows >= self.first)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
     return memory, room // memory * max(runtime.concurrency // budget.threads, 1)
 
 
-def look_at(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> DataOverview:
+def overview_of(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> DataOverview:
     """Count the classes in all rows, and use a sample to choose how each column is read."""
     target = bind_target(scan, settings).by_position(scan.catalog.files) if settings.label else None
     layout, left_out = draft_features(scan, target, settings, [*skip, *id_columns(scan, settings)])
