@@ -159,7 +159,7 @@ def _fill(
 
 
 def _centre(panel: Floats, origin: Floats, measures: Floats, j: int) -> None:
-    """Update `measures` from column j on, subtract the origin, and set each null to 0."""
+    """For the `LANES` columns from j on: update `measures`, subtract the origin, zero the nulls."""
     zero, one = spread(0.0), spread(1.0)
     low, high = load(measures, (LOW, j)), load(measures, (HIGH, j))
     middle, total, nulls = load(origin, 0), zero, zero
@@ -184,7 +184,7 @@ def _centre(panel: Floats, origin: Floats, measures: Floats, j: int) -> None:
 
 
 def _place_origin(panel: Floats, roots: Floats, origin: Floats) -> None:
-    """Set each NaN origin to the mean of these rows, with no rounding if they are all equal."""
+    """Set each unset (NaN) origin to these rows' mean, with no rounding if they are all equal."""
     for lane in range(LANES):
         if np.isnan(origin[lane]):
             base, total, weight = np.nan, 0.0, 0.0

@@ -34,7 +34,7 @@ from streamclf.summaries.moments import Grouping
 
 
 def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Result:
-    """An empty label in the settings means that there is none."""
+    """Report the data's columns, its classes if there is a label, and the memory a fit needs."""
     log, settings = JobLog("inspect"), settings.checked()
     with start(execution) as runtime:
         scan = Scan.open(data, runtime, label=settings.label)
@@ -46,7 +46,8 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
         unreadable = {c.name: c.problem for c in catalog.columns.values() if c.problem}
         log.warn_all([*catalog.warnings, *unreadable.values()])
         given = settings
-        with suppress(DataError):  # as with no rows or one class, which are worth showing too
+        # Choosing the columns' uses fails with no rows or only one class. Report such data anyway.
+        with suppress(DataError):
             settings = with_uses(settings, overview_of(scan, settings, tuple(unreadable)).uses)
         layout, left_out = draft_features(scan, target, settings, skip=unreadable)
         layout = with_edges(scan, target, layout, settings.bins)
@@ -58,7 +59,8 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
-    levels = sum(step.width for step in layout.categorical if not step.max_levels)  # not of ids
+    # Categories of ids, which have their own `max_levels`, are left out of the memory estimate.
+    levels = sum(step.width for step in layout.categorical if not step.max_levels)
     grouping = Grouping(layout.numbers, levels, np.zeros(len(classes) or 2, np.int64), 1)
     task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
     peak = PROCESS_BYTES + runtime.budget.threads * task_bytes
@@ -87,7 +89,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
 
 
 def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[str, str]) -> Json:
-    """Those of the data, then the derived ones and the crosses."""
+    """Each column's type, use and feature count. Derived columns and crosses come last."""
     columns = scan.catalog.columns
     types = {name: column.type for name, column in columns.items()}
     for step in layout.derived:
@@ -123,7 +125,7 @@ def _uses(layout: Layout) -> Iterator[tuple[str, str, int]]:
 
 
 def suggested_command(data: Selection, given: RowOptions) -> str:
-    """The fit of the inspected rows, with the options that were given."""
+    """The `streamclf fit` command line for the same rows, with the column options given."""
     declared = ColumnOptions.flags()
     options = {name: getattr(given, name) for name in declared}
     paths = data.source if isinstance(data.source, tuple) else ()

@@ -52,7 +52,10 @@ class WithSample:
 
 
 def sample_for(rows: int, numbers: int) -> TableSample:
-    """An empty sample that skips keys too high to be likely among the lowest of `rows` keys."""
+    """An empty sample for a pass over `rows` rows that have `numbers` numeric features each.
+
+    To save work, it rejects at once any row whose random key is too high to be likely to be kept.
+    """
     most = min(SMALL_SAMPLE.most_rows, SMALL_SAMPLE.most_bytes // (8 * max(numbers, 1)))
     bound = min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS)
     return replace(SMALL_SAMPLE, bound=bound)
@@ -99,7 +102,8 @@ def sample_columns(
     most_shards: int | None = None,
 ) -> SampledRows | None:
     """Sample the named columns, derived ones too, from all shards or from `most_shards` of them."""
-    read = layout.only([Numeric(name) for name in names])  # only the names matter, not the kind
+    # `Numeric` is a placeholder: `only` just needs steps that name the columns, of any type.
+    read = layout.only([Numeric(name) for name in names])
     columns = [*(target.columns if target else ()), *read.columns]
     shards = scan.shards(columns, len(columns))
     if most_shards and len(shards) > most_shards:

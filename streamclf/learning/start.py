@@ -15,7 +15,7 @@ from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import choose_uses, tag_columns, unused_advice
 from streamclf.learning.fitting import suggesting_memory_limit
 from streamclf.learning.kept_summaries.summaries import (
-    BY_PASSES,
+    NONE_KEPT_WARNING,
     TOO_MANY_VALUES,
     PartitionPasses,
     PartitionSummaries,
@@ -117,7 +117,7 @@ def _survey_partitions(rows: SurveyedRows, workspace: Workspace) -> PartitionSum
     """For `--keep-summaries`, survey each partition, now that the feature columns are chosen."""
     layout = rows.counts.layout
     if any(step.surveyor(0) for step in layout.sparse):
-        workspace.log.warn(BY_PASSES)
+        workspace.log.warn(NONE_KEPT_WARNING)
         return None
     partitions = PartitionSummaries(rows.scan, rows.target, layout, {}, workspace.store)
     if partitions.survey() is None:

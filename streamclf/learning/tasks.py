@@ -188,10 +188,12 @@ def summarise(
 
 
 def hold(reader: ExampleReader, shard: Shard | CachedShard) -> CachedShard:
+    """Encode one shard's rows, to be kept in memory."""
     return CachedShard(list(reader.examples((shard, 0, None))), packed=reader.pack is not None)
 
 
 def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard]]) -> CachedRun:
+    """Encode a task's shards, and keep them in memory or on disk as `plan` allows."""
     cached = CachedRun(plan, *run)
     cached.fill(reader.whole)
     return cached

@@ -53,7 +53,7 @@ def answer(
     with start_scoring(model, data, execution) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         scorer = Scorer.bind(model, scan, log)
-        # Concatenating holds the answers twice, so they may take a third of a task's memory.
+        # Concatenating holds the answers twice, so limit them to a third of a task's memory.
         most_rows = runtime.budget.task_bytes // 3 // (empty.itemsize * math.prod(empty.shape[1:]))
         shards = scorer.shards(scan, most_rows=max(1, most_rows))
         rows = [None if scan.where else shard.rows for shard in shards]
@@ -89,7 +89,7 @@ def _lazy_chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
 
 
 def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
-    """Look up predicted labels in `values`, by class number. An abstention takes the last one."""
+    """Look up predicted labels in `values`, by class number. Its last entry is for abstaining."""
     return values[scorer.decide(scored.scores)]
 
 

@@ -2,7 +2,7 @@
 
 Means and null counts cover every row. Histograms cost more, so they cover a sample. A "cell" is one
 bin of a histogram: a training decile of a numeric feature, or a group of a column's levels. The
-rows' score margins get a histogram too, which follows those of the numeric features.
+rows' score margins get a histogram too, which is stored after those of the numeric features.
 """
 
 from __future__ import annotations

@@ -51,7 +51,7 @@ class Categorical(ColumnStep):
     pooled: bool = False  # whether one more level, "(other)", stands for all other values
     may_be_identifier: bool = False  # whether the survey may drop the column as a row id
     spellings: values.Spellings = ()  # how folder names write a level, such as 00501 for 501
-    literal: bool = False  # whether to read times and hive keys as stored format version 1 did
+    literal: bool = False  # whether to read times and hive keys as model format 1 did
     form: forms.Form | None = None  # how its values were written in training
     max_levels: int | None = None  # overrides --max-levels, for a column of ids
     time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
@@ -109,7 +109,7 @@ class Categorical(ColumnStep):
         return [*earlier, *(Feature((*own, v), f"{self.name}={n}", self.column) for v, n in named)]
 
     def texts(self, table: pa.RecordBatch) -> tuple[pa.Array, Array]:
-        """The texts of the batch's values, and each row's index among them."""
+        """The texts of the batch's distinct values, and each row's index among them."""
         array = table.column(self.column)
         if self.time_format and values.is_string(array.type):
             array = times_in_text(array, self.column, self.time_format)

@@ -74,7 +74,7 @@ class Scaling(Step):
     @cached_property
     def centring(self) -> Centring:
         zeros = np.zeros_like(self.fill)
-        if self.rest.any():  # unscaled: subtracting the fill and adding it back would round
+        if self.rest.any():  # not standardising: subtracting and adding the fill would round
             return Centring(zeros, self.fill, self.nullable)
         return Centring(self.fill, zeros, self.nullable)
 

@@ -52,7 +52,8 @@ class EvaluationSums:
     unseen: Counter[str] = field(default_factory=Counter)
     training_rows: int = 0
     sample: TableSample | None = None  # of the feature columns
-    paired: Mapping[SliceKey, PairedSums] = field(default_factory=dict)  # these are for --against
+    # The last three fields are for --against. The rival is the second model.
+    paired: Mapping[SliceKey, PairedSums] = field(default_factory=dict)
     rival_bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)
     rival_training_rows: int = 0
 
@@ -105,7 +106,8 @@ def check_unknown_classes(unknown_classes: Sequence[str]) -> None:
 class SumsBuilder:
     """Gathers the outcomes of one task's rows into an `EvaluationSums`.
 
-    With `grids`, it only bins those slices' scores again, more finely.
+    With `grids`, this is a second pass to refine the AUC: it covers only the slices that are keys
+    of `grids`, and bins their scores on those finer grids.
     """
 
     def __init__(
@@ -131,11 +133,12 @@ class SumsBuilder:
             before = self._dropped[NULL_LABEL]
             yield from self._target.read([batch], self._dropped)
             if slicing and self._dropped[NULL_LABEL] > before:
-                with counting_faults():  # this count is thrown away, or faults would count twice
+                # `read` has counted this batch's expression errors, so discard this second count.
+                with counting_faults():
                     self._note_unlabelled(batch, slicing)
 
     def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
-        """A slice with no labels at all must still be reported, or its gates would pass unseen."""
+        """Record the slices of unlabelled rows, so that --require is checked on them too."""
         numbers = self._slice_numbers(batch, slicing)[self._target.labels_of(batch)[1]]
         keys = list(self._slices)
         self._unlabelled.update(keys[number] for number in np.unique(numbers))
@@ -224,7 +227,7 @@ def truth_of(labels: pa.Array, classes: Classes, unknown_classes: dict[str, int]
 
 @dataclass(frozen=True)
 class EvaluationTask:
-    """Sums some shards. With `grids`, it only bins those slices' scores again, more finely."""
+    """Scores some shards, and returns their `EvaluationSums`. See `SumsBuilder` for `grids`."""
 
     scorer: Scorer
     monitor: DriftMonitor
@@ -233,7 +236,7 @@ class EvaluationTask:
     slicing: Slicing | None
     fitted_rows: FittedRowFinder
     top: int | None = None
-    sample: TableSample | None = None  # an empty one, if one is wanted
+    sample: TableSample | None = None  # an empty sample to fill with rows; None to take no sample
     grids: Mapping[SliceKey, BinGrid] | None = None
     rival: Rival | None = None
     bins_rival: bool = False  # whether `grids` are for the rival's scores
@@ -275,7 +278,8 @@ class EvaluationTask:
         if self.rival is None:
             return ((each, None) for each in self.scorer.score(rows, lambda rows: rows.batch))
         first = self.rival.scorer.score(rows, lambda rows: rows.batch)
-        # Only the rival's scores are kept, since batches may wait for a block of the model.
+        # k-NN holds batches until it has enough to search. To save memory meanwhile, keep only
+        # the rival's scores, not its encoded features.
         kept = ((each.rows, each.scores) for each in first)
         both = self.scorer.score(kept, lambda pair: pair[0].batch)
         return ((replace(each, rows=each.rows[0]), each.rows[1]) for each in both)  # type: ignore[arg-type, misc]
@@ -308,7 +312,7 @@ class EvaluationTask:
         return replace(own, paired=paired, keys=keys)
 
     def _lists(self, scores: Floats, truth: Array) -> Array | None:
-        """Return for each row: is its class in the top, is it in the set, and the set's size."""
+        """Each row's `Outcomes.lists`; None unless --top or prediction sets were asked for."""
         scorer, top = self.scorer, self.top
         if not (top or scorer.policy.sets):
             return None

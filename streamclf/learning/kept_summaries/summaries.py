@@ -41,7 +41,7 @@ from streamclf.summaries.moments import Grouping
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
 _MOST_TASKS_A_THREAD = 32  # caps the tasks submitted at once, whose results the client holds
 _SURVEY_BYTES = 1 << 20
-BY_PASSES = "No summaries were kept, since this fit is made by passes over all its rows."
+NONE_KEPT_WARNING = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (
     "No summaries were kept, so --sync reads every partition: the distinct values of a category "
     "are too many to hold. Use --hash or --exclude for it, or raise --memory-limit."
@@ -292,5 +292,5 @@ class PartitionPasses(TrainingPasses):
         """Attach the partitions' summaries to the model, or warn that it cannot use them."""
         if model.predictor.update_method == "summary":
             return replace(model, partitions=dict(self.partitions.kept))
-        self.workspace.log.warn(BY_PASSES)
+        self.workspace.log.warn(NONE_KEPT_WARNING)
         return model

@@ -21,9 +21,9 @@ from streamclf.models.training import Training
 
 USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
 MOST_PARTITIONS = 100_000
-MOST_IN_A_SET = 2048  # limits partitions built together, as each reads from every shuffle file
+MOST_IN_A_SET = 2048  # partitions built together; each reads every file of rows sorted by cell
 # An update by region rebuilds the last `PartitionSet` together with the new rows, unless that set
-# has over this many times as many rows. So the sets stay few, and a row is seldom moved.
+# has over `SET_RATIO` times as many rows. So the sets stay few, and a row is seldom moved.
 SET_RATIO = 8
 
 
@@ -33,7 +33,7 @@ class PartitionPlan:
 
     training: Training
     options: KNNOptions
-    old: Partitions  # those of the model being updated, with its classes renumbered; or empty
+    old: Partitions  # what the model being updated has, with its classes renumbered; or empty
     withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
     sketches: bool = True  # whether wide points may get a sketch
 

@@ -28,7 +28,7 @@ class ForgottenRows:
     """The ranges of training row numbers that updates have removed from a model.
 
     Partitions keep their original row numbers, so that a removal need not rewrite every partition.
-    Stored `--id` values and search results count only the rows that remain.
+    Search results and the stored `--id` values use other numbers: positions among remaining rows.
     """
 
     ranges: tuple[tuple[int, int], ...] = ()  # (start, stop), sorted and not touching
@@ -126,7 +126,8 @@ class Partitions:
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
         """How many queries fit in half of the memory that is left beside the largest partition."""
         room = task_memory - self.largest - budget.SCAN_BYTES
-        # Imported libraries use memory once for all tasks, so limit what one task gives up for it.
+        # Subtract the libraries' memory, but leave at least the largest partition's size: all tasks
+        # share the libraries, so one task need not bear their whole cost.
         room = max(room - self._library_bytes, min(room, self.largest))
         row_bytes += len(self) * self.by_content  # `route` needs a byte for each partition
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
