@@ -31,10 +31,10 @@ class Block(Protocol):
         """Xθ + `plus`, for θ of shape (width, m). The result may overwrite `plus`."""
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
-        """Add Xᵀr to `out`, which is in C order, for r of shape (n, m)."""
+        """Add Xᵀ·residuals to `out`. `residuals` is (n, m), and `out` is (width, m) in C order."""
 
     def squared(self) -> Block:
-        """The block with each entry squared, from which the diagonal of XᵀDX is summed."""
+        """The block with each entry squared, from which the diagonal of XᵀDX is computed."""
 
     def extents(self) -> Floats:
         """An upper bound on the absolute values in each column."""
@@ -120,7 +120,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class FeatureBlock:
-    """X = [numbers | categories | slots]: a `Block` that is made of blocks."""
+    """The whole of X: its numeric columns, then the one-hot ones, then the hashed or sparse."""
 
     numbers: Dense
     categories: OneHot
@@ -213,7 +213,7 @@ class FeatureBlock:
         return self.with_dense(dense)
 
     def to_dense(self, dtype: type = np.float64) -> Array:
-        """X itself, as a new array in C order: for distances, and for small blocks."""
+        """X as a new (n, width) array in C order, with its one-hot and sparse columns expanded."""
         split = self.numbers.width
         full: Array = np.zeros((len(self), self.width), dtype)
         full[:, :split] = self.dense
@@ -291,10 +291,10 @@ def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class ColumnSubset:
-    """Selects the `kept` columns of feature blocks, and numbers them from 0."""
+    """Selects the `kept` columns of feature blocks, and renumbers them from 0."""
 
-    kept: Array  # (d,) bool
-    _places: Array = field(init=False)  # (d,) each column's new number, or -1
+    kept: Array  # a boolean mask over the columns of X
+    _places: Array = field(init=False)  # each column's new index, or -1 if it is dropped
 
     def __post_init__(self) -> None:
         places = np.where(self.kept, np.cumsum(self.kept, dtype=np.int32) - 1, np.int32(-1))

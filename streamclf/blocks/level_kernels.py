@@ -14,7 +14,7 @@ _MANY_ROWS = 1 << 15
 @native
 def add_gathered(codes: Array, table: Floats, out: Floats) -> None:
     """out[i] += table[level], for each level of row i."""
-    if table.shape[1] == 1:  # with two classes, a one-step inner loop would dominate the cost
+    if table.shape[1] == 1:  # a one-column table (two classes) is faster with no loop over columns
         for column in range(codes.shape[0]):
             for row in range(codes.shape[1]):
                 if codes[column, row] >= 0:
@@ -51,7 +51,8 @@ def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
     """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
     count = len(codes)
     for first in range(count):
-        # With three categories at once, the CPU overlaps the additions and the sums stay in cache.
+        # Each sweep over the rows pairs one category with three, so that the CPU can overlap the
+        # additions while the entries of `out` that they change still fit in its cache.
         for second in range(first, count, 3):
             for row in range(codes.shape[1]):
                 if codes[first, row] >= 0:
@@ -77,7 +78,7 @@ def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> No
 
 
 def counts_of(indices: Array, size: int) -> Array:
-    """`np.bincount` of indices under `size`, but with no int64 copy, and releasing the GIL."""
+    """Count each index in `range(size)`. A large input avoids `np.bincount`'s copy and the GIL."""
     if len(indices) < _MANY_ROWS:
         return np.bincount(indices, minlength=size)
     counts = np.zeros(size, np.int64)
@@ -87,7 +88,7 @@ def counts_of(indices: Array, size: int) -> Array:
 
 
 def take_into(values: Array, indices: Array, out: Array) -> None:
-    """`np.take` with the mode "clip", without its copy of the indices to int64."""
+    """Set out = values[indices], clipping the indices. Many indices are not copied to int64."""
     if len(indices) < _MANY_ROWS or not len(values):
         values.take(indices, out=out, mode="clip")
     else:

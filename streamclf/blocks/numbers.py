@@ -1,8 +1,9 @@
-"""Reads a batch's numbers from the buffers that they came in, without first copying them.
+"""Reads a batch's numeric features straight from their Arrow or NumPy buffers.
 
 A column's "measures" are its minimum, maximum, sum and count of nulls. Large batches are read by
-compiled kernels, which compute the measures in the same pass. Small ones use NumPy, so that a small
-job loads no compiled code. Either way, an infinity raises the error that `refusal` makes, if given.
+the compiled kernels of `strips.py`, which compute the measures in the same pass. Small ones use
+NumPy, so that a small job loads no compiled code. An infinite value raises an error if the caller
+gives a `refusal`, which is a function that makes the error.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _NUMPY_TYPES = {np.dtype(name): number for number, name in enumerate(strips.TYPE
 ARROW_TYPES = {pa.from_numpy_dtype(t).id: (n, t.itemsize) for t, n in _NUMPY_TYPES.items()}
 _NONE = np.zeros(0, np.int64)
 
-# A column of one of `ARROW_TYPES`, or an (n, length) matrix of one of `strips.TYPES`.
+# An Arrow column with a type in `ARROW_TYPES`, or a 2-D NumPy array with a dtype in `strips.TYPES`.
 Part: TypeAlias = pa.Array | Array
 Refusal = Callable[[int, int], Exception]  # makes the error for an infinity at (column, row)
 
@@ -68,7 +69,7 @@ class Numbers:
 
     @property
     def nulls(self) -> Floats:
-        """The count of nulls in each number."""
+        """The count of nulls in each column."""
         return self._measured()[strips.NULLS]
 
     @property
@@ -76,7 +77,7 @@ class Numbers:
         return np.flatnonzero(self.nulls)
 
     def check(self) -> None:
-        """Raise if a value is infinite. An earlier read may have checked this already."""
+        """Raise if a value is infinite. Values that were checked before are not read again."""
         if self.are_many:
             self._measured()
         else:
@@ -97,7 +98,7 @@ class Numbers:
         return out.T
 
     def read(self, centring: Centring, gain: Floats | None = None) -> Floats:
-        """A new array of the centred numbers times `gain`, and then their null indicators."""
+        """A new matrix: each column centred and scaled by its `gain`, then the null indicators."""
         p, width = self.width, self.width + len(centring.marked)
         first = self._parts[0] if len(self._parts) == 1 else None
         by_row = isinstance(first, np.ndarray) and p > 1 and first.strides[1] < first.strides[0]
@@ -126,7 +127,7 @@ class Numbers:
         return out.T
 
     def note(self, measures: Floats) -> None:
-        """Record the (4, p) measures that a kernel took of all rows, and refuse an infinity."""
+        """Keep the (4, p) measures that a kernel computed. Raise if they show an infinite value."""
         infinite = (measures[strips.LOW] == -np.inf) | (measures[strips.HIGH] == np.inf)
         if self._refusal and infinite.any():
             self._refuse_infinity(self._stack())
@@ -164,7 +165,7 @@ class Numbers:
 
     @cached_property
     def sources(self) -> Array:
-        """Each column's address, type and stride, as a row with the fields named in `strips.py`."""
+        """A table for the kernels, with a row for each column: its address, type, stride, etc."""
         sources: list[Any] = [np.empty((0, strips.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))

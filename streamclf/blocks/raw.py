@@ -11,7 +11,7 @@ from streamclf.blocks import level_kernels as kernels
 from streamclf.blocks.numbers import Numbers
 from streamclf.blocks.sparse import Sparse
 
-# Up to this many classes, a product with class indicators is faster than a scatter-add.
+# Up to this many classes, sums by class are fastest as a matrix product with one-hot labels.
 _FEW_CLASSES = 24
 
 
@@ -20,12 +20,12 @@ class RawBlock:
     """The numbers, category codes and sparse entries of a batch."""
 
     numbers: Numbers
-    codes: Array  # (columns, n) int32: each row's level in each category, or -1
+    codes: Array  # (categories, rows) int32: each row's level in each category, or -1 for none
     sparse: Sparse | None = None  # the entries of hashed and sparse columns
 
     @staticmethod
     def of(numbers: Floats, codes: Array) -> RawBlock:
-        """A block of (n, p) numbers, with NaN for a null."""
+        """Make a block from a (rows, columns) array of numbers, with NaN for a null, and codes."""
         return RawBlock(Numbers([numbers], len(numbers)), codes)
 
     def __len__(self) -> int:
@@ -33,9 +33,10 @@ class RawBlock:
 
 
 def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
-    """Subtract the origin from (n, p) values, and set nulls to 0. Returns the mask of nulls.
+    """Subtract `origin[j]` from column j of `values`, set NaNs to 0, and return the mask of NaNs.
 
-    A NaN origin is first set to the column's mean, with no rounding if the column is constant.
+    Where `origin[j]` is NaN, it is first overwritten with the column's mean, weighted by `w`. That
+    mean has no rounding error if the column is constant.
     """
     missing = np.isnan(values)
     if len(new := np.flatnonzero(np.isnan(origin))):
@@ -49,7 +50,7 @@ def centre_in_place(values: Floats, origin: Floats, w: Floats | None) -> Array:
 
 
 def class_sums(values: Floats, y: Array, w: Floats | None, classes: int) -> Floats:
-    """Sum (p, n) values over the rows of each class, weighted by `w`. Returns (classes, p)."""
+    """Sum (features, rows) `values` by class, weighted by `w`. Returns (classes, features)."""
     if classes <= _FEW_CLASSES:
         members = np.zeros((len(y), classes))
         members[np.arange(len(y)), y] = 1 if w is None else w

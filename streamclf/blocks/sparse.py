@@ -1,6 +1,7 @@
 """Sparse rows in a CSR-like form, and the kernels for their products.
 
-The kernels use unsigned indices, which spare numba its test for negative ones.
+A "slot" is a column of the sparse matrix, and an "entry" is one stored (slot, value) pair of a row.
+The kernels cast indices to unsigned types, so that numba skips its check for negative indices.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from streamclf.native.function import native
 from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
-_AHEAD, _ROWS_AHEAD = 48, 6  # how many entries ahead to prefetch one value, and a whole table row
+# How many entries ahead the kernels prefetch from a dense matrix of one column, and of several.
+_AHEAD, _ROWS_AHEAD = 48, 6
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,12 @@ class Sparse:
     slots: Array  # (entries,) int32, each below `width`
     values: Array  # (entries,) float32 or float64
     width: int
-    # (entries,) which input each entry came from: the index of its block in the call to `beside`.
+    # (entries,) which block each entry came from, if `beside` stacked several. Otherwise 0.
     origins: Array
 
     @staticmethod
     def of(counts: Array, slots: Array, values: Array, width: int) -> Sparse:
-        """A block whose rows have `counts` entries each."""
+        """Make a block whose row i has the next `counts[i]` of the `slots` and `values`."""
         return Sparse(_starts(counts), slots, values, width, np.zeros(len(slots), np.uint8))
 
     @staticmethod
@@ -122,9 +124,10 @@ class Sparse:
         return replace(self, values=np.where(self.slots < slots, 1, self.values))
 
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
-        """out[slot, class] += w·value, for each entry. `out` must be in C order.
+        """out[slot, row's class] += row's weight · value, for each entry. `out` must be in C order.
 
-        If `out` has more columns, they get the same sums split by `origins` 1, 2, …, not by class.
+        If `out` has more than `classes` columns, each entry that came from block b ≥ 1 (see
+        `origins`) is also added to out[slot, classes + b - 1].
         """
         places = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))
@@ -170,7 +173,7 @@ def _add_products(starts: Array, slots: Array, values: Array, theta: Floats, out
     """out[i] += value * theta[slot], for each entry of row i."""
     for row in range(len(out)):
         entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
-        if theta.shape[1] == 1:  # with two classes, a one-step inner loop would dominate the cost
+        if theta.shape[1] == 1:  # a one-column θ (two classes) is faster with no loop over columns
             total = 0.0
             for entry in entries:
                 _fetch_ahead(theta, slots, entry)
@@ -207,7 +210,8 @@ def _fill_totals(starts: Array, slots: Array, values: Array, zeros: Floats, out:
     """out[entry] = the sum of the values in its row and slot. `zeros` is scratch space."""
     for row in range(len(starts) - 1):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        if end - first <= _SHORT_ROW:  # comparing all pairs is quicker than missing the cache
+        # In a short row, comparing all pairs of entries is faster than random access to `zeros`.
+        if end - first <= _SHORT_ROW:
             for entry in range(first, end):
                 out[entry] = values[entry]
                 for other in range(first, entry):
@@ -237,7 +241,7 @@ def _add_pairs(
 ) -> None:
     """Add XᵀD[C | X] to `out`, for sparse rows X, one-hot `codes` C and D = diag(weights).
 
-    `zeros`, `distinct` and `totals` are work space, with a place for each slot.
+    `zeros`, `distinct` and `totals` are scratch arrays, with one element for each slot.
     """
     levels = out.shape[1] - len(out)
     for row in range(len(weights)):

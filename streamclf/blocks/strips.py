@@ -1,7 +1,7 @@
-"""Kernels that read numbers of any type straight from their buffers, visiting each once.
+"""Kernels that read numeric columns from their buffers as float64, and centre and scale them.
 
-A source is a row of integers that locates one column's values in memory. A strip is a small
-float64 array that stays in cache, with a row for each of eight columns.
+A "source" is a row of integers that locates one column's values in memory. A "strip" is a float64
+buffer, small enough to stay in the CPU cache, that holds up to `ROWS` values of eight columns.
 """
 
 import numpy as np
@@ -24,12 +24,13 @@ from streamclf.native.lanes import (
     transposed,
 )
 
-# A source's fields. TYPE indexes `TYPES`. SIZE is a value's bytes, and STRIDE the values between
-# rows. ADJACENT counts the columns from this one on that are contiguous within a row. VALIDITY is
-# the address of Arrow's validity bitmap, or 0, and FIRST_BIT is the first row's bit in it.
+# A source's fields. TYPE indexes `TYPES`. SIZE is the bytes in a value, and STRIDE is the step from
+# one row to the next, in values. ADJACENT counts the columns from this one on that are contiguous
+# within a row. VALIDITY is the address of Arrow's validity bitmap, or 0 if the column needs none,
+# and FIRST_BIT is the first row's position in that bitmap.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
-# The "measures" that every read takes of each number: minimum, maximum, sum and count of nulls.
+# The "measures" that `read` computes for each column: minimum, maximum, sum and count of nulls.
 LOW, HIGH, TOTAL, NULLS = range(4)
 _LINE_BYTES = 64
 ROWS = 256
@@ -55,7 +56,7 @@ def read_column(source: Array, start: int, rows: int, into: Floats) -> None:
 
 
 def read_adjacent(source: Array, start: int, rows: int, into: Floats) -> Pointer:
-    """Read eight neighbouring entries of a vector column, row after row."""
+    """Read eight columns that are contiguous within each row, as a (rows, 8) float64 buffer."""
     out = pointer(into.ctypes.data, np.float64)
     _widen(source, start, rows, source[STRIDE], rows * LANES, out)
     return out
@@ -71,7 +72,10 @@ def transposed_square(values: Pointer, first: int, step: int) -> tuple[Lanes, ..
 
 
 def _widen(source: Array, start: int, blocks: int, step: int, count: int, out: Pointer) -> None:
-    """Copy `count` values to float64: `blocks` groups of eight, `step` apart, the rest singly."""
+    """Copy `count` values of a source to `out` as float64, beginning at row `start`.
+
+    First `blocks` groups of eight are copied, which begin `step` values apart. The rest go singly.
+    """
     kind, at = source[TYPE], source[ADDRESS] + start * source[STRIDE] * source[SIZE]
     plan = (blocks, step, count, source[STRIDE])
     if kind == 0:
@@ -133,11 +137,13 @@ def read(
     measures: Floats,
     out: Floats,
 ) -> None:
-    """Read `count` rows as a matrix x, and write it to `out` in the given `form`.
+    """Read `count` rows of the sources as a centred matrix x, and write a product of x to `out`.
 
-    x is the columns less `origin`, with `blank` for nulls, then a null indicator for each `marked`
-    column. BY_ROW writes x * `factors[0]`, BY_COLUMN its transpose, and PRODUCT `factors` @ xᵀ.
-    `scratch` holds two strips and a row for each row of `factors`. `measures` is (columns, 4, 8).
+    x is the columns minus `origin`, with `blank` for nulls, then a null indicator for each column
+    listed in `marked`. If `form` is BY_ROW, `out` gets x * `factors[0]`. If BY_COLUMN, it gets the
+    transpose of that, and if PRODUCT, `factors` @ xᵀ.
+    `scratch` has room for two strips, and one more row for each row of `factors`.
+    `measures` is (columns, 4, 8): it gets eight partial results (SIMD lanes) for each measure.
     """
     strip, spare, sums = scratch[:LANES], scratch[LANES], scratch[2 * LANES :]
     width = len(sources) + len(marked)
@@ -187,7 +193,7 @@ def read(
 
 @native
 def pick(sources: Array, rows: Array, out: Floats) -> None:
-    """Write the values of the given rows to `out`, which is (numbers, rows)."""
+    """Write each source's values at the given row indices to `out`, which is (sources, rows)."""
     for j in range(len(sources)):
         source, step = sources[j], sources[j, STRIDE] * sources[j, SIZE]
         for row in rows:  # prefetch every row first, so that the cache misses overlap
@@ -199,7 +205,7 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
 def _centre_plain(
     source: Array, start: int, rows: int, origin: float, measures: Floats, out: Floats
 ) -> bool:
-    """Read and centre a column of null-free floats in one loop. Return False for any other."""
+    """Read and centre contiguous null-free floats in one loop. False if this fast path fails."""
     if source[TYPE] > 1 or source[STRIDE] != 1 or source[VALIDITY] or rows % LANES:
         return False
     at = source[ADDRESS] + start * source[SIZE]

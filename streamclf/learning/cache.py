@@ -1,7 +1,7 @@
-"""Keeps encoded rows in memory or on disk, for later passes or for reading ranges of rows.
+"""Keeps encoded rows in memory or on disk, so that a fit need not read and encode them again.
 
 A `CachedRun` holds one task's rows in memory, or in a temporary file if they do not fit. If Dask
-moves it to a process without that file, the process reads the shards again and writes a new file.
+moves a file-backed one to another process, that process rereads the shards and writes a new file.
 """
 
 import os
@@ -107,10 +107,10 @@ class _ScratchPart:
 
 @dataclass
 class _Disk:
-    """One process's file for a cache. It is deleted once no `CachedRun` refers to it."""
+    """The temporary file that one process's `CachedRun`s share. It is deleted once none is left."""
 
     file: ScratchFile | None = None
-    runs: dict[int, SpilledRun] = field(default_factory=dict)  # by the `CachedRun`'s number
+    runs: dict[int, SpilledRun] = field(default_factory=dict)  # the saved rows, by task number
     failed: bool = False
 
     def save(self, batch: Examples) -> Part | None:
@@ -180,12 +180,12 @@ class CachedRun:
         return CachedRun, (self._plan, self._number, self._shards), {"_held": self._held}
 
     def __sizeof__(self) -> int:
-        """Report a large size for rows on disk too, so Dask keeps their tasks on this worker."""
+        """The size that Dask sees. Rows on disk claim a large one, so that Dask won't move them."""
         return self._plan.memory if self._held is None else sum(map(_size, self._held))
 
 
 def _size(batch: Examples) -> int:
-    return batch.x.nbytes + 28 * len(batch)  # a row's class, weight and two keys take 28 bytes
+    return batch.x.nbytes + 28 * len(batch)  # 28 bytes: a row's class, weight and two hashes
 
 
 def _draining(held: list[Examples], rest: Iterator[Examples]) -> Iterator[Examples]:

@@ -14,18 +14,22 @@ from streamclf.learning.training import TrainingPasses
 from streamclf.models.training import Stream
 from streamclf.summaries.columns import ColumnProfile
 
-# A column leaks if it makes at most this share of the errors of predicting the commonest class.
+# A column leaks if predicting from it alone has at most this share of the error of always
+# predicting the commonest class.
 _LEAK_ERROR_RATIO = 0.05
-_LEAST_MINORITY_ROWS = 15  # with fewer rows outside the commonest class, a match may be chance
+# With fewer rows than this outside the commonest class, a column may predict the label by chance.
+_LEAST_MINORITY_ROWS = 15
 _MOST_SUSPECTS, _SAMPLE_ROWS, _MOST_WARNINGS = 16, 8192, 3
 _REMEDY = "If it is not known when a prediction is made, leave it out with --exclude."
 
-_Columns = tuple[Floats, Array, Floats]  # (rows, suspected features) values, classes, row weights
+# Sampled rows: (a matrix with a column for each suspected feature, class numbers, row weights).
+_Columns = tuple[Floats, Array, Floats]
 
 
-@np.errstate(over="ignore", invalid="ignore")  # tree models accept values too large to square
+# Overflow is ignored because tree models accept values that are too large to square.
+@np.errstate(over="ignore", invalid="ignore")
 def leak_warnings(passes: TrainingPasses) -> list[str]:
-    """Warn of columns that leak the label, judged by their moments or else by sampled rows."""
+    """Return warnings for columns that leak the label, judged by moments or by sampled rows."""
     rows = passes.facts.class_rows
     if rows.sum() - rows.max() < _LEAST_MINORITY_ROWS:
         return []
@@ -82,7 +86,8 @@ def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
     # The root mean square gap between the class means of two rows of different classes.
     gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
     apart = ratio(gap, profile.deviation)
-    # A long tail inflates the deviation, so also look for a class mean near the minimum or maximum.
+    # A long tail inflates the standard deviation, which hides the gap. So a feature is suspected
+    # too if some class's mean is near the feature's minimum or maximum.
     near_extreme = np.maximum(
         ratio(-offsets.min(axis=0), np.nan_to_num(profile.mean - profile.low)),
         ratio(offsets.max(axis=0), np.nan_to_num(profile.high - profile.mean)),
@@ -138,7 +143,8 @@ def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> flo
         return least
     ranks = np.bincount(y, values.searchsorted(values))[present] / np.bincount(y)[present]
     between_values = np.concatenate([[True], values[1:] > values[:-1], [True]])
-    right = np.zeros(len(y) + 1)  # the most weight that can be classified right below each cut
+    # right[i] is the most weight among the first i sorted rows that can be classified correctly.
+    right = np.zeros(len(y) + 1)
     for k in present[ranks.argsort()]:
         own = np.append(0, (w * (y == k)).cumsum())
         right = own + np.maximum.accumulate(np.where(between_values, right - own, -np.inf))

@@ -1,4 +1,8 @@
-"""Makes and counts the passes over a fit's encoded rows, from their files or from a cache."""
+"""Makes and counts the passes over a fit's encoded rows, from their files or from a cache.
+
+A "row range" or "span" is (source, start, stop), where the source is a shard or its cached rows.
+"Usable" rows are those that pass the filter and are not dropped for their label or weight.
+"""
 
 import uuid
 from collections import Counter
@@ -27,14 +31,16 @@ from streamclf.runtime.graph import is_computed
 from streamclf.runtime.progress import Progress
 from streamclf.sources.contract import AS_WRITTEN, Shard
 
-_MOST_UNSPILLED_RANGES = 3  # a shard that is cut into more row ranges may be spilled to disk
 _LEAST_CACHE_BYTES = 8 << 20
-_LEAST_SKIPPED_BYTES = 256 << 20  # spill only if this much would be decoded just to be skipped
+# To read a row range, the rows before it in its shard must be decoded and skipped. So shards with
+# over this many ranges are spilled to disk, if at least this many bytes would otherwise be skipped.
+_MOST_UNSPILLED_RANGES = 3
+_LEAST_SKIPPED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class _WithinStage(Progress):
-    """Adds the rows of inner stages to one outer progress bar."""
+    """A progress reporter that opens no bars, and counts finished rows on an existing bar."""
 
     advance: Callable[[int], None]
 
@@ -113,7 +119,7 @@ class RowPasses:
         return counted.summary
 
     def even_runs(self, most: int) -> list[tuple[int, int, list[tasks.RowRange]]]:
-        """Split the rows into even groups of up to `most`, as (first row, length, ranges)."""
+        """Split the rows evenly into groups of up to `most`: (first row, row count, row ranges)."""
         count = -(-self._rows // most)
         edges = list(pairwise(self._rows * index // count for index in range(count + 1)))
         parts = [self._spans_between(start, stop) for start, stop in edges]
@@ -161,12 +167,14 @@ class RowPasses:
         phi, job = self.encoder(), self.job
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
         row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
-        # Allow a quarter more for uneven tasks. Sparse rows, of unknown size, get all of `room`.
+        # A task may cache a quarter more than an even share of the rows, as tasks differ in size.
+        # The size of sparse rows is unknown, so they may use all of a task's spare memory.
         even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
         share = room if phi.slots else even
         # A disk cache beats rereading the files only if there are one-hot or sparse features.
         disk_pays = bool(phi.slots or phi.levels)
-        # A cache on disk keeps its shards, which would pin a Dask collection's blocks in memory.
+        # A disk cache refers to its shards, so that it can be rebuilt. If they come from a Dask
+        # collection, that would keep the collection's blocks in memory, so nothing is cached.
         pins_blocks = share >= room and any(map(is_computed, self._shards))
         if (share > room and not disk_pays) or pins_blocks:
             return

@@ -1,4 +1,4 @@
-"""The first, cheap pass: which classes and levels there are. It reads no numeric feature."""
+"""The survey, a fit's first pass, which counts the rows and finds the classes and levels."""
 
 from __future__ import annotations
 
@@ -39,15 +39,15 @@ _Makers = Mapping[int, Callable[[], Any]]
 
 @dataclass(frozen=True)
 class Survey:
-    """The summary that the survey pass merges."""
+    """The counts of rows, labels and category values that the survey found in some shards."""
 
     rows: int  # the usable rows: those that pass the filter and are not dropped
     dropped: Counter[str]  # the rows dropped for their label or weight, by reason
-    files: frozenset[int]  # the numbers of the files with a row that passes the filter
+    files: frozenset[int]  # the indices of the files with a row that passes the filter
     labels: Tally
     of_steps: Mapping[int, Any]  # each feature step's summary, by the step's position
-    passes: int = 1  # one, plus any passes to recount a column or to choose bin edges
-    file_rows: Counter[int] = field(default_factory=Counter)  # usable rows, by file number
+    passes: int = 1  # the passes made, including any to recount a column or to choose bin edges
+    file_rows: Counter[int] = field(default_factory=Counter)  # usable rows, by file index
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -61,7 +61,7 @@ class Survey:
 
 
 def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
-    """Count the labels and levels. A column with too many values to hold is counted again."""
+    """Count the labels and levels. A column too large for memory is recounted in extra passes."""
     task_bytes = scan.runtime.budget.task_bytes
     steps, makers = _surveyors(layout, task_bytes)
     survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")
@@ -83,7 +83,7 @@ def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: i
 def surveying(
     scan: Scan, target: Target, layout: Layout
 ) -> tuple[list[str], Callable[[Sequence[Shard]], Survey]]:
-    """The columns that a survey reads, and the task that surveys shards of those columns."""
+    """Return (the columns to read, a function that surveys shards), without making a pass."""
     steps, makers = _surveyors(layout, scan.runtime.budget.task_bytes)
     return _task(scan, target, layout.only(steps.values()), makers)
 
@@ -136,7 +136,7 @@ def _survey(
         if batch_labels is not None:
             distinct, indices = values.factorise(batch_labels)
             if pa.types.is_floating(label_type):
-                distinct = pc.add(distinct, pa.scalar(0, label_type))  # -0.0 is 0.0
+                distinct = pc.add(distinct, pa.scalar(0, label_type))  # adding 0 turns -0.0 to 0.0
             labels.add(distinct.cast(label_type), indices, weights)
             if labels.gave_up and target:
                 target.refuse_quantity(distinct, None)
@@ -172,7 +172,7 @@ def _within_limit(labels: Tally) -> Tally:
 
 @dataclass(frozen=True)
 class RowCounts:
-    """What is known of the rows once they are surveyed."""
+    """The layout and classes that the survey learned, with each class's row count and weight."""
 
     layout: Layout
     classes: Classes
@@ -197,7 +197,7 @@ class SurveyedRows:
     left_out: dict[str, str]  # the columns that give no feature, each with the reason
 
     def after_passes(self, count: int) -> SurveyedRows:
-        """A copy whose survey counts `count` more passes."""
+        """A copy that records `count` more passes as having been made over the data."""
         return replace(self, survey=replace(self.survey, passes=self.survey.passes + count))
 
 
@@ -215,7 +215,8 @@ def survey_rows(
     layout = with_edges(scan, target, draft, settings.bins)
     rows = survey_layout(scan, target, layout, left_out, settings, provisional)
     log.warn_all(scan.catalog.warnings)
-    if not settings.choices:  # --model auto lists every column's use in its result
+    # Warn of left-out columns, except under --model auto, whose result already lists them.
+    if not settings.choices:
         usual = {name for cube in scan.cubes for name in cube.coordinates}
         log.warn_all(_reasons({n: why for n, why in rows.left_out.items() if n not in usual}))
     if (classes := len(rows.counts.classes)) > max(20, rows.survey.rows / 2):
@@ -231,7 +232,8 @@ def bind_target(scan: Scan, settings: RowOptions, split: Split | None = None) ->
     target = Target.bind(
         scan, settings.label, settings.weight, settings.group, settings.seed, split
     )
-    # `--model auto` draws rows by position in the data, so the file format cannot sway its choice.
+    # Under `--model auto`, a row's random draws come from its position in the whole data, not from
+    # its file, so that the way the rows are stored does not change which ones are sampled.
     return target.by_position(scan.catalog.files) if settings.choices and not split else target
 
 

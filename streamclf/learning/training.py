@@ -41,9 +41,10 @@ class WarmStart:
 
     predictor: Predictor | None = None
     encoder: Encoder | None = None
-    fixed: bool = False  # whether φ must stay as it is
-    summaries: Mapping[str, Any] | None = None  # the old moments, under "scatter" or "columns"
-    # The new number of each old class, and of each old level.
+    fixed: bool = False  # whether to use `encoder` (φ) unchanged, instead of learning a new one
+    # The old model's moments: scatter matrices under "scatter", per-column ones under "columns".
+    summaries: Mapping[str, Any] | None = None
+    # For each class of the old model, and each of its levels, the index in the new model.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     forgotten: Sequence[tuple[int, int]] = ()  # (start, stop) of stored k-NN rows to drop
@@ -81,11 +82,12 @@ class TrainingPasses(RowPasses):
             tuning=options.choices.get("tuning", {}),
             previous_encoder=old.encoder if len(old.class_map) == len(classes) else None,
         )
-        self.summaries: dict[str, Any] = {}  # the moments so far, under "scatter" or "columns"
-        self.sample: SampledRows | None = None  # drawn by the pass that sums the moments
+        self.summaries: dict[str, Any] = {}  # the moments, keyed as in `WarmStart.summaries`
+        self.sample: SampledRows | None = None  # rows sampled by the pass that sums the moments
         per_file = hashes_per_file(len(rows.survey.files))
         self.sketches = FileSketches(self._layout.columns, rows.target.reserved_columns, per_file)
-        self._grouped: dict[Any, GroupedMoments] = {}  # kept for other models on the same rows
+        # The scatter matrices summed so far, which other models fitted on these rows can reuse.
+        self._grouped: dict[Any, GroupedMoments] = {}
         self._planned_scatter: Grouping | None = None
         self._scatter_is_optional = False
         self._column_layout = self._layout.without_slots()
@@ -152,14 +154,17 @@ class TrainingPasses(RowPasses):
             self.job.require_memory(MERGE_COPIES * self._column_bytes(), what, self.how_to_shrink)
 
     def reserve_planned_moments(self) -> None:
-        """Set aside the memory that `finish_encoder` would keep, without making its pass."""
+        """Reserve memory for the moments that the model asked for, without summing them."""
         if self._planned_scatter is None:
             self.plan_column_moments(of_slots=bool(self._column_layout.slots))
         size = self._planned_scatter.nbytes if self._planned_scatter else self._column_bytes()
         self.job.reserved_bytes += size // self._runtime.budget.threads
 
     def finish_encoder(self) -> None:
-        """Learn φ's scaling, from the planned scatter matrix or else from per-column moments."""
+        """Sum the moments that the model asked for, and finish φ: its scaling and random features.
+
+        The scaling is learned from the scatter matrix if possible, or else from per-column moments.
+        """
         random = self._options.random_features
         try:
             if not random:
@@ -174,7 +179,8 @@ class TrainingPasses(RowPasses):
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
             sparse = sparse_numbers(self._scan, layout)
-            # `--model auto` treats flags and counts as sparse: standardising a rare one overfits.
+            # Under `--model auto`, columns such as 0/1 flags and counts are scaled as sparse ones
+            # are. Dividing a mostly zero column by its small deviation would cause overfitting.
             if options.choices:
                 sparse |= (profile.low == 0) & (profile.high >= 1)
             scaling = Scaling.learn(profile, options.standardize, sparse)
@@ -203,13 +209,14 @@ class TrainingPasses(RowPasses):
         if self._planned_scatter is None:
             return None
         moments, scaling = self.summaries["scatter"], self.encoder().scaling
-        if self._options.random_features:  # the moments are of final features: skip scaling
+        if self._options.random_features:  # random features need no scaling, so use the identity
             mean = moments.profile().mean
             scaling = Scaling(mean, np.ones_like(mean), mean, np.zeros(0, np.int64))
         return Scatter(moments, len(self.facts.classes), scaling)
 
     def _grouping(self, by_class: bool, by_fold: bool) -> Grouping:
-        # Classes of equal weight can share moments, unless an update may change their weights.
+        # Classes with the same class weight can share one scatter matrix. "balanced" weights
+        # change when an update adds rows, so with them each class keeps its own matrix.
         apart = by_class or self._options.class_weight == "balanced"
         shared = np.unique(self.facts.kappa, return_inverse=True)[1]
         groups = np.arange(len(self.facts.classes)) if apart else shared

@@ -36,10 +36,11 @@ _FAMILIES = (
 class Classes:
     """The distinct values of a label, in sorted order. A class's number is its position."""
 
-    values: pa.Array  # sorted, in a type that Arrow's kernels take
+    values: pa.Array  # the classes, in a type that Arrow's compute functions support
     type: pa.DataType  # the label column's type, in which predictions are written
     positive: int | None = None  # the number of the positive class, if there are two classes
-    provisional: bool = False  # whether more classes may come, so an unknown name is no error
+    # Whether later rows may add classes. If so, an option may name a class that is not yet known.
+    provisional: bool = False
 
     @staticmethod
     def of(
@@ -67,7 +68,7 @@ class Classes:
         return ordered
 
     def keeping_positive(self, old: Classes) -> Classes:
-        """A copy that keeps the positive class of `old`, if that is one of two classes here."""
+        """A copy with the same positive class as `old`, if both are binary and share that class."""
         if self.positive is None or old.positive is None:
             return self
         found = int(self.encode(old.values)[old.positive])
@@ -120,7 +121,10 @@ class Classes:
         return fits[0] if len(fits) == 1 else None
 
     def index(self, name: Any, source: str, fallback: int = 0) -> int:
-        """Like `find`, but raises for an unknown name, or gives `fallback` while `provisional`."""
+        """The number of the class called `name`, which the user gave in the option `source`.
+
+        An unknown name is an error, unless the classes are provisional: then it gives `fallback`.
+        """
         number = self.find(name)
         if number is None and self.provisional:
             return fallback
@@ -132,7 +136,7 @@ class Classes:
         return number
 
     def arrange(self, by_name: Mapping[Any, Any], source: str, default: Any = None) -> Floats:
-        """The values of `by_name` in class order. A missing class gets `default`, or raises."""
+        """Put {class name: value} in class order. A missing class gets `default`, or raises."""
         by_number: dict[int, Any] = {}
         for name, value in by_name.items():
             if self.provisional and self.find(name) is None:
@@ -147,7 +151,7 @@ class Classes:
         return np.array([by_number.get(k, default) for k in range(len(self))], np.float64)
 
     def to_array(self) -> Array:
-        """The values as the bytes of an Arrow stream, which keeps any type."""
+        """Serialise the classes as the bytes of an Arrow IPC stream, which preserves their type."""
         batch = pa.record_batch([self.values, self.values.cast(self.type)], ["value", "typed"])
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as stream:
@@ -174,7 +178,11 @@ class Classes:
 
 
 def _default_positive(texts: list[str], rows: Array | None) -> int:
-    """Of two classes, choose a "yes", else one with under a third of the rows, else the second."""
+    """Choose which of two classes is the positive one, and return its position.
+
+    It is the "yes" of a pair such as yes/no or 1/0. Failing that, it is the class with under a
+    third of the rows, and failing that, the second class.
+    """
     words = [_loose(text).removesuffix(".0") for text in texts]
     for yes, no in _YES_AND_NO:
         if {*words} == {yes, no}:
@@ -202,7 +210,7 @@ def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
 
 
 class ClassMatcher:
-    """Matches labels stored as another type to classes: `7`, `7.0` and `007` are one number.
+    """Matches labels to classes of a different type by value, so `7`, `7.0` and `007` are equal.
 
     The labels `true` and `false` match 1 and 0 only if every class is a boolean, 0 or 1.
     """
@@ -261,15 +269,15 @@ class ClassMatcher:
         if pa.types.is_boolean(kind):
             return None
         if values.is_string(own) and values.is_number(kind):
-            # The number 8 is refused if the classes are words, or are codes such as 007, where
-            # it may have lost its leading zeros.
+            # A numeric label cannot become a new text class if the classes are all words, or if
+            # they are codes such as 007, since the label may have lost its leading zeros.
             is_padded = any(each[:1] == "0" and len(each) > len(text) for each in self._texts)
             return None if is_padded or self._by_number.keys() == {None} else pa.array([text], own)
         try:
             value = pa.array([text.removesuffix(".0")]).cast(own)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
-        if pa.types.is_float32(kind):  # the class may be this float32, widened
+        if pa.types.is_float32(kind):  # a float32 label matches a class that rounds to it
             near = self._classes.cast(kind, safe=False).index(value.cast(kind)[0]).as_py()
             return value if near < 0 else self._classes.slice(near, 1)
         return value

@@ -19,22 +19,24 @@ from streamclf.features.steps.numbers import Numeric, vectors
 from streamclf.features.steps.step import Edges
 from streamclf.stored_keys import StoredKeys
 
-_KEPT_APART = 0.95  # the share of distinct values that rounding to float32 must keep distinct
+# A column is binned as float32 only if at least this share of its distinct values stay distinct.
+_KEPT_APART = 0.95
 
 
 @dataclass(frozen=True)
 class Binned(Categorical):
-    """A number as a category: bin i holds the values above edge i - 1, up to edge i.
+    """Treats a numeric column as a category: bin i holds the values in (edges[i - 1], edges[i]].
 
-    The text of a level is its bin's number.
+    Each bin is a level, which is identified by the bin's index written as text.
     """
 
     edges: tuple[float, ...] = ()
     entry: int | None = None  # which entry to bin, if the column holds vectors of `length` numbers
     length: int | None = None
     bins: int | None = None  # the number of bins, if it differs from --bins
-    rounds: bool = False  # whether to round to float32, so both float types get the same bin
-    decimal_mark: str | None = None  # set if the numbers were stored as text in training
+    # Whether values are rounded to float32 first, so that float32 and float64 data bin alike.
+    rounds: bool = False
+    decimal_mark: str | None = None  # the decimal separator, if the training values were text
 
     kind = "bins"
     stored_values = StoredKeys("column name edges levels").or_else(
@@ -94,13 +96,16 @@ def _shown(value: float) -> str:
 
 
 def _boundary(edge: float) -> tuple[str, bool]:
-    """The text for an edge, and whether it shows the next float up because that is shorter."""
+    """Format a bin edge, or the next float above it if that prints shorter, as 5 for 4.999….
+
+    Returns (text, whether the next float was used).
+    """
     own, above = _shown(edge), _shown(math.nextafter(edge, math.inf))
     return (above, True) if len(above) < len(own) or edge == math.inf else (own, False)
 
 
 def survives_float32(numbers: Floats) -> bool:
-    """Whether rounding to float32 keeps the values distinct. It does not for Unix times."""
+    """Whether nearly all distinct values stay distinct as float32. Unix times often do not."""
     distinct = np.unique(restored(pa.array(numbers[np.isfinite(numbers)])).to_numpy())
     narrow = np.unique(to_float32(distinct))
     return bool(len(narrow) >= _KEPT_APART * len(distinct) and np.isfinite(narrow).all())

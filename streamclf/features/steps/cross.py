@@ -30,11 +30,11 @@ _BINNED_PART = StoredKeys("column name edges").or_else(rounds=False)
 class Cross(Categorical):
     """A category that combines the values of several single-column categories, its "parts".
 
-    A level's text is the parts' texts, escaped and joined by colons. `column` holds the name of the
-    cross, such as "a:b", since no single column is its source.
+    Each level is one combination, written as the parts' values joined by colons, such as "red:XL".
+    `column` holds the name of the cross, such as "colour:size", and is not a column of the data.
     """
 
-    crossed: tuple[Categorical, ...] = ()  # the parts, each with empty `levels`
+    crossed: tuple[Categorical, ...] = ()  # the parts; only the cross itself stores `levels`
 
     kind = "cross"
     stored_values = StoredKeys("column name levels pooled", crossed="_stored_parts")
@@ -65,7 +65,7 @@ class Cross(Categorical):
 
     @cached_property
     def parts_with_levels(self) -> list[Categorical]:
-        """Copies of the parts, whose `levels` hold that part's text in each level of the cross."""
+        """Copies of the parts, in which `levels[i]` is the part's value in the cross's level i."""
         pieces = [_pieces(level) for level in self.levels]
         return [
             replace(p, levels=tuple(x[at] for x in pieces)) for at, p in enumerate(self.crossed)
@@ -110,7 +110,7 @@ def _escaped(texts: pa.Array, indices: Array) -> tuple[pa.Array, Array]:
 
 
 def _pieces(level: str | None) -> list[str | None]:
-    """The parts' texts in the text of a level. This is the inverse of `joined`."""
+    """Split a level such as "red:XL" into one value for each part. The inverse of `joined`."""
     pieces = re.findall(r"((?:[^:\\]|\\.)*):", f"{level}:", re.DOTALL)
     return [None if piece == _NULL else re.sub(r"\\([\\:])", r"\1", piece) for piece in pieces]
 

@@ -27,11 +27,12 @@ class Derived(ColumnStep):
     """A column that is computed by an expression, as --derive defines it."""
 
     name: str
-    text: str  # its expression, in canonical form
-    zones: tuple[str | None, ...] = ()  # the time zone that each input had in training
-    float32_columns: tuple[str, ...] = ()  # the inputs that were float32 in training
-    as_format_2: bool = False  # whether to evaluate as models stored in format version 2 did
-    # What each input held in training, for ONNX export: number, text, time, date or other.
+    text: str  # the expression, in canonical form
+    zones: tuple[str | None, ...] = ()  # the time zone that each input column had in training
+    float32_columns: tuple[str, ...] = ()  # the input columns that were float32 in training
+    # Whether to use the older float casts and functions that models of format version 2 rely on.
+    as_format_2: bool = False
+    # What each input column held in training, for ONNX export: number, text, time, date or other.
     kinds: tuple[str, ...] = field(default=(), compare=False)
 
     kind = "derived"
@@ -41,7 +42,7 @@ class Derived(ColumnStep):
 
     @staticmethod
     def of(definitions: Sequence[str], taken: Collection[str]) -> list[Derived]:
-        """The steps for the texts of --derive. `taken` names the columns of the data."""
+        """Parse each --derive definition into a step. `taken` is the data's own column names."""
         pairs = [definition(text) for text in definitions]
         names = [name for name, _ in pairs]
         steps = [Derived(name, parse_value(text).canonical) for name, text in pairs]
@@ -82,7 +83,7 @@ class Derived(ColumnStep):
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
         try:
             self.type(type_of)
-        except UsageError as error:  # it worked in training, so a column's type has changed
+        except UsageError as error:  # the expression was valid in training, so a type has changed
             message = f"The model cannot derive {self.name!r}{where}. {error}"
             suspects = (name for name in self.columns if self._works_without(name, type_of))
             raise ColumnTypeError(message, next(suspects, self.name)) from None

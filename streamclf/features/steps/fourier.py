@@ -1,5 +1,6 @@
-"""Random Fourier features, whose mean product approaches the RBF kernel exp(-‖a - b‖² / 2σ²).
+"""The step that maps rows to random Fourier features, like scikit-learn's `RBFSampler`.
 
+For rows a and b, the mean product of their features approximates the kernel exp(-‖a - b‖² / 2σ²).
 Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
 """
 

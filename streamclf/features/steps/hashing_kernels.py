@@ -26,7 +26,7 @@ def _mixed(state: Any) -> Any:
 
 @native
 def hash_texts(data: Array, offsets: Array, signed_seed: int, width: int, slots: Array) -> None:
-    """Write the slot of each whole text into `slots`."""
+    """Hash each text as a single token, and write the slot of text i to `slots[i]`."""
     seed, mask = np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(slots)):
         state = seed
@@ -45,16 +45,17 @@ def hash_words(
     counts: Array,
     slots: Array,
 ) -> int:
-    """Write the slots of the texts' words and word pairs into `slots`, and return how many.
+    """Hash each word and each pair of adjacent words into `slots`, and return the number written.
 
-    `counts[i]` gets the number written for text i. `kinds` gives each code point's kind, and its
-    last entry stands for all later ones. `slots` must have room for two entries for each byte.
+    `counts[i]` gets the number written for text i. `kinds[c]` is GAP, LETTER, ALONE or MARK for
+    code point c, and code points past its end use its last entry. `slots` must have room for two
+    entries for each byte of text.
     """
     end, seed, mask = 0, np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(counts)):
         at, stop, first = offsets[row], offsets[row + 1], end
         word, state, previous = GAP, seed, seed
-        while at <= stop:  # one step past the text, which ends its last word
+        while at <= stop:  # the end of the text counts as a separator, to finish the last word
             size: Any = 1
             kind: Any = GAP
             if at < stop:

@@ -1,7 +1,8 @@
 """Finds the levels of a column whose distinct values are too many or too long to hold.
 
 One pass counts 8-byte hashes ("digests") of the values, which shows whether the column is a row id.
-If not, a second pass fetches the commonest values. The levels are those a full tally would give.
+If it is not, a second pass fetches the texts of the commonest values. The resulting levels are the
+same as if every value had been held and counted.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ from streamclf.summaries.tally import Tally, Unlisted
 _COPIES = 8  # how many copies of a tally may be held while it is merged or stored
 _MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
 
-# Reads the data once, feeding each task's batches to a new `Surveyor`, and merges their summaries.
+# A function that makes one pass over the data. Its argument makes a `Surveyor`, the object that
+# summarises one task's batches. It returns the merged summary of all the tasks.
 Pass = Callable[[Callable[[], Surveyor]], Any]
 
 
@@ -76,7 +78,7 @@ class _Shortlist:
 
     column: str
     size: int  # how many values are wanted
-    room: int  # the limit on the total length of their texts
+    room: int  # the limit on the total length of the kept values, in characters
     shares: Mapping[str | None, float]
 
     def merge(self, other: _Shortlist) -> _Shortlist:

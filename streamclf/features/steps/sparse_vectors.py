@@ -24,7 +24,7 @@ SCALED, PLAIN, COUNTS = "scaled", "plain", "counts"
 
 @dataclass(frozen=True)
 class SparseVector(SparseStep):
-    """Gives each position of a vector a slot. It is not centred, which would make it dense."""
+    """Makes each position of a vector a sparse feature. Centring would make the features dense."""
 
     length: int
     treatment: str  # SCALED, PLAIN (unscaled), or COUNTS (unscaled, and negatives are an error)
@@ -51,7 +51,7 @@ class SparseVector(SparseStep):
         return []
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
-        """The entries of the batch's sparse or dense vectors. A null vector has none."""
+        """Read the column's vectors as a scaled sparse matrix. A null vector gives an empty row."""
         array = table.column(self.column)
         if array.null_count == len(array):
             return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)
@@ -92,7 +92,7 @@ class SparseVector(SparseStep):
 
 
 class _MomentsSurveyor:
-    """Accumulates each position's mean and deviation during the survey, to set `gain`."""
+    """Accumulates each vector position's mean and deviation in the survey pass, for scaling."""
 
     def __init__(self, step: SparseVector) -> None:
         self._step, self._moments = step, SlotMoments.empty(step.length)

@@ -27,7 +27,7 @@ from streamclf.features.values import Spellings, as_floats
 from streamclf.stored_keys import StoredKeys
 
 Locate = Callable[[int], str]  # describes where row i of a batch came from, for error messages
-# Maps `Binned.source` to (bin edges, whether numbers are rounded to float32 before binning).
+# Maps (column, position in its vectors or None) to (bin edges, whether to round to float32 first).
 Edges = Mapping[Hashable, tuple[tuple[float, ...], bool]]
 
 
@@ -45,7 +45,7 @@ class RawBuilder:
         self._numbers.append(as_plain_numbers(column))
 
     def add_vectors(self, vectors: Array) -> None:
-        """Add (n, length) numbers, with NaN for a null."""
+        """Add a vector column as a (rows, vector length) array, with NaN for a null."""
         self._numbers.append(vectors)
 
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
@@ -66,7 +66,7 @@ def as_plain_numbers(array: pa.Array) -> pa.Array:
 
 
 class Feature(NamedTuple):
-    """One entry of x."""
+    """Describes one entry of the feature vector x: its name and the column it comes from."""
 
     key: Hashable  # identifies the feature, and stays the same in a later fit
     name: str
@@ -126,27 +126,30 @@ class ColumnStep(Step):
 
     @abstractmethod
     def check(self, type_of: Callable[[str], pa.DataType], where: str) -> Iterable[str]:
-        """Raise if the columns' types cannot give the step's features, and give any warnings."""
+        """Raise if the step cannot read columns of these types, and return any warnings.
+
+        `where` is a phrase for the messages, such as " in the record".
+        """
 
     def with_edges(self, edges: Edges) -> Self:
-        """A copy with its bin edges, if it bins numbers. Edges are chosen before the survey."""
+        """A copy with the given bin edges. A step that bins nothing returns itself."""
         return self
 
     def with_forms(self, by_column: Mapping[str, Form]) -> ColumnStep:
-        """A copy that records how its columns wrote their values in training, if it needs to."""
+        """A copy that records how values were written in training, so a later 7.0 can match 7."""
         return self
 
     @property
     def column_spellings(self) -> Mapping[str, Spellings]:
-        """The known hive spellings of each column that the step compares or hashes as text."""
+        """For each column read as text, how hive folder names write its values (00501 for 501)."""
         return {}
 
     def with_spellings(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
-        """A copy that adds these hive spellings. Those that the step already has are kept."""
+        """A copy with these pairs added to `column_spellings`. Existing pairs are not replaced."""
         return self
 
     def surveyor(self, room: int) -> Surveyor | None:
-        """A surveyor whose summary fits in `room` bytes, or None if there is nothing to learn."""
+        """A new `Surveyor` that may use `room` bytes, or None if the step has nothing to learn."""
         return None
 
     def learned(self, summary: Any, options: ColumnOptions) -> ColumnStep | LeftOut:
@@ -172,12 +175,12 @@ class SparseStep(ColumnStep):
 
     @property
     def row_values(self) -> int:
-        """An estimate of the memory that one row takes, counted in numbers."""
+        """An estimate of the memory that one row takes, in units of one float64."""
         return 4
 
     @abstractmethod
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
-        """The batch's entries, in slots numbered from 0."""
+        """The step's features for the batch, as a sparse matrix of `width` columns."""
 
 
 class ColumnTypeError(DataError):
@@ -201,7 +204,7 @@ def require_type(
 
 
 def refuse_unknown_zone(name: str, fitted: str | None, found: str | None, where: str) -> None:
-    """Raise for times that have a zone only in training or only now, unless that zone is UTC."""
+    """Raise for a column that gained or lost its time zone since training, unless that is UTC."""
     if (fitted or found) not in ("UTC", "Etc/UTC", "+00:00"):
         remedy = "Give the times their zone" if fitted else "Store the times without one, as then"
         raise ColumnTypeError(

@@ -19,15 +19,17 @@ from streamclf.rows.scan import Scan
 from streamclf.sources.contract import Shard
 from streamclf.sources.memory import MATRIX_COLUMN
 
-DENSE_LENGTH = 1024  # Spark vectors up to this length are read as dense, unless they are counts
+# Spark ML vectors up to this length are read as dense, unless naive Bayes can use them as counts.
+DENSE_LENGTH = 1024
 _SURVEY_BYTES = 160  # the memory to compute and merge the statistics of one position in a vector
 _MOST_SLOTS = 1 << 28
 _SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
-_MEAN_COUNT = 3  # stored entries are taken for counts only if their mean is at most this
+# A short vector's stored values are treated as counts, as of words, only if their mean is this low.
+_MEAN_COUNT = 3
 
 
 def list_lengths(scan: Scan, column: str) -> set[int]:
-    """The distinct lengths of a column's lists, in the first batch that has any."""
+    """The distinct lengths of a column's lists, in the first batch where it is not all null."""
     return _first(scan, column, _lengths) or set()
 
 
