@@ -37,14 +37,15 @@ class DerivedColumns:
         every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
-        layout = every.only(map(Numeric, wanted))  # `Numeric` only carries a name, of any type
+        # `only` takes steps, so each name is wrapped in a `Numeric`, whatever the column's type.
+        layout = every.only(map(Numeric, wanted))
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
         return DerivedColumns(
             {name: columns[name].type for name in wanted}, layout, frozenset(fitted)
         )
 
     def added_to_catalog(self, catalog: Catalog) -> Catalog:
-        """Return the catalog with these columns added. It serves to look up types, not to read."""
+        """Return a catalog that also lists the derived columns, only for looking up types."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
         return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog
 
@@ -56,7 +57,8 @@ class DerivedColumns:
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         wider = table
         for step in self.layout.derived:
-            # If scoring computes the column too, do not count the expression's failures twice.
+            # Scoring already counts the values on which a feature's expression fails. For such a
+            # column, count them here in a throwaway counter, so that they are not reported twice.
             with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():

@@ -22,18 +22,20 @@ from streamclf.sources.files.hive import keys_in
 from streamclf.summaries.columns import ColumnSums
 
 # A column is reported only if its change exceeds sampling error by one of these amounts.
-_MEAN_SHIFT = 0.25  # in standard deviations of the training rows
-_NULL_SHIFT = 0.05  # in the share of rows that are null
-_SHARE_SHIFT = 0.15  # in total variation distance between the new and the training histogram
-_UNSEEN_SHARE = 0.01  # in the share of rows with a category value that training lacked
-_UNSEEN_SLOTS = 0.15  # in the share of sparse entries that are unseen, of those usually seen
-_ROUNDING = 1e-12  # the relative rounding error that is allowed for in a mean
-_STANDARD_ERRORS, _STRAY_ROWS = 5, 3  # sampling error is 5 standard errors plus 3 outlying rows
+_MEAN_SHIFT = 0.25  # the change in the mean, in standard deviations of the training rows
+_NULL_SHIFT = 0.05  # the change in the share of rows that are null
+_SHARE_SHIFT = 0.15  # the total variation distance between the new and the training histogram
+_UNSEEN_SHARE = 0.01  # the rise in the share of rows with a category value that training lacked
+_UNSEEN_SLOTS = 0.15  # the relative fall in the share of sparse entries whose slot training used
+
+_ROUNDING = 1e-12  # a mean may change by this fraction through rounding alone
+# Sampling error is taken to be 5 standard errors, plus the change that 3 outlying rows could cause.
+_STANDARD_ERRORS, _STRAY_ROWS = 5, 3
 _MOST_WARNINGS = 5
 _NEW_MIX, _NEW_SPREAD = "its mix of values has changed", "its values are spread differently"
 _KEYS = ("mean_shift", "null_shift", "unseen_share", "share_shift")
 
-ColumnDrift = tuple[str, Json, list[str]]  # a column, its figures, and its changes in words
+ColumnDrift = tuple[str, Json, list[str]]  # (column name, statistics, phrases for its warning)
 
 
 class Drift:
@@ -89,7 +91,7 @@ class Drift:
 
 
 class _Comparison:
-    """Each column's drift from the training rows, taken either with their weights or without."""
+    """Compares each column of the new rows with the weighted, or the unweighted, training rows."""
 
     def __init__(
         self,
@@ -142,13 +144,13 @@ class _Comparison:
         old_rows = self._training_rows * (1 - old_nulls)
         inverse_rows = 1 / np.where(known, rows, 1) + 1 / old_rows.clip(1)
         span = np.where(known, np.fmax(self._sums.reach, [-old.low, old.high]), 0).sum(axis=0)
-        # The second term allows for long tails, where a few rows can move a mean a long way.
+        # `chance` is the shift in a mean that sampling, a few outliers and rounding could explain.
         chance = _STANDARD_ERRORS * np.sqrt(inverse_rows)
         chance += _STRAY_ROWS * ratio(span, deviations) * inverse_rows
         chance += _ROUNDING * ratio(np.abs(old.mean), deviations)
         moved, start = shifts > _MEAN_SHIFT + chance, 0
         for item in self._layout.numeric:
-            # A vector is reported by the entry that has moved most.
+            # For a vector column, report the entry whose mean has moved most.
             entries = np.arange(start, start := start + (item.length or 1))
             j = entries[np.lexsort((shifts[entries], moved[entries]))[-1]]
             null_entry = entries[np.abs(nulls - old_nulls)[entries].argmax()]
@@ -179,7 +181,8 @@ class _Comparison:
             unseen_share, nulls = self._sums.codes[:, column] / (self._rows or 1)
             pooled, old_nulls = (old_shares[c] if c >= 0 else 0.0 for c in special_codes[:, column])
             figures, changes = self._null_shift(nulls, old_nulls)
-            if isinstance(item, Binned) and item.column in numbers:  # `_numbers` compares it
+            if isinstance(item, Binned) and item.column in numbers:
+                # A binned column that is also a numeric feature gets its warnings from `_numbers`.
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
             # Expect unseen values to be as common as those seen once in training (Good-Turing).
@@ -194,8 +197,8 @@ class _Comparison:
             if not varies:
                 own = slice(*starts[column : column + 2])
                 old = np.bincount(self._monitor.level_cells[own], old_shares[own], LEVEL_CELLS)
-                # With many levels, those of similar training frequency share a histogram cell.
-                # The sampling errors of their frequencies add up, and are allowed for as noise.
+                # If levels outnumber the histogram's bins, they are binned by training frequency.
+                # `noise` allows for the summed sampling errors of those frequencies.
                 noise = 0.4 * np.sqrt(levels / self._training_rows).sum()
                 noise *= len(levels) > LEVEL_CELLS
                 new = self._level_cells[[column]]
@@ -206,7 +209,7 @@ class _Comparison:
 
     def _sparse(self, old_cells: Floats, old_squares: float) -> Iterator[ColumnDrift]:
         for step, new, old in zip(self._layout.sparse, self._slot_cells, old_cells, strict=True):
-            old = old * (old[-1, ROWS] / old_squares)  # from weights to effective numbers of rows
+            old = old * (old[-1, ROWS] / old_squares)  # convert weights to effective row counts
             totals, empties, unseens = np.array([new[-1], old[-1]]).T[[ROWS, EMPTY, UNSEEN]]
             (empty, old_empty), filled = ratio(empties, totals), totals - empties
             figures, changes = self._null_shift(empty, old_empty, totals, "null or empty")
@@ -226,7 +229,10 @@ class _Comparison:
     def _add_shift(
         shifts: Floats, significant: Array, what: str, figures: Json, changes: list[str]
     ) -> None:
-        """Put the largest shift in `figures`. Describe a significant one if `changes` is empty."""
+        """Record the largest of a column's histogram distances, `shifts`, in its `figures`.
+
+        A significant distance also adds a warning phrase to `changes`, unless that already has one.
+        """
         if not np.isnan(shifts).all():
             figures["share_shift"] = np.nanmax(shifts)
         if significant.any() and not changes:
@@ -235,7 +241,7 @@ class _Comparison:
     def _null_shift(
         self, share: float, old_share: float, sizes: Floats | None = None, what: str = "null"
     ) -> tuple[Json, list[str]]:
-        """Compare the shares of nulls, and start a column's figures and list of changes."""
+        """Compare a column's new and old shares of nulls. Return (statistics, warning phrases)."""
         shift = abs(share - old_share) if self._rows else 0.0
         figures = {"null_share": share, "training_null_share": old_share, "null_shift": shift}
         if shift <= _NULL_SHIFT + self._sampling_error(old_share, sizes):
@@ -245,7 +251,7 @@ class _Comparison:
     def _sampling_error(self, share: float, sizes: Floats | None = None) -> float:
         """Return how far a share may differ between the new and the training rows by chance.
 
-        `sizes` is (new rows, training rows), if the shares were measured on samples.
+        `sizes` gives the new and the training sample size. By default all the rows are counted.
         """
         rows, old_rows = np.maximum(
             [self._rows, self._training_rows] if sizes is None else sizes, 1
@@ -266,8 +272,8 @@ def _share_shifts(
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
     shifts = np.where((count > 0) & (old_total > 0), np.abs(shares - old_shares).sum(1) / 2, np.nan)
     inverse_rows = 1 / np.maximum(count, 1) + 1 / np.maximum(old_rows, 1)
-    # With no drift, distance / √inverse_rows has a mean of about the 0.4 · Σ term below, and a
-    # standard deviation of at most 0.5. Adding 2 therefore allows four deviations.
+    # With no drift, the distance in units of √(1/new rows + 1/old rows) has a mean of about
+    # 0.4 · Σ √(p(1 − p)) over the bins' shares p. Adding 2 allows at least 4 standard deviations.
     chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
     return shifts, shifts > _SHARE_SHIFT + noise + chance * np.sqrt(inverse_rows)
 

@@ -32,7 +32,7 @@ class ListColumns:
 
     top: int | None
     reasons: Reasons | None
-    fixed_length: bool  # whether sets are padded with nulls to one length, as Zarr needs
+    fixed_length: bool  # whether to pad prediction sets with nulls to one length, as Zarr needs
 
     @staticmethod
     def of(
@@ -80,9 +80,9 @@ class ListColumns:
 class Reasons:
     """Explains each prediction by the `count` input columns that add most to the row's margin.
 
-    The margin is the gap between two classes' scores: the positive and the negative class, or else
-    the decided class and the best other one. A reason holds a column's name, value and
-    contribution. The contributions of all the columns and `reasons_base` add up to the margin.
+    The margin is the gap between two classes' scores: positive minus negative in a binary model,
+    and otherwise the predicted class minus the best other class. A reason holds a column's name,
+    value and contribution. All the columns' contributions plus `reasons_base` equal the margin.
     """
 
     count: int
@@ -136,7 +136,8 @@ class Reasons:
 
     def _values(self, table: pa.RecordBatch, chosen: Array) -> pa.Array:
         """Return each reason's value as text. `chosen` has `count` column numbers per row."""
-        with counting_faults():  # scoring has already counted the values that --derive fails on
+        # Scoring has already counted the values on which --derive fails, so discard this count.
+        with counting_faults():
             table = self.layout.derive(table)
         steps, counts = list(steps_by_column(self.layout).values()), np.bincount(chosen)
         order = chosen.astype(np.min_scalar_type(len(steps))).argsort(kind="stable")
@@ -172,12 +173,12 @@ def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
 
 
 def _plain_texts(column: pa.Array) -> pa.Array:
-    """Convert values to text. Floats and times skip `texts_of`, which is slow on them."""
+    """Convert values to text. Arrow casts floats and timestamps, as `texts_of` is slow on them."""
     if column.type in (pa.float32(), pa.float64()):
         return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True).cast(values.TEXT)
     if pa.types.is_timestamp(column.type):
         with suppress(pa.ArrowInvalid):  # raised if a time has a fraction of a second
-            texts = column.cast(pa.timestamp("s")).cast(values.TEXT)  # in UTC, if it has a zone
+            texts = column.cast(pa.timestamp("s")).cast(values.TEXT)  # zoned times become UTC
             zone = _text("Z" if column.type.tz else "")
             return pc.binary_join_element_wise(texts, zone, _text(""))
     return values.texts_of(column)

@@ -24,10 +24,10 @@ def only_vector(encoder: Encoder) -> Numeric | SparseVector | None:
 
 
 def encoder_for(encoder: Encoder, scan: Scan) -> Encoder:
-    """Return the encoder for this data, with its vector column renamed if that is needed.
+    """Return the model's encoder (φ), adapted if need be to the name of the data's vector column.
 
-    A matrix has no column name. So a model fitted on a matrix reads the data's only vector column,
-    and a model fitted on one vector column accepts a matrix.
+    An in-memory matrix is read as one vector column with a placeholder name. So a model fitted on a
+    matrix reads the data's only vector column, and one fitted on a vector column accepts a matrix.
     """
     vector, own = only_vector(encoder), [n for n in scan.selected if n not in ARRAY_COLUMNS]
     vectors = {name for name in own if is_vector(scan.catalog.columns[name].type)}
@@ -50,7 +50,7 @@ def check_columns(layout: Layout, scan: Scan, log: JobLog) -> None:
     where = f" in {catalog.files[0].path}" if catalog.files else ""
     for name in layout.columns:
         if name not in catalog.columns:
-            # A struct that is null in every row may have been written without its fields.
+            # Accept a missing field of an all-null struct, since a writer may omit such fields.
             holder = next((top for top in scan.selected if name.startswith(f"{top}.")), None)
             if holder is not None and scan.blank_if_null(name, holder):
                 continue

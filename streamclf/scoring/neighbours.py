@@ -11,7 +11,10 @@ from streamclf.scoring.scorer import ScoredBatch
 
 
 def check(model: FittedModel, log: JobLog) -> None:
-    """Require a k-NN model. Without `--id`, neighbours get row numbers: warn if those mislead."""
+    """Check that `--neighbors` applies to this model, which must be k-NN.
+
+    A model fitted without `--id` identifies neighbours by row number, which may need a warning.
+    """
     if model.settings.model != "knn":
         raise UsageError(f"--neighbors needs a knn model, and this is {model.settings.model}.")
     if model.settings.id_column is None:

@@ -65,7 +65,7 @@ class RowScorer:
         return scored, self._unseen_warnings(scored)
 
     def score_record(self, record: Row) -> Scored:
-        """Score a dict of values by column name."""
+        """Score one row, given as a dict from column names to values."""
         if not isinstance(record, Mapping):
             raise UsageError(
                 f"A record is a dict of values by column name, not a {type(record).__name__}. "
@@ -75,7 +75,7 @@ class RowScorer:
         return self.score_plain(row) or self._score_through_arrow(row)
 
     def _value(self, record: Row, name: str) -> Any:
-        """Return the record's value for a column. Text that stands for a time is parsed."""
+        """Return the record's value for a column, parsing a string that holds a date or time."""
         try:
             value = record[name] if name in record else _nested_value(record, name)
         except KeyError:

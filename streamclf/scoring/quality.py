@@ -1,4 +1,4 @@
-"""Measures of a model's quality: rates with confidence intervals, and how well scores rank."""
+"""Measures of a model's quality: rates with confidence intervals, and AUC and precision-recall."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -13,12 +13,12 @@ from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
 SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
-BINS, ALL_BINS = 1 << 17, 1 << 20  # the most bins in one histogram of scores, and in all of them
+BINS, ALL_BINS = 1 << 17, 1 << 20  # limits on the bins of one score histogram, and of all together
 BIN_BYTES = 32
 TOLERANCE = 1e-4  # the error allowed in the AUC and the average precision
 _MOST_REFINEMENTS = 12
 _GOOD_AUC = 0.6
-_GOOD_LOSS = 0.9  # a good log loss is under this times the loss of always predicting class shares
+_GOOD_LOSS = 0.9  # a log loss is good if under this fraction of the class priors' log loss
 
 
 def share(part: Any, whole: Any) -> Any:
@@ -27,7 +27,7 @@ def share(part: Any, whole: Any) -> Any:
 
 
 def wilson(rate: Any, weight: Any, squares: Any, risk: float = SIGNIFICANCE) -> tuple[Any, Any]:
-    """Return Wilson's interval for a rate. `weight` is the rows' Σw, and `squares` their Σw²."""
+    """Return Wilson's interval for a rate, given the sums of the row weights and their squares."""
     z2_n = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)  # z² / n
     rate = np.clip(rate, 0, 1)
     centre, half = rate + z2_n / 2, np.sqrt(z2_n * rate * (1 - rate) + z2_n * z2_n / 4)
@@ -67,7 +67,10 @@ def refined(
 
 
 def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
-    """Return the curve at thresholds spaced evenly in recall and in log(rows called positive)."""
+    """Return the precision-recall curve of a histogram of scores, at up to 2 · `points` thresholds.
+
+    Half are evenly spaced in recall, and half in the log of the share of rows predicted positive.
+    """
     hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
     alerts = hits + alarms
     by_recall = hits.searchsorted(np.linspace(0, hits[-1], points))

@@ -40,7 +40,7 @@ class ScoredBatch(Generic[Rows]):
 
     rows: Rows  # the item that was passed to `Scorer.score`
     raw: RawBlock  # the input columns as numbers and level codes, before scaling
-    unseen: dict[str, int]  # by column, how many rows hold a value that has no level
+    unseen: dict[str, int]  # by column, how many rows hold a category with no one-hot feature
     x: FeatureBlock  # the features φ(rows)
     scores: Floats
     details: dict[str, Array]  # more outputs of the predictor, such as the neighbours of k-NN
@@ -54,11 +54,11 @@ class Scorer:
     classes: Classes
     predictor: Predictor
     policy: Policy
-    text_bytes: int = 64 << 20  # the limit on non-numeric data in batches that wait to be scored
+    text_bytes: int = 64 << 20  # the most non-numeric bytes that `score` buffers before it scores
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
-        """Check that the data has the model's columns, and size the predictor to the memory."""
+        """Make a scorer that fits a task's memory, after checking the data's columns."""
         encoder = encoder_for(model.encoder, scan)
         check_columns(encoder.layout, scan, log)
         if notice := model.predictor.notice():
@@ -100,15 +100,18 @@ class Scorer:
     def score(
         self, items: Iterable[Rows], batch_of: Callable[[Rows], Batch]
     ) -> Iterator[ScoredBatch[Rows]]:
-        """Score each item's batch. For k-NN, batches are joined into larger blocks first."""
+        """Yield a `ScoredBatch` for each item, whose rows are `batch_of(item)`.
+
+        A k-NN search has a high fixed cost, so batches are joined, up to `predictor.block_rows`.
+        """
         pending: list[_Encoded[Rows]] = []
         held = 0
         for item in items:
             batch = batch_of(item)
             raw, unseen = self.encoder.layout.extract(batch.table, batch.locate)
             pending.append((item, raw, unseen, self.encoder.encode(raw, deferred=True)))
-            # Score before the next batch would overflow the block, since the rows left over would
-            # cost as much as a whole block.
+            # Score now if one more batch of this size would exceed `block_rows`, since the excess
+            # rows would need a second search that costs as much as the first.
             with_next = sum(len(entry[1]) for entry in pending) + len(batch)
             has_room = with_next <= (self.predictor.block_rows or 0)
             if has_room:
@@ -150,7 +153,7 @@ class Scorer:
         return best, values
 
     def members(self, scores: Floats) -> Array:
-        """Return an (n, K) mask of the classes in each row's prediction set."""
+        """Return a (rows, classes) mask of the classes in each row's prediction set."""
         return self.policy.members(scores, self.predictor.link)
 
     def probabilities(self, scores: Floats) -> Floats:

@@ -1,4 +1,7 @@
-"""The distribution of each numeric feature: its deciles, and mergeable approximate quantiles."""
+"""The distribution of each numeric feature: its deciles, and mergeable approximate quantiles.
+
+In shapes, n counts rows and p counts numeric features. `w` holds the row weights.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,16 @@ from streamclf.arrays import Array, Floats
 from streamclf.blocks.raw import ratio
 
 CELLS = 10  # a "cell" is one of the ten bins that the deciles bound
-_SETTLED_ROWS = 500  # edges estimated from at least this many rows are never replaced by an update
+_SETTLED_ROWS = 500  # an update keeps the bin edges that came from at least this many rows
 _GROUPS, _MERGED_GROUPS = 64, 256
 _LEAST_GROUP_ROWS = 4
-_ROUNDING = 2.0**-23  # edges rise by this fraction, so that float32 and float64 0.1 share a bin
+# Bin edges are raised by this fraction, so that a value has the same bin in float32 and float64.
+_ROUNDING = 2.0**-23
 
 
 @dataclass(frozen=True)
 class Deciles:
-    """The deciles of p numbers in a sample of training rows, and the row weight in each bin."""
+    """Each feature's deciles in a sample of training rows, and the row weight in each bin."""
 
     edges: Floats  # (p, CELLS - 1) the upper edge of each decile bin but the last
     weights: Floats  # (p, CELLS) each bin's weight, scaled up to all the training rows
@@ -42,11 +46,14 @@ class Deciles:
 
     @property
     def rows(self) -> Floats:
-        """Each number's effective sample size, (Σw)² / Σw²."""
+        """Each feature's effective sample size, (Σw)² / Σw²."""
         return ratio(self.weights.sum(axis=1) ** 2, self.squares)
 
     def with_rows(self, numbers: Floats, w: Floats) -> Deciles:
-        """A copy with more rows. Edges stay fixed, unless they came from a small sample."""
+        """Return a copy with these rows added to the bins.
+
+        If a feature had few rows and now gets over twice as many, the new rows alone set its bins.
+        """
         more, fresh = Deciles._between(self.edges, numbers, w), Deciles.of(numbers, w)
         anew = (self.rows < _SETTLED_ROWS) & (fresh.rows > 2 * self.rows)
         return Deciles(
@@ -73,9 +80,9 @@ def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Approximate quantiles of p numbers: the mean and weight of each group of sorted values."""
+    """Approximate quantiles: each feature's sorted values, cut into groups that keep only means."""
 
-    means: Floats  # (groups, p), where a group of no weight is padding
+    means: Floats  # (groups, p) each group's mean; a group whose weight is 0 is only padding
     weights: Floats  # (groups, p)
     squares: Floats  # (p,) the sum of the sampled rows' squared weights
 
@@ -110,15 +117,16 @@ class Quantiles:
 
 
 def _grouped(numbers: Floats, weights: Floats, sizes: Floats, groups: int) -> tuple[Floats, Floats]:
-    """Cut each sorted column into groups of about equal total size; return their means and weights.
+    """Sort each column and cut it into groups. Return the groups' means and total weights.
 
-    A value that is frequent enough to fill a group gets an extra group of its own.
+    Each group gets about the same sum of `sizes`, which has an entry for each value. A value that
+    is frequent enough to fill a group gets an extra group of its own.
     """
     order, width = numbers.argsort(axis=0), numbers.shape[1]
     numbers, weights, sizes = (np.take_along_axis(a, order, 0) for a in (numbers, weights, sizes))
     ends = ratio(sizes.cumsum(axis=0) * groups, np.broadcast_to(sizes.sum(axis=0), sizes.shape))
     starts = np.vstack([np.zeros(width), ends[:-1]])
-    # Equal values must fall in one group, so all get the first one's start and the last one's end.
+    # Give equal values the same range of sorted positions, so that they fall in the same group.
     is_tied = numbers[1:] == numbers[:-1]
     starts[1:][is_tied], ends[:-1][is_tied] = 0, np.inf
     starts, ends = np.maximum.accumulate(starts), np.minimum.accumulate(ends[::-1])[::-1]

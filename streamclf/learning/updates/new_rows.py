@@ -1,7 +1,7 @@
 """Finds the rows that an update must read, and refuses any that the model would count twice.
 
-An "entry" is a `FittedFile`: the model's record of a file that it has read, and under which filter.
-A "table" is a Delta or Iceberg table, except for the table of `--labels`.
+`old` is the model being updated, and a "fitted" file or row is one that it was trained on. An
+"entry" is the model's record of one fitted file. A "table" is a Delta or Iceberg table.
 """
 
 from collections import defaultdict
@@ -42,7 +42,7 @@ _ALLOW = "If they are new observations, give --allow-repeats."
 
 
 def under_last_filter(old: FittedModel, data: Selection) -> Selection:
-    """Reuse the model's last `--where` for files given with no filter or label or weight array."""
+    """Give `data` the model's last `--where`, if `data` is only file paths, with no filter."""
     if data.where or data.arrays or not old.where or not isinstance(data.source, tuple):
         return data
     return replace(data, where=parse(old.where))
@@ -51,7 +51,7 @@ def under_last_filter(old: FittedModel, data: Selection) -> Selection:
 def new_rows(
     old: FittedModel, data: Selection, runtime: Runtime, log: JobLog, allow_repeats: bool
 ) -> Scan:
-    """Open a scan of the rows that the model has not seen, by default under its last filter."""
+    """Return a scan of the rows in `data` that the model has not been trained on."""
     if isinstance(data.source, MemoryCatalog):
         rows_before = int(old.class_rows.sum()) + sum(old.result["dropped"].values())
         data = replace(data, source=replace(data.source, first_row=rows_before))
@@ -78,7 +78,7 @@ def new_rows(
     for index, file in enumerate(files):
         entries = known.get(index, [])
         if entries and entries[0].path != file.path:
-            # If both a known file and a copy are given, the copy is new rows, as it is in `fit`.
+            # If a fitted file and its copy are both given, the copy counts as new, as in `fit`.
             entries = [] if entries[0].path in present else entries
             copies += [file.path] * bool(entries)
         end = max((entry.end_row for entry in entries), default=0)
@@ -119,7 +119,7 @@ def _check_log(
     ]
     if not lost:
         return
-    since = lost[0].version or 0  # the first entry is the oldest
+    since = lost[0].version or 0  # the table's version when the oldest lost file was read
     names = [basename(entry.path) for entry in lost]
     rewritten = table.rewrote(set(names), since) if new else False
     change = (
@@ -142,9 +142,10 @@ def _refuse_repeats(
 ) -> None:
     """Raise if the new files hold rows that the model already has.
 
-    `accounted` are the paths known to exist. `again` are fitted paths that are being read as new.
+    `accounted` has the paths of files that were found in the data, unchanged or as a copy. `again`
+    has the paths of fitted files that were not recognised there, and so will be read as new files.
     """
-    # If a table still lists a fitted file, its new files cannot be rewrites of that one.
+    # A fitted file that its table still lists cannot have been rewritten into the new files.
     live = live_files(new)
     entries = [entry for entry in old.files if (entry.table, basename(entry.path)) not in live]
     repeats = repeats_in(old, new, [e for e in entries if e.sketch or e.path not in accounted])
@@ -153,7 +154,8 @@ def _refuse_repeats(
 
     def counts_twice(repeat: Repeat) -> bool:
         signs = [repeat.path in gone, repeat.overlap.is_mostly]
-        # A match in another hive partition needs both signs, as daily snapshots often repeat rows.
+        # Daily snapshots often repeat rows. So rows in another hive partition count as copies only
+        # if the fitted file is gone, most of its rows match, and their labels are the same.
         if repeat.is_other_partition:
             return all(signs) and not repeat.is_relabelled
         return all(signs) if repeat.is_relabelled else any(signs)
@@ -172,7 +174,7 @@ def _refuse_repeats(
 
 
 def _refuse_changed_labels(old: FittedModel, scan: Scan, absent: Sequence[FittedFile]) -> None:
-    """Raise if `--labels` now gives other labels to fitted files that are not in the scan."""
+    """Raise if the `--labels` data has changed the labels of fitted files outside the scan."""
     table_stamp = scan.catalog.files[0].stamp.partition(LABELS_STAMP)[2]
     stale = [entry for entry in absent if entry.sketch and table_stamp not in (entry.stamp or "")]
     gone = set(missing_files(stale, scan))
@@ -239,7 +241,7 @@ def _first_seen_file(seen: dict[int, list[FittedFile]], shard: Shard) -> int | N
 
 
 def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
-    """A scan of the new rows and all the fitted ones, each file under its own filter."""
+    """Return a scan of the new rows and all the fitted rows. Old files keep their old filters."""
     needs = f"This {old.settings.model} model needs all its files for an update"
     if not old.files or not new.arguments:
         raise DataError(f"{needs}, and data in memory is in none. Fit it again on all the rows.")
@@ -273,7 +275,7 @@ def with_fitted_rows(old: FittedModel, new: Scan) -> Scan:
 def without_excluded_values(where: Expression, catalog: Catalog) -> Expression:
     """The same filter, with each text or integer that it excludes replaced by a hash.
 
-    A model stores its filter, and must not keep the value in a filter such as `user != 'ann'`.
+    A model stores its filter, so `user != 'ann'` would otherwise keep the name that it excludes.
     """
     types = {name: catalog.columns[name].type for name in where.columns}
 

@@ -16,16 +16,17 @@ from streamclf.stores.locations import Location
 
 CATALOG_SCHEME = "iceberg://"
 ICEBERG_METADATA = re.compile(r"\.metadata\.json(\.gz)?$")
+# The name of the subfolder by which each kind of table is recognised.
 MARKS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
 class Format(NamedTuple):
-    """How a listing recognises a format, and which module reads it."""
+    """An input format: the file names by which it is recognised, and the module that reads it."""
 
     name: str
-    module: str  # imported only when an input needs it
-    suffixes: tuple[str, ...] = ()  # of its files, in lower case
-    markers: tuple[str, ...] = ()  # files that make their whole folder one input
+    module: str  # the reader's import path; it is imported only when such a file is read
+    suffixes: tuple[str, ...] = ()  # the endings of the format's file names, in lower case
+    markers: tuple[str, ...] = ()  # a folder with a file of such a name is read as one data set
 
     @property
     def reader(self) -> FormatReader:
@@ -47,24 +48,23 @@ FORMATS = [PARQUET, ZARR, TEXT]
 
 
 def format_of_file(name: str) -> Format | None:
-    """The format that a file's name ends in, if any."""
     return next((each for each in FORMATS if name.lower().endswith(each.suffixes)), None)
 
 
 def format_of_folder(files: Collection[str]) -> Format | None:
-    """The format in which a folder with these files is one input, if any."""
+    """Return a folder's format, such as Zarr, if its file names include a marker of that format."""
     return next((each for each in FORMATS if any(name in files for name in each.markers)), None)
 
 
 class ListedTable(NamedTuple):
-    """A table that the user named, before its log is read."""
+    """A Delta or Iceberg table that the user gave as input, and that has not been opened yet."""
 
     kind: str
-    place: Location | str  # text for a name in a catalog
+    place: Location | str  # the table's location, or its `iceberg://` name in an Iceberg catalog
 
 
 def table_kind(folder: Location, inner: Collection[str]) -> str | None:
-    """The kind of table in a folder whose subfolders are `inner`, if any. Delta comes first."""
+    """Return "Delta", "Hudi" or "Iceberg" if `folder` is a table. `inner` names its subfolders."""
     kind = next((kind for mark, kind in MARKS.items() if mark in inner), None)
     if kind != "Iceberg":
         return kind

@@ -15,18 +15,22 @@ FRAME_SAMPLE = 256
 
 
 class Index(Protocol):
-    """Chooses which of a partition's distinct points each query is measured against."""
+    """Chooses which of a partition's points (distinct row vectors) each query is compared with."""
 
     def __init__(self, arrays: Mapping[str, Array], points: Array) -> None:
-        """Restore the index of these points from its arrays, after checking them."""
+        """Check the stored `arrays` that `build` made, and restore the index from them."""
 
     @staticmethod
     def build(
         points: Array, chosen: Array, seed: int, threads: int
     ) -> tuple[Array, dict[str, Array]]:
-        """Index points[chosen]. Returns `chosen` in storage order, and the index's arrays."""
+        """Build an index of points[chosen].
 
-    def search(self, scan: ExactSearch, effort: SearchEffort) -> None: ...
+        Return `chosen` in the order in which to store those points, and the index's own arrays.
+        """
+
+    def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
+        """Pass each query's candidate points to `scan`, which keeps the nearest."""
 
 
 class ExactIndex:
@@ -46,7 +50,7 @@ class ExactIndex:
 
 
 def frame_of(points: Array, chosen: Array) -> tuple[Floats, float]:
-    """An origin and a scale that make most of `points[chosen]` precise in float32."""
+    """Return an origin and a scale with which `framed` loses little precision to float32."""
     sample = points[chosen[:FRAME_SAMPLE]].astype(np.float64)
     origin = np.median(sample, axis=0)
     spread = float(np.median(np.abs(sample - origin).max(axis=1, initial=0)))
@@ -95,7 +99,7 @@ def checked(
 
 
 def checked_starts(arrays: Mapping[str, Array], name: str, runs: int, total: int) -> Array:
-    """Return the named array, checked to split `total` items into `runs` consecutive ranges."""
+    """Return the named array, after checking that it is `runs` + 1 offsets from 0 up to `total`."""
     starts = checked(arrays, name, (runs + 1,), (0, total))
     covers = starts[0] == 0 and starts[-1] == total and (starts[1:] >= starts[:-1]).all()
     require(covers, f"{name!r} does not rise from 0 to {total}")

@@ -1,10 +1,16 @@
 """The compiled inner loops of k-NN, for searching a partition and for building one.
 
-A gap is a squared euclidean or a manhattan distance, and a point's size is its gap from the origin.
-Equal training rows share one point: those of point p are members[starts[p]:starts[p + 1]].
+A "point" is a vector that equal training rows share. The rows of point p are
+members[starts[p]:starts[p + 1]]. A "gap" is a squared euclidean distance or a manhattan distance,
+and a point's "size" is its gap from the origin.
+
 `gaps` and `rows` are (queries, k), and hold the neighbours found so far, nearest first. Query q
-skips row r if tags[r] == barred[q], such as the rows of q's fold. A tile is a block of points, and
-closeness[i, j] is a float32 measure of how near query i is to its point j (see `_bound_term`).
+skips row r if tags[r] == barred[q]; cross-validation puts fold numbers in both arrays.
+
+A "tile" is a block of consecutive points. closeness[i, j] is the float32 dot product of query i
+and the tile's point j, or minus their manhattan distance. A point's "estimate" is
+closeness[i, j] − terms[j], which is higher for nearer points. An estimate below the query's
+"cutoff" proves that the point is too far to be a neighbour, so its exact gap is not computed.
 """
 
 from collections.abc import Iterator
@@ -26,7 +32,7 @@ from streamclf.native.lanes import (
 
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
 SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
-UNDERFLOW = 1e-30  # more than all that float32 can lose to underflow in one estimate
+UNDERFLOW = 1e-30  # an upper bound on the error that float32 underflow adds to an estimate
 SAFE_COORDINATE = 1e12  # squares of coordinates up to this can be summed in float32
 LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 after x
 CHUNK_VALUES = 1 << 16
@@ -47,11 +53,11 @@ def _term(a: float, b: float, metric: int) -> float:
 
 
 def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) -> float:
-    """The gap in float64, summed in one fixed order, so that equal points tie everywhere."""
+    """Return a query's gap from a point. A fixed order of sums gives equal points equal gaps."""
     width = points.shape[1]
     if metric == COSINE and (queries[query, width - 1] == 1 or points[point, width - 1] == 1):
         return 2.0
-    # A compiler could vectorise a plain loop in one order for float32 and another for float64.
+    # The SIMD is explicit, as the compiler might sum float32 and float64 in different orders.
     totals = spread(0.0)
     for column in range(0, width - width % LANES, LANES):
         difference = load(queries, (query, column)) - load(points, (point, column))
@@ -97,7 +103,7 @@ def _admit(
         row = members[member]
         allowed = len(tags) == 0 or tags[row] != barred[query]
         if allowed and not _insert(gaps, rows, query, gap, row):
-            break  # the point's other rows have higher numbers, so they would be rejected too
+            break  # ties go to the lower row number, so the point's later rows would lose too
 
 
 @native
@@ -172,11 +178,11 @@ def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
 
 
 def _bound_term(size: float, width: int, metric: int) -> float:
-    """One point's term in the lower bound gap(a, b) ≥ term(a) + term(b) − factor · closeness.
+    """Return term(a) in the lower bound gap(a, b) ≥ term(a) + term(b) − factor · closeness.
 
-    The closeness is a·b with a factor of 2, or for manhattan −‖a − b‖₁ with a factor of 1. In units
-    of 2⁻²⁴ · (size(a) + size(b)), its float32 sum errs by at most about `width`, and rounding the
-    points and the comparison adds under 16. `slack` allows for twice that total.
+    The factor is 2, or 1 for manhattan. The term allows for float32 rounding errors. In units of
+    2⁻²⁴ · (size(a) + size(b)), summing the closeness errs by at most about `width`, and rounding
+    the points and the comparison adds under 16. `slack` allows for twice that total.
     """
     if size > SAFE_SIZE or width > 1 << 22:
         return -np.inf
@@ -202,7 +208,10 @@ def _any_near(closeness: Array, i: int, terms: Array, cutoff: np.float32) -> boo
 
 
 def _top_k_cutoff(closeness: Array, i: int, terms: Array, k: int, maxima: Array) -> np.float32:
-    """A cutoff that about k points pass: the (k + 1)-th largest of 64 groups' best estimates."""
+    """Return a value that about k of the tile's estimates for query i exceed.
+
+    The points are split into 64 groups, and the value is the (k + 1)-th largest group maximum.
+    """
     for lane in range(STRIDE):
         maxima[lane] = -np.inf
     for start in range(0, closeness.shape[1] - STRIDE + 1, STRIDE):
@@ -238,11 +247,10 @@ def sift(
     members: Array,
     tags: Array,
 ) -> int:
-    """Measure each query exactly against the points of a tile that may be near enough to it.
+    """Update each query's neighbours with the tile of points that starts at point `first`.
 
-    Point j is skipped only if its estimate, closeness[i, j] − terms[j], is below a cutoff that
-    proves it too far; a NaN is never skipped. `terms` and `maxima` are scratch space. Returns the
-    number of pairs measured.
+    An exact gap is computed for each point whose estimate reaches the cutoff or is NaN. Return the
+    number of gaps computed. `terms` and `maxima` are scratch space.
     """
     width, count, last = points.shape[1], closeness.shape[1], gaps.shape[1] - 1
     share, measured = 1.0 if metric == MANHATTAN else 0.5, 0
@@ -265,7 +273,7 @@ def sift(
                     near &= near - np.uint64(1)
                     estimate = closeness[i, j] - terms[j]
                     if estimate < cutoff or not (np.isnan(ceiling) or estimate < ceiling):
-                        continue  # a nearer point was since found, or this one was measured already
+                        continue  # the point is now too far, or its gap was already computed
                     gap, measured = _gap(queries, query, points, first + j, metric), measured + 1
                     if gap <= gaps[query, last]:
                         _admit(gaps, rows, barred, query, gap, starts, members, tags, first + j)
@@ -277,7 +285,7 @@ def sift(
 
 
 def group(labels: Array, count: int) -> tuple[Array, Array]:
-    """A stable counting sort: the positions in order of label, and where each label starts."""
+    """Return a stable argsort of `labels`, and the offset at which each label starts in it."""
     starts = np.append(0, np.bincount(labels, minlength=count).cumsum())
     _place(labels, starts.copy(), order := np.empty(len(labels), np.int64))
     return order, starts
@@ -317,7 +325,10 @@ def add_to_cells(points: Array, cells: Array, sums: Floats) -> None:
 
 @native
 def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
-    """Set out[p, i] if spans[c, 0] ≤ partition p ≤ spans[c, 1] for any cell c in cells[i]."""
+    """Set out[p, i] if partition p holds any of the k-means cells in cells[i].
+
+    spans[c] is the first and the last partition that holds cell c.
+    """
     for query in range(len(cells)):
         for cell in cells[query]:
             for partition in range(spans[cell, 0], spans[cell, 1] + 1):
@@ -369,7 +380,7 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
         for j in range(len(gain) if missed else 0):
             if _widens_to(out[i, j], offset[j], gain[j], x[i, j]):
                 continue
-            # Try the adjacent floats, as the quotient's rounding matters if the offset is large.
+            # Rounding in x / gain may have given the wrong value, so try the floats next to it.
             for step in (-LAST_DIGIT, LAST_DIGIT):
                 quotient = x[i, j] / gain[j]
                 out[i, j] = quotient + step * abs(quotient) + offset[j]

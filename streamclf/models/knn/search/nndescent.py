@@ -27,11 +27,12 @@ COMPILING = (
 )
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # with fewer, the graph search stops at its first local minimum
-QUERY_BATCH = 512  # small, as a search holds the GIL and a worker must answer its scheduler
-LEAST_CUT, MOST_CUT_SHARE = 16, 0.01  # how many vertices `_walk_without_own_edges` cuts at once
+QUERY_BATCH = 512  # a search holds the GIL, so a long one would block a Dask worker's heartbeat
+# `_walk_without_own_edges` removes the edges of 1% of the vertices at a time, or of at least 16.
+LEAST_CUT, MOST_CUT_SHARE = 16, 0.01
 _TRIAL_QUERIES = 4
 
-# Under numba's workqueue layer, two parallel kernels at once abort the process.
+# Only one thread may build at a time: numba's workqueue layer aborts if parallel kernels overlap.
 _BUILDING = threading.Lock()
 
 
@@ -77,7 +78,7 @@ class NNDescentIndex:
         }
 
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
-        # A PCA sketch may misorder near points, so more candidates are ranked exactly.
+        # Distances between PCA projections are inexact, so such a graph must give more candidates.
         wanted = max(scan.k, LEAST_CANDIDATES) * (min(1 + effort.probes, 8) if scan.sketch else 1)
         if wanted >= len(self._vertices):
             scan.sweep(0, len(self._vertices))
@@ -100,7 +101,8 @@ class NNDescentIndex:
         A row that is held out to measure recall may have a duplicate in this graph. The duplicate's
         edges lead straight to the row's neighbours, which would make the recall look too high.
         """
-        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)  # room for the query's own copy
+        # Ask for one more candidate, since the duplicate may be among them and will be skipped.
+        found = np.pad(found, ((0, 0), (0, 1)), constant_values=-1)
         again = np.flatnonzero(at_vertex)
         step = max(LEAST_CUT, int(MOST_CUT_SHARE * len(self._vertices)))
         for first in range(0, len(again), step):
@@ -153,7 +155,7 @@ def _built(vertices: Array, seed: int, threads: int, leaves: int = 1) -> Any:
 
 
 def _searchable(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
-    """The restored index, or a rebuilt one if a trial query fails or gives false distances."""
+    """Restore pynndescent's index from `arrays`. Rebuild it if a test query then goes wrong."""
     try:
         index = _restore(arrays, vertices, leaves)
         _check_distances(index, arrays["graph_order"], vertices)
@@ -175,7 +177,7 @@ def _check_distances(index: Any, order: Array, vertices: Array) -> None:
     queries = vertices[:: -(-len(vertices) // _TRIAL_QUERIES)].copy()
     random_state = index.search_rng_state.copy()
     found, distances = index.query(queries, 2, 0.1)
-    index.search_rng_state[:] = random_state  # so that the trial changes no later answer
+    index.search_rng_state[:] = random_state  # this test query must not affect later searches
     true = np.linalg.norm(vertices[np.argsort(order)[found]] - queries[:, None], axis=2)
     filled = np.isfinite(distances)
     if not (filled.any() and np.allclose(distances[filled], true[filled], 1e-2, 1e-3)):
@@ -183,9 +185,9 @@ def _check_distances(index: Any, order: Array, vertices: Array) -> None:
 
 
 def _walk(index: Any, queries: Array, wanted: int, effort: SearchEffort) -> Array:
-    """The numbers of the points found, as (queries, wanted), nearest first and padded with −1."""
+    """Search the graph. Return (queries, wanted) point numbers, nearest first, padded with −1."""
     found, distances = index.query(queries, wanted, effort.epsilon)
-    # pynndescent fills an empty place with a real point's number, at an infinite distance.
+    # If pynndescent finds too few points, it pads with a real point at an infinite distance.
     return np.where(np.isfinite(distances), found, -1)
 
 
@@ -200,11 +202,11 @@ def _without_edges_from(arrays: Mapping[str, Array], points: Array) -> dict[str,
 
 
 def is_compiled() -> bool:
-    """Whether numba's cache holds pynndescent's search, judged without the slow import."""
+    """Whether numba has cached pynndescent's compiled search. It avoids importing pynndescent."""
     spec = util.find_spec("pynndescent")
     if spec is None or spec.origin is None:
         return False
-    # numba chooses a cache folder by the file that a function comes from.
+    # numba chooses the cache folder by a function's source file, so fake a function from that file.
     source = str(Path(spec.origin).with_name("search.py"))
     stand_in = FunctionType(is_compiled.__code__.replace(co_filename=source), {})
     folder = Path(_imported("numba.core.caching").FunctionCache(stand_in).cache_path)
@@ -235,7 +237,8 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
     nodes = len(checked(arrays, "tree_offsets", (None,)))
     checked(arrays, "tree_planes", (nodes, width))
     children = checked(arrays, "tree_children", (nodes, 2), (-count, nodes - 1))
-    # An inner node holds two later nodes, and a leaf holds the negated bounds of its vertices.
+    # An inner node's row has the numbers of its two children, which exceed its own number.
+    # A leaf's row has (−start, −stop), its range in `tree_vertices`.
     forks = (children > np.arange(nodes)[:, None]).all(axis=1)
     require(nodes and (forks | (children <= 0).all(axis=1)).all(), "'tree_children' is no tree")
     return {name: arrays[name] for name in arrays if name.startswith(("graph_", "tree_"))}

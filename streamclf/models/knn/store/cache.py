@@ -1,4 +1,4 @@
-"""A least-recently-used cache of this process's open partitions, shared by its threads."""
+"""A least-recently-used cache of loaded k-NN partitions and ids, shared by a process's threads."""
 
 import threading
 import uuid
@@ -12,7 +12,7 @@ Key = tuple[str, str]  # the name of a `CacheOwner`, and the name of a stored pa
 
 
 class CacheOwner:
-    """Identifies a model's cache entries, which are dropped when this is garbage collected."""
+    """A token that names one model's cache entries. Garbage collecting the token drops them."""
 
     def __init__(self) -> None:
         self.name = uuid.uuid4().hex
@@ -26,12 +26,16 @@ class _CachedValue:
     opening: threading.Lock = field(default_factory=threading.Lock)
 
 
-_entries: dict[Key, _CachedValue] = {}  # the least recently used first
-_lock = threading.RLock()  # reentrant, since a finalizer may run while its thread holds it
+_entries: dict[Key, _CachedValue] = {}  # ordered from least to most recently used
+# The lock is reentrant because garbage collection may call `_release` in a thread that holds it.
+_lock = threading.RLock()
 
 
 def fetch(key: Key, size: int, capacity: int, load: Callable[[], T]) -> T:
-    """The cached value, else `load()`. It evicts before it loads, to stay within `capacity`."""
+    """Return the value cached under `key`, calling `load` to make it if there is none.
+
+    Old entries are evicted first, so that the value's `size` bytes fit within `capacity`.
+    """
     with _lock:
         entry = _entries.pop(key, None) or _CachedValue(size)
         excess = size + sum(other.size for other in list(_entries.values())) - capacity

@@ -1,4 +1,4 @@
-"""Searching stored partitions, in this process or among the workers of a cluster."""
+"""Searches a k-NN model's partitions for neighbours, in this process or on a cluster's workers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class PartitionHandle:
-    """What any process needs to open one partition, or to find it in its cache."""
+    """A reference to one partition, with which any process can load and cache that partition."""
 
     width: int
     metric: str
@@ -53,7 +53,7 @@ class Visits:
     wanted: Array  # (partitions, queries): whether that query visits that partition
 
     def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
-        """Each query's k nearest rows, and the number of (query, point) pairs compared.
+        """Return each query's k nearest rows, and the number of vector comparisons made.
 
         Each partition is opened once, and searched for `step` queries at a time, by default all.
         """
@@ -75,7 +75,7 @@ class Visits:
         return best, compared
 
     def narrowed(self, partitions: Array) -> tuple[Array, Visits]:
-        """The positions of the queries that visit these partitions, and only those visits."""
+        """Keep only these partitions and their queries. Return (query positions, new `Visits`)."""
         wanted = self.wanted[partitions]
         query_ids = np.flatnonzero(wanted.any(axis=0))
         handles = [self.partitions[number] for number in partitions]
@@ -85,11 +85,11 @@ class Visits:
 def search_among(
     peers: Peers, visits: Visits, k: int, effort: SearchEffort | None, block_rows: int
 ) -> TopK:
-    """Search on a cluster, where each worker keeps its own share of the partitions open.
+    """Find each query's k nearest rows on a cluster, whose workers divide up the partitions.
 
-    A query is sent to the workers that hold the partitions it visits. If too many would go to one
-    worker, the calling task searches that worker's partitions itself: loading them is worthwhile
-    for so many queries, and the other workers would otherwise be idle.
+    A query is sent to the workers that hold the partitions it visits. If one worker would get too
+    many queries, the calling task loads and searches that worker's partitions itself. So many
+    queries repay the loading, and the cluster does not have to wait for the one busy worker.
     """
     count, most = len(peers), MOST_SENT_BLOCKS * block_rows // len(peers)
     numbers = np.flatnonzero(visits.wanted.any(axis=1))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from streamclf.models.training import Training
 
 MOST_ID_BYTES = 1024
-_PART_BYTES = 4 << 20  # parts are small, so that a few queries load few ids
+_PART_BYTES = 4 << 20  # a lookup loads a whole stored part, so parts are kept small
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Ids:
 
     @staticmethod
     def gather(training: Training, column: str, earlier: Ids | None) -> Ids:
-        """Store the new rows' ids, appended to the `earlier` ids of a model being updated."""
+        """Read and store the ids in `column`. In an update, they follow the `earlier` ids."""
         kind = values.value_type(training.parts.column_type(column, "--id"))
         kind = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
         whole = earlier or Ids(kind)
@@ -66,7 +66,7 @@ class Ids:
         return self._with_parts_of(pieces)
 
     def take(self, rows: Array, owner: cache.CacheOwner, capacity: int) -> pa.Array:
-        """The ids of these training rows. It loads only the parts that hold them."""
+        """Return the ids of these training row numbers, loading only the parts that are needed."""
         order, starts = rows.argsort(), np.cumsum([0, *self.rows])
         bounds, pieces = rows[order].searchsorted(starts), [pa.nulls(0, self.type)]
         for number in np.flatnonzero(np.diff(bounds)).tolist():

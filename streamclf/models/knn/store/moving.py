@@ -1,7 +1,7 @@
-"""Shuffles rows through the work folder, so that each partition holds one region of the space.
+"""Shuffles training rows through temporary files, so that each k-NN partition holds nearby rows.
 
-Tasks sort their rows by k-means cell and write them to files, called runs. The client sees only
-each run's row count by cell, and works out which range of every run each partition takes. Other
+Tasks sort their rows by k-means cluster ("cell") and write them to files, called "runs". From each
+run's row count by cell, the client works out which range of the run goes to each partition. Other
 tasks then read those ranges. A task can safely be retried, as each attempt writes new files.
 """
 
@@ -29,7 +29,7 @@ from streamclf.models.training import Stream, Training
 
 T = TypeVar("T")
 _MOST_RUN_BYTES = 256 << 20
-_RUN_COPIES = 4  # a run is held as read and as float64, and the reader needs room too
+_RUN_COPIES = 4  # a run gets 1/4 of a task's memory; a float64 copy and the reader need room too
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Sources:
 
     partitions: Sequence[PartitionHandle]
     shards: range
-    starts: Array  # the number of each shard's first row, and of the row after the last
+    starts: Array  # shard s holds the rows numbered from starts[s] up to starts[s + 1]
     rows: int
 
     def each(
@@ -65,15 +65,15 @@ class _Run:
     """The files of some rows that are sorted by cell."""
 
     stored: RowFile  # the rows' coordinates
-    tags: RowFile  # each row's number, weight, class, and the hash that gives its fold
+    tags: RowFile  # each row's number, weight, class, and the hash that picks its validation fold
     starts: Array  # the position of each cell's first row
-    digest: int  # a hash of which row is in which cell; the digests of runs can be added
+    digest: int  # the sum of the hashes of the run's (row number, cell) pairs
 
 
 def partitions_by_content(
     training: Training, builder: PartitionBuilder, sources: Sources, count: int
 ) -> PartitionSet:
-    """Build `count` partitions of equal size, each of which holds one region of the space."""
+    """Build `count` partitions of equal size, each from the rows of a range of k-means cells."""
     space, store, job = builder.space, training.parts.store(), training.job
     point_bytes = 8 * point_width(len(space.gain), space.metric)
     room = min(_MOST_RUN_BYTES, job.task_memory // _RUN_COPIES)
@@ -93,7 +93,7 @@ def partitions_by_content(
         starts = np.stack([run.starts for run in runs])
         edges = sources.rows * np.arange(count + 1) // count
         cuts = _cuts(starts, edges)
-        # The digest lets a resumed job reuse only partitions that hold the very same rows.
+        # Partitions are named by the digest, so a resumed job reuses only those with the same rows.
         digest = sum(run.digest for run in runs) % 2**64
         stem = f"{builder.index}-{count}-{digest}{'' if builder.sketches else '-whole'}"
         items = [(f"{stem}-{number}", cuts[:, number : number + 2]) for number in range(count)]

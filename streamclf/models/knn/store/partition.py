@@ -3,9 +3,10 @@
 The arrays are a stored format, so new ones may be added but none changed. Rows with equal features
 share one "point". With m points of d coordinates, a part `partition-N` has these arrays:
 
-header                 The index (0 exact, 1 cells, 2 nndescent); the number of the first row; how
-                       many points are indexed. The other points are always searched exactly.
-points                 m × d. For cosine, unit vectors and a last coordinate, 1 for a zero vector.
+header                 The kind of index (0 exact, 1 cells, 2 nndescent), the first row's number,
+                       and the count of indexed points. The rest are always searched exactly.
+points                 m × d. For cosine they are unit vectors, with an extra last coordinate that
+                       is 1 for a zero vector and otherwise 0.
 values, offset,        Replace `points` if float32 values restore the points exactly. A feature is
   gain, null           (value − offset)·gain, or `null` if the value is the lowest float32.
 rows                   Each row's number minus the first row's; absent if the rows are consecutive.
@@ -18,10 +19,11 @@ cell_centres,          Each cell's centre, and the position of its first point.
 graph_*, tree_*        pynndescent's graph and tree; `graph_version` is the release that built them.
 
 In the model's JSON state, `intakes` lists the sets of partitions that were built together. Each set
-has a count of `partitions`, and `class_numbers`, which maps its stored class numbers to the present
-ones. `holes` lists the ranges of row numbers that were removed, which results and ids skip. The
-part `regions-N` has the `centres` of set N's cells, and in `spans` each cell's first and last
-partition. The parts `ids-N` hold the `--id` values as Arrow record batches, in input order.
+has a count of `partitions`, and `class_numbers`, which maps its stored class numbers to the model's
+current ones. `holes` lists the ranges of row numbers that updates removed. Search results and ids
+number only the rows that remain. The part `regions-N` has the `centres` of set N's k-means cells,
+and in `spans` the first and last partition that holds each cell. The parts `ids-N` hold the `--id`
+values as Arrow record batches, in input order.
 """
 
 from __future__ import annotations
@@ -59,7 +61,7 @@ from streamclf.models.knn.store.records import (
 )
 from streamclf.summaries.top_k import NO_ROW, TopK
 
-# A partition names its index by its position here.
+# A stored header gives the kind of index as a position in this dict, so the order must not change.
 INDEXES: dict[str, type[Index]] = {
     "exact": ExactIndex,
     "cells": CellIndex,
@@ -72,18 +74,19 @@ _PIECE_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Queries:
-    """Points to find neighbours for. `barred` lets training rows serve as fair test queries."""
+    """The points whose neighbours are wanted, and the training rows that each must ignore."""
 
     points: Floats
-    # What each query skips: the rows equal to it (`kernels.COPIES`), or with `folds`, this fold.
+    # For each query, either the number of a cross-validation fold whose rows it ignores, or
+    # `kernels.COPIES` to ignore the rows that equal it. This lets training rows be test queries.
     barred: Array | None = None
-    folds: int | None = None
+    folds: int | None = None  # how many folds there are, if `barred` holds fold numbers
     # If set, a neighbour's weight is replaced by how many cells must be searched to find it.
     counts_probes: bool = False
 
     @staticmethod
     def as_if_new(points: Floats) -> Queries:
-        """Queries at training points, which skip their own rows and any copies of them."""
+        """Make queries from training points. Each query ignores the rows that equal it."""
         return Queries(points, np.full(len(points), kernels.COPIES))
 
     def take(self, some: Array | slice) -> Queries:
@@ -97,14 +100,14 @@ class PartitionBuilder:
 
     space: Space
     index: str
-    withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
+    withheld: SeededDraw  # rows left out of the index, so that they can measure its recall
     threads: int
-    sketches: bool = True  # whether wide points may get a sketch
+    sketches: bool = True  # whether points with many coordinates may be indexed by PCA projection
 
     def of_run(
         self, rows_before: int, batches: Iterable[Examples], first: int, count: int
     ) -> dict[str, Array]:
-        cache.clear()  # the memory plan gives a build all of the task's memory
+        cache.clear()  # free the cached partitions, as building may need all the task's memory
         pieces = Records.of_batches(batches, rows_before + first, self.space)
         return self.of(RecordBuffer(self.space, count).finish(pieces))
 
@@ -112,10 +115,11 @@ class PartitionBuilder:
         """Build a partition's arrays. `records` must be in training order, and is overwritten."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
-        # A withheld row's copies are withheld too, or the index would find it too easily.
+        # Leave a withheld row's duplicates out of the index too, or recall would look too high.
         is_withheld = np.zeros(count, bool)
         is_withheld[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
-        # Shuffle, as a search of sorted points may find each nearer than the last, and skip none.
+        # Shuffle the points. A search skips those farther than its k best so far, and in sorted
+        # data each point may be nearer than the last, so that none would be skipped.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~is_withheld[distinct]]
@@ -157,7 +161,7 @@ class PartitionBuilder:
 
 
 class PartitionRows:
-    """The rows of a stored partition, checked but without its index."""
+    """Validates and reads the rows of a stored partition, without restoring its search index."""
 
     def __init__(self, arrays: Mapping[str, Array], width: int, class_count: int) -> None:
         header = checked(arrays, "header", (3,), (0, 2**62))
@@ -186,12 +190,12 @@ class PartitionRows:
         return self._numbers(self._points.members)
 
     def records(self, space: Space, class_numbers: Array | None = None) -> Iterator[Records]:
-        """The rows, a piece at a time. Without `class_numbers`, classes stay as they are stored."""
+        """Yield the rows in chunks. If `class_numbers` is given, it renumbers their classes."""
         count, step = len(self._classes), max(1, _PIECE_VALUES // self._width)
         for start in range(0, count, step):
             piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                # Cast to float64, since `Space.points` takes float32 to mean unscaled values.
+                # These points are already scaled, and `Space.points` would scale float32 again.
                 piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
             yield piece
 
@@ -258,7 +262,7 @@ class Partition(PartitionRows):
         return TopK(scan.gaps, rows, class_numbers[self._classes[own]], weights), scan.compared
 
     def sample(self, draws: Sequence[SeededDraw], class_numbers: Array) -> Records:
-        """The rows that any of the draws takes, as float64 points."""
+        """Return the rows that are in any of the random samples `draws`, as float64 points."""
         drawn = np.logical_or.reduce([draw.among(self.numbers) for draw in draws])
         sample = self._records_at(np.flatnonzero(drawn), class_numbers)
         return replace(sample, stored=sample.stored.astype(np.float64))

@@ -1,4 +1,4 @@
-"""Training rows with their numbers, weights and classes, and seeded samples of such rows."""
+"""Holds k-NN's training rows in memory while partitions are built, and draws samples of them."""
 
 from __future__ import annotations
 
@@ -30,10 +30,13 @@ class SeededDraw:
 
 @dataclass(frozen=True)
 class Records:
-    """Training rows: their coordinates, and what else k-NN keeps about each."""
+    """Some training rows, each with its vector, row number, weight, class and fold key.
 
-    stored: Array  # (rows, width): unscaled float32 values, or float64 points; see `Space.stored`
-    tags: Array  # `TAGS`: a row's number, weight, class, and the hash ("key") that picks its fold
+    A "fold key" is a hash that assigns the row to a cross-validation fold.
+    """
+
+    stored: Array  # (rows, width): unscaled float32 if that loses nothing, else scaled float64
+    tags: Array  # (rows,) a structured array of the other four fields, with the dtype `TAGS`
 
     def __len__(self) -> int:
         return len(self.tags)
@@ -52,7 +55,7 @@ class Records:
 
     @staticmethod
     def join(pieces: Sequence[Records]) -> Records:
-        """The rows of all the pieces, in training order."""
+        """Concatenate the pieces, and sort the rows by row number."""
         tags = np.concatenate([piece.tags for piece in pieces])
         order = tags["row"].argsort()
         return Records(np.concatenate([piece.stored for piece in pieces])[order], tags[order])
@@ -63,7 +66,7 @@ class Records:
 
 
 class RecordBuffer:
-    """Gathers up to `room` rows into one array, so that they are never held twice."""
+    """Collects up to `room` rows in one preallocated array, to avoid a copy for concatenation."""
 
     def __init__(self, space: Space, room: int) -> None:
         self._space, self._tags, self.room, self.rows = space, np.empty(room, TAGS), room, 0
@@ -95,7 +98,7 @@ def reorder(rows: Array, order: Array) -> None:
 
 
 def whole_keys(upper_halves: Array) -> Array:
-    """64-bit fold keys, from the upper 32 bits that a partition stores."""
+    """Pad stored fold keys back to 64 bits. A partition stores only their upper 32 bits."""
     return upper_halves.astype(np.uint64) << np.uint64(32)
 
 
