@@ -20,7 +20,7 @@ from streamclf.arrays import Array
 from streamclf.blocks.block import FeatureBlock
 from streamclf.blocks.sparse import Sparse
 from streamclf.errors import StreamclfError
-from streamclf.models.examples import Examples
+from streamclf.models.examples import EXAMPLE_BYTES, Examples
 from streamclf.models.parts import Part
 from streamclf.sources.contract import Shard
 from streamclf.stores.locations import Location, attempt
@@ -185,7 +185,7 @@ class CachedRun:
 
 
 def _size(batch: Examples) -> int:
-    return batch.x.nbytes + 28 * len(batch)  # 28 bytes: a row's class, weight and two hashes
+    return batch.x.nbytes + EXAMPLE_BYTES * len(batch)
 
 
 def _draining(held: list[Examples], rest: Iterator[Examples]) -> Iterator[Examples]:

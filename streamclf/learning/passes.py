@@ -22,7 +22,7 @@ from streamclf.learning.cache import CachePlan, ScratchFile
 from streamclf.learning.services import JobServices, Workspace
 from streamclf.learning.survey import SurveyedRows
 from streamclf.learning.tasks import CHANGED, ExampleReader, RowRange, counting_rows
-from streamclf.models.examples import Examples
+from streamclf.models.examples import EXAMPLE_BYTES, Examples
 from streamclf.models.parts import MemoryStore, Part, PartStore
 from streamclf.models.training import PartMaker, S, Stream, T
 from streamclf.rows.scan import batches_of
@@ -166,7 +166,7 @@ class RowPasses:
             return
         phi, job = self.encoder(), self.job
         room = job.task_memory - max(spare_bytes, job.task_memory // 3)
-        row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + 28
+        row_bytes = 8 * phi.dense_width + 4 * len(phi.layout.categorical) + EXAMPLE_BYTES
         # A task may cache a quarter more than an even share of the rows, as tasks differ in size.
         # The size of sparse rows is unknown, so they may use all of a task's spare memory.
         even = 5 * row_bytes * self._rows // job.concurrency // 4 + (1 << 20)
@@ -200,7 +200,7 @@ class RowPasses:
             self._reader, self._cached, self.job.reserved_bytes, self._runs = before
 
     def _hold_packed(self, x_bytes: int, spare_bytes: int) -> bool:
-        reader, row_bytes = self.encoding_reader(), x_bytes + 20
+        reader, row_bytes = self.encoding_reader(), x_bytes + EXAMPLE_BYTES
         # On a cluster, some workers get more than an even share of the shards.
         unevenness = 1.5 if self.job.distributed else 1
         share = row_bytes * self._rows // self.job.concurrency * unevenness

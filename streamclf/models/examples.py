@@ -11,6 +11,8 @@ import numpy as np
 from streamclf.arrays import Array, Floats, returnable, scramble
 from streamclf.blocks.block import FeatureBlock
 
+EXAMPLE_BYTES = 28  # what a row takes besides its features: its class, weight and two keys
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -96,7 +96,7 @@ class NearestNeighbours(IndexedRows, Predictor):
 
     def within(self, task_memory: int) -> NearestNeighbours:
         block = budget.LEAST_BLOCK_ROWS * self._query_bytes(self.k)
-        needed = self.partitions.largest + block + budget.SCAN_BYTES
+        needed = self.partitions.largest + block + budget.SEARCH_BYTES
         if needed > task_memory:
             raise TaskMemoryError(
                 f"Searching this model's largest partition takes {byte_size(needed)}",

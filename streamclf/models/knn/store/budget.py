@@ -1,6 +1,6 @@
 """Upper estimates of k-NN's memory, in bytes. `width` is the length of a row's vector."""
 
-SCAN_BYTES = 16 << 20  # the memory for the temporary arrays of one search
+SEARCH_BYTES = 16 << 20  # the memory for the temporary arrays of one search
 DEFAULT_TASK_MEMORY = 2 << 30
 LEAST_BLOCK_ROWS = 64  # a "block" is a group of query rows that are searched together
 MOST_BLOCK_ROWS = 1 << 18

@@ -112,4 +112,4 @@ class PartitionPlan:
         return count
 
     def _fixed_bytes(self, index: str) -> int:
-        return budget.SCAN_BYTES + budget.library_bytes(index) // self.training.job.threads
+        return budget.SEARCH_BYTES + budget.library_bytes(index) // self.training.job.threads

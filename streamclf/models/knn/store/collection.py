@@ -120,12 +120,12 @@ class Partitions:
 
     def with_cache_limit(self, spare: int, task_memory: int) -> Partitions:
         """The same partitions, with a cache that leaves a task `spare` bytes."""
-        capacity = task_memory - spare - budget.SCAN_BYTES - self._library_bytes
+        capacity = task_memory - spare - budget.SEARCH_BYTES - self._library_bytes
         return replace(self, capacity=capacity)
 
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
         """How many queries fit in half of the memory that is left beside the largest partition."""
-        room = task_memory - self.largest - budget.SCAN_BYTES
+        room = task_memory - self.largest - budget.SEARCH_BYTES
         # Subtract the libraries' memory, but leave at least the largest partition's size: all tasks
         # share the libraries, so one task need not bear their whole cost.
         room = max(room - self._library_bytes, min(room, self.largest))
