@@ -120,7 +120,10 @@ class DriftMonitor:
         return replace(sums, cells=np.concatenate(cells, axis=None))
 
     def cells_in(self, sums: ColumnSums) -> list[Floats]:
-        """Return the numeric, categorical and sparse histograms, with counts scaled by Σw / Σw²."""
+        """Return the numeric, categorical and sparse histograms, in effective row counts.
+
+        Each bin is scaled by Σw / Σw², where w is a sampled row's `SampledCells.weights`.
+        """
         sparse = 0 if self.seen_slots is None else len(self.seen_slots)
         shapes = [
             (self.numbers + 1, CELLS),

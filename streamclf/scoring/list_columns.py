@@ -127,7 +127,7 @@ class Reasons:
     def _compared_classes(
         self, scored: ScoredBatch[Batch], decided: Array
     ) -> tuple[Array | int, ...]:
-        """Return the two classes whose score gap is explained, as numbers or per-row arrays."""
+        """Return the two classes whose score gap is explained, as class numbers or per-row arrays."""
         if self.positive is not None:
             return self.positive, 1 - self.positive
         best, second = largest_first(scored.scores, 2).T

@@ -49,7 +49,7 @@ class RawBuilder:
         self._numbers.append(vectors)
 
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
-        """Add a category of `width` levels. Row i has `levels[indices[i]]`, or none if -1."""
+        """Add a category of `width` levels. Row i has `levels[indices[i]]`, or none if that is -1."""
         codes = np.where(levels < 0, -1, levels + self._first_level).astype(np.int32)
         take_into(codes, indices, self._codes[self._category])
         self._category, self._first_level = self._category + 1, self._first_level + width

@@ -24,7 +24,7 @@ DENSE_LENGTH = 1024
 _SURVEY_BYTES = 160  # the memory to compute and merge the statistics of one position in a vector
 _MOST_SLOTS = 1 << 28
 _SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
-# A short vector's stored values are treated as counts, as of words, only if their mean is this low.
+# A short vector's stored values are treated as counts, such as of words, only if their mean is this low.
 _MEAN_COUNT = 3
 
 

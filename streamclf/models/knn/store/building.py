@@ -19,9 +19,12 @@ from streamclf.models.knn.store.partition import PartitionBuilder
 from streamclf.models.knn.store.records import SeededDraw
 from streamclf.models.training import Training
 
-USUAL_PARTITION_ROWS = 2_000_000  # past this, building an index costs more than it saves
+# The most rows in a partition by default. A larger index costs more to build than it saves.
+USUAL_PARTITION_ROWS = 2_000_000
 MOST_PARTITIONS = 100_000
-MOST_IN_A_SET = 2048  # partitions built together; each reads every file of rows sorted by cell
+# The most partitions in one `PartitionSet`. Building by region (`by_content`) shuffles rows through
+# temporary files. Every partition reads from every file, so the reads grow quadratically.
+MOST_IN_A_SET = 2048
 # An update by region rebuilds the last `PartitionSet` together with the new rows, unless that set
 # has over `SET_RATIO` times as many rows. So the sets stay few, and a row is seldom moved.
 SET_RATIO = 8

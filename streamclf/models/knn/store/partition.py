@@ -7,8 +7,9 @@ header                 The kind of index (0 exact, 1 cells, 2 nndescent), the fi
                        and the count of indexed points. The rest are always searched exactly.
 points                 m × d. For cosine they are unit vectors, with an extra last coordinate that
                        is 1 for a zero vector and otherwise 0.
-values, offset,        Replace `points` if float32 values restore the points exactly. A feature is
-  gain, null           (value − offset)·gain, or `null` if the value is the lowest float32.
+values, offset,        Stored instead of `points` if unscaled float32 `values` lose nothing.
+  gain, null           Feature j is (value − offset[j])·gain[j]. The lowest float32 marks a missing
+                       value, for which feature j is null[j].
 rows                   Each row's number minus the first row's; absent if the rows are consecutive.
 starts, members        The rows at point i are `members[starts[i]:starts[i + 1]]`.
 classes, keys, weights Each row's class number, the hash that gives its fold, and its weight.
@@ -195,7 +196,7 @@ class PartitionRows:
         for start in range(0, count, step):
             piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                # These points are already scaled, and `Space.points` would scale float32 again.
+                # `Space.points` takes float32 to mean unscaled. These are scaled, so use float64.
                 piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
             yield piece
 
