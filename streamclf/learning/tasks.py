@@ -42,10 +42,11 @@ class CachedShard:
     """A shard's rows, encoded and kept in memory."""
 
     batches: list[Examples]
-    packed: bool = False  # whether `ExampleReader.pack` has been applied to them
+    packed: bool = False  # whether `ExampleReader.pack` has already compacted the batches' features
 
 
-# (source, start, stop), counted in the source's usable rows. A stop of None means to the end.
+# (source, start, stop): a range of the source's rows, counting only those that pass the filter and
+# are not dropped for their label or weight. A stop of None means to the end.
 RowRange = tuple[Shard | CachedShard | CachedRun | SpilledRun, int, int | None]
 
 
@@ -92,7 +93,7 @@ class ExampleReader:
             yield replace(batch, x=pack(batch.x)) if pack else batch
 
     def whole(self, shard: Shard) -> Iterator[Examples]:
-        """All of a shard's rows, encoded but not packed."""
+        """All of a shard's rows, encoded but not compacted by `pack`."""
         return self._encoded((shard, 0, None))
 
     def _encoded(self, span: RowRange) -> Iterator[Examples]:
@@ -119,7 +120,7 @@ class ExampleReader:
 
 
 def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tuple[Any, Any]]:
-    """Each batch that overlaps the range of rows, with the overlapping slice (None if whole)."""
+    """Yield (batch, slice of it) to cover rows `start` up to `stop`. None means the whole batch."""
     end = 0
     for batch in batches:
         begin, end = end, end + len(batch)
@@ -145,7 +146,7 @@ def grouped_moments(
     reader: ExampleReader, grouping: Grouping, budget: MemoryBudget, shards: Sequence[Shard]
 ) -> CountedSummary[GroupedMoments]:
     def require_room(nullable: int) -> None:
-        """Raise if the scatter matrix exceeds the budget with `nullable` is-null features added."""
+        """Raise if the scatter matrix is too large once `nullable` numbers get null indicators."""
         wider = replace(grouping, numbers=grouping.numbers + nullable)
         what = f"A scatter matrix with indicators for the {nullable:,} numbers with nulls"
         remedy = "Fill the nulls, leave their rows out, or use --model naive-bayes."
@@ -202,7 +203,10 @@ def cache(reader: ExampleReader, plan: CachePlan, run: tuple[int, Sequence[Shard
 def spill(
     reader: ExampleReader, store: PartStore | ScratchFile, item: tuple[str, Shard, Sequence[int]]
 ) -> list[SpilledRun]:
-    """Store a shard's rows as consecutive ranges. `item` is (name, shard, each range's end row)."""
+    """Write a shard's encoded rows to `store`, split into consecutive ranges of rows.
+
+    `item` is (a prefix for the stored names, the shard, the row at which each range stops).
+    """
     name, shard, stops = item
     runs: list[list[Part]] = [[] for _ in stops]
     end = levels = 0

@@ -1,4 +1,4 @@
-"""The passes that sum moments and learn the scaling of φ. They extend `RowPasses`."""
+"""Runs the passes that sum a model's moments and learn how φ, the encoder, scales each number."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -44,17 +44,17 @@ class WarmStart:
     fixed: bool = False  # whether to use `encoder` (φ) unchanged, instead of learning a new one
     # The old model's moments: scatter matrices under "scatter", per-column ones under "columns".
     summaries: Mapping[str, Any] | None = None
-    # For each class of the old model, and each of its levels, the index in the new model.
+    # The new model's index for each old class, and for each old category level.
     class_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     level_map: Array = field(default_factory=lambda: np.zeros(0, np.int64))
-    forgotten: Sequence[tuple[int, int]] = ()  # (start, stop) of stored k-NN rows to drop
+    forgotten: Sequence[tuple[int, int]] = ()  # (start, stop) ranges of stored k-NN rows to drop
     extended: FittedModel | None = None  # the old model, if the passes read only the new rows
 
 
 class TrainingPasses(RowPasses):
     """Sums the moments that a model asks for. `models.training.Passes` documents the methods."""
 
-    # The models that make no further pass once the scatter matrix is summed.
+    # The models that never read the data again after the pass that sums the scatter matrix.
     solved_by_scatter: tuple[str, ...] = ("least-squares", "lda", "qda")
 
     def __init__(
@@ -179,8 +179,8 @@ class TrainingPasses(RowPasses):
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
             sparse = sparse_numbers(self._scan, layout)
-            # Under `--model auto`, columns such as 0/1 flags and counts are scaled as sparse ones
-            # are. Dividing a mostly zero column by its small deviation would cause overfitting.
+            # `options.choices` is set by `--model auto`. Then 0/1 flags and counts are also marked
+            # sparse, so `Scaling` does not magnify a mostly zero column, which would overfit.
             if options.choices:
                 sparse |= (profile.low == 0) & (profile.high >= 1)
             scaling = Scaling.learn(profile, options.standardize, sparse)
@@ -200,7 +200,7 @@ class TrainingPasses(RowPasses):
         return RandomFeatures.draw(self.width, count, bandwidth, self.facts.seed)
 
     def profile(self) -> ColumnProfile:
-        """Each raw column's mean, spread and range. It takes a pass if no moments are known."""
+        """Each raw column's mean, spread and range. Reads the data if these are not yet known."""
         if "scatter" in self.summaries and not self._options.random_features:
             return self.summaries["scatter"].profile()
         return self.column_moments().profile()
@@ -215,8 +215,8 @@ class TrainingPasses(RowPasses):
         return Scatter(moments, len(self.facts.classes), scaling)
 
     def _grouping(self, by_class: bool, by_fold: bool) -> Grouping:
-        # Classes with the same class weight can share one scatter matrix. "balanced" weights
-        # change when an update adds rows, so with them each class keeps its own matrix.
+        # Classes with the same class weight can share one scatter matrix. Under `--class-weight
+        # balanced` an update changes the weights, so each class keeps its own matrix.
         apart = by_class or self._options.class_weight == "balanced"
         shared = np.unique(self.facts.kappa, return_inverse=True)[1]
         groups = np.arange(len(self.facts.classes)) if apart else shared
@@ -243,6 +243,7 @@ class TrainingPasses(RowPasses):
         """Sum scatter matrices in one pass, or each column's moments if `grouping` is None.
 
         The same pass draws `self.sample`, and hashes some rows of each file into `self.sketches`.
+        `size` is the size of the summed moments, in bytes.
         """
         sample = sample_for(self._rows, self._layout.numbers)
         sketches = replace(self.sketches, by_file={})

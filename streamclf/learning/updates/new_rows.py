@@ -78,7 +78,8 @@ def new_rows(
     for index, file in enumerate(files):
         entries = known.get(index, [])
         if entries and entries[0].path != file.path:
-            # If a fitted file and its copy are both given, the copy counts as new, as in `fit`.
+            # A copy of a fitted file is skipped, unless the original is in the data too. Then the
+            # copy's rows count as new, just as `fit` would count both files.
             entries = [] if entries[0].path in present else entries
             copies += [file.path] * bool(entries)
         end = max((entry.end_row for entry in entries), default=0)
@@ -108,7 +109,7 @@ def new_rows(
 def _check_log(
     table: Snapshot, seen: Sequence[FittedFile], new: Sequence[InputFile], log: JobLog
 ) -> None:
-    """Raise if a table has rewritten fitted rows into new files, and warn if it deleted some."""
+    """Raise if a table moved fitted rows into new files. Warn if it only deleted fitted files."""
     live = {(file.partition, file.location.name): file.state for file in table.files}
     lost = [
         entry
@@ -142,10 +143,10 @@ def _refuse_repeats(
 ) -> None:
     """Raise if the new files hold rows that the model already has.
 
-    `accounted` has the paths of files that were found in the data, unchanged or as a copy. `again`
-    has the paths of fitted files that were not recognised there, and so will be read as new files.
+    `accounted` has the paths of the files that the update's data holds, unchanged or as a copy.
+    `again` has the paths of fitted files whose contents were not recognised, and will be reread.
     """
-    # A fitted file that its table still lists cannot have been rewritten into the new files.
+    # Skip the fitted files that a table still lists: it has not rewritten them into new files.
     live = live_files(new)
     entries = [entry for entry in old.files if (entry.table, basename(entry.path)) not in live]
     repeats = repeats_in(old, new, [e for e in entries if e.sketch or e.path not in accounted])
@@ -154,8 +155,8 @@ def _refuse_repeats(
 
     def counts_twice(repeat: Repeat) -> bool:
         signs = [repeat.path in gone, repeat.overlap.is_mostly]
-        # Daily snapshots often repeat rows. So rows in another hive partition count as copies only
-        # if the fitted file is gone, most of its rows match, and their labels are the same.
+        # Daily snapshots often repeat rows. So new rows in another hive partition than the fitted
+        # file's are copies only if that file is gone, the rows mostly match, and the labels agree.
         if repeat.is_other_partition:
             return all(signs) and not repeat.is_relabelled
         return all(signs) if repeat.is_relabelled else any(signs)
@@ -174,7 +175,7 @@ def _refuse_repeats(
 
 
 def _refuse_changed_labels(old: FittedModel, scan: Scan, absent: Sequence[FittedFile]) -> None:
-    """Raise if the `--labels` data has changed the labels of fitted files outside the scan."""
+    """Raise if `--labels` relabels rows in `absent`, the fitted files that `scan` leaves out."""
     table_stamp = scan.catalog.files[0].stamp.partition(LABELS_STAMP)[2]
     stale = [entry for entry in absent if entry.sketch and table_stamp not in (entry.stamp or "")]
     gone = set(missing_files(stale, scan))
@@ -198,7 +199,7 @@ def _refuse_edits(old: FittedModel, scan: Scan, known: Mapping[int, Sequence[Fit
 
 
 def _with_files(old: FittedModel, new: Scan, absent: Collection[FittedFile]) -> Scan:
-    """Open the data again, with no filter, and with the `absent` fitted files added."""
+    """Reopen the paths of the scan `new` with no filter, adding the fitted files in `absent`."""
     paths = (*new.arguments, *sorted({entry.path for entry in absent if not entry.table}))
     data = Selection(paths, table_version=new.catalog.table_versions, encoding=new.encoding)
     scan = Scan.open(data, new.runtime, old.as_fitted)
@@ -218,7 +219,7 @@ def _changed(paths: Sequence[str]) -> DataError:
 
 
 def _refuse_if_selected(scan: Scan, seen: dict[int, list[FittedFile]]) -> None:
-    """Refuse if the scan's filter selects a row of a file that was read under another filter."""
+    """Raise if the scan's filter selects a row from a range fitted under a different filter."""
     work = partial(_first_seen_file, seen)
     for index in scan.runtime.map(work, scan.shards([], 1), "Checking filters"):
         if index is not None:

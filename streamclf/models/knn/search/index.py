@@ -24,7 +24,7 @@ class Index(Protocol):
     def build(
         points: Array, chosen: Array, seed: int, threads: int
     ) -> tuple[Array, dict[str, Array]]:
-        """Build an index of points[chosen].
+        """Build an index of the points whose positions in `points` are listed in `chosen`.
 
         Return `chosen` in the order in which to store those points, and the index's own arrays.
         """
@@ -50,7 +50,7 @@ class ExactIndex:
 
 
 def frame_of(points: Array, chosen: Array) -> tuple[Floats, float]:
-    """Return an origin and a scale with which `framed` loses little precision to float32."""
+    """Return an origin and a scale that centre points[chosen] and give them a spread near 1."""
     sample = points[chosen[:FRAME_SAMPLE]].astype(np.float64)
     origin = np.median(sample, axis=0)
     spread = float(np.median(np.abs(sample - origin).max(axis=1, initial=0)))

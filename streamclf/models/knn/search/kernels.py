@@ -4,13 +4,14 @@ A "point" is a vector that equal training rows share. The rows of point p are
 members[starts[p]:starts[p + 1]]. A "gap" is a squared euclidean distance or a manhattan distance,
 and a point's "size" is its gap from the origin.
 
-`gaps` and `rows` are (queries, k), and hold the neighbours found so far, nearest first. Query q
-skips row r if tags[r] == barred[q]; cross-validation puts fold numbers in both arrays.
+`gaps` and `rows` have shape (queries, k), and hold the neighbours found so far, nearest first.
+Query q skips row r if tags[r] == barred[q]; cross-validation puts fold numbers in both arrays.
 
 A "tile" is a block of consecutive points. closeness[i, j] is the float32 dot product of query i
 and the tile's point j, or minus their manhattan distance. A point's "estimate" is
-closeness[i, j] − terms[j], which is higher for nearer points. An estimate below the query's
-"cutoff" proves that the point is too far to be a neighbour, so its exact gap is not computed.
+closeness[i, j] − terms[j], which is higher for nearer points; terms[j] corrects for the point's
+size and for rounding (see `_bound_term`). A query's "cutoff" comes from its k-th smallest gap so
+far. An estimate below the cutoff proves that the point is too far, so its gap is not computed.
 """
 
 from collections.abc import Iterator
@@ -31,10 +32,10 @@ from streamclf.native.lanes import (
 )
 
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
-SAFE_SIZE = 1e36  # float32 estimates between points below this size cannot overflow
+SAFE_SIZE = 1e36  # float32 estimates cannot overflow if both vectors' sizes are below this
 UNDERFLOW = 1e-30  # an upper bound on the error that float32 underflow adds to an estimate
 SAFE_COORDINATE = 1e12  # squares of coordinates up to this can be summed in float32
-LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 after x
+LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 from x, away from zero
 CHUNK_VALUES = 1 << 16
 STRIDE = 64  # how many float32 distance estimates are tested at once
 COPIES = -1  # if barred[q] is this, query q skips every row at a distance of 0
@@ -42,7 +43,7 @@ NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
-    """Slices of the rows, each small enough for a core's cache."""
+    """Slices that split `rows` rows of `width` values into chunks that fit a CPU core's cache."""
     step = max(64, CHUNK_VALUES // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))
 
@@ -69,7 +70,7 @@ def _gap(queries: Floats, query: int, points: Array, point: int, metric: int) ->
 
 
 def _insert(gaps: Floats, rows: Array, query: int, gap: float, row: int) -> bool:
-    """Insert a row into a query's sorted list of neighbours. Returns False if it is too far."""
+    """Insert a row into a query's sorted neighbours. Return False if the row is too far."""
     place = last = gaps.shape[1] - 1
     if gap > gaps[query, last] or (gap == gaps[query, last] and row > rows[query, last]):
         return False
@@ -161,7 +162,7 @@ def reframe(source: Array, chosen: Array, origin: Floats, scale: float, out: Arr
 
 @native
 def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
-    """out[i, j] −= ‖queries[i] − columns[:, j]‖₁."""
+    """Subtract from out[i, j] the manhattan distance of queries[i] from the point columns[:, j]."""
     width, count = columns.shape
     for quad in range(width // 4):
         c0, c1 = columns[4 * quad], columns[4 * quad + 1]
@@ -178,9 +179,10 @@ def manhattan_closeness(queries: Array, columns: Array, out: Array) -> None:
 
 
 def _bound_term(size: float, width: int, metric: int) -> float:
-    """Return term(a) in the lower bound gap(a, b) ≥ term(a) + term(b) − factor · closeness.
+    """Return term(a) for a vector a, given its size and its number of coordinates, `width`.
 
-    The factor is 2, or 1 for manhattan. The term allows for float32 rounding errors. In units of
+    For any vectors a and b, gap(a, b) ≥ term(a) + term(b) − factor · closeness(a, b), where the
+    factor is 2, or 1 for manhattan. The term allows for float32 rounding errors. In units of
     2⁻²⁴ · (size(a) + size(b)), summing the closeness errs by at most about `width`, and rounding
     the points and the comparison adds under 16. `slack` allows for twice that total.
     """
@@ -191,7 +193,7 @@ def _bound_term(size: float, width: int, metric: int) -> float:
 
 
 def _near_bits(closeness: Array, i: int, terms: Array, start: int, cutoff: np.float32) -> np.uint64:
-    """A bit for each of `STRIDE` points from `start`, set if the point may be near query i."""
+    """A bit for each of `STRIDE` points from `start`: 0 if its estimate is below `cutoff`."""
     near = np.uint64(0)
     for lane in range(min(STRIDE, closeness.shape[1] - start)):
         j = np.uint64(start + lane)
@@ -200,7 +202,7 @@ def _near_bits(closeness: Array, i: int, terms: Array, start: int, cutoff: np.fl
 
 
 def _any_near(closeness: Array, i: int, terms: Array, cutoff: np.float32) -> bool:
-    """Whether any point of the tile may be near query i. This is quicker than `_near_bits`."""
+    """Whether any estimate for query i reaches `cutoff` or is NaN. Quicker than `_near_bits`."""
     near = np.int32(0)
     for j in range(closeness.shape[1]):
         near = np.int32(near + np.int32(not closeness[i, j] - terms[j] < cutoff))
@@ -300,7 +302,7 @@ def _place(labels: Array, free: Array, order: Array) -> None:
 
 @native
 def permute(words: Array, order: Array, saved: Array) -> None:
-    """words[:] = words[order], in place. It overwrites `order` and the spare row `saved`."""
+    """Reorder the rows of `words` in place, to words[order]. Overwrites `order` and `saved`."""
     for start in range(len(order)):
         row = start
         for column in range(len(saved) if order[start] != start else 0):
@@ -315,7 +317,7 @@ def permute(words: Array, order: Array, saved: Array) -> None:
 
 @native
 def add_to_cells(points: Array, cells: Array, sums: Floats) -> None:
-    """Add each point to its cell's row of `sums`, and 1 to that row's last column."""
+    """Add point i to sums[cells[i]], its k-means cell's total. The last column counts points."""
     for row in range(len(cells)):
         cell = cells[row]
         sums[cell, points.shape[1]] += 1
@@ -339,7 +341,10 @@ def mark_partitions(cells: Array, spans: Array, out: Array) -> None:
 def first_copies(
     words: Array, multipliers: Array, hashes: Array, table: Array, firsts: Array
 ) -> None:
-    """firsts[i] = the first row of `words` that equals row i. `table` is an empty hash table."""
+    """Set firsts[i] to the number of the first row of `words` that equals row i.
+
+    `multipliers` hash each row into `hashes`. `table` is an empty hash table, filled with −1.
+    """
     count, width = words.shape
     for row in range(count):
         total = np.uint64(0)
@@ -371,7 +376,7 @@ def _widens_to(value: np.float32, offset: float, gain: float, feature: float) ->
 
 @native
 def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) -> bool:
-    """Write to `out` float32 values that `widen` turns back into x. Return False if impossible."""
+    """Write to `out` float32 values that `widen` turns back into x. Return False on failure."""
     for i in range(len(x)):
         missed = False
         for j in range(len(gain)):
@@ -395,7 +400,7 @@ def narrow(x: Floats, offset: Floats, gain: Floats, null: Floats, out: Array) ->
 
 @native
 def widen(values: Array, offset: Floats, gain: Floats, null: Floats, out: Floats) -> None:
-    """Write to `out` the float64 features that stored float32 values stand for."""
+    """Set out = (values − offset) · gain in float64, or null[j] where column j holds `NULL`."""
     for i in range(len(values)):
         for j in range(len(gain)):
             feature = (np.float64(values[i, j]) - offset[j]) * gain[j]

@@ -1,7 +1,7 @@
 """The approximate k-NN index that uses pynndescent's neighbour graph, stored as plain arrays.
 
-pynndescent gets only distinct, centred, writable float32 points and the euclidean metric. Duplicate
-or uncentred points make it miss neighbours, and another array type or metric makes it recompile.
+pynndescent is given only distinct, centred, writable float32 points and the euclidean metric. It
+misses neighbours among duplicate or uncentred points, and recompiles for another type or metric.
 """
 
 import threading
@@ -28,7 +28,7 @@ COMPILING = (
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # with fewer, the graph search stops at its first local minimum
 QUERY_BATCH = 512  # a search holds the GIL, so a long one would block a Dask worker's heartbeat
-# `_walk_without_own_edges` removes the edges of 1% of the vertices at a time, or of at least 16.
+# `_walk_without_own_edges` cuts the edges of up to max(16, 1% of all) vertices in each batch.
 LEAST_CUT, MOST_CUT_SHARE = 16, 0.01
 _TRIAL_QUERIES = 4
 
@@ -78,7 +78,7 @@ class NNDescentIndex:
         }
 
     def search(self, scan: ExactSearch, effort: SearchEffort) -> None:
-        # Distances between PCA projections are inexact, so such a graph must give more candidates.
+        # If the graph links PCA projections, its distances are inexact, so ask for more candidates.
         wanted = max(scan.k, LEAST_CANDIDATES) * (min(1 + effort.probes, 8) if scan.sketch else 1)
         if wanted >= len(self._vertices):
             scan.sweep(0, len(self._vertices))
@@ -96,7 +96,7 @@ class NNDescentIndex:
     def _walk_without_own_edges(
         self, queries: Array, found: Array, at_vertex: Array, effort: SearchEffort
     ) -> Array:
-        """Search again for each query that is itself a vertex, with that vertex's edges removed.
+        """Search again for each query that equals a vertex, with that vertex's edges removed.
 
         A row that is held out to measure recall may have a duplicate in this graph. The duplicate's
         edges lead straight to the row's neighbours, which would make the recall look too high.
@@ -202,7 +202,7 @@ def _without_edges_from(arrays: Mapping[str, Array], points: Array) -> dict[str,
 
 
 def is_compiled() -> bool:
-    """Whether numba has cached pynndescent's compiled search. It avoids importing pynndescent."""
+    """Whether numba has cached pynndescent's compiled search. Does not import pynndescent."""
     spec = util.find_spec("pynndescent")
     if spec is None or spec.origin is None:
         return False
@@ -245,7 +245,7 @@ def _checked(arrays: Mapping[str, Array], count: int, width: int) -> dict[str, A
 
 
 def _restore(arrays: Mapping[str, Array], vertices: Array, leaves: int) -> Any:
-    """Restore an `NNDescent` index from stored arrays, through its private `__setstate__`."""
+    """Restore an `NNDescent` index from stored arrays, by passing them to its `__setstate__`."""
     from scipy.sparse import csr_array
 
     def own(name: str, dtype: type) -> Array:

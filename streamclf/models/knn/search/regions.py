@@ -1,8 +1,8 @@
 """Assigns regions of the feature space to partitions, and finds the partitions near a query.
 
 The space is cut into k-means cells, ordered so that near cells are adjacent. The rows, sorted by
-cell, are split into partitions of equal size. So a partition holds a few cells, and a cell on a
-boundary, or one too large for a partition, spans several partitions.
+cell, are split into partitions of equal size. So a partition holds a few cells, and a cell spans
+several partitions if a split falls among its rows.
 """
 
 from __future__ import annotations
@@ -23,20 +23,20 @@ _SMOOTHING_CELLS, _SMOOTHING_STEPS = 4, 3
 
 
 def cell_count(partitions: int) -> int:
-    """The number of cells. More cells route queries more precisely, but take longer to compare."""
+    """How many cells to use. More cells route a query more precisely, but more slowly."""
     return min(32 * partitions, max(1024, 4 * partitions), 8192)
 
 
 @blas.on_one_thread()
 def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
-    """Fit k-means, and order the centres so near ones are adjacent. None for a tiny sample."""
+    """Fit k-means, and order the centres so near ones are adjacent. None if the sample is tiny."""
     distinct = np.flatnonzero(first_copies(sample) == np.arange(len(sample)))
     count = min(cell_count(partitions), len(distinct) // _LEAST_SAMPLE_PER_CELL)
     if count < 2:
         return None
     centres = Centres.learn(sample, np.random.default_rng(seed).permutation(distinct), count)
     weights = np.bincount(centres.cells_of(sample), minlength=count).astype(np.float64) + 0.5
-    # Average each centre with its neighbours, so that partitions tend to end between clusters.
+    # Order by centres averaged with their neighbours, so splits tend to fall between dense areas.
     places = centres.framed.astype(np.float64)
     near = nearest_centres(places, places, min(_SMOOTHING_CELLS, count))
     for _ in range(_SMOOTHING_STEPS):
@@ -71,7 +71,10 @@ class Regions:
 
     @staticmethod
     def arrays(centres: Centres, cell_starts: Array, edges: Array) -> dict[str, Array]:
-        """Each cell's centre, and its first and last partition. Partition p starts at edges[p]."""
+        """Return the arrays to store: each non-empty cell's centre, and first and last partition.
+
+        With the rows sorted by cell, cell c starts at row cell_starts[c], partition p at edges[p].
+        """
         used = np.diff(cell_starts) > 0
         ends = np.column_stack([cell_starts[:-1], cell_starts[1:] - 1])[used]
         return {"centres": centres.points[used], "spans": edges.searchsorted(ends, "right") - 1}

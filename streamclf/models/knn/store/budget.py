@@ -4,7 +4,7 @@ SEARCH_BYTES = 16 << 20  # the memory for the temporary arrays of one search
 DEFAULT_TASK_MEMORY = 2 << 30
 LEAST_BLOCK_ROWS = 64  # a "block" is a group of query rows that are searched together
 MOST_BLOCK_ROWS = 1 << 18
-MOST_SENT_BLOCKS = 3  # a task may send this many blocks' worth of queries to other workers
+MOST_SENT_BLOCKS = 3  # one search sends at most this many blocks of queries, over all workers
 
 
 def library_bytes(index: str) -> int:

@@ -19,26 +19,26 @@ from streamclf.models.knn.store.partition import PartitionBuilder
 from streamclf.models.knn.store.records import SeededDraw
 from streamclf.models.training import Training
 
-# The most rows in a partition by default. A larger index costs more to build than it saves.
+# The most rows in a partition by default. A larger index adds more build time than it saves later.
 USUAL_PARTITION_ROWS = 2_000_000
 MOST_PARTITIONS = 100_000
 # The most partitions in one `PartitionSet`. Building by region (`by_content`) shuffles rows through
 # temporary files. Every partition reads from every file, so the reads grow quadratically.
 MOST_IN_A_SET = 2048
 # An update by region rebuilds the last `PartitionSet` together with the new rows, unless that set
-# has over `SET_RATIO` times as many rows. So the sets stay few, and a row is seldom moved.
+# has over `SET_RATIO` times as many rows as are new. So sets stay few, and a row is seldom moved.
 SET_RATIO = 8
 
 
 @dataclass(frozen=True)
 class PartitionPlan:
-    """What is needed to build a fit's partitions, with whichever index is being tried."""
+    """The inputs for building a fit's partitions. `build` takes the name of the kind of index."""
 
     training: Training
     options: KNNOptions
-    old: Partitions  # what the model being updated has, with its classes renumbered; or empty
+    old: Partitions  # the partitions before an update, with new class numbers; else empty
     withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
-    sketches: bool = True  # whether wide points may get a sketch
+    sketches: bool = True  # whether vectors with many coordinates may be indexed by PCA projection
 
     def build(self, index: str) -> Partitions:
         """The partitions of the old rows and the new rows together."""
@@ -76,7 +76,7 @@ class PartitionPlan:
         """Whether the set `last` should be built again together with `rows` more rows."""
         if self.training.facts.forgotten and last.regions is not None:
             return False  # an update that removes rows keeps the existing regions
-        # Reading a partition takes under half the memory that building it did.
+        # Loading a partition takes under half the memory that building one of that size takes.
         readable = last.partition_rows <= 2 * self.affordable_rows(last.index)
         room = MOST_IN_A_SET * self._most_rows(index) - rows
         return readable and last.rows <= min(SET_RATIO * rows, room)

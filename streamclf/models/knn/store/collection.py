@@ -119,17 +119,17 @@ class Partitions:
         return max(self._open_bytes(*place) for place in self._parts_with_sets)
 
     def with_cache_limit(self, spare: int, task_memory: int) -> Partitions:
-        """The same partitions, with a cache that leaves a task `spare` bytes."""
+        """A copy whose cache is limited so that `spare` bytes of `task_memory` stay free."""
         capacity = task_memory - spare - budget.SEARCH_BYTES - self._library_bytes
         return replace(self, capacity=capacity)
 
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
-        """How many queries fit in half of the memory that is left beside the largest partition."""
+        """How many queries fit in half the memory left after loading the largest partition."""
         room = task_memory - self.largest - budget.SEARCH_BYTES
-        # Subtract the libraries' memory, but leave at least the largest partition's size: all tasks
-        # share the libraries, so one task need not bear their whole cost.
+        # Subtract the memory of compiled kernels and pynndescent, but stop once `room` is down to
+        # the largest partition's size: all tasks share that code, so one need not pay for it all.
         room = max(room - self._library_bytes, min(room, self.largest))
-        row_bytes += len(self) * self.by_content  # `route` needs a byte for each partition
+        row_bytes += len(self) * self.by_content  # `route` needs a byte per query and partition
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
 
     def handles(self) -> list[PartitionHandle]:
@@ -143,7 +143,10 @@ class Partitions:
         ]
 
     def route(self, points: Floats, reach: int | None) -> Array:
-        """A (partitions, points) mask of where each point's `reach` nearest cells are stored."""
+        """A mask, True at [p, q] if partition p holds one of the `reach` cells nearest point q.
+
+        All is True if `reach` is None, and for partitions that were not built by region.
+        """
         from streamclf.models.knn.search.regions import Regions
 
         if reach is None or not self.by_content:
@@ -166,7 +169,7 @@ class Partitions:
         return Visits(queries, self.handles(), wanted)
 
     def sample(self, draws: Sequence[SeededDraw], group: Sequence[int]) -> list[Records]:
-        """The sampled rows of each partition numbered in `group`. Cached partitions come first."""
+        """The rows that `draws` pick in each partition numbered in `group`, cached ones first."""
         handles = self.handles()
         own = sorted((handles[number] for number in group), key=lambda h: not cache.holds(h.key))
         return [handle.open().sample(draws, handle.class_numbers) for handle in own]

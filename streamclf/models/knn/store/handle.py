@@ -55,11 +55,11 @@ class Visits:
     def search(self, k: int, effort: SearchEffort | None, step: int = 0) -> tuple[TopK, int]:
         """Return each query's k nearest rows, and the number of vector comparisons made.
 
-        Each partition is opened once, and searched for `step` queries at a time, by default all.
+        Each partition is opened once, and searched with `step` queries at a time (0 means all).
         """
         step = step or max(len(self.queries.points), 1)
         best, compared = TopK.empty(len(self.queries.points), k), 0
-        # Search the cached partitions first, before loading the others evicts them.
+        # Search the cached partitions first, because loading the others may evict them.
         visits = zip(self.partitions, self.wanted, strict=True)
         for handle, wanted in sorted(visits, key=lambda visit: not cache.holds(visit[0].key)):
             every = np.flatnonzero(wanted)
@@ -88,8 +88,8 @@ def search_among(
     """Find each query's k nearest rows on a cluster, whose workers divide up the partitions.
 
     A query is sent to the workers that hold the partitions it visits. If one worker would get too
-    many queries, the calling task loads and searches that worker's partitions itself. So many
-    queries repay the loading, and the cluster does not have to wait for the one busy worker.
+    many queries, the calling task loads and searches that worker's partitions itself. With that
+    many queries the loading is worth its cost, and no task has to wait for the one busy worker.
     """
     count, most = len(peers), MOST_SENT_BLOCKS * block_rows // len(peers)
     numbers = np.flatnonzero(visits.wanted.any(axis=1))

@@ -29,7 +29,7 @@ from streamclf.models.training import Stream, Training
 
 T = TypeVar("T")
 _MOST_RUN_BYTES = 256 << 20
-_RUN_COPIES = 4  # a run gets 1/4 of a task's memory; a float64 copy and the reader need room too
+_RUN_COPIES = 4  # a run may take 1/4 of a task's memory, leaving room to copy it and to read data
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ class Sources:
         task_rows: int,
         title: str,
     ) -> list[T]:
-        """Apply `work` to each old partition, and to each group of about `task_rows` new rows."""
+        """Apply `work` to the rows of each old partition, and to new rows in groups of shards.
+
+        A group has about `task_rows` rows. The lists that `work` returns are concatenated.
+        """
         results = training.job.map(partial(_of_partition, space, work), self.partitions, title)
         firsts = self.starts[self.shards.start : self.shards.stop]
         breaks = np.flatnonzero(np.diff((firsts - firsts[0]) // task_rows)) + 1
@@ -93,7 +96,8 @@ def partitions_by_content(
         starts = np.stack([run.starts for run in runs])
         edges = sources.rows * np.arange(count + 1) // count
         cuts = _cuts(starts, edges)
-        # Partitions are named by the digest, so a resumed job reuses only those with the same rows.
+        # `digest` hashes which cell each row is in. It goes in the partitions' names, so a resumed
+        # job reuses a stored partition only if that partition would get the same rows.
         digest = sum(run.digest for run in runs) % 2**64
         stem = f"{builder.index}-{count}-{digest}{'' if builder.sketches else '-whole'}"
         items = [(f"{stem}-{number}", cuts[:, number : number + 2]) for number in range(count)]
@@ -129,7 +133,7 @@ def _of_streams(
 def _sample(
     space: Space, draw: SeededDraw, withheld: SeededDraw, source: Iterable[Records]
 ) -> list[Array]:
-    """Sample points for k-means, except the `withheld` rows, which later test the index."""
+    """Sample points for k-means. Skip the `withheld` rows, which later measure the recall."""
     points = []
     for records in source:
         drawn = np.flatnonzero(draw.among(records.rows))
@@ -172,10 +176,10 @@ def _sorted_runs(
 
 
 def _cuts(starts: Array, edges: Array) -> Array:
-    """Where each partition starts in each run, as (runs, partitions + 1).
+    """The row at which each partition starts in each run, with shape (runs, partitions + 1).
 
-    Cell c starts at starts[r, c] in run r. Partition p starts at edges[p] among all the rows,
-    sorted by cell and then by run.
+    Cell c starts at row starts[r, c] of run r. With all the rows sorted by cell and then by run,
+    partition p starts at row edges[p].
     """
     totals = starts.sum(axis=0)
     cells = np.minimum(totals.searchsorted(edges, "right") - 1, len(totals) - 2)
