@@ -12,12 +12,12 @@ from streamclf.arrays import Array, Floats, read_only
 from streamclf.blocks import level_kernels as kernels
 from streamclf.blocks.sparse import Sparse
 
-# If a product has at most this many columns, BLAS computes its transpose about twice as fast.
+# BLAS computes A·B about twice as fast in the form (BᵀAᵀ)ᵀ, if B has at most this many columns.
 _THIN = 32
 
 
 class Block(Protocol):
-    """Some columns of X, with the matrix products that solvers need. `Gram` computes XᵀDX."""
+    """Some columns of X, with the matrix products that solvers need."""
 
     def __len__(self) -> int: ...
 
@@ -28,10 +28,10 @@ class Block(Protocol):
     def nbytes(self) -> int: ...
 
     def dot(self, theta: Floats, plus: Floats | None = None) -> Floats:
-        """Xθ + `plus`, for θ of shape (width, m). The result may overwrite `plus`."""
+        """X·theta + `plus`, where `theta` is (width, outputs). `plus` may be overwritten."""
 
     def add_transpose_dot(self, residuals: Floats, out: Floats) -> None:
-        """Add Xᵀ·residuals to `out`. `residuals` is (n, m), and `out` is (width, m) in C order."""
+        """Add Xᵀ·residuals to `out`. `residuals` is (n, outputs), and `out` must be in C order."""
 
     def squared(self) -> Block:
         """The block with each entry squared, from which the diagonal of XᵀDX is computed."""
@@ -50,7 +50,7 @@ class Dense:
 
     @property
     def values(self) -> Floats:
-        """The (n, p) array, in C or Fortran order."""
+        """The (rows, width) array, in C or Fortran order."""
         return self._values
 
     def __len__(self) -> int:
@@ -120,7 +120,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class FeatureBlock:
-    """The whole of X: its numeric columns, then the one-hot ones, then the hashed or sparse."""
+    """The whole of X: numeric columns, then one-hot columns, then hashed or sparse columns."""
 
     numbers: Dense
     categories: OneHot
@@ -240,7 +240,7 @@ class Gram:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        # The blocks of XᵀDX on and below its diagonal, for X = [numbers | levels | slots].
+        # Five blocks of XᵀDX, for X = [numbers | levels | slots]. Symmetry gives the others.
         self._sums: list[Floats] = []
 
     def add(self, x: FeatureBlock, diagonal: Floats) -> None:
@@ -275,7 +275,7 @@ class Gram:
 
 
 def quadratic_form(x: FeatureBlock, matrix: Floats, centre: Floats) -> Floats:
-    """(x - centre)ᵀ·matrix·(x - centre) of each row, for a symmetric matrix."""
+    """For each row v of `x`, (v - centre)ᵀ·matrix·(v - centre). `matrix` must be symmetric."""
     split = x.numbers.width
     dense = x.dense - centre[:split]
     product = np.matmul(dense, matrix[:split, :split], out=np.empty_like(dense))

@@ -48,11 +48,11 @@ def add_level_sums(codes: Array, values: Floats, out: Floats) -> None:
 
 @native
 def add_pairs(codes: Array, weights: Floats, out: Floats) -> None:
-    """out[a, b] += weights[i], for each two levels a ≤ b of row i."""
+    """out[a, b] += weights[i], for each pair of levels a ≤ b that row i has."""
     count = len(codes)
     for first in range(count):
-        # Each sweep over the rows pairs one category with three, so that the CPU can overlap the
-        # additions while the entries of `out` that they change still fit in its cache.
+        # Each sweep over the rows pairs category `first` with up to three categories. The CPU can
+        # overlap three additions, and the entries of `out` that they change still fit in its cache.
         for second in range(first, count, 3):
             for row in range(codes.shape[1]):
                 if codes[first, row] >= 0:
@@ -78,7 +78,7 @@ def add_pair_entries(codes: Array, table: Floats, start: int, out: Floats) -> No
 
 
 def counts_of(indices: Array, size: int) -> Array:
-    """Count each index in `range(size)`. A large input avoids `np.bincount`'s copy and the GIL."""
+    """As `np.bincount`, for indices below `size`. A large input uses a kernel: no copy, no GIL."""
     if len(indices) < _MANY_ROWS:
         return np.bincount(indices, minlength=size)
     counts = np.zeros(size, np.int64)
@@ -88,7 +88,10 @@ def counts_of(indices: Array, size: int) -> Array:
 
 
 def take_into(values: Array, indices: Array, out: Array) -> None:
-    """Set out = values[indices], clipping the indices. Many indices are not copied to int64."""
+    """Set out = values[indices], clipping the indices to the valid range.
+
+    For many indices, a kernel is used instead of `np.take`, which would copy them to int64.
+    """
     if len(indices) < _MANY_ROWS or not len(values):
         values.take(indices, out=out, mode="clip")
     else:

@@ -58,10 +58,14 @@ def add_moments(
 ) -> int:
     """Add rows from `start` on to the sums, and return the number of the first row not added.
 
-    Each row of `sources` locates a column in memory. `marked` lists the columns that have a null
-    indicator, and a null in any other stops the kernel early. `w` is empty if all weights are 1.
-    `measures` gets each column's minimum, maximum, sum and null count. The sums are the last four
-    arguments. `places`, `strip`, `tile`, `ends` and `roots` are scratch space.
+    Each row of `sources` locates a column in memory. Each column listed in `marked` gets an
+    indicator column: 1 for a value, 0 for a null. A null in any other column stops the kernel.
+    The row weights `w` are empty if all are 1. `measures` gets each column's minimum, maximum, sum
+    and null count. `places`, `strip`, `tile`, `ends` and `roots` are scratch space.
+
+    The sums are weighted, and use the numbers minus their cell's `origins`. `products` gets XᵀX by
+    cell, `cross` the column sums by cell and level, `stratum_sums` the column sums and total weight
+    by stratum, and `stratum_levels` the total weight by stratum and level.
     """
     width = len(sources) + len(marked)
     while start < count:
@@ -131,9 +135,9 @@ def _fill(
     strip: Floats,
     panel: Floats,
 ) -> None:
-    """Write eight columns of row `start + i` to `panel[places[i]]`, with NaN for a null.
+    """Copy eight columns, from `first` on, of each row `start + i` to `panel[places[i]]`.
 
-    The columns are the `sources`, then a 0/1 column for each `marked` one, with 0 for a null.
+    The columns are the `sources`, with NaN for a null, and then the indicators of `marked`.
     """
     out = pointer(panel.ctypes.data, np.float64)
     if first < len(sources) and sources[first, ADJACENT] >= LANES:
@@ -159,7 +163,7 @@ def _fill(
 
 
 def _centre(panel: Floats, origin: Floats, measures: Floats, j: int) -> None:
-    """For the `LANES` columns from j on: update `measures`, subtract the origin, zero the nulls."""
+    """Add `panel` (columns j to j + 7) to `measures`, subtract `origin`, and set nulls to 0."""
     zero, one = spread(0.0), spread(1.0)
     low, high = load(measures, (LOW, j)), load(measures, (HIGH, j))
     middle, total, nulls = load(origin, 0), zero, zero
@@ -184,7 +188,7 @@ def _centre(panel: Floats, origin: Floats, measures: Floats, j: int) -> None:
 
 
 def _place_origin(panel: Floats, roots: Floats, origin: Floats) -> None:
-    """Set each unset (NaN) origin to these rows' mean, with no rounding if they are all equal."""
+    """Set each NaN in `origin` to its column's weighted mean, exact for a constant column."""
     for lane in range(LANES):
         if np.isnan(origin[lane]):
             base, total, weight = np.nan, 0.0, 0.0
@@ -233,9 +237,10 @@ def _add_levels(
 def _add_products(
     tile: Floats, first: int, last: int, width: int, out: Floats, sources: Array, later: int
 ) -> None:
-    """Add each row's outer product to `out`, in the 8 × 8 blocks on and below the diagonal.
+    """Add the outer products of the tile's rows `first:last` to the lower triangle of `out`.
 
-    Meanwhile the next tile's values, from row `later` on, are prefetched a few at a time.
+    The work goes in 8 × 8 blocks, so some entries above the diagonal change too. Meanwhile the next
+    tile's values are prefetched. That tile begins at row `later` of the batch.
     """
     top = 0
     while top < width:

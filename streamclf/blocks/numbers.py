@@ -42,7 +42,7 @@ class Centring(NamedTuple):
 
 
 class Numbers:
-    """An (n, p) matrix that is held as Arrow columns and NumPy arrays. NaN counts as null."""
+    """A (rows, columns) matrix, held as Arrow columns and NumPy arrays. NaN counts as null."""
 
     def __init__(self, parts: Sequence[Part], rows: int, refusal: Refusal | None = None) -> None:
         self._parts, self.rows, self._refusal = parts, rows, refusal
@@ -84,7 +84,7 @@ class Numbers:
             self._stacked  # noqa: B018
 
     def matrix(self) -> Floats:
-        """The (n, p) values in a new float64 array, with NaN for a null."""
+        """The values in a new (rows, columns) float64 array, with NaN for a null."""
         return self.read(Centring(np.zeros(self.width), np.full(self.width, np.nan)))
 
     def of_rows(self, rows: Array) -> Floats:
@@ -127,7 +127,7 @@ class Numbers:
         return out.T
 
     def note(self, measures: Floats) -> None:
-        """Keep the (4, p) measures that a kernel computed. Raise if they show an infinite value."""
+        """Keep the (4, columns) measures from a kernel. Raise if they show an infinite value."""
         infinite = (measures[strips.LOW] == -np.inf) | (measures[strips.HIGH] == np.inf)
         if self._refusal and infinite.any():
             self._refuse_infinity(self._stack())
@@ -165,7 +165,7 @@ class Numbers:
 
     @cached_property
     def sources(self) -> Array:
-        """A table for the kernels, with a row for each column: its address, type, stride, etc."""
+        """A row for each column, which locates its values in memory. `strips.py` has the fields."""
         sources: list[Any] = [np.empty((0, strips.FIRST_BIT + 1), np.int64)]
         for are_matrices, run in groupby(self._parts, lambda part: isinstance(part, np.ndarray)):
             made = list(map(_of_matrix if are_matrices else _of_column, run))

@@ -18,7 +18,7 @@ from streamclf.native.function import native
 from streamclf.native.lanes import prefetch
 
 _SHORT_ROW = 20
-# How many entries ahead the kernels prefetch from a dense matrix of one column, and of several.
+# The prefetch distances, in entries, for a dense operand with one column and with several columns.
 _AHEAD, _ROWS_AHEAD = 48, 6
 
 
@@ -26,11 +26,11 @@ _AHEAD, _ROWS_AHEAD = 48, 6
 class Sparse:
     """A sparse matrix whose columns are slots. A row's entries in the same slot add up."""
 
-    starts: Array  # (n + 1,) int64, from 0; row i has the entries `starts[i]:starts[i + 1]`
+    starts: Array  # (rows + 1,) int64, from 0; row i has the entries `starts[i]:starts[i + 1]`
     slots: Array  # (entries,) int32, each below `width`
     values: Array  # (entries,) float32 or float64
     width: int
-    # (entries,) which block each entry came from, if `beside` stacked several. Otherwise 0.
+    # (entries,) for each entry, the index of its block among those that `beside` stacked, or 0.
     origins: Array
 
     @staticmethod
@@ -120,7 +120,7 @@ class Sparse:
         _add_pairs(*self._entries, read_only(codes), read_only(weights), *scratch, out)
 
     def counted(self, slots: int) -> Sparse:
-        """A copy in which every entry in the first `slots` slots has the value 1."""
+        """A copy in which each entry whose slot is below `slots` has the value 1."""
         return replace(self, values=np.where(self.slots < slots, 1, self.values))
 
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
@@ -150,7 +150,7 @@ def _starts(counts: Array) -> Array:
 
 
 def _places(firsts: Array, starts: Array) -> Array:
-    """Concatenate, for each i, `starts[i + 1] - starts[i]` integers counted from `firsts[i]`."""
+    """Concatenate ranges: range i begins at `firsts[i]`, with length `np.diff(starts)[i]`."""
     return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
 
 
@@ -245,7 +245,7 @@ def _add_pairs(
     """
     levels = out.shape[1] - len(out)
     for row in range(len(weights)):
-        # Entries in the same slot are summed first, so that a long row has at most width² pairs.
+        # Entries that share a slot are summed first, so that each pair of slots is visited once.
         for entry in range(starts[row], starts[row + 1]):
             zeros[np.uint32(slots[entry])] += values[entry]
         count = 0

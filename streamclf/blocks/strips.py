@@ -24,10 +24,10 @@ from streamclf.native.lanes import (
     transposed,
 )
 
-# A source's fields. TYPE indexes `TYPES`. SIZE is the bytes in a value, and STRIDE is the step from
-# one row to the next, in values. ADJACENT counts the columns from this one on that are contiguous
-# within a row. VALIDITY is the address of Arrow's validity bitmap, or 0 if the column needs none,
-# and FIRST_BIT is the first row's position in that bitmap.
+# A source's fields. ADDRESS is that of its first value, and TYPE indexes `TYPES`. SIZE is the bytes
+# in a value, and STRIDE is the step from one row to the next, in values. ADJACENT counts the
+# columns, from this one on, that lie side by side in memory. VALIDITY is the address of Arrow's
+# validity bitmap, or 0 if the column needs none, and FIRST_BIT is the first row's bit in it.
 ADDRESS, TYPE, SIZE, STRIDE, ADJACENT, VALIDITY, FIRST_BIT = range(7)
 TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 # The "measures" that `read` computes for each column: minimum, maximum, sum and count of nulls.
@@ -74,7 +74,7 @@ def transposed_square(values: Pointer, first: int, step: int) -> tuple[Lanes, ..
 def _widen(source: Array, start: int, blocks: int, step: int, count: int, out: Pointer) -> None:
     """Copy `count` values of a source to `out` as float64, beginning at row `start`.
 
-    First `blocks` groups of eight are copied, which begin `step` values apart. The rest go singly.
+    It copies `blocks` groups of eight, one every `step` source values, and then the rest singly.
     """
     kind, at = source[TYPE], source[ADDRESS] + start * source[STRIDE] * source[SIZE]
     plan = (blocks, step, count, source[STRIDE])
@@ -140,8 +140,8 @@ def read(
     """Read `count` rows of the sources as a centred matrix x, and write a product of x to `out`.
 
     x is the columns minus `origin`, with `blank` for nulls, then a null indicator for each column
-    listed in `marked`. If `form` is BY_ROW, `out` gets x * `factors[0]`. If BY_COLUMN, it gets the
-    transpose of that, and if PRODUCT, `factors` @ xᵀ.
+    listed in `marked`. `form` chooses what `out` gets: x * `factors[0]` for BY_ROW, the transpose
+    of that for BY_COLUMN, and `factors` @ xᵀ for PRODUCT.
     `scratch` has room for two strips, and one more row for each row of `factors`.
     `measures` is (columns, 4, 8): it gets eight partial results (SIMD lanes) for each measure.
     """
@@ -205,7 +205,10 @@ def pick(sources: Array, rows: Array, out: Floats) -> None:
 def _centre_plain(
     source: Array, start: int, rows: int, origin: float, measures: Floats, out: Floats
 ) -> bool:
-    """Read and centre contiguous null-free floats in one loop. False if this fast path fails."""
+    """Read and centre a column in one loop. Returns False if the caller must do so instead.
+
+    It handles only contiguous floats with no null or NaN, and a multiple of eight rows.
+    """
     if source[TYPE] > 1 or source[STRIDE] != 1 or source[VALIDITY] or rows % LANES:
         return False
     at = source[ADDRESS] + start * source[SIZE]

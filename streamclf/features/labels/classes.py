@@ -111,7 +111,7 @@ class Classes:
     def find(self, name: Any) -> int | None:
         """The number of the class that the user calls `name`, or None if none or several match.
 
-        Failing an exact match, letter case and spacing are ignored, and then 7 may match 7.0.
+        It tries the exact text, then ignores case and spacing, then compares numbers (7 = 7.0).
         """
         text = text_of(name) or ""
         if text in self._numbers:
@@ -136,7 +136,11 @@ class Classes:
         return number
 
     def arrange(self, by_name: Mapping[Any, Any], source: str, default: Any = None) -> Floats:
-        """Put {class name: value} in class order. A missing class gets `default`, or raises."""
+        """The values of {class name: value}, in class order.
+
+        A class that is left out gets `default`, or is an error if `default` is None. `source` names
+        the option, for error messages.
+        """
         by_number: dict[int, Any] = {}
         for name, value in by_name.items():
             if self.provisional and self.find(name) is None:
@@ -195,7 +199,7 @@ def _loose(text: str) -> str:
 
 
 def class_weights(choice: ByClass, classes: Classes, totals: Floats) -> Floats:
-    """The weight κ of each class under `--class-weight`, given each class's total row weight."""
+    """The weight of each class under `--class-weight`. `totals` is each class's row weight."""
     check_class_weight("--class-weight", choice)
     if isinstance(choice, str):
         present = totals > 0
@@ -262,7 +266,7 @@ class ClassMatcher:
         return pa.concat_arrays(matched).take(indices)
 
     def _other(self, text: str, kind: pa.DataType) -> pa.Array | None:
-        """Cast a label that matches no class to the classes' type. None if that is ambiguous."""
+        """Cast a label that matches no class to the classes' type. None if no cast is safe."""
         own = self._classes.type
         if pa.types.is_boolean(own):
             return pa.array([_number(text) == 1]) if _number(text) in (0, 1) else None

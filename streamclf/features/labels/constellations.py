@@ -15,11 +15,12 @@ from streamclf.features.options import is_table
 
 Embedding = str | Mapping[Any, Any] | None
 FORMS = "one-hot, reduced-one-hot[:DEFAULT_CLASS], boolean, ordinal:a,b,c or a table file"
-_MOST_OFFSET = 1e4  # how far vectors may lie from 0, as a multiple of their spread
+# The limit on a coordinate's size, as a multiple of the widest range of any one coordinate.
+_MOST_OFFSET = 1e4
 
 
 def constellation(embedding: Embedding, classes: Classes) -> Floats:
-    """The (K, m) matrix whose rows are the vectors of the K classes."""
+    """The (classes, dimensions) matrix whose row k is the vector of class k."""
     if embedding is None or embedding == "one-hot":
         return np.eye(len(classes))
     if isinstance(embedding, Mapping):

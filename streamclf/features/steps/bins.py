@@ -96,7 +96,7 @@ def _shown(value: float) -> str:
 
 
 def _boundary(edge: float) -> tuple[str, bool]:
-    """Format a bin edge, or the next float above it if that prints shorter, as 5 for 4.999….
+    """Format a bin edge. The next float above is used if it prints shorter: 5 replaces 4.999….
 
     Returns (text, whether the next float was used).
     """

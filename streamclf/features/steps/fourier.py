@@ -1,6 +1,7 @@
 """The step that maps rows to random Fourier features, like scikit-learn's `RBFSampler`.
 
-For rows a and b, the mean product of their features approximates the kernel exp(-‖a - b‖² / 2σ²).
+For rows a and b, the dot product of their features, divided by the number of features, approximates
+the Gaussian kernel exp(-‖a - b‖² / 2σ²), where σ is the bandwidth.
 Rahimi and Recht, "Random Features for Large-Scale Kernel Machines", 2007.
 """
 
@@ -21,10 +22,10 @@ BANDWIDTH_ROWS = 1000  # the size of the sample from which the default σ is est
 
 @dataclass(frozen=True)
 class RandomFeatures(Step):
-    """Maps d features x to N features √2·cos(Ωᵀx + b). The √2 makes their mean square about 1."""
+    """Maps a row x to the features √2·cos(frequenciesᵀ·x + phases), with mean square about 1."""
 
-    frequencies: Floats  # Ω, (d, N)
-    phases: Floats  # b, (N,)
+    frequencies: Floats  # (input features, random features)
+    phases: Floats  # (random features,), in radians
     bandwidth: float  # σ
 
     kind = "random-features"
@@ -53,7 +54,7 @@ class RandomFeatures(Step):
 
 
 def median_bandwidth(sample: FeatureBlock) -> float:
-    """The σ at which the kernel is 1/e for the median distance between two different rows."""
+    """The bandwidth σ at which the kernel equals 1/e at the median distance of distinct rows."""
     x = sample.to_dense()
     x -= x.mean(axis=0)
     norms = (x**2).sum(axis=1)

@@ -1,9 +1,9 @@
 """Kernels that hash UTF-8 text to slots. Stored models depend on their exact results.
 
-A token's hash is 64-bit FNV-1a over its bytes, started from its column's seed, and then mixed by
-the SplitMix64 finaliser. A word pair's hash is mix(first word's hash · FNV's prime + second word's
-hash). The slot is the hash's low bits, and `width`, a power of 2, is the number of slots.
-Text i is the bytes `data[offsets[i] : offsets[i + 1]]`, as in Arrow.
+A token is a whole text or one word. Its hash is 64-bit FNV-1a over its bytes, started from its
+column's seed, and then mixed by the SplitMix64 finaliser, `_mixed`. A word pair's hash is
+`_mixed`(first word's hash · FNV's prime + second word's hash). The slot is the hash modulo `width`,
+the number of slots, a power of 2. Text i is `data[offsets[i] : offsets[i + 1]]`, as in Arrow.
 """
 
 from typing import Any
@@ -48,8 +48,8 @@ def hash_words(
     """Hash each word and each pair of adjacent words into `slots`, and return the number written.
 
     `counts[i]` gets the number written for text i. `kinds[c]` is GAP, LETTER, ALONE or MARK for
-    code point c, and code points past its end use its last entry. `slots` must have room for two
-    entries for each byte of text.
+    code point c, and the last entry of `kinds` applies to all higher code points. `slots` must have
+    room for two entries for each byte of text.
     """
     end, seed, mask = 0, np.uint64(signed_seed), np.uint64(width - 1)
     for row in range(len(counts)):
@@ -87,8 +87,8 @@ def hash_words(
 def fill_unit_weights(starts: Array, slots: Array, zeros: Array, values: Array) -> None:
     """Weight a slot that occurs c times in one row by 1 + ln c, then scale each row to norm 1.
 
-    Row i has the entries from `starts[i]` to `starts[i + 1]`. A slot's weight is split evenly among
-    its c entries in `values`. `zeros` is scratch space, with a 0 for each slot.
+    Row i's tokens have the slots `slots[starts[i] : starts[i + 1]]`. Each token's entry in `values`
+    gets 1/c of its slot's weight. `zeros` is scratch space, with a 0 for each slot.
     """
     for row in range(len(starts) - 1):
         squares = 0.0

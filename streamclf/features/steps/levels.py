@@ -50,9 +50,9 @@ class Categorical(ColumnStep):
     levels: tuple[str | None, ...] = ()  # the text of each level; None is the null level
     pooled: bool = False  # whether one more level, "(other)", stands for all other values
     may_be_identifier: bool = False  # whether the survey may drop the column as a row id
-    spellings: values.Spellings = ()  # how folder names write a level, such as 00501 for 501
-    literal: bool = False  # whether to read times and hive keys as model format 1 did
-    form: forms.Form | None = None  # how its values were written in training
+    spellings: values.Spellings = ()  # pairs of a value and its text in hive folders: 501, 00501
+    literal: bool = False  # whether to read times and hive keys as model format version 1 did
+    form: forms.Form | None = None  # how the column's values were written in training
     max_levels: int | None = None  # overrides --max-levels, for a column of ids
     time_format: str | None = None  # for times stored as text: `ISO` or a strptime pattern
 
@@ -73,7 +73,7 @@ class Categorical(ColumnStep):
 
     @property
     def source(self) -> Hashable:
-        """A key for where the values come from, which stays the same in a later fit."""
+        """Identifies the input of this step (column and time part), the same way in every fit."""
         return self.column, self.time_part
 
     @property
@@ -85,7 +85,7 @@ class Categorical(ColumnStep):
         return [self.level_name(level) for level in self.levels] + ["(other)"] * self.pooled
 
     def level_name(self, level: str | None) -> str:
-        """The level's name for users. A text that could be mistaken for "(null)" is quoted."""
+        """The level's name for users. A real value "(null)" or "(other)" is quoted if ambiguous."""
         if level is None:
             return "(null)"
         if self.time_part == "weekday":
@@ -210,7 +210,10 @@ class Categorical(ColumnStep):
         return replace(self, levels=levels, pooled=self.pooled and len(levels) < len(found))
 
     def widened(self, tally: Tally, max_levels: int) -> Categorical | None:
-        """A copy with the tally's new values as levels too. None if pooled or over the limit."""
+        """A copy with the tally's new values as levels too.
+
+        Returns None if this category has an "(other)" level, or would have too many levels.
+        """
         texts = list(dict.fromkeys([*self.levels, *tally.values.to_pylist()]))
         if len(texts) == len(self.levels) and not tally.overflowed and not self.pooled:
             return self
@@ -220,7 +223,10 @@ class Categorical(ColumnStep):
 
 
 class ValueCounter:
-    """Tallies a category's texts, mapped by `convert`, in one task, in at most `room` bytes."""
+    """Counts a category's values within one task, using at most `room` bytes.
+
+    `convert` is applied to the values' texts before they are counted.
+    """
 
     def __init__(
         self, step: Categorical, room: int, convert: Callable[[pa.Array], pa.Array] = lambda x: x
@@ -238,7 +244,7 @@ class ValueCounter:
 
 
 def frequencies(tally: Tally) -> Floats:
-    """Each value's share of the weight, rounded so that the order of sums cannot break a tie."""
+    """Each value's share of the weight, rounded so that float error cannot break a tie."""
     return np.round(tally.weights / (tally.weights.sum() + tally.unlisted.weight), 13)
 
 
@@ -271,8 +277,8 @@ def part_of_times(
 ) -> pa.Array:
     """The month, weekday or hour of each time, on the clock of `zone`.
 
-    With `literal`, as in stored format 1, an infinite time is not made null, and times after 2037
-    get no daylight saving.
+    With `literal`, times are read as in model format version 1: an infinite time is not made null,
+    and times after 2037 get no daylight saving.
     """
     if pa.types.is_null(moments.type):
         return moments
