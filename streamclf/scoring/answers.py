@@ -1,7 +1,7 @@
 """The arrays that the Python estimators return: predictions, scores and transformed features.
 
 Data in memory gives a NumPy array. Any other data gives a lazy Dask array, with a chunk for each
-shard. An `Answer`, such as `labels` or `scores`, makes the array for one scored batch.
+shard. An `Answer` is a function, such as `labels`, that makes the array for one scored batch.
 """
 
 import math
@@ -79,7 +79,7 @@ def _answers_of(scorer: Scorer, of_rows: Answer, empty: Array, shard: Shard) -> 
 
 
 def _lazy_chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
-    """Compute one chunk. Its warnings give no counts, because it sees only some of the rows."""
+    """Compute one chunk of a Dask array. Warnings omit row counts, as one chunk lacks totals."""
     answers, unseen, faults = work(shard)
     messages = [_UNSEEN.format("Some", name) for name in unseen]
     for message in [*messages, *fault_warnings(faults, counted=False)]:
@@ -89,7 +89,7 @@ def _lazy_chunk(work: Callable[[Shard], _Part], shard: Shard) -> Array:
 
 
 def labels(values: Array, scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
-    """Look up predicted labels in `values`, by class number. Its last entry is for abstaining."""
+    """Return each row's label. `values` has each class's label, then the label for abstaining."""
     return values[scorer.decide(scored.scores)]
 
 
@@ -106,7 +106,7 @@ def probabilities(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
 
 
 def members(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
-    """Return an (n, K) mask of the classes in each row's prediction set."""
+    """Return a (rows, classes) mask of the classes in each row's prediction set."""
     return scorer.members(scored.scores)
 
 
@@ -115,7 +115,7 @@ def embedded(scorer: Scorer, scored: ScoredBatch[Batch]) -> Array:
 
 
 def transform(model: FittedModel, data: Selection, execution: RunOptions, log: JobLog) -> Any:
-    """Return the feature matrix φ(X). It is sparse if φ has hashed or sparse features."""
+    """Return the data's feature matrix, which is sparse if any feature is hashed or sparse."""
     with start(execution, data.source) as runtime:
         scan = Scan.open(data, runtime, model.as_fitted)
         encoder = encoder_for(model.encoder, scan)

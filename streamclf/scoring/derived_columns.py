@@ -37,7 +37,8 @@ class DerivedColumns:
         every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
-        # `only` takes steps, so each name is wrapped in a `Numeric`, whatever the column's type.
+        # `Layout.only` keeps the derivations that given steps read. Each `Numeric` is a dummy step
+        # that reads one wanted column, so the column need not be numeric.
         layout = every.only(map(Numeric, wanted))
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
         return DerivedColumns(
@@ -45,7 +46,7 @@ class DerivedColumns:
         )
 
     def added_to_catalog(self, catalog: Catalog) -> Catalog:
-        """Return a catalog that also lists the derived columns, only for looking up types."""
+        """Return a catalog that also lists the derived columns. Use it to find types, not rows."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
         return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog
 
@@ -57,8 +58,8 @@ class DerivedColumns:
     def added_to(self, table: pa.RecordBatch) -> pa.RecordBatch:
         wider = table
         for step in self.layout.derived:
-            # Scoring already counts the values on which a feature's expression fails. For such a
-            # column, count them here in a throwaway counter, so that they are not reported twice.
+            # A "fault" is a value on which an expression fails. Scoring already counts the faults
+            # of columns that features use, so send those to an unused counter to report them once.
             with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():

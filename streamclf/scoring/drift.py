@@ -26,7 +26,8 @@ _MEAN_SHIFT = 0.25  # the change in the mean, in standard deviations of the trai
 _NULL_SHIFT = 0.05  # the change in the share of rows that are null
 _SHARE_SHIFT = 0.15  # the total variation distance between the new and the training histogram
 _UNSEEN_SHARE = 0.01  # the rise in the share of rows with a category value that training lacked
-_UNSEEN_SLOTS = 0.15  # the relative fall in the share of sparse entries whose slot training used
+# The relative fall in the share of sparse entries whose feature (slot) occurred in training.
+_UNSEEN_SLOTS = 0.15
 
 _ROUNDING = 1e-12  # a mean may change by this fraction through rounding alone
 # Sampling error is taken to be 5 standard errors, plus the change that 3 outlying rows could cause.
@@ -42,8 +43,8 @@ class Drift:
     """The drift of some new rows from a model's training rows, as figures and as warnings.
 
     Row weights may make the training rows represent the population, or may only say which rows
-    matter more. So after a weighted fit, the new rows are compared with the training rows both with
-    and without their weights, and the smaller drift is reported.
+    matter more. So after a weighted fit, the new rows are compared with both the weighted and the
+    unweighted training rows, and the smaller drift is reported.
     """
 
     def __init__(
@@ -53,8 +54,8 @@ class Drift:
         monitor: DriftMonitor | None = None,
         sliced_by: Collection[str] = (),
     ) -> None:
-        # Partition keys and the columns of --by are expected to differ from training, as are
-        # columns derived from them, so their distributions are not compared.
+        # Hive partition keys, the columns of --by, and columns derived from either are expected to
+        # differ from training, so their histograms are not compared.
         varying = keys_in(file.path for file in model.files[-1:]) | set(sliced_by)
         for step in model.encoder.layout.derived:
             if varying.intersection(step.columns):
@@ -124,7 +125,7 @@ class _Comparison:
 
     @cached_property
     def decile_shifts(self) -> tuple[Floats, Array]:
-        """Return how far each decile histogram has moved, and whether to report that.
+        """Return each decile histogram's distance from training, and whether to report each one.
 
         Both arrays have an entry for each numeric feature, and a last one for the model's scores.
         """
@@ -185,7 +186,8 @@ class _Comparison:
                 # A binned column that is also a numeric feature gets its warnings from `_numbers`.
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
-            # Expect unseen values to be as common as those seen once in training (Good-Turing).
+            # Expect as many unseen values as training had of pooled rare values and of values seen
+            # only once (the Good-Turing estimate).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
             allowance = self._sampling_error(usual) + usual / 4 if usual else 0
@@ -197,8 +199,8 @@ class _Comparison:
             if not varies:
                 own = slice(*starts[column : column + 2])
                 old = np.bincount(self._monitor.level_cells[own], old_shares[own], LEVEL_CELLS)
-                # If levels outnumber the histogram's bins, they are binned by training frequency.
-                # `noise` allows for the summed sampling errors of those frequencies.
+                # If levels outnumber the histogram's bins, levels of similar training frequency
+                # share a bin. `noise` is the distance that sampling error in the frequencies adds.
                 noise = 0.4 * np.sqrt(levels / self._training_rows).sum()
                 noise *= len(levels) > LEVEL_CELLS
                 new = self._level_cells[[column]]
@@ -209,7 +211,7 @@ class _Comparison:
 
     def _sparse(self, old_cells: Floats, old_squares: float) -> Iterator[ColumnDrift]:
         for step, new, old in zip(self._layout.sparse, self._slot_cells, old_cells, strict=True):
-            old = old * (old[-1, ROWS] / old_squares)  # convert weights to effective row counts
+            old = old * (old[-1, ROWS] / old_squares)  # weights w become effective rows, w·Σw/Σw²
             totals, empties, unseens = np.array([new[-1], old[-1]]).T[[ROWS, EMPTY, UNSEEN]]
             (empty, old_empty), filled = ratio(empties, totals), totals - empties
             figures, changes = self._null_shift(empty, old_empty, totals, "null or empty")
@@ -231,7 +233,7 @@ class _Comparison:
     ) -> None:
         """Record the largest of a column's histogram distances, `shifts`, in its `figures`.
 
-        A significant distance also adds a warning phrase to `changes`, unless that already has one.
+        If `changes` is empty and a distance is significant, add a warning that starts with `what`.
         """
         if not np.isnan(shifts).all():
             figures["share_shift"] = np.nanmax(shifts)
@@ -266,14 +268,14 @@ def _share_shifts(
     """Compare the new histograms in `rows` with those in `old`. Both are (histograms, bins).
 
     Return the total variation distance of each pair, and whether it is large enough to report.
-    `noise` is a further distance that is expected without drift.
+    `old_rows` is the training sample size. `noise` is extra distance allowed without drift.
     """
     count, old_total = rows.sum(axis=1), old.sum(axis=1)
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
     shifts = np.where((count > 0) & (old_total > 0), np.abs(shares - old_shares).sum(1) / 2, np.nan)
     inverse_rows = 1 / np.maximum(count, 1) + 1 / np.maximum(old_rows, 1)
-    # With no drift, the distance in units of √(1/new rows + 1/old rows) has a mean of about
-    # 0.4 · Σ √(p(1 − p)) over the bins' shares p. Adding 2 allows at least 4 standard deviations.
+    # Without drift, the distance averages about 0.4 · Σ √(p(1 − p)), where p is a bin's share,
+    # in units of √(1/new rows + 1/old rows). 2 more units are at least 4 standard deviations.
     chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
     return shifts, shifts > _SHARE_SHIFT + noise + chance * np.sqrt(inverse_rows)
 

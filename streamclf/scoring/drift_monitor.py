@@ -2,7 +2,7 @@
 
 Means and null counts cover every row. Histograms cost more, so they cover a sample. A "cell" is one
 bin of a histogram: a training decile of a numeric feature, or a group of a column's levels. The
-rows' score margins get a histogram too, which is stored after those of the numeric features.
+rows' `score_margins` get a histogram too, which is stored after those of the numeric features.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ LEVEL_CELLS = 32  # the number of bins in the histogram of a categorical column
 # Histograms count all of a file's first 1,024 rows. Row n after those is sampled with a chance of
 # 1,024/n, but at least 1 in 512, and is weighted by the inverse of that chance.
 _FIRST_ROWS, _MOST_WEIGHT = 1024, 512
-# 2^32 over the golden ratio. Its multiples are evenly spread, so periodic data is sampled fairly.
+# 2^32 / the golden ratio. Row number × this, mod 2^32, is an evenly spread draw for the sampling,
+# so data that repeats with a period is sampled fairly.
 _GOLDEN = np.uint32(2654435769)
 
 
@@ -46,8 +47,8 @@ class SampledCells(NamedTuple):
     """The histogram bins in which the sampled rows of a batch fall."""
 
     places: Array  # for each row of the batch, its index in the sample, or -1
-    numbers: Array  # (sampled rows, numeric features + 1), with the score's cell last
-    levels: Array  # (sampled rows, categorical columns)
+    numbers: Array  # (sampled rows, numeric features + 1) each value's bin, then the margin's bin
+    levels: Array  # (sampled rows, categorical columns) each value's bin
     sparse: Sparse | None
     weights: Floats  # how many rows each sampled row represents
 
@@ -57,9 +58,9 @@ class DriftMonitor:
     """The part of a model that a task needs in order to summarise rows for drift."""
 
     numbers: int  # how many numeric features the model has
-    codes: Array  # (2, categorical columns) each column's code for an unseen value, and for a null
-    edges: Floats | None  # the training deciles; None for a model of stored format 1
-    level_cells: Array  # each level's cell; a last entry gives the cell for unseen values
+    codes: Array  # (2, categorical columns) the level numbers of an unseen value and of a null
+    edges: Floats | None  # the training deciles; None if the model was stored in format version 1
+    level_cells: Array  # the histogram bin of each level, and lastly the bin of unseen values
     seen_slots: Array | None  # a bitmap of the hashed or sparse features that occurred in training
 
     @staticmethod
@@ -137,7 +138,7 @@ class DriftMonitor:
 
 
 def _cells_of_levels(weights: Floats) -> Array:
-    """Give each level a cell. If there are too many, levels of similar frequency share one."""
+    """Return each level's bin. With over `LEVEL_CELLS` levels, similar frequencies share a bin."""
     if len(weights) <= LEVEL_CELLS:
         return np.arange(len(weights))
     order = np.argsort(-weights, kind="stable")

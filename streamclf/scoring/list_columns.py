@@ -28,7 +28,7 @@ _MOST_ITEMS = 8  # a reason shows at most this many items of a list or vector
 
 @dataclass(frozen=True)
 class ListColumns:
-    """Builds the list columns that were asked for. `fields` and `columns` have the same order."""
+    """Builds the requested list columns. `fields` and `columns` return them in the same order."""
 
     top: int | None
     reasons: Reasons | None
@@ -127,7 +127,7 @@ class Reasons:
     def _compared_classes(
         self, scored: ScoredBatch[Batch], decided: Array
     ) -> tuple[Array | int, ...]:
-        """Return the two classes whose score gap is explained, as class numbers or per-row arrays."""
+        """Return the numbers of the two classes whose score gap is explained, as ints or arrays."""
         if self.positive is not None:
             return self.positive, 1 - self.positive
         best, second = largest_first(scored.scores, 2).T
@@ -135,8 +135,8 @@ class Reasons:
         return np.where(is_best, best, decided), np.where(is_best, second, best)
 
     def _values(self, table: pa.RecordBatch, chosen: Array) -> pa.Array:
-        """Return each reason's value as text. `chosen` has `count` column numbers per row."""
-        # Scoring has already counted the values on which --derive fails, so discard this count.
+        """Return each reason's value as text. `chosen` has each reason's column, row by row."""
+        # Scoring already counted the values on which --derive fails. Discard this second count.
         with counting_faults():
             table = self.layout.derive(table)
         steps, counts = list(steps_by_column(self.layout).values()), np.bincount(chosen)
@@ -173,7 +173,7 @@ def _texts(column: pa.Array, rows: pa.Array) -> pa.Array:
 
 
 def _plain_texts(column: pa.Array) -> pa.Array:
-    """Convert values to text. Arrow casts floats and timestamps, as `texts_of` is slow on them."""
+    """Convert values to text. Floats and timestamps use Arrow's cast, for speed."""
     if column.type in (pa.float32(), pa.float64()):
         return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True).cast(values.TEXT)
     if pa.types.is_timestamp(column.type):

@@ -13,7 +13,7 @@ from streamclf.scoring.scorer import ScoredBatch
 def check(model: FittedModel, log: JobLog) -> None:
     """Check that `--neighbors` applies to this model, which must be k-NN.
 
-    A model fitted without `--id` identifies neighbours by row number, which may need a warning.
+    Without `--id`, neighbours are given by row number. Warn if those are not the input's numbers.
     """
     if model.settings.model != "knn":
         raise UsageError(f"--neighbors needs a knn model, and this is {model.settings.model}.")
@@ -40,7 +40,7 @@ def neighbour_columns(knn: Any, scored: ScoredBatch[Any]) -> list[pa.Array]:
 
 
 def numbering_warnings(model: FittedModel) -> list[str]:
-    """Warn if the fit skipped rows, as neighbours' row numbers then differ from the input's."""
+    """Return a warning if the fit skipped rows, which shifts the neighbours' row numbers."""
     causes = []
     if dropped := sum(model.result["dropped"].values()):
         causes.append(f"dropped {dropped:,} rows")

@@ -13,7 +13,7 @@ from streamclf.summaries.score_bins import BinGrid, ScoreBins, key_values
 
 SIGNIFICANCE = 0.05  # the chance that an interval misses the true value
 Key = TypeVar("Key", bound=Hashable)
-BINS, ALL_BINS = 1 << 17, 1 << 20  # limits on the bins of one score histogram, and of all together
+BINS, ALL_BINS = 1 << 17, 1 << 20  # the most bins in one score histogram, and in all histograms
 BIN_BYTES = 32
 TOLERANCE = 1e-4  # the error allowed in the AUC and the average precision
 _MOST_REFINEMENTS = 12
@@ -28,7 +28,8 @@ def share(part: Any, whole: Any) -> Any:
 
 def wilson(rate: Any, weight: Any, squares: Any, risk: float = SIGNIFICANCE) -> tuple[Any, Any]:
     """Return Wilson's interval for a rate, given the sums of the row weights and their squares."""
-    z2_n = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)  # z² / n
+    # z² / n, where z is the normal quantile and n = weight² / squares is the effective row count.
+    z2_n = NormalDist().inv_cdf(1 - risk / 2) ** 2 * share(squares, weight * weight)
     rate = np.clip(rate, 0, 1)
     centre, half = rate + z2_n / 2, np.sqrt(z2_n * rate * (1 - rate) + z2_n * z2_n / 4)
     low, high = (centre - half) / (1 + z2_n), (centre + half) / (1 + z2_n)
@@ -42,10 +43,10 @@ def refined(
     task_bytes: int,
     warn: Callable[[str], None],
 ) -> Iterator[tuple[Key, ScoreBins]]:
-    """Refine histograms of scores until their AUC and average precision are within `TOLERANCE`.
+    """Refine histograms of scores until the error in AUC and average precision is ≤ `TOLERANCE`.
 
-    `first` and `rows` give the initial histogram and the row count of each set of rows. A set with
-    only one class is skipped. `bin_again` makes another pass over the rows, with finer bins.
+    Each key names a set of rows. `first` has each set's initial histogram, and `rows` its size.
+    A set with only one class is skipped. `bin_again` makes another pass, with the given finer bins.
     """
     queue = [(key, bins, 0) for key, bins in first.items() if bins.has_both_classes]
     while queue:
@@ -69,7 +70,7 @@ def refined(
 def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
     """Return the precision-recall curve of a histogram of scores, at up to 2 · `points` thresholds.
 
-    Half are evenly spaced in recall, and half in the log of the share of rows predicted positive.
+    Half of the thresholds are evenly spaced in recall, and half in log(share predicted positive).
     """
     hits, alarms = bins.positive[::-1].cumsum(), bins.negative[::-1].cumsum()
     alerts = hits + alarms
@@ -88,7 +89,8 @@ def precision_recall_curve(bins: ScoreBins, points: int) -> Json:
 def ranks_well(figures: Json, class_rows: Sequence[float], class_weights: Sequence[float]) -> bool:
     """Whether the scores separate the classes well, regardless of the decision rule."""
     if (auc := figures.get("auc")) is not None:
-        chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)  # the AUC's standard error
+        # The standard error of the AUC of random scores.
+        chance = math.sqrt((1 / class_rows[0] + 1 / class_rows[1]) / 12)
         return bool(auc > max(_GOOD_AUC, 0.5 + 3 * chance))
     shares = np.array([weight for weight in class_weights if weight]) / sum(class_weights)
     loss = figures.get("log_loss")

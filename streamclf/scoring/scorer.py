@@ -40,7 +40,7 @@ class ScoredBatch(Generic[Rows]):
 
     rows: Rows  # the item that was passed to `Scorer.score`
     raw: RawBlock  # the input columns as numbers and level codes, before scaling
-    unseen: dict[str, int]  # by column, how many rows hold a category with no one-hot feature
+    unseen: dict[str, int]  # by column, how many rows hold a value that has no one-hot feature
     x: FeatureBlock  # the features φ(rows)
     scores: Floats
     details: dict[str, Array]  # more outputs of the predictor, such as the neighbours of k-NN
@@ -54,11 +54,11 @@ class Scorer:
     classes: Classes
     predictor: Predictor
     policy: Policy
-    text_bytes: int = 64 << 20  # the most non-numeric bytes that `score` buffers before it scores
+    text_bytes: int = 64 << 20  # the most bytes of non-numeric input that `score` holds unscored
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:
-        """Make a scorer that fits a task's memory, after checking the data's columns."""
+        """Check the data's columns, and make a scorer that stays within a task's memory."""
         encoder = encoder_for(model.encoder, scan)
         check_columns(encoder.layout, scan, log)
         if notice := model.predictor.notice():
@@ -86,8 +86,8 @@ class Scorer:
         shards = scan.shards(columns, row_values)
         block, rows = self.predictor.block_rows, [shard.rows or 0 for shard in shards]
         if block is not None and any(rows):
-            # k-NN scoring costs far more than reading, so the rows are divided evenly among tasks,
-            # in shards of at most 4 · `block_rows` rows.
+            # Only k-NN sets `block_rows`, the rows that it searches for at once. Searching costs
+            # far more than reading, so give the tasks equal shards of at most 4 · `block_rows`.
             total, at_once = sum(rows), scan.runtime.concurrency
             rounds = math.ceil(total / (4 * at_once * block))
             share = math.ceil(total / (at_once * rounds))
@@ -102,7 +102,8 @@ class Scorer:
     ) -> Iterator[ScoredBatch[Rows]]:
         """Yield a `ScoredBatch` for each item, whose rows are `batch_of(item)`.
 
-        A k-NN search has a high fixed cost, so batches are joined, up to `predictor.block_rows`.
+        Each k-NN search has a high fixed cost, so batches are joined into one search of up to
+        `predictor.block_rows` rows. Other models score each batch alone.
         """
         pending: list[_Encoded[Rows]] = []
         held = 0

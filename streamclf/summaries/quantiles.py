@@ -13,7 +13,7 @@ from streamclf.arrays import Array, Floats
 from streamclf.blocks.raw import ratio
 
 CELLS = 10  # a "cell" is one of the ten bins that the deciles bound
-_SETTLED_ROWS = 500  # an update keeps the bin edges that came from at least this many rows
+_SETTLED_ROWS = 500  # `with_rows` never moves bin edges that came from at least this many rows
 _GROUPS, _MERGED_GROUPS = 64, 256
 _LEAST_GROUP_ROWS = 4
 # Bin edges are raised by this fraction, so that a value has the same bin in float32 and float64.
@@ -52,7 +52,8 @@ class Deciles:
     def with_rows(self, numbers: Floats, w: Floats) -> Deciles:
         """Return a copy with these rows added to the bins.
 
-        If a feature had few rows and now gets over twice as many, the new rows alone set its bins.
+        A feature's bins are instead rebuilt from the new rows alone, if the old rows number under
+        `_SETTLED_ROWS` and the new rows are over twice as many.
         """
         more, fresh = Deciles._between(self.edges, numbers, w), Deciles.of(numbers, w)
         anew = (self.rows < _SETTLED_ROWS) & (fresh.rows > 2 * self.rows)
@@ -80,7 +81,10 @@ def cell_weights(cells: Array, count: int, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Quantiles:
-    """Approximate quantiles: each feature's sorted values, cut into groups that keep only means."""
+    """Approximate quantiles. Each feature's sorted values are cut into groups of nearby values.
+
+    Only each group's mean and total weight are kept.
+    """
 
     means: Floats  # (groups, p) each group's mean; a group whose weight is 0 is only padding
     weights: Floats  # (groups, p)
@@ -119,8 +123,8 @@ class Quantiles:
 def _grouped(numbers: Floats, weights: Floats, sizes: Floats, groups: int) -> tuple[Floats, Floats]:
     """Sort each column and cut it into groups. Return the groups' means and total weights.
 
-    Each group gets about the same sum of `sizes`, which has an entry for each value. A value that
-    is frequent enough to fill a group gets an extra group of its own.
+    `sizes` says how much of a group each value fills, and the groups get about equal sums of it.
+    A value that is repeated often enough to fill a group gets an extra group of its own.
     """
     order, width = numbers.argsort(axis=0), numbers.shape[1]
     numbers, weights, sizes = (np.take_along_axis(a, order, 0) for a in (numbers, weights, sizes))

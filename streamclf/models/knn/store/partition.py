@@ -1,21 +1,21 @@
 """Builds and searches the arrays of one partition, which holds some of the training rows.
 
 The arrays are a stored format, so new ones may be added but none changed. Rows with equal features
-share one "point". With m points of d coordinates, a part `partition-N` has these arrays:
+share one "point". The stored part `partition-N`, with m points of d coordinates, has these arrays:
 
 header                 The kind of index (0 exact, 1 cells, 2 nndescent), the first row's number,
-                       and the count of indexed points. The rest are always searched exactly.
-points                 m × d. For cosine they are unit vectors, with an extra last coordinate that
+                       and the count of indexed points. Later points are always searched exactly.
+points                 m × d. For cosine, each point is a unit vector with a last coordinate that
                        is 1 for a zero vector and otherwise 0.
-values, offset,        Stored instead of `points` if unscaled float32 `values` lose nothing.
-  gain, null           Feature j is (value − offset[j])·gain[j]. The lowest float32 marks a missing
-                       value, for which feature j is null[j].
+values, offset,        Stored instead of `points` if float32 holds the unscaled features exactly.
+  gain, null           A point's feature j is (values[j] − offset[j])·gain[j], or null[j] if the
+                       value is missing. The lowest float32 marks a missing value.
 rows                   Each row's number minus the first row's; absent if the rows are consecutive.
 starts, members        The rows at point i are `members[starts[i]:starts[i + 1]]`.
-classes, keys, weights Each row's class number, the hash that gives its fold, and its weight.
+classes, keys, weights Each row's class number, the hash that picks its CV fold, and its weight.
                        `weights` is absent if all are 1.
 sketch_*               The points' PCA sketches, if any, which are indexed in place of the points.
-cell_centres,          Each cell's centre, and the position of its first point.
+cell_centres,          Each k-means cell's centre, and the position of the cell's first point.
   cell_starts
 graph_*, tree_*        pynndescent's graph and tree; `graph_version` is the release that built them.
 
@@ -82,7 +82,7 @@ class Queries:
     # `kernels.COPIES` to ignore the rows that equal it. This lets training rows be test queries.
     barred: Array | None = None
     folds: int | None = None  # how many folds there are, if `barred` holds fold numbers
-    # If set, a neighbour's weight is replaced by how many cells must be searched to find it.
+    # If set, a result's `weights` hold the number of cells to search to reach each neighbour.
     counts_probes: bool = False
 
     @staticmethod
@@ -101,7 +101,7 @@ class PartitionBuilder:
 
     space: Space
     index: str
-    withheld: SeededDraw  # rows left out of the index, so that they can measure its recall
+    withheld: SeededDraw  # rows left out of the index, to serve as queries that measure recall
     threads: int
     sketches: bool = True  # whether points with many coordinates may be indexed by PCA projection
 
@@ -113,14 +113,14 @@ class PartitionBuilder:
         return self.of(RecordBuffer(self.space, count).finish(pieces))
 
     def of(self, records: Records) -> dict[str, Array]:
-        """Build a partition's arrays. `records` must be in training order, and is overwritten."""
+        """Build a partition's arrays from `records`, sorted by row number. Overwrites `records`."""
         points, tags, count = self.space.points(records.stored), records.tags, len(records)
         copies, first = first_copies(points), int(tags["row"][0])
         # Leave a withheld row's duplicates out of the index too, or recall would look too high.
         is_withheld = np.zeros(count, bool)
         is_withheld[copies[self.withheld.among(tags["row"])]] = self.index != "exact"
-        # Shuffle the points. A search skips those farther than its k best so far, and in sorted
-        # data each point may be nearer than the last, so that none would be skipped.
+        # Shuffle the points. A search skips points farther than the k nearest so far. In sorted
+        # data each point may be nearer to the query than the last, so none would be skipped.
         shuffle = np.random.default_rng([self.withheld.seed % 2**63, first]).permutation
         distinct = shuffle(np.flatnonzero(copies == np.arange(count)))
         chosen = distinct[~is_withheld[distinct]]
@@ -196,12 +196,12 @@ class PartitionRows:
         for start in range(0, count, step):
             piece = self._records_at(np.arange(start, min(start + step, count)), class_numbers)
             if not (self._space or space.is_plain):
-                # `Space.points` takes float32 to mean unscaled. These are scaled, so use float64.
+                # These points are already scaled, and `Space.points` would scale float32 again.
                 piece = replace(piece, stored=piece.stored.astype(np.float64, copy=False))
             yield piece
 
     def _records_at(self, places: Array, class_numbers: Array | None) -> Records:
-        """The rows at these places in `members`."""
+        """Return the rows at these indices of the stored array `members`."""
         points, own = self._points, self._points.members[places]
         classes = self._classes[own] if class_numbers is None else class_numbers[self._classes[own]]
         tags = tags_of(self._numbers(own), self._weights_of(own), classes, self._keys[own])
@@ -216,7 +216,7 @@ class PartitionRows:
 
 
 class Partition(PartitionRows):
-    """A partition that is ready to search. Safe across threads."""
+    """A partition that is ready to search. Several threads may search it at once."""
 
     def __init__(self, arrays: Mapping[str, Array], width: int, class_count: int) -> None:
         super().__init__(arrays, width, class_count)

@@ -17,7 +17,7 @@ TAGS = np.dtype([("row", "<i8"), ("weight", "<f8"), ("class", "<i4"), ("key", "<
 
 @dataclass(frozen=True)
 class SeededDraw:
-    """A seeded sample of the training rows. Lowering `share` gives a subset of the same rows."""
+    """A seeded sample of a fraction, `share`, of the rows. A lower `share` draws a subset."""
 
     share: float
     seed: int
@@ -35,8 +35,10 @@ class Records:
     A "fold key" is a hash that assigns the row to a cross-validation fold.
     """
 
-    stored: Array  # (rows, width): unscaled float32 if that loses nothing, else scaled float64
-    tags: Array  # (rows,) a structured array of the other four fields, with the dtype `TAGS`
+    # (rows, vector length): float32 features before φ's scaling, if float32 holds them exactly.
+    # Otherwise, the float64 points that k-NN searches, which are already scaled.
+    stored: Array
+    tags: Array  # (rows,) each row's number, weight, class and fold key, with the dtype `TAGS`
 
     def __len__(self) -> int:
         return len(self.tags)
