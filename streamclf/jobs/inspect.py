@@ -1,4 +1,4 @@
-"""Runs `inspect`: says what a fit would make of some data, and suggests its command."""
+"""Runs `inspect`: reports how a fit would use each column, and suggests a `fit` command."""
 
 import shlex
 from collections import defaultdict
@@ -59,7 +59,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
     layout = layout.hashing_for(len(classes), settings)
     counts = survey.labels.rows[classes.encode(survey.labels.values).argsort()]
     row_values = layout.row_values(len(classes))
-    # Categories of ids, which have their own `max_levels`, are left out of the memory estimate.
+    # The memory estimate omits id columns, which are the steps with their own `max_levels`.
     levels = sum(step.width for step in layout.categorical if not step.max_levels)
     grouping = Grouping(layout.numbers, levels, np.zeros(len(classes) or 2, np.int64), 1)
     task_bytes = grouping.peak_bytes + scan.batch_bytes(row_values)
@@ -89,7 +89,7 @@ def inspect(data: Selection, settings: FitSettings, execution: RunOptions) -> Re
 
 
 def _columns(scan: Scan, target: Target | None, layout: Layout, left_out: dict[str, str]) -> Json:
-    """Each column's type, use and feature count. Derived columns and crosses come last."""
+    """Each column's type, use and feature count. Those from --derive and --cross come last."""
     columns = scan.catalog.columns
     types = {name: column.type for name, column in columns.items()}
     for step in layout.derived:
@@ -148,5 +148,5 @@ def suggested_command(data: Selection, given: RowOptions) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Quote a word for the shell. One with single quotes gets double quotes, if that is safe."""
+    """Quote a word for the shell, with double quotes if it has an apostrophe and that is safe."""
     return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)

@@ -107,7 +107,7 @@ class _ScratchPart:
 
 @dataclass
 class _Disk:
-    """The temporary file that one process's `CachedRun`s share. It is deleted once none is left."""
+    """The temporary file that a process's `CachedRun`s share. It is deleted with the last run."""
 
     file: ScratchFile | None = None
     runs: dict[int, SpilledRun] = field(default_factory=dict)  # the saved rows, by task number
@@ -180,7 +180,7 @@ class CachedRun:
         return CachedRun, (self._plan, self._number, self._shards), {"_held": self._held}
 
     def __sizeof__(self) -> int:
-        """The size that Dask sees. Rows on disk claim a large one, so that Dask won't move them."""
+        """The bytes that Dask sees. A run on disk overstates them, so that Dask won't move it."""
         return self._plan.memory if self._held is None else sum(map(_size, self._held))
 
 

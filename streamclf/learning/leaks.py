@@ -14,8 +14,8 @@ from streamclf.learning.training import TrainingPasses
 from streamclf.models.training import Stream
 from streamclf.summaries.columns import ColumnProfile
 
-# A column leaks if predicting from it alone has at most this share of the error of always
-# predicting the commonest class.
+# A column leaks if the error rate of predicting from that column alone is at most this ratio times
+# the error rate of always predicting the commonest class.
 _LEAK_ERROR_RATIO = 0.05
 # With fewer rows than this outside the commonest class, a column may predict the label by chance.
 _LEAST_MINORITY_ROWS = 15
@@ -143,7 +143,7 @@ def _threshold_error(values: Floats, y: Array, w: Floats, allowed: float) -> flo
         return least
     ranks = np.bincount(y, values.searchsorted(values))[present] / np.bincount(y)[present]
     between_values = np.concatenate([[True], values[1:] > values[:-1], [True]])
-    # right[i] is the most weight among the first i sorted rows that can be classified correctly.
+    # right[i] is the best achievable weight of correct predictions among the first i sorted rows.
     right = np.zeros(len(y) + 1)
     for k in present[ranks.argsort()]:
         own = np.append(0, (w * (y == k)).cumsum())

@@ -32,8 +32,9 @@ from streamclf.runtime.progress import Progress
 from streamclf.sources.contract import AS_WRITTEN, Shard
 
 _LEAST_CACHE_BYTES = 8 << 20
-# To read a row range, the rows before it in its shard must be decoded and skipped. So shards with
-# over this many ranges are spilled to disk, if at least this many bytes would otherwise be skipped.
+# Reading a row range decodes and skips the earlier rows of its shard. So shards cut into more than
+# _MOST_UNSPILLED_RANGES ranges are cached on disk ("spilled"), if the skips would total at least
+# _LEAST_SKIPPED_BYTES.
 _MOST_UNSPILLED_RANGES = 3
 _LEAST_SKIPPED_BYTES = 256 << 20
 
@@ -58,7 +59,7 @@ class RowPasses:
     def __init__(
         self, rows: SurveyedRows, reader: tasks.ExampleReader, row_values: int, workspace: Workspace
     ) -> None:
-        """`row_values` is the number of floats that a task holds per row. It sizes the batches."""
+        """`row_values`, the number of floats that a task holds per row, sets the batch size."""
         self.surveyed, self.workspace, self._reader = rows, workspace, reader
         self._scan, self._runtime = rows.scan, rows.scan.runtime
         self._rows, self._row_values = rows.counts.rows, row_values
@@ -119,7 +120,7 @@ class RowPasses:
         return counted.summary
 
     def even_runs(self, most: int) -> list[tuple[int, int, list[tasks.RowRange]]]:
-        """Split the rows evenly into groups of up to `most`: (first row, row count, row ranges)."""
+        """Split the rows evenly into groups of up to `most` rows: (first row, count, ranges)."""
         count = -(-self._rows // most)
         edges = list(pairwise(self._rows * index // count for index in range(count + 1)))
         parts = [self._spans_between(start, stop) for start, stop in edges]
@@ -173,8 +174,8 @@ class RowPasses:
         share = room if phi.slots else even
         # A disk cache beats rereading the files only if there are one-hot or sparse features.
         disk_pays = bool(phi.slots or phi.levels)
-        # A disk cache refers to its shards, so that it can be rebuilt. If they come from a Dask
-        # collection, that would keep the collection's blocks in memory, so nothing is cached.
+        # A disk cache keeps its shards, so that it can be rebuilt. Shards from a Dask collection
+        # would then pin the collection's blocks in memory, so such shards are not cached on disk.
         pins_blocks = share >= room and any(map(is_computed, self._shards))
         if (share > room and not disk_pays) or pins_blocks:
             return
@@ -233,7 +234,7 @@ class RowPasses:
         """The same ranges of rows, spilled to disk if a shard is cut into many of them.
 
         A Parquet row group is decoded from its start, so reading it as n separate ranges would
-        decode it about n/2 times over.
+        decode each row about n/2 times.
         """
         shards = [list(own) for _, own in groupby(spans, lambda span: id(span[0]))]
         cut_fine = [own for own in shards if len(own) > _MOST_UNSPILLED_RANGES]

@@ -54,7 +54,7 @@ class WithSample:
 def sample_for(rows: int, numbers: int) -> TableSample:
     """An empty sample for a pass over `rows` rows that have `numbers` numeric features each.
 
-    To save work, it rejects at once any row whose random key is too high to be likely to be kept.
+    To save work, the sample at once rejects rows whose `sample_keys` are likely too high to keep.
     """
     most = min(SMALL_SAMPLE.most_rows, SMALL_SAMPLE.most_bytes // (8 * max(numbers, 1)))
     bound = min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS)
@@ -102,7 +102,7 @@ def sample_columns(
     most_shards: int | None = None,
 ) -> SampledRows | None:
     """Sample the named columns, derived ones too, from all shards or from `most_shards` of them."""
-    # `Numeric` is a placeholder: `only` just needs steps that name the columns, of any type.
+    # `Layout.only` needs steps that name the columns. `Numeric` stands in, whatever their types.
     read = layout.only([Numeric(name) for name in names])
     columns = [*(target.columns if target else ()), *read.columns]
     shards = scan.shards(columns, len(columns))
@@ -125,9 +125,9 @@ def _sample(
 
 
 def with_forms(scan: Scan, layout: Layout) -> Layout:
-    """Record how each column's values are written, to match them if they later have another type.
+    """Record how each column's values are written, so that 7.0 in later data can match 7.
 
-    A hashed text column stores no values, so it is sampled to see whether its texts are numbers.
+    The step that hashes a text column stores no values, so a sample shows if the texts are numbers.
     """
     types = {name: scan.catalog.columns[name].type for name in layout.columns}
     for derived in layout.derived:

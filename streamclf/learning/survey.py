@@ -30,10 +30,10 @@ from streamclf.sources.contract import Batch, Shard
 from streamclf.sources.schema import working_type
 from streamclf.summaries.tally import Tally, TallyBuilder
 
-# A summary may take 1/16 of a task's memory, which leaves room for merges and for a batch.
+# A summary may take 1/16 of a task's memory. The rest is for merging summaries and for a batch.
 _SUMMARY_COPIES = 16
 _MOST_SUMMARY_BYTES = 64 << 20  # the cap on one step's summary, however much memory there is
-# For each step of φ, by position: a function that makes a `Surveyor` to count its column's values.
+# Maps a step's index in the layout to a factory of the `Surveyor`s that summarise its column.
 _Makers = Mapping[int, Callable[[], Any]]
 
 
@@ -45,7 +45,7 @@ class Survey:
     dropped: Counter[str]  # the rows dropped for their label or weight, by reason
     files: frozenset[int]  # the indices of the files with a row that passes the filter
     labels: Tally
-    of_steps: Mapping[int, Any]  # each feature step's summary, by the step's position
+    of_steps: Mapping[int, Any]  # each feature step's summary, by its index in the layout
     passes: int = 1  # the passes made, including any to recount a column or to choose bin edges
     file_rows: Counter[int] = field(default_factory=Counter)  # usable rows, by file index
 
@@ -61,7 +61,7 @@ class Survey:
 
 
 def take_survey(scan: Scan, target: Target | None, layout: Layout, max_levels: int) -> Survey:
-    """Count the labels and levels. A column too large for memory is recounted in extra passes."""
+    """Count the labels and levels. Recount any column whose distinct values overflow memory."""
     task_bytes = scan.runtime.budget.task_bytes
     steps, makers = _surveyors(layout, task_bytes)
     survey = _one_pass(scan, target, layout.only(steps.values()), makers, "Surveying")

@@ -27,8 +27,8 @@ from streamclf.summaries.tally import Tally, Unlisted
 _COPIES = 8  # how many copies of a tally may be held while it is merged or stored
 _MORE_ROOM = "Or raise --memory-limit, or use fewer --workers."
 
-# A function that makes one pass over the data. Its argument makes a `Surveyor`, the object that
-# summarises one task's batches. It returns the merged summary of all the tasks.
+# A function that makes one pass over the data and returns the merged summary of all the tasks.
+# Its argument is a factory of `Surveyor`s, each of which summarises the batches of one task.
 Pass = Callable[[Callable[[], Surveyor]], Any]
 
 

@@ -17,7 +17,8 @@ from streamclf.features.steps.step import Feature, Step
 from streamclf.stored_keys import StoredKeys
 from streamclf.summaries.columns import ColumnProfile
 
-_MOST_THETA_COLUMNS = 32  # with more columns in the coefficients θ, BLAS on the scaled X is faster
+# `dot` scales the coefficients θ instead of the rows only if θ has at most this many columns.
+_MOST_THETA_COLUMNS = 32
 
 
 def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
@@ -34,8 +35,8 @@ def require_squarable(profile: ColumnProfile, names: Sequence[str]) -> None:
 def sparse_gain(mean: Floats, deviation: Floats) -> Floats:
     """The factors that standardise a sparse vector's columns without magnifying the rare ones.
 
-    A mostly zero column has a small deviation, and dividing by it would let the column escape
-    the penalty. So a deviation under 1 is used only if the mean is larger, as in a dense column.
+    A mostly zero column has a small standard deviation, and dividing by that would weaken its
+    regularisation. So a column is scaled only if its deviation is over 1, or is under |mean|.
     """
     scaled = (deviation > 1) | ((deviation > 0) & (np.abs(mean) > deviation))
     return 1 / np.where(scaled, deviation, 1)
@@ -74,7 +75,7 @@ class Scaling(Step):
     @cached_property
     def centring(self) -> Centring:
         zeros = np.zeros_like(self.fill)
-        if self.rest.any():  # not standardising: subtracting and adding the fill would round
+        if self.rest.any():  # not standardising: computing (value - fill) + fill would add rounding
             return Centring(zeros, self.fill, self.nullable)
         return Centring(self.fill, zeros, self.nullable)
 
@@ -84,16 +85,16 @@ class Scaling(Step):
         return [*earlier[: len(self.fill)], *marks, *earlier[len(self.fill) :]]
 
     def scaled(self, raw: RawBlock) -> Floats:
-        """The (n, width) scaled numbers and null indicators."""
+        """The scaled numbers and null indicators, with shape (rows, width)."""
         return raw.numbers.read(self.centring, self.gain)
 
     def unscaled(self, scaled: Floats) -> Floats:
-        """Undo the scaling of (..., p) numeric features."""
+        """Undo the scaling of an array whose last axis has one entry for each number."""
         return self.fill + ratio(scaled - self.rest, self.gain)
 
 
 class DeferredScaling(Dense):
-    """A batch's numbers X, scaled on first use. For a large batch, `dot` may scale θ instead."""
+    """A batch's numbers, scaled on first use. `dot` may scale the coefficients θ instead."""
 
     def __init__(self, scaling: Scaling, raw: RawBlock) -> None:
         self._scaling, self._raw = scaling, raw

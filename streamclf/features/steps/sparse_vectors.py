@@ -51,7 +51,7 @@ class SparseVector(SparseStep):
         return []
 
     def entries(self, table: pa.RecordBatch, locate: Locate) -> Sparse:
-        """Read the column's vectors as a scaled sparse matrix. A null vector gives an empty row."""
+        """Read the vectors as a sparse matrix, times any `gain`. A null gives an empty row."""
         array = table.column(self.column)
         if array.null_count == len(array):
             return Sparse.of(np.zeros(len(array)), np.zeros(0, np.int32), np.zeros(0), self.length)

@@ -49,7 +49,7 @@ class RawBuilder:
         self._numbers.append(vectors)
 
     def add_category(self, levels: Array, indices: Array, width: int) -> None:
-        """Add a category of `width` levels. Row i has `levels[indices[i]]`, or none if that is -1."""
+        """Add a category with `width` levels. Row i has level `levels[indices[i]]`; -1 is none."""
         codes = np.where(levels < 0, -1, levels + self._first_level).astype(np.int32)
         take_into(codes, indices, self._codes[self._category])
         self._category, self._first_level = self._category + 1, self._first_level + width
@@ -82,7 +82,7 @@ class Step(ABC):
     stored_arrays: ClassVar[StoredKeys] = StoredKeys()
 
     def features(self, earlier: Sequence[Feature]) -> list[Feature]:
-        """The features of x after this step, given those before it. Slots are not listed."""
+        """The features after this step, given those before it. Sparse features are not listed."""
         return list(earlier)
 
     @classmethod
@@ -145,7 +145,7 @@ class ColumnStep(Step):
         return {}
 
     def with_spellings(self, spellings: Mapping[str, Spellings]) -> ColumnStep:
-        """A copy with these pairs added to `column_spellings`. Existing pairs are not replaced."""
+        """A copy with `spellings` added to `column_spellings`. Existing entries are kept."""
         return self
 
     def surveyor(self, room: int) -> Surveyor | None:
@@ -204,7 +204,7 @@ def require_type(
 
 
 def refuse_unknown_zone(name: str, fitted: str | None, found: str | None, where: str) -> None:
-    """Raise for a column that gained or lost its time zone since training, unless that is UTC."""
+    """Raise for a column that gained or lost a time zone since training, unless the zone is UTC."""
     if (fitted or found) not in ("UTC", "Etc/UTC", "+00:00"):
         remedy = "Give the times their zone" if fitted else "Store the times without one, as then"
         raise ColumnTypeError(

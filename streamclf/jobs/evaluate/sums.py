@@ -1,4 +1,7 @@
-"""The sums of an evaluation, overall and for each slice, and the task that builds them."""
+"""The sums behind `evaluate`'s metrics, and the task that builds them.
+
+Sums are kept for all rows (the key `ALL`) and for each "slice": the rows with one value of --by.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ from streamclf.summaries.scores import ScoredRows
 from streamclf.summaries.table_sample import TableSample
 
 MAX_UNKNOWN_CLASSES = 1000
-_GATHERED_ROWS = 1 << 17  # outcomes are small, and cheaper to sort and slice in bulk
+_GATHERED_ROWS = 1 << 17  # the rows to buffer before summing, since sorting in bulk is cheaper
 S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins, PairedSums)
 
 
@@ -51,7 +54,7 @@ class EvaluationSums:
     dropped: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     training_rows: int = 0
-    sample: TableSample | None = None  # of the feature columns
+    sample: TableSample | None = None  # a sample of the rows, with only the feature columns
     # The last three fields are for --against. The rival is the second model.
     paired: Mapping[SliceKey, PairedSums] = field(default_factory=dict)
     rival_bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)
@@ -106,8 +109,8 @@ def check_unknown_classes(unknown_classes: Sequence[str]) -> None:
 class SumsBuilder:
     """Gathers the outcomes of one task's rows into an `EvaluationSums`.
 
-    With `grids`, this is a second pass to refine the AUC: it covers only the slices that are keys
-    of `grids`, and bins their scores on those finer grids.
+    `grids` is given in a second pass that refines the AUC. That pass covers only the slices that
+    are keys of `grids`, and counts each slice's scores in the finer histogram bins given there.
     """
 
     def __init__(
@@ -133,12 +136,12 @@ class SumsBuilder:
             before = self._dropped[NULL_LABEL]
             yield from self._target.read([batch], self._dropped)
             if slicing and self._dropped[NULL_LABEL] > before:
-                # `read` has counted this batch's expression errors, so discard this second count.
+                # `read` has counted this batch's expression errors. Do not count them again.
                 with counting_faults():
                     self._note_unlabelled(batch, slicing)
 
     def _note_unlabelled(self, batch: Batch, slicing: Slicing) -> None:
-        """Record the slices of unlabelled rows, so that --require is checked on them too."""
+        """Record the slices that have unlabelled rows, so that --require checks those too."""
         numbers = self._slice_numbers(batch, slicing)[self._target.labels_of(batch)[1]]
         keys = list(self._slices)
         self._unlabelled.update(keys[number] for number in np.unique(numbers))
@@ -211,7 +214,7 @@ class SumsBuilder:
 
 
 def truth_of(labels: pa.Array, classes: Classes, unknown_classes: dict[str, int]) -> Array:
-    """Each label's class number. Unknown ones join `unknown_classes`, numbered from K up."""
+    """Each label's class number. An unknown label gets a new number, kept in `unknown_classes`."""
     truth = classes.encode(labels).astype(np.int64)
     if (unknown := truth < 0).any():
         values, indices = factorise(labels)
@@ -312,7 +315,10 @@ class EvaluationTask:
         return replace(own, paired=paired, keys=keys)
 
     def _lists(self, scores: Floats, truth: Array) -> Array | None:
-        """Each row's `Outcomes.lists`; None unless --top or prediction sets were asked for."""
+        """Each row's (truth in the --top classes, truth in the prediction set, size of the set).
+
+        Returns None if neither --top nor prediction sets were asked for.
+        """
         scorer, top = self.scorer, self.top
         if not (top or scorer.policy.sets):
             return None

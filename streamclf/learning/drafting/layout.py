@@ -57,7 +57,7 @@ def draft_features(
     excluded |= {*hashed, *texts}
     kinds = {name: catalog.columns[name].type for name in [*wanted, *made]}
     structs = {name for name, kind in kinds.items() if _has_parts(kind)}
-    # A struct that stores one value, such as a Spark vector, has its fields left out unless named.
+    # If a struct holds one value, such as a Spark vector, its fields are features only if named.
     stored = {name for name in kinds if pa.types.is_struct(catalog.columns[name].stored_type)}
     wholes = tuple(f"{name}." for name in stored - structs)
     inner = {name for name in kinds if catalog.columns[name].parent and name.startswith(wholes)}
@@ -83,7 +83,8 @@ def draft_features(
     settled = named | categorical | uses.keys()
     unwanted = dict.fromkeys(unused, _INDEX)
     unwanted |= key_columns(scan, [c for c in columns if c.name not in settled | unused])
-    # Text is not parsed as numbers if a filter, an expression or a stored model reads it as text.
+    # These text columns are never parsed as numbers. They include any that a filter, an expression
+    # or a stored model reads as text.
     as_text = {*made, *in_crosses, *scan.fitted.text_keys, *categorical, *unwanted, *uses}
     as_text.update(*(each.columns for each in (scan.where, *derived) if each))
     marks = decimal_marks(scan, [c for c in columns if c.name not in as_text])
@@ -134,7 +135,7 @@ def draft_features(
 
 
 def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
-    """The `--id` column as a list of one, or an empty list. It is never a feature."""
+    """A list of the `--id` column's name, or an empty list. That column is never a feature."""
     if (name := settings.id_column) is None:
         return []
     if not is_discrete(kind := scan.catalog.column(name, "--id").type):
@@ -147,7 +148,7 @@ def id_columns(scan: Scan, settings: RowOptions) -> list[str]:
 
 
 def refuse_derived(settings: RowOptions, scan: Scan) -> None:
-    """Refuse a --derive column as label, weight or group, since those are read before it exists."""
+    """Refuse a --derive column as label, weight or group, which are read before deriving."""
     made = {definition(text)[0] for text in settings.derive} - set(scan.catalog.columns)
     for option in ("label", "weight", "group"):
         if (name := getattr(settings, option)) in made:

@@ -21,10 +21,11 @@ from streamclf.sources.memory import MATRIX_COLUMN
 
 # Spark ML vectors up to this length are read as dense, unless naive Bayes can use them as counts.
 DENSE_LENGTH = 1024
-_SURVEY_BYTES = 160  # the memory to compute and merge the statistics of one position in a vector
+_SURVEY_BYTES = 160  # the bytes to compute and merge the statistics of one vector position
 _MOST_SLOTS = 1 << 28
 _SPARSE_SHARE = 0.25  # a vector is sparse if it stores at most this share of its entries
-# A short vector's stored values are treated as counts, such as of words, only if their mean is this low.
+# A vector up to DENSE_LENGTH long is taken to hold counts, such as of words, only if the mean of
+# its stored values is at most this.
 _MEAN_COUNT = 3
 
 

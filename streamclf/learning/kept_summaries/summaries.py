@@ -1,7 +1,7 @@
-"""`--keep-summaries`: stores each partition's counts and moments, so it need not be read again.
+"""`--keep-summaries`: stores each partition's counts and moments, so later fits skip its rows.
 
-A summary is named by a digest of all that it was made from, so a stale one is never found.
-A partition is forgotten by merging the other summaries, never by subtraction. No row is stored.
+A summary is stored under a hash ("digest") of all its inputs, so a stale summary is never found.
+To remove a partition from a model, the other partitions' summaries are merged. No row is stored.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from streamclf.sources.files.catalog import FileCatalog
 from streamclf.summaries.moments import Grouping
 
 Work = Callable[[Sequence[Any]], Any]  # from shards to their summary
-_MOST_TASKS_A_THREAD = 32  # caps the tasks submitted at once, whose results the client holds
+_MOST_TASKS_A_THREAD = 32  # caps the tasks submitted at once, as the client holds their results
 _SURVEY_BYTES = 1 << 20
 NONE_KEPT_WARNING = "No summaries were kept, since this fit is made by passes over all its rows."
 TOO_MANY_VALUES = (
@@ -72,7 +72,7 @@ class PartitionSummaries:
         self._rows: dict[str, int] = {}  # each partition's number of usable rows
         self.kept: dict[str, Part] = {}  # the surveys and moments for the new model, by digest
         self.read: set[int] = set()  # the files that this job has read
-        self.unchanged: set[int] = set()  # the files of partitions that `earlier` has
+        self.unchanged: set[int] = set()  # the files of partitions already summarised in `earlier`
 
     @property
     def unchanged_rows(self) -> int:
@@ -104,7 +104,7 @@ class PartitionSummaries:
     ) -> tuple[WithSample, Baseline]:
         """Merge all partitions' scatter matrices, or their column moments if `grouping` is None.
 
-        The returned sample and row hashes cover only the partitions that had to be read.
+        The returned sample and file sketches cover only the partitions that had to be read.
         """
         plans = {name: self._plan(name, reader, grouping) for name, n in self._rows.items() if n}
         self._reuse(plan.key for plan in plans.values())
@@ -133,9 +133,9 @@ class PartitionSummaries:
         return WithSample(moments, sample, sketches), baseline
 
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
-        """Plan a partition's summary with only its own classes and levels.
+        """Plan a partition's summary, using only the classes and levels found in that partition.
 
-        Then the summary holds no value from another partition, which may later be forgotten.
+        So removing another partition from the model leaves none of its values in this summary.
         """
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)
@@ -221,7 +221,7 @@ class _Plan(NamedTuple):
 def _partitions(
     scan: Scan, catalog: FileCatalog, layout: Layout, target: Target
 ) -> dict[str, list[int]]:
-    """Each partition's file numbers, by a digest of its contents, filters and column types."""
+    """Map a digest of each partition's contents, filters and column types to its file numbers."""
     (segment,) = scan.segments
     first_rows = segment.first_rows
     columns = [*layout.columns, *target.columns]
@@ -289,7 +289,7 @@ class PartitionPasses(TrainingPasses):
         return model if is_sampled or not self._baseline else self._baseline.given_to(model)
 
     def with_summaries(self, model: FittedModel) -> FittedModel:
-        """Attach the partitions' summaries to the model, or warn that it cannot use them."""
+        """Attach the partitions' summaries, or warn if the model cannot be updated from them."""
         if model.predictor.update_method == "summary":
             return replace(model, partitions=dict(self.partitions.kept))
         self.workspace.log.warn(NONE_KEPT_WARNING)
