@@ -34,7 +34,7 @@ TYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 LOW, HIGH, TOTAL, NULLS = range(4)
 _LINE_BYTES = 64
 ROWS = 256
-BY_ROW, BY_COLUMN, PRODUCT = range(3)
+BY_ROW, BY_COLUMN, PRODUCT = range(3)  # the forms of `read`'s output
 
 
 def fetch(source: Array, start: int, rows: int) -> None:

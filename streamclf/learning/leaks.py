@@ -83,7 +83,7 @@ def _label_copies(profile: ColumnProfile) -> list[int]:
 def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
     """The features on which a threshold might predict the label, the likeliest first."""
     offsets, shares = _class_offsets(profile), profile.class_totals / profile.total
-    # The root mean square gap between the class means of two rows of different classes.
+    # The root mean square gap between two classes' means, weighted by the classes' sizes.
     gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))
     apart = ratio(gap, profile.deviation)
     # A long tail inflates the standard deviation, which hides the gap. So a feature is suspected

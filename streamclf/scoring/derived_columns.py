@@ -37,8 +37,8 @@ class DerivedColumns:
         every = Layout(tuple(fitted.get(s.name, s) for s in Derived.of(model.settings.derive, ())))
         made = {step.name for step in every.derived} - set(catalog.columns)
         wanted = [name for name in names if name in made]
-        # `Layout.only` keeps the derivations that given steps read. Each `Numeric` is a dummy step
-        # that reads one wanted column, so the column need not be numeric.
+        # `Layout.only` keeps the derived columns that the steps passed to it need. `Numeric` is
+        # only a placeholder that names a wanted column, which may be of any type.
         layout = every.only(map(Numeric, wanted))
         columns = with_derived(catalog, layout.derived).columns if wanted else {}
         return DerivedColumns(
@@ -59,7 +59,7 @@ class DerivedColumns:
         wider = table
         for step in self.layout.derived:
             # A "fault" is a value on which an expression fails. Scoring already counts the faults
-            # of columns that features use, so send those to an unused counter to report them once.
+            # of columns that features use, so discard those here, or they would be counted twice.
             with counting_faults() if step.name in self.in_features else nullcontext():
                 wider = step.added_to(wider)
         for name, kind in self.types.items():

@@ -26,7 +26,8 @@ _MEAN_SHIFT = 0.25  # the change in the mean, in standard deviations of the trai
 _NULL_SHIFT = 0.05  # the change in the share of rows that are null
 _SHARE_SHIFT = 0.15  # the total variation distance between the new and the training histogram
 _UNSEEN_SHARE = 0.01  # the rise in the share of rows with a category value that training lacked
-# The relative fall in the share of sparse entries whose feature (slot) occurred in training.
+# For a hashed or sparse column, the fall in the share of entries that use a slot seen in training,
+# as a fraction of the share expected without drift.
 _UNSEEN_SLOTS = 0.15
 
 _ROUNDING = 1e-12  # a mean may change by this fraction through rounding alone
@@ -186,8 +187,8 @@ class _Comparison:
                 # A binned column that is also a numeric feature gets its warnings from `_numbers`.
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
-            # Expect as many unseen values as training had of pooled rare values and of values seen
-            # only once (the Good-Turing estimate).
+            # Expect unseen values in the share of training rows whose value was pooled as rare or
+            # occurred only once (the Good-Turing estimate).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
             allowance = self._sampling_error(usual) + usual / 4 if usual else 0
@@ -211,7 +212,9 @@ class _Comparison:
 
     def _sparse(self, old_cells: Floats, old_squares: float) -> Iterator[ColumnDrift]:
         for step, new, old in zip(self._layout.sparse, self._slot_cells, old_cells, strict=True):
-            old = old * (old[-1, ROWS] / old_squares)  # weights w become effective rows, w·Σw/Σw²
+            # Sampling error needs row counts, but the training histograms sum the row weights w.
+            # Rescale them so that their total becomes the effective sample size, (Σw)² / Σw².
+            old = old * (old[-1, ROWS] / old_squares)
             totals, empties, unseens = np.array([new[-1], old[-1]]).T[[ROWS, EMPTY, UNSEEN]]
             (empty, old_empty), filled = ratio(empties, totals), totals - empties
             figures, changes = self._null_shift(empty, old_empty, totals, "null or empty")
@@ -274,8 +277,8 @@ def _share_shifts(
     shares, old_shares = ratio(rows, count[:, None]), ratio(old, old_total[:, None])
     shifts = np.where((count > 0) & (old_total > 0), np.abs(shares - old_shares).sum(1) / 2, np.nan)
     inverse_rows = 1 / np.maximum(count, 1) + 1 / np.maximum(old_rows, 1)
-    # Without drift, the distance averages about 0.4 · Σ √(p(1 − p)), where p is a bin's share,
-    # in units of √(1/new rows + 1/old rows). 2 more units are at least 4 standard deviations.
+    # Let u = √(1/new rows + 1/old rows), and p be a bin's share. Sampling alone gives a mean
+    # distance of about 0.4·u·Σ√(p(1 − p)). Allow that plus 2u, at least 4 standard deviations.
     chance = 0.4 * np.sqrt(old_shares * (1 - old_shares).clip(0)).sum(axis=1) + 2
     return shifts, shifts > _SHARE_SHIFT + noise + chance * np.sqrt(inverse_rows)
 

@@ -13,7 +13,7 @@ from streamclf.scoring.scorer import ScoredBatch
 def check(model: FittedModel, log: JobLog) -> None:
     """Check that `--neighbors` applies to this model, which must be k-NN.
 
-    Without `--id`, neighbours are given by row number. Warn if those are not the input's numbers.
+    Without `--id`, neighbours are given by row number. Warn if those differ from input positions.
     """
     if model.settings.model != "knn":
         raise UsageError(f"--neighbors needs a knn model, and this is {model.settings.model}.")

@@ -48,7 +48,7 @@ class Binned(Categorical):
         return self.column, self.entry
 
     def most_levels(self, max_levels: int) -> int:
-        return len(self.edges) + 2
+        return len(self.edges) + 2  # one more bin than edges, and a level for nulls
 
     def with_edges(self, edges: Edges) -> Binned:
         own, rounds = edges[self.source]
@@ -121,7 +121,7 @@ def choose_edges(numbers: Floats, weights: Floats, count: int) -> tuple[tuple[fl
 def quantile_edges(numbers: Floats, weights: Floats, count: int) -> tuple[float, ...]:
     """The edges of up to `count` bins of equal weight. A frequent value gets its own bin."""
     finite = np.isfinite(numbers)
-    found, indices = np.unique(numbers[finite] + 0.0, return_inverse=True)
+    found, indices = np.unique(numbers[finite] + 0.0, return_inverse=True)  # -0.0 becomes 0.0
     if len(found) <= count:
         return tuple(found[:-1].tolist())
     below = np.append(0, np.bincount(indices, weights[finite]).cumsum())

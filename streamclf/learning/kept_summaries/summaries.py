@@ -135,7 +135,7 @@ class PartitionSummaries:
     def _plan(self, name: str, reader: tasks.ExampleReader, grouping: Grouping | None) -> _Plan:
         """Plan a partition's summary, using only the classes and levels found in that partition.
 
-        So removing another partition from the model leaves none of its values in this summary.
+        The summary then holds no value from another partition, which may later be removed.
         """
         survey, layout = self._survey_of(name), reader.layout
         classes = Classes.of(survey.labels.values, provisional=True)

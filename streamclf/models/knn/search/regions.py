@@ -36,7 +36,7 @@ def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
         return None
     centres = Centres.learn(sample, np.random.default_rng(seed).permutation(distinct), count)
     weights = np.bincount(centres.cells_of(sample), minlength=count).astype(np.float64) + 0.5
-    # Order by centres averaged with their neighbours, so splits tend to fall between dense areas.
+    # Order by copies of the centres, smoothed so that splits tend to fall between dense areas.
     places = centres.framed.astype(np.float64)
     near = nearest_centres(places, places, min(_SMOOTHING_CELLS, count))
     for _ in range(_SMOOTHING_STEPS):

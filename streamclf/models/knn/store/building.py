@@ -36,7 +36,7 @@ class PartitionPlan:
 
     training: Training
     options: KNNOptions
-    old: Partitions  # the partitions before an update, with new class numbers; else empty
+    old: Partitions  # an update's existing partitions, mapped to its classes; empty in a fit
     withheld: SeededDraw  # rows that are stored but not indexed, as queries to measure recall
     sketches: bool = True  # whether vectors with many coordinates may be indexed by PCA projection
 
