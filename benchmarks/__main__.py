@@ -29,7 +29,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", help=f"runs such as dense/sklearn, patterns, or groups: {groups}")
     add("--data", type=Path, required=True, help="folder for the workloads and the results")
-    add("--file", action="append", default=[], help="adult=PATH or banking77=PATH, as Parquet")
+    add("--file", action="append", default=[], help="adult, banking77 or satellite=PATH")
     add("--repeats", type=int, default=3, help="0 only makes the data and rehearses")
     add("--scale", type=float, default=1.0, help="share of the rows, to try the harness out")
     add("--ours", action="store_true", help="time streamclf only, against the saved peers")

@@ -30,7 +30,7 @@ class Sparse:
     slots: Array  # (entries,) int32, each below `width`
     values: Array  # (entries,) float32 or float64
     width: int
-    # (entries,) for each entry, the index of its block among those that `beside` stacked, or 0.
+    # (entries,) which hashed or sparse input column each entry came from, numbered from 0.
     origins: Array
 
     @staticmethod
@@ -126,8 +126,8 @@ class Sparse:
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
         """out[slot, row's class] += row's weight · value, for each entry. `out` must be in C order.
 
-        If `out` has more than `classes` columns, each entry that came from block b ≥ 1 (see
-        `origins`) is also added to out[slot, classes + b - 1].
+        Any columns of `out` beyond `classes` get the same sums, split by input column instead.
+        Input b ≥ 1 adds to out[slot, classes + b - 1]. Input 0 is the total minus the others.
         """
         places = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))

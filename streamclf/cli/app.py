@@ -100,8 +100,8 @@ def _program(
 
     \b
     Example:
-      streamclf fit payments/ --label fraud --exclude p_true -o model/
-      streamclf predict model/ payments/ --keep txn_id --proba -o scores/
+      streamclf fit payments/ --label fraud --exclude p_true -o risk/
+      streamclf predict risk/ payments/ --keep txn_id --proba -o risks/
 
     `streamclf COMMAND --help` shows a command's options.
 

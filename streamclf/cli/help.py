@@ -5,10 +5,10 @@ from typing import Any
 # They use the files that `make demo` leaves.
 EXAMPLES = {
     "fit": [
-        "fit payments/ --label fraud --exclude p_true -o model/",
+        "fit payments/ --label fraud --exclude p_true -o risk/",
         "fit flights/ --label 'arr_delay > 15' --features dep_delay,dest --model lda -o lda/",
     ],
-    "predict": ["predict model/ payments/ --keep txn_id --proba -o scores/"],
+    "predict": ["predict risk/ payments/ --keep txn_id --proba -o risks/"],
     "evaluate": ["evaluate late/ flights/ --where 'month >= 9' --require 'auc >= 0.85'"],
     "inspect": ["inspect payments/ --label fraud"],
     "show": ["show late/ --html late.html"],

@@ -123,7 +123,8 @@ class Quantiles:
 def _grouped(numbers: Floats, weights: Floats, sizes: Floats, groups: int) -> tuple[Floats, Floats]:
     """Sort each column and cut it into groups. Return the groups' means and total weights.
 
-    `sizes` says how much of a group each value fills, and the groups get about equal sums of it.
+    The cuts give each group about the same total of `sizes`: pass 1 for each non-null value to
+    balance the groups by row count, or pass `weights` to balance them by weight.
     A value that is repeated often enough to fill a group gets an extra group of its own.
     """
     order, width = numbers.argsort(axis=0), numbers.shape[1]

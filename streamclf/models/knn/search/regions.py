@@ -36,7 +36,8 @@ def learn(sample: Array, partitions: int, seed: int) -> Centres | None:
         return None
     centres = Centres.learn(sample, np.random.default_rng(seed).permutation(distinct), count)
     weights = np.bincount(centres.cells_of(sample), minlength=count).astype(np.float64) + 0.5
-    # Order by copies of the centres, smoothed so that splits tend to fall between dense areas.
+    # For the ordering only, move each centre to the mean of its nearest centres, a few times.
+    # Dense groups then tighten, so splits between partitions tend to fall between the groups.
     places = centres.framed.astype(np.float64)
     near = nearest_centres(places, places, min(_SMOOTHING_CELLS, count))
     for _ in range(_SMOOTHING_STEPS):
