@@ -56,7 +56,7 @@ def add_moments(
     stratum_sums: Floats,
     stratum_levels: Floats,
 ) -> int:
-    """Add rows from `start` on to the sums, and return the number of the first row not added.
+    """Add rows `start:count` to the sums, and return the number of the first row not added.
 
     Each row of `sources` locates a column in memory. Each column listed in `marked` gets an
     indicator column: 1 for a value, 0 for a null. A null in any other column stops the kernel.

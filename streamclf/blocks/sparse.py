@@ -127,7 +127,7 @@ class Sparse:
         """out[slot, row's class] += row's weight · value, for each entry. `out` must be in C order.
 
         Any columns of `out` beyond `classes` get the same sums, split by input column instead.
-        Input b ≥ 1 adds to out[slot, classes + b - 1]. Input 0 is the total minus the others.
+        Input b ≥ 1 adds to out[slot, classes + b - 1]. Input 0 is left out, as the remainder.
         """
         places = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))

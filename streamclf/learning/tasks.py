@@ -120,7 +120,10 @@ class ExampleReader:
 
 
 def _within(batches: Iterable[Any], start: int, stop: int | None) -> Iterator[tuple[Any, Any]]:
-    """Yield (batch, slice of it) to cover rows `start` up to `stop`. None means the whole batch."""
+    """Yield (batch, slice) pairs that cover rows `start` up to `stop`.
+
+    The slice is None if all of the batch is wanted. A `stop` of None means to the last row.
+    """
     end = 0
     for batch in batches:
         begin, end = end, end + len(batch)

@@ -46,7 +46,7 @@ class DerivedColumns:
         )
 
     def added_to_catalog(self, catalog: Catalog) -> Catalog:
-        """Return a catalog that also lists the derived columns. Use it to find types, not rows."""
+        """Return a catalog that also lists the derived columns. Those can be looked up, not read."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
         return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog
 

@@ -45,15 +45,15 @@ S = TypeVar("S", OutcomeSums, ColumnSums, ScoreBins, PairedSums)
 
 @dataclass(frozen=True)
 class EvaluationSums:
-    """The mergeable summary of an evaluation. Each mapping has `ALL` and a key for each slice."""
+    """The mergeable summary of an evaluation. A `SliceKey` is `ALL` or the key of one slice."""
 
     slicing: Slicing | None
     outcomes: Mapping[SliceKey, OutcomeSums] = field(default_factory=dict)
-    columns: Mapping[SliceKey, ColumnSums] = field(default_factory=dict)
-    bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)
-    dropped: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    training_rows: int = 0
+    columns: Mapping[SliceKey, ColumnSums] = field(default_factory=dict)  # to measure drift
+    bins: Mapping[SliceKey, ScoreBins] = field(default_factory=dict)  # for a two-class AUC
+    dropped: Counter[str] = field(default_factory=Counter)  # rows left out, by reason
+    unseen: Counter[str] = field(default_factory=Counter)  # values that have no level, by column
+    training_rows: int = 0  # how many of the evaluated rows the model was also fitted on
     sample: TableSample | None = None  # a sample of the rows, with only the feature columns
     # The last three fields are for --against. The rival is the second model.
     paired: Mapping[SliceKey, PairedSums] = field(default_factory=dict)
@@ -66,18 +66,21 @@ class EvaluationSums:
             check_unknown_classes(outcomes[ALL].unknown_classes)
         if self.slicing:
             self.slicing.check(len(outcomes) - 1)
-        most, sampled = _slice_bins(len(outcomes) - 1), _slice_sample(len(outcomes) - 1)
+        most, sampled = (
+            _bins_per_slice(len(outcomes) - 1),
+            _sample_rows_per_slice(len(outcomes) - 1),
+        )
         return EvaluationSums(
             self.slicing,
             outcomes,
             _merged(self.columns, other.columns),
-            _slices_within(most, _merged(self.bins, other.bins)),
+            _shrink_slices(most, _merged(self.bins, other.bins)),
             self.dropped + other.dropped,
             self.unseen + other.unseen,
             self.training_rows + other.training_rows,
             self.sample.merge(other.sample) if self.sample and other.sample else other.sample,
-            _slices_within(sampled, _merged(self.paired, other.paired)),
-            _slices_within(most, _merged(self.rival_bins, other.rival_bins)),
+            _shrink_slices(sampled, _merged(self.paired, other.paired)),
+            _shrink_slices(most, _merged(self.rival_bins, other.rival_bins)),
             self.rival_training_rows + other.rival_training_rows,
         )
 
@@ -86,15 +89,15 @@ def _merged(first: Mapping[SliceKey, S], second: Mapping[SliceKey, S]) -> dict[S
     return {**first, **{k: first[k].merge(s) if k in first else s for k, s in second.items()}}
 
 
-def _slices_within(most: int, found: Mapping[SliceKey, Any]) -> dict[SliceKey, Any]:
+def _shrink_slices(most: int, found: Mapping[SliceKey, Any]) -> dict[SliceKey, Any]:
     return {key: each if key == ALL else each.within(most) for key, each in found.items()}
 
 
-def _slice_sample(slices: int) -> int:
+def _sample_rows_per_slice(slices: int) -> int:
     return min(SAMPLE_ROWS, ALL_SAMPLE_ROWS // max(slices, 1))
 
 
-def _slice_bins(slices: int) -> int:
+def _bins_per_slice(slices: int) -> int:
     return min(BINS, ALL_BINS // max(slices, 1))
 
 
@@ -151,7 +154,7 @@ class SumsBuilder:
         return truth, np.ones(len(truth)) if rows.weights is None else rows.weights
 
     def add(self, batch: Batch, outcomes: Outcomes) -> Array | None:
-        """Add the outcomes of the batch's rows. Return each row's slice, for `groups`."""
+        """Add the batch's outcomes. Return each row's slice number, or None without --by."""
         slices = self._slice_numbers(batch, self._slicing) if self._slicing else None
         self._waiting.append((outcomes, slices))
         if sum(len(outcomes) for outcomes, _ in self._waiting) >= _GATHERED_ROWS:
@@ -197,7 +200,7 @@ class SumsBuilder:
             sums[key] = OutcomeSums.of(outcomes, len(self._classes), unknown, fine=key == ALL)
             ranked = ScoredRows.empty(2)
             if outcomes.margins is not None:
-                grid = grids[key] if grids else BinGrid(_slice_bins(slices))
+                grid = grids[key] if grids else BinGrid(_bins_per_slice(slices))
                 known = outcomes.truth < 2 if unknown else slice(None)
                 is_positive = outcomes.truth[known] == self._positive
                 scores, weights = outcomes.margins[known], outcomes.weights[known]
@@ -207,7 +210,7 @@ class SumsBuilder:
                     rival_bins[key] = ScoreBins.of(both[:, 1], is_positive, weights, grid)
                     ranked = ScoredRows(both, 1 * is_positive, weights, outcomes.keys[known])
             if outcomes.paired is not None:
-                size = _slice_sample(slices)
+                size = _sample_rows_per_slice(slices)
                 paired[key] = PairedSums.of(outcomes.paired, outcomes.weights, ranked, size)
         found = EvaluationSums(None, sums, bins=bins, rival_bins=rival_bins, paired=paired)
         self._evaluation = self._evaluation.merge(found)
@@ -305,7 +308,7 @@ class EvaluationTask:
         soft_metrics = (
             None if probabilities is None else soft_metrics_of(probabilities, truth, positive)
         )
-        lists = self._lists(scores, truth)
+        lists = self._top_and_set_hits(scores, truth)
         own = Outcomes(truth, scorer.decide(scores), weights, margins, soft_metrics, lists)
         if self.rival is None or rival_scores is None:
             return own
@@ -314,8 +317,8 @@ class EvaluationTask:
         keys = scramble(scored.rows.batch.identities(), 0) if ranks else None
         return replace(own, paired=paired, keys=keys)
 
-    def _lists(self, scores: Floats, truth: Array) -> Array | None:
-        """Each row's (truth in the --top classes, truth in the prediction set, size of the set).
+    def _top_and_set_hits(self, scores: Floats, truth: Array) -> Array | None:
+        """Each row's (1 if --top holds its class, 1 if its prediction set does, the set's size).
 
         Returns None if neither --top nor prediction sets were asked for.
         """

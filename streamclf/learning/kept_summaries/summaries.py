@@ -85,14 +85,14 @@ class PartitionSummaries:
         todo = {name: self._survey for name in self._files if name not in self.kept}
         columns = self._surveyed
         for name, found in self._each(todo, columns, len(columns), "Surveying", _SURVEY_BYTES):
-            if not _is_whole(found):
+            if not _holds_every_value(found):
                 return None
             self.kept[name] = self._store.save(name, stored.write_survey(found, self._files[name]))
         whole = self._empty
         for name in self._files:
             found = self._survey_of(name)
             whole, self._rows[name] = whole.merge(found), found.rows
-        return whole if _is_whole(whole) else None
+        return whole if _holds_every_value(whole) else None
 
     def moments(
         self,
@@ -116,7 +116,10 @@ class PartitionSummaries:
             for name, plan in plans.items()
             if plan.key not in self.kept
         }
-        columns = [*self._layout.columns, *self._target.columns]  # the sample needs every column
+        columns = [
+            *self._layout.columns,
+            *self._target.columns,
+        ]  # this pass also samples whole rows
         sample = SMALL_SAMPLE
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes
@@ -171,7 +174,7 @@ class PartitionSummaries:
     def _each(
         self, work: Mapping[str, Work], columns: list[str], row_values: int, title: str, size: int
     ) -> Iterator[tuple[str, Any]]:
-        """Run each partition's `work` on its shards, and yield its name and summary.
+        """Run each partition's `work` on its shards, and yield its name (a digest) and summary.
 
         Tasks are submitted in groups, so that the client holds few summaries at once.
         """
@@ -256,7 +259,8 @@ def _widened(
     return moments, baseline.renumbered(levels, whole.layout.levels)
 
 
-def _is_whole(survey: Survey) -> bool:
+def _holds_every_value(survey: Survey) -> bool:
+    """Whether no category had too many distinct values for its tally to hold."""
     return not any(tally.crowded or tally.overflowed for tally in survey.of_steps.values())
 
 
