@@ -81,7 +81,7 @@ def _label_copies(profile: ColumnProfile) -> list[int]:
 
 
 def _suspects(profile: ColumnProfile, phi: Encoder) -> list[int]:
-    """The null indicators, then the numbers, on which a threshold might predict the label."""
+    """The indices in x of null indicators, then numeric features, that may leak the label."""
     offsets, shares = _class_offsets(profile), profile.class_totals / profile.total
     # The root mean square gap between two classes' means, weighted by the classes' sizes.
     gap = np.sqrt(ratio(2 * shares[shares > 0] @ offsets**2, np.array(1 - shares @ shares)))

@@ -46,7 +46,7 @@ class DerivedColumns:
         )
 
     def added_to_catalog(self, catalog: Catalog) -> Catalog:
-        """Return a catalog that also lists the derived columns. Those can be looked up, not read."""
+        """Return a catalog that also lists the derived columns, only to look up names and types."""
         own = {name: Column(name, kind) for name, kind in self.types.items()}
         return Catalog(catalog.columns | own, catalog.files, catalog.warnings) if own else catalog
 

@@ -116,10 +116,11 @@ class PartitionSummaries:
             for name, plan in plans.items()
             if plan.key not in self.kept
         }
+        # Read every feature's column, as this pass also samples rows for the drift baseline.
         columns = [
             *self._layout.columns,
             *self._target.columns,
-        ]  # this pass also samples whole rows
+        ]
         sample = SMALL_SAMPLE
         for name, counted in self._each(
             todo, columns, row_values, "Summing moments", size + sample.most_bytes

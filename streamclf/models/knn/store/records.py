@@ -17,7 +17,7 @@ TAGS = np.dtype([("row", "<i8"), ("weight", "<f8"), ("class", "<i4"), ("key", "<
 
 @dataclass(frozen=True)
 class SeededDraw:
-    """A seeded sample of a fraction, `share`, of the rows. A lower `share` draws a subset."""
+    """A random fraction, `share`, of the rows. With one seed, larger samples contain smaller."""
 
     share: float
     seed: int
