@@ -179,8 +179,8 @@ class TrainingPasses(RowPasses):
             if not options.scale_free:
                 require_squarable(profile, layout.number_names)
             sparse = sparse_numbers(self._scan, layout)
-            # `options.choices` is set by `--model auto`. Then 0/1 flags and counts are also marked
-            # sparse, so `Scaling` does not magnify a mostly zero column, which would overfit.
+            # Under `--model auto` (which sets `choices`), scale 0/1 flags and counts like sparse
+            # vectors: dividing a mostly zero column by its small deviation would overfit.
             if options.choices:
                 sparse |= (profile.low == 0) & (profile.high >= 1)
             scaling = Scaling.learn(profile, options.standardize, sparse)

@@ -187,8 +187,8 @@ class _Comparison:
                 # A binned column that is also a numeric feature gets its warnings from `_numbers`.
                 yield item.name, {"unseen_share": 0.0, "share_shift": None} | figures, []
                 continue
-            # Expect unseen values in the share of training rows whose value was pooled as rare or
-            # occurred only once (the Good-Turing estimate).
+            # Even without drift, some new rows hold unseen values. Estimate their share as that of
+            # the training rows whose value was pooled as rare or occurred only once (Good-Turing).
             levels = old_shares[starts[column] : starts[column] + len(item.levels)]
             usual = pooled + levels[levels < 1.5 / self._training_rows].sum()
             allowance = self._sampling_error(usual) + usual / 4 if usual else 0

@@ -37,7 +37,7 @@ UNDERFLOW = 1e-30  # an upper bound on the error that float32 underflow adds to 
 SAFE_COORDINATE = 1e12  # squares of coordinates up to this can be summed in float32
 LAST_DIGIT = 1.001 * 2.0**-53  # x + x · LAST_DIGIT is the next float64 from x, away from zero
 CHUNK_VALUES = 1 << 16
-STRIDE = 64  # how many float32 distance estimates are tested at once
+STRIDE = 64  # how many points have their estimates compared with a cutoff at once
 COPIES = -1  # if barred[q] is this, query q skips every row at a distance of 0
 NULL = np.finfo(np.float32).min  # stands for a null among stored float32 values
 
@@ -182,9 +182,9 @@ def _bound_term(size: float, width: int, metric: int) -> float:
     """Return term(a) for a vector a, given its size and its number of coordinates, `width`.
 
     For any vectors a and b, gap(a, b) ≥ term(a) + term(b) − factor · closeness(a, b), where the
-    factor is 2, or 1 for manhattan. The term allows for float32 rounding errors. In units of
+    factor is 2, or 1 for manhattan. The bound holds despite float32 rounding. In units of
     2⁻²⁴ · (size(a) + size(b)), summing the closeness errs by at most about `width`, and rounding
-    the points and the comparison adds under 16. `slack` allows for twice that total.
+    the points and the comparison adds under 16. The term allows for twice that total.
     """
     if size > SAFE_SIZE or width > 1 << 22:
         return -np.inf
@@ -302,7 +302,10 @@ def _place(labels: Array, free: Array, order: Array) -> None:
 
 @native
 def permute(words: Array, order: Array, saved: Array) -> None:
-    """Reorder the rows of `words` in place, to words[order]. Overwrites `order` and `saved`."""
+    """Reorder the rows of `words`, a matrix viewed as uint32, in place to words[order].
+
+    `order` is overwritten. `saved` is scratch space for one row.
+    """
     for start in range(len(order)):
         row = start
         for column in range(len(saved) if order[start] != start else 0):
@@ -343,7 +346,8 @@ def first_copies(
 ) -> None:
     """Set firsts[i] to the number of the first row of `words` that equals row i.
 
-    `multipliers` hash each row into `hashes`. `table` is an empty hash table, filled with −1.
+    `words` is the points viewed as uint32, so rows are compared bit for bit. A row's hash is its
+    dot product with `multipliers`. `hashes` and `table` are scratch; `table` must start as all −1.
     """
     count, width = words.shape
     for row in range(count):

@@ -28,7 +28,8 @@ COMPILING = (
 GRAPH_NEIGHBOURS = 30
 LEAST_CANDIDATES = 10  # with fewer, the graph search stops at its first local minimum
 QUERY_BATCH = 512  # a search holds the GIL, so a long one would block a Dask worker's heartbeat
-# `_walk_without_own_edges` cuts the edges of up to max(16, 1% of all) vertices in each batch.
+# When recall is measured, a query that equals a vertex is searched again without its edges.
+# Such queries go in batches of max(16, 1% of the vertices), so that most of the graph stays intact.
 LEAST_CUT, MOST_CUT_SHARE = 16, 0.01
 _TRIAL_QUERIES = 4
 
