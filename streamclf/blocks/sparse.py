@@ -126,8 +126,8 @@ class Sparse:
     def add_class_sums(self, y: Array, w: Floats | None, classes: int, out: Floats) -> None:
         """out[slot, row's class] += row's weight · value, for each entry. `out` must be in C order.
 
-        Any columns of `out` beyond `classes` get the same sums, split by input column instead.
-        Input b ≥ 1 adds to out[slot, classes + b - 1]. Input 0 is left out, as the remainder.
+        Extra columns of `out` split each slot's total by the input column that it came from: input
+        b ≥ 1 adds to out[slot, classes + b - 1]. Input 0 gets no column, as its sum is the rest.
         """
         places = self.slots * np.int64(out.shape[1]) + y.repeat(self.counts)
         weighted = self.values * (np.ones(1) if w is None else w.repeat(self.counts))

@@ -1,4 +1,6 @@
-"""Samples a scan's rows: for bin edges, to see how values are written, or while summing moments."""
+"""Takes random samples of rows: to choose bin edges, to see how a column writes its values, and
+as a by-product of the pass that sums the moments.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +56,7 @@ class WithSample:
 def sample_for(rows: int, numbers: int) -> TableSample:
     """An empty sample for a pass over `rows` rows that have `numbers` numeric features each.
 
-    To save work, the sample at once rejects rows whose `sample_keys` are likely too high to keep.
+    To save work, it skips rows whose random key is too high to be likely to end up in the sample.
     """
     most = min(SMALL_SAMPLE.most_rows, SMALL_SAMPLE.most_bytes // (8 * max(numbers, 1)))
     bound = min(ALL_KEYS * (most * 9 // 8 + 50) // max(rows, 1), ALL_KEYS)
@@ -127,7 +129,8 @@ def _sample(
 def with_forms(scan: Scan, layout: Layout) -> Layout:
     """Record how each column's values are written, so that 7.0 in later data can match 7.
 
-    The step that hashes a text column stores no values, so a sample shows if the texts are numbers.
+    A hashed text column keeps no list of its values to compare with. So some of its rows are
+    sampled, to see whether it holds only integers, only booleans, or other text.
     """
     types = {name: scan.catalog.columns[name].type for name in layout.columns}
     for derived in layout.derived:

@@ -54,7 +54,9 @@ class Scorer:
     classes: Classes
     predictor: Predictor
     policy: Policy
-    text_bytes: int = 64 << 20  # the most bytes of non-numeric input that `score` holds unscored
+    # While `score` gathers batches for one k-NN search, it stops once their non-numeric columns
+    # take more than this many bytes.
+    text_bytes: int = 64 << 20
 
     @staticmethod
     def bind(model: FittedModel, scan: Scan, log: JobLog) -> Scorer:

@@ -126,8 +126,8 @@ class Partitions:
     def block_rows(self, row_bytes: int, task_memory: int) -> int:
         """How many queries fit in half the memory left after loading the largest partition."""
         room = task_memory - self.largest - budget.SEARCH_BYTES
-        # Subtract the memory of compiled kernels and pynndescent, but stop once `room` is down to
-        # the largest partition's size: all tasks share that code, so one need not pay for it all.
+        # Reserve memory for compiled kernels and pynndescent, but only from free memory beyond the
+        # largest partition's size. All tasks share that code, so one need not pay for it all.
         room = max(room - self._library_bytes, min(room, self.largest))
         row_bytes += len(self) * self.by_content  # `route` needs a byte per query and partition
         return max(budget.LEAST_BLOCK_ROWS, min(budget.MOST_BLOCK_ROWS, room // 2 // row_bytes))
@@ -169,7 +169,10 @@ class Partitions:
         return Visits(queries, self.handles(), wanted)
 
     def sample(self, draws: Sequence[SeededDraw], group: Sequence[int]) -> list[Records]:
-        """The rows that `draws` pick in each partition numbered in `group`, cached ones first."""
+        """The rows that `draws` pick from each partition whose number is in `group`.
+
+        Partitions that are already in the cache are read, and returned, first.
+        """
         handles = self.handles()
         own = sorted((handles[number] for number in group), key=lambda h: not cache.holds(h.key))
         return [handle.open().sample(draws, handle.class_numbers) for handle in own]
