@@ -90,7 +90,7 @@ def _middle(samples: list[Sample], figure: str) -> float:
 
 
 def _amount(value: float, figure: str) -> str:
-    if figure == "tasks":
+    if figure in ("tasks", "passes"):
         return f"{value:,.0f}"
     if figure in (
         "accuracy",
