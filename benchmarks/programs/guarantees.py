@@ -16,7 +16,10 @@ def min_precision(model: str, folder: str, precision: str) -> dict[str, Any]:
     from sklearn.metrics import precision_recall_curve
 
     fitted, rows = streamclf.load(model), streamclf.read(folder).where(f"day in {_DAYS}")
-    result = fitted.decide(rows, min_precision=float(precision)).result_
+    try:
+        result = fitted.decide(rows, min_precision=float(precision)).result_
+    except streamclf.DataError:  # a small trial has too few rows to promise this precision
+        return {"recall": 0.0, "recall_kept": 0.0}
     labels = pq.read_table(folder, columns=["fraud"], filters=[("day", "in", _DAYS)])["fraud"]
     precisions, recalls, _ = precision_recall_curve(
         labels, fitted.decision_function(rows).compute()
