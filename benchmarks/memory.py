@@ -26,6 +26,7 @@ OF_A_MODEL = {
 # What these hold does not depend on the model, or they take all the models at once.
 OF_THE_DATA = {
     "inspect": "inspect {train} --label y",
+    "auto": "fit {train} --label y -o {out}",
     "zarr": "predict {stored} {new} --keep {kept} -o {out}.zarr",
     "compare": "compare {train} --label y --models {model} {quick}",
 }
@@ -121,7 +122,7 @@ def faults(found: Outcomes, limit: int) -> Iterator[str]:
             yield f"{name} peaked at {outcome.peak / 1e6:.0f} MB"
         if outcome.code and not outcome.refused:
             yield f"{name} exited with {outcome.code}: {outcome.errors[-500:]}"
-        elif outcome.code and (model in (LEANEST, "") and command != "decide"):
+        elif outcome.code and (model in (LEANEST, "") and command not in ("decide", "auto")):
             yield f"{name} was refused"
         for other in outcome.suggested:
             if (other, "fit") in found and found[other, "fit"].code:

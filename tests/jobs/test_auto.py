@@ -1,6 +1,8 @@
 """`--model auto`: the uses of columns, the choice of a model, and the honesty of its figures."""
 
+import gc
 import shlex
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from benchmarks.payments import write_payments
-from streamclf import AutoClassifier, BlendClassifier, DataError, UsageError, load
+from streamclf import AutoClassifier, BlendClassifier, DataError, LimitError, UsageError, load
 from streamclf.features.uses import use_of_number, use_of_text
-from streamclf.learning.auto import contest, sample
+from streamclf.learning.auto import contest, sample, trials
 from streamclf.learning.auto.judging import HeldOut
 from streamclf.learning.auto.weighing import best_weights
 from streamclf.models.blend import model as blend
@@ -266,6 +268,29 @@ def test_hundreds_of_classes_go_to_a_one_pass_model():
     result = AutoClassifier(folds=2).fit(x, y).result_
     assert (result.model, set(result.failed)) == ("lda", {"logistic", "boosting"})
     assert result.held_out["accuracy"] > 0.95
+
+
+def test_a_blend_refuses_hundreds_of_classes():
+    with pytest.raises(LimitError, match="at most 300 classes, and there are 400"):
+        BlendClassifier().fit(np.arange(2000.0)[:, None], np.arange(2000) % 400)
+
+
+def test_a_trial_frees_its_rows_without_the_garbage_collector(monkeypatch):
+    alive, counts, fit = weakref.WeakSet(), [], trials.fit_predictor
+
+    def counting(passes, settings):
+        alive.add(passes)
+        counts.append(len(alive))
+        return fit(passes, settings)
+
+    monkeypatch.setattr(trials, "fit_predictor", counting)
+    gc.disable()
+    try:
+        AutoClassifier(folds=2, workers=1).fit(gaussian(300), "y")
+    finally:
+        gc.enable()
+    assert len(counts) > 5
+    assert max(counts) == 1
 
 
 def test_trees_find_the_few_telling_numbers_among_very_many(monkeypatch):

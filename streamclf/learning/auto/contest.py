@@ -27,6 +27,7 @@ from streamclf.learning.survey import no_features
 from streamclf.models.boosting.members import TreeMember, round_cost
 from streamclf.results import plain
 from streamclf.rows.scan import Scan
+from streamclf.sources.sizes import release_unused_memory
 
 _CHOICE = "choice"  # the name under which an interrupted job finds the contest's outcome
 _LEAST_COSTLY_WIDTH, _MOST_ONE_PASS_WIDTH = 500, 2500  # numeric features; a solve costs their cube
@@ -62,6 +63,11 @@ class _Contest:
         self._scan, self._settings, self._data = scan, settings, data
         self._target, self._classes, sample = data.target, data.classes, data.sample
         self._names = settings.candidates()
+        if self._names == ["blend"] and len(self._classes) > _MOST_TUNED_CLASSES:
+            raise LimitError(
+                f"A blend takes at most {_MOST_TUNED_CLASSES} classes, and there are "
+                f"{len(self._classes):,}. Leave out --model, or merge the rare classes."
+            )
         self._kappa = class_weights(settings.class_weight, data.classes, data.class_totals)
         totals = self._kappa * data.class_totals
         self._prior = np.log(np.maximum(totals / totals.sum(), 1e-15))
@@ -154,6 +160,7 @@ class _Contest:
             some = [pair for pair in some if self._model(pair[0]) not in self._failed]
             names = ", ".join(dict.fromkeys(self._model(key) for key, _ in some))
             items = [(self._configs[key], fold) for key, fold in some]
+            release_unused_memory(self._runner.memory)
             trials = self._scan.runtime.map(self._runner, items, f"Trying {names}")
             for pair, trial in zip(some, trials, strict=True):
                 if isinstance(trial, Trial):

@@ -20,6 +20,7 @@ from streamclf.rows.target import Target
 from streamclf.runtime.runtime import Runtime
 
 _USUAL_TASK_BYTES, _MOST_TASKS_A_PROCESS = 600_000_000, 8
+_CONTEST_BYTES = 60_000_000  # held beside the trials: DuckDB, the sample and the held-out scores
 _SAMPLE_COPIES, _MOST_SAMPLE_BYTES = 7, 80_000_000
 
 
@@ -40,6 +41,7 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
     """
     budget = runtime.budget
     room = budget.limit - budget.process_bytes
+    room -= min(_CONTEST_BYTES, room // 3)
     memory = min(room, max(room // _MOST_TASKS_A_PROCESS, _USUAL_TASK_BYTES))
     if room // memory >= budget.threads:
         return memory, None

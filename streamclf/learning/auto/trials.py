@@ -103,7 +103,7 @@ class TrialRunner:
         try:
             return self._run(*item)
         except StreamclfError as error:
-            return error
+            return error.with_traceback(None)  # its frames would keep the trial's rows in memory
 
     def _run(self, config: TrialConfig, fold: int) -> Trial:
         settings, is_corrected = config.settings, config.settings.model in _CORRECTABLE
@@ -124,7 +124,10 @@ class TrialRunner:
             return batch.take(np.flatnonzero(batch.y >= 0))
 
         passes.facts = replace(passes.facts, validation=validation)
-        predictor = fit_predictor(passes, settings)
+        try:
+            predictor = fit_predictor(passes, settings)
+        finally:  # `validation` refers to `passes`, and that cycle would outlast the trial
+            passes.facts = replace(passes.facts, validation=None)
         step = max(_SCORED_VALUES // (passes.encoder().dense_width + len(kappa)), 1)
         parts = (_encoded(passes, held.slice(at, step)) for at in range(0, len(held), step))
         scores = np.concatenate([predictor.score(part.x) for part in parts])
