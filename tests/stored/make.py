@@ -6,6 +6,7 @@ Run once for a new version: python -m tests.stored.make
 import json
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import fsspec
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import streamclf as s
+from streamclf.models.knn.search import sketch
 from streamclf.outputs.manifest import FORMAT_VERSION
 from tests.tables import mixed_frame
 
@@ -51,6 +53,13 @@ def in_store(folder):
     return "memory://days"
 
 
+@patch.multiple(sketch, WIDTHS=(4,), SAMPLE_POINTS=128, _NEAR_POINT_COST=0)
+def sketched(train):
+    """A k-NN model with a PCA sketch, which it would otherwise need thousands of wide rows for."""
+    derive = [f"a{number} = abs(a - {number / 8})" for number in range(16)]
+    return s.KNNClassifier(features="a", derive=derive, index="cells").fit(train, "y")
+
+
 def models(train, held_out, days):
     shared = {"time_parts": "weekday", "max_levels": 4, "exclude": "vector,bag"}
     two = "y == 'c01'"
@@ -82,6 +91,7 @@ def models(train, held_out, days):
             for index in ("exact", "cells", "nndescent")
         },
         "knn-regions": fit(s.KNNClassifier, index="cells", partition_rows=100, id="y"),
+        "knn-sketched": sketched(train),
         "tree": fit(s.TreeClassifier, max_depth=4),
         "boosting": fit(s.BoostingClassifier, trees=4, leaves=5, hash=["town"], hash_bits=6),
         "blend": fit(s.BlendClassifier, hash=["town"], hash_bits=6),
