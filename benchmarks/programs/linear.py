@@ -132,11 +132,11 @@ def spark(folder: str) -> dict[str, Any]:
     numbers = [name for name, kind in frame.dtypes if kind == "float"]
     strings = [name for name, kind in frame.dtypes if kind == "string"]
     codes, hot = [f"{name}_code" for name in strings], [f"{name}_hot" for name in strings]
-    encode = [
+    encode: list[Any] = [
         StringIndexer(inputCols=strings, outputCols=codes),
         OneHotEncoder(inputCols=codes, outputCols=hot, dropLast=False),
     ]
-    solve = [
+    solve: list[Any] = [
         VectorAssembler(inputCols=numbers + hot, outputCol="features"),
         LinearRegression(labelCol="y", solver="normal", standardization=False, regParam=penalty),
     ]
