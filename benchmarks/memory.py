@@ -122,7 +122,7 @@ def faults(found: Outcomes, limit: int) -> Iterator[str]:
             yield f"{name} peaked at {outcome.peak / 1e6:.0f} MB"
         if outcome.code and not outcome.refused:
             yield f"{name} exited with {outcome.code}: {outcome.errors[-500:]}"
-        elif outcome.code and (model in (LEANEST, "") and command not in ("decide", "auto")):
+        elif outcome.code and (model in (LEANEST, "") and command != "decide"):
             yield f"{name} was refused"
         for other in outcome.suggested:
             if (other, "fit") in found and found[other, "fit"].code:

@@ -124,7 +124,7 @@ def _real_paths(output: Location, inputs: Sequence[str]) -> Iterator[tuple[str, 
         if given.startswith(CATALOG_SCHEME):  # its folder is among the inputs too
             continue
         # A file's path on a server such as FTP's is shown without its host, and cannot be opened.
-        is_shown = re.match(r"/|(?!file:|local:)\w+:///", given)
+        is_shown = re.match(r"/|(ftp|sftp|ssh|smb|webhdfs):///", given)
         shown = given if is_shown else str(Location.parse(given))
         if not (output.is_local and shown.startswith("/")):
             yield shown, shown
