@@ -45,7 +45,7 @@ class Outcome:
 
     @property
     def refused(self) -> bool:
-        return self.code == 2 and "--memory-limit" in self.errors
+        return self.code == 2 and bool(re.search("--memory-limit|takes at most", self.errors))
 
     @property
     def suggested(self) -> list[str]:
