@@ -32,6 +32,8 @@ OF_THE_DATA = {
 }
 COMMANDS = OF_A_MODEL | OF_THE_DATA
 LEANEST = "naive-bayes"  # it must fit every shape, or refusing everything would pass
+# `decide` and `auto` hold a sample's scores, which rightly do not fit with thousands of classes.
+HOLDS_SCORES = re.compile("A sample of the scores|Choosing a model for")
 QUICK = {"epochs": 1, "l2": 1, "trees": 2}  # these save time, and no memory
 ROOMY = "4GB"  # a model that is refused is fitted under this, so that its use is measured too
 
@@ -122,7 +124,7 @@ def faults(found: Outcomes, limit: int) -> Iterator[str]:
             yield f"{name} peaked at {outcome.peak / 1e6:.0f} MB"
         if outcome.code and not outcome.refused:
             yield f"{name} exited with {outcome.code}: {outcome.errors[-500:]}"
-        elif outcome.code and (model in (LEANEST, "") and command != "decide"):
+        elif outcome.code and (model in (LEANEST, "") and not HOLDS_SCORES.search(outcome.errors)):
             yield f"{name} was refused"
         for other in outcome.suggested:
             if (other, "fit") in found and found[other, "fit"].code:

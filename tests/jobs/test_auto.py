@@ -275,6 +275,12 @@ def test_a_blend_refuses_hundreds_of_classes():
         BlendClassifier().fit(np.arange(2000.0)[:, None], np.arange(2000) % 400)
 
 
+def test_scores_that_would_pass_the_memory_limit_are_refused():
+    x, y = np.random.default_rng(0).normal(size=(6000, 2)), np.arange(6000) % 2000
+    with pytest.raises(LimitError, match="Choosing a model for 2,000 classes needs about 144 MB"):
+        AutoClassifier(memory_limit="400MB", workers=2).fit(x, y)
+
+
 def test_a_trial_frees_its_rows_without_the_garbage_collector(monkeypatch):
     alive, counts, fit = weakref.WeakSet(), [], trials.fit_predictor
 

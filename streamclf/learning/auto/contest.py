@@ -15,7 +15,13 @@ from streamclf.features.steps.hashing import Text
 from streamclf.fitted.settings import FitSettings
 from streamclf.learning.auto.columns import reported_uses, uses_for
 from streamclf.learning.auto.judging import HeldOut
-from streamclf.learning.auto.overview import DataOverview, overview_of, task_memory, with_uses
+from streamclf.learning.auto.overview import (
+    DataOverview,
+    check_room_for_scores,
+    overview_of,
+    task_memory,
+    with_uses,
+)
 from streamclf.learning.auto.sample import CLASS, GROUP
 from streamclf.learning.auto.splits import UNUSED, split
 from streamclf.learning.auto.trials import Trial, TrialConfig, TrialRunner
@@ -68,6 +74,7 @@ class _Contest:
                 f"A blend takes at most {_MOST_TUNED_CLASSES} classes, and there are "
                 f"{len(self._classes):,}. Leave out --model, or merge the rare classes."
             )
+        check_room_for_scores(scan.runtime, len(sample.table), len(self._classes))
         self._kappa = class_weights(settings.class_weight, data.classes, data.class_totals)
         totals = self._kappa * data.class_totals
         self._prior = np.log(np.maximum(totals / totals.sum(), 1e-15))

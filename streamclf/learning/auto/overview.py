@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamclf.arrays import Array, Floats
+from streamclf.errors import byte_size
 from streamclf.expressions.expression import parse
 from streamclf.features.labels.classes import Classes
 from streamclf.features.layout import Layout
@@ -21,6 +22,7 @@ from streamclf.runtime.runtime import Runtime
 
 _USUAL_TASK_BYTES, _MOST_TASKS_A_PROCESS = 600_000_000, 8
 _CONTEST_BYTES = 60_000_000  # held beside the trials: DuckDB, the sample and the held-out scores
+_SCORE_BYTES = 12  # for each sampled row and class: three float32 copies
 _SAMPLE_COPIES, _MOST_SAMPLE_BYTES = 7, 80_000_000
 
 
@@ -46,6 +48,14 @@ def task_memory(runtime: Runtime) -> tuple[int, int | None]:
     if room // memory >= budget.threads:
         return memory, None
     return memory, room // memory * max(runtime.concurrency // budget.threads, 1)
+
+
+def check_room_for_scores(runtime: Runtime, rows: int, classes: int) -> None:
+    """Refuse a contest in which a candidate's scores for the sampled `rows` would not fit."""
+    budget, size = runtime.budget, _SCORE_BYTES * rows * classes
+    if size > max(budget.limit - budget.process_bytes - _CONTEST_BYTES, _CONTEST_BYTES):
+        cause = f"Choosing a model for {classes:,} classes needs about {byte_size(size)}"
+        raise budget.refusal(cause, 0, "Name a --model.", size)
 
 
 def overview_of(scan: Scan, settings: FitSettings, skip: tuple[str, ...] = ()) -> DataOverview:
