@@ -21,7 +21,7 @@ from streamclf.rows.target import Target
 from streamclf.runtime.runtime import Runtime
 
 _USUAL_TASK_BYTES, _MOST_TASKS_A_PROCESS = 600_000_000, 8
-_CONTEST_BYTES = 60_000_000  # held beside the trials: DuckDB, the sample and the held-out scores
+_CONTEST_BYTES = 60_000_000  # held beside the trials: DuckDB and the sample
 _SCORE_BYTES = 12  # for each sampled row and class: three float32 copies
 _SAMPLE_COPIES, _MOST_SAMPLE_BYTES = 7, 80_000_000
 
